@@ -1,0 +1,1 @@
+"""Generic machinery: object model, store, API server and controller runtime. Knows no feature."""

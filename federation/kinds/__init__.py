@@ -1,0 +1,1 @@
+"""The kinds that every hub serves, whatever its features."""

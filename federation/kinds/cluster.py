@@ -1,0 +1,237 @@
+"""The Cluster kind: how to reach a member, and what is known about it."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Self
+
+from cryptography import x509
+from pydantic import AfterValidator, Field, model_validator
+from yarl import URL
+
+from federation.model.base import FieldError, Model, OmitEmpty
+from federation.model.clock import Timestamp
+from federation.model.conditions import ConditionedStatus
+from federation.model.names import DnsLabel, PrintableName, QualifiedName
+from federation.model.network import Peer
+from federation.model.quantity import Amounts
+from federation.model.resource import Claim, Column, Kind, Resource, WriteOnly
+from federation.model.selectors import LabelSelector
+
+CONNECTED = "Connected"
+"""The member answers, accepts the credential, and belongs to this hub."""
+WATCHING = "Watching"
+"""Every watch on the member is live."""
+
+
+def _url(text: str, *schemes: str) -> str:
+    problem = ValueError(f"must be a URL such as {schemes[0]}://host:6443, with no user or query")
+    try:
+        url = URL(text)
+    except ValueError:
+        raise problem from None
+    extras = url.user or url.password or url.query_string or url.fragment
+    if url.scheme not in schemes or not url.host or extras or re.search(r"\s", text):
+        raise problem
+    return text
+
+
+def _certificates(text: str) -> str:
+    if "PRIVATE KEY" in (pem := as_pem(text)):
+        raise ValueError("holds a private key; give only the CA's certificates")
+    try:
+        x509.load_pem_x509_certificates(pem.encode())
+    except ValueError:
+        raise ValueError("must be PEM certificates, as text or in base64") from None
+    return text
+
+
+def as_pem(bundle: str) -> str:
+    if "-----BEGIN" in bundle:
+        return bundle
+    try:
+        return base64.b64decode(bundle).decode()
+    except ValueError:
+        raise ValueError("is neither PEM nor base64") from None
+
+
+def _bearer_token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text.strip()):
+        raise ValueError("must be a bearer token: printable ASCII, with no spaces")
+    return text.strip()
+
+
+class Roles(Model):
+    """The ClusterRole that each tenant role is bound to."""
+
+    owner: PrintableName = "admin"
+    editor: PrintableName = "edit"
+    viewer: PrintableName = "view"
+
+
+class Platform(Model):
+    """What every tenant on this cluster needs."""
+
+    dns: list[Peer] | None = None
+    """Where pods resolve names. Replaces status.essentials.dns."""
+    api_server: list[Peer] | None = None
+    """Where pods reach the API server. Replaces status.essentials.apiServer."""
+    roles: Roles = Field(default_factory=Roles)
+    """The ClusterRole that each tenant role is bound to."""
+    user_prefix: PrintableName | None = None
+    """What this cluster's authenticator puts before user names, such as "oidc:"."""
+    group_prefix: PrintableName | None = None
+    """What it puts before group names."""
+
+
+class ClusterSpec(Model):
+    """How to reach the member, and its settings."""
+
+    endpoint: Annotated[str, AfterValidator(lambda text: _url(text, "https"))]
+    """The URL of the member's API server."""
+    ca_bundle: Annotated[str, AfterValidator(_certificates)] | None = None
+    """The CA of that server, as PEM or base64. The system's roots if omitted."""
+    token: Annotated[str, AfterValidator(_bearer_token), Field(repr=False)]
+    """A bearer token for the member. Write-only. Give it again when the address or CA changes."""
+    tls_server_name: PrintableName | None = None
+    """The name to expect in the server's certificate, if not the endpoint's host."""
+    insecure_skip_tls_verify: Annotated[OmitEmpty[bool], Field(alias="insecureSkipTLSVerify")] = (
+        False
+    )
+    """Send the token without checking the server's certificate."""
+    proxy_url: Annotated[
+        Annotated[str, AfterValidator(lambda text: _url(text, "http", "https"))] | None,
+        Field(alias="proxyURL"),
+    ] = None
+    """An HTTP proxy to connect through."""
+    node_pool_label: QualifiedName | None = None
+    """The node label that names a pool. The usual ones are tried if omitted."""
+    platform: Platform = Field(default_factory=Platform)
+    """What every tenant on this cluster needs."""
+
+    @model_validator(mode="after")
+    def _trusts_one_way(self) -> Self:
+        if self.ca_bundle and self.insecure_skip_tls_verify:
+            raise FieldError("insecureSkipTLSVerify", message="cannot be combined with caBundle")
+        return self
+
+
+class NodePool(Model):
+    """Nodes that share a pool label."""
+
+    name: str
+    """The label's value; "default" for nodes without one."""
+    nodes: int
+    ready_nodes: int
+    allocatable: Amounts
+    """The sum over nodes that are ready and schedulable."""
+    taints: OmitEmpty[list[str]] = []
+    """The taints that all of its nodes carry, as key=value:effect."""
+
+
+class Essentials(Model):
+    """Where pods reach the services that they cannot do without."""
+
+    dns: list[Peer]
+    api_server: list[Peer]
+
+
+class RenewedToken(Model):
+    token: Annotated[str, Field(repr=False)]
+    replaces: str
+    """A digest of the spec's token, so that applying the same file again undoes no renewal."""
+
+
+class ClusterStatus(ConditionedStatus):
+    """What the hub last saw of the member."""
+
+    id: str | None = None
+    """The UID of the member's kube-system namespace."""
+    version: str | None = None
+    """Its Kubernetes version."""
+    nodes: int = 0
+    """How many nodes it has."""
+    capacity: OmitEmpty[Amounts] = {}
+    """The sum over all nodes."""
+    allocatable: OmitEmpty[Amounts] = {}
+    """What pods may use, summed over nodes that are ready and schedulable."""
+    node_pools: OmitEmpty[list[NodePool]] = []
+    storage_classes: OmitEmpty[list[str]] = []
+    default_storage_class: str | None = None
+    runtime_classes: OmitEmpty[list[str]] = []
+    priority_classes: OmitEmpty[list[str]] = []
+    apis: OmitEmpty[list[str]] = []
+    """The API versions that it serves."""
+    essentials: Essentials | None = None
+    """DNS and the API server, as found in the member. Open to every tenant."""
+    unknown_tenants: OmitEmpty[list[str]] = []
+    """Tenants that namespaces here are labelled with but the hub does not know. Left alone."""
+    released: OmitEmpty[bool] = False
+    """The cluster is leaving, and all tenant access has been withdrawn from it."""
+    token_expires_at: Timestamp | None = None
+    """When the hub's token runs out, if it does. It is renewed at half its life."""
+    renewed_token: RenewedToken | None = None
+    """Never returned."""
+
+
+_ADDRESS = ("endpoint", "caBundle", "tlsServerName", "insecureSkipTLSVerify", "proxyURL")
+
+
+class Cluster(Resource):
+    """A member cluster of the federation."""
+
+    kind = Kind(
+        "Cluster",
+        "clusters",
+        finalizer="tenantry.io/leave",
+        write_only=(
+            # Otherwise whoever may edit the address could have the token sent to themselves.
+            WriteOnly(("spec", "token"), bound_to=tuple(("spec", field) for field in _ADDRESS)),
+            WriteOnly(("status", "renewedToken")),
+        ),
+        columns=(
+            Column("Ready", lambda cluster: cluster.status.readiness),
+            Column("Version", lambda cluster: cluster.status.version or ""),
+            Column("Nodes", lambda cluster: cluster.status.nodes),
+            Column("CPU", lambda cluster: str(cluster.status.allocatable.get("cpu", 0))),
+            Column("Memory", lambda cluster: str(cluster.status.allocatable.get("memory", 0))),
+            Column("Status", lambda cluster: cluster.status.explanation),
+            Column("Endpoint", lambda cluster: cluster.spec.endpoint, wide=True),
+        ),
+    )
+
+    spec: ClusterSpec
+    status: ClusterStatus = Field(default_factory=ClusterStatus)
+
+    @property
+    def token(self) -> str:
+        """The token to use now: the spec's, or what the hub has renewed it into."""
+        renewed = self.status.renewed_token
+        return renewed.token if renewed and renewed.replaces == self._digest else self.spec.token
+
+    def with_renewed(self, token: str) -> Self:
+        renewed = RenewedToken(token=token, replaces=self._digest)
+        return self.but(status=self.status.but(renewed_token=renewed))
+
+    @property
+    def _digest(self) -> str:
+        return hashlib.sha256(self.spec.token.encode()).hexdigest()
+
+    def claims(self) -> Iterable[Claim]:
+        return [Claim("member", self.status.id, "status.id")] if self.status.id else []
+
+
+class ClusterChoice(Model):
+    """Clusters by name, by labels, or both (their union). All of them if neither is given."""
+
+    names: list[DnsLabel] | None = None
+    """Clusters by name."""
+    selector: LabelSelector | None = None
+    """Clusters by their labels."""
+
+    def matches(self, cluster: Cluster) -> bool:
+        if self.names is None and self.selector is None:
+            return True
+        by_labels = self.selector is not None and self.selector.matches(cluster.metadata.labels)
+        return by_labels or cluster.name in (self.names or ())

@@ -1,0 +1,73 @@
+"""The base class of everything that appears in an API object."""
+
+import operator
+from collections.abc import Hashable, Iterable
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic.alias_generators import to_camel
+
+from federation.errors import quoted, suggestion
+
+Document = dict[str, Any]
+"""A Kubernetes object, or a part of one, as JSON."""
+
+T = TypeVar("T")
+
+OmitEmpty = Annotated[T, Field(exclude_if=operator.not_)]
+"""A field that is left out of the JSON while it is empty, zero or false."""
+
+USER_INPUT = "user input"
+"""The validation context of a document that a person wrote, as opposed to one that we stored."""
+
+
+class FieldError(ValueError):
+    """Raised by a validator to blame a place below the value that it was given."""
+
+    def __init__(self, *path: str | int, message: str) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Model(BaseModel):
+    """Immutable, strictly typed, camelCase in JSON, and closed to unknown fields."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        defer_build=True,
+        extra="forbid",
+        frozen=True,
+        serialize_by_alias=True,
+        strict=True,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_user_input(cls, data: Any, info: ValidationInfo) -> Any:
+        if info.context != USER_INPUT or not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data:
+            if key not in known:
+                hint = suggestion(key, known) or f"; the fields here are {', '.join(known)}"
+                raise FieldError(key, message=f"unknown field{hint}")
+        # In Kubernetes a null field is an absent one.
+        return {key: value for key, value in data.items() if value is not None}
+
+    def document(self) -> Document:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return self.model_copy(update=changes)
+
+
+def require_unique(keys: Iterable[Hashable], *path: str) -> None:
+    """Refuse the first list item whose key was seen before."""
+    seen: set[Hashable] = set()
+    for index, key in enumerate(keys):
+        if key in seen:
+            raise FieldError(*path, index, message=f"{quoted(key)} is listed twice")
+        seen.add(key)

@@ -1,0 +1,35 @@
+"""Points and spans of time, as the API writes them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import AwareDatetime, Strict
+
+from federation.errors import quoted
+
+Timestamp = Annotated[AwareDatetime, Strict(False)]
+
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_TERM = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,3})?)([dhms])")
+
+
+def now() -> datetime:
+    """The time in whole seconds, which is all that Kubernetes timestamps hold."""
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def parse_duration(text: str) -> timedelta:
+    if text != "0" and (not text or _TERM.sub("", text)):
+        raise ValueError(f'{quoted(text)} is not a duration; write it like "90s", "1h30m" or "7d"')
+    seconds = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in _TERM.findall(text))
+    return timedelta(seconds=seconds)
+
+
+def age(since: datetime | None) -> str:
+    """How long ago, in the largest unit that gives at least 2: `90s`, `17m`, `3d`."""
+    if since is None:
+        return "<unknown>"
+    seconds = max(0, int((now() - since).total_seconds()))
+    unit = next((unit for unit, size in _UNIT_SECONDS.items() if seconds >= 2 * size), "s")
+    return f"{seconds // _UNIT_SECONDS[unit]}{unit}"

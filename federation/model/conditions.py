@@ -1,0 +1,86 @@
+"""Status conditions, with `Ready` derived from the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from federation.errors import shortened
+from federation.model.base import Model, OmitEmpty
+from federation.model.clock import Timestamp, now
+
+READY = "Ready"
+_MAX_MESSAGE = 2048
+
+
+class Condition(Model):
+    """One aspect of an object's state."""
+
+    type: str
+    """The aspect. Ready is true when all the others are."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the aspect holds."""
+    reason: str
+    """Why, as one CamelCase word."""
+    message: str = ""
+    """Why, for a person."""
+    observed_generation: OmitEmpty[int] = 0
+    """The generation of the spec that this was judged against."""
+    last_transition_time: Timestamp
+    """When the status last changed."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A condition before it is dated."""
+
+    type: str
+    holds: bool
+    reason: str
+    message: str = ""
+
+
+class ConditionedStatus(Model):
+    observed_generation: OmitEmpty[int] = 0
+    """The generation of the spec that this status describes."""
+    conditions: OmitEmpty[list[Condition]] = []
+    """Ready, and the conditions that it sums up."""
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type_), None)
+
+    def holds(self, type_: str) -> bool:
+        condition = self.condition(type_)
+        return condition is not None and condition.status == "True"
+
+    @property
+    def ready(self) -> bool:
+        return self.holds(READY)
+
+    @property
+    def readiness(self) -> str:
+        condition = self.condition(READY)
+        return condition.status if condition else "Unknown"
+
+    @property
+    def explanation(self) -> str:
+        condition = self.condition(READY)
+        return condition.message if condition else "not examined yet"
+
+    def concluding(self, findings: Sequence[Finding], generation: int) -> list[Condition]:
+        """The conditions that follow these. `Ready` repeats the first finding that fails."""
+        decisive = next((finding for finding in findings if not finding.holds), findings[-1])
+        ready = Finding(READY, decisive.holds, decisive.reason, decisive.message)
+        return [self._dated(finding, generation) for finding in (ready, *findings)]
+
+    def _dated(self, finding: Finding, generation: int) -> Condition:
+        status: Literal["True", "False"] = "True" if finding.holds else "False"
+        before = self.condition(finding.type)
+        since = before.last_transition_time if before and before.status == status else now()
+        return Condition(
+            type=finding.type,
+            status=status,
+            reason=finding.reason,
+            message=shortened(finding.message, _MAX_MESSAGE),
+            observed_generation=generation,
+            last_transition_time=since,
+        )

@@ -1,0 +1,86 @@
+"""The syntax of names, labels and annotations, as Kubernetes defines it."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from federation.errors import quoted
+
+_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_LABEL = re.compile(_LABEL)
+_DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_MAX_ANNOTATION_BYTES = 256 * 1024
+
+HUB_NAMESPACE = "tenantry-system"
+"""Where the hub keeps its service account in a member."""
+
+
+def dns_label(name: str) -> str:
+    if len(name) > 63 or not _DNS_LABEL.fullmatch(name):
+        raise ValueError(
+            f"{quoted(name)} is not a valid name: use at most 63 lowercase letters, digits or '-', "
+            "with a letter or digit at each end"
+        )
+    return name
+
+
+def dns_subdomain(name: str) -> str:
+    if not _is_subdomain(name):
+        raise ValueError(
+            f"{quoted(name)} is not a valid name: use at most 253 lowercase letters, digits, '-' "
+            "or '.', with a letter or digit at each end"
+        )
+    return name
+
+
+def qualified_name(key: str) -> str:
+    prefix, slash, name = key.rpartition("/")
+    if not _WORD.fullmatch(name) or (slash and not _is_subdomain(prefix)):
+        raise ValueError(
+            f"{quoted(key)} is not a valid key: use an optional DNS prefix and '/', "
+            f"then {_WORD_RULE}"
+        )
+    return key
+
+
+def label_value(value: str) -> str:
+    if value and not _WORD.fullmatch(value):
+        raise ValueError(f"{quoted(value)} is not a valid label value: use {_WORD_RULE}")
+    return value
+
+
+def is_system_namespace(name: str) -> bool:
+    reserved = name in ("default", "openshift", HUB_NAMESPACE)
+    return reserved or name.startswith(("kube-", "openshift-"))
+
+
+def _is_subdomain(name: str) -> bool:
+    return len(name) <= 253 and _DNS_SUBDOMAIN.fullmatch(name) is not None
+
+
+def _printable(text: str) -> str:
+    if not 0 < len(text) <= 253 or not text.isprintable() or text != text.strip():
+        raise ValueError(
+            f"{quoted(text)} is not a valid name: use 1 to 253 printable characters, "
+            "with no space at either end"
+        )
+    return text
+
+
+def _within_annotation_limit(annotations: dict[str, str]) -> dict[str, str]:
+    size = sum(len(key) + len(value.encode()) for key, value in annotations.items())
+    if size > _MAX_ANNOTATION_BYTES:
+        raise ValueError(f"{size} bytes of annotations exceed the limit of 256 KiB")
+    return annotations
+
+
+DnsLabel = Annotated[str, AfterValidator(dns_label)]
+DnsSubdomain = Annotated[str, AfterValidator(dns_subdomain)]
+QualifiedName = Annotated[str, AfterValidator(qualified_name)]
+LabelValue = Annotated[str, AfterValidator(label_value)]
+PrintableName = Annotated[str, AfterValidator(_printable)]
+Labels = dict[QualifiedName, LabelValue]
+Annotations = Annotated[dict[QualifiedName, str], AfterValidator(_within_annotation_limit)]

@@ -1,0 +1,44 @@
+"""Reading and editing documents by the path to a field."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from federation.errors import shortened
+from federation.model.base import Document
+
+FieldPath = tuple[str, ...]
+
+
+def lookup(document: Any, path: FieldPath) -> Any:
+    """The value at a path, or None if there is none."""
+    for step in path:
+        if not isinstance(document, dict):
+            return None
+        document = document.get(step)
+    return document
+
+
+def assigned(document: Document, path: FieldPath, value: Any) -> Document:
+    """A copy with the value at a path set, or removed if the value is None."""
+    step, rest = path[0], path[1:]
+    if rest:
+        child = document.get(step)
+        if child is None and value is not None:
+            child = {}
+        if not isinstance(child, dict):
+            return document
+        return {**document, step: assigned(child, rest, value)}
+    if value is None:
+        return {key: item for key, item in document.items() if key != step}
+    return {**document, step: value}
+
+
+def spelled(path: Sequence[str | int]) -> str:
+    """Write a path as Kubernetes does: `spec.quota.hard[requests.cpu]`, `spec.members[0].role`."""
+    steps = (
+        f".{shortened(step, 80)}"
+        if isinstance(step, str) and step.isidentifier()
+        else f"[{shortened(str(step), 80)}]"
+        for step in path
+    )
+    return "".join(steps).removeprefix(".")

@@ -1,0 +1,202 @@
+"""What makes a model a kind of the API: its metadata, and what it declares about itself."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
+
+from federation.errors import Cause
+from federation.model.base import Document, Model, OmitEmpty
+from federation.model.clock import Timestamp
+from federation.model.names import Annotations, Labels, QualifiedName, dns_label
+from federation.model.paths import FieldPath
+
+GROUP = "tenantry.io"
+VERSION = "v1alpha1"
+
+FORCE_ANNOTATION = "tenantry.io/force-delete"
+"""Set to "true", it lets a deletion finish without the clusters that block it."""
+
+
+class ManagedFields(Model):
+    """The fields that one client owns."""
+
+    manager: str = ""
+    """The client's name."""
+    operation: Literal["Apply", "Update"] = "Update"
+    """How it wrote them."""
+    api_version: str = ""
+    time: Timestamp | None = None
+    """When it last changed them."""
+    subresource: OmitEmpty[str] = ""
+    fields_type: Literal["FieldsV1"] = "FieldsV1"
+    fields_v1: Document = {}
+    """The set of fields, in Kubernetes' notation."""
+
+
+class ObjectMeta(Model):
+    """What every object carries."""
+
+    name: str = ""
+    """Unique among objects of this kind in one namespace."""
+    generate_name: OmitEmpty[str] = ""
+    """A prefix from which the server makes a name, if none is given."""
+    namespace: OmitEmpty[str] = ""
+    """The tenant that the object belongs to. Empty for global kinds."""
+    uid: OmitEmpty[str] = ""
+    """Tells this object from earlier ones of the same name. Set by the server."""
+    resource_version: OmitEmpty[str] = ""
+    """Changes with every write. Send it back to make a write conditional."""
+    generation: OmitEmpty[int] = 0
+    """Counts changes of the spec. Set by the server."""
+    creation_timestamp: Timestamp | None = None
+    """When the object was made. Set by the server."""
+    deletion_timestamp: Timestamp | None = None
+    """When its deletion was asked for. Set by the server."""
+    labels: OmitEmpty[Labels] = {}
+    """What selectors match."""
+    annotations: OmitEmpty[Annotations] = {}
+    """Free-form notes for tools."""
+    finalizers: OmitEmpty[list[QualifiedName]] = []
+    """Clean-ups that must finish before a deleted object disappears."""
+    managed_fields: OmitEmpty[list[ManagedFields]] = []
+    """Who owns which field, for server-side apply."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of `kubectl get`."""
+
+    name: str
+    cell: Callable[[Any], str | int]
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class WriteOnly:
+    """A secret field: encrypted at rest, never returned, and kept when a write omits it."""
+
+    path: FieldPath
+    bound_to: tuple[FieldPath, ...] = ()
+    """If one of these changes, the secret must be given again."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A name that only one object may hold, across all kinds."""
+
+    space: str
+    name: str
+    field: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a kind is named, served and stored."""
+
+    name: str
+    plural: str
+    group: str = GROUP
+    version: str = VERSION
+    namespaced: bool = False
+    read_only: bool = False
+    """Only the hub's own controllers write it."""
+    short_names: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+    selectable: tuple[str, ...] = ()
+    """Fields for field selectors, beside the name and the namespace."""
+    write_only: tuple[WriteOnly, ...] = ()
+    finalizer: str | None = None
+    """Put on every object when it is made, so that no deletion can slip past its controller."""
+    check_name: Callable[[str], str] = dns_label
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def resource(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def selectable_fields(self) -> tuple[str, ...]:
+        return ("metadata.name", "metadata.namespace", *self.selectable)
+
+    def path(self, name: str = "", namespace: str = "") -> str:
+        return api_path(self.api_version, self.plural, name, namespace)
+
+
+def api_path(api_version: str, plural: str, name: str = "", namespace: str = "") -> str:
+    root = "apis" if "/" in api_version else "api"
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"/{root}/{api_version}{scope}/{plural}" + (f"/{name}" if name else "")
+
+
+class Resource(Model):
+    """An object of the API. A kind is a subclass that sets `kind` and adds its fields."""
+
+    kind: ClassVar[Kind]
+
+    metadata: ObjectMeta
+    """The object's name, labels and lifecycle."""
+
+    @classmethod
+    def from_document(cls, document: Document, context: str | None = None) -> Self:
+        fields = {key: item for key, item in document.items() if key not in ("apiVersion", "kind")}
+        return cls.model_validate(fields, context=context)
+
+    def document(self) -> Document:
+        return {"apiVersion": self.kind.api_version, "kind": self.kind.name, **super().document()}
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def forced(self) -> bool:
+        return self.terminating and self.metadata.annotations.get(FORCE_ANNOTATION) == "true"
+
+    def with_metadata(self, **changes: Any) -> Self:
+        return self.but(metadata=self.metadata.but(**changes))
+
+    def finalized(self) -> Self:
+        """A copy without the finalizer of its kind."""
+        others = [each for each in self.metadata.finalizers if each != self.kind.finalizer]
+        return self.with_metadata(finalizers=others)
+
+    def defaulted(self, old: Self | None) -> Self:
+        """Fill in what depends on other fields, or on the object that this one replaces."""
+        return self
+
+    def objections(self, views: "Views") -> Iterable[Cause]:
+        """What is wrong with a new spec, given the rest of the hub."""
+        return ()
+
+    def claims(self) -> Iterable[Claim]:
+        """The names that this object holds. They are taken in the transaction that stores it."""
+        return ()
+
+
+R = TypeVar("R", bound=Resource)
+R_co = TypeVar("R_co", bound=Resource, covariant=True)
+
+
+class View(Protocol[R_co]):
+    """All objects of one kind, listed once and kept current by a watch."""
+
+    def get(self, name: str, namespace: str = "") -> R_co | None: ...
+
+    def list(self, namespace: str | None = None) -> Sequence[R_co]: ...
+
+    def subscribed(
+        self, callback: Callable[[R_co | None, R_co | None], None]
+    ) -> AbstractContextManager[None]:
+        """Call back with the old and the new object on each change. It must not block."""
+
+
+class Views(Protocol):
+    def view(self, model: type[R]) -> View[R]: ...

@@ -1,0 +1,63 @@
+"""Turning what a user wrote into an object, or into errors that name the field and the cause."""
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from federation.errors import Cause, Invalid, quoted, shortened
+from federation.model.base import USER_INPUT, Document, FieldError
+from federation.model.paths import lookup, spelled
+from federation.model.resource import R
+
+_MAX_CAUSES = 20
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "a map",
+    "int_type": "a whole number",
+    "list_type": "a list",
+    "model_type": "an object",
+    "string_type": "a string",
+}
+_FOUND = {
+    bool: "a boolean",
+    dict: "a map",
+    float: "a decimal number",
+    int: "a number",
+    list: "a list",
+    str: "a string",
+    type(None): "empty",
+}
+
+
+def validated(model: type[R], document: Document) -> R:
+    try:
+        return model.from_document(document, context=USER_INPUT)
+    except ValidationError as error:
+        name = shortened(str(lookup(document, ("metadata", "name")) or ""), 80)
+        causes = [_cause(each) for each in error.errors(include_url=False)[:_MAX_CAUSES]]
+        # Not chained: pydantic's own message quotes the input, which may hold a credential.
+        raise Invalid(model.kind.name, name, causes) from None
+
+
+def _cause(error: ErrorDetails) -> Cause:
+    # pydantic adds steps of its own for a map's key and for the branch of a union.
+    path = [step for step in error["loc"] if step not in ("[key]", "[string]", "[object]")]
+    context = error.get("ctx", {})
+    match error["type"]:
+        case "value_error":
+            if isinstance(context["error"], FieldError):
+                path.extend(context["error"].path)
+            return Cause(spelled(path), str(context["error"]))
+        case "missing":
+            return Cause(spelled(path), "is required", "FieldValueRequired")
+        case "literal_error":
+            allowed = context["expected"].replace("'", '"')
+            message = f"{quoted(error['input'])} is not supported; use {allowed}"
+            return Cause(spelled(path), message, "FieldValueNotSupported")
+        case mismatch if mismatch in _EXPECTED:
+            found = type(error["input"])
+            message = f"must be {_EXPECTED[mismatch]}, but is {_FOUND.get(found, 'not')}"
+            if mismatch == "string_type" and found in (bool, int, float):
+                message += "; put it in quotes"
+            return Cause(spelled(path), message, "FieldValueTypeInvalid")
+        case _:
+            return Cause(spelled(path), error["msg"].replace("Input should", "must"))

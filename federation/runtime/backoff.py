@@ -1,0 +1,15 @@
+"""How long to wait after a failure."""
+
+import random
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Backoff:
+    first: float
+    longest: float
+
+    def after(self, failures: int) -> float:
+        """Double with each failure in a row, with jitter so that retries do not march in step."""
+        delay = min(self.longest, self.first * 2.0 ** min(failures - 1, 32))
+        return delay * random.uniform(0.8, 1.0)

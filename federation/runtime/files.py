@@ -1,0 +1,36 @@
+"""Files that hold secrets or guard a directory."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from federation.errors import TenantryError
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Replace a file all at once and durably, readable by its owner alone."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as new:
+        new.write(content)
+        new.flush()
+        os.fsync(new.fileno())
+    Path(new.name).replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+@contextmanager
+def exclusive(directory: Path) -> Iterator[None]:
+    """Make a private directory if need be, and be the only process that works in it."""
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with (directory / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise TenantryError(f"{directory} is in use by another tenantry process") from None
+        yield

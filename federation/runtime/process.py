@@ -1,0 +1,76 @@
+"""Child processes that log to a file and do not outlive us."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from federation.errors import TenantryError
+
+# Runs in the child, then becomes the program. A `preexec_fn` would do the same without a second
+# interpreter, but is unsafe in a process that has threads, as gRPC's have.
+_TETHER = """
+import ctypes, os, signal, sys
+PR_SET_PDEATHSIG = 1
+ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+if os.getppid() == int(sys.argv[1]):
+    os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+class Process:
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        log: Path,
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        detached: bool = False,
+    ) -> None:
+        """Start a program. On Linux it is killed when we die, however we die, unless detached."""
+        self.log = log
+        if sys.platform == "linux" and not detached:
+            command = [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), *command]
+        with log.open("ab") as output:
+            # In its own session it misses the terminal's Ctrl-C, so that we can stop it in order.
+            self._child = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
+    def require_alive(self) -> None:
+        if self.exit_code is not None:
+            lines = self.log.read_text(errors="replace").strip().splitlines() or ["no output"]
+            raise TenantryError(
+                f"{self.log.stem} exited with status {self.exit_code}: {lines[-1]} (see {self.log})"
+            )
+
+    def send(self, number: signal.Signals) -> None:
+        self._child.send_signal(number)
+
+    def stop(self, grace: float = 10) -> None:
+        self._child.terminate()
+        try:
+            self._child.wait(grace)
+        except subprocess.TimeoutExpired:
+            self.kill()
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()

@@ -1,0 +1,68 @@
+"""Finding etcd and the Kubernetes programs: on PATH, or else fetched once from conda-forge."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+
+from federation.errors import TenantryError
+
+KUBERNETES_VERSION = "1.34.3"
+
+_PACKAGES = {
+    "etcd": "etcd=3.4.16",
+    "kubectl": f"kubernetes-client={KUBERNETES_VERSION}",
+    "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
+}
+
+
+def locate(program: str) -> Path:
+    found = shutil.which(program)
+    return Path(found).absolute() if found else fetch(program)
+
+
+def fetch(program: str) -> Path:
+    """The pinned build of a program, from the user's cache. Downloads it the first time."""
+    package = _PACKAGES[program]
+    cache = platformdirs.user_cache_path("tenantry", ensure_exists=True)
+    prefix = cache / package.replace("=", "-")
+    complete = prefix / ".complete"
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists():
+            print(f"Fetching {package} from conda-forge into {prefix}", file=sys.stderr)
+            # In a child, so that the solver's memory and threads do not stay with a server.
+            command = [sys.executable, "-m", __name__, package, str(prefix)]
+            outcome = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+            if outcome.returncode != 0:
+                cause = " ".join(outcome.stdout.split()) or f"status {outcome.returncode}"
+                raise TenantryError(
+                    f"cannot fetch {package} from conda-forge ({cause}); "
+                    f"install {program} yourself and put it on PATH"
+                )
+            complete.touch()
+    return prefix / "bin" / program
+
+
+async def _install(package: str, prefix: str) -> None:
+    import rattler
+
+    system = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], [package], virtual_packages=system)
+    await rattler.install(records, prefix, show_progress=True)
+
+
+if __name__ == "__main__":
+    try:
+        asyncio.run(_install(*sys.argv[1:]))
+    except Exception as error:  # noqa: BLE001 - rattler's errors share no base; the parent reports it
+        print(error, flush=True)
+        os._exit(1)
+    # rattler's threads can crash the interpreter while it shuts down.
+    os._exit(0)
