@@ -1,0 +1,69 @@
+"""The hub's secrets: made on first start, and shared by every hub on the same store."""
+
+import base64
+import secrets
+import ssl
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self, TypeVar
+
+from federation.errors import TenantryError
+from federation.pki import KeyPair
+from federation.runtime.files import write_private
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Keys:
+    authority: KeyPair
+    encryption_key: bytes = field(repr=False)
+    admin_token: str = field(repr=False)
+
+    @classmethod
+    def load(cls, directory: Path) -> Self:
+        """Read the keys, first making any that is missing."""
+        directory.mkdir(mode=0o700, exist_ok=True)
+        return cls(
+            _read(directory / "ca.pem", KeyPair.from_pem, lambda: KeyPair.authority("hub-ca").pem),
+            _read(directory / "encryption.key", _encryption_key, _random_text),
+            _read(directory / "admin.token", _token, _random_text),
+        )
+
+    def serving_context(self, hosts: Iterable[str]) -> ssl.SSLContext:
+        """TLS for the API, with a new certificate for these hosts."""
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(self.authority.issue("tenantry", hosts).pem)
+            file.flush()
+            context.load_cert_chain(file.name)
+        return context
+
+
+def _read(path: Path, parse: Callable[[bytes], T], make: Callable[[], bytes]) -> T:
+    if not path.exists():
+        write_private(path, make())
+    try:
+        return parse(path.read_bytes())
+    except ValueError as error:
+        raise TenantryError(f"{path} is damaged: {error}") from error
+
+
+def _random_text() -> bytes:
+    return base64.urlsafe_b64encode(secrets.token_bytes(32))
+
+
+def _encryption_key(text: bytes) -> bytes:
+    key = base64.urlsafe_b64decode(text)
+    if len(key) != 32:
+        raise ValueError("it must hold 32 bytes in base64")
+    return key
+
+
+def _token(text: bytes) -> str:
+    token = text.decode("ascii").strip()
+    if len(token) < 16:
+        raise ValueError("a token must have at least 16 characters")
+    return token

@@ -1,0 +1,1 @@
+"""Objects in etcd: compare-and-swap writes, a watch cache, and encryption at rest."""

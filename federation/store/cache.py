@@ -1,0 +1,141 @@
+"""The whole store in memory, following one etcd watch, so that all kinds agree on one revision."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+import structlog
+
+from federation.errors import Expired, Unavailable
+from federation.model.resource import R, Resource
+from federation.runtime.backoff import Backoff
+from federation.runtime.tasks import Signal
+from federation.store import layout
+from federation.store.etcd import Etcd, KeyValue
+from federation.store.sealing import Sealer
+from federation.store.table import Change, Entry, Table
+
+_CATCH_UP_TIMEOUT = 3.0
+_BACKOFF = Backoff(first=0.05, longest=1)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A kind that is not stored, but derived object by object from one that is."""
+
+    source: type[Resource]
+    target: type[Resource]
+    derive: Callable[[Resource], Resource]
+
+
+class Cache:
+    def __init__(
+        self,
+        etcd: Etcd,
+        sealer: Sealer,
+        models: Iterable[type[Resource]],
+        projections: Sequence[Projection] = (),
+    ) -> None:
+        self.revision = 0
+        self.problem: str | None = "the watch on etcd has not started"
+        self.claims: dict[str, str] = {}
+        """Who holds each claim, by its key."""
+        self._etcd = etcd
+        self._sealer = sealer
+        self._projections = projections
+        served = [*models, *(projection.target for projection in projections)]
+        self._tables: dict[str, Table[Any]] = {each.kind.resource: Table(each) for each in served}
+        self._revisions: dict[str, int] = {}
+        self._advanced = Signal()
+
+    @property
+    def models(self) -> list[type[Resource]]:
+        return [table.model for table in self._tables.values()]
+
+    def table(self, model: type[R]) -> Table[R]:
+        return self._tables[model.kind.resource]
+
+    async def reach(self, revision: int) -> None:
+        try:
+            async with asyncio.timeout(_CATCH_UP_TIMEOUT):
+                while self.revision < revision:
+                    await self._advanced.wait()
+        except TimeoutError:
+            cause = self.problem or "the watch on etcd is lagging"
+            raise Unavailable(f"the hub has not seen revision {revision} yet: {cause}") from None
+
+    async def load(self) -> None:
+        """List everything, and announce how it differs from what was cached."""
+        revision, found = await self._etcd.scan(layout.ROOT)
+        gone = self._revisions.keys() - {each.key for each in found}
+        changed = [each for each in found if self._revisions.get(each.key) != each.revision]
+        self._apply([*(KeyValue(key, None, revision) for key in gone), *changed], revision)
+        for table in self._tables.values():
+            table.restart_history(revision)
+
+    async def run(self) -> None:
+        failures = 0
+        outdated = False
+        while True:
+            try:
+                if outdated or await self._went_back():
+                    await self.load()
+                    outdated = False
+                async for batch in self._etcd.watch(layout.ROOT, after=self.revision):
+                    self.problem, failures = None, 0
+                    if batch:
+                        self._apply(batch, batch[-1].revision)
+            except (Expired, Unavailable) as error:
+                if self.problem is None:
+                    log.warning("lost the watch on etcd", error=str(error))
+                self.problem = str(error)
+                outdated = outdated or isinstance(error, Expired)
+                failures += 1
+                await asyncio.sleep(_BACKOFF.after(failures))
+
+    async def _went_back(self) -> bool:
+        """Whether etcd was restored to before what we hold. A watch would wait in silence."""
+        head = await self._etcd.get(layout.HEAD)
+        return (head.revision if head else 0) < self._revisions.get(layout.HEAD, 0)
+
+    def _apply(self, batch: Sequence[KeyValue], revision: int) -> None:
+        # Subscribers hear only after the whole batch is in, so none sees half a transaction.
+        changes: list[tuple[Table[Any], Change[Any]]] = []
+        for key, value, written_at in batch:
+            if value is None:
+                self._revisions.pop(key, None)
+                self.claims.pop(key, None)
+            else:
+                self._revisions[key] = written_at
+                if key.startswith(layout.CLAIMS):
+                    self.claims[key] = value.decode()
+            if key.startswith(layout.OBJECTS):
+                changes.extend(self._record(key, value, written_at))
+        self.revision = revision
+        for table, change in changes:
+            table.announce(change)
+        self._advanced.notify()
+
+    def _record(
+        self, key: str, value: bytes | None, revision: int
+    ) -> Iterable[tuple[Table[Any], Change[Any]]]:
+        resource, namespace, name = layout.split_object_key(key)
+        table = self._tables.get(resource)
+        if table is None:
+            return  # A kind that this hub does not serve stays in etcd, untouched.
+        entry = None
+        if value is not None:
+            entry = Entry(table.model, (namespace, name), self._sealer.unseal(key, value), revision)
+        yield table, table.record((namespace, name), entry, revision)
+
+        for projection in self._projections:
+            if projection.source is table.model:
+                target, derived = self.table(projection.target), None
+                if entry:
+                    stored = orjson.dumps(projection.derive(entry.object).document())
+                    derived = Entry(target.model, entry.key, stored, revision)
+                yield target, target.record((namespace, name), derived, revision)

@@ -1,0 +1,125 @@
+"""The store: reads from the cache, and writes by compare-and-swap."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
+
+import orjson
+import structlog
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from federation.errors import LostRace, TooLarge, Unavailable
+from federation.model.resource import R, Resource
+from federation.store import layout, writes
+from federation.store.cache import Cache, Projection
+from federation.store.claims import claim_changes, claim_guards
+from federation.store.etcd import MAX_GUARDS, Etcd, Guard, Unchanged
+from federation.store.sealing import Sealer
+from federation.store.table import Table
+from federation.store.writes import Write
+
+MAX_WRITES = 48
+"""Objects in one transaction. The rest of its guards are left for claims."""
+
+_MAX_VALUE_BYTES = 1280 * 1024
+
+retry_lost_races = retry(
+    retry=retry_if_exception_type(LostRace),
+    wait=wait_random_exponential(multiplier=0.002, max=0.1),
+    stop=stop_after_attempt(50),
+    reraise=True,
+)
+"""Decorates a function that reads, decides and commits."""
+
+log = structlog.get_logger()
+
+
+class Store:
+    def __init__(self, etcd: Etcd, sealer: Sealer, cache: Cache, hub_id: str) -> None:
+        self.cache = cache
+        self.hub_id = hub_id
+        self._etcd = etcd
+        self._sealer = sealer
+        self._next_head: asyncio.Task[int] | None = None
+
+    @classmethod
+    async def open(
+        cls,
+        etcd: Etcd,
+        key: bytes,
+        models: Iterable[type[Resource]],
+        projections: Sequence[Projection] = (),
+    ) -> Self:
+        """Load the store. It stays current while `cache.run()` is running."""
+        sealer = Sealer(key)
+        hub_id = await layout.open_format(etcd, sealer.key_id)
+        cache = Cache(etcd, sealer, models, projections)
+        await cache.load()
+        return cls(etcd, sealer, cache, hub_id)
+
+    @property
+    def revision(self) -> int:
+        return self.cache.revision
+
+    def view(self, model: type[R]) -> Table[R]:
+        return self.cache.table(model)
+
+    async def catch_up(self) -> None:
+        """Return once the cache holds every write that was acknowledged before this call."""
+        if self._next_head is None:
+            self._next_head = asyncio.create_task(self._read_head(), name="read-head")
+        await self.cache.reach(await asyncio.shield(self._next_head))
+
+    async def _read_head(self) -> int:
+        # Callers that arrive from here on need a read of their own; those before share this one.
+        self._next_head = None
+        head = await self._etcd.get(layout.HEAD)
+        return head.revision if head else 0
+
+    async def commit(self, *batch: Write[Any], dry_run: bool = False) -> int:
+        """Make all the writes or none. Returns their revision, which the cache then shows.
+
+        Raises `LostRace` if an object has changed since it was read, and `Invalid` if a claim is
+        taken. A dry run checks all that it can without etcd, and returns the current revision.
+        """
+        changes = claim_changes(batch, self.cache.claims)
+        taken = [key for key, holder in changes.items() if holder is not None]
+        guards: list[Guard] = [*claim_guards(taken, self.revision, MAX_GUARDS - MAX_WRITES)]
+        for write in batch:
+            target, before = write.after, write.before
+            key = layout.object_key(target.kind, target.metadata.namespace, target.name)
+            guards.append(Unchanged(key, int(before.metadata.resource_version) if before else 0))
+            changes[key] = None if write.removes else self._encode(key, target)
+        if dry_run:
+            return self.revision
+
+        revision = await self._etcd.transact(guards, {**changes, layout.HEAD: b""})
+        if revision is None:
+            await self.catch_up()
+            raise LostRace("the object was changed by somebody else at the same time; try again")
+        try:
+            await self.cache.reach(revision)
+        except Unavailable as error:
+            log.warning("a write is committed but not yet in the cache", error=str(error))
+        return revision
+
+    @retry_lost_races
+    async def modify(
+        self, model: type[R], name: str, change: Callable[[R | None], R | None], namespace: str = ""
+    ) -> None:
+        """Store what `change` makes of the current object, unless that is the same or None."""
+        old = self.view(model).get(name, namespace)
+        new = change(old)
+        if new is not None and new != old:
+            await self.commit(writes.save(old, new))
+
+    def _encode(self, key: str, target: Resource) -> bytes:
+        document = target.document()
+        document["metadata"].pop("resourceVersion", None)
+        value = orjson.dumps(document)
+        if len(value) > _MAX_VALUE_BYTES:
+            raise TooLarge(
+                f'{target.kind.name} "{target.name}" would take {len(value) // 1024} KiB, '
+                f"and etcd holds at most {_MAX_VALUE_BYTES // 1024}"
+            )
+        return self._sealer.seal(key, value) if target.kind.write_only else value

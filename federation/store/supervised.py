@@ -1,0 +1,100 @@
+"""A single etcd of the hub's own, kept running under its data directory."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from urllib.parse import quote
+
+import structlog
+
+from federation.runtime.backoff import Backoff
+from federation.runtime.process import Process
+from federation.runtime.programs import locate
+from federation.runtime.tasks import running
+
+# etcd wants host:port in a unix URL, and makes a socket of that name in its working directory.
+_CLIENT_SOCKET = "client:0"
+_PEER_URL = "unix://peer:0"
+_MAX_SOCKET_PATH = 100
+_HEALTHY_AFTER = 30
+_BACKOFF = Backoff(first=0.5, longest=10)
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
+    """Run etcd, restarting it whenever it exits, and yield its URL.
+
+    It listens only on sockets in a private directory, so no other user of the machine reaches it.
+    """
+    directory.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 - nothing else runs yet
+    supervisor = _Supervisor(locate("etcd"), directory)
+    try:
+        await supervisor.listening()
+        with _short_path(directory) as reachable:
+            async with running(etcd=supervisor.keep_running()):
+                yield f"unix://{quote(str(reachable))}/{_CLIENT_SOCKET}"
+    finally:
+        supervisor.process.stop()
+
+
+class _Supervisor:
+    def __init__(self, program: Path, directory: Path) -> None:
+        self._program = program
+        self._directory = directory
+        self.process = self._start()
+
+    def _start(self) -> Process:
+        (self._directory / _CLIENT_SOCKET).unlink(missing_ok=True)
+        flags = {
+            "data-dir": "data",
+            "listen-client-urls": f"unix://{_CLIENT_SOCKET}",
+            "advertise-client-urls": f"unix://{_CLIENT_SOCKET}",
+            "listen-peer-urls": _PEER_URL,
+            "initial-advertise-peer-urls": _PEER_URL,
+            "initial-cluster": f"default={_PEER_URL}",
+            "enable-grpc-gateway": "false",
+            # A lone member has only itself to elect, and need not wait long to do it.
+            "heartbeat-interval": "50",
+            "election-timeout": "250",
+            "logger": "zap",
+            "log-level": "warn",
+        }
+        # etcd refuses to start if a variable that was meant for another etcd shadows a flag.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+        command = [str(self._program), *(f"--{flag}={value}" for flag, value in flags.items())]
+        return Process(command, self._directory / "etcd.log", cwd=self._directory, env=env)
+
+    async def listening(self) -> None:
+        while not (self._directory / _CLIENT_SOCKET).exists():
+            self.process.require_alive()
+            await asyncio.sleep(0.02)
+
+    async def keep_running(self) -> None:
+        failures = 0
+        while True:
+            started = time.monotonic()
+            while self.process.exit_code is None:  # noqa: ASYNC110 - there is no event to wait for
+                await asyncio.sleep(0.2)
+            failures = 1 if time.monotonic() - started > _HEALTHY_AFTER else failures + 1
+            log.error("etcd exited", status=self.process.exit_code, log=str(self.process.log))
+            await asyncio.sleep(_BACKOFF.after(failures))
+            self.process = self._start()
+
+
+@contextmanager
+def _short_path(directory: Path) -> Iterator[Path]:
+    """The directory, by a path that leaves room for a socket's name within the kernel's limit."""
+    directory = directory.absolute()
+    if len(bytes(directory / _CLIENT_SOCKET)) <= _MAX_SOCKET_PATH:
+        yield directory
+        return
+    with tempfile.TemporaryDirectory(prefix="tenantry-") as scratch:
+        link = Path(scratch, "etcd")
+        link.symlink_to(directory)
+        yield link

@@ -1,0 +1,46 @@
+"""The lifecycle of an object, as writes that a transaction can hold."""
+
+import uuid
+from dataclasses import dataclass
+from typing import Generic
+
+from federation.model.clock import now
+from federation.model.resource import R
+
+
+@dataclass(frozen=True)
+class Write(Generic[R]):
+    """Store `after`, or remove it, provided that the object is still as `before`."""
+
+    before: R | None
+    after: R
+    removes: bool = False
+
+
+def create(new: R) -> Write[R]:
+    born = new.with_metadata(
+        uid=str(uuid.uuid4()), generation=1, creation_timestamp=now(), deletion_timestamp=None
+    )
+    return Write(None, born)
+
+
+def update(old: R, new: R) -> Write[R]:
+    """Replace an object. A deleted one goes for good when it loses its last finalizer."""
+    spec_changed = getattr(old, "spec", None) != getattr(new, "spec", None)
+    if spec_changed:
+        new = new.with_metadata(generation=old.metadata.generation + 1)
+    return Write(old, new, removes=new.terminating and not new.metadata.finalizers)
+
+
+def save(old: R | None, new: R) -> Write[R]:
+    return update(old, new) if old else create(new)
+
+
+def delete(old: R) -> Write[R]:
+    """Remove an object, or only mark it while finalizers remain."""
+    if not old.metadata.finalizers:
+        return Write(old, old, removes=True)
+    if old.terminating:
+        return Write(old, old)
+    marked = old.with_metadata(deletion_timestamp=now(), generation=old.metadata.generation + 1)
+    return Write(old, marked)
