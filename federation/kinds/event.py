@@ -54,6 +54,7 @@ class Event(Resource):
             "reason",
             "type",
         ),
+        bare_columns=True,
         columns=(
             Column("Last Seen", lambda event: age(event.last_timestamp)),
             Column("Type", lambda event: event.type),

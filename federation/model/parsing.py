@@ -72,7 +72,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 # JSON has no dates: what looks like one is text.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _decode(raw: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from federation.errors import Cause
 from federation.model.base import Document, Model, OmitEmpty
-from federation.model.clock import Timestamp
+from federation.model.clock import Timestamp, now
 from federation.model.names import Annotations, Labels, QualifiedName, dns_label
 from federation.model.paths import FieldPath
 
@@ -16,6 +16,7 @@ VERSION = "v1alpha1"
 
 FORCE_ANNOTATION = "tenantry.io/force-delete"
 """Set to "true", it lets a deletion finish without the clusters that block it."""
+_FORCE_GRACE_SECONDS = 5
 
 
 class ManagedFields(Model):
@@ -103,6 +104,8 @@ class Kind:
     """Only the hub's own controllers write it."""
     short_names: tuple[str, ...] = ()
     columns: tuple[Column, ...] = ()
+    bare_columns: bool = False
+    """Leave out the name and the age, which otherwise frame the columns."""
     selectable: tuple[str, ...] = ()
     """Fields for field selectors, beside the name and the namespace."""
     write_only: tuple[WriteOnly, ...] = ()
@@ -157,8 +160,17 @@ class Resource(Model):
         return self.metadata.deletion_timestamp is not None
 
     @property
-    def forced(self) -> bool:
-        return self.terminating and self.metadata.annotations.get(FORCE_ANNOTATION) == "true"
+    def seconds_until_forced(self) -> float | None:
+        """None unless a deletion is forced. Even then, clusters that answer get a moment."""
+        asked = self.metadata.deletion_timestamp
+        if asked is None or self.metadata.annotations.get(FORCE_ANNOTATION) != "true":
+            return None
+        return max(0, _FORCE_GRACE_SECONDS - (now() - asked).total_seconds())
+
+    @property
+    def is_finalized(self) -> bool:
+        """Whether only other people's finalizers keep the object."""
+        return self.terminating and self.kind.finalizer not in self.metadata.finalizers
 
     def with_metadata(self, **changes: Any) -> Self:
         return self.but(metadata=self.metadata.but(**changes))

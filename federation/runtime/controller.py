@@ -59,7 +59,7 @@ class Controller:
             self.queue.done(key)
             _PASSES.labels(self._name, self._cluster, result).inc()
             _DURATION.labels(self._name).observe(time.monotonic() - started)
-            # A pass that finds nothing to do never suspends; a long run of them must not starve I/O.
+            # A pass with nothing to do never suspends, and a run of them must not starve I/O.
             await asyncio.sleep(0)
 
     async def _attempt(self, key: str) -> str:

@@ -6,11 +6,13 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import platformdirs
 
 from federation.errors import TenantryError
+from federation.runtime.process import Process
 
 KUBERNETES_VERSION = "1.34.3"
 
@@ -20,6 +22,16 @@ _PACKAGES = {
     "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
 }
+
+
+def start_program(
+    program: str, flags: Mapping[str, object], directory: Path, *, detached: bool = False
+) -> Process:
+    """Run a program in a directory, where it also logs."""
+    command = [str(locate(program)), *(f"--{flag}={value}" for flag, value in flags.items())]
+    # etcd refuses to start if a variable that was meant for another etcd shadows a flag.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
+    return Process(command, directory / f"{program}.log", cwd=directory, env=env, detached=detached)
 
 
 def locate(program: str) -> Path:

@@ -59,6 +59,10 @@ class Cache:
     def table(self, model: type[R]) -> Table[R]:
         return self._tables[model.kind.resource]
 
+    async def require_watching(self) -> None:
+        if self.problem:
+            raise Unavailable(self.problem)
+
     async def reach(self, revision: int) -> None:
         try:
             async with asyncio.timeout(_CATCH_UP_TIMEOUT):

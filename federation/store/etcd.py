@@ -199,7 +199,7 @@ async def _next_response(stream: Any) -> Any:
         if task is None or task.cancelling():
             raise
         return None
-    return None if response is grpc.aio.EOF else response  # type: ignore[attr-defined]
+    return None if response is grpc.aio.EOF else response
 
 
 def _open_channel(url: str, tls: EtcdTls) -> grpc.aio.Channel:

@@ -13,7 +13,7 @@ _NONCE_SIZE = 12
 
 
 class Sealer:
-    """Seals values as `aesgcm:<key id>:<nonce><ciphertext>`, bound to the etcd key they are under."""
+    """Seals values as `aesgcm:<key id>:<nonce><ciphertext>`, each bound to its etcd key."""
 
     def __init__(self, key: bytes) -> None:
         self.key_id = hashlib.sha256(key).hexdigest()[:12]

@@ -1,7 +1,6 @@
 """A single etcd of the hub's own, kept running under its data directory."""
 
 import asyncio
-import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -13,7 +12,7 @@ import structlog
 
 from federation.runtime.backoff import Backoff
 from federation.runtime.process import Process
-from federation.runtime.programs import locate
+from federation.runtime.programs import start_program
 from federation.runtime.tasks import running
 
 # etcd wants host:port in a unix URL, and makes a socket of that name in its working directory.
@@ -33,7 +32,7 @@ async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
     It listens only on sockets in a private directory, so no other user of the machine reaches it.
     """
     directory.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 - nothing else runs yet
-    supervisor = _Supervisor(locate("etcd"), directory)
+    supervisor = _Supervisor(directory)
     try:
         await supervisor.listening()
         with _short_path(directory) as reachable:
@@ -43,32 +42,32 @@ async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
         supervisor.process.stop()
 
 
+def single_member_flags(client_url: str, peer_url: str) -> dict[str, object]:
+    return {
+        "data-dir": "etcd-data",
+        "listen-client-urls": client_url,
+        "advertise-client-urls": client_url,
+        "listen-peer-urls": peer_url,
+        "initial-advertise-peer-urls": peer_url,
+        "initial-cluster": f"default={peer_url}",
+        "enable-grpc-gateway": "false",
+        # A lone member has only itself to elect, and need not wait long to do it.
+        "heartbeat-interval": 50,
+        "election-timeout": 250,
+        "logger": "zap",
+        "log-level": "warn",
+    }
+
+
 class _Supervisor:
-    def __init__(self, program: Path, directory: Path) -> None:
-        self._program = program
+    def __init__(self, directory: Path) -> None:
         self._directory = directory
         self.process = self._start()
 
     def _start(self) -> Process:
         (self._directory / _CLIENT_SOCKET).unlink(missing_ok=True)
-        flags = {
-            "data-dir": "data",
-            "listen-client-urls": f"unix://{_CLIENT_SOCKET}",
-            "advertise-client-urls": f"unix://{_CLIENT_SOCKET}",
-            "listen-peer-urls": _PEER_URL,
-            "initial-advertise-peer-urls": _PEER_URL,
-            "initial-cluster": f"default={_PEER_URL}",
-            "enable-grpc-gateway": "false",
-            # A lone member has only itself to elect, and need not wait long to do it.
-            "heartbeat-interval": "50",
-            "election-timeout": "250",
-            "logger": "zap",
-            "log-level": "warn",
-        }
-        # etcd refuses to start if a variable that was meant for another etcd shadows a flag.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
-        command = [str(self._program), *(f"--{flag}={value}" for flag, value in flags.items())]
-        return Process(command, self._directory / "etcd.log", cwd=self._directory, env=env)
+        flags = single_member_flags(f"unix://{_CLIENT_SOCKET}", _PEER_URL)
+        return start_program("etcd", flags, self._directory)
 
     async def listening(self) -> None:
         while not (self._directory / _CLIENT_SOCKET).exists():

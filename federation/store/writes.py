@@ -16,11 +16,13 @@ class Write(Generic[R]):
     after: R
     removes: bool = False
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.removes and self.before == self.after
+
 
 def create(new: R) -> Write[R]:
-    born = new.with_metadata(
-        uid=str(uuid.uuid4()), generation=1, creation_timestamp=now(), deletion_timestamp=None
-    )
+    born = new.with_metadata(uid=str(uuid.uuid4()), generation=1, creation_timestamp=now())
     return Write(None, born)
 
 

@@ -1,0 +1,1 @@
+"""The HTTPS API: Kubernetes conventions over any registered kind."""

@@ -1,0 +1,154 @@
+"""Field ownership and server-side apply, as pure functions on documents.
+
+Maps are owned key by key. Lists are owned whole, as in a custom resource without list types.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from federation.errors import Cause, Conflict
+from federation.model.base import Document
+from federation.model.clock import now
+from federation.model.paths import FieldPath, assigned, lookup
+from federation.model.resource import ManagedFields
+
+_OWNED_METADATA = ("labels", "annotations", "finalizers")
+_FINALIZERS = ("metadata", "finalizers")
+"""Never dropped for being omitted: the list is shared with the controllers that it names."""
+_KUBECTL_UPGRADE = ("kubectl-client-side-apply", "kubectl")
+"""`kubectl apply --server-side` succeeds a plain `kubectl apply` without a conflict."""
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A manager, and the fields that it has written in one way."""
+
+    manager: str
+    operation: Literal["Apply", "Update"]
+    subresource: str = ""
+    fields: frozenset[FieldPath] = frozenset()
+    time: datetime | None = None
+
+    @classmethod
+    def decode(cls, entry: ManagedFields) -> Self:
+        fields = frozenset(_decode(entry.fields_v1, ()))
+        return cls(entry.manager, entry.operation, entry.subresource, fields, entry.time)
+
+    def encode(self, api_version: str) -> ManagedFields:
+        tree: Document = {}
+        for path in sorted(self.fields):
+            node = tree
+            for step in path:
+                node = node.setdefault(f"f:{step}", {})
+        return ManagedFields(
+            manager=self.manager,
+            operation=self.operation,
+            subresource=self.subresource,
+            api_version=api_version,
+            time=self.time,
+            fields_v1=tree,
+        )
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.manager, self.operation, self.subresource
+
+
+def fields_of(document: Document, subresource: str = "") -> frozenset[FieldPath]:
+    """The fields in a document that a write to the object, or to its status, can own."""
+    return frozenset(_values(document, subresource))
+
+
+def changed_fields(old: Document, new: Document, subresource: str = "") -> set[FieldPath]:
+    before, after = _values(old, subresource), _values(new, subresource)
+    changed = {path for path in before | after if before.get(path) != after.get(path)}
+    # A map that gains its first key or loses its last has not itself changed.
+    return {
+        path
+        for path in changed
+        if not (isinstance(lookup(old, path), dict) and isinstance(lookup(new, path), dict))
+    }
+
+
+def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Owner]) -> Document:
+    """Lay a configuration over the live object, less what only its writer held and now omits."""
+    previous = _same(writer, owners).fields
+    kept = writer.fields.union(*(owner.fields for owner in _others(writer, owners)))
+    needed = {path[:depth] for path in kept for depth in range(len(path) + 1)}
+    for path in previous - needed - {_FINALIZERS}:
+        # A section in which nobody needs anything goes as a whole, its defaults with it.
+        while len(path) > 2 and path[:-1] not in needed and path[0] != "metadata":
+            path = path[:-1]
+        live = assigned(live, path, None)
+    merged: Document = _overlaid(live, config)
+    return merged
+
+
+def refuse_conflicts(changed: Iterable[FieldPath], writer: Owner, owners: Sequence[Owner]) -> None:
+    causes = [
+        Cause("." + ".".join(path), f'conflict with "{owner.manager}"', "FieldManagerConflict")
+        for path in sorted(changed)
+        for owner in _others(writer, owners)
+        if path in owner.fields and (owner.manager, writer.manager) != _KUBECTL_UPGRADE
+    ]
+    if causes:
+        listed = "; ".join(f"{cause.message}: {cause.field}" for cause in causes)
+        count = f"{len(causes)} conflict{'s' if len(causes) > 1 else ''}"
+        raise Conflict(f"Apply failed with {count}: {listed}", causes)
+
+
+def after_write(owners: Sequence[Owner], writer: Owner, changed: set[FieldPath]) -> list[Owner]:
+    """Who owns what afterwards. `writer.fields` are those that the request spelled out."""
+    before = _same(writer, owners)
+    fields = writer.fields
+    if writer.operation == "Update":
+        fields = (before.fields - changed) | (writer.fields & changed)
+    if changed or fields != before.fields:
+        before = replace(before, fields=fields, time=now())
+    others = [replace(owner, fields=owner.fields - changed) for owner in _others(writer, owners)]
+    return sorted((each for each in (*others, before) if each.fields), key=lambda o: o.identity)
+
+
+def _same(writer: Owner, owners: Sequence[Owner]) -> Owner:
+    unknown = replace(writer, fields=frozenset())
+    return next((owner for owner in owners if owner.identity == writer.identity), unknown)
+
+
+def _others(writer: Owner, owners: Sequence[Owner]) -> list[Owner]:
+    return [owner for owner in owners if owner.identity != writer.identity]
+
+
+def _values(document: Document, subresource: str) -> dict[FieldPath, Any]:
+    if subresource:
+        roots: list[FieldPath] = [(subresource,)]
+    else:
+        skipped = ("apiVersion", "kind", "metadata", "status")
+        roots = [("metadata", key) for key in _OWNED_METADATA]
+        roots += [(key,) for key in document if key not in skipped]
+    leaves = (leaf for root in roots for leaf in _leaves(lookup(document, root), root))
+    return {path: value for path, value in leaves if value != {} or path not in roots}
+
+
+def _leaves(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
+    if isinstance(value, dict) and value:
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    elif value is not None:
+        yield path, value
+
+
+def _overlaid(base: Any, config: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(config, dict)):
+        return config
+    laid = {key: _overlaid(base.get(key), value) for key, value in config.items()}
+    return base | {key: value for key, value in laid.items() if value is not None}
+
+
+def _decode(tree: Any, path: FieldPath) -> Iterator[FieldPath]:
+    children = [key for key in tree if key.startswith("f:")] if isinstance(tree, dict) else []
+    for key in children:
+        yield from _decode(tree[key], (*path, key.removeprefix("f:")))
+    if path and not children:
+        yield path

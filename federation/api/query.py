@@ -1,0 +1,58 @@
+"""What a list or a watch asks for."""
+
+import base64
+from dataclasses import dataclass
+from typing import Any, Self
+
+import orjson
+from aiohttp import web
+
+from federation.api.intake import Target
+from federation.errors import BadRequest
+from federation.model.selectors import FieldSelector, LabelSelector
+from federation.store.table import Entry, Key
+
+
+@dataclass(frozen=True)
+class Selection:
+    namespace: str | None
+    labels: LabelSelector | None
+    fields: FieldSelector | None
+
+    @classmethod
+    def of(cls, request: web.Request, target: Target) -> Self:
+        labels = fields = None
+        try:
+            if text := request.query.get(name := "labelSelector"):
+                labels = LabelSelector.parse(text)
+            if text := request.query.get(name := "fieldSelector"):
+                fields = FieldSelector.parse(text, target.kind.selectable_fields)
+        except ValueError as error:
+            raise BadRequest(f"{name}: {error}") from error
+        return cls(target.namespace or None, labels, fields)
+
+    def matches(self, entry: Entry[Any]) -> bool:
+        return (
+            self.namespace in (None, entry.key[0])
+            and (self.fields is None or self.fields.matches(entry.fields))
+            and (self.labels is None or self.labels.matches(entry.labels))
+        )
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """Where the next page starts, in the snapshot that the first page was cut from."""
+
+    revision: int
+    after: Key
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(orjson.dumps([self.revision, *self.after])).decode()
+
+    @classmethod
+    def parse(cls, token: str) -> Self:
+        try:
+            revision, namespace, name = orjson.loads(base64.urlsafe_b64decode(token))
+            return cls(int(revision), (str(namespace), str(name)))
+        except (ValueError, TypeError) as error:
+            raise BadRequest("continue: not a token from an earlier page of this list") from error

@@ -1,0 +1,85 @@
+"""Get, list and watch, served from the cache."""
+
+from aiohttp import web
+
+from federation.api import wire
+from federation.api.intake import Target
+from federation.api.presentation import Presentation
+from federation.api.query import Continuation, Selection
+from federation.api.watch import Watch
+from federation.errors import BadRequest, Cause, Timeout
+from federation.model.base import Document
+from federation.store.store import Store
+
+
+class Reads:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._watches: set[Watch] = set()
+
+    async def get(self, request: web.Request, target: Target) -> web.StreamResponse:
+        presentation = Presentation.of(request, target.kind)
+        await self._reach(wire.number(request, "resourceVersion"))
+        entry = self._store.view(target.model).entry((target.namespace, target.name))
+        if entry is None:
+            raise target.not_found()
+        return wire.respond(request, presentation.one(entry))
+
+    async def list(self, request: web.Request, target: Target) -> web.StreamResponse:
+        presentation = Presentation.of(request, target.kind)
+        selection = Selection.of(request, target)
+        limit = wire.number(request, "limit")
+        start = await self._start_of_page(request)
+
+        snapshot = self._store.view(target.model).snapshot(start.revision, selection.namespace)
+        entries = [each for each in snapshot if each.key > start.after and selection.matches(each)]
+        metadata: Document = {"resourceVersion": str(start.revision)}
+        if limit and len(entries) > limit:
+            metadata["continue"] = str(Continuation(start.revision, entries[limit - 1].key))
+            metadata["remainingItemCount"] = len(entries) - limit
+            del entries[limit:]
+        return wire.respond(request, presentation.many(entries, metadata))
+
+    async def watch(self, request: web.Request, target: Target) -> web.StreamResponse:
+        watch = Watch(
+            request,
+            self._store.cache,
+            self._store.view(target.model),
+            Selection.of(request, target),
+            Presentation.of(request, target.kind),
+        )
+        await self._reach(wire.number(request, "resourceVersion"))
+        self._watches.add(watch)
+        try:
+            return await watch.serve()
+        finally:
+            self._watches.remove(watch)
+
+    def close_watches(self) -> None:
+        for watch in self._watches:
+            watch.close()
+
+    async def _start_of_page(self, request: web.Request) -> Continuation:
+        revision = wire.number(request, "resourceVersion")
+        match = wire.choice(request, "resourceVersionMatch", ("Exact", "NotOlderThan"))
+        if request.query.get("sendInitialEvents"):
+            raise BadRequest("sendInitialEvents: only a watch takes this")
+        if token := request.query.get("continue"):
+            if revision or match:
+                raise BadRequest("continue: cannot be combined with a resourceVersion")
+            start = Continuation.parse(token)
+            await self._reach(start.revision)
+            return start
+        if (match == "Exact" and not revision) or (match and revision is None):
+            raise BadRequest(f"resourceVersionMatch: {match} needs a resourceVersion")
+        await self._reach(revision)
+        exact = revision if match == "Exact" else None
+        return Continuation(exact or self._store.revision, after=("", ""))
+
+    async def _reach(self, revision: int | None) -> None:
+        """Be at least as fresh as a revision. Without one, be as fresh as etcd."""
+        if revision is None or revision > self._store.revision:
+            await self._store.catch_up()
+        if revision and revision > self._store.revision:
+            message = f"Too large resource version: {revision}, current: {self._store.revision}"
+            raise Timeout(message, [Cause("", message, "ResourceVersionTooLarge")])

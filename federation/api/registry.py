@@ -1,0 +1,158 @@
+"""The verbs that change objects. Each commits its change together with an audit record."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from federation.api import ownership
+from federation.api.intake import Target, addressed, admitted, check_preconditions
+from federation.api.ownership import Owner
+from federation.errors import AlreadyExists, TooLarge, some
+from federation.kinds.audit import AuditRecord
+from federation.model.base import Document
+from federation.model.paths import FieldPath, assigned, spelled
+from federation.model.redaction import LAST_APPLIED, redacted
+from federation.model.resource import Resource
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store, retry_lost_races
+from federation.store.writes import Write
+
+_MAX_DOCUMENTS = MAX_WRITES // 2
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Who is writing, and how."""
+
+    user: str
+    manager: str
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class _Step:
+    write: Write[Resource]
+    verb: str
+    changed: set[FieldPath]
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @retry_lost_races
+    async def create(self, target: Target, bodies: Sequence[Any], writer: Writer) -> list[Document]:
+        """Create all the objects, or none."""
+        if len(bodies) > _MAX_DOCUMENTS:
+            raise TooLarge(f"one request may create at most {_MAX_DOCUMENTS} objects")
+        await self._store.catch_up()
+        steps: dict[str, _Step] = {}
+        for body in bodies:
+            proposed = assigned(addressed(target, body), ("metadata", "managedFields"), None)
+            step = self._updating(target, None, proposed, writer, "create")
+            named = replace(target, name=step.write.after.name)
+            if named.name in steps or self._current(named):
+                raise AlreadyExists(f"{named} already exists", **named.details)
+            steps[named.name] = step
+        return await self._commit(list(steps.values()), writer)
+
+    @retry_lost_races
+    async def update(
+        self, target: Target, edit: Callable[[Document], Any], writer: Writer, verb: str
+    ) -> Document:
+        """Replace an object with what `edit` makes of it. The edit never sees a secret."""
+        old = await self._existing(target)
+        proposed = addressed(target, edit(_public(old)))
+        check_preconditions(target, old, proposed["metadata"])
+        [result] = await self._commit([self._updating(target, old, proposed, writer, verb)], writer)
+        return result
+
+    @retry_lost_races
+    async def apply(
+        self, target: Target, body: Any, writer: Writer, *, force: bool
+    ) -> tuple[Document, bool]:
+        """Server-side apply. Returns the object, and whether this created it."""
+        await self._store.catch_up()
+        old = self._current(target)
+        config = assigned(addressed(target, body), ("metadata", "managedFields"), None)
+        if old:
+            check_preconditions(target, old, config["metadata"])
+        elif target.subresource:
+            raise target.not_found()
+
+        owners = _owners(old)
+        owner = _owner(writer, "Apply", target, config)
+        proposed = ownership.applied(_public(old) if old else {}, config, owner, owners)
+        new = admitted(target, old, proposed, self._store)
+        changed = _changed(target, old, new)
+        if not force:
+            ownership.refuse_conflicts(changed, owner, owners)
+        new = _owned_by(new, ownership.after_write(owners, owner, changed))
+        [result] = await self._commit([_Step(writes.save(old, new), "apply", changed)], writer)
+        return result, old is None
+
+    @retry_lost_races
+    async def delete(self, target: Target, preconditions: Any, writer: Writer) -> Document:
+        old = await self._existing(target)
+        check_preconditions(target, old, preconditions)
+        [result] = await self._commit([_Step(writes.delete(old), "delete", set())], writer)
+        return result
+
+    def _current(self, target: Target) -> Resource | None:
+        return self._store.view(target.model).get(target.name, target.namespace)
+
+    async def _existing(self, target: Target) -> Resource:
+        await self._store.catch_up()
+        if (current := self._current(target)) is None:
+            raise target.not_found()
+        return current
+
+    def _updating(
+        self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
+    ) -> _Step:
+        new = admitted(target, old, proposed, self._store)
+        changed = _changed(target, old, new)
+        # A client may rewrite the owners, as kubectl does to move to server-side apply.
+        owners = _owners(new if new.metadata.managed_fields else old)
+        owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
+        return _Step(writes.save(old, _owned_by(new, owners)), verb, changed)
+
+    async def _commit(self, steps: Sequence[_Step], writer: Writer) -> list[Document]:
+        results = [step.write.after for step in steps]
+        if effective := [step for step in steps if not step.write.is_idle]:
+            records = [writes.create(_audit_record(step, writer)) for step in effective]
+            batch = (step.write for step in effective)
+            revision = await self._store.commit(*batch, *records, dry_run=writer.dry_run)
+            if not writer.dry_run:
+                results = [each.with_metadata(resource_version=str(revision)) for each in results]
+        return [_public(result) for result in results]
+
+
+def _public(resource: Resource) -> Document:
+    return redacted(resource.kind, resource.document())
+
+
+def _changed(target: Target, old: Resource | None, new: Resource) -> set[FieldPath]:
+    before = old.document() if old else {}
+    return ownership.changed_fields(before, new.document(), target.subresource)
+
+
+def _owners(resource: Resource | None) -> list[Owner]:
+    return [Owner.decode(entry) for entry in resource.metadata.managed_fields] if resource else []
+
+
+def _owner(
+    writer: Writer, operation: Literal["Apply", "Update"], target: Target, document: Document
+) -> Owner:
+    fields = ownership.fields_of(document, target.subresource)
+    return Owner(writer.manager, operation, target.subresource, fields)
+
+
+def _owned_by(resource: Resource, owners: Sequence[Owner]) -> Resource:
+    api_version = resource.kind.api_version
+    return resource.with_metadata(managed_fields=[owner.encode(api_version) for owner in owners])
+
+
+def _audit_record(step: _Step, writer: Writer) -> AuditRecord:
+    fields = sorted(spelled(path) for path in step.changed if path != LAST_APPLIED)
+    return AuditRecord.of(step.write.after, step.verb, some(fields, limit=12), actor=writer.user)

@@ -1,0 +1,156 @@
+"""The aiohttp application: authenticate, route, and answer every failure with a `Status`."""
+
+import socket
+import ssl
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import cache, partial
+
+import orjson
+import prometheus_client
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import Counter, Histogram
+
+from federation.api import discovery, health, wire
+from federation.api.auth import IDENTITY, Authenticator
+from federation.api.mutations import Mutations
+from federation.api.openapi import openapi_document
+from federation.api.reads import Reads
+from federation.api.registry import Registry
+from federation.api.routing import Routes
+from federation.errors import ApiError, Unauthorized
+from federation.model.base import Document
+from federation.store.store import Store
+
+_ANONYMOUS = ("livez", "readyz", "healthz", "version")
+_SHUTDOWN_SECONDS = 5
+_OPERATION = web.RequestKey("operation", tuple[str, str])
+
+_REQUESTS = Counter("tenantry_api_requests", "API requests.", ["verb", "resource", "code"])
+_DURATION = Histogram(
+    "tenantry_api_request_duration_seconds", "API latency, watches aside.", ["verb", "resource"]
+)
+
+log = structlog.get_logger()
+
+
+class ApiServer:
+    def __init__(
+        self, store: Store, authenticator: Authenticator, readiness: Mapping[str, health.Check]
+    ) -> None:
+        self._authenticator = authenticator
+        self._readiness = readiness
+        self._hub_id = store.hub_id
+        self._models = store.cache.models
+        self._routes = Routes(self._models)
+        self._reads = Reads(store)
+        mutations = Mutations(Registry(store))
+        self._handlers = {
+            "get": self._reads.get,
+            "list": self._reads.list,
+            "watch": self._reads.watch,
+            "create": mutations.create,
+            "update": mutations.update,
+            "patch": mutations.patch,
+            "delete": mutations.delete,
+        }
+
+    @asynccontextmanager
+    async def serving(self, listener: socket.socket, tls: ssl.SSLContext) -> AsyncIterator[None]:
+        """Serve while the block lasts. Then end the watches, and let requests in flight finish."""
+        runner = web.AppRunner(
+            self._application(),
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=_SHUTDOWN_SECONDS,
+        )
+        await runner.setup()
+        try:
+            await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
+            yield
+        finally:
+            self._reads.close_watches()
+            await runner.cleanup()
+
+    def _application(self) -> web.Application:
+        app = web.Application(middlewares=[self._front], client_max_size=wire.MAX_BODY_BYTES)
+        for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self._readiness)):
+            for path in (f"/{name}", f"/{name}/{{check}}"):
+                app.router.add_get(path, partial(health.report, checks=checks))
+        app.router.add_get("/metrics", _metrics)
+
+        documents = discovery.discovery_documents(self._models)
+        documents["/version"] = discovery.version_document()
+        documents["/identity"] = {"hub": self._hub_id}
+        index = {}
+        for api_version, models in discovery.by_api_version(self._models).items():
+            root = discovery.root_path(api_version)
+            index[root.removeprefix("/")] = {"serverRelativeURL": f"/openapi/v3{root}"}
+            app.router.add_get(f"/openapi/v3{root}", _fixed(partial(openapi_document, models)))
+        documents["/openapi/v3"] = {"paths": index}
+        for path, document in documents.items():
+            for spelling in (path, f"{path}/"):
+                app.router.add_get(spelling, _fixed(document.copy))
+        app.router.add_get("/openapi/v2", _empty_openapi_v2)
+
+        app.router.add_route("*", "/{path:(?s:.*)}", self._resource)
+        return app
+
+    @web.middleware
+    async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        started = time.monotonic()
+        try:
+            if request.path.split("/")[1] not in _ANONYMOUS:
+                await self._authenticate(request)
+            response = await handler(request)
+        except ApiError as error:
+            response = wire.respond(request, error.status(), error.code)
+        except ConnectionError:
+            raise  # The client has gone, and aiohttp knows what to do about that.
+        except Exception:
+            log.exception("request crashed", method=request.method, path=request.path)
+            response = wire.respond(request, ApiError("see the hub's log").status(), 500)
+
+        verb, resource = request.get(_OPERATION, ("other", ""))
+        _REQUESTS.labels(verb, resource, response.status).inc()
+        if verb != "watch":
+            _DURATION.labels(verb, resource).observe(time.monotonic() - started)
+        log.debug("request", method=request.method, path=request.path, code=response.status)
+        return response
+
+    async def _authenticate(self, request: web.Request) -> None:
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise Unauthorized("send a bearer token in the Authorization header")
+        identity = await self._authenticator.identify(token.strip())
+        if identity is None:
+            raise Unauthorized("the bearer token is not valid for this hub")
+        request[IDENTITY] = identity
+
+    async def _resource(self, request: web.Request) -> web.StreamResponse:
+        verb, target = self._routes.resolve(request)
+        request[_OPERATION] = verb, target.kind.plural
+        return await self._handlers[verb](request, target)
+
+
+def _fixed(make: Callable[[], Document]) -> Handler:
+    """Serve a document that is made on first use and never changes."""
+    encoded = cache(lambda: orjson.dumps(make()))
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        return wire.respond(request, encoded())
+
+    return handle
+
+
+async def _metrics(_: web.Request) -> web.Response:
+    headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+
+async def _empty_openapi_v2(_: web.Request) -> web.Response:
+    """kubectl cannot apply a `kind: List` file without this, but needs nothing in it."""
+    return web.Response(content_type="application/octet-stream")

@@ -1,0 +1,122 @@
+"""Streaming changes to a client."""
+
+import asyncio
+import random
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import orjson
+import structlog
+from aiohttp import web
+
+from federation.api import wire
+from federation.api.presentation import Presentation
+from federation.api.query import Selection
+from federation.errors import BadRequest, Expired
+from federation.model.base import Document
+from federation.store.cache import Cache
+from federation.store.table import Change, Table
+
+_DEFAULT_SECONDS = (1800, 3600)
+_BOOKMARK_INTERVAL = 10
+_WRITE_TIMEOUT = 15
+
+log = structlog.get_logger()
+
+
+class Watch:
+    def __init__(
+        self,
+        request: web.Request,
+        cache: Cache,
+        table: Table[Any],
+        selection: Selection,
+        presentation: Presentation,
+    ) -> None:
+        self._request = request
+        self._cache = cache
+        self._table = table
+        self._selection = selection
+        self._presentation = presentation
+        self._response = web.StreamResponse(headers={"Content-Type": wire.JSON})
+        self._closing = False
+
+        self._from_revision = wire.number(request, "resourceVersion")
+        self._bookmarks = wire.flag(request, "allowWatchBookmarks")
+        self._send_initial = wire.flag(request, "sendInitialEvents")
+        self._seconds = wire.number(request, "timeoutSeconds") or random.uniform(*_DEFAULT_SECONDS)
+        match = wire.choice(request, "resourceVersionMatch", ("NotOlderThan",))
+        if bool(match) != (self._send_initial is not None):
+            raise BadRequest("sendInitialEvents and resourceVersionMatch go together in a watch")
+
+    def close(self) -> None:
+        self._closing = True
+        self._table.changed.notify()
+
+    async def serve(self) -> web.StreamResponse:
+        await self._response.prepare(self._request)
+        try:
+            try:
+                await self._follow(await self._begin())
+            except Expired as error:
+                await self._send([_event("ERROR", orjson.dumps(error.status()))])
+        except (TimeoutError, ConnectionError) as error:
+            log.debug("dropping a watcher that is slow or gone", error=repr(error))
+            if self._request.transport:
+                self._request.transport.abort()
+        return self._response
+
+    async def _begin(self) -> int:
+        """Send the objects that exist, if they are wanted. Returns the revision to go on from."""
+        initial = not self._from_revision if self._send_initial is None else self._send_initial
+        if not initial:
+            return self._from_revision or self._cache.revision
+        revision = self._cache.revision
+        existing = self._table.snapshot(revision, self._selection.namespace)
+        matching = filter(self._selection.matches, existing)
+        await self._send(_event("ADDED", self._presentation.one(entry)) for entry in matching)
+        if self._send_initial and self._bookmarks:
+            annotations = {"k8s.io/initial-events-end": "true"}
+            await self._send([self._bookmark(revision, annotations=annotations)])
+        return revision
+
+    async def _follow(self, revision: int) -> None:
+        clock = asyncio.get_running_loop().time
+        end, next_bookmark = clock() + self._seconds, clock() + _BOOKMARK_INTERVAL
+        while True:
+            changes = self._table.changes_after(revision)
+            revision = self._cache.revision
+            await self._send(self._events(changes))
+            over = self._closing or clock() >= end
+            if over or clock() >= next_bookmark:
+                next_bookmark = clock() + _BOOKMARK_INTERVAL
+                await self._send([self._bookmark(revision)] if self._bookmarks else [])
+            if over:
+                return
+            if revision == self._cache.revision and not self._closing:
+                await self._table.changed.wait(min(end, next_bookmark) - clock())
+
+    def _events(self, changes: Iterable[Change[Any]]) -> Iterator[bytes]:
+        """To a selector, an object that starts or stops matching is added or deleted."""
+        for change in changes:
+            was = change.old if change.old and self._selection.matches(change.old) else None
+            if change.new and self._selection.matches(change.new):
+                yield _event("MODIFIED" if was else "ADDED", self._presentation.one(change.new))
+            elif was:
+                yield _event("DELETED", self._presentation.one(was.at(change.revision)))
+
+    def _bookmark(self, revision: int, **more: Document) -> bytes:
+        kind, metadata = self._presentation.kind, {"resourceVersion": str(revision), **more}
+        if self._presentation.table_includes is not None:
+            return _event("BOOKMARK", self._presentation.many([], metadata))
+        marker = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+        return _event("BOOKMARK", orjson.dumps(marker))
+
+    async def _send(self, events: Iterable[bytes]) -> None:
+        for event in events:
+            async with asyncio.timeout(_WRITE_TIMEOUT):
+                await self._response.write(event)
+
+
+def _event(type_: str, content: bytes) -> bytes:
+    return b'{"type":"%s","object":%s}\n' % (type_.encode(), content)
