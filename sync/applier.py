@@ -1,0 +1,161 @@
+"""Writing to a member: only what differs, and never on the word of a stale cache."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import structlog
+
+from federation.errors import TenantryError
+from federation.model.base import Document
+from federation.model.paths import assigned
+from sync import drift
+from sync.client import Client, Refused, RemoteError
+from sync.informer import Informer
+from sync.objects import ObjectType, is_terminating, name_of
+
+_WRITES_IN_FLIGHT = 16
+_CONTEST_WINDOW = 10.0
+_CONTEST_WRITES = 50
+_NO_SUCH_VERSION = "1"
+
+Action = Literal["created", "updated", "restored", "deleted"]
+"""An object is restored if it bore the digest of what we want, but had been changed."""
+
+log = structlog.get_logger()
+
+
+class ApplyError(TenantryError):
+    """An object could not be made as wanted."""
+
+
+class Outdated(ApplyError):
+    """The object changed after it was cached. The watch is about to say how."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write that was made. Logs, metrics and Events all derive from these."""
+
+    action: Action
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}".replace(" /", " ")
+
+
+class Applier:
+    def __init__(self, client: Client, informers: Mapping[str, Informer]) -> None:
+        """Takes an informer for each kind that will be written, by the kind's name."""
+        self._client = client
+        self._informers = informers
+        self._turns = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+        self._as_mutated: dict[str, tuple[str | None, str]] = {}
+        self._recent_writes: Counter[str] = Counter()
+        self._window_start = time.monotonic()
+
+    async def ensure(self, wanted: Document, *, exclusive: bool = False) -> Change | None:
+        """Make an object as wanted, by server-side apply, unless it already is.
+
+        With `exclusive`, the write holds only if the object is still as cached, or still absent:
+        for objects whose ownership the caller has just judged from the cache.
+        """
+        informer = self._informers[wanted["kind"]]
+        informer.require_synced()
+        type_, metadata = informer.type, wanted["metadata"]
+        live = informer.get(metadata["name"], metadata.get("namespace", ""))
+        if live:
+            _refuse_lingering(type_, live)
+        replace = live is not None and drift.must_be_replaced(type_, live, wanted)
+        if live and not replace and self._is_as_wanted(type_, live, wanted):
+            return None
+
+        change = _change(_action(live, wanted), type_, wanted)
+        self._refuse_a_fight(change)
+        if live and replace:
+            await self.delete(type_, live)
+            live = None
+        request = wanted
+        if exclusive:
+            # An apply that names a version creates a missing object, and conflicts with any other.
+            version = live["metadata"]["resourceVersion"] if live else _NO_SUCH_VERSION
+            request = assigned(wanted, ("metadata", "resourceVersion"), version)
+        try:
+            async with self._turns:
+                result = await self._client.apply(type_.path_of(wanted), request)
+        except RemoteError as error:
+            conflict = isinstance(error, Refused) and error.code == 409
+            raise (Outdated if conflict else ApplyError)(
+                f"cannot write {change}: {error}"
+            ) from error
+        log.debug(change.action, object=str(change))
+        informer.wrote(result)
+        self._note_mutation(type_, result, wanted)
+        return change
+
+    async def prune(
+        self, type_: ObjectType, namespace: str, keep: Collection[str] = ()
+    ) -> list[Change]:
+        """Delete the objects of a type that we manage in a namespace, but for those named."""
+        informer = self._informers[type_.kind]
+        informer.require_synced()
+        unwanted = [each for each in informer.within(namespace) if name_of(each) not in keep]
+        return [await self.delete(type_, live) for live in unwanted]
+
+    async def delete(self, type_: ObjectType, live: Document) -> Change:
+        """Delete this very object, and no later one of its name. It is gone when the watch says."""
+        _refuse_lingering(type_, live)
+        change = _change("deleted", type_, live)
+        try:
+            async with self._turns:
+                await self._client.delete(type_.path_of(live), live["metadata"]["uid"])
+        except RemoteError as error:
+            raise ApplyError(f"cannot delete {change}: {error}") from error
+        self._as_mutated.pop(type_.path_of(live), None)
+        log.info("deleted", object=str(change))
+        return change
+
+    def _note_mutation(self, type_: ObjectType, result: Document, wanted: Document) -> None:
+        path = type_.path_of(wanted)
+        if drift.satisfies(result, wanted):
+            self._as_mutated.pop(path, None)
+        else:
+            log.warning("the member altered an object as it was written", object=path)
+            self._as_mutated[path] = drift.digest_of(wanted), result["metadata"]["resourceVersion"]
+
+    def _is_as_wanted(self, type_: ObjectType, live: Document, wanted: Document) -> bool:
+        if drift.satisfies(live, wanted):
+            return True
+        # What a mutating webhook makes of our write is the nearest that we can get.
+        version = live["metadata"]["resourceVersion"]
+        return self._as_mutated.get(type_.path_of(live)) == (drift.digest_of(wanted), version)
+
+    def _refuse_a_fight(self, change: Change) -> None:
+        """Two controllers that undo each other's writes would otherwise do it at full speed."""
+        if time.monotonic() - self._window_start > _CONTEST_WINDOW:
+            self._recent_writes.clear()
+            self._window_start = time.monotonic()
+        self._recent_writes[str(change)] += 1
+        if self._recent_writes[str(change)] > _CONTEST_WRITES:
+            raise ApplyError(f"{change} keeps being changed; is another controller managing it?")
+
+
+def _refuse_lingering(type_: ObjectType, live: Document) -> None:
+    if is_terminating(live):
+        finalizers = ", ".join(live["metadata"].get("finalizers", ()))
+        raise ApplyError(f"{_change('deleted', type_, live)} is held by finalizers: {finalizers}")
+
+
+def _action(live: Document | None, wanted: Document) -> Action:
+    if live is None:
+        return "created"
+    return "restored" if drift.digest_of(live) == drift.digest_of(wanted) else "updated"
+
+
+def _change(action: Action, type_: ObjectType, of: Document) -> Change:
+    return Change(action, type_.kind, of["metadata"].get("namespace", ""), of["metadata"]["name"])

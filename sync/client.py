@@ -1,0 +1,251 @@
+"""A client for any server that follows the Kubernetes API conventions, in plain documents."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from federation.errors import TenantryError, shortened
+from federation.kinds.cluster import Cluster, as_pem
+from federation.model.base import Document
+from sync.objects import FIELD_MANAGER
+
+_TIMEOUT = 30.0
+_CONNECT_TIMEOUT = 5.0
+_PAGE_SIZE = 500
+_MAX_EVENT_BYTES = 8 * 1024 * 1024
+_MAX_THROTTLED_RETRIES = 3
+
+
+class RemoteError(TenantryError):
+    """A request that did not succeed."""
+
+
+class Unreachable(RemoteError):
+    """There was no answer. The request may have taken effect all the same."""
+
+
+class Refused(RemoteError):
+    """The server answered with an error."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    @classmethod
+    def from_answer(cls, code: int, body: bytes) -> Self:
+        try:
+            message = str(orjson.loads(body)["message"])
+        except (ValueError, TypeError, KeyError):
+            message = f"HTTP {code}: {body.decode(errors='replace')}"
+        if code == 401 and message == "Unauthorized":
+            message = "the credential was rejected: it is wrong, expired or revoked"
+        return cls(code, shortened(" ".join(message.split()), 1024))
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Where a server is, how to trust it, and who we are to it."""
+
+    server: str
+    ca: str | None = None
+    insecure: bool = False
+    server_name: str | None = None
+    proxy: str | None = None
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    client_certificate: tuple[str, str] | None = None
+    """The files of a certificate and its key. Only ever from a local kubeconfig."""
+
+    @classmethod
+    def to(cls, cluster: Cluster) -> Self:
+        spec = cluster.spec
+        return cls(
+            server=spec.endpoint,
+            ca=as_pem(spec.ca_bundle) if spec.ca_bundle else None,
+            insecure=spec.insecure_skip_tls_verify,
+            server_name=spec.tls_server_name,
+            proxy=spec.proxy_url,
+            headers=bearer(cluster.token),
+        )
+
+    def tls(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cadata=self.ca)
+            if self.client_certificate:
+                context.load_cert_chain(*self.client_certificate)
+        except (ssl.SSLError, TypeError) as error:
+            raise Unreachable(
+                f"the certificates for {self.server} are unusable: {error}"
+            ) from error
+        # Trust what kubectl trusts: any certificate in the bundle, however it was made.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self.insecure:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
+def bearer(token: str) -> tuple[tuple[str, str], ...]:
+    return (("Authorization", f"Bearer {token}"),)
+
+
+class Client:
+    """Has its own connections, so that one server's trouble holds up no other."""
+
+    def __init__(self, connection: Connection, timeout: float = _TIMEOUT) -> None:
+        self.server = connection.server.rstrip("/")
+        self._connection = connection
+        self._timeout = timeout
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=connection.tls(), limit=0, keepalive_timeout=60),
+            headers=[("User-Agent", "tenantry"), *connection.headers],
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, query: Mapping[str, str] | None = None) -> Document:
+        return await self.request("GET", path, query=query)
+
+    async def find(self, path: str) -> Document | None:
+        try:
+            return await self.get(path)
+        except Refused as error:
+            if error.code != 404:
+                raise
+            return None
+
+    async def list(
+        self, path: str, query: Mapping[str, str] | None = None
+    ) -> tuple[list[Document], str]:
+        """Every object, read in pages, and the resource version to watch from."""
+        items: list[Document] = []
+        page_query = {**(query or {}), "limit": str(_PAGE_SIZE)}
+        while True:
+            page = await self.get(path, page_query)
+            items.extend(page["items"] or ())
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            page_query["continue"] = page["metadata"]["continue"]
+
+    async def create(
+        self, collection: str, document: Document, *, dry_run: bool = False
+    ) -> Document:
+        return await self.request("POST", collection, document, _dry_run(dry_run))
+
+    async def apply(self, path: str, document: Document) -> Document:
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        return await self.request("PATCH", path, document, query, "application/apply-patch+yaml")
+
+    async def merge(self, path: str, patch: Document, *, dry_run: bool = False) -> Document:
+        query = _dry_run(dry_run)
+        return await self.request("PATCH", path, patch, query, "application/merge-patch+json")
+
+    async def delete(self, path: str, uid: str) -> None:
+        """Delete the object that has this UID. It is no error if that one is already gone."""
+        try:
+            await self.request("DELETE", path, {"preconditions": {"uid": uid}})
+        except Refused as error:
+            if error.code != 404 and not (error.code == 409 and uid in str(error)):
+                raise
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Document:
+        data = None if body is None else orjson.dumps(body)
+        headers = {"Content-Type": content_type}
+        async with self._open(method, path, query, self._timeout, data, headers) as response:
+            answer: Document = orjson.loads(await response.read())
+            return answer
+
+    @asynccontextmanager
+    async def watch(
+        self, path: str, query: Mapping[str, str], seconds: int
+    ) -> AsyncIterator[AsyncIterator[Document]]:
+        """Events for so many seconds. A stream that outstays them has gone silent, and fails."""
+        query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
+        async with self._open("GET", path, query, seconds + _CONNECT_TIMEOUT) as response:
+            yield _events(response)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        timeout: float,
+        data: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            for retries_left in range(_MAX_THROTTLED_RETRIES, -1, -1):
+                async with self._session.request(
+                    method,
+                    URL(self.server + path),
+                    params=query,
+                    data=data,
+                    headers=headers,
+                    proxy=self._connection.proxy,
+                    server_hostname=self._connection.server_name,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT),
+                ) as response:
+                    if response.status < 300:
+                        yield response
+                        return
+                    if response.status != 429 or not retries_left:
+                        raise Refused.from_answer(response.status, await response.read())
+                await asyncio.sleep(1)
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from error
+
+
+def _dry_run(wanted: bool) -> dict[str, str]:
+    return {"dryRun": "All"} if wanted else {}
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Document]:
+    unfinished = b""
+    async for chunk in response.content.iter_any():
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        if len(unfinished) > _MAX_EVENT_BYTES:
+            raise aiohttp.ClientPayloadError("a watch event has no end")
+        for line in filter(None, lines):
+            event = orjson.loads(line)
+            if event["type"] == "ERROR":
+                raise Refused(event["object"].get("code", 500), event["object"].get("message", ""))
+            yield event
+
+
+def _cause(error: Exception) -> str:
+    match error:
+        case TimeoutError():
+            return "no answer in time"
+        case orjson.JSONDecodeError():
+            return "the answer is not from a Kubernetes API server"
+        case aiohttp.ClientConnectorCertificateError():
+            detail = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            return f"its certificate is not trusted ({detail})"
+        case aiohttp.ClientSSLError() | aiohttp.ClientConnectorDNSError():
+            return str(error.os_error)
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+        case _:
+            return shortened(" ".join(str(error).split()) or type(error).__name__, 200)

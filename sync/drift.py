@@ -1,0 +1,45 @@
+"""Whether a live object is as wanted. No I/O."""
+
+import hashlib
+from typing import Any
+
+import orjson
+
+from federation.model.base import Document
+from federation.model.paths import assigned, lookup
+from sync.objects import ObjectType
+
+_DIGEST = ("metadata", "annotations", "tenantry.io/digest")
+
+
+def stamped(wanted: Document) -> Document:
+    """Mark an object with a digest of itself.
+
+    The mark tells a change of ours from somebody else's, and shows when we have stopped wanting a
+    field, which a comparison of the wanted fields cannot.
+    """
+    digest = hashlib.blake2b(orjson.dumps(wanted, option=orjson.OPT_SORT_KEYS), digest_size=8)
+    return assigned(wanted, _DIGEST, digest.hexdigest())
+
+
+def digest_of(document: Document) -> str | None:
+    digest: str | None = lookup(document, _DIGEST)
+    return digest
+
+
+def satisfies(live: Document, wanted: Document) -> bool:
+    """Whether all that we want is there. What others have added to maps is theirs to keep."""
+    fields = wanted.keys() - {"apiVersion", "kind"}
+    return all(_covers(live.get(field), wanted[field]) for field in fields)
+
+
+def must_be_replaced(type_: ObjectType, live: Document, wanted: Document) -> bool:
+    return any(lookup(live, path) != lookup(wanted, path) for path in type_.fixed)
+
+
+def _covers(live: Any, wanted: Any) -> bool:
+    # A list, or an empty map such as the selector of all pods, changes its meaning with anything
+    # that is added to it, so those must be equal.
+    if isinstance(wanted, dict) and wanted and isinstance(live, dict):
+        return all(_covers(live.get(key), value) for key, value in wanted.items())
+    return bool(live == wanted)

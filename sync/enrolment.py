@@ -1,0 +1,130 @@
+"""What a member holds for its hub: an account, that account's rights, and the hub's name."""
+
+from collections.abc import Sequence
+
+from federation.errors import TenantryError
+from federation.model.base import Document
+from federation.model.names import HUB_NAMESPACE
+from federation.model.paths import lookup
+from sync import objects
+from sync.client import Client, Refused
+from sync.objects import CLUSTER_ROLE, CONFIG_MAP, MANAGED_BY, NAMESPACE
+
+ACCOUNT = "tenantry-hub"
+"""The name of the service account, of its roles and bindings, and of the hub's record."""
+
+_RECORD = CONFIG_MAP.path(ACCOUNT, HUB_NAMESPACE)
+_OWN = (ACCOUNT,)
+_READ = ("get", "list", "watch")
+
+
+class OtherHub(TenantryError):
+    """The member belongs to another hub."""
+
+
+def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.ObjectType, Document]]:
+    """The hub's account and its rights, in the order in which they can be made."""
+    surveyed = (
+        objects.NODE,
+        objects.STORAGE_CLASS,
+        objects.RUNTIME_CLASS,
+        objects.PRIORITY_CLASS,
+        objects.SERVICE,
+        objects.ENDPOINT_SLICE,
+    )
+    cluster_rules = [
+        *(type_.rule(*_READ) for type_ in surveyed),
+        NAMESPACE.rule("get", names=("kube-system",)),
+        CLUSTER_ROLE.rule("get", "delete", names=_OWN),
+        *feature_rules,
+    ]
+    local_rules = [
+        CONFIG_MAP.rule("create"),
+        CONFIG_MAP.rule("get", "delete", names=_OWN),
+        objects.SERVICE_ACCOUNT.rule("create", names=_OWN)
+        | {"resources": ["serviceaccounts/token"]},
+    ]
+    subjects = [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": HUB_NAMESPACE}]
+    everywhere = {"name": ACCOUNT, "labels": MANAGED_BY}
+    local = everywhere | {"namespace": HUB_NAMESPACE}
+
+    def bound_to(role: objects.ObjectType) -> Document:
+        reference = {"apiGroup": role.group, "kind": role.kind, "name": ACCOUNT}
+        return {"roleRef": reference, "subjects": subjects}
+
+    parts: list[tuple[objects.ObjectType, Document, Document]] = [
+        (NAMESPACE, {"name": HUB_NAMESPACE, "labels": MANAGED_BY}, {}),
+        (CLUSTER_ROLE, everywhere, {"rules": cluster_rules}),
+        (objects.SERVICE_ACCOUNT, local, {"automountServiceAccountToken": False}),
+        (objects.CLUSTER_ROLE_BINDING, everywhere, bound_to(CLUSTER_ROLE)),
+        (objects.ROLE, local, {"rules": local_rules}),
+        (objects.ROLE_BINDING, local, bound_to(objects.ROLE)),
+    ]
+    return [(type_, type_.new(metadata, **fields)) for type_, metadata, fields in parts]
+
+
+async def install_account(client: Client, feature_rules: Sequence[Document], *, anew: bool) -> None:
+    """Make the hub's account. Made anew, it leaves every earlier token worthless.
+
+    The ClusterRole owns the rest, so that the hub can give up all of it with one last request.
+    """
+    owners: list[Document] = []
+    for type_, wanted in account_objects(feature_rules):
+        path = type_.path_of(wanted)
+        if owners:
+            wanted["metadata"] = wanted["metadata"] | {"ownerReferences": owners}
+            if anew:
+                await _remove(client, path)
+        stored = await client.apply(path, wanted)
+        if type_ is CLUSTER_ROLE:
+            owner = {"apiVersion": type_.api_version, "kind": type_.kind, "name": ACCOUNT}
+            owners = [owner | {"uid": stored["metadata"]["uid"]}]
+
+
+async def uninstall_account(client: Client, hub_id: str) -> None:
+    """Erase the hub's record and give up its account, unless another hub has taken over."""
+    if _hub_in(await client.find(_RECORD)) in (None, hub_id):
+        await erase_record(client)
+        await _remove(client, CLUSTER_ROLE.path(ACCOUNT))
+
+
+async def member_id(client: Client) -> str:
+    return str((await client.get(NAMESPACE.path("kube-system")))["metadata"]["uid"])
+
+
+async def is_recorded(client: Client, hub_id: str) -> bool:
+    """Whether the member records this hub. Raises `OtherHub` if it records another."""
+    recorded = _hub_in(await client.find(_RECORD))
+    if recorded not in (None, hub_id):
+        raise OtherHub(
+            f"the cluster belongs to another hub ({recorded}); "
+            "to move it here, run `tenantry cluster join` with --takeover"
+        )
+    return recorded is not None
+
+
+async def record_hub(client: Client, hub_id: str) -> None:
+    """Write the record where there is none. Of two hubs that try at once, one is refused."""
+    metadata = {"name": ACCOUNT, "namespace": HUB_NAMESPACE, "labels": MANAGED_BY}
+    if await client.find(NAMESPACE.path(HUB_NAMESPACE)) is None:
+        namespace = NAMESPACE.new({"name": HUB_NAMESPACE, "labels": MANAGED_BY})
+        await client.create(NAMESPACE.path(), namespace)
+    try:
+        record = CONFIG_MAP.new(metadata, data={"hub": hub_id})
+        await client.create(CONFIG_MAP.path(namespace=HUB_NAMESPACE), record)
+    except Refused as error:
+        if error.code != 409 or not await is_recorded(client, hub_id):
+            raise
+
+
+async def erase_record(client: Client) -> None:
+    await _remove(client, _RECORD)
+
+
+async def _remove(client: Client, path: str) -> None:
+    if found := await client.find(path):
+        await client.delete(path, found["metadata"]["uid"])
+
+
+def _hub_in(record: Document | None) -> str | None:
+    return None if record is None else str(lookup(record, ("data", "hub")))

@@ -1,0 +1,22 @@
+"""How a feature plugs into the hub."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from federation.model.base import Document
+from federation.model.resource import Resource
+from federation.recorder import Recorder
+from federation.store.store import Store
+from sync.member import MemberControllerFactory
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kinds: Sequence[type[Resource]]
+    run_in_hub: Callable[[Store, Recorder], Coroutine[Any, Any, None]]
+    """Its hub controllers."""
+    member_controller: MemberControllerFactory
+    member_rules: Sequence[Document]
+    """The RBAC rules that its member controller needs."""

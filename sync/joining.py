@@ -1,0 +1,133 @@
+"""Joining a member to a hub and taking it out again, with the user's own credentials for both."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from federation.errors import TenantryError
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document
+from federation.model.names import HUB_NAMESPACE
+from federation.model.resource import FORCE_ANNOTATION
+from sync import enrolment
+from sync.client import Client, Connection
+from sync.tokens import request_token
+
+_POLL_INTERVAL = 0.1
+
+
+async def join(
+    hub: Client,
+    member: Connection,
+    name: str,
+    rules: Sequence[Document],
+    *,
+    labels: Mapping[str, str],
+    endpoint: str | None = None,
+    takeover: bool = False,
+) -> None:
+    """Register a member, or refresh the account and token of one that is registered.
+
+    Everything that can be refused is tried before anything is changed.
+    """
+    hub_id = await identify_hub(hub)
+    address = replace(member, server=endpoint, proxy=None) if endpoint else member
+    async with Client(member, timeout=10) as client:
+        known = _same_cluster(name, await enrolment.member_id(client), await _clusters(hub))
+        try:
+            ours = await enrolment.is_recorded(client, hub_id)
+        except enrolment.OtherHub:
+            if not takeover:
+                raise
+            ours = False
+        await _register(hub, known, name, labels, address, "placeholder", dry_run=True)
+
+        await enrolment.install_account(client, rules, anew=not ours)
+        if not ours:
+            await enrolment.erase_record(client)
+            await enrolment.record_hub(client, hub_id)
+        token = await request_token(client, HUB_NAMESPACE, enrolment.ACCOUNT)
+    await _register(hub, known, name, labels, address, token)
+
+
+async def leave(hub: Client, name: str, *, force: bool = False) -> None:
+    path = Cluster.kind.path(name)
+    uid = (await hub.get(path))["metadata"]["uid"]
+    if force:
+        await hub.merge(path, {"metadata": {"annotations": {FORCE_ANNOTATION: "true"}}})
+    await hub.delete(path, uid)
+
+
+async def awaited(
+    hub: Client, name: str, done: Callable[[Cluster | None], bool], seconds: float
+) -> Cluster | None:
+    """The Cluster once `done` holds for it, or as it is when the time is up."""
+    deadline = time.monotonic() + seconds
+    while True:
+        document = await hub.find(Cluster.kind.path(name))
+        cluster = _readable(document) if document else None
+        if done(cluster) or time.monotonic() > deadline:
+            return cluster
+        await asyncio.sleep(_POLL_INTERVAL)
+
+
+def is_settled(cluster: Cluster | None) -> bool:
+    """Whether the cluster is Ready with its current spec."""
+    if cluster is None:
+        return False
+    return (
+        cluster.status.ready and cluster.status.observed_generation == cluster.metadata.generation
+    )
+
+
+async def identify_hub(hub: Client) -> str:
+    identity = await hub.find("/identity")
+    if identity is None:
+        raise TenantryError(f"{hub.server} is not a Tenantry hub; check --kubeconfig and --context")
+    return str(identity["hub"])
+
+
+async def _clusters(hub: Client) -> list[Cluster]:
+    documents, _ = await hub.list(Cluster.kind.path())
+    return [_readable(document) for document in documents]
+
+
+def _readable(document: Document) -> Cluster:
+    """The API withholds the token, which the model requires."""
+    return Cluster.from_document({**document, "spec": {**document["spec"], "token": "withheld"}})
+
+
+def _same_cluster(name: str, member_id: str, clusters: Sequence[Cluster]) -> bool:
+    """Whether the name is registered already. Refuses a name or a member that is spoken for."""
+    for cluster in clusters:
+        if cluster.name != name and cluster.status.id == member_id:
+            raise TenantryError(f'that cluster has already joined as "{cluster.name}"')
+        if cluster.name == name and cluster.status.id not in (None, member_id):
+            raise TenantryError(f'"{name}" is the name of a different cluster; choose another')
+    return any(cluster.name == name for cluster in clusters)
+
+
+async def _register(
+    hub: Client,
+    known: bool,
+    name: str,
+    labels: Mapping[str, str],
+    address: Connection,
+    token: str,
+    *,
+    dry_run: bool = False,
+) -> None:
+    spec = {
+        "endpoint": address.server,
+        "caBundle": None if address.insecure else address.ca,
+        "insecureSkipTLSVerify": address.insecure,
+        "tlsServerName": address.server_name,
+        "proxyURL": address.proxy,
+        "token": token,
+    }
+    document = {"metadata": {"name": name, "labels": dict(labels)}, "spec": spec}
+    if known:
+        await hub.merge(Cluster.kind.path(name), document, dry_run=dry_run)
+    else:
+        await hub.create(Cluster.kind.path(), document, dry_run=dry_run)

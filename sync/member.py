@@ -1,0 +1,45 @@
+"""What a feature gets to work with in one member, and what it gives back."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from federation.kinds.cluster import Cluster
+from sync.client import Client
+from sync.informer import Informer, Watched
+from sync.link import HubLink
+
+
+@dataclass
+class Member:
+    """A live connection to one cluster. It is replaced whole after the connection is lost."""
+
+    cluster: Cluster
+    """The hub's latest word on this cluster."""
+    hub: HubLink
+    client: Client
+    informers: list[Informer] = field(default_factory=list)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set this when the cluster's status may have changed."""
+
+    def watch(self, watched: Watched) -> Informer:
+        """An informer that the worker will run, and whose health counts toward the cluster's."""
+        self.informers.append(Informer(self.client, watched))
+        return self.informers[-1]
+
+
+class MemberController(Protocol):
+    """A feature's work in one member."""
+
+    async def run(self) -> None:
+        """Called once every informer has made its first attempt."""
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        """The fields of the Cluster's status that this controller knows."""
+
+    def has_let_go(self) -> bool:
+        """Whether a leaving cluster holds nothing more that this controller must withdraw."""
+
+
+MemberControllerFactory = Callable[[Member], MemberController]

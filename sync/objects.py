@@ -1,0 +1,71 @@
+"""The types of object that the hub handles in members, and the marks that it puts on them."""
+
+from dataclasses import dataclass
+
+from federation.model.base import Document
+from federation.model.paths import FieldPath
+from federation.model.resource import api_path
+
+FIELD_MANAGER = "tenantry"
+MANAGED_BY = {"app.kubernetes.io/managed-by": "tenantry"}
+
+
+@dataclass(frozen=True)
+class ObjectType:
+    api_version: str
+    kind: str
+    plural: str
+    fixed: tuple[FieldPath, ...] = ()
+    """Fields that an apply cannot change or remove. If one is wrong, the object is made anew."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    def path(self, name: str = "", namespace: str = "") -> str:
+        return api_path(self.api_version, self.plural, name, namespace)
+
+    def path_of(self, document: Document) -> str:
+        return self.path(document["metadata"]["name"], document["metadata"].get("namespace", ""))
+
+    def new(self, metadata: Document, **fields: object) -> Document:
+        return {"apiVersion": self.api_version, "kind": self.kind, "metadata": metadata, **fields}
+
+    def rule(self, *verbs: str, names: tuple[str, ...] = ()) -> Document:
+        """An RBAC rule that allows these verbs on this type."""
+        rule = {"apiGroups": [self.group], "resources": [self.plural], "verbs": list(verbs)}
+        return rule | ({"resourceNames": list(names)} if names else {})
+
+
+def name_of(document: Document) -> str:
+    return str(document["metadata"]["name"])
+
+
+def labels_of(document: Document) -> dict[str, str]:
+    return document["metadata"].get("labels") or {}
+
+
+def is_terminating(document: Document) -> bool:
+    return "deletionTimestamp" in document["metadata"]
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+CLUSTER_ROLE = ObjectType(_RBAC, "ClusterRole", "clusterroles")
+CLUSTER_ROLE_BINDING = ObjectType(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
+CONFIG_MAP = ObjectType("v1", "ConfigMap", "configmaps")
+ENDPOINT_SLICE = ObjectType("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+LIMIT_RANGE = ObjectType("v1", "LimitRange", "limitranges")
+NAMESPACE = ObjectType("v1", "Namespace", "namespaces")
+NETWORK_POLICY = ObjectType("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+NODE = ObjectType("v1", "Node", "nodes")
+PRIORITY_CLASS = ObjectType("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+RESOURCE_QUOTA = ObjectType(
+    "v1", "ResourceQuota", "resourcequotas", fixed=(("spec", "scopes"), ("spec", "scopeSelector"))
+)
+ROLE = ObjectType(_RBAC, "Role", "roles")
+ROLE_BINDING = ObjectType(_RBAC, "RoleBinding", "rolebindings", fixed=(("roleRef",),))
+RUNTIME_CLASS = ObjectType("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+SERVICE = ObjectType("v1", "Service", "services")
+SERVICE_ACCOUNT = ObjectType("v1", "ServiceAccount", "serviceaccounts")
+STORAGE_CLASS = ObjectType("storage.k8s.io/v1", "StorageClass", "storageclasses")

@@ -1,0 +1,96 @@
+"""Watching what a member offers, for its Cluster's status."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import structlog
+
+from federation.kinds.cluster import Essentials
+from federation.model.base import Document
+from federation.model.paths import assigned
+from sync import inventory, objects
+from sync.client import RemoteError
+from sync.informer import Informer, Watched
+from sync.member import Member
+from sync.objects import name_of
+
+_DISCOVERY_INTERVAL = 60
+
+log = structlog.get_logger()
+
+
+class Survey:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._discovered: dict[str, Any] = {}
+        self._informers: list[Informer] = []
+        self._nodes = self._watch(Watched(objects.NODE, trim=inventory.trimmed_node))
+        self._storage = self._watch(Watched(objects.STORAGE_CLASS))
+        self._runtimes = self._watch(Watched(objects.RUNTIME_CLASS))
+        self._priorities = self._watch(Watched(objects.PRIORITY_CLASS))
+        self._system_services = self._watch(Watched(objects.SERVICE, "kube-system"))
+        self._api_service = self._watch(
+            Watched(objects.SERVICE, "default", {"fieldSelector": "metadata.name=kubernetes"})
+        )
+        behind_api_service = {"labelSelector": "kubernetes.io/service-name=kubernetes"}
+        self._api_slices = self._watch(
+            Watched(objects.ENDPOINT_SLICE, "default", behind_api_service)
+        )
+
+    def _watch(self, watched: Watched) -> Informer:
+        self._informers.append(self._member.watch(watched))
+        return self._informers[-1]
+
+    async def run(self) -> None:
+        with ExitStack() as subscriptions:
+            for informer in self._informers:
+                subscriptions.enter_context(informer.changes.including(self._changed))
+            while True:
+                await asyncio.sleep(_DISCOVERY_INTERVAL)
+                try:
+                    await self.discover()
+                except RemoteError as error:
+                    log.warning("cannot refresh the member's version and APIs", error=str(error))
+
+    async def discover(self) -> None:
+        """Read what cannot be watched."""
+        version = await self._member.client.get("/version")
+        groups = (await self._member.client.get("/apis"))["groups"]
+        served = (each["groupVersion"] for group in groups for each in group["versions"])
+        self._discovered = {"version": version["gitVersion"], "apis": ["v1", *sorted(served)]}
+        self._member.changed.set()
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        """What a failing informer knew is left out, so that the last good value stands."""
+        spec, status = self._member.cluster.spec, dict(self._discovered)
+        if not self._nodes.problem:
+            status |= inventory.node_facts(list(self._nodes), spec.node_pool_label)
+        if not self._storage.problem:
+            status["default_storage_class"] = inventory.default_storage_class(self._storage)
+        classes = {
+            "storage_classes": self._storage,
+            "runtime_classes": self._runtimes,
+            "priority_classes": self._priorities,
+        }
+        for field, informer in classes.items():
+            if not informer.problem:
+                status[field] = sorted(map(name_of, informer))
+        if not (
+            self._system_services.problem or self._api_service.problem or self._api_slices.problem
+        ):
+            service = self._api_service.get("kubernetes", "default")
+            status["essentials"] = Essentials(
+                dns=inventory.dns_peers(self._system_services),
+                api_server=inventory.api_server_peers(service, [*self._api_slices], spec.endpoint),
+            )
+        return status
+
+    def has_let_go(self) -> bool:
+        return True
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        version = ("metadata", "resourceVersion")
+        if assigned(old or {}, version, None) != assigned(new or {}, version, None):
+            self._member.changed.set()

@@ -1,0 +1,53 @@
+"""Service account tokens: asking for one, and knowing when to ask again."""
+
+import base64
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+import orjson
+
+from sync.client import Client
+from sync.objects import SERVICE_ACCOUNT
+
+LIFETIME = timedelta(days=30)
+"""What we ask for. A member may grant less."""
+
+
+@dataclass(frozen=True)
+class ExpiringToken:
+    """What a service account's token says about itself."""
+
+    namespace: str
+    account: str
+    issued: datetime
+    expires: datetime
+
+    @classmethod
+    def read(cls, token: str) -> Self | None:
+        """None for a token that never expires, or is not a service account's."""
+        try:
+            claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+            owner = claims["kubernetes.io"]
+            return cls(
+                owner["namespace"],
+                owner["serviceaccount"]["name"],
+                datetime.fromtimestamp(claims["iat"], UTC),
+                datetime.fromtimestamp(claims["exp"], UTC),
+            )
+        except (ValueError, LookupError, TypeError, OverflowError, OSError):
+            return None
+
+    @property
+    def renewal_due(self) -> datetime:
+        return self.issued + (self.expires - self.issued) / 2
+
+
+async def request_token(client: Client, namespace: str, account: str) -> str:
+    request = {
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {"expirationSeconds": int(LIFETIME.total_seconds())},
+    }
+    granted = await client.create(f"{SERVICE_ACCOUNT.path(account, namespace)}/token", request)
+    return str(granted["status"]["token"])
