@@ -1,0 +1,1 @@
+"""Tenants: their boundary in each member, their shares of the budget, and their usage."""

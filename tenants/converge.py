@@ -1,0 +1,189 @@
+"""One pass over one tenant in one member: fences first, access last, and nothing foreign taken."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.model.quantity import parse_amounts
+from federation.model.resource import View
+from sync.applier import Applier, ApplyError, Change, Outdated
+from sync.informer import Informer, NotSynced
+from sync.objects import (
+    NAMESPACE,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    is_terminating,
+    labels_of,
+    name_of,
+)
+from tenants.kinds.plan import Slot, TenantPlan
+from tenants.kinds.report import NamespaceUsage, Phase
+from tenants.labels import TENANT
+from tenants.render import FENCE_NAME, FENCE_TYPES, Boundary, narrowed
+
+_NAMESPACES_AT_ONCE = 8
+
+Step = Awaitable[Change | list[Change] | None]
+
+
+@dataclass(frozen=True)
+class Site:
+    """A member, as every pass sees it."""
+
+    cluster: str
+    applier: Applier
+    informers: Mapping[str, Informer]
+    plans: View[TenantPlan]
+
+
+@dataclass
+class Pass:
+    site: Site
+    plan: TenantPlan
+    known_uids: Mapping[str, str | None]
+    """The namespaces that were the tenant's at the last report, whatever their labels say now."""
+    changes: list[Change] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    waits: list[str] = field(default_factory=list)
+
+    @property
+    def _namespaces(self) -> Informer:
+        return self.site.informers[NAMESPACE.kind]
+
+    @property
+    def _bindings(self) -> Informer:
+        return self.site.informers[ROLE_BINDING.kind]
+
+    async def run(
+        self, slots: Mapping[str, Slot], boundaries: Mapping[str, Boundary]
+    ) -> list[NamespaceUsage]:
+        """Raises `NotSynced` if it cannot tell whose the namespaces are."""
+        revoked = await self._attempt(self._revoke_outside(boundaries.keys()))
+        self._namespaces.require_synced()
+
+        async def converge(name: str) -> NamespaceUsage:
+            if name in boundaries:
+                return self._usage(name, await self._establish(name, boundaries[name]))
+            phase = await self._withdraw(name, slots[name]) if revoked else "Pending"
+            return self._usage(name, phase)
+
+        names, usage = list(slots), []
+        for at in range(0, len(names), _NAMESPACES_AT_ONCE):
+            usage += await asyncio.gather(*map(converge, names[at : at + _NAMESPACES_AT_ONCE]))
+        return usage
+
+    async def _establish(self, name: str, boundary: Boundary) -> Phase:
+        live = self._namespaces.get(name)
+        if live and is_terminating(live):
+            self.waits.append(f"Namespace {name} is terminating, and will be made again")
+            return "Pending"
+        if live and (refusal := self._refusal(live)):
+            self.failures.append(f"Namespace {name} {refusal}")
+            return "Pending"
+
+        applier = self.site.applier
+        fenced = await self._attempt(applier.ensure(boundary.namespace, exclusive=True))
+        if fenced:
+            fenced = await self._put_up_fences(name, boundary)
+        elif not (live and self._owns(live)):
+            return "Pending"
+
+        # Taking access away never waits for the fences. Only granting it does.
+        access = boundary.access
+        if not fenced:
+            parts = (narrowed(each, self._bindings.get(name_of(each), name)) for each in access)
+            access = [part for part in parts if part]
+        pruning = applier.prune(ROLE_BINDING, name, keep=[name_of(each) for each in access])
+        granted = await self._attempt(pruning, *map(applier.ensure, access))
+        return "Active" if fenced and granted else "Pending"
+
+    async def _put_up_fences(self, name: str, boundary: Boundary) -> bool:
+        applier = self.site.applier
+        if not await self._attempt(*map(applier.ensure, boundary.fences)):
+            return False
+        kept = {fence["kind"]: [FENCE_NAME] for fence in boundary.fences}
+        for type_ in FENCE_TYPES:
+            if not await self._attempt(applier.prune(type_, name, kept.get(type_.kind, ()))):
+                return False
+        # A quota limits nothing until the member's controller has copied it into the status.
+        quota = self._quota(name)
+        published = quota and lookup(quota, ("status", "hard")) == quota["spec"].get("hard")
+        if RESOURCE_QUOTA.kind in kept and not published:
+            self.waits.append(f"ResourceQuota {name}/{FENCE_NAME} awaits the quota controller")
+            return False
+        return True
+
+    async def _withdraw(self, name: str, slot: Slot) -> Phase:
+        live = self._namespaces.get(name)
+        if live is None or labels_of(live).get(TENANT) != self.plan.name:
+            return "Absent"
+        if slot.state == "Retained":
+            return "Retained"
+        if slot.uid is None:
+            self.waits.append(f"Namespace {name} awaits the order to delete it")
+            return "Pending"
+        if live["metadata"]["uid"] != slot.uid:
+            return "Absent"
+        if is_terminating(live) or await self._attempt(self.site.applier.delete(NAMESPACE, live)):
+            self.waits.append(f"Namespace {name} is terminating{_what_remains(live)}")
+            return "Terminating"
+        return "Pending"
+
+    async def _revoke_outside(self, active: Iterable[str]) -> list[Change]:
+        self._bindings.require_synced()
+        kept = set(active)
+        bindings = self._bindings.labelled(self.plan.name)
+        stray = [each for each in bindings if each["metadata"]["namespace"] not in kept]
+        return [await self.site.applier.delete(ROLE_BINDING, each) for each in stray]
+
+    def _owns(self, namespace: Document) -> bool:
+        was_ours = self.known_uids.get(name_of(namespace)) == namespace["metadata"]["uid"]
+        return was_ours or labels_of(namespace).get(TENANT) == self.plan.name
+
+    def _refusal(self, namespace: Document) -> str | None:
+        """Why the tenant may not have a namespace that exists."""
+        if self._owns(namespace):
+            return None
+        if not self.plan.spec.tenant.adopt:
+            return "already exists and is not this tenant's; set spec.adopt to take it over"
+        other = self.site.plans.get(labels_of(namespace).get(TENANT, ""))
+        assignment = other.spec.clusters.get(self.site.cluster) if other else None
+        slot = assignment.slots.get(name_of(namespace)) if assignment else None
+        return "is still held by another tenant" if slot and slot.state != "Retained" else None
+
+    def _quota(self, namespace: str) -> Document | None:
+        return self.site.informers[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
+
+    def _usage(self, name: str, phase: Phase) -> NamespaceUsage:
+        live = self._namespaces.get(name)
+        if phase == "Absent" or live is None or not self._owns(live):
+            return NamespaceUsage(name=name, phase=phase)
+        return NamespaceUsage(
+            name=name,
+            phase=phase,
+            uid=live["metadata"]["uid"],
+            granted=parse_amounts(lookup(self._quota(name), ("status", "hard"))),
+            used=parse_amounts(lookup(self._quota(name), ("status", "used"))),
+        )
+
+    async def _attempt(self, *steps: Step) -> bool:
+        """Run the steps side by side, noting what they did. One's failure stops no other."""
+        if len(steps) == 1:
+            return await self._note(steps[0])
+        return all(await asyncio.gather(*map(self._note, steps)))
+
+    async def _note(self, step: Step) -> bool:
+        try:
+            done = await step
+        except (ApplyError, NotSynced) as error:
+            (self.waits if isinstance(error, Outdated) else self.failures).append(str(error))
+            return False
+        self.changes += [done] if isinstance(done, Change) else done or []
+        return True
+
+
+def _what_remains(namespace: Document) -> str:
+    conditions = lookup(namespace, ("status", "conditions")) or ()
+    return "".join(f": {each['message']}" for each in conditions if each["status"] == "True")

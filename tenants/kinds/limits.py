@@ -1,0 +1,100 @@
+"""The items of a tenant's LimitRange, held to the rules that a member would hold them to."""
+
+from itertools import combinations
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from federation.errors import quoted, suggestion
+from federation.model.base import FieldError, Model, OmitEmpty, require_unique
+from federation.model.names import QualifiedName
+from federation.model.quantity import Amounts, Quantity
+from tenants.kinds.quota import check_amount
+
+_SHARED = ("cpu", "memory", "ephemeral-storage")
+"""What may be requested below its limit."""
+
+
+def _checked(amounts: Amounts) -> Amounts:
+    for resource, amount in amounts.items():
+        check_amount(resource, amount)
+    return amounts
+
+
+Bounds = OmitEmpty[Annotated[dict[QualifiedName, Quantity], AfterValidator(_checked)]]
+
+
+class Limit(Model):
+    """Bounds and defaults for each container, pod or claim."""
+
+    type: Literal["Container", "Pod", "PersistentVolumeClaim"]
+    """What the bounds apply to."""
+    min: Bounds = {}
+    """The least that may be requested."""
+    default_request: Bounds = {}
+    """The request of a container that states none."""
+    default: Bounds = {}
+    """The limit of a container that states none."""
+    max: Bounds = {}
+    """The highest limit."""
+    max_limit_request_ratio: OmitEmpty[dict[QualifiedName, Quantity]] = {}
+    """How far a limit may exceed its request."""
+
+    def completed(self) -> Self:
+        """With the defaults that a member fills in, so that they are not taken for drift."""
+        if self.type != "Container":
+            return self
+        default = self.max | self.default
+        return self.but(default=default, default_request=self.min | default | self.default_request)
+
+    @property
+    def _ascending(self) -> dict[str, Amounts]:
+        return {
+            "min": self.min,
+            "defaultRequest": self.default_request,
+            "default": self.default,
+            "max": self.max,
+        }
+
+    @model_validator(mode="after")
+    def _suits_its_type(self) -> Self:
+        if self.type != "Container" and (self.default or self.default_request):
+            field = "default" if self.default else "defaultRequest"
+            raise FieldError(field, message="only the type Container has defaults")
+        is_claim = self.type == "PersistentVolumeClaim"
+        if is_claim and "storage" not in self.min | self.max:
+            raise FieldError("max", message="a PersistentVolumeClaim needs a min or max of storage")
+        known = ("storage",) if is_claim else _SHARED
+        ratios = {"maxLimitRequestRatio": self.max_limit_request_ratio}
+        for field, amounts in (self._ascending | ratios).items():
+            for name in amounts:
+                if name not in known and "/" not in name and not name.startswith("hugepages-"):
+                    hint = suggestion(name, known) or f"; use {', '.join(known)}"
+                    raise FieldError(field, name, message=f"is not a resource here{hint}")
+        return self
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for (low_field, lows), (high_field, highs) in combinations(self._ascending.items(), 2):
+            for name in lows.keys() & highs.keys():
+                if lows[name] > highs[name]:
+                    message = f"{quoted(lows[name])} is above {high_field}, {quoted(highs[name])}"
+                    raise FieldError(low_field, name, message=message)
+        for name, ratio in self.max_limit_request_ratio.items():
+            low, high = self.min.get(name), self.max.get(name)
+            if ratio.milli < 1000 or (low and high and ratio.milli * low.milli > high.milli * 1000):
+                message = "must be between 1 and the ratio of max to min"
+                raise FieldError("maxLimitRequestRatio", name, message=message)
+        full = self.completed()
+        for name in full.default.keys() - set(_SHARED):
+            if full.default[name] != full.default_request[name]:
+                raise FieldError("defaultRequest", name, message="must equal the default limit")
+        return self
+
+
+def _one_of_each_type(limits: list[Limit]) -> list[Limit]:
+    require_unique(limit.type for limit in limits)
+    return limits
+
+
+Limits = Annotated[list[Limit], AfterValidator(_one_of_each_type)]

@@ -1,0 +1,69 @@
+"""The UsageReport kind: one cluster's answer to a tenant's plan."""
+
+from typing import Literal
+
+from federation.model.base import Model, OmitEmpty
+from federation.model.clock import Timestamp, age
+from federation.model.quantity import Amounts, total
+from federation.model.resource import Column, Kind, Resource
+from tenants.kinds.columns import usage_columns
+
+Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
+
+
+class NamespaceUsage(Model):
+    """One of the tenant's namespaces."""
+
+    name: str
+    phase: Phase
+    """Pending until it is as planned. Absent if the tenant has no namespace of that name."""
+    uid: str | None = None
+    """Set if the namespace exists and is the tenant's."""
+    granted: OmitEmpty[Amounts] = {}
+    """The quota that the cluster enforces."""
+    used: OmitEmpty[Amounts] = {}
+    """What the cluster counts against it."""
+
+
+class Observation(Model):
+    """What the cluster's worker saw."""
+
+    sequence: int = 0
+    """The step of the plan that this answers."""
+    state: Literal["Synced", "Progressing", "Failed"] = "Progressing"
+    """Whether the cluster has carried that step out."""
+    message: str = ""
+    """If not, why not."""
+    namespaces: list[NamespaceUsage] = []
+    observed_at: Timestamp | None = None
+    """When these figures were read. Unless stale, a watch has seen no change since."""
+    stale: bool = False
+    """The cluster is not Ready, so these are only the last known figures."""
+
+    @property
+    def used(self) -> Amounts:
+        return total(namespace.used for namespace in self.namespaces)
+
+    @property
+    def granted(self) -> Amounts:
+        return total(namespace.granted for namespace in self.namespaces)
+
+
+class UsageReport(Resource):
+    """What a tenant is granted and uses on one cluster, after which the report is named."""
+
+    kind = Kind(
+        "UsageReport",
+        "usagereports",
+        namespaced=True,
+        read_only=True,
+        short_names=("usage",),
+        columns=(
+            Column("State", lambda report: report.status.state),
+            *usage_columns(lambda report: (report.status.used, report.status.granted)),
+            Column("Stale", lambda report: str(report.status.stale)),
+            Column("Observed", lambda report: age(report.status.observed_at)),
+        ),
+    )
+
+    status: Observation

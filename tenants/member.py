@@ -1,0 +1,219 @@
+"""The tenants' controller in one member: when to make a pass, and what to report of it."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from prometheus_client import Counter, Histogram
+
+from federation.errors import TenantryError, shortened, some
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document
+from federation.model.clock import now
+from federation.runtime.controller import Controller
+from sync.applier import Applier, Change
+from sync.informer import NotSynced, Watched
+from sync.member import Member
+from sync.objects import NAMESPACE, ROLE_BINDING, labels_of, name_of
+from tenants.converge import Pass, Site
+from tenants.kinds.plan import Assignment, TenantPlan
+from tenants.kinds.report import Observation, UsageReport
+from tenants.kinds.tenant import Tenant
+from tenants.labels import BOUNDARY, TENANT
+from tenants.pacing import Pacing
+from tenants.render import FENCE_TYPES, Boundary, render
+
+_WORKERS = 16
+_MAX_UNKNOWN_TENANTS = 100
+
+_WRITES = Counter("tenantry_member_writes", "Writes to members.", ["cluster", "kind", "action"])
+_DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["cluster", "kind"])
+_LAG = Histogram(
+    "tenantry_sync_lag_seconds", "From a change of plan until a member is in sync.", ["cluster"]
+)
+
+
+@dataclass
+class _Progress:
+    """What is remembered of an assignment between passes. Losing it costs only time."""
+
+    assignment: Assignment
+    changed_at: float | None
+    boundaries: dict[str, Boundary] | None = None
+    pacing: Pacing = field(default_factory=Pacing)
+
+
+class TenantSync:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._name = member.cluster.name
+        self._plans = member.hub.view(TenantPlan)
+        self._reports = member.hub.view(UsageReport)
+        # All namespaces, because a foreign one must be seen to be refused.
+        watched = [Watched(NAMESPACE, indexed_by=TENANT)] + [
+            Watched(type_, selectors={"labelSelector": BOUNDARY}, indexed_by=TENANT)
+            for type_ in (*FENCE_TYPES, ROLE_BINDING)
+        ]
+        self._informers = {each.type.kind: member.watch(each) for each in watched}
+        applier = Applier(member.client, self._informers)
+        self._site = Site(self._name, applier, self._informers, self._plans)
+        self._controller = Controller("sync", self._reconcile, workers=_WORKERS, cluster=self._name)
+        self._progress: dict[str, _Progress] = {}
+        self._tenants_by_namespace: dict[str, set[str]] = {}
+
+    async def run(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._plans.subscribed(self._plan_changed))
+            stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
+            for informer in self._informers.values():
+                stack.enter_context(informer.changes.including(self._object_changed))
+                stack.enter_context(informer.state_changes.including(self._resync))
+            for plan in self._plans.list():
+                self._follow(plan.name, plan.spec.assignment(self._member.cluster))
+            self._resync()
+            await self._controller.run()
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        labelled = self._informers[NAMESPACE.kind].label_values()
+        unknown = sorted(name for name in labelled if self._plans.get(name) is None)
+        return {"unknown_tenants": unknown[:_MAX_UNKNOWN_TENANTS]}
+
+    def has_let_go(self) -> bool:
+        bindings = self._informers[ROLE_BINDING.kind]
+        if bindings.problem or any(map(self._plans.get, bindings.label_values())):
+            return False
+        return all(self._is_withdrawn(plan) for plan in self._plans.list())
+
+    def _is_withdrawn(self, plan: TenantPlan) -> bool:
+        assignment = plan.spec.assignment(self._member.cluster)
+        if assignment is None:
+            return True
+        return not assignment.namespaces("Active") and self._is_synced(plan.name, assignment)
+
+    def _is_synced(self, tenant: str, assignment: Assignment) -> bool:
+        report = self._last_report(tenant)
+        return report.sequence == assignment.sequence and report.state == "Synced"
+
+    def _last_report(self, tenant: str) -> Observation:
+        report = self._reports.get(self._name, tenant)
+        return report.status if report else Observation()
+
+    def _plan_changed(self, old: TenantPlan | None, new: TenantPlan | None) -> None:
+        if old is None or new is None:
+            self._member.changed.set()
+        if plan := new or old:
+            assignment = new.spec.assignment(self._member.cluster) if new else None
+            known = self._progress.get(plan.name)
+            if assignment is None or known is None or known.assignment != assignment:
+                for tenant in self._follow(plan.name, assignment, time.monotonic()):
+                    self._controller.queue.add(tenant)
+
+    def _follow(
+        self, tenant: str, assignment: Assignment | None, changed_at: float | None = None
+    ) -> set[str]:
+        """Take in a tenant's assignment. Returns the tenants that it may affect."""
+        affected = {tenant}
+        if before := self._progress.pop(tenant, None):
+            for namespace in before.assignment.slots:
+                self._tenants_by_namespace[namespace].remove(tenant)
+                affected |= self._tenants_by_namespace[namespace]
+                if not self._tenants_by_namespace[namespace]:
+                    del self._tenants_by_namespace[namespace]
+        if assignment:
+            self._progress[tenant] = _Progress(assignment, changed_at)
+            for namespace in assignment.slots:
+                self._tenants_by_namespace.setdefault(namespace, set()).add(tenant)
+        return affected
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
+        if old and new and new.name == self._name and _render_inputs(old) != _render_inputs(new):
+            for progress in self._progress.values():
+                progress.boundaries = None
+            self._resync()
+
+    def _object_changed(self, old: Document | None, new: Document | None) -> None:
+        for document in filter(None, (old, new)):
+            namespace = document["metadata"].get("namespace") or name_of(document)
+            for tenant in self._tenants_by_namespace.get(namespace, ()):
+                self._controller.queue.add(tenant)
+            if labelled := labels_of(document).get(TENANT):
+                self._controller.queue.add(labelled)
+
+    def _resync(self) -> None:
+        for plan in self._plans.list():
+            self._controller.queue.add(plan.name, bulk=True)
+
+    async def _reconcile(self, tenant: str) -> float | None:
+        try:
+            plan = self._plans.get(tenant)
+            # Of a tenant that the hub does not know, nothing is touched: absence is no order.
+            return await self._sync(plan) if plan else None
+        finally:
+            if self._member.cluster.terminating or tenant not in self._progress:
+                self._member.changed.set()
+
+    async def _sync(self, plan: TenantPlan) -> float | None:
+        cluster, progress = self._member.cluster, self._progress.get(plan.name)
+        last = self._last_report(plan.name)
+        this = Pass(self._site, plan, {each.name: each.uid for each in last.namespaces})
+        if progress is None:
+            # Unless the planner is about to place it here, whatever access it has is left over.
+            if not plan.spec.tenant.selects(cluster):
+                await this.run({}, {})
+                _raise_failures(this)
+            return None
+
+        if cluster.status.essentials is None:
+            return None  # A network policy made now would cut off DNS. The survey is on its way.
+
+        assignment = progress.assignment
+        boundaries = progress.boundaries or render(plan.name, plan.spec.tenant, assignment, cluster)
+        progress.boundaries = boundaries
+        was_synced = self._is_synced(plan.name, assignment)
+        try:
+            namespaces = await this.run(assignment.slots, boundaries)
+        except NotSynced as error:
+            this.failures.append(str(error))
+            namespaces = [each.but(phase="Pending") for each in last.namespaces]
+        self._account_for(plan.name, this.changes, was_synced)
+
+        problems = list(dict.fromkeys(this.failures or this.waits))
+        observation = Observation(
+            sequence=assignment.sequence,
+            state="Failed" if this.failures else "Progressing" if this.waits else "Synced",
+            message=shortened(some(problems, limit=3, separator="; "), 1024),
+            namespaces=namespaces,
+        )
+        if observation.state == "Synced" and progress.changed_at is not None:
+            _LAG.labels(self._name).observe(time.monotonic() - progress.changed_at)
+            progress.changed_at = None
+
+        # The hub's next order may depend on this report, so a withdrawal's is never held back.
+        urgent = len(boundaries) < len(assignment.slots)
+        delay = progress.pacing.delay(observation, last, time.monotonic(), urgent=urgent)
+        if delay == 0:
+            dated = observation.but(observed_at=now())
+            await self._member.hub.report(UsageReport, self._name, dated, plan.name)
+        _raise_failures(this)
+        return delay or None
+
+    def _account_for(self, tenant: str, changes: list[Change], was_synced: bool) -> None:
+        for change in changes:
+            _WRITES.labels(self._name, change.kind, change.action).inc()
+        repairs = [each for each in changes if was_synced and each.action != "updated"]
+        for change in repairs:
+            _DRIFT.labels(self._name, change.kind).inc()
+        if repairs and (about := self._member.hub.view(Tenant).get(tenant)):
+            message = f"{self._name}: repaired {some([str(change) for change in repairs])}"
+            self._member.hub.notify(about, "DriftRepaired", message, warning=True)
+
+
+def _render_inputs(cluster: Cluster) -> object:
+    return cluster.spec, cluster.metadata.labels, cluster.status.essentials, cluster.terminating
+
+
+def _raise_failures(this: Pass) -> None:
+    if this.failures:
+        raise TenantryError(some(this.failures, limit=3, separator="; "))

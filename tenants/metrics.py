@@ -1,0 +1,38 @@
+"""Budgets and usage as Prometheus metrics, read from the cache at each scrape."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from federation.model.resource import Views
+from tenants.kinds.report import UsageReport
+from tenants.kinds.tenant import Tenant
+
+
+class UsageCollector(Collector):
+    def __init__(self, views: Views) -> None:
+        self._views = views
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        ready = _gauge("tenant_ready", "1 if the tenant is Ready.")
+        budget = _gauge("quota_budget", "The tenant's budget.", "resource")
+        for tenant in self._views.view(Tenant).list():
+            ready.add_metric([tenant.name], tenant.status.ready)
+            for resource, amount in tenant.spec.quota.hard.items() if tenant.spec.quota else ():
+                budget.add_metric([tenant.name, resource], float(amount))
+
+        stale = _gauge("usage_stale", "1 if the figures are only the last known.", "cluster")
+        granted = _gauge("quota_granted", "What a cluster enforces.", "cluster", "resource")
+        used = _gauge("quota_used", "What a cluster counts as used.", "cluster", "resource")
+        for report in self._views.view(UsageReport).list():
+            labels = [report.metadata.namespace, report.name]
+            stale.add_metric(labels, report.status.stale)
+            for gauge, amounts in ((granted, report.status.granted), (used, report.status.used)):
+                for resource, amount in amounts.items():
+                    gauge.add_metric([*labels, resource], float(amount))
+        yield from (ready, budget, stale, granted, used)
+
+
+def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"tenantry_{name}", description, labels=["tenant", *labels])

@@ -1,0 +1,37 @@
+"""When a worker's observation is worth a report, each of which is a write to etcd."""
+
+from dataclasses import dataclass
+
+from tenants.kinds.report import Observation
+
+_PATIENCE = 2.0
+"""How long a wait goes unreported. Most end within milliseconds."""
+_USAGE_INTERVAL = 0.25
+"""A burst of pods is reported this often."""
+
+
+@dataclass
+class Pacing:
+    _waiting_since: float | None = None
+    _reported_at: float = float("-inf")
+
+    def delay(
+        self, seen: Observation, last: Observation, moment: float, *, urgent: bool
+    ) -> float | None:
+        """None if there is no news, 0 to report it now, or else the seconds until it is due."""
+        if seen.state != "Progressing" or urgent:
+            self._waiting_since = None
+        elif self._waiting_since is None:
+            self._waiting_since = moment
+        if seen == last.but(observed_at=None, stale=False):
+            return None
+
+        due = moment
+        if (seen.sequence, seen.state) == (last.sequence, last.state):
+            due = self._reported_at + _USAGE_INTERVAL
+        elif self._waiting_since is not None:
+            due = self._waiting_since + _PATIENCE
+        if due > moment:
+            return due - moment
+        self._reported_at = moment
+        return 0

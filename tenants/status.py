@@ -1,0 +1,80 @@
+"""The hub controller that keeps each tenant's status, and marks reports as stale."""
+
+from contextlib import ExitStack
+
+from federation.kinds.cluster import Cluster
+from federation.model.conditions import READY
+from federation.model.resource import Resource
+from federation.recorder import Recorder
+from federation.runtime.controller import Controller
+from federation.store import writes
+from federation.store.store import Store
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.report import UsageReport
+from tenants.kinds.tenant import Tenant, TenantStatus
+from tenants.summary import PROGRESSING, summarize
+
+_AFTER_REPORT = 0.05
+"""The other clusters' reports are likely to be close behind, and one write can cover them all."""
+_AFTER_PLAN = 0.5
+"""If the reports come sooner, nobody needed to be told that they were awaited."""
+
+
+class StatusKeeper:
+    def __init__(self, store: Store, recorder: Recorder) -> None:
+        self._store = store
+        self._recorder = recorder
+        self._tenants = store.view(Tenant)
+        self._plans = store.view(TenantPlan)
+        self._clusters = store.view(Cluster)
+        self._reports = store.view(UsageReport)
+        self._controller = Controller("tenant-status", self._reconcile, workers=4)
+
+    async def run(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._tenants.subscribed(self._tenant_or_plan_changed))
+            stack.enter_context(self._plans.subscribed(self._tenant_or_plan_changed))
+            stack.enter_context(self._reports.subscribed(self._report_changed))
+            stack.enter_context(self._clusters.subscribed(self._cluster_changed))
+            for plan in self._plans.list():
+                self._controller.queue.add(plan.name, bulk=True)
+            await self._controller.run()
+
+    def _tenant_or_plan_changed(self, _: Resource | None, new: Resource | None) -> None:
+        if new:
+            self._controller.queue.add_after(new.name, _AFTER_PLAN)
+
+    def _report_changed(self, _: UsageReport | None, new: UsageReport | None) -> None:
+        if new:
+            self._controller.queue.add_after(new.metadata.namespace, _AFTER_REPORT)
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
+        if old is None or new is None or old.status.conditions != new.status.conditions:
+            for plan in self._plans.list():
+                self._controller.queue.add(plan.name, bulk=True)
+
+    async def _reconcile(self, name: str) -> None:
+        await self._mark_stale_reports(name)
+        tenant, plan = self._tenants.get(name), self._plans.get(name)
+        if tenant is None or plan is None or not plan.spec.is_from(tenant):
+            return
+        clusters = {cluster.name: cluster for cluster in self._clusters.list()}
+        reports = {report.name: report.status for report in self._reports.list(name)}
+        status = summarize(tenant, plan.spec, clusters, reports)
+        if status != tenant.status:
+            await self._store.commit(writes.update(tenant, tenant.but(status=status)))
+            self._announce(tenant, status)
+
+    async def _mark_stale_reports(self, tenant: str) -> None:
+        for report in self._reports.list(tenant):
+            cluster = self._clusters.get(report.name)
+            stale = cluster is None or not cluster.status.ready
+            if stale != report.status.stale:
+                marked = report.but(status=report.status.but(stale=stale))
+                await self._store.commit(writes.update(report, marked))
+
+    def _announce(self, tenant: Tenant, status: TenantStatus) -> None:
+        before, after = tenant.status.condition(READY), status.condition(READY)
+        if after and after.reason != PROGRESSING and (not before or before.reason != after.reason):
+            trouble = not status.ready and not tenant.terminating
+            self._recorder.record(tenant, after.reason, after.message, warning=trouble)
