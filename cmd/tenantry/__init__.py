@@ -1,0 +1,1 @@
+"""The `tenantry` command, and the wiring of the processes that it starts."""

@@ -1,0 +1,43 @@
+"""The entry point. Commands import what they need when they run, so that help comes up at once."""
+
+import os
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands import cluster, demo, serve, testbed, usage
+
+app = App(
+    name="tenantry",
+    help="One Tenant, one budget, many Kubernetes clusters.",
+    version=lambda: version("tenantry"),
+    default_parameter=Parameter(negative=()),
+    result_action="return_none",
+)
+app.command(serve.serve)
+app.command(cluster.app)
+app.command(usage.usage)
+app.command(demo.demo)
+app.command(testbed.app)
+
+
+def main() -> None:
+    # gRPC would otherwise write its own, unstructured lines to standard error.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    try:
+        app(exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        _fail(error, status=2)
+    except BrokenPipeError:
+        os._exit(141)
+    except (TenantryError, OSError) as error:
+        _fail(error, status=1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _fail(error: Exception, status: int) -> None:
+    print("error:", *str(error).split(), file=sys.stderr)
+    sys.exit(status)

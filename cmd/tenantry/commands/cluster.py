@@ -1,0 +1,100 @@
+"""`tenantry cluster`."""
+
+from pathlib import Path
+
+from cyclopts import App
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.values import duration, pairs
+
+app = App(name="cluster", help="Add and remove member clusters.")
+
+
+@app.command
+async def join(
+    name: str,
+    /,
+    *,
+    member_kubeconfig: Path,
+    member_context: str | None = None,
+    label: list[str] | None = None,
+    endpoint: str | None = None,
+    takeover: bool = False,
+    timeout: str = "30s",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """Create the hub's service account in a cluster, and register the cluster.
+
+    The account can grant roles, so it is as strong as a cluster admin. Run the command again to
+    refresh its rights and its token.
+
+    Example: `tenantry cluster join eu-1 --member-kubeconfig eu-1.yaml --label env=prod`
+
+    Parameters
+    ----------
+    name
+        What the hub calls the cluster.
+    member_kubeconfig
+        An admin's kubeconfig for the cluster. It is used here, once, and never sent to the hub.
+    member_context
+        The context to use in it.
+    label
+        KEY=VALUE, for tenants to select the cluster by. May be repeated.
+    endpoint
+        The URL at which the hub reaches the cluster, if not the one in the kubeconfig.
+    takeover
+        Take the cluster from the hub that has it now, which loses its access.
+    timeout
+        How long to wait for the cluster to be Ready.
+    """
+    from sync import joining
+    from sync.kubeconfig import read_kubeconfig
+    from tenantry.features import MEMBER_RULES
+
+    labels, seconds = pairs("--label", label or ()), duration("--timeout", timeout).total_seconds()
+    member = await read_kubeconfig(member_kubeconfig, member_context)
+    async with hub.client() as client:
+        await joining.join(
+            client, member, name, MEMBER_RULES, labels=labels, endpoint=endpoint, takeover=takeover
+        )
+        cluster = await joining.awaited(client, name, joining.is_settled, seconds)
+    if cluster is None or not joining.is_settled(cluster):
+        cause = cluster.status.explanation if cluster else "it was deleted meanwhile"
+        raise TenantryError(f"{name} is registered, but not Ready after {timeout}: {cause}")
+    print(f"cluster {name} joined (Kubernetes {cluster.status.version})")
+
+
+@app.command
+async def leave(
+    name: str, /, *, force: bool = False, timeout: str = "60s", hub: HubAccess = AS_KUBECTL
+) -> None:
+    """Withdraw tenant access and the hub's account from a cluster, and unregister it.
+
+    Namespaces, workloads, quotas and network policies stay.
+
+    Example: `tenantry cluster leave eu-1`
+
+    Parameters
+    ----------
+    name
+        What the hub calls the cluster.
+    force
+        Unregister it even if it does not answer. Whatever access it grants then stays.
+    timeout
+        How long to wait. The leave goes on after that.
+    """
+    from sync import joining
+
+    seconds = duration("--timeout", timeout).total_seconds()
+    async with hub.client() as client:
+        await joining.leave(client, name, force=force)
+        cluster = await joining.awaited(client, name, lambda cluster: cluster is None, seconds)
+    if cluster:
+        status = cluster.status
+        cause = "see the status of its tenants" if status.ready else status.explanation
+        raise TenantryError(
+            f"{name} is still leaving after {timeout}: {cause}; "
+            "the hub keeps trying, and --force unregisters it without cleaning up"
+        )
+    print(f"cluster {name} left")

@@ -1,0 +1,76 @@
+"""`tenantry testbed`."""
+
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+
+app = App(name="testbed", help="Run real member clusters on this machine, without root or Docker.")
+
+Directory = Annotated[Path | None, Parameter(name="--dir")]
+
+
+@app.command
+def up(
+    *,
+    clusters: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=50))] = 3,
+    hub: bool = False,
+    directory: Directory = None,
+) -> None:
+    """Start member clusters on free loopback ports, and leave them running.
+
+    Example: `tenantry testbed up --clusters 2 --hub`
+
+    Parameters
+    ----------
+    clusters
+        How many. Each takes about 350 MB.
+    hub
+        Also start a hub, and join the clusters to it.
+    directory
+        An empty or new directory for their state. By default, one in the user's cache.
+    """
+    from tenantry.printing import print_table
+    from testbed import detached
+    from testbed.hub import Hub
+    from testbed.members import Members
+
+    directory = _resolved(directory)
+    detached.claim(directory)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        members = stack.enter_context(Members(directory, detached=True))
+        members.start([f"member-{number}" for number in range(1, clusters + 1)])
+        kubeconfigs = {member.name: member.kubeconfig for member in members.clusters}
+        processes = list(members.processes)
+        if hub:
+            running = stack.enter_context(Hub(directory / "hub", detached=True))
+            for name, kubeconfig in kubeconfigs.items():
+                running.join(name, kubeconfig, {})
+            processes.append(running.process)
+            kubeconfigs["hub"] = running.kubeconfig
+        detached.remember(directory, processes)
+    print_table(["NAME", "KUBECONFIG"], [[name, str(path)] for name, path in kubeconfigs.items()])
+
+
+@app.command
+def down(*, directory: Directory = None) -> None:
+    """Stop the test bed, and erase its directory.
+
+    Parameters
+    ----------
+    directory
+        The directory that was given to `up`.
+    """
+    from testbed import detached
+
+    detached.tear_down(_resolved(directory))
+    print("test bed stopped")
+
+
+def _resolved(directory: Path | None) -> Path:
+    import platformdirs
+
+    return (directory or platformdirs.user_cache_path("tenantry") / "testbed").absolute()

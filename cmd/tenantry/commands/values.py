@@ -1,0 +1,26 @@
+"""Reading the values of flags."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+from federation.errors import TenantryError, quoted
+
+
+def duration(flag: str, text: str) -> timedelta:
+    from federation.model.clock import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise TenantryError(f"{flag}: {error}") from error
+
+
+def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise TenantryError(f"{flag}: {quoted(text)} is not KEY=VALUE")
+        if found.setdefault(key, value) != value:
+            raise TenantryError(f"{flag}: {quoted(key)} is given two values")
+    return found

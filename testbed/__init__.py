@@ -1,0 +1,1 @@
+"""Real Kubernetes control planes and hubs on loopback, for the demo, tests and benchmarks."""

@@ -1,0 +1,166 @@
+"""Member clusters: a real kube-apiserver and kube-controller-manager each, over one etcd."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import orjson
+
+from federation.model.base import Document
+from federation.model.names import HUB_NAMESPACE
+from federation.pki import KeyPair
+from federation.runtime.files import write_private
+from federation.runtime.process import Process
+from federation.runtime.programs import start_program
+from federation.store.supervised import single_member_flags
+from sync.objects import CLUSTER_ROLE, SERVICE_ACCOUNT
+from testbed.api import Api
+from testbed.ports import LOOPBACK, free_port
+from testbed.waiting import wait_for
+
+_START_SECONDS = 180
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        {
+            "level": "Metadata",
+            "userGroups": [f"system:serviceaccounts:{HUB_NAMESPACE}"],
+            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+        }
+    ],
+}
+
+
+@dataclass
+class MemberCluster:
+    name: str
+    directory: Path
+    port: int
+    api: Api
+    authority: KeyPair
+    api_server: Process
+    controllers: Process | None = None
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.directory.with_suffix(".kubeconfig")
+
+    def hub_writes(self) -> list[Document]:
+        """Every write that a hub has sent, from the API server's own audit log."""
+        log = self.directory / "audit.log"
+        whole_lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
+        return [orjson.loads(line) for line in whole_lines]
+
+
+class Members:
+    """Stops every process that it started when its `with` block ends, unless it is detached."""
+
+    def __init__(self, directory: Path, *, detached: bool = False) -> None:
+        self.clusters: list[MemberCluster] = []
+        self.processes: list[Process] = []
+        self._directory = directory.absolute()
+        self._detached = detached
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure or not self._detached:
+            # Nothing here is worth keeping, and an API server takes a minute to stop politely.
+            for process in reversed(self.processes):
+                process.kill()
+
+    def start(self, names: Sequence[str]) -> list[MemberCluster]:
+        self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        etcd = self._start_etcd()
+        self.clusters = [self._start_api_server(name, etcd) for name in names]
+        for cluster in self.clusters:
+            self._wait(f"{cluster.name}'s API server", cluster.api.is_ready)
+            cluster.controllers = self._start_controllers(cluster)
+        for cluster in self.clusters:
+            self._wait(f"{cluster.name}'s controllers", partial(_controllers_work, cluster.api))
+        return self.clusters
+
+    def _wait(self, what: str, check: Callable[[], object]) -> None:
+        def alive_and_done() -> object:
+            for process in self.processes:
+                process.require_alive()
+            return check()
+
+        wait_for(f"{what} (logs are in {self._directory})", alive_and_done, _START_SECONDS)
+
+    def _run(self, program: str, directory: Path, flags: Mapping[str, object]) -> Process:
+        process = start_program(program, flags, directory, detached=self._detached)
+        self.processes.append(process)
+        return process
+
+    def _start_etcd(self) -> str:
+        client, peer = (f"http://{LOOPBACK}:{free_port()}" for _ in range(2))
+        self._run("etcd", self._directory, single_member_flags(client, peer))
+        return client
+
+    def _start_api_server(self, name: str, etcd: str) -> MemberCluster:
+        directory, port, token = self._directory / name, free_port(), secrets.token_hex(16)
+        directory.mkdir()
+        authority = KeyPair.authority(f"{name}-ca")
+        files = {
+            "ca.crt": authority.certificate_pem,
+            "serving.pem": authority.issue(name, [LOOPBACK, "localhost"]).pem,
+            "accounts.key": KeyPair.authority("accounts").key_pem,
+            "tokens.csv": f"{token},admin,1,system:masters\n".encode(),
+            "audit-policy.json": orjson.dumps(_AUDIT_POLICY),
+        }
+        for file, content in files.items():
+            write_private(directory / file, content)
+        flags = {
+            "etcd-servers": etcd,
+            "etcd-prefix": f"/{name}",
+            "bind-address": LOOPBACK,
+            "advertise-address": LOOPBACK,
+            "secure-port": port,
+            "endpoint-reconciler-type": "none",
+            "service-cluster-ip-range": "10.96.0.0/16",
+            "tls-cert-file": "serving.pem",
+            "tls-private-key-file": "serving.pem",
+            "client-ca-file": "ca.crt",
+            "token-auth-file": "tokens.csv",
+            "authorization-mode": "RBAC",
+            "service-account-key-file": "accounts.key",
+            "service-account-signing-key-file": "accounts.key",
+            "service-account-issuer": f"https://{name}.invalid",
+            "audit-policy-file": "audit-policy.json",
+            "audit-log-path": "audit.log",
+        }
+        api = Api(f"https://{LOOPBACK}:{port}", authority.certificate_pem.decode(), token)
+        process = self._run("kube-apiserver", directory, flags)
+        cluster = MemberCluster(name, directory, port, api, authority, process)
+        api.write_kubeconfig(cluster.kubeconfig, name)
+        return cluster
+
+    def _start_controllers(self, cluster: MemberCluster) -> Process:
+        flags = {
+            "kubeconfig": cluster.kubeconfig,
+            "secure-port": 0,
+            "leader-elect": "false",
+            "service-account-private-key-file": "accounts.key",
+            "root-ca-file": "ca.crt",
+            # As in a real cluster, where each controller has only its own rights.
+            "use-service-account-credentials": "true",
+            "kube-api-qps": 500,
+            "kube-api-burst": 1000,
+            "flex-volume-plugin-dir": "volume-plugins",
+            # There are no kubelets to send heartbeats.
+            "controllers": "*,-node-lifecycle-controller",
+        }
+        return self._run("kube-controller-manager", cluster.directory, flags)
+
+
+def _controllers_work(api: Api) -> bool:
+    """Whether the standard roles have been given their rules, and accounts are being made."""
+    admin = api.find(CLUSTER_ROLE.path("admin")) or {}
+    return bool(admin.get("rules") and api.find(SERVICE_ACCOUNT.path("default", "default")))

@@ -1,0 +1,71 @@
+"""A TCP proxy on loopback that can fail as networks do."""
+
+import asyncio
+import threading
+from typing import Literal, Self
+
+from testbed.ports import LOOPBACK, free_port
+
+Mode = Literal["pass", "refuse", "hang"]
+"""`refuse` closes every connection. `hang` accepts them, and lets nothing through."""
+
+
+class FaultProxy:
+    """Runs in a thread of its own while its `with` block lasts."""
+
+    def __init__(self, target_port: int) -> None:
+        self.port = free_port()
+        self._target_port = target_port
+        self._mode: Mode = "pass"
+        self._open: set[asyncio.StreamWriter] = set()
+        self._listening = threading.Event()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._serve()), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self._listening.wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.switch("refuse")
+        self._loop.call_soon_threadsafe(self._finished.set)
+        self._thread.join()
+
+    def switch(self, mode: Mode) -> None:
+        """Change the mode. Any but `hang` also drops the connections that are open."""
+        asyncio.run_coroutine_threadsafe(self._switch(mode), self._loop).result()
+
+    async def _switch(self, mode: Mode) -> None:
+        self._mode = mode
+        if mode != "hang":
+            for writer in self._open:
+                writer.transport.abort()
+
+    async def _serve(self) -> None:
+        self._loop, self._finished = asyncio.get_running_loop(), asyncio.Event()
+        async with await asyncio.start_server(self._connect, LOOPBACK, self.port):
+            self._listening.set()
+            await self._finished.wait()
+
+    async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        ends = {writer}
+        try:
+            if self._mode != "refuse":
+                far_reader, far_writer = await asyncio.open_connection(LOOPBACK, self._target_port)
+                ends.add(far_writer)
+                self._open |= ends
+                await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
+        except OSError:
+            return  # One side has gone, and passing that on to the other is all there is to do.
+        finally:
+            self._open -= ends
+            for end in ends:
+                end.transport.abort()
+
+    async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        while data := await reader.read(65536):
+            if self._mode == "pass":
+                writer.write(data)
+                await writer.drain()
+        if self._mode == "pass":
+            writer.close()
