@@ -22,6 +22,7 @@ from testbed.ports import LOOPBACK, free_port
 from testbed.waiting import wait_for
 
 _START_SECONDS = 180
+_HUB_GROUP = f"system:serviceaccounts:{HUB_NAMESPACE}"
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -29,7 +30,8 @@ _AUDIT_POLICY = {
     "rules": [
         {
             "level": "Metadata",
-            "userGroups": [f"system:serviceaccounts:{HUB_NAMESPACE}"],
+            # The administrator too, so that in a benchmark both sides pay for being logged.
+            "userGroups": [_HUB_GROUP, "system:masters"],
             "verbs": ["create", "update", "patch", "delete", "deletecollection"],
         }
     ],
@@ -54,7 +56,9 @@ class MemberCluster:
         """Every write that a hub has sent, from the API server's own audit log."""
         log = self.directory / "audit.log"
         whole_lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
-        return [orjson.loads(line) for line in whole_lines]
+        return [
+            each for each in map(orjson.loads, whole_lines) if _HUB_GROUP in each["user"]["groups"]
+        ]
 
 
 class Members:

@@ -1,0 +1,1 @@
+"""Tenantry measured beside a direct writer of the same objects, on the same members, in one run."""

@@ -1,0 +1,93 @@
+"""Two ways to get a tenant's five objects onto every member."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Protocol
+
+import orjson
+
+from bench.observer import TYPES
+from federation.model.base import Document
+from sync.client import Client
+from sync.objects import NAMESPACE, ObjectType
+from tenants.kinds.tenant import Tenant
+from tenants.labels import BOUNDARY, TENANT
+
+_IN_FLIGHT = 48
+
+
+class Contestant(Protocol):
+    label: str
+
+    async def provision(self, names: Sequence[str]) -> None: ...
+
+    async def restore(self, type_: ObjectType, deleted: Document) -> None:
+        """Do whatever it takes for an object that was just deleted to come back."""
+
+
+class ThroughHub:
+    label = "hub"
+
+    def __init__(self, hub: Client) -> None:
+        self._hub = hub
+        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+
+    async def provision(self, names: Sequence[str]) -> None:
+        await asyncio.gather(*map(self._apply, names))
+
+    async def restore(self, type_: ObjectType, deleted: Document) -> None:
+        """The hub notices by itself."""
+
+    async def _apply(self, name: str) -> None:
+        spec = {
+            "members": [{"kind": "Group", "name": f"{name}-team", "role": "owner"}],
+            "quota": {"hard": {"requests.cpu": "12", "requests.memory": "24Gi", "pods": "60"}},
+        }
+        async with self._turns:
+            await self._hub.apply(
+                Tenant.kind.path(name), {"metadata": {"name": name}, "spec": spec}
+            )
+
+
+class Direct:
+    """Applies copies of what the hub wrote for a sample tenant, as the members' administrator.
+
+    It waits for nothing but each namespace, and keeps no state.
+    """
+
+    label = "direct"
+
+    def __init__(self, members: Sequence[Client], sample: str, objects: Sequence[Document]) -> None:
+        self._members = members
+        self._sample = sample.encode()
+        self._templates = {
+            type_: _template(type_, document)
+            for type_, document in zip(TYPES, objects, strict=True)
+        }
+        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+
+    async def provision(self, names: Sequence[str]) -> None:
+        await asyncio.gather(*(self._fill(each, name) for name in names for each in self._members))
+
+    async def restore(self, type_: ObjectType, deleted: Document) -> None:
+        await self._apply(self._members[0], type_, deleted["metadata"]["namespace"])
+
+    async def _fill(self, member: Client, name: str) -> None:
+        await self._apply(member, NAMESPACE, name)
+        await asyncio.gather(*(self._apply(member, type_, name) for type_ in TYPES[1:]))
+
+    async def _apply(self, member: Client, type_: ObjectType, name: str) -> None:
+        document = orjson.loads(self._templates[type_].replace(self._sample, name.encode()))
+        async with self._turns:
+            await member.apply(type_.path_of(document), document)
+
+
+def _template(type_: ObjectType, live: Document) -> bytes:
+    kept = ("name", "namespace", "labels", "annotations")
+    metadata = {key: value for key, value in live["metadata"].items() if key in kept}
+    fields = {key: live[key] for key in ("spec", "roleRef", "subjects") if key in live}
+    encoded = orjson.dumps(type_.new(metadata, **fields))
+    # Under our own labels the hub would work on the copies too, and slow its rival down.
+    for label in (BOUNDARY, TENANT):
+        encoded = encoded.replace(f'"{label}"'.encode(), f'"x{label}"'.encode())
+    return encoded

@@ -1,0 +1,62 @@
+"""The stopwatch: watches on the members, which both contestants are timed by."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+
+from federation.model.base import Document
+from federation.runtime.tasks import Signal, running
+from sync.client import Client
+from sync.informer import Informer, Watched
+from sync.objects import NAMESPACE, ROLE_BINDING, ObjectType
+from tenants.render import FENCE_TYPES
+
+TYPES = (NAMESPACE, *FENCE_TYPES, ROLE_BINDING)
+_PATIENCE = 300
+
+
+class Observer:
+    def __init__(self, members: Sequence[Client]) -> None:
+        self._informers = [
+            Informer(member, Watched(type_)) for member in members for type_ in TYPES
+        ]
+        self._changed = Signal()
+
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        with ExitStack() as subscriptions:
+            for informer in self._informers:
+                notify = informer.changes.including(lambda _old, _new: self._changed.notify())
+                subscriptions.enter_context(notify)
+            async with running(**{str(at): each.run() for at, each in enumerate(self._informers)}):
+                for informer in self._informers:
+                    await informer.tried.wait()
+                yield
+
+    async def seen(self, namespaces: Sequence[str]) -> None:
+        """Return once every member has shown an object of each type for each namespace."""
+        for informer in self._informers:
+            for namespace in namespaces:
+                if informer.type is NAMESPACE:
+                    await self._until(partial(informer.get, namespace))
+                else:
+                    await self._until(partial(informer.within, namespace))
+
+    def in_first_member(self, type_: ObjectType, namespace: str) -> Document | None:
+        informer = next(each for each in self._informers if each.type is type_)
+        return next(iter(informer.within(namespace)), None)
+
+    async def replaced(self, type_: ObjectType, old: Document) -> None:
+        """Return once the first member has shown a successor to this object."""
+
+        def has_successor() -> bool:
+            new = self.in_first_member(type_, old["metadata"]["namespace"])
+            return new is not None and new["metadata"]["uid"] != old["metadata"]["uid"]
+
+        await self._until(has_successor)
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        async with asyncio.timeout(_PATIENCE):
+            while not condition():
+                await self._changed.wait()
