@@ -14,10 +14,9 @@ from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant, TenantStatus
 from tenants.summary import PROGRESSING, summarize
 
-_AFTER_REPORT = 0.05
-"""The other clusters' reports are likely to be close behind, and one write can cover them all."""
-_AFTER_PLAN = 0.5
-"""If the reports come sooner, nobody needed to be told that they were awaited."""
+_SOON = 0.02
+_PATIENCE = 1.0
+"""If the awaited reports come sooner than this, one write of the status covers them all."""
 
 
 class StatusKeeper:
@@ -42,11 +41,19 @@ class StatusKeeper:
 
     def _tenant_or_plan_changed(self, _: Resource | None, new: Resource | None) -> None:
         if new:
-            self._controller.queue.add_after(new.name, _AFTER_PLAN)
+            self._controller.queue.add_after(new.name, _PATIENCE)
 
     def _report_changed(self, _: UsageReport | None, new: UsageReport | None) -> None:
         if new:
-            self._controller.queue.add_after(new.metadata.namespace, _AFTER_REPORT)
+            tenant = new.metadata.namespace
+            self._controller.queue.add_after(tenant, _SOON if self._all_in(tenant) else _PATIENCE)
+
+    def _all_in(self, tenant: str) -> bool:
+        """Whether every cluster has answered the tenant's current plan."""
+        plan = self._plans.get(tenant)
+        answered = {each.name: each.status.sequence for each in self._reports.list(tenant)}
+        assignments = plan.spec.clusters.items() if plan else ()
+        return all(answered.get(cluster) == each.sequence for cluster, each in assignments)
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if old is None or new is None or old.status.conditions != new.status.conditions:

@@ -91,8 +91,10 @@ async def run_hub(settings: HubSettings) -> None:
         ca = keys.authority.certificate_pem
         write_kubeconfig(kubeconfig, "tenantry", url, ca, keys.admin_token)
 
-        # What exists by now stays for good, and the collector need not walk it again.
+        # What exists by now stays for good, and what comes later is nearly all freed by reference
+        # counting, so the collector's default pace only wastes time.
         gc.freeze()
+        gc.set_threshold(20_000)
         log.info("serving", url=url, kubeconfig=str(kubeconfig))
         await stopping.wait()
         log.info("stopping")

@@ -60,16 +60,18 @@ def _check_resource(resource: str) -> None:
     except ValueError as error:
         raise FieldError(resource, message=str(error)) from None
     if "/" not in resource:
-        known = resource in _STANDARD or resource.startswith(_HUGE_PAGES)
+        if resource in _STANDARD or resource.startswith(_HUGE_PAGES):
+            return
         hint = suggestion(resource, _STANDARD) or '; to count other objects, use "count/<resource>"'
     elif _PER_STORAGE_CLASS in resource:
-        known = resource.endswith(("/requests.storage", "/persistentvolumeclaims"))
+        if resource.endswith(("/requests.storage", "/persistentvolumeclaims")):
+            return
         hint = "; a storage class has requests.storage and persistentvolumeclaims"
+    elif resource.startswith(("count/", "requests.")) or ".k8s.io/" in resource:
+        return
     else:
-        known = resource.startswith(("count/", "requests.")) or ".k8s.io/" in resource
         hint = f'; did you mean "requests.{resource.removeprefix("limits.")}"?'
-    if not known:
-        raise FieldError(resource, message=f"is not a resource that a quota can limit{hint}")
+    raise FieldError(resource, message=f"is not a resource that a quota can limit{hint}")
 
 
 def _budget(amounts: Amounts) -> Amounts:
