@@ -1,0 +1,104 @@
+# The hub's account in a member, as `tenantry cluster join` creates it.
+# It may bind any ClusterRole, which makes it as strong as a cluster admin.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tenantry-system
+  labels: {app.kubernetes.io/managed-by: tenantry}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tenantry-hub
+  labels: {app.kubernetes.io/managed-by: tenantry}
+rules:
+- apiGroups: ['']
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [storageclasses]
+  verbs: [get, list, watch]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses]
+  verbs: [get, list, watch]
+- apiGroups: ['']
+  resources: [services]
+  verbs: [get, list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [get, list, watch]
+- apiGroups: ['']
+  resources: [namespaces]
+  verbs: [get]
+  resourceNames: [kube-system]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [get, delete]
+  resourceNames: [tenantry-hub]
+- apiGroups: ['']
+  resources: [namespaces]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: ['']
+  resources: [resourcequotas]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: ['']
+  resources: [limitranges]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [bind]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tenantry-hub
+  labels: {app.kubernetes.io/managed-by: tenantry}
+  namespace: tenantry-system
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tenantry-hub
+  labels: {app.kubernetes.io/managed-by: tenantry}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tenantry-hub}
+subjects:
+- {kind: ServiceAccount, name: tenantry-hub, namespace: tenantry-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tenantry-hub
+  labels: {app.kubernetes.io/managed-by: tenantry}
+  namespace: tenantry-system
+rules:
+- apiGroups: ['']
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: ['']
+  resources: [configmaps]
+  verbs: [get, delete]
+  resourceNames: [tenantry-hub]
+- apiGroups: ['']
+  resources: [serviceaccounts/token]
+  verbs: [create]
+  resourceNames: [tenantry-hub]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tenantry-hub
+  labels: {app.kubernetes.io/managed-by: tenantry}
+  namespace: tenantry-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tenantry-hub}
+subjects:
+- {kind: ServiceAccount, name: tenantry-hub, namespace: tenantry-system}
