@@ -1,0 +1,26 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from federation.runtime.programs import fetch
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def programs():
+    """Put the pinned builds first on PATH, so that results do not depend on the machine's own."""
+    directories = [str(fetch(name).parent) for name in ("etcd", "kubectl", "kube-apiserver")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", os.pathsep.join([*directories, os.environ["PATH"]]))
+        patch.setenv("NO_PROXY", "127.0.0.1,localhost")
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "programs" in item.fixturenames:
+            item.add_marker(pytest.mark.programs)

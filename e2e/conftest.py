@@ -1,0 +1,58 @@
+from contextlib import ExitStack
+
+import pytest
+
+from e2e.harness import Fleet, Kubectl
+from testbed.hub import Hub
+from testbed.members import Members
+from testbed.proxy import FaultProxy
+
+
+@pytest.fixture(scope="session")
+def members(programs, tmp_path_factory):
+    with Members(tmp_path_factory.mktemp("members")) as started:
+        yield {member.name: member for member in started.start(["eu", "us", "ap", "spare"])}
+
+
+@pytest.fixture(scope="session")
+def shared_fleet(members, tmp_path_factory):
+    joined = {name: member for name, member in members.items() if name != "spare"}
+    with ExitStack() as stack:
+        proxies = {name: stack.enter_context(FaultProxy(m.port)) for name, m in joined.items()}
+        hub = stack.enter_context(Hub(tmp_path_factory.mktemp("fleet") / "hub"))
+        fleet = Fleet(hub, joined, proxies)
+        for name in joined:
+            fleet.join(name)
+        yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    """A hub with three members. A test has tenants of its own, and leaves the rest as it was."""
+    logged = shared_fleet.hub.log.stat().st_size
+    yield shared_fleet
+    shared_fleet.clean_up()
+    assert b"Traceback" not in shared_fleet.hub.log.read_bytes()[logged:]
+
+
+@pytest.fixture
+def eu(members):
+    return members["eu"]
+
+
+@pytest.fixture
+def us(members):
+    return members["us"]
+
+
+@pytest.fixture(scope="session")
+def hub(programs, tmp_path_factory):
+    """A hub without members."""
+    with Hub(tmp_path_factory.mktemp("lone") / "hub") as running:
+        yield running
+    assert "Traceback" not in running.log.read_text()
+
+
+@pytest.fixture
+def kubectl(hub):
+    return Kubectl(hub.kubeconfig)

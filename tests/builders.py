@@ -1,0 +1,25 @@
+"""Objects for tests, made the way the API makes them."""
+
+from federation.kinds.cluster import Cluster
+from federation.model.clock import now
+from federation.model.conditions import Finding
+from federation.model.validation import validated
+from tenants.kinds.tenant import Tenant
+
+
+def tenant(name="team", *, old=None, deleted=False, **spec):
+    generation = old.metadata.generation + 1 if old else 1
+    metadata = {"name": name, "uid": f"uid-{name}", "generation": generation}
+    made = validated(Tenant, {"metadata": metadata, "spec": spec}).defaulted(old)
+    return made.with_metadata(deletion_timestamp=now()) if deleted else made
+
+
+def cluster(name, labels=None, *, ready=True, status=None, **spec):
+    document = {
+        "metadata": {"name": name, "uid": f"uid-{name}", "labels": labels or {}},
+        "spec": {"endpoint": f"https://{name}.invalid", "token": "s3cret", **spec},
+        "status": {"id": f"id-{name}", **(status or {})},
+    }
+    made = validated(Cluster, document)
+    finding = Finding("Connected", ready, "Probed", "healthy" if ready else "no answer")
+    return made.but(status=made.status.but(conditions=made.status.concluding([finding], 1)))

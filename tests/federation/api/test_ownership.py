@@ -1,0 +1,62 @@
+import pytest
+
+from federation.api import ownership
+from federation.api.ownership import Owner
+from federation.errors import Conflict
+
+
+class Subject:
+    """A document under server-side apply, without the store or a model."""
+
+    def __init__(self):
+        self.live, self.owners = {}, []
+
+    def apply(self, manager, spec, *, force=False):
+        writer = Owner(manager, "Apply", fields=ownership.fields_of({"spec": spec}))
+        new = ownership.applied(self.live, {"spec": spec}, writer, self.owners)
+        changed = ownership.changed_fields(self.live, new)
+        if not force:
+            ownership.refuse_conflicts(changed, writer, self.owners)
+        self.live, self.owners = new, ownership.after_write(self.owners, writer, changed)
+        return new["spec"]
+
+
+def test_an_omitted_field_is_removed_with_its_emptied_section():
+    subject = Subject()
+    subject.apply("a", {"x": 1, "section": {"inner": {"y": 2}}})
+    assert subject.apply("a", {"x": 1}) == {"x": 1}
+
+
+def test_managers_share_a_map_key_by_key():
+    subject = Subject()
+    subject.apply("a", {"map": {"x": 1}})
+    assert subject.apply("b", {"map": {"y": 2}}) == {"map": {"x": 1, "y": 2}}
+    assert subject.apply("a", {}) == {"map": {"y": 2}}
+
+
+def test_changing_anothers_field_is_a_conflict_until_forced():
+    subject = Subject()
+    subject.apply("a", {"x": 1})
+    with pytest.raises(Conflict, match=r'conflict with "a": \.spec\.x'):
+        subject.apply("b", {"x": 2})
+    assert subject.apply("b", {"x": 2}, force=True) == {"x": 2}
+    assert [owner.manager for owner in subject.owners] == ["b"]
+
+
+def test_a_field_applied_alike_by_two_stays_until_both_let_go():
+    subject = Subject()
+    subject.apply("a", {"x": [1]})
+    subject.apply("b", {"x": [1]})
+    assert subject.apply("a", {}) == {"x": [1]}
+    assert subject.apply("b", {}) == {}
+
+
+def test_an_empty_map_that_replaces_keys_is_empty():
+    subject = Subject()
+    subject.apply("a", {"selector": {"labels": {"x": "1"}}})
+    assert subject.apply("a", {"selector": {}}) == {"selector": {}}
+
+
+def test_owners_survive_their_encoding():
+    owner = Owner("a", "Apply", fields=frozenset({("spec", "hard", "requests.cpu"), ("spec", "x")}))
+    assert Owner.decode(owner.encode("v1")) == owner
