@@ -11,7 +11,7 @@ from federation.model.base import Document
 from sync.client import Client
 from sync.objects import NAMESPACE, ObjectType
 from tenants.kinds.tenant import Tenant
-from tenants.labels import BOUNDARY, TENANT
+from tenants.labels import TENANT
 
 _IN_FLIGHT = 48
 
@@ -86,8 +86,6 @@ def _template(type_: ObjectType, live: Document) -> bytes:
     kept = ("name", "namespace", "labels", "annotations")
     metadata = {key: value for key, value in live["metadata"].items() if key in kept}
     fields = {key: live[key] for key in ("spec", "roleRef", "subjects") if key in live}
-    encoded = orjson.dumps(type_.new(metadata, **fields))
-    # Under our own labels the hub would work on the copies too, and slow its rival down.
-    for label in (BOUNDARY, TENANT):
-        encoded = encoded.replace(f'"{label}"'.encode(), f'"x{label}"'.encode())
-    return encoded
+    # Under our own names and labels the hub would work on the copies too, and slow its rival down.
+    metadata["name"] = metadata["name"].replace("tenantry", "a-direct")
+    return orjson.dumps(type_.new(metadata, **fields)).replace(TENANT.encode(), b"direct-id")

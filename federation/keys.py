@@ -26,10 +26,18 @@ class Keys:
     def load(cls, directory: Path) -> Self:
         """Read the keys, first making any that is missing."""
         directory.mkdir(mode=0o700, exist_ok=True)
+        if not (directory / "ca.crt").exists():
+            authority = KeyPair.authority("hub-ca")
+            write_private(directory / "ca.key", authority.key_pem)
+            write_private(directory / "ca.crt", authority.certificate_pem)
+        certificate = (directory / "ca.crt").read_bytes()
+        for name in ("encryption.key", "admin.token"):
+            if not (directory / name).exists():
+                write_private(directory / name, base64.urlsafe_b64encode(secrets.token_bytes(32)))
         return cls(
-            _read(directory / "ca.pem", KeyPair.from_pem, lambda: KeyPair.authority("hub-ca").pem),
-            _read(directory / "encryption.key", _encryption_key, _random_text),
-            _read(directory / "admin.token", _token, _random_text),
+            _read(directory / "ca.key", lambda key: KeyPair.from_pem(certificate + key)),
+            _read(directory / "encryption.key", _encryption_key),
+            _read(directory / "admin.token", _token),
         )
 
     def serving_context(self, hosts: Iterable[str]) -> ssl.SSLContext:
@@ -42,17 +50,11 @@ class Keys:
         return context
 
 
-def _read(path: Path, parse: Callable[[bytes], T], make: Callable[[], bytes]) -> T:
-    if not path.exists():
-        write_private(path, make())
+def _read(path: Path, parse: Callable[[bytes], T]) -> T:
     try:
         return parse(path.read_bytes())
     except ValueError as error:
         raise TenantryError(f"{path} is damaged: {error}") from error
-
-
-def _random_text() -> bytes:
-    return base64.urlsafe_b64encode(secrets.token_bytes(32))
 
 
 def _encryption_key(text: bytes) -> bytes:

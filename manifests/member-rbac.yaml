@@ -38,6 +38,10 @@ rules:
   resources: [clusterroles]
   verbs: [get, delete]
   resourceNames: [tenantry-hub]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterrolebindings]
+  verbs: [patch]
+  resourceNames: [tenantry-hub]
 - apiGroups: ['']
   resources: [namespaces]
   verbs: [get, list, watch, create, patch, delete]
@@ -55,7 +59,7 @@ rules:
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]
-  verbs: [bind]
+  verbs: [list, watch, bind]
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -81,6 +85,18 @@ metadata:
   labels: {app.kubernetes.io/managed-by: tenantry}
   namespace: tenantry-system
 rules:
+- apiGroups: ['']
+  resources: [serviceaccounts]
+  verbs: [patch]
+  resourceNames: [tenantry-hub]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  verbs: [patch]
+  resourceNames: [tenantry-hub]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings]
+  verbs: [patch]
+  resourceNames: [tenantry-hub]
 - apiGroups: ['']
   resources: [configmaps]
   verbs: [create]

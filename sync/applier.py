@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,7 @@ from federation.model.paths import assigned
 from sync import drift
 from sync.client import Client, Refused, RemoteError
 from sync.informer import Informer
-from sync.objects import ObjectType, is_terminating, name_of
+from sync.objects import ObjectType, is_terminating
 
 _WRITES_IN_FLIGHT = 16
 _CONTEST_WINDOW = 10.0
@@ -69,8 +69,6 @@ class Applier:
         informer.require_synced()
         type_, metadata = informer.type, wanted["metadata"]
         live = informer.get(metadata["name"], metadata.get("namespace", ""))
-        if live:
-            _refuse_lingering(type_, live)
         replace = live is not None and drift.must_be_replaced(type_, live, wanted)
         if live and not replace and self._is_as_wanted(type_, live, wanted):
             return None
@@ -79,6 +77,7 @@ class Applier:
         self._refuse_a_fight(change)
         if live and replace:
             await self.delete(type_, live)
+            _refuse_lingering(type_, live)
             live = None
         request = wanted
         if exclusive:
@@ -98,25 +97,27 @@ class Applier:
         self._note_mutation(type_, result, wanted)
         return change
 
-    async def prune(
-        self, type_: ObjectType, namespace: str, keep: Collection[str] = ()
-    ) -> list[Change]:
-        """Delete the objects of a type that we manage in a namespace, but for those named."""
-        informer = self._informers[type_.kind]
-        informer.require_synced()
-        unwanted = [each for each in informer.within(namespace) if name_of(each) not in keep]
-        return [await self.delete(type_, live) for live in unwanted]
+    async def delete(self, type_: ObjectType, live: Document) -> Change | None:
+        """Delete this very object, and no later one of its name. It is gone when the watch says.
 
-    async def delete(self, type_: ObjectType, live: Document) -> Change:
-        """Delete this very object, and no later one of its name. It is gone when the watch says."""
-        _refuse_lingering(type_, live)
+        One that is held by somebody's finalizer is left to them, but stops granting anything.
+        """
+        self._informers[type_.kind].require_synced()
         change = _change("deleted", type_, live)
+        path, uid = type_.path_of(live), live["metadata"]["uid"]
+        grants = (
+            type_.grants if type_.grants in live and live["metadata"].get("finalizers") else None
+        )
+        if is_terminating(live) and not grants:
+            return None
         try:
             async with self._turns:
-                await self._client.delete(type_.path_of(live), live["metadata"]["uid"])
+                if grants:
+                    await self._client.merge(path, {"metadata": {"uid": uid}, grants: None})
+                await self._client.delete(path, uid)
         except RemoteError as error:
             raise ApplyError(f"cannot delete {change}: {error}") from error
-        self._as_mutated.pop(type_.path_of(live), None)
+        self._as_mutated.pop(path, None)
         log.info("deleted", object=str(change))
         return change
 
@@ -146,8 +147,7 @@ class Applier:
 
 
 def _refuse_lingering(type_: ObjectType, live: Document) -> None:
-    if is_terminating(live):
-        finalizers = ", ".join(live["metadata"].get("finalizers", ()))
+    if finalizers := ", ".join(live["metadata"].get("finalizers", ())):
         raise ApplyError(f"{_change('deleted', type_, live)} is held by finalizers: {finalizers}")
 
 

@@ -3,13 +3,15 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import aiohttp
 import orjson
+from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
 from federation.errors import TenantryError, shortened
@@ -22,6 +24,14 @@ _CONNECT_TIMEOUT = 5.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
 _MAX_THROTTLED_RETRIES = 3
+_TRANSPORT_ERRORS = (
+    aiohttp.ClientError,
+    TimeoutError,
+    orjson.JSONDecodeError,
+    ProxyConnectionError,
+    ProxyError,
+    ProxyTimeoutError,
+)
 
 
 class RemoteError(TenantryError):
@@ -58,7 +68,7 @@ class Connection:
     ca: str | None = None
     insecure: bool = False
     server_name: str | None = None
-    proxy: str | None = None
+    proxy: str | None = field(default=None, repr=False)
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     client_certificate: tuple[str, str] | None = None
     """The files of a certificate and its key. Only ever from a local kubeconfig."""
@@ -66,12 +76,16 @@ class Connection:
     @classmethod
     def to(cls, cluster: Cluster) -> Self:
         spec = cluster.spec
+        proxy = spec.proxy_url
+        if proxy and spec.proxy_login:
+            user, _, password = spec.proxy_login.partition(":")
+            proxy = str(URL(proxy).with_user(user).with_password(password))
         return cls(
             server=spec.endpoint,
             ca=as_pem(spec.ca_bundle) if spec.ca_bundle else None,
             insecure=spec.insecure_skip_tls_verify,
             server_name=spec.tls_server_name,
-            proxy=spec.proxy_url,
+            proxy=proxy,
             headers=bearer(cluster.token),
         )
 
@@ -104,8 +118,12 @@ class Client:
         self.server = connection.server.rstrip("/")
         self._connection = connection
         self._timeout = timeout
+        self._http_proxy = connection.proxy
+        connector: Callable[..., aiohttp.TCPConnector] = aiohttp.TCPConnector
+        if connection.proxy and connection.proxy.startswith("socks5:"):
+            connector, self._http_proxy = partial(ProxyConnector.from_url, connection.proxy), None
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=connection.tls(), limit=0, keepalive_timeout=60),
+            connector=connector(ssl=connection.tls(), limit=0, keepalive_timeout=60),
             headers=[("User-Agent", "tenantry"), *connection.headers],
             cookie_jar=aiohttp.DummyCookieJar(),
         )
@@ -202,7 +220,7 @@ class Client:
                     params=query,
                     data=data,
                     headers=headers,
-                    proxy=self._connection.proxy,
+                    proxy=self._http_proxy,
                     server_hostname=self._connection.server_name,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT),
@@ -213,7 +231,7 @@ class Client:
                     if response.status != 429 or not retries_left:
                         raise Refused.from_answer(response.status, await response.read())
                 await asyncio.sleep(1)
-        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+        except _TRANSPORT_ERRORS as error:
             raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from error
 
 
@@ -240,6 +258,8 @@ def _cause(error: Exception) -> str:
             return "no answer in time"
         case orjson.JSONDecodeError():
             return "the answer is not from a Kubernetes API server"
+        case aiohttp.ClientHttpProxyError():
+            return f"the proxy answered {error.status}"  # Its own text has the login in it.
         case aiohttp.ClientConnectorCertificateError():
             detail = getattr(error.certificate_error, "verify_message", error.certificate_error)
             return f"its certificate is not trusted ({detail})"

@@ -42,4 +42,4 @@ def _covers(live: Any, wanted: Any) -> bool:
     # that is added to it, so those must be equal.
     if isinstance(wanted, dict) and wanted and isinstance(live, dict):
         return all(_covers(live.get(key), value) for key, value in wanted.items())
-    return bool(live == wanted)
+    return bool(live == wanted) or (live, wanted) == (None, [])

@@ -36,9 +36,14 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
         *(type_.rule(*_READ) for type_ in surveyed),
         NAMESPACE.rule("get", names=("kube-system",)),
         CLUSTER_ROLE.rule("get", "delete", names=_OWN),
+        objects.CLUSTER_ROLE_BINDING.rule("patch", names=_OWN),
         *feature_rules,
     ]
     local_rules = [
+        *(
+            each.rule("patch", names=_OWN)
+            for each in (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
+        ),
         CONFIG_MAP.rule("create"),
         CONFIG_MAP.rule("get", "delete", names=_OWN),
         objects.SERVICE_ACCOUNT.rule("create", names=_OWN)
@@ -64,32 +69,36 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
 
 
 async def install_account(client: Client, feature_rules: Sequence[Document], *, anew: bool) -> None:
-    """Make the hub's account. Made anew, it leaves every earlier token worthless.
-
-    The ClusterRole owns the rest, so that the hub can give up all of it with one last request.
-    """
-    owners: list[Document] = []
+    """Make the hub's account. Made anew, it leaves every earlier token worthless."""
     for type_, wanted in account_objects(feature_rules):
-        path = type_.path_of(wanted)
-        if owners:
-            wanted["metadata"] = wanted["metadata"] | {"ownerReferences": owners}
-            if anew:
-                await _remove(client, path)
-        stored = await client.apply(path, wanted)
-        if type_ is CLUSTER_ROLE:
-            owner = {"apiVersion": type_.api_version, "kind": type_.kind, "name": ACCOUNT}
-            owners = [owner | {"uid": stored["metadata"]["uid"]}]
+        if anew and type_ is not NAMESPACE:
+            await _remove(client, type_.path_of(wanted))
+        await client.apply(type_.path_of(wanted), wanted)
 
 
-async def uninstall_account(client: Client, hub_id: str) -> None:
-    """Erase the hub's record and give up its account, unless another hub has taken over."""
-    if _hub_in(await client.find(_RECORD)) in (None, hub_id):
-        await erase_record(client)
-        await _remove(client, CLUSTER_ROLE.path(ACCOUNT))
+async def uninstall_account(client: Client, hub_id: str) -> bool:
+    """Erase the hub's record, and give up its account. Returns whether there was one to give up."""
+    if _hub_in(await client.find(_RECORD)) not in (None, hub_id):
+        return False
+    await erase_record(client)
+    role = await client.find(CLUSTER_ROLE.path(ACCOUNT))
+    if role is None:
+        return False
+    # Deleting any part would end our right to delete the rest, so the member's collector does it.
+    uid = role["metadata"]["uid"]
+    owner = {"apiVersion": role["apiVersion"], "kind": role["kind"], "name": ACCOUNT, "uid": uid}
+    for type_, part in account_objects([]):
+        if type_ not in (NAMESPACE, CLUSTER_ROLE):
+            await client.merge(type_.path_of(part), {"metadata": {"ownerReferences": [owner]}})
+    await client.delete(CLUSTER_ROLE.path(ACCOUNT), uid)
+    return True
 
 
 async def member_id(client: Client) -> str:
-    return str((await client.get(NAMESPACE.path("kube-system")))["metadata"]["uid"])
+    system = await client.find(NAMESPACE.path("kube-system"))
+    if system is None:
+        raise TenantryError(f"{client.server} is not a Kubernetes cluster: it has no kube-system")
+    return str(system["metadata"]["uid"])
 
 
 async def is_recorded(client: Client, hub_id: str) -> bool:

@@ -20,7 +20,7 @@ from sync.client import Client, Connection, Refused, RemoteError
 from sync.local_link import LocalLink
 from sync.member import MemberControllerFactory
 from sync.tokens import ExpiringToken, request_token
-from sync.worker import OWNED_BY_ANOTHER_HUB, MemberWorker
+from sync.worker import MemberWorker
 
 _TIMEOUT = 5.0
 _MAX_SLEEP = 3600.0
@@ -110,9 +110,7 @@ class Fleet:
         return None
 
     async def _finish_leave(self, cluster: Cluster) -> float | None:
-        connected = cluster.status.condition(CONNECTED)
-        ours = cluster.status.id and not (connected and connected.reason == OWNED_BY_ANOTHER_HUB)
-        if not ours:
+        if cluster.status.id is None or cluster.belongs_elsewhere:
             action, detail = "leave", "the hub had no hold on the cluster"
         elif cluster.status.released:
             action, detail = "leave", await self._give_up_account(cluster)
@@ -127,11 +125,12 @@ class Fleet:
     async def _give_up_account(self, cluster: Cluster) -> str:
         try:
             async with Client(Connection.to(cluster), _TIMEOUT) as client:
-                await enrolment.uninstall_account(client, self._store.hub_id)
+                removed = await enrolment.uninstall_account(client, self._store.hub_id)
         except RemoteError as error:
             # A refusal is also what an earlier attempt leaves behind when it succeeds.
             refused = isinstance(error, Refused) and error.code in (401, 403)
             if not refused and cluster.seconds_until_forced is None:
                 raise
             return f"tenant access is withdrawn; the hub's account may remain: {error}"
-        return "tenant access is withdrawn, and the hub's account is removed"
+        account = "is removed" if removed else "is not one that Tenantry made, and remains"
+        return f"tenant access is withdrawn; the hub's account {account}"

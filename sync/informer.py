@@ -32,6 +32,8 @@ class Watched:
     type: ObjectType
     namespace: str = ""
     selectors: Mapping[str, str] = field(default_factory=dict)
+    names: Collection[str] = ()
+    """Only objects with one of these names, if any is given."""
     trim: Callable[[Document], Document] = lambda document: document
     indexed_by: str | None = None
     """A label by whose value the objects can be looked up."""
@@ -49,6 +51,9 @@ class Informer:
         self._client = client
         self._watched = watched
         self._path = watched.type.path(namespace=watched.namespace)
+        self._selectors = dict(watched.selectors)
+        if len(watched.names) == 1:
+            self._selectors["fieldSelector"] = f"metadata.name={''.join(watched.names)}"
         self._objects: dict[str, dict[str, Document]] = {}
         self._index: dict[str, dict[tuple[str, str], Document]] = {}
         self._seen = 0
@@ -98,12 +103,12 @@ class Informer:
                 await asyncio.sleep(_BACKOFF.after(failures))
 
     async def _list(self) -> None:
-        items, version = await self._client.list(self._path, self._watched.selectors)
+        items, version = await self._client.list(self._path, self._selectors)
         before = {_key(document): document for document in self}
         self._objects, self._index, self._seen = {}, {}, int(version)
         for item in items:
             old, new = before.pop(_key(item), None), self._put(item)
-            if old is None or _version(old) != _version(item):
+            if new and (old is None or _version(old) != _version(item)):
                 self.changes.notify(old, new)
         for old in before.values():
             self.changes.notify(old, None)
@@ -111,9 +116,7 @@ class Informer:
     async def _watch(self) -> None:
         query = {"resourceVersion": str(self._seen), "allowWatchBookmarks": "true"}
         seconds = random.randint(*_WATCH_SECONDS)
-        async with self._client.watch(
-            self._path, {**self._watched.selectors, **query}, seconds
-        ) as events:
+        async with self._client.watch(self._path, self._selectors | query, seconds) as events:
             self._set_problem(None)
             async for event in events:
                 self._seen = _version(event["object"])
@@ -131,8 +134,10 @@ class Informer:
             self.changes.notify(old, None)
 
     def _put(self, document: Document) -> Document | None:
-        """Keep a document, unless we hold a version that is as new."""
+        """Keep a document, unless it is none of ours or we hold a version that is as new."""
         namespace, name = _key(document)
+        if self._watched.names and name not in self._watched.names:
+            return None
         old = self.get(name, namespace)
         if old and _version(old) >= _version(document):
             return None

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from yarl import URL
+
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
@@ -15,6 +17,8 @@ from sync.client import Client, Connection
 from sync.tokens import request_token
 
 _POLL_INTERVAL = 0.1
+_OWN_ENDPOINT = "tenantry.io/own-endpoint"
+"""Marks a Cluster that the hub reaches by another address than the user's kubeconfig has."""
 
 
 async def join(
@@ -32,23 +36,27 @@ async def join(
     Everything that can be refused is tried before anything is changed.
     """
     hub_id = await identify_hub(hub)
-    address = replace(member, server=endpoint, proxy=None) if endpoint else member
     async with Client(member, timeout=10) as client:
-        known = _same_cluster(name, await enrolment.member_id(client), await _clusters(hub))
+        known = _registered(name, await enrolment.member_id(client), await _clusters(hub))
+        if known and _OWN_ENDPOINT in known.metadata.annotations:
+            endpoint = endpoint or known.spec.endpoint
+        address = replace(member, server=endpoint, proxy=None) if endpoint else member
+        annotations = {_OWN_ENDPOINT: "true"} if endpoint else {}
+        metadata = {"name": name, "labels": dict(labels), "annotations": annotations}
         try:
             ours = await enrolment.is_recorded(client, hub_id)
         except enrolment.OtherHub:
             if not takeover:
                 raise
             ours = False
-        await _register(hub, known, name, labels, address, "placeholder", dry_run=True)
+        await _register(hub, known, metadata, address, "placeholder", dry_run=True)
 
         await enrolment.install_account(client, rules, anew=not ours)
         if not ours:
             await enrolment.erase_record(client)
             await enrolment.record_hub(client, hub_id)
         token = await request_token(client, HUB_NAMESPACE, enrolment.ACCOUNT)
-    await _register(hub, known, name, labels, address, token)
+    await _register(hub, known, metadata, address, token)
 
 
 async def leave(hub: Client, name: str, *, force: bool = False) -> None:
@@ -98,36 +106,39 @@ def _readable(document: Document) -> Cluster:
     return Cluster.from_document({**document, "spec": {**document["spec"], "token": "withheld"}})
 
 
-def _same_cluster(name: str, member_id: str, clusters: Sequence[Cluster]) -> bool:
-    """Whether the name is registered already. Refuses a name or a member that is spoken for."""
+def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Cluster | None:
+    """The Cluster of that name, if any. Refuses a name or a member that is spoken for."""
     for cluster in clusters:
         if cluster.name != name and cluster.status.id == member_id:
             raise TenantryError(f'that cluster has already joined as "{cluster.name}"')
         if cluster.name == name and cluster.status.id not in (None, member_id):
             raise TenantryError(f'"{name}" is the name of a different cluster; choose another')
-    return any(cluster.name == name for cluster in clusters)
+        if cluster.name == name and cluster.terminating:
+            raise TenantryError(f'"{name}" is leaving; wait for that, or finish it with --force')
+    return next((cluster for cluster in clusters if cluster.name == name), None)
 
 
 async def _register(
     hub: Client,
-    known: bool,
-    name: str,
-    labels: Mapping[str, str],
+    known: Cluster | None,
+    metadata: Document,
     address: Connection,
     token: str,
     *,
     dry_run: bool = False,
 ) -> None:
+    proxy = URL(address.proxy) if address.proxy else None
     spec = {
         "endpoint": address.server,
         "caBundle": None if address.insecure else address.ca,
         "insecureSkipTLSVerify": address.insecure,
         "tlsServerName": address.server_name,
-        "proxyURL": address.proxy,
+        "proxyURL": proxy and str(proxy.with_user(None)),
+        "proxyLogin": f"{proxy.user}:{proxy.password or ''}" if proxy and proxy.user else "",
         "token": token,
     }
-    document = {"metadata": {"name": name, "labels": dict(labels)}, "spec": spec}
+    document = {"metadata": metadata, "spec": spec}
     if known:
-        await hub.merge(Cluster.kind.path(name), document, dry_run=dry_run)
+        await hub.merge(Cluster.kind.path(known.name), document, dry_run=dry_run)
     else:
         await hub.create(Cluster.kind.path(), document, dry_run=dry_run)

@@ -12,6 +12,7 @@ from yarl import URL
 from federation.errors import TenantryError, shortened
 from federation.runtime.files import write_private
 from sync.client import Connection
+from sync.exec_plugin import credentials_from
 
 
 def write_kubeconfig(path: Path, name: str, server: str, ca: bytes, token: str) -> None:
@@ -54,6 +55,10 @@ async def _load(listed: str, context: str | None) -> Connection:
         raise TenantryError(f"{listed} has {wanted}; it has: {', '.join(contexts) or 'none'}")
     users = {each["name"]: each["user"] for each in config["users"]}
     user = users.get(contexts[context].get("user")) or {}
+    if plugin := user.pop("exec", None):
+        # Not left to the library, which hides the plugin's prompts and withholds the cluster.
+        clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
+        user |= credentials_from(plugin, clusters[contexts[context]["cluster"]])
 
     loaded = Configuration()
     await KubeConfigLoader(config, active_context=context).load_and_set(loaded)

@@ -17,6 +17,8 @@ class ObjectType:
     plural: str
     fixed: tuple[FieldPath, ...] = ()
     """Fields that an apply cannot change or remove. If one is wrong, the object is made anew."""
+    grants: str | None = None
+    """The field through which it grants access, and goes on granting while a finalizer holds it."""
 
     @property
     def group(self) -> str:
@@ -45,6 +47,10 @@ def labels_of(document: Document) -> dict[str, str]:
     return document["metadata"].get("labels") or {}
 
 
+def metadata_only(document: Document) -> Document:
+    return {"metadata": document["metadata"]}
+
+
 def is_terminating(document: Document) -> bool:
     return "deletionTimestamp" in document["metadata"]
 
@@ -64,7 +70,9 @@ RESOURCE_QUOTA = ObjectType(
     "v1", "ResourceQuota", "resourcequotas", fixed=(("spec", "scopes"), ("spec", "scopeSelector"))
 )
 ROLE = ObjectType(_RBAC, "Role", "roles")
-ROLE_BINDING = ObjectType(_RBAC, "RoleBinding", "rolebindings", fixed=(("roleRef",),))
+ROLE_BINDING = ObjectType(
+    _RBAC, "RoleBinding", "rolebindings", fixed=(("roleRef",),), grants="subjects"
+)
 RUNTIME_CLASS = ObjectType("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
 SERVICE = ObjectType("v1", "Service", "services")
 SERVICE_ACCOUNT = ObjectType("v1", "ServiceAccount", "serviceaccounts")

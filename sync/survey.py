@@ -31,9 +31,7 @@ class Survey:
         self._runtimes = self._watch(Watched(objects.RUNTIME_CLASS))
         self._priorities = self._watch(Watched(objects.PRIORITY_CLASS))
         self._system_services = self._watch(Watched(objects.SERVICE, "kube-system"))
-        self._api_service = self._watch(
-            Watched(objects.SERVICE, "default", {"fieldSelector": "metadata.name=kubernetes"})
-        )
+        self._api_service = self._watch(Watched(objects.SERVICE, "default", names=["kubernetes"]))
         behind_api_service = {"labelSelector": "kubernetes.io/service-name=kubernetes"}
         self._api_slices = self._watch(
             Watched(objects.ENDPOINT_SLICE, "default", behind_api_service)

@@ -8,7 +8,13 @@ from typing import Any, NoReturn
 import structlog
 
 from federation.errors import ApiError, Invalid, TenantryError
-from federation.kinds.cluster import CONNECTED, WATCHING, Cluster, ClusterStatus
+from federation.kinds.cluster import (
+    CONNECTED,
+    OWNED_BY_ANOTHER_HUB,
+    WATCHING,
+    Cluster,
+    ClusterStatus,
+)
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import running
@@ -20,8 +26,7 @@ from sync.member import Member, MemberController, MemberControllerFactory
 from sync.survey import Survey
 from sync.tokens import ExpiringToken
 
-OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
-
+_CREDENTIAL_REJECTED = "CredentialRejected"
 _PROBE_INTERVAL = 3.0
 _PROBE_TIMEOUT = 5.0
 _STATUS_INTERVAL = 0.2
@@ -146,6 +151,8 @@ class MemberWorker:
                 await asyncio.sleep(_STATUS_INTERVAL)
 
     async def _report_lost(self, reason: str, message: str) -> None:
+        if reason == _CREDENTIAL_REJECTED and self._cluster.belongs_elsewhere:
+            return  # A takeover also voids our token. The first cause is the one to keep.
         findings = [
             Finding(CONNECTED, False, reason, message),
             Finding(WATCHING, False, "NotConnected"),
@@ -181,7 +188,7 @@ def _reason(error: TenantryError) -> str:
         case WrongMember():
             return "WrongCluster"
         case Refused(code=401):
-            return "CredentialRejected"
+            return _CREDENTIAL_REJECTED
         case Refused(code=403):
             return "Forbidden"
         case _:

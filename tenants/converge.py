@@ -1,7 +1,7 @@
 """One pass over one tenant in one member: fences first, access last, and nothing foreign taken."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping
+from collections.abc import Awaitable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from federation.model.base import Document
@@ -14,6 +14,7 @@ from sync.objects import (
     NAMESPACE,
     RESOURCE_QUOTA,
     ROLE_BINDING,
+    ObjectType,
     is_terminating,
     labels_of,
     name_of,
@@ -25,7 +26,7 @@ from tenants.render import FENCE_NAME, FENCE_TYPES, Boundary, narrowed
 
 _NAMESPACES_AT_ONCE = 8
 
-Step = Awaitable[Change | list[Change] | None]
+Step = Awaitable[Change | None]
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Site:
     cluster: str
     applier: Applier
     informers: Mapping[str, Informer]
+    cluster_roles: Informer
     plans: View[TenantPlan]
 
 
@@ -57,22 +59,27 @@ class Pass:
         return self.site.informers[ROLE_BINDING.kind]
 
     async def run(
-        self, slots: Mapping[str, Slot], boundaries: Mapping[str, Boundary]
+        self,
+        slots: Mapping[str, Slot],
+        boundaries: Mapping[str, Boundary],
+        settled: Mapping[str, NamespaceUsage],
     ) -> list[NamespaceUsage]:
         """Raises `NotSynced` if it cannot tell whose the namespaces are."""
-        revoked = await self._attempt(self._revoke_outside(boundaries.keys()))
+        labelled = self._bindings.labelled(self.plan.name)
+        stray = [each for each in labelled if each["metadata"]["namespace"] not in slots]
+        await self._attempt(*(self.site.applier.delete(ROLE_BINDING, each) for each in stray))
         self._namespaces.require_synced()
 
         async def converge(name: str) -> NamespaceUsage:
             if name in boundaries:
                 return self._usage(name, await self._establish(name, boundaries[name]))
-            phase = await self._withdraw(name, slots[name]) if revoked else "Pending"
-            return self._usage(name, phase)
+            return self._usage(name, await self._withdraw(name, slots[name]))
 
-        names, usage = list(slots), []
-        for at in range(0, len(names), _NAMESPACES_AT_ONCE):
-            usage += await asyncio.gather(*map(converge, names[at : at + _NAMESPACES_AT_ONCE]))
-        return usage
+        usage, due = dict(settled), [name for name in slots if name not in settled]
+        for at in range(0, len(due), _NAMESPACES_AT_ONCE):
+            batch = await asyncio.gather(*map(converge, due[at : at + _NAMESPACES_AT_ONCE]))
+            usage |= {each.name: each for each in batch}
+        return [usage[name] for name in slots]
 
     async def _establish(self, name: str, boundary: Boundary) -> Phase:
         live = self._namespaces.get(name)
@@ -95,18 +102,18 @@ class Pass:
         if not fenced:
             parts = (narrowed(each, self._bindings.get(name_of(each), name)) for each in access)
             access = [part for part in parts if part]
-        pruning = applier.prune(ROLE_BINDING, name, keep=[name_of(each) for each in access])
-        granted = await self._attempt(pruning, *map(applier.ensure, access))
-        return "Active" if fenced and granted else "Pending"
+        pruned = await self._prune(ROLE_BINDING, name, keep=[name_of(each) for each in access])
+        granted = await self._attempt(*map(applier.ensure, access)) and self._roles_exist(access)
+        return "Active" if fenced and pruned and granted else "Pending"
 
     async def _put_up_fences(self, name: str, boundary: Boundary) -> bool:
-        applier = self.site.applier
-        if not await self._attempt(*map(applier.ensure, boundary.fences)):
+        if not await self._attempt(*map(self.site.applier.ensure, boundary.fences)):
             return False
-        kept = {fence["kind"]: [FENCE_NAME] for fence in boundary.fences}
-        for type_ in FENCE_TYPES:
-            if not await self._attempt(applier.prune(type_, name, kept.get(type_.kind, ()))):
-                return False
+        kept = {fence["kind"] for fence in boundary.fences}
+        if not all(
+            [await self._prune(each, name) for each in FENCE_TYPES if each.kind not in kept]
+        ):
+            return False
         # A quota limits nothing until the member's controller has copied it into the status.
         quota = self._quota(name)
         published = quota and lookup(quota, ("status", "hard")) == quota["spec"].get("hard")
@@ -117,8 +124,14 @@ class Pass:
 
     async def _withdraw(self, name: str, slot: Slot) -> Phase:
         live = self._namespaces.get(name)
-        if live is None or labels_of(live).get(TENANT) != self.plan.name:
-            return "Absent"
+        if live is None or not self._is_labelled(live):
+            # Another tenant may have adopted it, and its bindings have the same names as ours.
+            theirs = [
+                name_of(it) for it in self._bindings.within(name) if not self._is_labelled(it)
+            ]
+            return "Absent" if await self._prune(ROLE_BINDING, name, keep=theirs) else "Pending"
+        if not await self._prune(ROLE_BINDING, name):
+            return "Pending"
         if slot.state == "Retained":
             return "Retained"
         if slot.uid is None:
@@ -126,21 +139,32 @@ class Pass:
             return "Pending"
         if live["metadata"]["uid"] != slot.uid:
             return "Absent"
-        if is_terminating(live) or await self._attempt(self.site.applier.delete(NAMESPACE, live)):
+        if await self._attempt(self.site.applier.delete(NAMESPACE, live)):
             self.waits.append(f"Namespace {name} is terminating{_what_remains(live)}")
             return "Terminating"
         return "Pending"
 
-    async def _revoke_outside(self, active: Iterable[str]) -> list[Change]:
-        self._bindings.require_synced()
-        kept = set(active)
-        bindings = self._bindings.labelled(self.plan.name)
-        stray = [each for each in bindings if each["metadata"]["namespace"] not in kept]
-        return [await self.site.applier.delete(ROLE_BINDING, each) for each in stray]
+    async def _prune(self, type_: ObjectType, namespace: str, keep: Collection[str] = ()) -> bool:
+        informer = self.site.informers[type_.kind]
+        if informer.problem:
+            self.failures.append(informer.problem)
+            return False
+        unwanted = [each for each in informer.within(namespace) if name_of(each) not in keep]
+        return await self._attempt(*(self.site.applier.delete(type_, each) for each in unwanted))
+
+    def _roles_exist(self, bindings: Iterable[Document]) -> bool:
+        """A member accepts a binding to a role that it does not have, which grants nothing."""
+        roles, named = self.site.cluster_roles, {each["roleRef"]["name"] for each in bindings}
+        missing = [] if roles.problem else sorted(name for name in named if not roles.get(name))
+        self.failures += [f"there is no ClusterRole {name} to bind" for name in missing]
+        return not missing
+
+    def _is_labelled(self, document: Document) -> bool:
+        return labels_of(document).get(TENANT) == self.plan.name
 
     def _owns(self, namespace: Document) -> bool:
         was_ours = self.known_uids.get(name_of(namespace)) == namespace["metadata"]["uid"]
-        return was_ours or labels_of(namespace).get(TENANT) == self.plan.name
+        return was_ours or self._is_labelled(namespace)
 
     def _refusal(self, namespace: Document) -> str | None:
         """Why the tenant may not have a namespace that exists."""
@@ -170,8 +194,8 @@ class Pass:
 
     async def _attempt(self, *steps: Step) -> bool:
         """Run the steps side by side, noting what they did. One's failure stops no other."""
-        if len(steps) == 1:
-            return await self._note(steps[0])
+        if len(steps) <= 1:
+            return not steps or await self._note(steps[0])
         return all(await asyncio.gather(*map(self._note, steps)))
 
     async def _note(self, step: Step) -> bool:
@@ -180,7 +204,7 @@ class Pass:
         except (ApplyError, NotSynced) as error:
             (self.waits if isinstance(error, Outdated) else self.failures).append(str(error))
             return False
-        self.changes += [done] if isinstance(done, Change) else done or []
+        self.changes += [done] if done else []
         return True
 
 

@@ -39,6 +39,6 @@ TENANTS = Feature(
             type_.rule("get", "list", "watch", "create", "patch", "delete")
             for type_ in (NAMESPACE, *FENCE_TYPES, ROLE_BINDING)
         ),
-        CLUSTER_ROLE.rule("bind"),
+        CLUSTER_ROLE.rule("list", "watch", "bind"),
     ),
 )

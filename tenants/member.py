@@ -16,14 +16,14 @@ from federation.runtime.controller import Controller
 from sync.applier import Applier, Change
 from sync.informer import NotSynced, Watched
 from sync.member import Member
-from sync.objects import NAMESPACE, ROLE_BINDING, labels_of, name_of
+from sync.objects import CLUSTER_ROLE, NAMESPACE, ROLE_BINDING, labels_of, metadata_only, name_of
 from tenants.converge import Pass, Site
 from tenants.kinds.plan import Assignment, TenantPlan
-from tenants.kinds.report import Observation, UsageReport
+from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
 from tenants.kinds.tenant import Tenant
-from tenants.labels import BOUNDARY, TENANT
+from tenants.labels import TENANT
 from tenants.pacing import Pacing
-from tenants.render import FENCE_TYPES, Boundary, render
+from tenants.render import BINDING_NAMES, FENCE_NAME, FENCE_TYPES, Boundary, render
 
 _WORKERS = 16
 _MAX_UNKNOWN_TENANTS = 100
@@ -42,6 +42,9 @@ class _Progress:
     assignment: Assignment
     changed_at: float | None
     boundaries: dict[str, Boundary] | None = None
+    settled: dict[str, NamespaceUsage] = field(default_factory=dict)
+    """Namespaces that were found in order. A pass skips them, unless they are since touched."""
+    touched: set[str] = field(default_factory=set)
     pacing: Pacing = field(default_factory=Pacing)
 
 
@@ -51,14 +54,16 @@ class TenantSync:
         self._name = member.cluster.name
         self._plans = member.hub.view(TenantPlan)
         self._reports = member.hub.view(UsageReport)
-        # All namespaces, because a foreign one must be seen to be refused.
-        watched = [Watched(NAMESPACE, indexed_by=TENANT)] + [
-            Watched(type_, selectors={"labelSelector": BOUNDARY}, indexed_by=TENANT)
-            for type_ in (*FENCE_TYPES, ROLE_BINDING)
+        # Our objects are known by their names, which unlike labels cannot be taken off them.
+        watched = [
+            Watched(NAMESPACE, indexed_by=TENANT),
+            Watched(ROLE_BINDING, names=BINDING_NAMES.values(), indexed_by=TENANT),
+            *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
         ]
+        self._roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
         self._informers = {each.type.kind: member.watch(each) for each in watched}
         applier = Applier(member.client, self._informers)
-        self._site = Site(self._name, applier, self._informers, self._plans)
+        self._site = Site(self._name, applier, self._informers, self._roles, self._plans)
         self._controller = Controller("sync", self._reconcile, workers=_WORKERS, cluster=self._name)
         self._progress: dict[str, _Progress] = {}
         self._tenants_by_namespace: dict[str, set[str]] = {}
@@ -70,6 +75,7 @@ class TenantSync:
             for informer in self._informers.values():
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._resync))
+            stack.enter_context(self._roles.changes.including(self._role_changed))
             for plan in self._plans.list():
                 self._follow(plan.name, plan.spec.assignment(self._member.cluster))
             self._resync()
@@ -82,7 +88,8 @@ class TenantSync:
 
     def has_let_go(self) -> bool:
         bindings = self._informers[ROLE_BINDING.kind]
-        if bindings.problem or any(map(self._plans.get, bindings.label_values())):
+        granting = (labels_of(each).get(TENANT, "") for each in bindings if each.get("subjects"))
+        if bindings.problem or any(map(self._plans.get, granting)):
             return False
         return all(self._is_withdrawn(plan) for plan in self._plans.list())
 
@@ -137,11 +144,19 @@ class TenantSync:
         for document in filter(None, (old, new)):
             namespace = document["metadata"].get("namespace") or name_of(document)
             for tenant in self._tenants_by_namespace.get(namespace, ()):
+                self._progress[tenant].touched.add(namespace)
                 self._controller.queue.add(tenant)
             if labelled := labels_of(document).get(TENANT):
                 self._controller.queue.add(labelled)
 
+    def _role_changed(self, old: Document | None, new: Document | None) -> None:
+        bound = dict(self._member.cluster.spec.platform.roles).values()
+        if not (old and new) and name_of(old or new or {}) in bound:
+            self._resync()
+
     def _resync(self) -> None:
+        for progress in self._progress.values():
+            progress.touched.update(progress.assignment.slots)
         for plan in self._plans.list():
             self._controller.queue.add(plan.name, bulk=True)
 
@@ -161,7 +176,7 @@ class TenantSync:
         if progress is None:
             # Unless the planner is about to place it here, whatever access it has is left over.
             if not plan.spec.tenant.selects(cluster):
-                await this.run({}, {})
+                await this.run({}, {}, {})
                 _raise_failures(this)
             return None
 
@@ -172,11 +187,15 @@ class TenantSync:
         boundaries = progress.boundaries or render(plan.name, plan.spec.tenant, assignment, cluster)
         progress.boundaries = boundaries
         was_synced = self._is_synced(plan.name, assignment)
+        touched, progress.touched = progress.touched, set()
+        settled = {name: each for name, each in progress.settled.items() if name not in touched}
+        progress.settled = settled
         try:
-            namespaces = await this.run(assignment.slots, boundaries)
+            namespaces = await this.run(assignment.slots, boundaries, settled)
         except NotSynced as error:
             this.failures.append(str(error))
             namespaces = [each.but(phase="Pending") for each in last.namespaces]
+        progress.settled = {each.name: each for each in namespaces if each.phase == "Active"}
         self._account_for(plan.name, this.changes, was_synced)
 
         problems = list(dict.fromkeys(this.failures or this.waits))
@@ -206,12 +225,16 @@ class TenantSync:
         for change in repairs:
             _DRIFT.labels(self._name, change.kind).inc()
         if repairs and (about := self._member.hub.view(Tenant).get(tenant)):
-            message = f"{self._name}: repaired {some([str(change) for change in repairs])}"
+            message = f"{self._name}: {some([_repair(change) for change in repairs])}"
             self._member.hub.notify(about, "DriftRepaired", message, warning=True)
 
 
 def _render_inputs(cluster: Cluster) -> object:
     return cluster.spec, cluster.metadata.labels, cluster.status.essentials, cluster.terminating
+
+
+def _repair(change: Change) -> str:
+    return f"{'removed' if change.action == 'deleted' else 'restored'} {change}"
 
 
 def _raise_failures(this: Pass) -> None:

@@ -7,7 +7,8 @@ from tenants.kinds.report import Observation
 _PATIENCE = 2.0
 """How long a wait goes unreported. Most end within milliseconds."""
 _USAGE_INTERVAL = 0.25
-"""A burst of pods is reported this often."""
+"""A burst of pods is reported this often, or less often if the report is long."""
+_NAMESPACES_A_SECOND = 400
 
 
 @dataclass
@@ -28,7 +29,9 @@ class Pacing:
 
         due = moment
         if (seen.sequence, seen.state) == (last.sequence, last.state):
-            due = self._reported_at + _USAGE_INTERVAL
+            due = self._reported_at + max(
+                _USAGE_INTERVAL, len(seen.namespaces) / _NAMESPACES_A_SECOND
+            )
         elif self._waiting_since is not None:
             due = self._waiting_since + _PATIENCE
         if due > moment:

@@ -25,6 +25,7 @@ from tenants.network import policy_spec
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
 FENCE_NAME = "tenantry"
+BINDING_NAMES = {role: f"tenantry-{role}" for role in get_args(Role)}
 
 _DEFAULT_REQUESTS = {"cpu": Quantity.parse("100m"), "memory": Quantity.parse("128Mi")}
 _DEFAULT_LIMITS = {"cpu": Quantity.parse("500m"), "memory": Quantity.parse("512Mi")}
@@ -72,13 +73,13 @@ def render(
 
 
 def narrowed(binding: Document, live: Document | None) -> Document | None:
-    """The part of a binding that grants nothing new, if there is any."""
+    """The part of a binding that grants nothing new, or None if even the role is new."""
     if live is None or live["roleRef"] != binding["roleRef"]:
         return None
     kept = [each for each in binding["subjects"] if each in live.get("subjects", ())]
     if kept == binding["subjects"]:
         return binding
-    return stamped({**binding, "subjects": kept}) if kept else None
+    return stamped({**binding, "subjects": kept})
 
 
 def _settings(spec: TenantSpec, cluster: Cluster) -> tuple[list[Limit], Network, Isolation]:
@@ -118,7 +119,7 @@ def _bindings(
     tenant: str, namespace: str, members: list[TenantMember], cluster: Cluster
 ) -> Iterator[Document]:
     present = [each for each in members if each.namespaces is None or namespace in each.namespaces]
-    for role in get_args(Role):
+    for role, binding_name in BINDING_NAMES.items():
         # Sorted and unique, so that the order of a list never causes a write.
         subjects = sorted({_subject(each, cluster) for each in present if each.role == role})
         if subjects:
@@ -127,7 +128,7 @@ def _bindings(
                 ROLE_BINDING,
                 tenant,
                 namespace,
-                f"tenantry-{role}",
+                binding_name,
                 roleRef={"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": name},
                 subjects=[dict(subject) for subject in subjects],
             )

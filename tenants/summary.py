@@ -1,6 +1,6 @@
 """A tenant's status, from its plan and the clusters' reports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from federation.errors import shortened, some
 from federation.kinds.cluster import CONNECTED, Cluster
@@ -9,6 +9,7 @@ from federation.model.quantity import ZERO, total
 from federation.model.resource import FORCE_ANNOTATION
 from tenants.kinds.plan import Assignment, Decisions
 from tenants.kinds.report import Observation
+from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import (
     MAX_SLOTS,
     ClusterState,
@@ -35,9 +36,10 @@ def summarize(
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
         if verdict := _verdict(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
-    findings = [_placement(tenant, verdicts, clusters), _agreement(tenant, verdicts)]
+    placement = _placement(tenant, verdicts, clusters)
+    findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
     deleting = {name for each in plan.clusters.values() for name in each.namespaces("Deleting")}
-    return TenantStatus(
+    return tenant.status.but(
         observed_generation=plan.tenant_generation,
         conditions=tenant.status.concluding(findings, plan.tenant_generation),
         clusters=[
@@ -86,16 +88,29 @@ def _placement(
 ) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
-    named = tenant.spec.clusters.names if tenant.spec.clusters else None
-    unknown = [name for name in named or () if name not in clusters]
-    note = f"not registered: {some(unknown)}" if unknown else ""
+    note = _oddities(tenant.spec, verdicts, clusters)
     if any(tenant.spec.selects(clusters[name]) for name in verdicts):
         return Finding(PLACED, True, "Placed", note)
     cause = "no cluster matches spec.clusters" if clusters else "no cluster has joined"
     return Finding(PLACED, False, "NoClusters", f"{cause}; {note}" if note else cause)
 
 
-def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding]) -> Finding:
+def _oddities(spec: TenantSpec, placed: Collection[str], clusters: Collection[str]) -> str:
+    """What is allowed, since clusters may yet join, but is more often a mistake."""
+    choices = [spec.clusters, *(each.clusters for each in spec.members)]
+    choices += [each.clusters for each in spec.overrides]
+    named = {name for choice in choices if choice for name in choice.names or ()}
+    notes = []
+    if spec.quota:
+        named |= {each.name for each in spec.quota.clusters}
+        if placed and not any(map(spec.quota.weight_of, placed)):
+            notes.append("nothing is granted: every cluster has weight 0")
+    if unknown := sorted(named - set(clusters)):
+        notes.append(f"not registered: {some(unknown)}")
+    return "; ".join(notes)
+
+
+def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Finding:
     behind = {name: verdict for name, verdict in verdicts.items() if not verdict.holds}
     # Trouble comes before clusters that are merely on their way.
     worst_first = sorted(behind, key=lambda name: behind[name].reason == PROGRESSING)
@@ -105,11 +120,8 @@ def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding]) -> Finding:
         return _unsynced("Deleting", f"waiting for {causes or 'the clusters'} ({way_out})")
     if behind:
         return _unsynced(behind[worst_first[0]].reason, causes)
-    return Finding(SYNCED, True, "Synced", f"in sync on {_count(list(verdicts))}")
-
-
-def _count(clusters: Sequence[str]) -> str:
-    return "1 cluster" if len(clusters) == 1 else f"{len(clusters)} clusters"
+    count = "1 cluster" if len(verdicts) == 1 else f"{len(verdicts)} clusters"
+    return Finding(SYNCED, True, "Synced", "; ".join(filter(None, [f"in sync on {count}", note])))
 
 
 def _quota(tenant: Tenant, reports: Mapping[str, Observation]) -> QuotaStatus | None:

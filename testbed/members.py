@@ -133,6 +133,7 @@ class Members:
             "tls-private-key-file": "serving.pem",
             "client-ca-file": "ca.crt",
             "token-auth-file": "tokens.csv",
+            "allow-privileged": "true",
             "authorization-mode": "RBAC",
             "service-account-key-file": "accounts.key",
             "service-account-signing-key-file": "accounts.key",

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from federation.api import wire
 from federation.api.auth import IDENTITY
-from federation.api.intake import Target
+from federation.api.intake import Target, addressed
 from federation.api.patches import json_patched, merge_patched
 from federation.api.registry import Registry, Writer
 from federation.errors import BadRequest, UnsupportedMediaType, quoted
@@ -29,7 +29,7 @@ class Mutations:
         return wire.respond(request, created[0] if len(created) == 1 else listed, status=201)
 
     async def update(self, request: web.Request, target: Target) -> web.StreamResponse:
-        body = await wire.document(request)
+        body = addressed(target, await wire.document(request))
         result = await self._registry.update(target, lambda _: body, _writer(request), "update")
         return wire.respond(request, result)
 

@@ -23,6 +23,7 @@ CONNECTED = "Connected"
 """The member answers, accepts the credential, and belongs to this hub."""
 WATCHING = "Watching"
 """Every watch on the member is live."""
+OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
 
 
 def _url(text: str, *schemes: str) -> str:
@@ -101,10 +102,12 @@ class ClusterSpec(Model):
     )
     """Send the token without checking the server's certificate."""
     proxy_url: Annotated[
-        Annotated[str, AfterValidator(lambda text: _url(text, "http", "https"))] | None,
+        Annotated[str, AfterValidator(lambda text: _url(text, "http", "https", "socks5"))] | None,
         Field(alias="proxyURL"),
     ] = None
-    """An HTTP proxy to connect through."""
+    """An HTTP or SOCKS5 proxy to connect through."""
+    proxy_login: Annotated[OmitEmpty[str], Field(repr=False)] = ""
+    """user:password for that proxy. Write-only; an empty string removes it."""
     node_pool_label: QualifiedName | None = None
     """The node label that names a pool. The usual ones are tried if omitted."""
     platform: Platform = Field(default_factory=Platform)
@@ -114,6 +117,8 @@ class ClusterSpec(Model):
     def _trusts_one_way(self) -> Self:
         if self.ca_bundle and self.insecure_skip_tls_verify:
             raise FieldError("insecureSkipTLSVerify", message="cannot be combined with caBundle")
+        if self.proxy_login and not self.proxy_url:
+            raise FieldError("proxyLogin", message="needs proxyURL")
         return self
 
 
@@ -188,6 +193,7 @@ class Cluster(Resource):
         write_only=(
             # Otherwise whoever may edit the address could have the token sent to themselves.
             WriteOnly(("spec", "token"), bound_to=tuple(("spec", field) for field in _ADDRESS)),
+            WriteOnly(("spec", "proxyLogin"), bound_to=(("spec", "proxyURL"),)),
             WriteOnly(("status", "renewedToken")),
         ),
         columns=(
@@ -196,7 +202,7 @@ class Cluster(Resource):
             Column("Nodes", lambda cluster: cluster.status.nodes),
             Column("CPU", lambda cluster: str(cluster.status.allocatable.get("cpu", 0))),
             Column("Memory", lambda cluster: str(cluster.status.allocatable.get("memory", 0))),
-            Column("Status", lambda cluster: cluster.status.explanation),
+            Column("Status", lambda it: "leaving" if it.terminating else it.status.explanation),
             Column("Endpoint", lambda cluster: cluster.spec.endpoint, wide=True),
         ),
     )
@@ -209,6 +215,11 @@ class Cluster(Resource):
         """The token to use now: the spec's, or what the hub has renewed it into."""
         renewed = self.status.renewed_token
         return renewed.token if renewed and renewed.replaces == self._digest else self.spec.token
+
+    @property
+    def belongs_elsewhere(self) -> bool:
+        connected = self.status.condition(CONNECTED)
+        return connected is not None and connected.reason == OWNED_BY_ANOTHER_HUB
 
     def with_renewed(self, token: str) -> Self:
         renewed = RenewedToken(token=token, replaces=self._digest)

@@ -37,7 +37,8 @@ def parse_yaml(raw: bytes) -> list[Any]:
     try:
         _check_bounds(text)
         documents = list(yaml.load_all(text, _Loader))
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
+        # The last three are PyYAML's answer to a value that does not fit its tag.
         problem = _located(error) if isinstance(error, yaml.MarkedYAMLError) else error
         raise BadRequest(f"not valid YAML: {problem}") from error
     return [_plain(document, ()) for document in documents if document is not None]

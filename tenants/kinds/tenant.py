@@ -55,6 +55,8 @@ class TenantStatus(ConditionedStatus):
     quota: QuotaStatus | None = None
     deleting_namespaces: OmitEmpty[list[str]] = []
     """Namespaces that were removed from the spec under deletionPolicy: Delete."""
+    implicit_namespace: OmitEmpty[bool] = False
+    """The namespace is the default, which nobody listed. A list that replaces it retains it."""
 
 
 def _used_and_budget(tenant: "Tenant") -> tuple[Amounts, Amounts]:
@@ -91,13 +93,16 @@ class Tenant(Resource):
 
     def defaulted(self, old: Self | None) -> Self:
         spec = self.spec if self.spec.namespaces else self.spec.but(namespaces=[self.name])
+        was_implicit = old is not None and old.status.implicit_namespace
+        implicit = not self.spec.namespaces or (was_implicit and spec.namespaces == [self.name])
         # Noted in the write that removes a namespace. A controller that looked later could not
         # know which policy was in force at that moment.
         deleting: set[str] = set()
         if old and spec.deletion_policy == "Delete":
-            deleting = {*old.status.deleting_namespaces, *old.spec.namespace_names}
-        deleting -= set(spec.namespace_names)
-        return self.but(spec=spec, status=self.status.but(deleting_namespaces=sorted(deleting)))
+            listed = [] if was_implicit else old.spec.namespace_names
+            deleting = {*old.status.deleting_namespaces, *listed} - set(spec.namespace_names)
+        status = self.status.but(deleting_namespaces=sorted(deleting), implicit_namespace=implicit)
+        return self.but(spec=spec, status=status)
 
     def objections(self, views: Views) -> Iterator[Cause]:
         names = self.spec.namespace_names
