@@ -20,6 +20,7 @@ T = TypeVar("T")
 class Keys:
     authority: KeyPair
     encryption_key: bytes = field(repr=False)
+    audit_key: bytes = field(repr=False)
     admin_token: str = field(repr=False)
 
     @classmethod
@@ -31,12 +32,13 @@ class Keys:
             write_private(directory / "ca.key", authority.key_pem)
             write_private(directory / "ca.crt", authority.certificate_pem)
         certificate = (directory / "ca.crt").read_bytes()
-        for name in ("encryption.key", "admin.token"):
+        for name in ("encryption.key", "audit.key", "admin.token"):
             if not (directory / name).exists():
                 write_private(directory / name, base64.urlsafe_b64encode(secrets.token_bytes(32)))
         return cls(
             _read(directory / "ca.key", lambda key: KeyPair.from_pem(certificate + key)),
-            _read(directory / "encryption.key", _encryption_key),
+            _read(directory / "encryption.key", _key),
+            _read(directory / "audit.key", _key),
             _read(directory / "admin.token", _token),
         )
 
@@ -57,7 +59,7 @@ def _read(path: Path, parse: Callable[[bytes], T]) -> T:
         raise TenantryError(f"{path} is damaged: {error}") from error
 
 
-def _encryption_key(text: bytes) -> bytes:
+def _key(text: bytes) -> bytes:
     key = base64.urlsafe_b64decode(text)
     if len(key) != 32:
         raise ValueError("it must hold 32 bytes in base64")

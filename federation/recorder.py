@@ -1,17 +1,21 @@
-"""Recording Events without making a controller wait for etcd."""
+"""Recording Events, and steps taken in members, without making a controller wait for etcd."""
 
+import asyncio
 import hashlib
-from collections import OrderedDict
+import itertools
+from collections import OrderedDict, deque
 
 import structlog
 
 from federation.errors import TenantryError, shortened
+from federation.kinds.audit import AuditRecord
 from federation.kinds.event import Event, ObjectReference
 from federation.kinds.namespace import GLOBAL_NAMESPACE
 from federation.model.clock import now
 from federation.model.resource import ObjectMeta, Resource
 from federation.runtime.tasks import Signal
-from federation.store.store import Store
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store
 
 _MAX_PENDING = 1000
 
@@ -21,9 +25,9 @@ log = structlog.get_logger()
 class Recorder:
     """Logs each event at once, and stores it when it can. Repeats raise a count."""
 
-    def __init__(self, store: Store, namespace_owner: type[Resource]) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._namespace_owner = namespace_owner
+        self._steps: deque[AuditRecord] = deque()
         self._pending: OrderedDict[str, Event] = OrderedDict()
         self._added = Signal()
 
@@ -33,9 +37,8 @@ class Recorder:
 
         digest = hashlib.sha256(f"{reference.uid} {reason} {message}".encode()).hexdigest()
         name = f"{about.name}.{digest[:16]}"
-        namespace = about.name if isinstance(about, self._namespace_owner) else reference.namespace
         event = Event(
-            metadata=ObjectMeta(name=name, namespace=namespace or GLOBAL_NAMESPACE),
+            metadata=ObjectMeta(name=name, namespace=about.tenant or GLOBAL_NAMESPACE),
             involved_object=reference,
             type="Warning" if warning else "Normal",
             reason=reason,
@@ -48,17 +51,31 @@ class Recorder:
             self._pending.popitem(last=False)
         self._added.notify()
 
+    def audit(self, record: AuditRecord) -> None:
+        """Unlike an Event, it is kept until it is stored."""
+        self._steps.append(record)
+        self._added.notify()
+
     async def run(self) -> None:
         while True:
-            while not self._pending:
+            while not (self._steps or self._pending):
                 await self._added.wait()
-            _, event = self._pending.popitem(last=False)
             try:
-                await self._save(event)
+                await (self._save_steps() if self._steps else self._save_event())
             except TenantryError as error:
-                log.warning("cannot store an event", reason=event.reason, error=str(error))
+                log.warning("cannot store an event or an audit record", error=str(error))
+                await asyncio.sleep(1)
 
-    async def _save(self, event: Event) -> None:
+    async def _save_steps(self) -> None:
+        batch = list(itertools.islice(self._steps, MAX_WRITES))
+        # An attempt whose answer was lost may have stored some.
+        new = [each for each in batch if self._store.view(AuditRecord).get(each.name) is None]
+        await self._store.commit(*map(writes.create, new))
+        for _ in batch:
+            self._steps.popleft()
+
+    async def _save_event(self) -> None:
+        _, event = self._pending.popitem(last=False)
         await self._store.modify(
             Event, event.name, lambda old: _counted(old, event), event.metadata.namespace
         )

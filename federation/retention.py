@@ -1,52 +1,77 @@
-"""Dropping the oldest objects of kinds that would otherwise only grow."""
+"""Dropping the objects of kinds that would otherwise only grow."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 import structlog
 
 from federation.errors import TenantryError
+from federation.kinds.access_token import AccessToken
+from federation.kinds.revision import Revision
 from federation.model.clock import now
-from federation.model.resource import Resource
+from federation.model.resource import R, Resource
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store
+from federation.store.table import Entry
+
+Rule = Callable[[Store], Iterator[Resource]]
+"""Yields what is to go."""
 
 _INTERVAL = 60
+_REVISIONS_KEPT = 10
+_REVISIONS_OUTLIVE_THEIR_OBJECT = timedelta(days=7)
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class Retention:
-    model: type[Resource]
-    max_age: timedelta
-    max_count: int
-    dated_by: str | None = None
-    """The attribute that says when an object was last written, if not its creation time."""
+def oldest(
+    model: type[R],
+    max_age: timedelta,
+    max_count: int,
+    date: Callable[[R], datetime | None] = lambda stored: stored.metadata.creation_timestamp,
+) -> Rule:
+    def rule(store: Store) -> Iterator[Resource]:
+        entries = sorted(store.view(model).entries(), key=lambda entry: entry.revision)
+        for index, entry in enumerate(entries):
+            surplus = index < len(entries) - max_count
+            if not surplus and now() - (date(entry.object) or now()) <= max_age:
+                return
+            yield entry.object
 
-    def _date(self, stored: Resource) -> datetime:
-        date = getattr(stored, self.dated_by) if self.dated_by else None
-        return date or stored.metadata.creation_timestamp or now()
-
-    async def sweep(self, store: Store) -> None:
-        oldest_first = sorted(store.view(self.model).entries(), key=lambda entry: entry.revision)
-        surplus = len(oldest_first) - self.max_count
-        expired: list[Resource] = []
-        for entry in oldest_first:
-            if len(expired) >= surplus and now() - self._date(entry.object) <= self.max_age:
-                break
-            expired.append(entry.object)
-        for at in range(0, len(expired), MAX_WRITES):
-            await store.commit(*map(writes.delete, expired[at : at + MAX_WRITES]))
+    return rule
 
 
-async def sweep_periodically(store: Store, rules: Sequence[Retention]) -> None:
+def expired_tokens(store: Store) -> Iterator[Resource]:
+    return (token for token in store.view(AccessToken).list() if token.spec.expires_at <= now())
+
+
+def old_revisions(store: Store) -> Iterator[Resource]:
+    models = {model.kind.name: model for model in store.cache.models}
+    histories: dict[tuple[str, str, str], list[Entry[Revision]]] = {}
+    for entry in sorted(store.view(Revision).entries(), key=lambda entry: entry.revision):
+        kind, name, uid = (entry.fields[f"spec.object.{key}"] for key in ("kind", "name", "uid"))
+        histories.setdefault((kind, name, uid), []).append(entry)
+    for (kind, name, uid), history in histories.items():
+        owner = store.view(models[kind]).get(name) if kind in models else None
+        kept = _REVISIONS_KEPT
+        if owner is None or owner.metadata.uid != uid:
+            written = history[-1].object.metadata.creation_timestamp or now()
+            kept = 0 if now() - written > _REVISIONS_OUTLIVE_THEIR_OBJECT else 1
+        yield from (entry.object for entry in history[: max(0, len(history) - kept)])
+
+
+async def sweep(store: Store, rule: Rule) -> None:
+    doomed = list(rule(store))
+    for at in range(0, len(doomed), MAX_WRITES):
+        await store.commit(*map(writes.delete, doomed[at : at + MAX_WRITES]))
+
+
+async def sweep_periodically(store: Store, rules: Sequence[Rule]) -> None:
     while True:
         for rule in rules:
             try:
-                await rule.sweep(store)
+                await sweep(store, rule)
             except TenantryError as error:
-                log.warning("cannot drop old objects", kind=rule.model.kind.name, error=str(error))
+                log.warning("cannot drop old objects", error=str(error))
         await asyncio.sleep(_INTERVAL)

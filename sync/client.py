@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -107,6 +107,15 @@ class Connection:
         return context
 
 
+@dataclass(frozen=True)
+class Trial:
+    """What a server made of a dry run."""
+
+    result: Document
+    refusal: Refused | None
+    warnings: list[str]
+
+
 def bearer(token: str) -> tuple[tuple[str, str], ...]:
     return (("Authorization", f"Bearer {token}"),)
 
@@ -116,7 +125,7 @@ class Client:
 
     def __init__(self, connection: Connection, timeout: float = _TIMEOUT) -> None:
         self.server = connection.server.rstrip("/")
-        self._connection = connection
+        self.connection = connection
         self._timeout = timeout
         self._http_proxy = connection.proxy
         connector: Callable[..., aiohttp.TCPConnector] = aiohttp.TCPConnector
@@ -179,6 +188,22 @@ class Client:
             if error.code != 404 and not (error.code == 409 and uid in str(error)):
                 raise
 
+    async def trial(
+        self, method: str, path: str, body: Any = None, headers: Sequence[tuple[str, str]] = ()
+    ) -> Trial:
+        """A dry run. A refusal is an answer like any other."""
+        patch = method == "PATCH"
+        sent = [("Content-Type", "application/merge-patch+json" if patch else "application/json")]
+        data = None if body is None else orjson.dumps(body)
+        async with self._open(
+            method, path, _dry_run(True), self._timeout, data, [*sent, *headers], tolerated=500
+        ) as response:
+            answer = await response.read()
+            warnings = [_warning(each) for each in response.headers.getall("Warning", ())]
+            if response.status < 300:
+                return Trial(orjson.loads(answer), None, warnings)
+            return Trial({}, Refused.from_answer(response.status, answer), warnings)
+
     async def request(
         self,
         method: str,
@@ -188,7 +213,7 @@ class Client:
         content_type: str = "application/json",
     ) -> Document:
         data = None if body is None else orjson.dumps(body)
-        headers = {"Content-Type": content_type}
+        headers = [("Content-Type", content_type)]
         async with self._open(method, path, query, self._timeout, data, headers) as response:
             answer: Document = orjson.loads(await response.read())
             return answer
@@ -210,7 +235,8 @@ class Client:
         query: Mapping[str, str] | None,
         timeout: float,
         data: bytes | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Sequence[tuple[str, str]] = (),
+        tolerated: int = 300,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             for retries_left in range(_MAX_THROTTLED_RETRIES, -1, -1):
@@ -221,11 +247,11 @@ class Client:
                     data=data,
                     headers=headers,
                     proxy=self._http_proxy,
-                    server_hostname=self._connection.server_name,
+                    server_hostname=self.connection.server_name,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT),
                 ) as response:
-                    if response.status < 300:
+                    if response.status < tolerated and response.status not in (401, 429):
                         yield response
                         return
                     if response.status != 429 or not retries_left:
@@ -233,6 +259,11 @@ class Client:
                 await asyncio.sleep(1)
         except _TRANSPORT_ERRORS as error:
             raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from error
+
+
+def _warning(header: str) -> str:
+    """The text of `299 - "text"`."""
+    return header.partition('"')[2].removesuffix('"').replace('\\"', '"')
 
 
 def _dry_run(wanted: bool) -> dict[str, str]:

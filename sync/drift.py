@@ -1,11 +1,8 @@
 """Whether a live object is as wanted. No I/O."""
 
-import hashlib
 from typing import Any
 
-import orjson
-
-from federation.model.base import Document
+from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
 from sync.objects import ObjectType
 
@@ -18,13 +15,17 @@ def stamped(wanted: Document) -> Document:
     The mark tells a change of ours from somebody else's, and shows when we have stopped wanting a
     field, which a comparison of the wanted fields cannot.
     """
-    digest = hashlib.blake2b(orjson.dumps(wanted, option=orjson.OPT_SORT_KEYS), digest_size=8)
-    return assigned(wanted, _DIGEST, digest.hexdigest())
+    return assigned(wanted, _DIGEST, digest(wanted))
+
+
+def unstamped(document: Document) -> Document:
+    document = assigned(document, _DIGEST, None)
+    return assigned(document, _DIGEST[:2], lookup(document, _DIGEST[:2]) or None)
 
 
 def digest_of(document: Document) -> str | None:
-    digest: str | None = lookup(document, _DIGEST)
-    return digest
+    mark: str | None = lookup(document, _DIGEST)
+    return mark
 
 
 def satisfies(live: Document, wanted: Document) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from federation.auth.authorizer import Grant
 from federation.model.base import Document
 from federation.model.resource import Resource
 from federation.recorder import Recorder
+from federation.retention import Rule
 from federation.store.store import Store
 from sync.member import MemberControllerFactory
 
@@ -17,6 +19,9 @@ class Feature:
     kinds: Sequence[type[Resource]]
     run_in_hub: Callable[[Store, Recorder], Coroutine[Any, Any, None]]
     """Its hub controllers."""
-    member_controller: MemberControllerFactory
+    member_controllers: Sequence[MemberControllerFactory]
     member_rules: Sequence[Document]
-    """The RBAC rules that its member controller needs."""
+    """The RBAC rules that its member controllers need."""
+    grants: Sequence[Grant]
+    """Who may do what with its kinds."""
+    retention: Sequence[Rule] = ()

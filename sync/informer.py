@@ -49,7 +49,7 @@ class Informer:
         self.changes: Subscribers[[Document | None, Document | None]] = Subscribers()
         self.state_changes: Subscribers[[]] = Subscribers()
         self._client = client
-        self._watched = watched
+        self.watched = watched
         self._path = watched.type.path(namespace=watched.namespace)
         self._selectors = dict(watched.selectors)
         if len(watched.names) == 1:
@@ -136,7 +136,7 @@ class Informer:
     def _put(self, document: Document) -> Document | None:
         """Keep a document, unless it is none of ours or we hold a version that is as new."""
         namespace, name = _key(document)
-        if self._watched.names and name not in self._watched.names:
+        if self.watched.names and name not in self.watched.names:
             return None
         old = self.get(name, namespace)
         if old and _version(old) >= _version(document):
@@ -144,7 +144,7 @@ class Informer:
         if old:
             self._remove(old)
         document["metadata"].pop("managedFields", None)
-        kept = self._objects.setdefault(namespace, {})[name] = self._watched.trim(document)
+        kept = self._objects.setdefault(namespace, {})[name] = self.watched.trim(document)
         if value := self._indexed_value(kept):
             self._index.setdefault(value, {})[namespace, name] = kept
         return kept
@@ -160,7 +160,7 @@ class Informer:
                 del self._index[value]
 
     def _indexed_value(self, document: Document) -> str | None:
-        label = self._watched.indexed_by
+        label = self.watched.indexed_by
         return labels_of(document).get(label) if label else None
 
     def _set_problem(self, problem: str | None) -> None:

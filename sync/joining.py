@@ -74,7 +74,7 @@ async def awaited(
     deadline = time.monotonic() + seconds
     while True:
         document = await hub.find(Cluster.kind.path(name))
-        cluster = _readable(document) if document else None
+        cluster = readable_cluster(document) if document else None
         if done(cluster) or time.monotonic() > deadline:
             return cluster
         await asyncio.sleep(_POLL_INTERVAL)
@@ -98,10 +98,10 @@ async def identify_hub(hub: Client) -> str:
 
 async def _clusters(hub: Client) -> list[Cluster]:
     documents, _ = await hub.list(Cluster.kind.path())
-    return [_readable(document) for document in documents]
+    return [readable_cluster(document) for document in documents]
 
 
-def _readable(document: Document) -> Cluster:
+def readable_cluster(document: Document) -> Cluster:
     """The API withholds the token, which the model requires."""
     return Cluster.from_document({**document, "spec": {**document["spec"], "token": "withheld"}})
 

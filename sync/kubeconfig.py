@@ -15,8 +15,18 @@ from sync.client import Connection
 from sync.exec_plugin import credentials_from
 
 
-def write_kubeconfig(path: Path, name: str, server: str, ca: bytes, token: str) -> None:
-    cluster = {"server": server, "certificate-authority-data": base64.b64encode(ca).decode()}
+def write_kubeconfig(path: Path, name: str, server: Connection, token: str) -> None:
+    write_private(path, kubeconfig_text(name, server, token).encode())
+
+
+def kubeconfig_text(name: str, server: Connection, token: str) -> str:
+    settings = {
+        "server": server.server,
+        "certificate-authority-data": server.ca and base64.b64encode(server.ca.encode()).decode(),
+        "tls-server-name": server.server_name,
+        "insecure-skip-tls-verify": server.insecure,
+    }
+    cluster = {key: value for key, value in settings.items() if value}
     config = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -25,7 +35,7 @@ def write_kubeconfig(path: Path, name: str, server: str, ca: bytes, token: str) 
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         "current-context": name,
     }
-    write_private(path, yaml.safe_dump(config, sort_keys=False).encode())
+    return yaml.safe_dump(config, sort_keys=False)
 
 
 async def read_kubeconfig(path: Path | None, context: str | None = None) -> Connection:

@@ -24,3 +24,6 @@ class HubLink(Protocol):
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event, on a best-effort basis."""
+
+    def audit(self, about: Resource, action: str, detail: str) -> None:
+        """Record a destructive step that was taken in the member."""

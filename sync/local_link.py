@@ -1,5 +1,6 @@
 """The link of a worker that runs inside the hub."""
 
+from federation.kinds.audit import AuditRecord
 from federation.model.base import Model
 from federation.model.resource import ObjectMeta, R, Resource, View
 from federation.recorder import Recorder
@@ -33,3 +34,6 @@ class LocalLink:
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         self._recorder.record(about, reason, message, warning=warning)
+
+    def audit(self, about: Resource, action: str, detail: str) -> None:
+        self._recorder.audit(AuditRecord.of(about, action, detail))

@@ -9,6 +9,7 @@ from federation.kinds.cluster import Cluster
 from sync.client import Client
 from sync.informer import Informer, Watched
 from sync.link import HubLink
+from sync.objects import ObjectType
 
 
 @dataclass
@@ -19,12 +20,16 @@ class Member:
     """The hub's latest word on this cluster."""
     hub: HubLink
     client: Client
+    served: frozenset[ObjectType] = frozenset()
+    """The optional types that it serves. If they change, the connection is made anew."""
     informers: list[Informer] = field(default_factory=list)
     changed: asyncio.Event = field(default_factory=asyncio.Event)
     """Set this when the cluster's status may have changed."""
 
     def watch(self, watched: Watched) -> Informer:
         """An informer that the worker will run, and whose health counts toward the cluster's."""
+        if shared := next((each for each in self.informers if each.watched == watched), None):
+            return shared
         self.informers.append(Informer(self.client, watched))
         return self.informers[-1]
 

@@ -56,7 +56,34 @@ def is_terminating(document: Document) -> bool:
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+_ADMISSION = "admissionregistration.k8s.io/v1"
 
+
+def _narrowing(*section: str) -> tuple[FieldPath, ...]:
+    fields = ("namespaceSelector", "objectSelector", "excludeResourceRules")
+    return tuple(("spec", *section, field) for field in fields)
+
+
+ADMISSION_POLICY = ObjectType(
+    _ADMISSION,
+    "ValidatingAdmissionPolicy",
+    "validatingadmissionpolicies",
+    fixed=(("spec", "matchConditions"), ("spec", "paramKind"), *_narrowing("matchConstraints")),
+)
+ADMISSION_BINDING = ObjectType(
+    _ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    fixed=(
+        ("spec", "paramRef"),
+        ("spec", "matchResources", "resourceRules"),
+        *_narrowing("matchResources"),
+    ),
+)
+CILIUM_POLICY = ObjectType(
+    "cilium.io/v2", "CiliumClusterwideNetworkPolicy", "ciliumclusterwidenetworkpolicies"
+)
+CLAIM = ObjectType("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 CLUSTER_ROLE = ObjectType(_RBAC, "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDING = ObjectType(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
 CONFIG_MAP = ObjectType("v1", "ConfigMap", "configmaps")
@@ -65,6 +92,7 @@ LIMIT_RANGE = ObjectType("v1", "LimitRange", "limitranges")
 NAMESPACE = ObjectType("v1", "Namespace", "namespaces")
 NETWORK_POLICY = ObjectType("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 NODE = ObjectType("v1", "Node", "nodes")
+POD = ObjectType("v1", "Pod", "pods")
 PRIORITY_CLASS = ObjectType("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 RESOURCE_QUOTA = ObjectType(
     "v1", "ResourceQuota", "resourcequotas", fixed=(("spec", "scopes"), ("spec", "scopeSelector"))
@@ -77,3 +105,6 @@ RUNTIME_CLASS = ObjectType("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
 SERVICE = ObjectType("v1", "Service", "services")
 SERVICE_ACCOUNT = ObjectType("v1", "ServiceAccount", "serviceaccounts")
 STORAGE_CLASS = ObjectType("storage.k8s.io/v1", "StorageClass", "storageclasses")
+
+OPTIONAL_TYPES = (CILIUM_POLICY,)
+"""Those that a member may or may not serve."""

@@ -16,9 +16,15 @@ from sync.informer import Informer, Watched
 from sync.member import Member
 from sync.objects import name_of
 
-_DISCOVERY_INTERVAL = 60
+_DISCOVERY_INTERVAL = 15
+
+NODES = Watched(objects.NODE, trim=inventory.trimmed_node)
 
 log = structlog.get_logger()
+
+
+class ApisChanged(Exception):
+    """The member has started or stopped serving an optional type."""
 
 
 class Survey:
@@ -26,7 +32,7 @@ class Survey:
         self._member = member
         self._discovered: dict[str, Any] = {}
         self._informers: list[Informer] = []
-        self._nodes = self._watch(Watched(objects.NODE, trim=inventory.trimmed_node))
+        self._nodes = self._watch(NODES)
         self._storage = self._watch(Watched(objects.STORAGE_CLASS))
         self._runtimes = self._watch(Watched(objects.RUNTIME_CLASS))
         self._priorities = self._watch(Watched(objects.PRIORITY_CLASS))
@@ -48,17 +54,24 @@ class Survey:
             while True:
                 await asyncio.sleep(_DISCOVERY_INTERVAL)
                 try:
-                    await self.discover()
+                    if await self.discover() != self._member.served:
+                        raise ApisChanged
                 except RemoteError as error:
                     log.warning("cannot refresh the member's version and APIs", error=str(error))
 
-    async def discover(self) -> None:
-        """Read what cannot be watched."""
+    async def discover(self) -> frozenset[objects.ObjectType]:
+        """Read what cannot be watched. Returns the optional types that are served."""
         version = await self._member.client.get("/version")
         groups = (await self._member.client.get("/apis"))["groups"]
-        served = (each["groupVersion"] for group in groups for each in group["versions"])
+        served = [each["groupVersion"] for group in groups for each in group["versions"]]
         self._discovered = {"version": version["gitVersion"], "apis": ["v1", *sorted(served)]}
         self._member.changed.set()
+        candidates = [each for each in objects.OPTIONAL_TYPES if each.api_version in served]
+        return frozenset([each for each in candidates if await self._is_served(each)])
+
+    async def _is_served(self, type_: objects.ObjectType) -> bool:
+        listed = await self._member.client.find(f"/apis/{type_.api_version}") or {}
+        return any(each["name"] == type_.plural for each in listed.get("resources", ()))
 
     def cluster_status(self) -> Mapping[str, Any]:
         """What a failing informer knew is left out, so that the last good value stands."""

@@ -23,7 +23,7 @@ from sync.client import Client, Connection, Refused, Unreachable
 from sync.enrolment import OtherHub
 from sync.link import HubLink
 from sync.member import Member, MemberController, MemberControllerFactory
-from sync.survey import Survey
+from sync.survey import ApisChanged, Survey
 from sync.tokens import ExpiringToken
 
 _CREDENTIAL_REJECTED = "CredentialRejected"
@@ -67,6 +67,8 @@ class MemberWorker:
             while True:
                 try:
                     await self._connect_and_work()
+                except ApisChanged:
+                    continue
                 except TenantryError as error:
                     await self._report_lost(_reason(error), str(error))
                 except Exception as error:
@@ -90,7 +92,7 @@ class MemberWorker:
             await self._identify(prober)
             member = self._member = Member(self._cluster, self._hub, client)
             survey = Survey(member)
-            await survey.discover()
+            member.served = await survey.discover()
             controllers = [survey, *(feature(member) for feature in self._features)]
             informers = {f"informer-{at}": each.run() for at, each in enumerate(member.informers)}
             async with running(probe=self._probe(prober), **informers):

@@ -23,6 +23,8 @@ class Api:
     server: str
     ca: str
     token: str
+    certificate: Path | None = None
+    """A client certificate and its key, to act as somebody else."""
 
     @classmethod
     def from_kubeconfig(cls, path: Path) -> Self:
@@ -37,7 +39,7 @@ class Api:
         return Connection(self.server, self.ca, headers=bearer(self.token))
 
     def write_kubeconfig(self, path: Path, name: str) -> Path:
-        write_kubeconfig(path, name, self.server, self.ca.encode(), self.token)
+        write_kubeconfig(path, name, self.connection, self.token)
         return path
 
     def send(
@@ -91,4 +93,6 @@ class Api:
     @cached_property
     def _pool(self) -> urllib3.PoolManager:
         tls = ssl.create_default_context(cadata=self.ca)
+        if self.certificate:
+            tls.load_cert_chain(self.certificate)
         return urllib3.PoolManager(ssl_context=tls, retries=False, timeout=30, maxsize=8)

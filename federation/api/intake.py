@@ -44,6 +44,11 @@ class Target:
     def details(self) -> dict[str, Any]:
         return {"group": self.kind.group, "kind": self.kind.plural, "name": self.name}
 
+    @property
+    def resource(self) -> str:
+        """As a grant names it."""
+        return f"{self.kind.plural}/{self.subresource}".removesuffix("/")
+
     def not_found(self) -> NotFound:
         return NotFound(f"{self} not found", **self.details)
 
@@ -97,12 +102,15 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
     new = validated(target.model, _with_kept_secrets(target, document, current))
     if causes := _metadata_objections(old, new):
         raise Invalid(target.kind.name, new.name, causes)
-    new = _with_finalizer(new.defaulted(old))
+    new = _with_finalizer(new.defaulted(old, views))
     _check_size(new)
-    spec_changed = getattr(old, "spec", None) != getattr(new, "spec", None)
-    if spec_changed and (causes := list(new.objections(views))):
-        raise Invalid(target.kind.name, new.name, causes)
     return new
+
+
+def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
+    spec_changed = old is None or getattr(old, "spec", None) != getattr(new, "spec", None)
+    if spec_changed and (causes := list(new.objections(old, views))):
+        raise Invalid(new.kind.name, new.name, causes)
 
 
 def _with_kept_secrets(target: Target, document: Document, current: Document) -> Document:

@@ -5,11 +5,11 @@ from typing import Any
 from aiohttp import web
 
 from federation.api import wire
-from federation.api.auth import IDENTITY
 from federation.api.intake import Target, addressed
-from federation.api.patches import json_patched, merge_patched
+from federation.api.patches import json_patched
 from federation.api.registry import Registry, Writer
 from federation.errors import BadRequest, UnsupportedMediaType, quoted
+from federation.model.paths import merge_patched
 
 PATCH_TYPES = (wire.MERGE_PATCH, wire.JSON_PATCH, wire.APPLY_PATCH)
 
@@ -84,4 +84,4 @@ def _writer(request: web.Request, dry_run_in_body: Any = None) -> Writer:
         )
     agent = request.headers.get("User-Agent", "").partition("/")[0][:_MAX_MANAGER_LENGTH]
     manager = manager or (agent if agent.isprintable() else "") or "unknown"
-    return Writer(request[IDENTITY].user, manager, dry_run)
+    return Writer(request[wire.IDENTITY], manager, dry_run)

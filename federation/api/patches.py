@@ -1,4 +1,4 @@
-"""JSON merge patch (RFC 7386) and JSON patch (RFC 6902)."""
+"""JSON patch (RFC 6902), within bounds."""
 
 import copy
 from typing import Any
@@ -13,18 +13,6 @@ from federation.model.parsing import check_depth
 
 _MAX_OPERATIONS = 1000
 _MAX_COPIED_BYTES = 1024 * 1024
-
-
-def merge_patched(target: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    result = dict(target) if isinstance(target, dict) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merge_patched(result.get(key), value)
-    return result
 
 
 def json_patched(target: Document, operations: Any) -> Any:

@@ -8,6 +8,7 @@ import orjson
 from aiohttp import web
 
 from federation.api.intake import Target
+from federation.auth.authorizer import Scope
 from federation.errors import BadRequest
 from federation.model.selectors import FieldSelector, LabelSelector
 from federation.store.table import Entry, Key
@@ -15,12 +16,13 @@ from federation.store.table import Entry, Key
 
 @dataclass(frozen=True)
 class Selection:
+    scope: Scope
     namespace: str | None
     labels: LabelSelector | None
     fields: FieldSelector | None
 
     @classmethod
-    def of(cls, request: web.Request, target: Target) -> Self:
+    def of(cls, request: web.Request, target: Target, scope: Scope) -> Self:
         labels = fields = None
         try:
             if text := request.query.get(name := "labelSelector"):
@@ -29,11 +31,12 @@ class Selection:
                 fields = FieldSelector.parse(text, target.kind.selectable_fields)
         except ValueError as error:
             raise BadRequest(f"{name}: {error}") from error
-        return cls(target.namespace or None, labels, fields)
+        return cls(scope, target.namespace or None, labels, fields)
 
     def matches(self, entry: Entry[Any]) -> bool:
         return (
-            self.namespace in (None, entry.key[0])
+            self.scope.covers(*entry.key)
+            and self.namespace in (None, entry.key[0])
             and (self.fields is None or self.fields.matches(entry.fields))
             and (self.labels is None or self.labels.matches(entry.labels))
         )

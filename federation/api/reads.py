@@ -7,14 +7,16 @@ from federation.api.intake import Target
 from federation.api.presentation import Presentation
 from federation.api.query import Continuation, Selection
 from federation.api.watch import Watch
-from federation.errors import BadRequest, Cause, Timeout
+from federation.auth.authorizer import Authorizer, Scope
+from federation.errors import BadRequest, Cause, Expired, Timeout, Unauthorized
 from federation.model.base import Document
 from federation.store.store import Store
 
 
 class Reads:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, authorizer: Authorizer) -> None:
         self._store = store
+        self._authorizer = authorizer
         self._watches: set[Watch] = set()
 
     async def get(self, request: web.Request, target: Target) -> web.StreamResponse:
@@ -27,7 +29,7 @@ class Reads:
 
     async def list(self, request: web.Request, target: Target) -> web.StreamResponse:
         presentation = Presentation.of(request, target.kind)
-        selection = Selection.of(request, target)
+        selection = Selection.of(request, target, self._scope(request, target, "list"))
         limit = wire.number(request, "limit")
         start = await self._start_of_page(request)
 
@@ -41,12 +43,22 @@ class Reads:
         return wire.respond(request, presentation.many(entries, metadata))
 
     async def watch(self, request: web.Request, target: Target) -> web.StreamResponse:
+        scope = self._scope(request, target, "watch")
+
+        def check_access() -> None:
+            if not request[wire.IDENTITY].is_valid():
+                raise Unauthorized("the token has expired or was revoked")
+            current = self._scope(request, target, "watch")
+            if current != scope and not target.namespace:
+                raise Expired("the tenants that you may see have changed; list again")
+
         watch = Watch(
             request,
             self._store.cache,
             self._store.view(target.model),
-            Selection.of(request, target),
+            Selection.of(request, target, scope),
             Presentation.of(request, target.kind),
+            check_access,
         )
         await self._reach(wire.number(request, "resourceVersion"))
         self._watches.add(watch)
@@ -54,6 +66,10 @@ class Reads:
             return await watch.serve()
         finally:
             self._watches.remove(watch)
+
+    def _scope(self, request: web.Request, target: Target, verb: str) -> Scope:
+        identity = request[wire.IDENTITY]
+        return self._authorizer.require(identity, verb, target.resource, target.namespace)
 
     def close_watches(self) -> None:
         for watch in self._watches:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from federation.api import ownership
-from federation.api.intake import Target, addressed, admitted, check_preconditions
+from federation.api.intake import Target, addressed, admitted, check_objections, check_preconditions
 from federation.api.ownership import Owner
+from federation.auth.authorizer import Authorizer
+from federation.auth.identity import Identity
 from federation.errors import AlreadyExists, TooLarge, some
 from federation.kinds.audit import AuditRecord
+from federation.kinds.revision import Revision
 from federation.model.base import Document
 from federation.model.paths import FieldPath, assigned, spelled
 from federation.model.redaction import LAST_APPLIED, redacted
@@ -17,14 +20,14 @@ from federation.store import writes
 from federation.store.store import MAX_WRITES, Store, retry_lost_races
 from federation.store.writes import Write
 
-_MAX_DOCUMENTS = MAX_WRITES // 2
+_MAX_DOCUMENTS = MAX_WRITES // 3
 
 
 @dataclass(frozen=True)
 class Writer:
     """Who is writing, and how."""
 
-    user: str
+    identity: Identity
     manager: str
     dry_run: bool = False
 
@@ -37,8 +40,9 @@ class _Step:
 
 
 class Registry:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, authorizer: Authorizer) -> None:
         self._store = store
+        self._authorizer = authorizer
 
     @retry_lost_races
     async def create(self, target: Target, bodies: Sequence[Any], writer: Writer) -> list[Document]:
@@ -83,8 +87,7 @@ class Registry:
         owners = _owners(old)
         owner = _owner(writer, "Apply", target, config)
         proposed = ownership.applied(_public(old) if old else {}, config, owner, owners)
-        new = admitted(target, old, proposed, self._store)
-        changed = _changed(target, old, new)
+        new, changed = self._admit(target, old, proposed, writer, "patch" if old else "create")
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
         new = _owned_by(new, ownership.after_write(owners, owner, changed))
@@ -107,11 +110,21 @@ class Registry:
             raise target.not_found()
         return current
 
+    def _admit(
+        self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
+    ) -> tuple[Resource, set[FieldPath]]:
+        new = admitted(target, old, proposed, self._store)
+        before = old.document() if old else {}
+        changed = ownership.changed_fields(before, new.document(), target.subresource)
+        # Before the objections, which could tell a stranger about the rest of the hub.
+        self._authorizer.require_change(writer.identity, verb, target.resource, (old, new), changed)
+        check_objections(old, new, self._store)
+        return new, changed
+
     def _updating(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> _Step:
-        new = admitted(target, old, proposed, self._store)
-        changed = _changed(target, old, new)
+        new, changed = self._admit(target, old, proposed, writer, verb)
         # A client may rewrite the owners, as kubectl does to move to server-side apply.
         owners = _owners(new if new.metadata.managed_fields else old)
         owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
@@ -120,7 +133,7 @@ class Registry:
     async def _commit(self, steps: Sequence[_Step], writer: Writer) -> list[Document]:
         results = [step.write.after for step in steps]
         if effective := [step for step in steps if not step.write.is_idle]:
-            records = [writes.create(_audit_record(step, writer)) for step in effective]
+            records = [writes.create(each) for step in effective for each in _records(step, writer)]
             batch = (step.write for step in effective)
             revision = await self._store.commit(*batch, *records, dry_run=writer.dry_run)
             if not writer.dry_run:
@@ -130,11 +143,6 @@ class Registry:
 
 def _public(resource: Resource) -> Document:
     return redacted(resource.kind, resource.document())
-
-
-def _changed(target: Target, old: Resource | None, new: Resource) -> set[FieldPath]:
-    before = old.document() if old else {}
-    return ownership.changed_fields(before, new.document(), target.subresource)
 
 
 def _owners(resource: Resource | None) -> list[Owner]:
@@ -153,6 +161,15 @@ def _owned_by(resource: Resource, owners: Sequence[Owner]) -> Resource:
     return resource.with_metadata(managed_fields=[owner.encode(api_version) for owner in owners])
 
 
-def _audit_record(step: _Step, writer: Writer) -> AuditRecord:
-    fields = sorted(spelled(path) for path in step.changed if path != LAST_APPLIED)
-    return AuditRecord.of(step.write.after, step.verb, some(fields, limit=12), actor=writer.user)
+def _records(step: _Step, writer: Writer) -> list[Resource]:
+    """The audit record of a write, and the Revision that it makes, if it makes one."""
+    old, new, actor = step.write.before, step.write.after, writer.identity.user
+    detail = some(sorted(spelled(path) for path in step.changed if path != LAST_APPLIED), limit=12)
+    if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
+        return [AuditRecord.of(new, step.verb, detail, actor=actor)]
+    revision, undo = Revision.of(new, actor, detail if old else "created"), ""
+    if old and any(path[0] == "spec" and path[1] in new.kind.rolled_out for path in step.changed):
+        subject = f"{new.kind.name.lower()}/{new.name}"
+        undo = f"tenantry rollout undo {subject} --to-revision {old.metadata.generation}"
+    record = AuditRecord.of(new, step.verb, detail, actor=actor, revision=revision.name, undo=undo)
+    return [record, revision]

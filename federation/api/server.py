@@ -3,7 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cache, partial
 
@@ -15,13 +15,15 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
 from federation.api import discovery, health, wire
-from federation.api.auth import IDENTITY, Authenticator
 from federation.api.mutations import Mutations
 from federation.api.openapi import openapi_document
 from federation.api.reads import Reads
 from federation.api.registry import Registry
+from federation.api.reviews import Reviews
 from federation.api.routing import Routes
-from federation.errors import ApiError, Unauthorized
+from federation.auth.authorizer import Authorizer
+from federation.auth.identity import Authenticator
+from federation.errors import ApiError, BadRequest, Unauthorized
 from federation.model.base import Document
 from federation.store.store import Store
 
@@ -39,15 +41,23 @@ log = structlog.get_logger()
 
 class ApiServer:
     def __init__(
-        self, store: Store, authenticator: Authenticator, readiness: Mapping[str, health.Check]
+        self,
+        store: Store,
+        authenticators: Sequence[Authenticator],
+        authorizer: Authorizer,
+        readiness: Mapping[str, health.Check],
+        reports: Mapping[str, Callable[[], Awaitable[Document]]],
     ) -> None:
-        self._authenticator = authenticator
+        """`reports` are documents that are worked out on request, by the path that grants name."""
+        self._authenticators = authenticators
+        self._authorizer = authorizer
         self._readiness = readiness
+        self._reports = reports
         self._hub_id = store.hub_id
         self._models = store.cache.models
         self._routes = Routes(self._models)
-        self._reads = Reads(store)
-        mutations = Mutations(Registry(store))
+        self._reads = Reads(store, authorizer)
+        mutations = Mutations(Registry(store, authorizer))
         self._handlers = {
             "get": self._reads.get,
             "list": self._reads.list,
@@ -80,7 +90,9 @@ class ApiServer:
         for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self._readiness)):
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
-        app.router.add_get("/metrics", _metrics)
+        app.router.add_get("/metrics", self._metrics)
+        app.add_routes(web.get(path, self._report) for path in self._reports)
+        app.add_routes(Reviews(self._authorizer, self._models).routes())
 
         documents = discovery.discovery_documents(self._models)
         documents["/version"] = discovery.version_document()
@@ -125,14 +137,28 @@ class ApiServer:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send a bearer token in the Authorization header")
-        identity = await self._authenticator.identify(token.strip())
-        if identity is None:
-            raise Unauthorized("the bearer token is not valid for this hub")
-        request[IDENTITY] = identity
+        if any(header.lower().startswith("impersonate-") for header in request.headers):
+            raise BadRequest("the hub does not impersonate; use `tenantry kubeconfig --user`")
+        for authenticator in self._authenticators:
+            if identity := await authenticator.identify(token.strip()):
+                request[wire.IDENTITY] = identity
+                return
+        raise Unauthorized("the bearer token is not valid for this hub")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        self._authorizer.require(request[wire.IDENTITY], "get", "/metrics")
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    async def _report(self, request: web.Request) -> web.Response:
+        self._authorizer.require(request[wire.IDENTITY], "get", request.path)
+        return wire.respond(request, await self._reports[request.path]())
 
     async def _resource(self, request: web.Request) -> web.StreamResponse:
         verb, target = self._routes.resolve(request)
         request[_OPERATION] = verb, target.kind.plural
+        identity = request[wire.IDENTITY]
+        self._authorizer.require(identity, verb, target.resource, target.namespace, target.name)
         return await self._handlers[verb](request, target)
 
 
@@ -144,11 +170,6 @@ def _fixed(make: Callable[[], Document]) -> Handler:
         return wire.respond(request, encoded())
 
     return handle
-
-
-async def _metrics(_: web.Request) -> web.Response:
-    headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
-    return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
 
 async def _empty_openapi_v2(_: web.Request) -> web.Response:

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import orjson
@@ -12,7 +12,7 @@ from aiohttp import web
 from federation.api import wire
 from federation.api.presentation import Presentation
 from federation.api.query import Selection
-from federation.errors import BadRequest, Expired
+from federation.errors import ApiError, BadRequest
 from federation.model.base import Document
 from federation.store.cache import Cache
 from federation.store.table import Change, Table
@@ -20,6 +20,8 @@ from federation.store.table import Change, Table
 _DEFAULT_SECONDS = (1800, 3600)
 _BOOKMARK_INTERVAL = 10
 _WRITE_TIMEOUT = 15
+_ACCESS_CHECK_INTERVAL = 1
+"""For a watch that is quiet. A busy one is checked before each batch of events."""
 
 log = structlog.get_logger()
 
@@ -32,6 +34,7 @@ class Watch:
         table: Table[Any],
         selection: Selection,
         presentation: Presentation,
+        check_access: Callable[[], None],
     ) -> None:
         self._request = request
         self._cache = cache
@@ -39,6 +42,7 @@ class Watch:
         self._selection = selection
         self._presentation = presentation
         self._response = web.StreamResponse(headers={"Content-Type": wire.JSON})
+        self._check_access = check_access
         self._closing = False
 
         self._from_revision = wire.number(request, "resourceVersion")
@@ -58,7 +62,7 @@ class Watch:
         try:
             try:
                 await self._follow(await self._begin())
-            except Expired as error:
+            except ApiError as error:
                 await self._send([_event("ERROR", orjson.dumps(error.status()))])
         except (TimeoutError, ConnectionError) as error:
             log.debug("dropping a watcher that is slow or gone", error=repr(error))
@@ -71,6 +75,7 @@ class Watch:
         initial = not self._from_revision if self._send_initial is None else self._send_initial
         if not initial:
             return self._from_revision or self._cache.revision
+        self._check_access()
         revision = self._cache.revision
         existing = self._table.snapshot(revision, self._selection.namespace)
         matching = filter(self._selection.matches, existing)
@@ -84,6 +89,7 @@ class Watch:
         clock = asyncio.get_running_loop().time
         end, next_bookmark = clock() + self._seconds, clock() + _BOOKMARK_INTERVAL
         while True:
+            self._check_access()
             changes = self._table.changes_after(revision)
             revision = self._cache.revision
             await self._send(self._events(changes))
@@ -94,7 +100,7 @@ class Watch:
             if over:
                 return
             if revision == self._cache.revision and not self._closing:
-                await self._table.changed.wait(min(end, next_bookmark) - clock())
+                await self._table.changed.wait(min(end - clock(), _ACCESS_CHECK_INTERVAL))
 
     def _events(self, changes: Iterable[Change[Any]]) -> Iterator[bytes]:
         """To a selector, an object that starts or stops matching is added or deleted."""

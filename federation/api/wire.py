@@ -7,10 +7,13 @@ import orjson
 import yaml
 from aiohttp import web
 
+from federation.auth.identity import Identity
 from federation.errors import BadRequest, TooLarge, UnsupportedMediaType, quoted
 from federation.model.parsing import parse_json, parse_yaml
 
 MAX_BODY_BYTES = 1024 * 1024
+
+IDENTITY = web.RequestKey("identity", Identity)
 
 JSON = "application/json"
 YAML = "application/yaml"
@@ -30,14 +33,18 @@ _YAML_TYPES = (
 )
 
 
-async def documents(request: web.Request) -> list[Any]:
-    """The documents in the body: one in JSON, or any number in YAML."""
+async def body(request: web.Request) -> bytes:
     try:
-        raw = await request.read()
+        return await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise TooLarge("the request body is larger than the limit of 1 MiB") from None
     except web.RequestPayloadError as error:
         raise BadRequest("the request body cannot be decoded") from error
+
+
+async def documents(request: web.Request) -> list[Any]:
+    """The documents in the body: one in JSON, or any number in YAML."""
+    raw = await body(request)
     if not raw.strip():
         return []
     if request.content_type in _JSON_TYPES:

@@ -1,8 +1,8 @@
-"""The AuditRecord kind: who did what to which object."""
+"""The kinds of the audit log: its records, and the two ends of their chain."""
 
 import secrets
 from datetime import UTC, datetime
-from typing import Self
+from typing import Literal, Self
 
 from federation.errors import shortened
 from federation.kinds.event import ObjectReference
@@ -21,10 +21,26 @@ class AuditEntry(Model):
     """An API verb, or a controller's step such as force-delete."""
     object: ObjectReference
     """What it was done to."""
+    tenant: OmitEmpty[str] = ""
+    """The tenant that the object is, or belongs to."""
     generation: OmitEmpty[int] = 0
     """The object's generation at the time."""
+    result: Literal["Done", "Ordered"] = "Done"
+    """Ordered if members have yet to carry it out. Each then adds a record of its own."""
     detail: OmitEmpty[str] = ""
     """The fields that changed, never their values, or a controller's explanation."""
+    revision: OmitEmpty[str] = ""
+    """The Revision that holds the new spec."""
+    undo: OmitEmpty[str] = ""
+    """A command that takes the change back, if there is one."""
+
+
+class Link(Model):
+    """A place in the chain."""
+
+    sequence: int = 0
+    mac: str = ""
+    """An HMAC of the record there, and of the link before it."""
 
 
 class AuditRecord(Resource):
@@ -34,7 +50,13 @@ class AuditRecord(Resource):
         "AuditRecord",
         "auditrecords",
         read_only=True,
-        selectable=("spec.actor", "spec.action", "spec.object.kind", "spec.object.name"),
+        selectable=(
+            "spec.actor",
+            "spec.action",
+            "spec.tenant",
+            "spec.object.kind",
+            "spec.object.name",
+        ),
         columns=(
             Column("Actor", lambda record: record.spec.actor),
             Column("Action", lambda record: record.spec.action),
@@ -44,16 +66,39 @@ class AuditRecord(Resource):
     )
 
     spec: AuditEntry
+    seal: Link | None = None
+    """Added a moment after the record is stored."""
 
     @classmethod
-    def of(cls, target: Resource, action: str, detail: str = "", actor: str = HUB_ACTOR) -> Self:
+    def of(cls, target: Resource, action: str, detail: str = "", **more: str) -> Self:
         """A new record, named so that records list in the order of time."""
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(3)}"
-        entry = AuditEntry(
-            actor=actor,
-            action=action,
-            object=ObjectReference.to(target),
-            generation=target.metadata.generation,
-            detail=shortened(detail, 1024),
-        )
-        return cls(metadata=ObjectMeta(name=name), spec=entry)
+        entry = {
+            "actor": HUB_ACTOR,
+            "action": action,
+            "object": ObjectReference.to(target),
+            "tenant": target.tenant,
+            "generation": target.metadata.generation,
+            "detail": shortened(detail, 1024),
+        }
+        return cls(metadata=ObjectMeta(name=name), spec=AuditEntry.model_validate(entry | more))
+
+
+class AuditChain(Resource):
+    """Where the chain of records starts and ends, so that a cut at either end shows."""
+
+    kind = Kind(
+        "AuditChain",
+        "auditchains",
+        read_only=True,
+        columns=(
+            Column("Dropped", lambda chain: chain.dropped.sequence),
+            Column("Newest", lambda chain: chain.newest.sequence),
+        ),
+    )
+
+    dropped: Link = Link()
+    """The last record that retention has removed."""
+    newest: Link = Link()
+    mac: str = ""
+    """An HMAC of the two."""

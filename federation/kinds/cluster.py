@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from cryptography import x509
 from pydantic import AfterValidator, Field, model_validator
@@ -13,8 +13,8 @@ from yarl import URL
 from federation.model.base import FieldError, Model, OmitEmpty
 from federation.model.clock import Timestamp
 from federation.model.conditions import ConditionedStatus
-from federation.model.names import DnsLabel, PrintableName, QualifiedName
-from federation.model.network import Peer
+from federation.model.names import DnsLabel, PrintableName, QualifiedName, Registry
+from federation.model.network import Cidr, Peer
 from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, WriteOnly
 from federation.model.selectors import LabelSelector
@@ -24,6 +24,7 @@ CONNECTED = "Connected"
 WATCHING = "Watching"
 """Every watch on the member is live."""
 OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
+CONFIRM_ANNOTATION = "tenantry.io/confirm-removals"
 
 
 def _url(text: str, *schemes: str) -> str:
@@ -71,6 +72,13 @@ class Roles(Model):
     viewer: PrintableName = "view"
 
 
+class Exempt(Model):
+    """Identities as the member knows them. A service account is system:serviceaccount:NS:NAME."""
+
+    users: OmitEmpty[list[PrintableName]] = []
+    groups: OmitEmpty[list[PrintableName]] = []
+
+
 class Platform(Model):
     """What every tenant on this cluster needs."""
 
@@ -78,6 +86,14 @@ class Platform(Model):
     """Where pods resolve names. Replaces status.essentials.dns."""
     api_server: list[Peer] | None = None
     """Where pods reach the API server. Replaces status.essentials.apiServer."""
+    ingress: OmitEmpty[list[Peer]] = []
+    """Who may connect to every tenant's pods, such as the ingress controller and Prometheus."""
+    egress: OmitEmpty[list[Peer]] = []
+    """Where every tenant's pods may connect."""
+    registries: OmitEmpty[list[Registry]] = []
+    """Allowed beside each tenant's own, for sidecars that the platform injects."""
+    exempt: Exempt = Field(default_factory=Exempt)
+    """Who may change boundary objects and write any RoleBinding, beside cluster admins."""
     roles: Roles = Field(default_factory=Roles)
     """The ClusterRole that each tenant role is bound to."""
     user_prefix: PrintableName | None = None
@@ -108,6 +124,8 @@ class ClusterSpec(Model):
     """An HTTP or SOCKS5 proxy to connect through."""
     proxy_login: Annotated[OmitEmpty[str], Field(repr=False)] = ""
     """user:password for that proxy. Write-only; an empty string removes it."""
+    gateway_cidrs: Annotated[OmitEmpty[list[Cidr]], Field(alias="gatewayCIDRs")] = []
+    """The addresses by which other clusters reach this one's pods, and see its traffic."""
     node_pool_label: QualifiedName | None = None
     """The node label that names a pool. The usual ones are tried if omitted."""
     platform: Platform = Field(default_factory=Platform)
@@ -142,6 +160,13 @@ class Essentials(Model):
     api_server: list[Peer]
 
 
+class NetworkProbe(Model):
+    """The outcome of the last probe with real pods."""
+
+    state: Literal["Unverified", "Enforced", "NotEnforced"] = "Unverified"
+    probed_at: Timestamp | None = None
+
+
 class RenewedToken(Model):
     token: Annotated[str, Field(repr=False)]
     replaces: str
@@ -172,6 +197,12 @@ class ClusterStatus(ConditionedStatus):
     """DNS and the API server, as found in the member. Open to every tenant."""
     unknown_tenants: OmitEmpty[list[str]] = []
     """Tenants that namespaces here are labelled with but the hub does not know. Left alone."""
+    guards: str | None = None
+    """A digest of the admission guards that were last seen to be in effect."""
+    network_policy: NetworkProbe = Field(default_factory=NetworkProbe)
+    """Whether network policies are enforced. Only `tenantry verify --network` changes this."""
+    held_removals: OmitEmpty[list[str]] = []
+    """Tenants that stay here until somebody runs `tenantry cluster confirm`."""
     released: OmitEmpty[bool] = False
     """The cluster is leaving, and all tenant access has been withdrawn from it."""
     token_expires_at: Timestamp | None = None

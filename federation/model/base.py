@@ -1,9 +1,11 @@
 """The base class of everything that appears in an API object."""
 
+import hashlib
 import operator
 from collections.abc import Hashable, Iterable
 from typing import Annotated, Any, Self, TypeVar
 
+import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
@@ -62,6 +64,16 @@ class Model(BaseModel):
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return self.model_copy(update=changes)
+
+    def under(self, layer: "Model | None") -> Self:
+        """A copy with each field that the layer states."""
+        return self.but(**{field: value for field, value in layer or () if value is not None})
+
+
+def digest(content: Any) -> str:
+    """A short fingerprint of anything that JSON can hold."""
+    encoded = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
+    return hashlib.blake2b(encoded, digest_size=8).hexdigest()
 
 
 def require_unique(keys: Iterable[Hashable], *path: str) -> None:

@@ -4,14 +4,14 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from pydantic import AwareDatetime, Strict
+from pydantic import AfterValidator, AwareDatetime, Strict
 
 from federation.errors import quoted
 
 Timestamp = Annotated[AwareDatetime, Strict(False)]
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_TERM = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,3})?)([dhms])")
+_TERM = re.compile(r"([0-9]{1,5}(?:\.[0-9]{1,3})?)([dhms])")
 
 
 def now() -> datetime:
@@ -20,10 +20,18 @@ def now() -> datetime:
 
 
 def parse_duration(text: str) -> timedelta:
-    if text != "0" and (not text or _TERM.sub("", text)):
+    if text != "0" and (not text or len(text) > 16 or _TERM.sub("", text)):
         raise ValueError(f'{quoted(text)} is not a duration; write it like "90s", "1h30m" or "7d"')
     seconds = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in _TERM.findall(text))
     return timedelta(seconds=seconds)
+
+
+def _duration(text: str) -> str:
+    parse_duration(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_duration)]
 
 
 def age(since: datetime | None) -> str:

@@ -10,6 +10,9 @@ from federation.errors import quoted
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _DNS_LABEL = re.compile(_LABEL)
 _DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_REGISTRY = re.compile(
+    rf"(?=[^/]*[.:]|localhost(?:/|$)){_DNS_SUBDOMAIN.pattern}(?::[0-9]+)?(?:/[a-z0-9._-]+)*"
+)
 _WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _MAX_ANNOTATION_BYTES = 256 * 1024
@@ -52,6 +55,15 @@ def label_value(value: str) -> str:
     return value
 
 
+def _registry(text: str) -> str:
+    if len(text) > 253 or not _REGISTRY.fullmatch(text):
+        raise ValueError(
+            f"{quoted(text)} is not a registry: give a host, with an optional port and path, "
+            'such as "registry.example.com/team" or "docker.io"'
+        )
+    return text
+
+
 def is_system_namespace(name: str) -> bool:
     reserved = name in ("default", "openshift", HUB_NAMESPACE)
     return reserved or name.startswith(("kube-", "openshift-"))
@@ -82,5 +94,6 @@ DnsSubdomain = Annotated[str, AfterValidator(dns_subdomain)]
 QualifiedName = Annotated[str, AfterValidator(qualified_name)]
 LabelValue = Annotated[str, AfterValidator(label_value)]
 PrintableName = Annotated[str, AfterValidator(_printable)]
+Registry = Annotated[str, AfterValidator(_registry)]
 Labels = dict[QualifiedName, LabelValue]
 Annotations = Annotated[dict[QualifiedName, str], AfterValidator(_within_annotation_limit)]

@@ -42,3 +42,16 @@ def spelled(path: Sequence[str | int]) -> str:
         for step in path
     )
     return "".join(steps).removeprefix(".")
+
+
+def merge_patched(target: Any, patch: Any) -> Any:
+    """JSON merge patch (RFC 7386)."""
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merge_patched(result.get(key), value)
+    return result

@@ -89,6 +89,8 @@ class Claim:
     space: str
     name: str
     field: str
+    discreet: bool = False
+    """A refusal does not say who holds the name, because the asker may be another tenant."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,10 @@ class Kind:
     group: str = GROUP
     version: str = VERSION
     namespaced: bool = False
+    names_tenant: bool = False
+    """Each object is a tenant, and its name is that tenant's namespace on the hub."""
+    rolled_out: tuple[str, ...] | None = None
+    """If set, each spec is kept as a Revision, and an undo restores these of its fields."""
     read_only: bool = False
     """Only the hub's own controllers write it."""
     short_names: tuple[str, ...] = ()
@@ -156,6 +162,10 @@ class Resource(Model):
         return self.metadata.name
 
     @property
+    def tenant(self) -> str:
+        return self.name if self.kind.names_tenant else self.metadata.namespace
+
+    @property
     def terminating(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 
@@ -180,11 +190,11 @@ class Resource(Model):
         others = [each for each in self.metadata.finalizers if each != self.kind.finalizer]
         return self.with_metadata(finalizers=others)
 
-    def defaulted(self, old: Self | None) -> Self:
+    def defaulted(self, old: Self | None, views: "Views") -> Self:
         """Fill in what depends on other fields, or on the object that this one replaces."""
         return self
 
-    def objections(self, views: "Views") -> Iterable[Cause]:
+    def objections(self, old: Self | None, views: "Views") -> Iterable[Cause]:
         """What is wrong with a new spec, given the rest of the hub."""
         return ()
 

@@ -103,3 +103,11 @@ class FieldSelector:
             value = re.sub(r"\\([\\,=])", r"\1", match["value"].strip())
             terms.append((key, value, match["operator"] != "!="))
         return cls(tuple(terms))
+
+
+def field_selector(equalities: Mapping[str, str | None]) -> str:
+    """The query form, leaving out what is None."""
+    stated = {
+        key: re.sub(r"([\\,=])", r"\\\1", it) for key, it in equalities.items() if it is not None
+    }
+    return ",".join(f"{key}={value}" for key, value in stated.items())

@@ -15,7 +15,6 @@ from federation.runtime.queue import WorkQueue
 Reconcile = Callable[[str], Awaitable[float | None]]
 """Bring one key to its wanted state. May return the seconds after which to look again."""
 
-_PASS_TIMEOUT = 120
 _BACKOFF = Backoff(first=0.1, longest=30)
 
 _DEPTH = Gauge("tenantry_queue_depth", "Keys waiting for a worker.", ["controller", "cluster"])
@@ -31,13 +30,20 @@ log = structlog.get_logger()
 
 class Controller:
     def __init__(
-        self, name: str, reconcile: Reconcile, *, workers: int = 8, cluster: str = ""
+        self,
+        name: str,
+        reconcile: Reconcile,
+        *,
+        workers: int = 8,
+        cluster: str = "",
+        timeout: float = 120,
     ) -> None:
         self.queue = WorkQueue()
         self._name = name
         self._cluster = cluster
         self._reconcile = reconcile
         self._workers = workers
+        self._timeout = timeout
         self._failures: Tally[str] = Tally()
 
     async def run(self) -> None:
@@ -64,7 +70,7 @@ class Controller:
 
     async def _attempt(self, key: str) -> str:
         try:
-            async with asyncio.timeout(_PASS_TIMEOUT):
+            async with asyncio.timeout(self._timeout):
                 delay = await self._reconcile(key)
         except LostRace:
             # The store has caught up with the winner by now, so there is nothing to wait for.

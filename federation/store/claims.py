@@ -25,8 +25,10 @@ def claim_changes(writes: Iterable[Write[Any]], held: Mapping[str, str]) -> dict
                 continue
             if holder := held.get(key) or taken_here.get(key):
                 message = f'{claim.space} "{claim.name}" already belongs to {holder}'
+                if claim.discreet:
+                    message = f'{claim.space} "{claim.name}" is not available'
                 causes.append(Cause(claim.field, message, "FieldValueDuplicate"))
-            taken_here[key] = f'{target.kind.name} "{target.name}"'
+            taken_here[key] = holder_name(target)
             changes[key] = taken_here[key].encode()
         if causes:
             raise Invalid(target.kind.name, target.name, causes[:20])
@@ -44,6 +46,10 @@ def claim_guards(keys: Sequence[str], free_at: int, at_most: int) -> list[Nothin
     size = math.ceil(len(ordered) / at_most) or 1
     runs = (ordered[at : at + size] for at in range(0, len(ordered), size))
     return [NothingNew(run[0], run[-1], free_at) for run in runs]
+
+
+def holder_name(holder: Resource) -> str:
+    return f'{holder.kind.name} "{holder.name}"'
 
 
 def _by_key(holder: Resource | None) -> dict[str, Claim]:

@@ -1,7 +1,8 @@
 import pytest
 
-from federation.api.patches import json_patched, merge_patched
+from federation.api.patches import json_patched
 from federation.errors import Invalid, TooLarge
+from federation.model.paths import merge_patched
 
 TARGET = {"kind": "Thing", "metadata": {"name": "t"}, "spec": {"a": [1, 2], "b": "x" * 100}}
 

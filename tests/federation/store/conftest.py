@@ -5,12 +5,10 @@ import pytest
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from federation.errors import Unavailable
-from federation.kinds.cluster import Cluster
-from federation.kinds.event import Event
 from federation.runtime.tasks import stop
 from federation.store.etcd import Etcd
 from federation.store.store import Store
-from tenants.kinds.tenant import Tenant
+from tenantry.hub import KINDS
 from tests.etcd_server import EtcdServer
 
 
@@ -54,7 +52,7 @@ async def open_store(connect, patiently):
 
         async def opened(*urls, key=b"k" * 32, tls=None, watching=True):
             etcd = connect(*urls, tls=tls)
-            store = await patiently(Store.open, etcd, key, [Tenant, Cluster, Event])
+            store = await patiently(Store.open, etcd, key, KINDS)
             if watching:
                 stack.push_async_callback(stop, asyncio.create_task(store.cache.run()))
             return store

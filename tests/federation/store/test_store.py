@@ -10,7 +10,7 @@ from federation.errors import Expired, Invalid, LostRace, TenantryError, Unavail
 from federation.kinds.cluster import Cluster
 from federation.kinds.event import Event
 from federation.recorder import Recorder
-from federation.retention import Retention
+from federation.retention import oldest, sweep
 from federation.runtime.tasks import running
 from federation.store import layout, writes
 from federation.store.compaction import compact_periodically
@@ -179,7 +179,7 @@ async def test_the_cache_follows_an_etcd_that_was_restored_to_the_past(server, o
 
 async def test_repeated_events_are_counted_and_old_ones_dropped(server, open_store):
     store = await open_store(server.url)
-    recorder, events = Recorder(store, namespace_owner=Tenant), store.view(Event)
+    recorder, events = Recorder(store), store.view(Event)
     for message in ("first", "first", "second", "third"):
         recorder.record(tenant(), "Tested", message)
     async with running(recorder=recorder.run()), asyncio.timeout(60):
@@ -187,7 +187,7 @@ async def test_repeated_events_are_counted_and_old_ones_dropped(server, open_sto
             await events.changed.wait()
     assert [event.count for event in events.list("team")] == [2, 1, 1]
 
-    await Retention(Event, timedelta(hours=1), max_count=2).sweep(store)
+    await sweep(store, oldest(Event, timedelta(hours=1), max_count=2))
     assert [event.message for event in events.list()] == ["second", "third"]
-    await Retention(Event, timedelta(seconds=-1), max_count=2).sweep(store)
+    await sweep(store, oldest(Event, timedelta(seconds=-1), max_count=2))
     assert events.list() == []

@@ -1,0 +1,82 @@
+"""`kubectl auth whoami` and `kubectl auth can-i`."""
+
+from collections.abc import Callable, Sequence
+
+from aiohttp import web
+
+from federation.api import protobuf, wire
+from federation.api.discovery import verbs
+from federation.auth.authorizer import Authorizer
+from federation.errors import Forbidden
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.model.resource import Resource
+
+_AUTHENTICATION = "authentication.k8s.io/v1"
+_AUTHORIZATION = "authorization.k8s.io/v1"
+
+
+class Reviews:
+    def __init__(self, authorizer: Authorizer, models: Sequence[type[Resource]]) -> None:
+        self._authorizer = authorizer
+        self._models = {model.kind.plural: model for model in models}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post(f"/apis/{_AUTHENTICATION}/selfsubjectreviews", self._who_am_i),
+            web.post(f"/apis/{_AUTHORIZATION}/selfsubjectaccessreviews", self._can_i),
+            web.post(f"/apis/{_AUTHORIZATION}/selfsubjectrulesreviews", self._what_can_i),
+        ]
+
+    async def _who_am_i(self, request: web.Request) -> web.Response:
+        identity = request[wire.IDENTITY]
+        user = {"username": identity.user, "groups": sorted(identity.groups)}
+        return _answer(request, _AUTHENTICATION, "SelfSubjectReview", {"userInfo": user})
+
+    async def _can_i(self, request: web.Request) -> web.Response:
+        spec = await _spec(request, protobuf.access_review_spec)
+
+        def asked(name: str) -> str:
+            sections = ("resourceAttributes", "nonResourceAttributes")
+            return "".join(str(lookup(spec, (each, name)) or "") for each in sections)
+
+        verb, namespace, subresource = asked("verb"), asked("namespace"), asked("subresource")
+        resource = asked("path") or "/".join(filter(None, [asked("resource"), subresource]))
+        model = self._models.get(asked("resource"))
+        if model and not model.kind.namespaced:
+            namespace = ""  # kubectl sends its default one regardless.
+        status: Document = {"allowed": True}
+        try:
+            self._authorizer.require(
+                request[wire.IDENTITY], verb, resource, namespace, asked("name")
+            )
+        except Forbidden:
+            status["allowed"] = False
+        if model and verb != "*" and verb not in verbs(model, subresource):
+            status = {"allowed": False, "reason": f"nobody may {verb} {resource}"}
+        return _answer(request, _AUTHORIZATION, "SelfSubjectAccessReview", status)
+
+    async def _what_can_i(self, request: web.Request) -> web.Response:
+        namespace = str(lookup(await _spec(request, protobuf.rules_review_spec), ("namespace",)))
+        rules = []
+        for plural, model in self._models.items():
+            for verb in verbs(model):
+                scope = self._authorizer.scope(request[wire.IDENTITY], verb, plural)
+                rule = {"apiGroups": [model.kind.group], "resources": [plural], "verbs": [verb]}
+                if scope.covers(namespace if model.kind.namespaced else ""):
+                    rules.append(rule)
+                elif scope and not model.kind.namespaced:
+                    rules.append(rule | {"resourceNames": sorted(scope.tenants)})
+        status = {"resourceRules": rules, "nonResourceRules": [], "incomplete": False}
+        return _answer(request, _AUTHORIZATION, "SelfSubjectRulesReview", status)
+
+
+async def _spec(request: web.Request, from_protobuf: Callable[[bytes], Document]) -> object:
+    if request.content_type == "application/vnd.kubernetes.protobuf":
+        return from_protobuf(await wire.body(request))
+    return lookup(await wire.document(request), ("spec",))
+
+
+def _answer(request: web.Request, api_version: str, kind: str, status: Document) -> web.Response:
+    review = {"apiVersion": api_version, "kind": kind, "metadata": {}, "status": status}
+    return wire.respond(request, review, status=201)

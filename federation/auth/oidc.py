@@ -1,0 +1,117 @@
+"""ID tokens from an OpenID Connect issuer."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import structlog
+from joserfc import jws, jwt
+from joserfc.errors import JoseError
+from joserfc.jwk import KeySet
+
+from federation.auth.identity import HubRole, Identity
+from federation.errors import TenantryError, Unauthorized, Unavailable
+
+_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+_RESERVED = ("system:", "tenantry:")
+_CLOCK_SKEW = 30
+_KEYS_MAX_AGE = 300.0
+_KEYS_MIN_AGE = 1.0
+"""An unknown key makes us ask the issuer again, which strangers must not be able to do at will."""
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class OidcSettings:
+    issuer: str
+    audience: str
+    user_claim: str
+    groups_claim: str
+    roles: Mapping[str, frozenset[HubRole]]
+    """The hub roles that each of the issuer's groups has."""
+    ca: str | None = None
+
+
+class Oidc:
+    def __init__(self, settings: OidcSettings) -> None:
+        if not settings.issuer.startswith("https://"):
+            raise TenantryError("the OIDC issuer must be an https URL")
+        self._settings = settings
+        self._tls = ssl.create_default_context(cadata=settings.ca)
+        self._keys: KeySet | None = None
+        self._asked_at = float("-inf")
+        self._asking = asyncio.Lock()
+
+    async def identify(self, token: str) -> Identity | None:
+        if token.count(".") != 2 or not token.isascii():
+            return None
+        try:
+            key_id = jws.extract_compact(token.encode()).headers().get("kid")
+            claims = jwt.decode(token, await self._keys_with(key_id), _ALGORITHMS).claims
+            jwt.JWTClaimsRegistry(
+                leeway=_CLOCK_SKEW,
+                iss={"essential": True, "value": self._settings.issuer},
+                aud={"essential": True, "value": self._settings.audience},
+                exp={"essential": True},
+            ).validate(claims)
+        except (JoseError, ValueError, TypeError, AttributeError) as error:
+            cause = error.error if isinstance(error, JoseError) else "it is malformed"
+            claim = f" ({error.claim})" if hasattr(error, "claim") else ""
+            raise Unauthorized(f"the ID token is not valid: {cause}{claim}") from error
+        # The skew is for a token that is a little early. None is good past its expiry.
+        if claims["exp"] <= time.time():
+            raise Unauthorized("the ID token has expired")
+        return self._identity(claims)
+
+    def _identity(self, claims: Mapping[str, Any]) -> Identity:
+        settings = self._settings
+        user, groups = claims.get(settings.user_claim), claims.get(settings.groups_claim) or []
+        if not isinstance(user, str) or not user or user.startswith(_RESERVED):
+            raise Unauthorized(f"the ID token has no usable {settings.user_claim} claim")
+        if settings.user_claim == "email" and claims.get("email_verified", True) is not True:
+            raise Unauthorized("the ID token's email is not verified")
+        groups = groups if isinstance(groups, list) else [groups]
+        # Whoever can name a group at the issuer must not thereby become an admin here.
+        own = {each for each in groups if isinstance(each, str) and not each.startswith(_RESERVED)}
+        roles = (role for group in own for role in settings.roles.get(group, ()))
+        return Identity(user, frozenset([*own, *roles]), lambda: time.time() < claims["exp"])
+
+    async def _keys_with(self, key_id: object) -> KeySet:
+        known = self._keys is not None and any(key.kid == key_id for key in self._keys)
+        # A token with a known key does not queue behind a slow issuer.
+        if not (known and self._asking.locked()):
+            async with self._asking:
+                if time.monotonic() - self._asked_at > (_KEYS_MAX_AGE if known else _KEYS_MIN_AGE):
+                    await self._refresh()
+        if self._keys is None:
+            raise Unavailable("the hub cannot get the OIDC issuer's keys; see its log")
+        return self._keys
+
+    async def _refresh(self) -> None:
+        issuer = self._settings.issuer
+        try:
+            async with aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(ssl=self._tls),
+                timeout=aiohttp.ClientTimeout(total=5),
+                raise_for_status=True,
+                trust_env=True,
+            ) as session:
+                found = await _json(
+                    session, f"{issuer.rstrip('/')}/.well-known/openid-configuration"
+                )
+                if found["issuer"] != issuer or not found["jwks_uri"].startswith("https://"):
+                    raise ValueError("its discovery names another issuer, or keys without https")
+                self._keys = KeySet.import_key_set(await _json(session, found["jwks_uri"]))
+        except (aiohttp.ClientError, TimeoutError, JoseError, ValueError, LookupError) as error:
+            log.warning("cannot get the OIDC issuer's keys", issuer=issuer, error=repr(error))
+        self._asked_at = time.monotonic()
+
+
+async def _json(session: aiohttp.ClientSession, url: str) -> Any:
+    async with session.get(url) as response:
+        return await response.json(content_type=None)

@@ -1,0 +1,36 @@
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from federation.api.protobuf import access_review_spec
+from federation.errors import BadRequest
+
+
+def field(number, content):
+    return bytes([number << 3 | 2, len(content)]) + content
+
+
+REVIEW = b"k8s\0" + field(2, field(2, field(1, field(2, b"get") + field(5, b"tenants"))))
+
+
+def test_a_review_is_read_by_field_number():
+    attributes = access_review_spec(REVIEW)["resourceAttributes"]
+    assert (attributes["verb"], attributes["resource"], attributes["name"]) == (
+        "get",
+        "tenants",
+        "",
+    )
+
+
+@pytest.mark.parametrize("body", [REVIEW[1:], REVIEW[:-1], REVIEW[:5]])
+def test_a_broken_message_is_a_bad_request(body):
+    with pytest.raises(BadRequest):
+        access_review_spec(body)
+
+
+@given(st.binary(max_size=40))
+def test_any_bytes_give_a_review_or_a_bad_request(junk):
+    with suppress(BadRequest):
+        assert len(access_review_spec(b"k8s\0" + junk)) == 1

@@ -1,0 +1,38 @@
+from datetime import timedelta
+
+from federation.auth.tokens import new_token
+from federation.kinds.access_token import AccessToken
+from federation.kinds.revision import Revision
+from federation.retention import expired_tokens, old_revisions, sweep
+from federation.store import writes
+from tenants.kinds.tenant import Tenant
+from tests.builders import tenant
+
+
+async def test_only_expired_tokens_are_swept(server, open_store):
+    store = await open_store(server.url)
+    for user, hours in (("gone", -1), ("kept", 1)):
+        _, document = new_token(user, [], timedelta(hours=hours))
+        await store.commit(writes.create(AccessToken.from_document(document)))
+
+    await sweep(store, expired_tokens)
+
+    assert [each.spec.user for each in store.view(AccessToken).list()] == ["kept"]
+
+
+async def test_ten_revisions_are_kept_and_the_last_outlives_its_object(server, open_store):
+    store = await open_store(server.url)
+    await store.commit(writes.create(tenant()))
+    stored = store.view(Tenant).get("team")
+    for number in range(1, 13):
+        await store.commit(
+            writes.create(Revision.of(stored.with_metadata(generation=number), "", ""))
+        )
+
+    async def left():
+        await sweep(store, old_revisions)
+        return sorted(each.spec.number for each in store.view(Revision).list())
+
+    assert await left() == list(range(3, 13))
+    await store.commit(writes.delete(stored))
+    assert await left() == [12]
