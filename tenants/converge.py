@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import parse_amounts
-from federation.model.resource import View
-from sync.applier import Applier, ApplyError, Change, Outdated
+from sync.applier import ApplyError, Change, Outdated
 from sync.informer import Informer, NotSynced
 from sync.objects import (
+    CILIUM_POLICY,
     NAMESPACE,
     RESOURCE_QUOTA,
     ROLE_BINDING,
@@ -21,23 +21,14 @@ from sync.objects import (
 )
 from tenants.kinds.plan import Slot, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Phase
-from tenants.labels import TENANT
-from tenants.render import FENCE_NAME, FENCE_TYPES, Boundary, narrowed
+from tenants.labels import FENCE_NAME, TENANT
+from tenants.render import FENCE_TYPES, Boundary, cilium_name, narrowed
+from tenants.site import Site
+from tenants.weaknesses import foreign_objects
 
 _NAMESPACES_AT_ONCE = 8
 
 Step = Awaitable[Change | None]
-
-
-@dataclass(frozen=True)
-class Site:
-    """A member, as every pass sees it."""
-
-    cluster: str
-    applier: Applier
-    informers: Mapping[str, Informer]
-    cluster_roles: Informer
-    plans: View[TenantPlan]
 
 
 @dataclass
@@ -63,6 +54,7 @@ class Pass:
         slots: Mapping[str, Slot],
         boundaries: Mapping[str, Boundary],
         settled: Mapping[str, NamespaceUsage],
+        cilium: Document | None = None,
     ) -> list[NamespaceUsage]:
         """Raises `NotSynced` if it cannot tell whose the namespaces are."""
         labelled = self._bindings.labelled(self.plan.name)
@@ -70,9 +62,13 @@ class Pass:
         await self._attempt(*(self.site.applier.delete(ROLE_BINDING, each) for each in stray))
         self._namespaces.require_synced()
 
+        walled = await self._keep_cilium_policy(cilium, at_home=bool(boundaries))
+
         async def converge(name: str) -> NamespaceUsage:
             if name in boundaries:
-                return self._usage(name, await self._establish(name, boundaries[name]))
+                return self._usage(
+                    name, await self._establish(name, slots[name], boundaries[name], walled)
+                )
             return self._usage(name, await self._withdraw(name, slots[name]))
 
         usage, due = dict(settled), [name for name in slots if name not in settled]
@@ -81,19 +77,29 @@ class Pass:
             usage |= {each.name: each for each in batch}
         return [usage[name] for name in slots]
 
-    async def _establish(self, name: str, boundary: Boundary) -> Phase:
+    async def _keep_cilium_policy(self, wanted: Document | None, *, at_home: bool) -> bool:
+        informer = self.site.informers.get(CILIUM_POLICY.kind)
+        if wanted:
+            return await self._attempt(self.site.applier.ensure(wanted))
+        live = informer.get(cilium_name(self.plan.name)) if informer else None
+        # Like the other fences, it stays for as long as a retained namespace does.
+        if live is None or (not at_home and self._namespaces.labelled(self.plan.name)):
+            return True
+        return await self._attempt(self.site.applier.delete(CILIUM_POLICY, live))
+
+    async def _establish(self, name: str, slot: Slot, boundary: Boundary, walled: bool) -> Phase:
         live = self._namespaces.get(name)
         if live and is_terminating(live):
             self.waits.append(f"Namespace {name} is terminating, and will be made again")
             return "Pending"
-        if live and (refusal := self._refusal(live)):
+        if live and (refusal := self._refusal(live, slot)):
             self.failures.append(f"Namespace {name} {refusal}")
             return "Pending"
 
         applier = self.site.applier
         fenced = await self._attempt(applier.ensure(boundary.namespace, exclusive=True))
         if fenced:
-            fenced = await self._put_up_fences(name, boundary)
+            fenced = await self._put_up_fences(name, boundary) and walled and self._is_guarded()
         elif not (live and self._owns(live)):
             return "Pending"
 
@@ -121,6 +127,14 @@ class Pass:
             self.waits.append(f"ResourceQuota {name}/{FENCE_NAME} awaits the quota controller")
             return False
         return True
+
+    def _is_guarded(self) -> bool:
+        guards = self.site.guards
+        if guards.problem:
+            self.failures.append(guards.problem)
+        elif not guards.in_effect:
+            self.waits.append("the guards are not in effect yet")
+        return guards.in_effect
 
     async def _withdraw(self, name: str, slot: Slot) -> Phase:
         live = self._namespaces.get(name)
@@ -166,10 +180,12 @@ class Pass:
         was_ours = self.known_uids.get(name_of(namespace)) == namespace["metadata"]["uid"]
         return was_ours or self._is_labelled(namespace)
 
-    def _refusal(self, namespace: Document) -> str | None:
+    def _refusal(self, namespace: Document, wanted: Slot) -> str | None:
         """Why the tenant may not have a namespace that exists."""
         if self._owns(namespace):
             return None
+        if wanted.requested:
+            return "is not available"
         if not self.plan.spec.tenant.adopt:
             return "already exists and is not this tenant's; set spec.adopt to take it over"
         other = self.site.plans.get(labels_of(namespace).get(TENANT, ""))
@@ -181,7 +197,7 @@ class Pass:
         return self.site.informers[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
 
     def _usage(self, name: str, phase: Phase) -> NamespaceUsage:
-        live = self._namespaces.get(name)
+        site, live = self.site, self._namespaces.get(name)
         if phase == "Absent" or live is None or not self._owns(live):
             return NamespaceUsage(name=name, phase=phase)
         return NamespaceUsage(
@@ -190,6 +206,9 @@ class Pass:
             uid=live["metadata"]["uid"],
             granted=parse_amounts(lookup(self._quota(name), ("status", "hard"))),
             used=parse_amounts(lookup(self._quota(name), ("status", "used"))),
+            warnings=foreign_objects(
+                site.foreign_quotas.within(name), site.foreign_policies.within(name)
+            )[:5],
         )
 
     async def _attempt(self, *steps: Step) -> bool:

@@ -1,13 +1,17 @@
-"""The labels that mark a tenant's objects in a member."""
+"""The names and labels that mark a tenant's objects in a member."""
 
 from sync.objects import MANAGED_BY
 
+FENCE_NAME = "tenantry"
+BINDING_NAMES = {role: f"tenantry-{role}" for role in ("owner", "editor", "viewer")}
+
 TENANT = "tenant-id"
 BOUNDARY = "tenantry.io/boundary"
+ENFORCEMENT = "tenantry.io/enforcement"
 POD_SECURITY = "pod-security.kubernetes.io/"
 
-_RESERVED_KEYS = (TENANT, *MANAGED_BY, "kubernetes.io/metadata.name")
-_RESERVED_PREFIXES = (POD_SECURITY, "tenantry.io/")
+RESERVED_KEYS = (TENANT, *MANAGED_BY, "kubernetes.io/metadata.name")
+RESERVED_PREFIXES = (POD_SECURITY, "tenantry.io/")
 
 
 def boundary_labels(tenant: str) -> dict[str, str]:
@@ -15,4 +19,4 @@ def boundary_labels(tenant: str) -> dict[str, str]:
 
 
 def is_reserved(key: str) -> bool:
-    return key in _RESERVED_KEYS or key.startswith(_RESERVED_PREFIXES)
+    return key in RESERVED_KEYS or key.startswith(RESERVED_PREFIXES)

@@ -6,30 +6,32 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Histogram
 
 from federation.errors import TenantryError, shortened, some
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.runtime.controller import Controller
-from sync.applier import Applier, Change
-from sync.informer import NotSynced, Watched
+from federation.runtime.tasks import running
+from sync.informer import NotSynced
 from sync.member import Member
-from sync.objects import CLUSTER_ROLE, NAMESPACE, ROLE_BINDING, labels_of, metadata_only, name_of
-from tenants.converge import Pass, Site
+from sync.objects import CILIUM_POLICY, NAMESPACE, ROLE_BINDING, labels_of, name_of
+from tenants.accounting import account_for
+from tenants.converge import Pass
+from tenants.guards.settings import pool_text
+from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.plan import Assignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
-from tenants.kinds.tenant import Tenant
 from tenants.labels import TENANT
 from tenants.pacing import Pacing
-from tenants.render import BINDING_NAMES, FENCE_NAME, FENCE_TYPES, Boundary, render
+from tenants.render import Boundary, render, render_cilium
+from tenants.site import Site
+from tenants.weaknesses import pool_warnings
 
 _WORKERS = 16
 _MAX_UNKNOWN_TENANTS = 100
 
-_WRITES = Counter("tenantry_member_writes", "Writes to members.", ["cluster", "kind", "action"])
-_DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["cluster", "kind"])
 _LAG = Histogram(
     "tenantry_sync_lag_seconds", "From a change of plan until a member is in sync.", ["cluster"]
 )
@@ -41,6 +43,7 @@ class _Progress:
 
     assignment: Assignment
     changed_at: float | None
+    pool: NodePoolChoice | None
     boundaries: dict[str, Boundary] | None = None
     settled: dict[str, NamespaceUsage] = field(default_factory=dict)
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
@@ -54,37 +57,36 @@ class TenantSync:
         self._name = member.cluster.name
         self._plans = member.hub.view(TenantPlan)
         self._reports = member.hub.view(UsageReport)
-        # Our objects are known by their names, which unlike labels cannot be taken off them.
-        watched = [
-            Watched(NAMESPACE, indexed_by=TENANT),
-            Watched(ROLE_BINDING, names=BINDING_NAMES.values(), indexed_by=TENANT),
-            *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
-        ]
-        self._roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
-        self._informers = {each.type.kind: member.watch(each) for each in watched}
-        applier = Applier(member.client, self._informers)
-        self._site = Site(self._name, applier, self._informers, self._roles, self._plans)
+        self._site = Site(member)
+        self._informers = self._site.informers
         self._controller = Controller("sync", self._reconcile, workers=_WORKERS, cluster=self._name)
         self._progress: dict[str, _Progress] = {}
         self._tenants_by_namespace: dict[str, set[str]] = {}
 
     async def run(self) -> None:
+        site = self._site
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
-            for informer in self._informers.values():
+            for informer in (*self._informers.values(), site.foreign_quotas, site.foreign_policies):
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._resync))
-            stack.enter_context(self._roles.changes.including(self._role_changed))
+            stack.enter_context(site.cluster_roles.changes.including(self._role_changed))
+            stack.enter_context(site.nodes.changes.including(self._node_changed))
+            stack.enter_context(site.guards.state_changes.including(self._guards_changed))
             for plan in self._plans.list():
-                self._follow(plan.name, plan.spec.assignment(self._member.cluster))
+                self._follow(plan.name, plan)
             self._resync()
-            await self._controller.run()
+            async with running(guards=site.guards.run()):
+                await self._controller.run()
 
     def cluster_status(self) -> Mapping[str, Any]:
         labelled = self._informers[NAMESPACE.kind].label_values()
         unknown = sorted(name for name in labelled if self._plans.get(name) is None)
-        return {"unknown_tenants": unknown[:_MAX_UNKNOWN_TENANTS]}
+        return {
+            "unknown_tenants": unknown[:_MAX_UNKNOWN_TENANTS],
+            "guards": self._site.guards.confirmed,
+        }
 
     def has_let_go(self) -> bool:
         bindings = self._informers[ROLE_BINDING.kind]
@@ -114,14 +116,22 @@ class TenantSync:
             assignment = new.spec.assignment(self._member.cluster) if new else None
             known = self._progress.get(plan.name)
             if assignment is None or known is None or known.assignment != assignment:
-                for tenant in self._follow(plan.name, assignment, time.monotonic()):
+                for tenant in self._follow(plan.name, new, time.monotonic()):
                     self._controller.queue.add(tenant)
 
     def _follow(
-        self, tenant: str, assignment: Assignment | None, changed_at: float | None = None
+        self, tenant: str, plan: TenantPlan | None, changed_at: float | None = None
     ) -> set[str]:
         """Take in a tenant's assignment. Returns the tenants that it may affect."""
-        affected = {tenant}
+        cluster = self._member.cluster
+        assignment = plan.spec.assignment(cluster) if plan else None
+        pool = (
+            plan.spec.version_on(cluster).on(cluster)[2].node_pool if plan and assignment else None
+        )
+        self._site.guards.reserve(
+            tenant, pool_text(pool.labels) if pool and pool.dedicated else None
+        )
+        affected = {tenant} | ({*self._with_pools()} if pool else set())
         if before := self._progress.pop(tenant, None):
             for namespace in before.assignment.slots:
                 self._tenants_by_namespace[namespace].remove(tenant)
@@ -129,15 +139,15 @@ class TenantSync:
                 if not self._tenants_by_namespace[namespace]:
                     del self._tenants_by_namespace[namespace]
         if assignment:
-            self._progress[tenant] = _Progress(assignment, changed_at)
+            self._progress[tenant] = _Progress(assignment, changed_at, pool)
             for namespace in assignment.slots:
                 self._tenants_by_namespace.setdefault(namespace, set()).add(tenant)
         return affected
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if old and new and new.name == self._name and _render_inputs(old) != _render_inputs(new):
-            for progress in self._progress.values():
-                progress.boundaries = None
+            for plan in self._plans.list():
+                self._follow(plan.name, plan)
             self._resync()
 
     def _object_changed(self, old: Document | None, new: Document | None) -> None:
@@ -153,6 +163,21 @@ class TenantSync:
         bound = dict(self._member.cluster.spec.platform.roles).values()
         if not (old and new) and name_of(old or new or {}) in bound:
             self._resync()
+
+    def _node_changed(self, old: Document | None, new: Document | None) -> None:
+        if not (old and new) or (labels_of(old), old["taints"]) != (labels_of(new), new["taints"]):
+            for tenant in self._with_pools():
+                self._controller.queue.add(tenant, bulk=True)
+
+    def _with_pools(self) -> list[str]:
+        return [tenant for tenant, progress in self._progress.items() if progress.pool]
+
+    def _guards_changed(self) -> None:
+        if self._site.guards.problem:
+            self._resync()
+        for tenant, progress in self._progress.items():
+            if len(progress.settled) < len(progress.assignment.slots) or progress.touched:
+                self._controller.queue.add(tenant)
 
     def _resync(self) -> None:
         for progress in self._progress.values():
@@ -177,6 +202,7 @@ class TenantSync:
             # Unless the planner is about to place it here, whatever access it has is left over.
             if not plan.spec.tenant.selects(cluster):
                 await this.run({}, {}, {})
+                account_for(self._member, plan, this.changes, was_synced=False)
                 _raise_failures(this)
             return None
 
@@ -184,19 +210,21 @@ class TenantSync:
             return None  # A network policy made now would cut off DNS. The survey is on its way.
 
         assignment = progress.assignment
-        boundaries = progress.boundaries or render(plan.name, plan.spec.tenant, assignment, cluster)
+        boundaries = progress.boundaries or render(plan.name, plan.spec, cluster)
         progress.boundaries = boundaries
         was_synced = self._is_synced(plan.name, assignment)
         touched, progress.touched = progress.touched, set()
         settled = {name: each for name, each in progress.settled.items() if name not in touched}
         progress.settled = settled
+        uses_cilium = boundaries and CILIUM_POLICY in self._member.served
+        cilium = render_cilium(plan.name, plan.spec, cluster) if uses_cilium else None
         try:
-            namespaces = await this.run(assignment.slots, boundaries, settled)
+            namespaces = await this.run(assignment.slots, boundaries, settled, cilium)
         except NotSynced as error:
             this.failures.append(str(error))
             namespaces = [each.but(phase="Pending") for each in last.namespaces]
         progress.settled = {each.name: each for each in namespaces if each.phase == "Active"}
-        self._account_for(plan.name, this.changes, was_synced)
+        account_for(self._member, plan, this.changes, was_synced)
 
         problems = list(dict.fromkeys(this.failures or this.waits))
         observation = Observation(
@@ -204,6 +232,7 @@ class TenantSync:
             state="Failed" if this.failures else "Progressing" if this.waits else "Synced",
             message=shortened(some(problems, limit=3, separator="; "), 1024),
             namespaces=namespaces,
+            warnings=self._pool_warnings(plan.name, progress.pool if boundaries else None),
         )
         if observation.state == "Synced" and progress.changed_at is not None:
             _LAG.labels(self._name).observe(time.monotonic() - progress.changed_at)
@@ -218,23 +247,13 @@ class TenantSync:
         _raise_failures(this)
         return delay or None
 
-    def _account_for(self, tenant: str, changes: list[Change], was_synced: bool) -> None:
-        for change in changes:
-            _WRITES.labels(self._name, change.kind, change.action).inc()
-        repairs = [each for each in changes if was_synced and each.action != "updated"]
-        for change in repairs:
-            _DRIFT.labels(self._name, change.kind).inc()
-        if repairs and (about := self._member.hub.view(Tenant).get(tenant)):
-            message = f"{self._name}: {some([_repair(change) for change in repairs])}"
-            self._member.hub.notify(about, "DriftRepaired", message, warning=True)
+    def _pool_warnings(self, tenant: str, pool: NodePoolChoice | None) -> list[str]:
+        shared = self._site.guards.shares_pool(tenant)
+        return list(pool_warnings(pool, self._site.nodes, shared=shared)) if pool else []
 
 
 def _render_inputs(cluster: Cluster) -> object:
     return cluster.spec, cluster.metadata.labels, cluster.status.essentials, cluster.terminating
-
-
-def _repair(change: Change) -> str:
-    return f"{'removed' if change.action == 'deleted' else 'restored'} {change}"
 
 
 def _raise_failures(this: Pass) -> None:

@@ -19,7 +19,7 @@ class UsageCollector(Collector):
         budget = _gauge("quota_budget", "The tenant's budget.", "resource")
         for tenant in self._views.view(Tenant).list():
             ready.add_metric([tenant.name], tenant.status.ready)
-            for resource, amount in tenant.spec.quota.hard.items() if tenant.spec.quota else ():
+            for resource, amount in tenant.status.quota.hard.items() if tenant.status.quota else ():
                 budget.add_metric([tenant.name, resource], float(amount))
 
         stale = _gauge("usage_stale", "1 if the figures are only the last known.", "cluster")

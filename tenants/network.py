@@ -1,6 +1,7 @@
 """The rules of a tenant's NetworkPolicy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
@@ -9,20 +10,40 @@ from tenants.kinds.spec import Network, TenantPeer
 from tenants.labels import TENANT
 
 
-def policy_spec(tenant: str, network: Network, cluster: Cluster) -> Document:
-    """Selecting every pod in both directions is the default deny. The rules open the rest."""
+@dataclass(frozen=True)
+class Rules:
+    ingress: list[Peer]
+    egress: list[Peer]
+    opens_api_server: bool
+
+
+def network_rules(
+    tenant: str, network: Network, cluster: Cluster, gateways: Mapping[str, list[str]]
+) -> Rules:
     platform, found = cluster.spec.platform, cluster.status.essentials
     dns, api_server = (found.dns, found.api_server) if found else ([], [])
-    essentials = [
-        *(dns if platform.dns is None else platform.dns),
-        *(api_server if platform.api_server is None else platform.api_server),
-    ]
-    itself = TenantPeer(tenant=tenant)
+    dns = dns if platform.dns is None else platform.dns
+    api_server = api_server if platform.api_server is None else platform.api_server
+    both_ways: list[Peer] = [TenantPeer(tenant=tenant)]
+    if network.cross_cluster:
+        others = {
+            cidr for name, cidrs in gateways.items() if name != cluster.name for cidr in cidrs
+        }
+        both_ways += [Peer(cidr=cidr) for cidr in sorted(others)]
+    return Rules(
+        ingress=[*both_ways, *platform.ingress, *(network.ingress or ())],
+        egress=[*both_ways, *dns, *api_server, *platform.egress, *(network.egress or ())],
+        opens_api_server=platform.api_server != [],
+    )
+
+
+def policy_spec(rules: Rules) -> Document:
+    """Selecting every pod in both directions is the default deny. The rules open the rest."""
     return {
         "podSelector": {},
         "policyTypes": ["Ingress", "Egress"],
-        "ingress": _rules("from", [itself, *(network.ingress or ())]),
-        "egress": _rules("to", [itself, *essentials, *(network.egress or ())]),
+        "ingress": _rules("from", rules.ingress),
+        "egress": _rules("to", rules.egress),
     }
 
 

@@ -24,7 +24,7 @@ class Pacing:
             self._waiting_since = None
         elif self._waiting_since is None:
             self._waiting_since = moment
-        if seen == last.but(observed_at=None, stale=False):
+        if all(getattr(seen, field) == getattr(last, field) for field in seen.model_fields_set):
             return None
 
         due = moment

@@ -1,31 +1,42 @@
 """The hub controller that keeps each tenant's plan, and lets a deleted tenant go."""
 
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from typing import Any
 
 from federation.errors import TooLarge, some
 from federation.kinds.audit import AuditRecord
-from federation.kinds.cluster import Cluster
+from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
 from federation.model.conditions import Finding
 from federation.model.resource import ObjectMeta
+from federation.recorder import Recorder
+from federation.rollout import is_paused
 from federation.runtime.controller import Controller
+from federation.runtime.tasks import running
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store
 from federation.store.writes import Write
+from tenants.brake import RemovalBrake
+from tenants.intent import Intent, gather
 from tenants.kinds.plan import Decisions, TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
-from tenants.planning import decide, new_orders
+from tenants.kinds.tenant_class import TenantClass
+from tenants.kinds.tenant_namespace import TenantNamespace
+from tenants.planning import decide
 from tenants.summary import PLACED
+from tenants.withdrawal import new_orders, new_withdrawals
 
 
 class Planner:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, recorder: Recorder) -> None:
         self._store = store
         self._tenants = store.view(Tenant)
         self._plans = store.view(TenantPlan)
         self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
+        self._requests = store.view(TenantNamespace)
+        self._brake = RemovalBrake(store, recorder)
         self._controller = Controller("planner", self._reconcile)
 
     async def run(self) -> None:
@@ -33,36 +44,63 @@ class Planner:
             stack.enter_context(self._tenants.subscribed(self._tenant_changed))
             stack.enter_context(self._clusters.subscribed(self._cluster_changed))
             stack.enter_context(self._reports.subscribed(self._report_changed))
+            stack.enter_context(self._requests.subscribed(self._request_changed))
+            stack.enter_context(self._store.view(TenantClass).subscribed(lambda *_: self._resync()))
             self._resync()
-            await self._controller.run()
+            async with running(brake=self._brake.controller.run()):
+                await self._controller.run()
 
     def _resync(self) -> None:
-        names = [each.name for each in (*self._tenants.list(), *self._plans.list())]
-        for name in names + [report.metadata.namespace for report in self._reports.list()]:
-            self._controller.queue.add(name, bulk=True)
+        self._brake.reconsider()
+        for view in (self._tenants, self._plans, self._reports, self._requests):
+            for namespace, name in (entry.key for entry in view.entries()):
+                self._controller.queue.add(namespace or name, bulk=True)
 
     def _tenant_changed(self, old: Tenant | None, new: Tenant | None) -> None:
         if (tenant := new or old) and (tenant.terminating or _version(old) != _version(new)):
+            if self._brake.tenant_changed(tenant.name):
+                self._resync()
             self._controller.queue.add(tenant.name)
+
+    def _request_changed(self, old: TenantNamespace | None, new: TenantNamespace | None) -> None:
+        if request := new or old:
+            self._controller.queue.add(request.tenant)
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if _planning_inputs(old) != _planning_inputs(new):
             self._resync()
 
     def _report_changed(self, _: UsageReport | None, report: UsageReport | None) -> None:
-        """Only a withdrawal waits for reports."""
+        """Only a withdrawal or a rollout waits for reports."""
         if report:
-            plan = self._plans.get(report.metadata.namespace)
+            plan = self._plans.get(report.tenant)
             assignment = plan.spec.clusters.get(report.name) if plan else None
-            if assignment is None or len(assignment.namespaces("Active")) < len(assignment.slots):
-                self._controller.queue.add(report.metadata.namespace)
+            at_rest = assignment and len(assignment.namespaces("Active")) == len(assignment.slots)
+            if not (
+                at_rest and plan and plan.spec.rollout and plan.spec.rollout.phase == "Complete"
+            ):
+                self._controller.queue.add(report.tenant)
 
     async def _reconcile(self, name: str) -> float | None:
         tenant, plan = self._tenants.get(name), self._plans.get(name)
         tenant = None if tenant and tenant.is_finalized else tenant
+        if (
+            tenant
+            and tenant.spec.class_
+            and not tenant.class_in(self._store)
+            and not tenant.terminating
+        ):
+            # Planning without it would silently lift every restriction that it held.
+            cause = f'there is no TenantClass "{tenant.spec.class_}"'
+            await self._give_up(tenant, "ClassNotFound", cause)
+            return None
         previous = plan.spec if plan else None
+        intent = gather(tenant, self._store, previous, self._brake.holds(name)) if tenant else None
         reports = {report.name: report.status for report in self._reports.list(name)}
-        decided = decide(tenant, previous, self._clusters.list(), reports, self._store.revision)
+        moment = datetime.now(UTC)
+        decided = decide(
+            intent, previous, self._clusters.list(), reports, self._store.revision, moment
+        )
 
         batch = _plan_writes(name, plan, decided)
         if tenant:
@@ -70,6 +108,9 @@ class Planner:
         if batch:
             await self._commit(tenant, batch)
         await self._drop_reports(name, decided)
+        await self._release_requests(name, intent, decided)
+        if decided and decided.rollout and decided.rollout.soak_ends:
+            return (decided.rollout.soak_ends - moment).total_seconds()
         return tenant.seconds_until_forced if tenant else None
 
     async def _commit(self, tenant: Tenant | None, batch: list[Write[Any]]) -> None:
@@ -78,14 +119,29 @@ class Planner:
         except TooLarge as error:
             if tenant is None:
                 raise
-            finding = Finding(
-                PLACED, False, "PlanTooLarge", f"{error}; the last plan stays in force"
-            )
-            generation = tenant.metadata.generation
-            conditions = tenant.status.concluding([finding], generation)
-            status = tenant.status.but(conditions=conditions, observed_generation=generation)
-            if status != tenant.status:
-                await self._store.commit(writes.update(tenant, tenant.but(status=status)))
+            await self._give_up(tenant, "PlanTooLarge", str(error))
+
+    async def _give_up(self, tenant: Tenant, reason: str, cause: str) -> None:
+        finding = Finding(PLACED, False, reason, f"{cause}; the last plan stays in force")
+        generation = tenant.metadata.generation
+        conditions = tenant.status.concluding([finding], generation)
+        status = tenant.status.but(conditions=conditions, observed_generation=generation)
+        if status != tenant.status:
+            await self._store.commit(writes.update(tenant, tenant.but(status=status)))
+
+    async def _release_requests(
+        self, name: str, intent: Intent | None, decided: Decisions | None
+    ) -> None:
+        """A TenantNamespace goes once it has been withdrawn, and always with its tenant."""
+        assignments = decided.clusters.values() if decided else ()
+        pending = {
+            n for each in assignments for n, slot in each.slots.items() if slot.state != "Retained"
+        }
+        for request in self._requests.list(name):
+            if intent is None:
+                await self._store.commit(Write(request, request, removes=True))
+            elif request.name in intent.given_up - pending and not request.is_finalized:
+                await self._store.commit(writes.update(request, request.finalized()))
 
     async def _drop_reports(self, name: str, decided: Decisions | None) -> None:
         planned = decided.clusters if decided else {}
@@ -106,8 +162,15 @@ def _tenant_writes(
 ) -> list[Write[Any]]:
     """The audit records of destructive steps, and the release of a tenant that is deleted."""
     batch: list[Write[Any]] = []
+    if places := list(new_withdrawals(previous, decided)):
+        record = AuditRecord.of(tenant, "withdraw-access", some(places, 12), result="Ordered")
+        batch.append(writes.create(record))
     if orders := list(new_orders(previous, decided)):
-        batch.append(writes.create(AuditRecord.of(tenant, "delete-namespaces", some(orders, 12))))
+        batch.append(
+            writes.create(
+                AuditRecord.of(tenant, "delete-namespaces", some(orders, 12), result="Ordered")
+            )
+        )
     if decided and tenant.seconds_until_forced == 0:
         detail = f"left behind on {some(list(decided.clusters), 50)}"
         batch.append(writes.create(AuditRecord.of(tenant, "force-delete", detail)))
@@ -120,10 +183,12 @@ def _tenant_writes(
 
 
 def _version(tenant: Tenant | None) -> object:
-    return tenant and (tenant.metadata.uid, tenant.metadata.generation)
+    return tenant and (tenant.metadata.uid, tenant.metadata.generation, is_paused(tenant))
 
 
 def _planning_inputs(cluster: Cluster | None) -> object:
     if cluster is None:
         return None
-    return cluster.metadata.uid, cluster.metadata.labels, cluster.terminating, cluster.status.id
+    metadata, status = cluster.metadata, cluster.status
+    confirmation = metadata.annotations.get(CONFIRM_ANNOTATION)
+    return metadata.uid, metadata.generation, metadata.labels, confirmation, status.id, status.ready

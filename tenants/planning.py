@@ -1,133 +1,162 @@
-"""Deciding where a tenant's namespaces go, and what becomes of those that it leaves."""
+"""Deciding where a tenant's namespaces go, with which settings, and what it leaves behind."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Literal
 
 from federation.kinds.cluster import Cluster
-from tenants.kinds.plan import Assignment, Decisions, Slot
-from tenants.kinds.report import NamespaceUsage, Observation
-from tenants.kinds.tenant import MAX_SLOTS, Tenant
+from federation.model.base import digest
+from federation.rollout import Standing, advance
+from tenants.intent import Intent, own_choice
+from tenants.kinds.plan import Assignment, Decisions, Slot, Version
+from tenants.kinds.report import Observation
+from tenants.kinds.spec import ROLLED_OUT
+from tenants.kinds.tenant import MAX_SLOTS
 from tenants.shares import split
+from tenants.withdrawal import leftover_slots
 
 Unplaced = dict[str, Literal["NeverReached", "TooManySlots"]]
 
 
 def decide(
-    tenant: Tenant | None,
+    intent: Intent | None,
     previous: Decisions | None,
     clusters: Sequence[Cluster],
     reports: Mapping[str, Observation],
     sequence: int,
+    now: datetime,
 ) -> Decisions | None:
     """The next plan, or None when a tenant that is gone has nothing left to withdraw.
 
     `sequence` marks the assignments that change, and must be above any that was used before.
     """
-    basis = _basis(tenant) if tenant else previous
-    if basis is None:
+    alive = intent if intent and not intent.tenant.terminating else None
+    placed, unplaced = _placed(alive, previous, clusters) if alive else ([], {})
+    plan = _basis(intent) if intent else previous
+    if plan is None:
         return None
-    wanted, unplaced = _wanted(tenant, previous, clusters)
-    same_spec = previous is not None and previous.tenant == basis.tenant
-    # An order to delete dies with the tenant that gave it.
-    giver = tenant if tenant and previous and previous.tenant_uid == basis.tenant_uid else None
+    versions: dict[str, str] = {}
+    if alive:
+        plan, versions = _rolled(alive, plan, previous, placed, reports, now)
+    wanted = _active_slots(alive, placed) if alive else {}
+    unchanged = previous and (previous.tenant, previous.gateways) == (plan.tenant, plan.gateways)
 
     assignments = {}
     for cluster in sorted(clusters, key=lambda each: each.name):
         before = previous.assignment(cluster) if previous else None
         active = wanted.get(cluster.name, {})
-        slots = dict(active)
-        if before:
-            answers = _answers(before, reports.get(cluster.name))
-            for name in sorted(before.slots.keys() - active.keys()):
-                doomed = _is_doomed(giver, cluster, name, before.slots[name])
-                if slot := _withdrawn(before.slots[name], answers.get(name), doomed, tenant):
-                    slots[name] = slot
-        if before and before.slots == slots and (same_spec or not active):
+        slots = active | leftover_slots(
+            intent, previous, cluster, active, reports.get(cluster.name)
+        )
+        version = versions.get(cluster.name) or (before.version if before else "")
+        if (
+            before
+            and (before.slots, before.version) == (slots, version)
+            and (unchanged or not active)
+        ):
             assignments[cluster.name] = before
         elif slots:
-            uid = cluster.metadata.uid
-            assignments[cluster.name] = Assignment(cluster_uid=uid, sequence=sequence, slots=slots)
-
-    if not assignments and (tenant is None or tenant.terminating):
+            assignments[cluster.name] = Assignment(
+                cluster_uid=cluster.metadata.uid, sequence=sequence, version=version, slots=slots
+            )
+    if not assignments and alive is None:
         return None
-    return basis.but(clusters=assignments, unplaced=unplaced)
+
+    progress = plan.rollout
+    needed = {each.version for each in assignments.values()}
+    needed |= {progress.target, progress.stable} if progress else set()
+    known = (previous.versions if previous else {}) | plan.versions
+    kept = {key: known[key] for key in sorted(needed)}
+    return plan.but(clusters=assignments, unplaced=unplaced, versions=kept)
 
 
-def new_orders(previous: Decisions | None, decided: Decisions | None) -> Iterator[str]:
-    """Each order to delete a namespace that the new plan gives for the first time."""
-    for cluster, assignment in decided.clusters.items() if decided else ():
-        before = previous.clusters.get(cluster) if previous else None
-        for name, slot in assignment.slots.items():
-            if slot.uid and (before is None or before.slots.get(name) != slot):
-                yield f"{cluster}/{name} (UID {slot.uid})"
-
-
-def _basis(tenant: Tenant) -> Decisions:
-    metadata = tenant.metadata
+def _basis(intent: Intent) -> Decisions:
+    metadata = intent.tenant.metadata
+    # What is rolled out is kept in the versions, so that it reaches no cluster before its turn.
+    immediate = dict.fromkeys(ROLLED_OUT) | {
+        "overrides": [],
+        "namespaces": intent.spec.namespace_names,
+    }
     return Decisions(
-        tenant_uid=metadata.uid, tenant_generation=metadata.generation, tenant=tenant.spec
+        tenant_uid=metadata.uid,
+        tenant_generation=metadata.generation,
+        class_generation=intent.class_generation,
+        own_choice=own_choice(intent.tenant),
+        tenant=intent.spec.but(**immediate),
+        requested=intent.requested,
+        held_on=sorted(intent.held_on),
     )
 
 
-def _wanted(
-    tenant: Tenant | None, previous: Decisions | None, clusters: Sequence[Cluster]
-) -> tuple[dict[str, dict[str, Slot]], Unplaced]:
-    if tenant is None or tenant.terminating:
-        return {}, {}
-    spec, namespaces = tenant.spec, tenant.spec.namespace_names
-    selected = [cluster for cluster in clusters if spec.selects(cluster)]
+def _placed(
+    intent: Intent, previous: Decisions | None, clusters: Sequence[Cluster]
+) -> tuple[list[Cluster], Unplaced]:
+    selected = [
+        each for each in clusters if intent.spec.selects(each) or each.name in intent.held_on
+    ]
     # A Cluster that has never been identified may be a typo or a duplicate. It gets no budget.
     unplaced: Unplaced = {each.name: "NeverReached" for each in selected if not each.status.id}
 
     def seniority(cluster: Cluster) -> tuple[bool, str]:
-        before = previous.assignment(cluster) if previous else None
-        return not (before and before.namespaces("Active")), cluster.name
+        return not (previous and previous.is_home(cluster)), cluster.name
 
-    candidates = [each.name for each in sorted(selected, key=seniority) if each.status.id]
-    room = MAX_SLOTS // len(namespaces)
-    unplaced |= dict.fromkeys(candidates[room:], "TooManySlots")
-    placed = sorted(candidates[:room])
+    candidates = [each for each in sorted(selected, key=seniority) if each.status.id]
+    room = MAX_SLOTS // len(intent.namespaces)
+    unplaced |= {each.name: "TooManySlots" for each in candidates[room:]}
+    return sorted(candidates[:room], key=lambda each: each.name), unplaced
 
-    shares = split(spec.quota, placed, namespaces) if spec.quota else {}
-    slots = {
+
+def _active_slots(intent: Intent, placed: Sequence[Cluster]) -> dict[str, dict[str, Slot]]:
+    clusters, namespaces, quota = (
+        [each.name for each in placed],
+        intent.namespaces,
+        intent.spec.quota,
+    )
+    shares = split(quota, clusters, namespaces) if quota else {}
+    requested = set(intent.requested)
+    return {
         cluster: {
-            name: Slot(state="Active", share=shares.get((cluster, name), {})) for name in namespaces
+            name: Slot(
+                state="Active", share=shares.get((cluster, name), {}), requested=name in requested
+            )
+            for name in namespaces
         }
-        for cluster in placed
+        for cluster in clusters
     }
-    return slots, unplaced
 
 
-def _answers(assignment: Assignment, report: Observation | None) -> dict[str, NamespaceUsage]:
-    """What the cluster says about this very assignment. An earlier report proves nothing."""
+def _rolled(
+    intent: Intent,
+    plan: Decisions,
+    previous: Decisions | None,
+    placed: Sequence[Cluster],
+    reports: Mapping[str, Observation],
+    now: datetime,
+) -> tuple[Decisions, dict[str, str]]:
+    """The plan with its rollout a step further, and the version that each cluster is to have."""
+    version = Version.of(intent.spec)
+    target = digest(version.document())
+    earlier = previous if previous and previous.tenant_uid == plan.tenant_uid else None
+    progress, versions = advance(
+        target,
+        earlier.rollout if earlier else None,
+        intent.spec.rollout,
+        placed,
+        {each.name: _standing(earlier, each, reports.get(each.name)) for each in placed},
+        paused=intent.paused,
+        now=now,
+    )
+    gateways = {each.name: each.spec.gateway_cidrs for each in placed if each.spec.gateway_cidrs}
+    return plan.but(rollout=progress, versions={target: version}, gateways=gateways), versions
+
+
+def _standing(plan: Decisions | None, cluster: Cluster, report: Observation | None) -> Standing:
+    if plan is None or not plan.is_home(cluster):
+        return Standing()
+    assignment = plan.clusters[cluster.name]
+    if not cluster.status.ready:
+        return Standing(assignment.version, failure=cluster.status.explanation)
     if report is None or report.sequence != assignment.sequence:
-        return {}
-    return {namespace.name: namespace for namespace in report.namespaces}
-
-
-def _is_doomed(tenant: Tenant | None, cluster: Cluster, namespace: str, slot: Slot) -> bool:
-    """Whether a user has asked for this namespace's deletion, and has not taken that back."""
-    if tenant is None or tenant.spec.deletion_policy != "Delete":
-        return False
-    if slot.state != "Active":
-        return slot.state == "Deleting"
-    removed = namespace in tenant.status.deleting_namespaces
-    with_its_tenant = tenant.terminating and namespace in tenant.spec.namespace_names
-    return tenant.spec.selects(cluster) and (removed or with_its_tenant)
-
-
-def _withdrawn(
-    slot: Slot, answer: NamespaceUsage | None, doomed: bool, tenant: Tenant | None
-) -> Slot | None:
-    """The next state of a slot that is no longer wanted, or None when it is finished with."""
-    state: Literal["Deleting", "Retained"] = "Deleting" if doomed else "Retained"
-    if slot.state != state:
-        return slot.but(state=state, uid=None)
-    if answer is None:
-        return slot
-    if answer.phase == "Absent":
-        return None
-    if doomed:
-        return slot.but(uid=slot.uid or answer.uid)
-    tenant_is_going = tenant is None or tenant.terminating
-    return None if tenant_is_going and answer.phase == "Retained" else slot
+        return Standing(assignment.version)
+    failure = report.message if report.state == "Failed" else None
+    return Standing(assignment.version, ready=report.state == "Synced", failure=failure)

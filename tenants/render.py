@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar, get_args
 
 from federation.kinds.cluster import Cluster
-from federation.model.base import Document, Model
+from federation.model.base import Document
 from federation.model.quantity import Amounts, Quantity, written
 from sync.drift import stamped
 from sync.objects import (
+    CILIUM_POLICY,
     CLUSTER_ROLE,
     LIMIT_RANGE,
     NAMESPACE,
@@ -17,20 +17,19 @@ from sync.objects import (
     ROLE_BINDING,
     ObjectType,
 )
+from tenants.cilium import cilium_spec
+from tenants.guards import settings
+from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
-from tenants.kinds.plan import Assignment
-from tenants.kinds.spec import Isolation, NamespaceSpec, Network, Role, TenantMember, TenantSpec
-from tenants.labels import POD_SECURITY, boundary_labels
-from tenants.network import policy_spec
+from tenants.kinds.plan import Decisions, Version
+from tenants.kinds.spec import NamespaceSpec, TenantMember
+from tenants.labels import BINDING_NAMES, ENFORCEMENT, FENCE_NAME, POD_SECURITY, boundary_labels
+from tenants.network import network_rules, policy_spec
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
-FENCE_NAME = "tenantry"
-BINDING_NAMES = {role: f"tenantry-{role}" for role in get_args(Role)}
 
 _DEFAULT_REQUESTS = {"cpu": Quantity.parse("100m"), "memory": Quantity.parse("128Mi")}
 _DEFAULT_LIMITS = {"cpu": Quantity.parse("500m"), "memory": Quantity.parse("512Mi")}
-
-M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -42,34 +41,59 @@ class Boundary:
     access: list[Document]
 
 
-def render(
-    tenant: str, spec: TenantSpec, assignment: Assignment, cluster: Cluster
-) -> dict[str, Boundary]:
+def render(tenant: str, plan: Decisions, cluster: Cluster) -> dict[str, Boundary]:
     """The boundary of each active namespace."""
-    limits, network, isolation = _settings(spec, cluster)
-    policy = policy_spec(tenant, network, cluster)
-    members = [each for each in spec.members if not each.clusters or each.clusters.matches(cluster)]
-    described = {each.name: each for each in spec.namespaces or () if not isinstance(each, str)}
+    assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
+    limits, network, isolation = version.on(cluster)
+    if limits is None:
+        limits = [_default_limit(plan.tenant.quota.hard if plan.tenant.quota else {})]
+    policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
+    members = [
+        each for each in plan.tenant.members if not each.clusters or each.clusters.matches(cluster)
+    ]
+    described = {each.name: each for each in version.namespaces}
+    active = assignment.namespaces("Active")
+    labels = _namespace_labels(tenant, version, isolation)
+    annotations = settings.annotations(isolation, cluster.spec.platform.registries, active)
 
     boundaries = {}
-    for name in assignment.namespaces("Active"):
+    for name in active:
         fences = {NETWORK_POLICY: policy}
         if share := assignment.slots[name].share:
             fences[RESOURCE_QUOTA] = {"hard": written(share)}
         if limits:
             fences[LIMIT_RANGE] = {"limits": [each.completed().document() for each in limits]}
+        own = described.get(name) or NamespaceSpec(name=name)
+        metadata = {
+            "name": name,
+            "labels": own.labels | labels,
+            "annotations": own.annotations | annotations,
+        }
         boundaries[name] = Boundary(
-            namespace=_namespace(
-                tenant, described.get(name) or NamespaceSpec(name=name), isolation
-            ),
+            namespace=stamped(NAMESPACE.new(metadata)),
             fences=[
                 _object(type_, tenant, name, FENCE_NAME, spec=fences[type_])
                 for type_ in FENCE_TYPES
-                if type_ in fences
+                if type_ in fences and not version.observes
             ],
             access=list(_bindings(tenant, name, members, cluster)),
         )
     return boundaries
+
+
+def cilium_name(tenant: str) -> str:
+    return f"{FENCE_NAME}-{tenant}"
+
+
+def render_cilium(tenant: str, plan: Decisions, cluster: Cluster) -> Document | None:
+    version = plan.version_on(cluster)
+    if version.observes:
+        return None
+    spec = cilium_spec(
+        tenant, network_rules(tenant, version.on(cluster)[1], cluster, plan.gateways)
+    )
+    metadata = {"name": cilium_name(tenant), "labels": boundary_labels(tenant)}
+    return stamped(CILIUM_POLICY.new(metadata, spec=spec))
 
 
 def narrowed(binding: Document, live: Document | None) -> Document | None:
@@ -82,37 +106,20 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
     return stamped({**binding, "subjects": kept})
 
 
-def _settings(spec: TenantSpec, cluster: Cluster) -> tuple[list[Limit], Network, Isolation]:
-    limits = [_default_limit(spec.quota.hard if spec.quota else {})]
-    network, isolation = Network(), Isolation()
-    for layer in (spec, *(each for each in spec.overrides if each.clusters.matches(cluster))):
-        limits = limits if layer.limits is None else layer.limits
-        network = _overlaid(network, layer.network)
-        isolation = _overlaid(isolation, layer.isolation)
-    return limits, network, isolation
-
-
-def _overlaid(base: M, layer: M | None) -> M:
-    return base.but(**{field: value for field, value in layer or () if value is not None})
-
-
 def _default_limit(budget: Amounts) -> Limit:
     """A quota refuses a pod that does not state what it limits, so ordinary pods need defaults."""
     limits = {name: value for name, value in _DEFAULT_LIMITS.items() if f"limits.{name}" in budget}
     return Limit(type="Container", default_request=_DEFAULT_REQUESTS, default=limits)
 
 
-def _namespace(tenant: str, namespace: NamespaceSpec, isolation: Isolation) -> Document:
-    level: str = isolation.pod_security or "baseline"
-    security = {f"{POD_SECURITY}{mode}": level for mode in ("enforce", "warn", "audit")}
-    # Stated, so that pinning an old and laxer version of the level counts as drift.
-    security[f"{POD_SECURITY}enforce-version"] = "latest"
-    metadata = {
-        "name": namespace.name,
-        "labels": namespace.labels | security | boundary_labels(tenant),
-        "annotations": namespace.annotations,
-    }
-    return stamped(NAMESPACE.new(metadata))
+def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> dict[str, str]:
+    level = isolation.pod_security or "baseline"
+    security: dict[str, str] = {"warn": level, "audit": level}
+    if not version.observes:
+        # The version is stated, so that pinning an old and laxer one counts as drift.
+        security |= {"enforce": level, "enforce-version": "latest"}
+    labels = {f"{POD_SECURITY}{mode}": value for mode, value in security.items()}
+    return labels | boundary_labels(tenant) | {ENFORCEMENT: version.enforcement or "Enforce"}
 
 
 def _bindings(

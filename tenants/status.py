@@ -12,7 +12,8 @@ from federation.store.store import Store
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant, TenantStatus
-from tenants.summary import PROGRESSING, summarize
+from tenants.kinds.tenant_namespace import TenantNamespace
+from tenants.summary import PROGRESSING, request_status, summarize
 
 _SOON = 0.02
 _PATIENCE = 1.0
@@ -31,17 +32,18 @@ class StatusKeeper:
 
     async def run(self) -> None:
         with ExitStack() as stack:
-            stack.enter_context(self._tenants.subscribed(self._tenant_or_plan_changed))
-            stack.enter_context(self._plans.subscribed(self._tenant_or_plan_changed))
+            stack.enter_context(self._tenants.subscribed(self._input_changed))
+            stack.enter_context(self._plans.subscribed(self._input_changed))
             stack.enter_context(self._reports.subscribed(self._report_changed))
             stack.enter_context(self._clusters.subscribed(self._cluster_changed))
+            stack.enter_context(self._store.view(TenantNamespace).subscribed(self._input_changed))
             for plan in self._plans.list():
                 self._controller.queue.add(plan.name, bulk=True)
             await self._controller.run()
 
-    def _tenant_or_plan_changed(self, _: Resource | None, new: Resource | None) -> None:
+    def _input_changed(self, _: Resource | None, new: Resource | None) -> None:
         if new:
-            self._controller.queue.add_after(new.name, _PATIENCE)
+            self._controller.queue.add_after(new.tenant or new.name, _PATIENCE)
 
     def _report_changed(self, _: UsageReport | None, new: UsageReport | None) -> None:
         if new:
@@ -65,12 +67,17 @@ class StatusKeeper:
         tenant, plan = self._tenants.get(name), self._plans.get(name)
         if tenant is None or plan is None or not plan.spec.is_from(tenant):
             return
+        if tenant.spec.class_ and not tenant.class_in(self._store):
+            return  # The planner has said so, and the plan is only the last good one.
         clusters = {cluster.name: cluster for cluster in self._clusters.list()}
         reports = {report.name: report.status for report in self._reports.list(name)}
         status = summarize(tenant, plan.spec, clusters, reports)
         if status != tenant.status:
             await self._store.commit(writes.update(tenant, tenant.but(status=status)))
             self._announce(tenant, status)
+        for request in self._store.view(TenantNamespace).list(name):
+            if (state := request_status(request, plan.spec, reports)) != request.status:
+                await self._store.commit(writes.update(request, request.but(status=state)))
 
     async def _mark_stale_reports(self, tenant: str) -> None:
         for report in self._reports.list(tenant):
@@ -83,5 +90,5 @@ class StatusKeeper:
     def _announce(self, tenant: Tenant, status: TenantStatus) -> None:
         before, after = tenant.status.condition(READY), status.condition(READY)
         if after and after.reason != PROGRESSING and (not before or before.reason != after.reason):
-            trouble = not status.ready and not tenant.terminating
+            trouble = not (status.ready or tenant.terminating or after.reason == "RollingOut")
             self._recorder.record(tenant, after.reason, after.message, warning=trouble)

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 from federation.errors import shortened, some
 from federation.kinds.cluster import CONNECTED, Cluster
-from federation.model.conditions import Finding
+from federation.model.conditions import ConditionedStatus, Finding
 from federation.model.quantity import ZERO, total
 from federation.model.resource import FORCE_ANNOTATION
-from tenants.kinds.plan import Assignment, Decisions
+from tenants.kinds.plan import Decisions
 from tenants.kinds.report import Observation
 from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import (
@@ -18,8 +18,10 @@ from tenants.kinds.tenant import (
     Tenant,
     TenantStatus,
 )
+from tenants.kinds.tenant_namespace import TenantNamespace
 
 PLACED = "Placed"
+ROLLED_OUT = "RolledOut"
 SYNCED = "Synced"
 PROGRESSING = "Progressing"
 
@@ -36,14 +38,17 @@ def summarize(
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
         if verdict := _verdict(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
-    placement = _placement(tenant, verdicts, clusters)
+    placement = _placement(tenant, plan, verdicts, clusters)
     findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
+    findings[1:1] = _pending_changes(plan)
     deleting = {name for each in plan.clusters.values() for name in each.namespaces("Deleting")}
     return tenant.status.but(
         observed_generation=plan.tenant_generation,
+        class_generation=plan.class_generation,
+        rollout=plan.rollout,
         conditions=tenant.status.concluding(findings, plan.tenant_generation),
         clusters=[
-            ClusterState(name=name, ready=verdict.holds, message=shortened(verdict.message, 400))
+            _state(name, verdict, plan, reports.get(name) or Observation())
             for name, verdict in verdicts.items()
         ],
         retained=[
@@ -51,11 +56,60 @@ def summarize(
             for name, assignment in plan.clusters.items()
             if (retained := assignment.namespaces("Retained"))
         ],
-        quota=_quota(tenant, {name: reports[name] for name in plan.clusters if name in reports}),
+        quota=_quota(
+            plan.tenant, {name: reports[name] for name in plan.clusters if name in reports}
+        ),
         deleting_namespaces=[
             name for name in tenant.status.deleting_namespaces if name in deleting
         ],
     )
+
+
+def _pending_changes(plan: Decisions) -> list[Finding]:
+    progress = plan.rollout
+    if progress is None or progress.phase == "Complete":
+        return []
+    reasons = {"Paused": "RolloutPaused", "Failed": "RolloutFailed"}
+    return [Finding(ROLLED_OUT, False, reasons.get(progress.phase, "RollingOut"), progress.message)]
+
+
+def _state(name: str, verdict: Finding, plan: Decisions, report: Observation) -> ClusterState:
+    assignment, progress = plan.clusters.get(name), plan.rollout
+    if verdict.holds and assignment and progress and assignment.version != progress.target:
+        verdict = _unsynced("RollingOut", "keeps the earlier settings until its wave comes")
+    warnings = report.warnings + [each for usage in report.namespaces for each in usage.warnings]
+    return ClusterState(
+        name=name,
+        ready=verdict.holds,
+        message=shortened(verdict.message, 400),
+        warnings=warnings[:10],
+        would_refuse=report.would_refuse,
+    )
+
+
+def request_status(
+    request: TenantNamespace, plan: Decisions, reports: Mapping[str, Observation]
+) -> ConditionedStatus:
+    name = request.name
+    behind = []
+    for cluster, assignment in plan.clusters.items():
+        report = reports.get(cluster) or Observation()
+        active = any(each.name == name and each.phase == "Active" for each in report.namespaces)
+        if name in assignment.namespaces("Active") and not active:
+            behind.append(f"{cluster}: {report.message or 'waiting for its report'}")
+    if request.terminating:
+        finding = _unsynced("Deleting", "being withdrawn")
+    elif name not in plan.requested:
+        finding = _unsynced("OverLimit", "the tenant has as many namespaces as it may add")
+    elif behind or not plan.clusters:
+        finding = _unsynced(
+            PROGRESSING, some(behind, separator="; ") or "the tenant has no cluster"
+        )
+    else:
+        finding = _DONE
+    generation = request.metadata.generation
+    conditions = request.status.concluding([finding], generation)
+    return ConditionedStatus(observed_generation=generation, conditions=conditions)
 
 
 def _verdict(plan: Decisions, cluster: Cluster, report: Observation | None) -> Finding | None:
@@ -64,7 +118,7 @@ def _verdict(plan: Decisions, cluster: Cluster, report: Observation | None) -> F
         return _unsynced("TooManySlots", f"left out: a tenant has at most {MAX_SLOTS} slots")
     assignment = plan.assignment(cluster)
     answer = report if report and assignment and report.sequence == assignment.sequence else None
-    if assignment and answer and answer.state == "Synced" and not _is_home(assignment):
+    if assignment and answer and answer.state == "Synced" and not plan.is_home(cluster):
         return None
     if answer and answer.state == "Failed" and cluster.status.holds(CONNECTED):
         return _unsynced("SyncFailed", answer.message)
@@ -75,30 +129,37 @@ def _verdict(plan: Decisions, cluster: Cluster, report: Observation | None) -> F
     return _DONE
 
 
-def _is_home(assignment: Assignment) -> bool:
-    return bool(assignment.namespaces("Active"))
-
-
 def _unsynced(reason: str, message: str) -> Finding:
     return Finding(SYNCED, False, reason, message)
 
 
 def _placement(
-    tenant: Tenant, verdicts: Mapping[str, Finding], clusters: Mapping[str, Cluster]
+    tenant: Tenant,
+    plan: Decisions,
+    verdicts: Mapping[str, Finding],
+    clusters: Mapping[str, Cluster],
 ) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
-    note = _oddities(tenant.spec, verdicts, clusters)
-    if any(tenant.spec.selects(clusters[name]) for name in verdicts):
+    note = _oddities(plan, verdicts, clusters)
+    if plan.held_on:
+        way_out = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
+        cause = f"it no longer selects {some(plan.held_on)}, like many others; {way_out}"
+        return Finding(PLACED, False, "RemovalHeld", cause)
+    if any(plan.tenant.selects(clusters[name]) for name in verdicts):
         return Finding(PLACED, True, "Placed", note)
     cause = "no cluster matches spec.clusters" if clusters else "no cluster has joined"
     return Finding(PLACED, False, "NoClusters", f"{cause}; {note}" if note else cause)
 
 
-def _oddities(spec: TenantSpec, placed: Collection[str], clusters: Collection[str]) -> str:
+def _oddities(plan: Decisions, placed: Collection[str], clusters: Collection[str]) -> str:
     """What is allowed, since clusters may yet join, but is more often a mistake."""
+    spec, progress = plan.tenant, plan.rollout
     choices = [spec.clusters, *(each.clusters for each in spec.members)]
-    choices += [each.clusters for each in spec.overrides]
+    choices += (
+        [each.clusters for each in plan.versions[progress.target].overrides] if progress else []
+    )
+    choices += [each.clusters for each in spec.rollout.waves] if spec.rollout else []
     named = {name for choice in choices if choice for name in choice.names or ()}
     notes = []
     if spec.quota:
@@ -124,10 +185,10 @@ def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Fi
     return Finding(SYNCED, True, "Synced", "; ".join(filter(None, [f"in sync on {count}", note])))
 
 
-def _quota(tenant: Tenant, reports: Mapping[str, Observation]) -> QuotaStatus | None:
-    if tenant.spec.quota is None:
+def _quota(spec: TenantSpec, reports: Mapping[str, Observation]) -> QuotaStatus | None:
+    if spec.quota is None:
         return None
-    hard, used = tenant.spec.quota.hard, total(report.used for report in reports.values())
+    hard, used = spec.quota.hard, total(report.used for report in reports.values())
     return QuotaStatus(
         hard=hard,
         used={resource: used.get(resource, ZERO) for resource in hard},

@@ -4,13 +4,16 @@ from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import Finding
 from federation.model.validation import validated
+from federation.model.views import FixedViews
+from tenants.intent import gather
 from tenants.kinds.tenant import Tenant
+from tenants.planning import decide
 
 
 def tenant(name="team", *, old=None, deleted=False, **spec):
     generation = old.metadata.generation + 1 if old else 1
     metadata = {"name": name, "uid": f"uid-{name}", "generation": generation}
-    made = validated(Tenant, {"metadata": metadata, "spec": spec}).defaulted(old)
+    made = validated(Tenant, {"metadata": metadata, "spec": spec}).defaulted(old, FixedViews())
     return made.with_metadata(deletion_timestamp=now()) if deleted else made
 
 
@@ -23,3 +26,8 @@ def cluster(name, labels=None, *, ready=True, status=None, **spec):
     made = validated(Cluster, document)
     finding = Finding("Connected", ready, "Probed", "healthy" if ready else "no answer")
     return made.but(status=made.status.but(conditions=made.status.concluding([finding], 1)))
+
+
+def plan_for(wanted, clusters, previous=None, reports=None, sequence=1, *, others=(), at=None):
+    intent = wanted and gather(wanted, FixedViews(others), previous)
+    return decide(intent, previous, clusters, reports or {}, sequence, at or now())

@@ -1,12 +1,13 @@
 """The TenantPlan kind: every decision about a tenant, in the one object that workers follow."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Model, OmitEmpty
 from federation.model.quantity import Amounts
 from federation.model.resource import Column, Kind, Resource
-from tenants.kinds.spec import TenantSpec
+from federation.rollout import Progress
+from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
 
 
 class Slot(Model):
@@ -18,6 +19,24 @@ class Slot(Model):
     """Its part of the budget."""
     uid: str | None = None
     """With Deleting, the order itself: the UID of the one namespace that may be deleted."""
+    requested: OmitEmpty[bool] = False
+    """An owner asked for it, so it may never adopt a namespace that exists."""
+
+
+class Version(Rolled):
+    """The settings that are rolled out, as they were at one time."""
+
+    namespaces: OmitEmpty[list[NamespaceSpec]] = []
+    """Those that have labels or annotations."""
+
+    @classmethod
+    def of(cls, spec: TenantSpec) -> Self:
+        described = [each for each in spec.namespaces or () if not isinstance(each, str)]
+        return cls(namespaces=described, **{field: getattr(spec, field) for field in ROLLED_OUT})
+
+    @property
+    def observes(self) -> bool:
+        return self.enforcement == "Observe"
 
 
 class Assignment(Model):
@@ -26,6 +45,8 @@ class Assignment(Model):
     cluster_uid: str
     sequence: int
     """Rises with each change that concerns this cluster. A report names the one that it answers."""
+    version: str
+    """The key of the settings that it is to have."""
     slots: dict[str, Slot]
     """By namespace."""
 
@@ -38,8 +59,19 @@ class Decisions(Model):
 
     tenant_uid: str
     tenant_generation: int
+    class_generation: OmitEmpty[int] = 0
+    own_choice: str
+    """A digest of what the tenant itself said about its clusters."""
     tenant: TenantSpec
-    """The spec that these decisions were made from, so that no worker pairs them with another."""
+    """What never waits for a wave. With it here, no worker pairs these slots with another spec."""
+    requested: OmitEmpty[list[str]] = []
+    """The namespaces that owners have added."""
+    held_on: OmitEmpty[list[str]] = []
+    """Clusters that it stays on until their removals are confirmed."""
+    versions: dict[str, Version] = {}
+    rollout: Progress | None = None
+    gateways: OmitEmpty[dict[str, list[str]]] = {}
+    """The gateway CIDRs of each of its clusters."""
     clusters: dict[str, Assignment] = {}
     unplaced: OmitEmpty[dict[str, Literal["NeverReached", "TooManySlots"]]] = {}
     """Selected clusters that have no slots, and why."""
@@ -48,6 +80,13 @@ class Decisions(Model):
         """Whether these decisions answer the tenant's current spec."""
         metadata = tenant.metadata
         return (self.tenant_uid, self.tenant_generation) == (metadata.uid, metadata.generation)
+
+    def is_home(self, cluster: Cluster) -> bool:
+        assignment = self.assignment(cluster)
+        return assignment is not None and bool(assignment.namespaces("Active"))
+
+    def version_on(self, cluster: Cluster) -> Version:
+        return self.versions[self.clusters[cluster.name].version]
 
     def assignment(self, cluster: Cluster) -> Assignment | None:
         found = self.clusters.get(cluster.name)

@@ -23,6 +23,8 @@ class NamespaceUsage(Model):
     """The quota that the cluster enforces."""
     used: OmitEmpty[Amounts] = {}
     """What the cluster counts against it."""
+    warnings: OmitEmpty[list[str]] = []
+    """Foreign quotas and wide-open network policies in it."""
 
 
 class Observation(Model):
@@ -35,6 +37,12 @@ class Observation(Model):
     message: str = ""
     """If not, why not."""
     namespaces: list[NamespaceUsage] = []
+    warnings: OmitEmpty[list[str]] = []
+    """What is amiss with its node pool."""
+    would_refuse: OmitEmpty[list[str]] = []
+    """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
+    scanned: OmitEmpty[str] = ""
+    """A digest of the objects that were examined for that."""
     observed_at: Timestamp | None = None
     """When these figures were read. Unless stale, a watch has seen no change since."""
     stale: bool = False

@@ -16,11 +16,16 @@ from federation.model.names import (
     is_system_namespace,
 )
 from federation.model.network import Peer
+from federation.rollout import Rollout
+from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limits
 from tenants.kinds.quota import Quota
 from tenants.labels import is_reserved
 
 Role = Literal["owner", "editor", "viewer"]
+
+ROLLED_OUT = ("enforcement", "isolation", "limits", "network", "overrides")
+"""The fields whose changes go wave by wave, and that an undo restores."""
 
 
 def not_a_system_namespace(name: str) -> str:
@@ -108,13 +113,8 @@ class Network(Model):
     """Who may connect to the tenant's pods."""
     egress: list[TenantPeer] | None = None
     """Where the tenant's pods may connect."""
-
-
-class Isolation(Model):
-    """What the tenant's pods may do."""
-
-    pod_security: Literal["privileged", "baseline", "restricted"] | None = None
-    """The Pod Security level that is enforced. baseline if omitted."""
+    cross_cluster: bool | None = None
+    """Open both directions to the gateways of the tenant's other clusters."""
 
 
 class Settings(Model):
@@ -135,25 +135,79 @@ class Override(Settings):
     """Where it applies."""
 
 
-class TenantSpec(Settings):
-    """The tenant's boundary."""
+class Rolled(Settings):
+    """The part of a tenant that is rolled out."""
+
+    enforcement: Literal["Enforce", "Observe"] | None = None
+    """Observe imposes nothing, and reports what would be refused. Enforce if omitted."""
+    overrides: OmitEmpty[list[Override]] = []
+    """Merged over limits, network and isolation, in order."""
+
+    def on(self, cluster: Cluster) -> tuple[Limits | None, Network, Isolation]:
+        limits, network, isolation = None, Network(), Isolation()
+        for layer in (self, *(each for each in self.overrides if each.clusters.matches(cluster))):
+            limits = limits if layer.limits is None else layer.limits
+            network, isolation = network.under(layer.network), isolation.under(layer.isolation)
+        return limits, network, isolation
+
+
+class SelfService(Model):
+    """What owners may do for themselves."""
+
+    max_namespaces: Annotated[int, Field(ge=0, le=100)]
+    """How many namespaces named <tenant>-* they may add, as TenantNamespaces."""
+
+
+class Defaults(Rolled):
+    """The part of a tenant that a class can supply."""
 
     members: OmitEmpty[list[TenantMember]] = []
     """Who has access."""
     clusters: ClusterChoice | None = None
     """Where the tenant is. On every cluster if omitted."""
+    quota: Quota | None = None
+    """One budget over all clusters and namespaces. Without it, nothing is limited or reported."""
+    self_service: SelfService | None = None
+    """What owners may do for themselves."""
+    rollout: Rollout | None = None
+    """The order in which clusters take a change of the boundary. All at once if omitted."""
+
+
+class TenantSpec(Defaults):
+    """The tenant's boundary."""
+
+    class_: Annotated[str | None, Field(alias="class")] = None
+    """The TenantClass that supplies defaults. A new tenant gets the default class; "" gets none."""
     namespaces: Annotated[list[NamespaceEntry], Field(min_length=1)] | None = None
     """Its namespaces, the same on each cluster. One, named after the tenant, if omitted."""
     adopt: bool = False
     """Take over namespaces that already exist, instead of refusing them."""
-    enforcement: Literal["Enforce"] | None = None
-    """Whether the boundary refuses what breaks it."""
     deletion_policy: Literal["Retain", "Delete"] = "Retain"
     """What becomes of a namespace when it is removed from the list, or the tenant is deleted."""
-    quota: Quota | None = None
-    """One budget over all clusters and namespaces. Without it, nothing is limited or reported."""
-    overrides: OmitEmpty[list[Override]] = []
-    """Merged over limits, network and isolation, in order."""
+
+    def over(self, defaults: Defaults) -> Self:
+        """This spec with a class beneath it."""
+        quota = self.quota or defaults.quota
+        if self.quota and defaults.quota:
+            hard, clusters = defaults.quota.hard | self.quota.hard, self.quota.clusters
+            quota = defaults.quota.under(self.quota).but(
+                hard=hard, clusters=clusters or defaults.quota.clusters
+            )
+        # As an override of its own, what the tenant says also beats the class's overrides.
+        own = Override(
+            clusters=ClusterChoice(),
+            **{name: getattr(self, name) for name in Settings.model_fields},
+        )
+        inherited = {
+            name: getattr(defaults, name)
+            for name in Defaults.model_fields
+            if name in Settings.model_fields or getattr(self, name) is None
+        }
+        members, overrides = (
+            defaults.members + self.members,
+            [*defaults.overrides, own, *self.overrides],
+        )
+        return self.but(**inherited | {"quota": quota, "members": members, "overrides": overrides})
 
     @property
     def namespace_names(self) -> list[str]:

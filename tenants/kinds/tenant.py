@@ -5,15 +5,17 @@ from typing import Self
 
 from pydantic import Field
 
-from federation.errors import Cause, shortened, some, suggestion
-from federation.kinds.cluster import Cluster
+from federation.errors import Cause, quoted, shortened, some, suggestion
+from federation.kinds.cluster import Cluster, ClusterChoice
 from federation.model.base import Model, OmitEmpty
 from federation.model.conditions import ConditionedStatus
 from federation.model.names import dns_label
 from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, Views
+from federation.rollout import Progress
 from tenants.kinds.columns import usage_columns
-from tenants.kinds.spec import TenantSpec, not_a_system_namespace
+from tenants.kinds.spec import ROLLED_OUT, TenantSpec, not_a_system_namespace
+from tenants.kinds.tenant_class import TenantClass
 
 MAX_SLOTS = 2000
 """A slot is one namespace on one cluster."""
@@ -27,6 +29,10 @@ class ClusterState(Model):
     """Everything there is as the current spec says."""
     message: str
     """If not, why not."""
+    warnings: OmitEmpty[list[str]] = []
+    """What weakens the boundary there, but is not the hub's to change."""
+    would_refuse: OmitEmpty[list[str]] = []
+    """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
 
 
 class RetainedNamespaces(Model):
@@ -53,6 +59,10 @@ class TenantStatus(ConditionedStatus):
     """Each cluster that the tenant is on, or is still being taken off."""
     retained: OmitEmpty[list[RetainedNamespaces]] = []
     quota: QuotaStatus | None = None
+    rollout: Progress | None = None
+    """How far the last change of the boundary has come."""
+    class_generation: OmitEmpty[int] = 0
+    """The generation of its class that this status describes."""
     deleting_namespaces: OmitEmpty[list[str]] = []
     """Namespaces that were removed from the spec under deletionPolicy: Delete."""
     implicit_namespace: OmitEmpty[bool] = False
@@ -76,6 +86,8 @@ class Tenant(Resource):
         "Tenant",
         "tenants",
         short_names=("tnt",),
+        names_tenant=True,
+        rolled_out=ROLLED_OUT,
         finalizer="tenantry.io/withdraw",
         # A tenant's name is also its namespace on the hub.
         check_name=lambda name: not_a_system_namespace(dns_label(name)),
@@ -91,8 +103,23 @@ class Tenant(Resource):
     spec: TenantSpec = Field(default_factory=TenantSpec)
     status: TenantStatus = Field(default_factory=TenantStatus)
 
-    def defaulted(self, old: Self | None) -> Self:
+    def class_in(self, views: Views) -> TenantClass | None:
+        return views.view(TenantClass).get(self.spec.class_) if self.spec.class_ else None
+
+    def effective_spec(self, views: Views) -> TenantSpec:
+        class_ = self.class_in(views)
+        return self.spec.over(class_.spec) if class_ else self.spec
+
+    def cluster_choice(self, views: Views) -> ClusterChoice | None:
+        class_ = self.class_in(views)
+        return self.spec.clusters or (class_.spec.clusters if class_ else None)
+
+    def defaulted(self, old: Self | None, views: Views) -> Self:
         spec = self.spec if self.spec.namespaces else self.spec.but(namespaces=[self.name])
+        if spec.class_ is None:
+            # The default is given once. A later one must not move tenants that exist.
+            defaults = (each.name for each in views.view(TenantClass).list() if each.is_default)
+            spec = spec.but(class_=old.spec.class_ if old else next(defaults, None))
         was_implicit = old is not None and old.status.implicit_namespace
         implicit = not self.spec.namespaces or (was_implicit and spec.namespaces == [self.name])
         # Noted in the write that removes a namespace. A controller that looked later could not
@@ -104,15 +131,25 @@ class Tenant(Resource):
         status = self.status.but(deleting_namespaces=sorted(deleting), implicit_namespace=implicit)
         return self.but(spec=spec, status=status)
 
-    def objections(self, views: Views) -> Iterator[Cause]:
+    def objections(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        wanted, class_ = self.spec.class_, self.class_in(views)
+        if (
+            wanted
+            and (old is None or old.spec.class_ != wanted)
+            and (not class_ or class_.terminating)
+        ):
+            hint = suggestion(wanted, (each.name for each in views.view(TenantClass).list()))
+            yield Cause("spec.class", f"there is no TenantClass {quoted(wanted)}{hint}")
         names = self.spec.namespace_names
         for index, member in enumerate(self.spec.members):
-            for name in sorted(set(member.namespaces or ()) - set(names)):
+            unlisted = sorted(set(member.namespaces or ()) - set(names))
+            # One with the tenant's prefix may be a TenantNamespace, now or later.
+            for name in (each for each in unlisted if not each.startswith(f"{self.name}-")):
                 message = (
                     f'"{name}" is not one of the tenant\'s namespaces{suggestion(name, names)}'
                 )
                 yield Cause(f"spec.members[{index}].namespaces", message)
-        clusters = sum(map(self.spec.selects, views.view(Cluster).list()))
+        clusters = sum(map(self.effective_spec(views).selects, views.view(Cluster).list()))
         if len(names) * max(clusters, 1) > MAX_SLOTS:
             yield Cause(
                 "spec.namespaces",

@@ -3,15 +3,15 @@ import itertools
 import pytest
 
 from tenants.kinds.report import NamespaceUsage, Observation
-from tenants.planning import decide, new_orders
-from tests.builders import cluster, tenant
+from tenants.withdrawal import new_orders
+from tests.builders import cluster, plan_for, tenant
 
 EU, US = cluster("eu", {"env": "prod"}), cluster("us", {"env": "dev"})
 SEQUENCE = itertools.count(1)
 
 
 def planned(wanted, previous=None, reports=None, clusters=(EU, US)):
-    return decide(wanted, previous, clusters, reports or {}, next(SEQUENCE))
+    return plan_for(wanted, clusters, previous, reports, next(SEQUENCE))
 
 
 def states(plan):

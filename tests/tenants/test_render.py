@@ -1,9 +1,8 @@
 import pytest
 
 from sync.inventory import api_server_peers, dns_peers
-from tenants.planning import decide
 from tenants.render import narrowed, render
-from tests.builders import cluster, tenant
+from tests.builders import cluster, plan_for, tenant
 from tests.reachability import Endpoint, Network
 
 ESSENTIALS = {
@@ -14,8 +13,7 @@ EU = cluster("eu", {"env": "prod"}, status={"essentials": ESSENTIALS})
 
 
 def rendered(wanted, on=EU):
-    plan = decide(wanted, None, [on], {}, 1)
-    return render(wanted.name, wanted.spec, plan.clusters[on.name], on)
+    return render(wanted.name, plan_for(wanted, [on]), on)
 
 
 def fence(boundary, kind):

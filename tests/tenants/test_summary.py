@@ -1,14 +1,13 @@
 from tenants.kinds.report import Observation
-from tenants.planning import decide
 from tenants.summary import summarize
-from tests.builders import cluster, tenant
+from tests.builders import cluster, plan_for, tenant
 
 SYNCED = Observation(sequence=7, state="Synced")
 
 
 def ready_condition(reports, clusters, /, **spec):
     wanted = tenant(**spec)
-    plan = decide(wanted, None, clusters, {}, 7)
+    plan = plan_for(wanted, clusters, sequence=7)
     status = summarize(wanted, plan, {each.name: each for each in clusters}, reports)
     return status.conditions[0].reason, status.explanation
 

@@ -23,9 +23,11 @@ def peer(**fields):
 CASES = [
     ({"qouta": {}}, 'spec.qouta: unknown field; did you mean "quota"?'),
     ({"deletion_policy": "Delete"}, 'unknown field; did you mean "deletionPolicy"?'),
-    ({"rollout": {"waves": []}}, "spec.rollout: unknown field"),
-    ({"isolation": {"registries": []}}, "spec.isolation.registries: unknown field"),
-    ({"enforcement": "Observe"}, 'spec.enforcement: "Observe" is not supported; use "Enforce"'),
+    ({"rollout": {"waves": [{"clusters": {}, "soak": "5"}]}}, 'soak: "5" is not a duration'),
+    ({"isolation": {"registries": ["https://a.io"]}}, '"https://a.io" is not a registry'),
+    ({"isolation": {"registries": ["library"]}}, '"library" is not a registry'),
+    ({"isolation": {"storageClasses": ["a,b"]}}, 'storageClasses[0]: "a,b" is not a valid name'),
+    ({"enforcement": "Warn"}, 'spec.enforcement: "Warn" is not supported; use "Enforce" or'),
     ({"quota": {"hard": {"pods": 1}, "mode": "Dynamic"}}, 'spec.quota.mode: "Dynamic" is not'),
     ({"adopt": "yes"}, "spec.adopt: must be true or false, but is a string"),
     (

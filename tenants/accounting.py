@@ -1,0 +1,34 @@
+"""Metrics, Events and audit records, all from the changes that a pass has made."""
+
+from prometheus_client import Counter
+
+from federation.errors import some
+from sync.applier import Change
+from sync.member import Member
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.tenant import Tenant
+
+_WRITES = Counter("tenantry_member_writes", "Writes to members.", ["cluster", "kind", "action"])
+_DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["cluster", "kind"])
+
+
+def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
+    if not changes:
+        return
+    cluster = member.cluster.name
+    for change in changes:
+        _WRITES.labels(cluster, change.kind, change.action).inc()
+    # A tenant that was deleted by force is gone before its access is.
+    gone = Tenant(metadata=plan.metadata.but(uid=plan.spec.tenant_uid, generation=0))
+    tenant = member.hub.view(Tenant).get(plan.name) or gone
+    if deleted := [str(change) for change in changes if change.action == "deleted"]:
+        member.hub.audit(tenant, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
+
+    repairs = [change for change in changes if was_synced and change.action != "updated"]
+    for change in repairs:
+        _DRIFT.labels(cluster, change.kind).inc()
+    if repairs:
+        done = [
+            f"{'removed' if each.action == 'deleted' else 'restored'} {each}" for each in repairs
+        ]
+        member.hub.notify(tenant, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)

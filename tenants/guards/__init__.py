@@ -1,0 +1,1 @@
+"""Guards: the few ValidatingAdmissionPolicies that enforce what native objects cannot say."""

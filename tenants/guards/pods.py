@@ -1,0 +1,154 @@
+"""The guard on pods, whoever creates them."""
+
+from collections.abc import Sequence
+
+from tenants.guards.guard import (
+    CREATING,
+    Guard,
+    Rule,
+    allowed,
+    items,
+    literal,
+    matching,
+    setting,
+    unchanged,
+    unrestricted,
+)
+
+_OWN_VOLUMES = (
+    "persistentVolumeClaim",
+    "ephemeral",
+    "configMap",
+    "secret",
+    "emptyDir",
+    "projected",
+    "downwardAPI",
+    "csi",
+    "image",
+)
+_IS_OWN_VOLUME = " || ".join(f"has(dyn(v).{each})" for each in _OWN_VOLUMES)
+_CONTROL_PLANE = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
+_VOLUMES = "spec.?volumes.orValue([])"
+
+
+def _images(pod: str, condition: str = "true") -> str:
+    kinds = ("containers", "initContainers", "ephemeralContainers")
+    return " + ".join(
+        f"{pod}.spec.?{kind}.orValue([]).map(c, {condition}, c.image)" for kind in kinds
+    )
+
+
+_VARIABLES = {
+    "imagesBefore": f"oldObject == null ? [] : {_images('oldObject')}",
+    "newImages": f"""
+        ({_images("object")}
+         + ({CREATING} ? object.{_VOLUMES}.filter(v, has(dyn(v).image))
+                           .map(v, string(dyn(v).image.reference)) : []))
+        .filter(image, !(image in variables.imagesBefore))
+    """,
+    # As a container runtime reads them: without a host, an image is on Docker Hub.
+    "foreignImages": f"""
+        variables.newImages
+          .map(image, image.matches('^([^/]*[.:A-Z][^/]*|localhost)/') ? image
+                      : (image.contains('/') ? 'docker.io/' : 'docker.io/library/') + image)
+          .filter(image, !{items("registries")}.exists(registry,
+            image.startsWith(registry + '/') || (registry.contains('/') && (image == registry
+              || image.startsWith(registry + ':') || image.startsWith(registry + '@')))))
+    """,
+    "selected": """
+        object.spec.?nodeSelector.orValue({}).map(k, k + '=' + object.spec.nodeSelector[k])
+    """,
+    "attractions": """
+        object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution
+          .?nodeSelectorTerms.orValue([]).map(term, term.?matchExpressions.orValue([]))
+        + object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+          .orValue([]).map(term, term.preference.?matchExpressions.orValue([]))
+    """,
+    "tolerations": "object.spec.?tolerations.orValue([])",
+}
+
+_IMAGE_RULES = [
+    Rule(
+        f"{unrestricted('registries')} || variables.foreignImages.size() == 0",
+        f"""'image ' + variables.foreignImages[0] + ' is not from an allowed registry'
+            + {allowed("registries")}""",
+    ),
+    Rule(
+        f"""{setting("always-pull-images")} == 'false'
+            || ({_images("object", "c.imagePullPolicy != 'Always'")})
+                 .all(image, image in variables.imagesBefore)""",
+        "'every container must have imagePullPolicy: Always'",
+    ),
+]
+
+_CLASS_RULES = [
+    Rule(
+        f"""!({CREATING}) || {unrestricted("runtime-classes")}
+            || object.spec.?runtimeClassName.orValue('')
+               in {setting("runtime-classes")}.split(',')""",
+        f"'runtimeClassName must be an allowed runtime class' + {allowed('runtime-classes')}",
+    ),
+    Rule(
+        f"""!({CREATING}) || object.spec.?priorityClassName.orValue('') == ''
+            || ({unrestricted("priority-classes")}
+                ? !object.spec.priorityClassName.startsWith('system-')
+                : object.spec.priorityClassName in {items("priority-classes")})""",
+        f"""'priority class ' + object.spec.priorityClassName + ' is not allowed'
+            + ({unrestricted("priority-classes")} ? '; allowed: any but system-*'
+               : {allowed("priority-classes")})""",
+    ),
+    Rule(
+        f"!({CREATING}) || object.{_VOLUMES}.all(v, {_IS_OWN_VOLUME})",
+        literal(f"a volume reaches outside the tenant; allowed types: {', '.join(_OWN_VOLUMES)}"),
+    ),
+]
+
+_PLACEMENT_RULES = [
+    Rule(
+        f"!({CREATING}) || object.spec.?nodeName.orValue('') == ''",
+        "'nodeName bypasses the scheduler; use a nodeSelector or an affinity'",
+    ),
+    Rule(
+        f"!({CREATING}) || {items('node-pool')}.all(label, label in variables.selected)",
+        f"""'pods must run in the node pool of the tenant: put ' + {setting("node-pool")}
+            + ' in nodeSelector, and tolerate the taint of that name'""",
+    ),
+    Rule(
+        f"""{unchanged("spec.?tolerations")} || variables.tolerations.all(t,
+            t.?key.orValue('') != '' && !(t.key in {literal(_CONTROL_PLANE)}))""",
+        "'a toleration must name the key of one taint, and not that of the control plane'",
+    ),
+    Rule(
+        f"""{unchanged("spec.?tolerations")}
+            || !variables.otherPools.exists(pool, pool.exists(label,
+              !(label in variables.ownPool) && variables.tolerations.exists(t,
+              t.?operator.orValue('') == 'Exists' ? label.startsWith(t.?key.orValue('') + '=')
+              : label == t.?key.orValue('') + '=' + t.?value.orValue(''))))""",
+        """'a toleration matches the node pool of another tenant; '
+           + 'give the key and the value of a taint that is meant for you'""",
+    ),
+    Rule(
+        f"""({unchanged("spec.?nodeSelector")} && {unchanged("spec.?affinity")})
+            || !variables.otherPools.exists(pool, pool.all(label, label in variables.selected
+              || variables.attractions.exists(term, term.exists(e,
+                e.operator == 'In' && e.values.exists(value, label == e.key + '=' + value)))))""",
+        "'the pod selects the node pool of another tenant; select shared nodes, or your own pool'",
+    ),
+]
+
+
+def pod_guard(dedicated_pools: Sequence[str]) -> Guard:
+    """A policy cannot read other namespaces, so the dedicated pools are written into it."""
+    pools = {
+        "ownPool": f"{setting('dedicated-pool')} == 'true' ? {items('node-pool')} : []",
+        "otherPools": f"""
+            {literal([*dedicated_pools, ""])}.filter(pool, pool != '')
+              .map(pool, pool.split(',')).filter(pool, pool != variables.ownPool)
+        """,
+    }
+    return Guard(
+        "pods",
+        [matching("", ["pods", "pods/ephemeralcontainers"])],
+        [*_IMAGE_RULES, *_CLASS_RULES, *_PLACEMENT_RULES],
+        _VARIABLES | pools,
+    )

@@ -1,0 +1,67 @@
+"""A tenant's isolation as annotations on its namespaces, which is where the guards read it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
+
+from tenants.kinds.isolation import Isolation
+
+ANY = "*"
+
+Setting = Literal[
+    "access-modes",
+    "always-pull-images",
+    "dedicated-pool",
+    "external-ips",
+    "namespaces",
+    "node-pool",
+    "node-ports",
+    "priority-classes",
+    "registries",
+    "runtime-classes",
+    "storage-classes",
+]
+
+_MAX_LISTED_NAMESPACES = 100
+
+
+def key(setting: Setting) -> str:
+    return f"tenantry.io/{setting}"
+
+
+def pool_text(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{name}={value}" for name, value in sorted(labels.items()))
+
+
+def annotations(
+    isolation: Isolation, platform_registries: Sequence[str], namespaces: Sequence[str]
+) -> dict[str, str]:
+    """Every setting is always stated, so that adding a laxer one counts as drift.
+
+    Lists are joined by commas, which none of their items can hold.
+    """
+    pool, registries = isolation.node_pool, isolation.registries
+    settings: dict[Setting, str] = {
+        "access-modes": _listed(isolation.access_modes),
+        "always-pull-images": _flag(isolation.always_pull_images),
+        "dedicated-pool": _flag(pool and pool.dedicated),
+        "external-ips": _flag(isolation.external_ips),
+        # Each namespace lists all the others, which only a moderate number can afford.
+        "namespaces": _listed(
+            sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
+        ),
+        "node-pool": pool_text(pool.labels) if pool else "",
+        "node-ports": _flag(isolation.node_ports),
+        "priority-classes": _listed(isolation.priority_classes),
+        "registries": _listed(None if registries is None else [*registries, *platform_registries]),
+        "runtime-classes": _listed(isolation.runtime_classes),
+        "storage-classes": _listed(isolation.storage_classes),
+    }
+    return {key(setting): settings[setting] for setting in get_args(Setting)}
+
+
+def _listed(items: Sequence[str] | None) -> str:
+    return ANY if items is None else ",".join(items)
+
+
+def _flag(value: object) -> str:
+    return "true" if value else "false"

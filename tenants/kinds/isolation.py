@@ -1,0 +1,44 @@
+"""What a tenant's pods, claims and services may do."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from federation.model.base import Model, OmitEmpty
+from federation.model.names import DnsSubdomain, Labels, Registry
+
+AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadOnlyMany", "ReadWriteMany"]
+
+
+class NodePoolChoice(Model):
+    """The nodes that the tenant's pods must run on."""
+
+    labels: Annotated[Labels, Field(min_length=1, max_length=8)]
+    """Each pod must have these in its nodeSelector."""
+    dedicated: OmitEmpty[bool] = False
+    """No other tenant may select these nodes or tolerate their taint, which an admin must set."""
+
+
+class Isolation(Model):
+    """What the tenant's pods, claims and services may do. An empty list allows nothing."""
+
+    pod_security: Literal["privileged", "baseline", "restricted"] | None = None
+    """The Pod Security level. baseline if omitted."""
+    node_pool: NodePoolChoice | None = None
+    """The nodes that pods must run on. Any that is not dedicated, if omitted."""
+    registries: list[Registry] | None = None
+    """Where images may come from, beside the cluster's own registries. Anywhere if omitted."""
+    always_pull_images: bool | None = None
+    """Require imagePullPolicy: Always, so that no pod uses an image cached for another tenant."""
+    storage_classes: list[DnsSubdomain] | None = None
+    """The classes that claims may use, also by default. Any if omitted."""
+    access_modes: list[AccessMode] | None = None
+    """The modes that claims may ask for. Any if omitted."""
+    runtime_classes: list[DnsSubdomain] | None = None
+    """Each pod must name one of these. With an empty list, none. Any if omitted."""
+    priority_classes: list[DnsSubdomain] | None = None
+    """The classes that pods may name. Any but the system's if omitted."""
+    node_ports: bool | None = None
+    """Allow Services of type NodePort."""
+    external_ips: Annotated[bool | None, Field(alias="externalIPs")] = None
+    """Allow Services with externalIPs."""

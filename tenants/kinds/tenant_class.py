@@ -1,0 +1,42 @@
+"""The TenantClass kind: defaults that many tenants share."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from federation.model.base import OmitEmpty
+from federation.model.resource import Claim, Column, Kind, Resource
+from tenants.kinds.spec import ROLLED_OUT, Defaults
+
+
+class TenantClassSpec(Defaults):
+    """What its tenants have unless they say otherwise."""
+
+    default: OmitEmpty[bool] = False
+    """New tenants that name no class get this one. Only one class may say so."""
+
+
+class TenantClass(Resource):
+    """Shared defaults, which tenants name in spec.class. It stays while any of them does."""
+
+    kind = Kind(
+        "TenantClass",
+        "tenantclasses",
+        finalizer="tenantry.io/in-use",
+        rolled_out=ROLLED_OUT,
+        columns=(
+            Column("Default", lambda it: str(it.spec.default)),
+            Column(
+                "Status", lambda it: "deleted once no tenant names it" if it.terminating else ""
+            ),
+        ),
+    )
+
+    spec: TenantClassSpec = Field(default_factory=TenantClassSpec)
+
+    @property
+    def is_default(self) -> bool:
+        return self.spec.default and not self.terminating
+
+    def claims(self) -> Iterable[Claim]:
+        return [Claim("class", "default", "spec.default")] if self.is_default else []

@@ -1,0 +1,78 @@
+"""The TenantNamespace kind: a namespace that an owner has asked for."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from pydantic import Field
+
+from federation.errors import Cause
+from federation.model.base import Model
+from federation.model.conditions import ConditionedStatus
+from federation.model.names import dns_label
+from federation.model.resource import Claim, Column, Kind, Resource, Views
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.spec import not_a_system_namespace
+from tenants.kinds.tenant import Tenant
+
+
+class TenantNamespaceSpec(Model):
+    """Empty: the namespace takes everything from its tenant."""
+
+
+class TenantNamespace(Resource):
+    """One more namespace for the tenant, with the same boundary and a share of the same budget."""
+
+    kind = Kind(
+        "TenantNamespace",
+        "tenantnamespaces",
+        namespaced=True,
+        short_names=("tns",),
+        finalizer="tenantry.io/withdraw",
+        check_name=lambda name: not_a_system_namespace(dns_label(name)),
+        columns=(
+            Column("Ready", lambda it: it.status.readiness),
+            Column("Status", lambda it: it.status.explanation),
+        ),
+    )
+
+    spec: TenantNamespaceSpec = TenantNamespaceSpec()
+    status: ConditionedStatus = Field(default_factory=ConditionedStatus)
+
+    def objections(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        tenants, prefix = views.view(Tenant), f"{self.tenant}-"
+        tenant = tenants.get(self.tenant)
+        if tenant is None or tenant.terminating:
+            yield Cause("metadata.namespace", f'there is no tenant "{self.tenant}"')
+            return
+        allowance = tenant.effective_spec(views).self_service
+        if allowance is None:
+            yield Cause("metadata.namespace", "the tenant has no selfService; ask a platform admin")
+        elif not self.name.startswith(prefix):
+            yield Cause("metadata.name", f'must start with "{prefix}"')
+        elif any(tenants.get(name) for name in self._longer_prefixes()):
+            yield Cause("metadata.name", f'namespace "{self.name}" is not available')
+        elif len(taken := self._taken(tenant, views)) >= allowance.max_namespaces:
+            yield Cause(
+                "metadata.name",
+                f"the tenant may add {allowance.max_namespaces} namespaces, and has "
+                f"{len(taken)}, counting retained ones until an admin removes them",
+            )
+
+    def claims(self) -> Iterable[Claim]:
+        return [Claim("namespace", self.name, "metadata.name", discreet=True)]
+
+    def _longer_prefixes(self) -> list[str]:
+        """Names of tenants that would have a better right: `pay-eu` has one to `pay-eu-db`."""
+        words = self.name.split("-")
+        names = ("-".join(words[:count]) for count in range(1, len(words) + 1))
+        return [name for name in names if len(name) > len(self.tenant)]
+
+    def _taken(self, tenant: Tenant, views: Views) -> set[str]:
+        # Retained namespaces still run pods, so adding and removing must not be a way round.
+        plan = views.view(TenantPlan).get(tenant.name)
+        assignments = plan.spec.clusters.values() if plan else ()
+        names = {
+            name for each in assignments for name, slot in each.slots.items() if slot.requested
+        }
+        names |= {each.name for each in views.view(TenantNamespace).list(tenant.name)}
+        return names - {self.name}

@@ -1,0 +1,46 @@
+"""What the tenants' controller watches in one member, and writes through."""
+
+from federation.model.resource import View
+from sync.applier import Applier
+from sync.informer import Informer, Watched
+from sync.member import Member
+from sync.objects import (
+    CILIUM_POLICY,
+    CLUSTER_ROLE,
+    NAMESPACE,
+    NETWORK_POLICY,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    metadata_only,
+)
+from sync.survey import NODES
+from tenants.guards.keeper import GuardKeeper
+from tenants.kinds.plan import TenantPlan
+from tenants.labels import BINDING_NAMES, FENCE_NAME, TENANT
+from tenants.render import FENCE_TYPES
+
+_NOT_OURS = {"fieldSelector": f"metadata.name!={FENCE_NAME}"}
+
+
+class Site:
+    def __init__(self, member: Member) -> None:
+        # Our objects are known by their names, which unlike labels cannot be taken off them.
+        written = [
+            Watched(NAMESPACE, indexed_by=TENANT),
+            Watched(ROLE_BINDING, names=list(BINDING_NAMES.values()), indexed_by=TENANT),
+            *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
+            *(Watched(type_) for type_ in member.served & {CILIUM_POLICY}),
+        ]
+        self.cluster = member.cluster.name
+        self.informers: dict[str, Informer] = {
+            each.type.kind: member.watch(each) for each in written
+        }
+        self.applier = Applier(member.client, self.informers)
+        self.guards = GuardKeeper(member)
+        self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
+        self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
+        self.nodes = member.watch(NODES)
+        self.foreign_quotas = member.watch(
+            Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=metadata_only)
+        )
+        self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))

@@ -1,0 +1,1 @@
+"""Trying a tenant's boundary on a live cluster, as that tenant."""

@@ -1,0 +1,61 @@
+"""What in a member weakens a tenant's boundary without being ours to change. No I/O."""
+
+from collections.abc import Iterable, Iterator
+
+from federation.errors import some
+from federation.model.base import Document
+from sync.objects import labels_of, name_of
+from tenants.guards.settings import pool_text
+from tenants.kinds.isolation import NodePoolChoice
+
+_EVERYWHERE = ("0.0.0.0/0", "::/0")
+
+
+def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) -> list[str]:
+    found = [
+        f"ResourceQuota {_place(each)} is not the hub's, and also limits the tenant"
+        for each in quotas
+    ]
+    found += [
+        f"NetworkPolicy {_place(each)} allows traffic with anybody"
+        for each in policies
+        if _is_open(each)
+    ]
+    return sorted(found)
+
+
+def pool_warnings(
+    pool: NodePoolChoice, nodes: Iterable[Document], *, shared: bool
+) -> Iterator[str]:
+    name = pool_text(pool.labels)
+    members = [node for node in nodes if pool.labels.items() <= labels_of(node).items()]
+    if not members:
+        yield f"no node is in the pool {name}"
+    taints = {
+        f"{key}={value}:{effect}".replace("=:", ":")
+        for key, value in pool.labels.items()
+        for effect in ("NoSchedule", "NoExecute")
+    }
+    if pool.dedicated and (
+        open_ := sorted(name_of(n) for n in members if not n["taints"] & taints)
+    ):
+        taint = name.partition(",")[0]
+        yield f"other pods can land on {some(open_, 3)}: taint the pool's nodes {taint}:NoSchedule"
+    if shared:
+        yield f"the pool {name} is dedicated to another tenant as well"
+
+
+def _place(document: Document) -> str:
+    return f"{document['metadata']['namespace']}/{name_of(document)}"
+
+
+def _is_open(policy: Document) -> bool:
+    spec = policy["spec"]
+    rules = [rule.get("from") for rule in spec.get("ingress") or ()]
+    rules += [rule.get("to") for rule in spec.get("egress") or ()]
+    return any(not peers or any(map(_is_anybody, peers)) for peers in rules)
+
+
+def _is_anybody(peer: Document) -> bool:
+    every_pod = peer.get("namespaceSelector") == {} and not peer.get("podSelector")
+    return every_pod or peer.get("ipBlock", {}).get("cidr") in _EVERYWHERE

@@ -1,0 +1,85 @@
+"""Deciding what becomes of the slots that a tenant no longer wants."""
+
+from collections.abc import Collection, Iterator
+from typing import Literal
+
+from federation.kinds.cluster import Cluster
+from tenants.intent import Intent
+from tenants.kinds.plan import Decisions, Slot
+from tenants.kinds.report import NamespaceUsage, Observation
+
+
+def leftover_slots(
+    intent: Intent | None,
+    previous: Decisions | None,
+    cluster: Cluster,
+    active: Collection[str],
+    report: Observation | None,
+) -> dict[str, Slot]:
+    before = previous.assignment(cluster) if previous else None
+    if previous is None or before is None:
+        return {}
+    # An order to delete dies with the tenant that gave it.
+    giver = intent if intent and intent.tenant.metadata.uid == previous.tenant_uid else None
+    going = intent is None or intent.tenant.terminating
+    # An earlier report proves nothing about this assignment.
+    current = report.namespaces if report and report.sequence == before.sequence else ()
+    answers = {namespace.name: namespace for namespace in current}
+
+    slots = {}
+    for name in sorted(before.slots.keys() - set(active)):
+        doomed = giver is not None and _is_doomed(giver, cluster, name, before.slots[name])
+        if slot := _withdrawn(before.slots[name], answers.get(name), doomed=doomed, going=going):
+            slots[name] = slot
+    return slots
+
+
+def new_orders(previous: Decisions | None, decided: Decisions | None) -> Iterator[str]:
+    """Each order to delete a namespace that the new plan gives for the first time."""
+    for place, before, slot in _steps(previous, decided):
+        if slot.uid and slot != before:
+            yield f"{place} (UID {slot.uid})"
+
+
+def new_withdrawals(previous: Decisions | None, decided: Decisions | None) -> Iterator[str]:
+    for place, before, slot in _steps(previous, decided):
+        if before.state == "Active" and slot.state != "Active":
+            yield place
+
+
+def _steps(
+    previous: Decisions | None, decided: Decisions | None
+) -> Iterator[tuple[str, Slot, Slot]]:
+    if previous and decided:
+        for cluster in sorted(previous.clusters.keys() & decided.clusters.keys()):
+            before, after = previous.clusters[cluster].slots, decided.clusters[cluster].slots
+            for name in sorted(before.keys() & after.keys()):
+                yield f"{cluster}/{name}", before[name], after[name]
+
+
+def _is_doomed(intent: Intent, cluster: Cluster, namespace: str, slot: Slot) -> bool:
+    """Whether a user has asked for this namespace's deletion, and has not taken that back."""
+    tenant = intent.tenant
+    if intent.spec.deletion_policy != "Delete":
+        return False
+    if slot.state != "Active":
+        return slot.state == "Deleting"
+    removed = namespace in tenant.status.deleting_namespaces or namespace in intent.given_up
+    with_its_tenant = tenant.terminating and namespace in intent.namespaces
+    return intent.spec.selects(cluster) and (removed or with_its_tenant)
+
+
+def _withdrawn(
+    slot: Slot, answer: NamespaceUsage | None, *, doomed: bool, going: bool
+) -> Slot | None:
+    """The next state of a slot that is no longer wanted, or None when it is finished with."""
+    state: Literal["Deleting", "Retained"] = "Deleting" if doomed else "Retained"
+    if slot.state != state:
+        return slot.but(state=state, uid=None)
+    if answer is None:
+        return slot
+    if answer.phase == "Absent":
+        return None
+    if doomed:
+        return slot.but(uid=slot.uid or answer.uid)
+    return None if going and answer.phase == "Retained" else slot
