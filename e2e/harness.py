@@ -3,22 +3,26 @@
 import itertools
 import subprocess
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from federation.auth.tokens import new_token
 from federation.errors import TenantryError
+from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
-from sync.objects import NAMESPACE, RESOURCE_QUOTA, ROLE_BINDING, SERVICE_ACCOUNT, ObjectType
+from sync.enrolment import ACCOUNT
+from sync.objects import CLUSTER_ROLE, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING, SERVICE_ACCOUNT
 from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant_class import TenantClass
 from tenants.render import FENCE_TYPES
 from testbed.hub import TENANTRY, Hub
 from testbed.waiting import wait_for
 
-POD = ObjectType("v1", "Pod", "pods")
 BOUNDARY_TYPES = (*FENCE_TYPES, ROLE_BINDING)
 
 _serial = itertools.count()
@@ -40,6 +44,19 @@ def manifest(name, labels=None, **spec):
 
 def person(name, role="editor"):
     return {"kind": "User", "name": name, "role": role}
+
+
+def logged_in(member, user):
+    """The member as somebody who holds a client certificate in that name."""
+    path = member.directory / f"{user}.pem"
+    path.write_bytes(member.authority.issue(user).pem)
+    return replace(member.api, token="", certificate=path)
+
+
+def signed_in(hub, user, *groups, life=timedelta(hours=1)):
+    token, document = new_token(user, list(groups), life)
+    hub.api.create(AccessToken.kind.path(), document)
+    return replace(hub.api, token=token)
 
 
 def tenantry(*arguments, **options):
@@ -115,6 +132,11 @@ def uids(member, namespace):
     return found
 
 
+def pod_security(member, namespace):
+    labels = member.api.get(NAMESPACE.path(namespace))["metadata"]["labels"]
+    return labels.get("pod-security.kubernetes.io/enforce")
+
+
 def hard(member, namespace):
     quota = member.api.find(RESOURCE_QUOTA.path("tenantry", namespace))
     return lookup(quota, ("status", "hard"))
@@ -133,6 +155,31 @@ def create_pod(member, namespace, **container):
     return member.api.create(
         POD.path(namespace=namespace), POD.new({"name": unique("p")}, spec=spec)
     )
+
+
+@contextmanager
+def without_rights(member, type_, *verbs):
+    path = CLUSTER_ROLE.path(ACCOUNT)
+    rules = member.api.get(path)["rules"]
+    reduced = [
+        rule | {"verbs": sorted(set(rule["verbs"]) - set(verbs))}
+        if type_.plural in rule["resources"]
+        else rule
+        for rule in rules
+    ]
+    member.api.merge(path, {"rules": reduced})
+    review = {
+        "resourceAttributes": {"verb": verbs[0], "resource": type_.plural, "group": type_.group}
+    }
+    review["user"] = f"system:serviceaccount:tenantry-system:{ACCOUNT}"
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    wait_for(
+        "the refusal", lambda: not member.api.create(reviews, {"spec": review})["status"]["allowed"]
+    )
+    try:
+        yield
+    finally:
+        member.api.merge(path, {"rules": rules})
 
 
 @dataclass
@@ -155,6 +202,9 @@ class Fleet:
         name = self.apply(name, **spec)
         self.await_tenant(name, "Synced")
         return name
+
+    def edit(self, name, **spec):
+        self.hub.api.merge(Tenant.kind.path(name), {"spec": spec})
 
     def status(self, name):
         return self.hub.api.get(Tenant.kind.path(name))["status"]
@@ -188,6 +238,27 @@ class Fleet:
         """What the hub has sent to any member about a namespace."""
         sent = (each for member in self.members.values() for each in member.hub_writes())
         return [each for each in sent if each["objectRef"].get("namespace") == namespace]
+
+    @contextmanager
+    def cluster_with(self, name, field, value):
+        """Set one field of a Cluster's spec for a while."""
+        self.hub.api.merge(Cluster.kind.path(name), {"spec": {field: value}})
+        try:
+            yield
+        finally:
+            self.hub.api.merge(Cluster.kind.path(name), {"spec": {field: None}})
+
+    @contextmanager
+    def tenant_class(self, **spec):
+        name = unique("class")
+        self.hub.api.create(TenantClass.kind.path(), {"metadata": {"name": name}, "spec": spec})
+        try:
+            yield name
+        finally:
+            self.clean_up()
+            if self.hub.api.find(TenantClass.kind.path(name)):
+                self.hub.api.delete(TenantClass.kind.path(name))
+            wait_for("the class to go", lambda: not self.hub.api.find(TenantClass.kind.path(name)))
 
     @contextmanager
     def fault(self, name, mode):

@@ -156,7 +156,10 @@ def test_each_change_has_an_audit_record_from_the_same_transaction(hub):
     ]
     assert [each["spec"]["action"] for each in records] == ["create", "patch"]
     assert records[1]["spec"]["detail"] == "metadata.labels.a"
-    assert records[1]["metadata"]["resourceVersion"] == changed["metadata"]["resourceVersion"]
+    then = f"resourceVersion={changed['metadata']['resourceVersion']}&resourceVersionMatch=Exact"
+    newest = hub.api.get(f"{AuditRecord.kind.path()}?{then}")["items"][-1]
+    assert newest["metadata"]["name"] == records[1]["metadata"]["name"]
+    assert newest["metadata"]["resourceVersion"] == changed["metadata"]["resourceVersion"]
     assert (
         hub.api.send("DELETE", AuditRecord.kind.path(records[0]["metadata"]["name"])).status == 405
     )

@@ -1,14 +1,11 @@
 """Members that are cut off, hung or unwilling, and a hub that dies."""
 
-from contextlib import contextmanager
 from datetime import datetime
 from itertools import pairwise
 
-from e2e.harness import can, hard, person, uids, unique
+from e2e.harness import can, hard, person, uids, unique, without_rights
 from federation.model.resource import FORCE_ANNOTATION
-from sync.enrolment import ACCOUNT
 from sync.objects import (
-    CLUSTER_ROLE,
     NAMESPACE,
     NETWORK_POLICY,
     RESOURCE_QUOTA,
@@ -20,31 +17,6 @@ from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
 
 FULL = {"members": [person("ada")], "quota": {"hard": {"pods": 9}}}
-
-
-@contextmanager
-def without_rights(member, resource, *verbs):
-    path = CLUSTER_ROLE.path(ACCOUNT)
-    rules = member.api.get(path)["rules"]
-    reduced = [
-        rule | {"verbs": sorted(set(rule["verbs"]) - set(verbs))}
-        if resource in rule["resources"]
-        else rule
-        for rule in rules
-    ]
-    member.api.merge(path, {"rules": reduced})
-    review = {
-        "resourceAttributes": {"verb": verbs[0], "resource": resource, "group": "networking.k8s.io"}
-    }
-    review["user"] = f"system:serviceaccount:tenantry-system:{ACCOUNT}"
-    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-    wait_for(
-        "the refusal", lambda: not member.api.create(reviews, {"spec": review})["status"]["allowed"]
-    )
-    try:
-        yield
-    finally:
-        member.api.merge(path, {"rules": rules})
 
 
 def test_a_member_that_was_cut_off_keeps_its_objects_and_catches_up(fleet, eu):
@@ -135,7 +107,7 @@ def test_a_missing_permission_is_named_grants_nothing_and_is_retried_ever_more_s
         sent = [each for each in fleet.writes_to(name) if each["responseStatus"]["code"] == 403]
         return [datetime.fromisoformat(each["requestReceivedTimestamp"]) for each in sent]
 
-    with without_rights(eu, "networkpolicies", "patch"):
+    with without_rights(eu, NETWORK_POLICY, "patch"):
         name = fleet.apply(**FULL)
         message = fleet.await_tenant(name, "SyncFailed", f"eu: cannot write NetworkPolicy {name}/")
         assert "is forbidden" in message
@@ -153,7 +125,7 @@ def test_health_is_not_green_over_a_dead_watch_and_nothing_is_pruned_from_it(fle
     name = fleet.synced(**FULL)
     before = uids(eu, name)
 
-    with without_rights(eu, "networkpolicies", "watch"):
+    with without_rights(eu, NETWORK_POLICY, "watch"):
         fleet.proxies["eu"].switch("pass")
         fleet.await_cluster("eu", "WatchFailed", "cannot watch networkpolicies")
         fleet.await_tenant(name, "SyncFailed", "eu: cannot watch networkpolicies")

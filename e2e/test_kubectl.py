@@ -182,6 +182,7 @@ def test_explain_reaches_nested_fields(kubectl):
 
 def test_api_resources_and_version(kubectl):
     listed = kubectl("api-resources", "--verbs=create", "-oname").split()
-    assert listed == ["clusters.tenantry.io", "tenants.tenantry.io"]
+    assert {"clusters.tenantry.io", "tenants.tenantry.io"} <= set(listed)
+    assert "usagereports.tenantry.io" not in listed
     assert "usagereports" in kubectl("api-resources", "--namespaced")
     assert "tenantry" in kubectl("version")

@@ -7,7 +7,18 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 
 from federation.errors import TenantryError
-from tenantry.commands import cluster, demo, serve, testbed, usage
+from tenantry.commands import (
+    audit,
+    cluster,
+    demo,
+    kubeconfig,
+    render,
+    rollout,
+    serve,
+    testbed,
+    usage,
+    verify,
+)
 
 app = App(
     name="tenantry",
@@ -18,7 +29,12 @@ app = App(
 )
 app.command(serve.serve)
 app.command(cluster.app)
+app.command(kubeconfig.kubeconfig)
 app.command(usage.usage)
+app.command(render.render)
+app.command(rollout.app)
+app.command(verify.verify)
+app.command(audit.app)
 app.command(demo.demo)
 app.command(testbed.app)
 

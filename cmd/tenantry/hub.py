@@ -14,17 +14,22 @@ import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 from yarl import URL
 
-from federation.api.auth import AdminToken
 from federation.api.server import ApiServer
+from federation.audit.keeper import AuditKeeper
+from federation.auth.authorizer import HUB_GRANTS, Authorizer
+from federation.auth.oidc import Oidc, OidcSettings
+from federation.auth.tokens import AdminToken, IssuedTokens
 from federation.errors import TenantryError, Unavailable, quoted
 from federation.keys import Keys
-from federation.kinds.audit import AuditRecord
+from federation.kinds.access_token import AccessToken
+from federation.kinds.audit import AuditChain, AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.kinds.event import Event
 from federation.kinds.namespace import Namespace
+from federation.kinds.revision import Revision
 from federation.model.resource import Resource
 from federation.recorder import Recorder
-from federation.retention import Retention, sweep_periodically
+from federation.retention import expired_tokens, old_revisions, oldest, sweep_periodically
 from federation.runtime.files import exclusive
 from federation.runtime.tasks import running
 from federation.store.cache import Projection
@@ -32,18 +37,23 @@ from federation.store.compaction import compact_periodically
 from federation.store.etcd import Etcd, EtcdTls
 from federation.store.store import Store
 from federation.store.supervised import supervised_etcd
+from sync.client import Connection
 from sync.fleet import Fleet
 from sync.kubeconfig import write_kubeconfig
 from tenantry.features import FEATURES
+from tenants.access import Memberships
 from tenants.kinds.tenant import Tenant
 
-KINDS: list[type[Resource]] = [Cluster, Event, AuditRecord]
+KINDS: list[type[Resource]] = [Cluster, Event, AccessToken, AuditRecord, AuditChain, Revision]
 KINDS += [kind for feature in FEATURES for kind in feature.kinds]
 
-_RETENTION = (
-    Retention(Event, timedelta(hours=1), max_count=5_000, dated_by="last_timestamp"),
-    Retention(AuditRecord, timedelta(days=90), max_count=20_000),
-)
+_GRANTS = [*HUB_GRANTS, *(grant for feature in FEATURES for grant in feature.grants)]
+_RETENTION = [
+    oldest(Event, timedelta(hours=1), max_count=5_000, date=lambda event: event.last_timestamp),
+    expired_tokens,
+    old_revisions,
+    *(rule for feature in FEATURES for rule in feature.retention),
+]
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _ETCD_PATIENCE = 15
 
@@ -58,11 +68,15 @@ class HubSettings:
     etcd_urls: list[str]
     etcd_tls: EtcdTls
     compact_every: timedelta
+    oidc: OidcSettings | None
+    audit_max_age: timedelta
+    audit_max_records: int
 
 
 async def run_hub(settings: HubSettings) -> None:
     """Serve until SIGINT or SIGTERM, then stop each part in the reverse of this order."""
     stopping = asyncio.Event()
+    issuers = [Oidc(settings.oidc)] if settings.oidc else []
     async with AsyncExitStack() as stack:
         host, listener = _listen(settings.listen)
         stack.enter_context(listener)
@@ -73,23 +87,37 @@ async def run_hub(settings: HubSettings) -> None:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        recorder = Recorder(store, namespace_owner=Tenant)
-        fleet = Fleet(store, recorder, [feature.member_controller for feature in FEATURES])
+        recorder = Recorder(store)
+        audit = AuditKeeper(
+            store, keys.audit_key, settings.audit_max_age, settings.audit_max_records
+        )
+        fleet = Fleet(
+            store, recorder, [each for feature in FEATURES for each in feature.member_controllers]
+        )
         controllers = running(
             recorder=recorder.run(),
             retention=sweep_periodically(store, _RETENTION),
+            audit=audit.run(),
             fleet=fleet.run(),
             **{feature.name: feature.run_in_hub(store, recorder) for feature in FEATURES},
         )
         await stack.enter_async_context(controllers)
 
         readiness = {"etcd": store.catch_up, "cache": store.cache.require_watching}
-        api = ApiServer(store, AdminToken(keys.admin_token), readiness)
+        memberships = Memberships(store)
+        stack.enter_context(memberships.following())
+        api = ApiServer(
+            store,
+            [AdminToken(keys.admin_token), IssuedTokens(store.view(AccessToken)), *issuers],
+            Authorizer(_GRANTS, memberships.roles_of),
+            readiness,
+            reports={"/audit/verification": audit.verification},
+        )
         await stack.enter_async_context(api.serving(listener, tls))
         url = str(URL.build(scheme="https", host=host, port=listener.getsockname()[1]))
         kubeconfig = settings.data_dir / "admin.kubeconfig"
-        ca = keys.authority.certificate_pem
-        write_kubeconfig(kubeconfig, "tenantry", url, ca, keys.admin_token)
+        itself = Connection(url, keys.authority.certificate_pem.decode())
+        write_kubeconfig(kubeconfig, "tenantry", itself, keys.admin_token)
 
         # What exists by now stays for good, and what comes later is nearly all freed by reference
         # counting, so the collector's default pace only wastes time.

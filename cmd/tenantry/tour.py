@@ -20,7 +20,7 @@ from federation.model.paths import lookup
 from federation.runtime import programs
 from sync.objects import NETWORK_POLICY, SERVICE_ACCOUNT
 from tenants.kinds.tenant import Tenant
-from tenants.render import FENCE_NAME
+from tenants.labels import FENCE_NAME
 from testbed.hub import TENANTRY, Hub
 from testbed.members import MemberCluster, Members
 from testbed.waiting import wait_for

@@ -35,7 +35,7 @@ def table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
 
 
 def _summary(tenant: Tenant, reports: Sequence[UsageReport]) -> Document:
-    budget = tenant.spec.quota.hard if tenant.spec.quota else {}
+    budget = tenant.status.quota.hard if tenant.status.quota else {}
     used = total(report.status.used for report in reports)
     return {
         "tenant": tenant.name,

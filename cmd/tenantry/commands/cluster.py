@@ -98,3 +98,25 @@ async def leave(
             "the hub keeps trying, and --force unregisters it without cleaning up"
         )
     print(f"cluster {name} left")
+
+
+@app.command
+async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Let the tenants go that a change of labels or of a class would take off a cluster at once.
+
+    Parameters
+    ----------
+    name
+        What the hub calls the cluster.
+    """
+    from federation.errors import some
+    from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
+
+    async with hub.client() as client:
+        held = (await client.get(Cluster.kind.path(name)))["status"].get("heldRemovals")
+        if not held:
+            raise TenantryError(f"no removal from {name} is waiting for confirmation")
+        await client.merge(
+            Cluster.kind.path(name), {"metadata": {"annotations": {CONFIRM_ANNOTATION: "true"}}}
+        )
+    print(f"{len(held)} tenants are leaving {name}: {some(held, 20)}")

@@ -1,9 +1,12 @@
 """`tenantry serve`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from cyclopts import Parameter, validators
 
 from federation.errors import TenantryError
+from tenantry.commands.oidc import OidcFlags
 from tenantry.commands.values import duration
 
 
@@ -17,6 +20,9 @@ def serve(
     etcd_cert: Path | None = None,
     etcd_key: Path | None = None,
     compact_every: str = "5m",
+    oidc: OidcFlags | None = None,
+    audit_max_age: str = "90d",
+    audit_max_records: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20_000,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
     log_format: Literal["auto", "json", "text"] = "auto",
 ) -> None:
@@ -42,6 +48,10 @@ def serve(
         That certificate's key, in PEM.
     compact_every
         How often etcd's history is compacted. 0 leaves that to somebody else.
+    audit_max_age
+        How long audit records are kept.
+    audit_max_records
+        How many are kept at most.
     log_level
         The least severe messages to log.
     log_format
@@ -68,6 +78,9 @@ def serve(
         etcd_urls=urls,
         etcd_tls=EtcdTls(*(file.read_bytes() if file else None for file in tls_files)),
         compact_every=duration("--compact-every", compact_every),
+        oidc=oidc.settings() if oidc else None,
+        audit_max_age=duration("--audit-max-age", audit_max_age),
+        audit_max_records=audit_max_records,
     )
     configure_logs(log_level, log_format)
     uvloop.run(run_hub(settings))

@@ -1,0 +1,89 @@
+"""`tenantry rollout`."""
+
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.values import duration
+
+app = App(name="rollout", help="Follow, pause and undo changes to a tenant or a class.")
+
+Subject = Annotated[list[str], Parameter(help="NAME of a tenant, KIND/NAME, or KIND NAME.")]
+
+
+@app.command
+async def status(
+    subject: Subject, /, *, timeout: str = "30m", no_wait: bool = False, hub: HubAccess = AS_KUBECTL
+) -> None:
+    """Follow a rollout until it is complete. Exits with 1 if it fails or is paused.
+
+    Example: `tenantry rollout status tenant/payments`
+
+    Parameters
+    ----------
+    timeout
+        How long to follow it.
+    no_wait
+        Print where it stands, and exit.
+    """
+    from tenantry import rollouts
+
+    seconds = duration("--timeout", timeout).total_seconds()
+    async with hub.client() as client:
+        await rollouts.follow(client, *rollouts.resolve(subject), None if no_wait else seconds)
+
+
+@app.command
+async def history(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """List the revisions that are kept. `kubectl get revision NAME -o yaml` shows one."""
+    from tenantry import printing, rollouts
+
+    async with hub.client() as client:
+        _, revisions = await rollouts.history(client, *rollouts.resolve(subject))
+    rows = [
+        [
+            str(it.spec.number),
+            f"{it.metadata.creation_timestamp:%FT%TZ}",
+            it.spec.actor,
+            it.name,
+            it.spec.change,
+        ]
+        for it in revisions
+    ]
+    printing.print_table(["REVISION", "TIME", "ACTOR", "NAME", "CHANGE"], rows)
+
+
+@app.command
+async def undo(
+    subject: Subject, /, *, to_revision: int | None = None, hub: HubAccess = AS_KUBECTL
+) -> None:
+    """Bring back an earlier boundary, as a new revision. Quota, members and placement stay.
+
+    Parameters
+    ----------
+    to_revision
+        By default, the latest whose boundary differs from the current one.
+    """
+    from tenantry import rollouts
+
+    async with hub.client() as client:
+        print(await rollouts.undo(client, *rollouts.resolve(subject), to_revision))
+
+
+@app.command
+async def pause(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Let changes of the boundary reach no further cluster. Quota and members still do."""
+    from tenantry import rollouts
+
+    async with hub.client() as client:
+        print(await rollouts.set_paused(client, *rollouts.resolve(subject), paused=True))
+
+
+@app.command
+async def resume(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Go on after a pause. The current wave soaks anew."""
+    from tenantry import rollouts
+
+    async with hub.client() as client:
+        print(await rollouts.set_paused(client, *rollouts.resolve(subject), paused=False))

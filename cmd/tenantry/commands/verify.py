@@ -1,0 +1,67 @@
+"""`tenantry verify`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.values import duration
+
+
+async def verify(
+    tenant: str,
+    /,
+    *,
+    cluster: list[str] | None = None,
+    network: bool = False,
+    image: str | None = None,
+    member_kubeconfig: Path | None = None,
+    member_context: str | None = None,
+    timeout: str = "10m",
+    output: Annotated[Literal["table", "json"], Parameter(alias="-o")] = "table",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """Try a tenant's boundary on its live clusters, as that tenant. Exits with 1 if a check fails.
+
+    Example: `tenantry verify payments --network`
+
+    Parameters
+    ----------
+    tenant
+        The tenant.
+    cluster
+        Only this cluster. May be repeated.
+    network
+        Also run probe pods, to see whether traffic across the boundary is really blocked.
+    image
+        A BusyBox image for them that the tenant may run. docker.io/library/busybox:1.37 by default.
+    member_kubeconfig
+        Go straight to this cluster as its admin, without the hub.
+    member_context
+        The context to use in that kubeconfig.
+    timeout
+        How long to wait for the clusters.
+    output
+        The format.
+    """
+    from tenantry import verifying
+
+    if (image and not network) or (member_context and not member_kubeconfig):
+        raise TenantryError(
+            "--image needs --network, and --member-context needs --member-kubeconfig"
+        )
+    if cluster and member_kubeconfig:
+        raise TenantryError("--cluster and --member-kubeconfig both choose clusters; give one")
+    probe_image = (image or "docker.io/library/busybox:1.37") if network else None
+    async with verifying.within(duration("--timeout", timeout).total_seconds()):
+        if member_kubeconfig:
+            results = await verifying.directly(
+                tenant, member_kubeconfig, member_context, probe_image
+            )
+        else:
+            async with hub.client() as client:
+                results = await verifying.through_hub(client, tenant, cluster, probe_image)
+    if failures := verifying.show(tenant, results, as_json=output == "json"):
+        raise TenantryError(f"{failures} of the checks failed")

@@ -1,0 +1,138 @@
+"""`tenantry verify`."""
+
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import orjson
+import yaml
+
+from e2e.harness import can, person, tenantry, unique
+from federation.kinds.cluster import Cluster
+from sync.objects import ADMISSION_BINDING, NAMESPACE, NETWORK_POLICY, NODE, POD, SERVICE_ACCOUNT
+from testbed.waiting import wait_for
+from tests.reachability import Endpoint, Network
+
+HARDENED = yaml.safe_load(Path("manifests/hardened-tenant.yaml").read_text())["spec"]
+ON_EU = {"clusters": {"names": ["eu"]}}
+
+
+def usable(fleet, **spec):
+    name = fleet.synced(**spec)
+    for cluster in fleet.status(name)["clusters"]:
+        api = fleet.members[cluster["name"]].api
+        wait_for("the account", lambda api=api: api.find(SERVICE_ACCOUNT.path("default", name)))
+    return name
+
+
+def verified(*arguments):
+    done = tenantry("verify", *arguments, "-o", "json")
+    checks = orjson.loads(done.stdout)["checks"]
+    failures = {each["check"]: each["detail"] for each in checks if each["result"] == "fail"}
+    assert done.returncode == bool(failures)
+    return checks, failures
+
+
+def test_the_example_tenant_passes_all_19_on_every_cluster(fleet):
+    pool = {"nodePool": {"labels": {"pool": unique()}, "dedicated": True}}
+    fleet.synced(isolation=pool, members=[person("rival")])
+    name = usable(fleet, **HARDENED)
+
+    checks, failures = verified(name, "--kubeconfig", fleet.hub.kubeconfig)
+
+    assert failures == {}
+    assert [each["result"] for each in checks if each["benchmark"]] == ["pass"] * 19 * 3
+    skipped = {each["check"] for each in checks if each["result"] == "skip"}
+    assert skipped == {"own-node-pool", "runtime-classes"}
+
+
+def test_what_a_plain_tenant_does_not_ask_for_is_skipped_even_with_a_full_quota(fleet):
+    name = usable(fleet, members=[person("ada")], quota={"hard": {"pods": 0}}, **ON_EU)
+    table = fleet.hub.run("verify", name)
+    assert "SKIP     needs isolation.podSecurity: restricted" in table
+    assert "; 0 failed;" in table
+
+
+def test_a_guard_removed_while_the_hub_is_stopped_fails_its_own_checks(fleet, eu):
+    name = usable(fleet, members=[person("olga", "owner")], **ON_EU)
+    wait_for("access", lambda: can(eu, "olga", name))
+    directly = (name, "--member-kubeconfig", eu.kubeconfig)
+
+    fleet.hub.process.stop()
+    try:
+        assert verified(*directly)[1] == {}
+        eu.api.delete(ADMISSION_BINDING.path("tenantry-services"))
+        wait_for("both failures", lambda: len(verified(*directly)[1]) == 2)
+        admitted = f"{name}: it was admitted"
+        assert verified(*directly)[1] == {"node-ports": admitted, "external-ips": admitted}
+    finally:
+        fleet.hub.start()
+    wait_for("the repair", lambda: verified(name, "--kubeconfig", fleet.hub.kubeconfig)[1] == {})
+
+
+def test_an_unreachable_cluster_fails(fleet):
+    name = usable(fleet, members=[person("ada")], **ON_EU)
+    with fleet.fault("eu", "refuse"):
+        fleet.await_cluster("eu", "Unreachable")
+        assert list(verified(name, "--kubeconfig", fleet.hub.kubeconfig)[1]) == ["connection"]
+
+
+@contextmanager
+def simulated_node(member, namespaces, *, enforces):
+    """Stands in for a kubelet and a network plugin, which the test bed lacks."""
+    stop, hosts = threading.Event(), {}
+
+    def status_of(pod):
+        namespace, script = pod["metadata"]["namespace"], pod["spec"]["containers"][0]["command"][2]
+        if script.startswith("httpd"):
+            address = f"10.244.0.{namespaces.index(namespace) + 1}"
+            hosts[address] = namespace
+            return {"phase": "Running", "podIP": address}
+        target = next(hosts[word] for word in script.split() if word in hosts)
+        labels = {
+            each: member.api.get(NAMESPACE.path(each))["metadata"]["labels"] for each in namespaces
+        }
+        policies = member.api.get(NETWORK_POLICY.path())["items"] if enforces else []
+        code = (
+            0
+            if Network(labels, policies).allows(Endpoint(namespace), Endpoint(target), 18080)
+            else 7
+        )
+        state = {"terminated": {"exitCode": code}}
+        return {
+            "phase": "Failed" if code else "Succeeded",
+            "containerStatuses": [{"name": "probe", "state": state}],
+        }
+
+    def run():
+        while not stop.wait(0.1):
+            for namespace in namespaces:
+                for pod in member.api.get(POD.path(namespace=namespace))["items"]:
+                    if pod["status"]["phase"] == "Pending":
+                        member.api.merge(f"{POD.path_of(pod)}/status", {"status": status_of(pod)})
+
+    member.api.create(NODE.path(), NODE.new({"name": "simulated"}))
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+        member.api.delete(NODE.path("simulated"))
+
+
+def test_only_a_probe_that_shows_it_marks_network_policy_as_enforced(fleet, eu):
+    name = usable(fleet, members=[person("ada")], **ON_EU)
+
+    def probed():
+        _, failures = verified(name, "--network", "--kubeconfig", fleet.hub.kubeconfig)
+        state = fleet.hub.api.get(Cluster.kind.path("eu"))["status"]["networkPolicy"]["state"]
+        return state, failures.get("network", "").removeprefix(f"{name}: ")
+
+    assert probed() == ("Unverified", "inconclusive: the probe pod has no node to run on")
+    with simulated_node(eu, [name, "tenantry-system"], enforces=False):
+        assert probed() == ("NotEnforced", f"a pod in tenantry-system reached one in {name}")
+    with simulated_node(eu, [name, "tenantry-system"], enforces=True):
+        assert probed() == ("Enforced", "")
+    assert eu.api.get(POD.path(namespace=name))["items"] == []
