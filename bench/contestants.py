@@ -9,7 +9,7 @@ import orjson
 from bench.observer import TYPES
 from federation.model.base import Document
 from sync.client import Client
-from sync.objects import NAMESPACE, ObjectType
+from sync.objects import NAMESPACE, NETWORK_POLICY, ObjectType
 from tenants.kinds.tenant import Tenant
 from tenants.labels import TENANT
 
@@ -87,5 +87,7 @@ def _template(type_: ObjectType, live: Document) -> bytes:
     metadata = {key: value for key, value in live["metadata"].items() if key in kept}
     fields = {key: live[key] for key in ("spec", "roleRef", "subjects") if key in live}
     # Under our own names and labels the hub would work on the copies too, and slow its rival down.
-    metadata["name"] = metadata["name"].replace("tenantry", "a-direct")
+    # Only the network policy keeps its name, since a guard refuses its rules under any other.
+    if type_ is not NETWORK_POLICY:
+        metadata["name"] = metadata["name"].replace("tenantry", "a-direct")
     return orjson.dumps(type_.new(metadata, **fields)).replace(TENANT.encode(), b"direct-id")
