@@ -105,3 +105,16 @@ async def test_verify_finds_tampering(small_log, tamper, told):
 
     assert "tampered with" in one_line_error(done)
     assert told in done.stdout
+
+
+async def test_verify_finds_a_log_that_was_wiped_whole(small_log):
+    hub, server = small_log
+    etcd, prefix = Etcd([server.url], None), f"{layout.OBJECTS}audit"
+    await etcd.delete_between(prefix, f"{prefix}~")
+    await etcd.transact([], {layout.HEAD: b""})
+    await etcd.close()
+
+    done = tenantry("audit", "verify", "--kubeconfig", hub.kubeconfig)
+
+    assert "tampered with" in one_line_error(done)
+    assert "found to be gone" in done.stdout

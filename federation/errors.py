@@ -108,6 +108,14 @@ class Invalid(ApiError):
         super().__init__(f'{kind} "{name}" is invalid: {listed}', causes, kind=kind, name=name)
 
 
+class TooManyRequests(ApiError):
+    code, reason = 429, "TooManyRequests"
+
+    def __init__(self, message: str, retry_after: int) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
 class Unavailable(ApiError):
     code, reason = 503, "ServiceUnavailable"
 

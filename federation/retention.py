@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import groupby
 
 import structlog
 
@@ -54,11 +55,24 @@ def old_revisions(store: Store) -> Iterator[Resource]:
         histories.setdefault((kind, name, uid), []).append(entry)
     for (kind, name, uid), history in histories.items():
         owner = store.view(models[kind]).get(name) if kind in models else None
-        kept = _REVISIONS_KEPT
-        if owner is None or owner.metadata.uid != uid:
+        if owner and owner.metadata.uid == uid:
+            kept = history[-_REVISIONS_KEPT:]
+            if len(kept) < len(history):
+                kept += _last_of_each_boundary(history, owner.kind.rolled_out or ())[
+                    -_REVISIONS_KEPT:
+                ]
+        else:
             written = history[-1].object.metadata.creation_timestamp or now()
-            kept = 0 if now() - written > _REVISIONS_OUTLIVE_THEIR_OBJECT else 1
-        yield from (entry.object for entry in history[: max(0, len(history) - kept)])
+            kept = [] if now() - written > _REVISIONS_OUTLIVE_THEIR_OBJECT else history[-1:]
+        yield from (entry.object for entry in history if entry not in kept)
+
+
+def _last_of_each_boundary(
+    history: Sequence[Entry[Revision]], fields: Sequence[str]
+) -> list[Entry[Revision]]:
+    """What an undo goes back to. A run of other edits must not push those out."""
+    runs = groupby(history, lambda entry: [entry.object.spec.content.get(it) for it in fields])
+    return [list(run)[-1] for _, run in runs]
 
 
 async def sweep(store: Store, rule: Rule) -> None:

@@ -55,5 +55,8 @@ def main() -> None:
 
 
 def _fail(error: Exception, status: int) -> None:
-    print("error:", *str(error).split(), file=sys.stderr)
+    message = str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror.lower()}"
+    print("error:", *message.split(), file=sys.stderr)
     sys.exit(status)

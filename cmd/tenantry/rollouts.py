@@ -45,13 +45,19 @@ async def undo(client: Client, kind: Kind, name: str, number: int | None) -> str
     specs = {
         each.spec.number: _restored(kind, current["spec"], each.spec.content) for each in revisions
     }
+    classes = {each.spec.number: each.spec.content.get("class") for each in revisions}
+    class_ = current["spec"].get("class")
     if number is None:
-        number = max(
-            (each for each, spec in specs.items() if spec != current["spec"]), default=None
-        )
+        others = (it for it in specs if specs[it] != current["spec"] or classes[it] != class_)
+        number = max(others, default=None)
     if number not in specs:
         wanted = f"revision {number}" if number is not None else "revision with another boundary"
         raise TenantryError(f"{name} has no {wanted}; see `tenantry rollout history`")
+    if classes[number] != class_:
+        raise TenantryError(
+            f"revision {number} had the class {quoted(classes[number] or '')}, and a class also "
+            "brings quota and members, which an undo leaves alone; set spec.class yourself"
+        )
     if specs[number] == current["spec"]:
         return f"{_title(kind, name)} already has the boundary of revision {number}"
     # Conditional on the spec alone, since the status changes all through a rollout.
@@ -62,7 +68,9 @@ async def undo(client: Client, kind: Kind, name: str, number: int | None) -> str
     await client.request(
         "PATCH", kind.path(name), patch, content_type="application/json-patch+json"
     )
-    return f"{_title(kind, name)} has the boundary of revision {number} again"
+    paused = current["metadata"].get("annotations", {}).get(PAUSED_ANNOTATION) == "true"
+    note = ", but no cluster gets it until `tenantry rollout resume`" if paused else ""
+    return f"{_title(kind, name)} has the boundary of revision {number} again{note}"
 
 
 def _restored(kind: Kind, current: Document, earlier: Document) -> Document:

@@ -40,10 +40,10 @@ async def through_hub(
 ) -> Results:
     status = Tenant.from_document(await hub.get(Tenant.kind.path(tenant))).status
     clusters = [each.name for each in status.clusters]
-    if not clusters or set(only or ()) - set(clusters):
-        raise TenantryError(
-            f"{tenant} is on {some(clusters) or 'no cluster'}, so that cannot be tried"
-        )
+    if not clusters:
+        raise TenantryError(f"{tenant} is on no cluster")
+    if elsewhere := sorted(set(only or ()) - set(clusters)):
+        raise TenantryError(f"{tenant} is not on {some(elsewhere)}; it is on {some(clusters)}")
     chosen = list(only or clusters)
     answers = await asyncio.gather(*(_ask(hub, tenant, each, image) for each in chosen))
     return dict(zip(chosen, answers, strict=True))

@@ -22,15 +22,17 @@ class Chain:
         return Link(sequence=sequence, mac=self._mac(["record", sequence, previous.mac, content]))
 
     def signed(self, ends: AuditChain) -> AuditChain:
-        return ends.but(mac=self._mac(["ends", ends.dropped.document(), ends.newest.document()]))
+        content = ends.model_dump(mode="json", exclude={"metadata", "mac"}, exclude_none=True)
+        return ends.but(mac=self._mac(["ends", content]))
 
     def problems(self, ends: AuditChain | None, records: Iterable[Document]) -> Iterator[str]:
         """Everything that is wrong with the sealed records, in their order."""
         sealed = sorted(filter(sequence_of, records), key=sequence_of)
         if ends is None or ends != self.signed(ends):
-            if sealed or ends:
-                yield "the record of the chain's two ends is missing or was altered"
+            yield "the record of the chain's two ends is missing or was altered"
             return
+        if ends.lost_at:
+            yield f"the chain was found to be gone at {ends.lost_at:%FT%TZ}, and begins there"
         previous = ends.dropped
         for record in sealed:
             name = lookup(record, ("metadata", "name"))

@@ -35,6 +35,7 @@ class AuditKeeper:
         self._max_count = max_count
         self._records = store.view(AuditRecord)
         self._sealed_through = -1
+        self._is_new = not any(next(store.view(it).entries(), None) for it in store.cache.models)
         self._turn = asyncio.Lock()
 
     async def run(self) -> None:
@@ -51,6 +52,10 @@ class AuditKeeper:
         async with self._turn:
             revision = self._store.revision
             unsealed = sorted(self._unsealed(), key=lambda entry: (entry.revision, entry.key))
+            stored, ends = self._ends()
+            if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
+                await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
+            self._is_new = False
             for at in range(0, len(unsealed), _BATCH):
                 stored, ends = self._ends()
                 batch, link = [], ends.newest
@@ -114,7 +119,8 @@ class AuditKeeper:
         if stored and stored != self._chain.signed(stored):
             # Signing what follows from them would make the alteration look like our own work.
             raise TenantryError("the record of the chain's two ends was altered")
-        return stored, stored or AuditChain(metadata=ObjectMeta(name=_ENDS))
+        lost_at = None if self._is_new else now()
+        return stored, stored or AuditChain(metadata=ObjectMeta(name=_ENDS), lost_at=lost_at)
 
     async def _commit(
         self, batch: Sequence[Write[AuditRecord]], stored: AuditChain | None, ends: AuditChain

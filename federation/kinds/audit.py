@@ -7,6 +7,7 @@ from typing import Literal, Self
 from federation.errors import shortened
 from federation.kinds.event import ObjectReference
 from federation.model.base import Model, OmitEmpty
+from federation.model.clock import Timestamp
 from federation.model.resource import Column, Kind, ObjectMeta, Resource
 
 HUB_ACTOR = "system:tenantry"
@@ -100,5 +101,7 @@ class AuditChain(Resource):
     dropped: Link = Link()
     """The last record that retention has removed."""
     newest: Link = Link()
+    lost_at: Timestamp | None = None
+    """When the chain was found to be gone, and was begun anew."""
     mac: str = ""
-    """An HMAC of the two."""
+    """An HMAC of the rest."""

@@ -20,11 +20,14 @@ async def test_only_expired_tokens_are_swept(server, open_store):
     assert [each.spec.user for each in store.view(AccessToken).list()] == ["kept"]
 
 
-async def test_ten_revisions_are_kept_and_the_last_outlives_its_object(server, open_store):
+async def test_ten_revisions_and_earlier_boundaries_are_kept_and_the_last_outlives_its_object(
+    server, open_store
+):
     store = await open_store(server.url)
     await store.commit(writes.create(tenant()))
     stored = store.view(Tenant).get("team")
-    for number in range(1, 13):
+    for number in range(1, 15):
+        stored = stored.but(spec=stored.spec.but(enforcement="Observe" if number < 3 else None))
         await store.commit(
             writes.create(Revision.of(stored.with_metadata(generation=number), "", ""))
         )
@@ -33,6 +36,6 @@ async def test_ten_revisions_are_kept_and_the_last_outlives_its_object(server, o
         await sweep(store, old_revisions)
         return sorted(each.spec.number for each in store.view(Revision).list())
 
-    assert await left() == list(range(3, 13))
+    assert await left() == [2, *range(5, 15)]
     await store.commit(writes.delete(stored))
-    assert await left() == [12]
+    assert await left() == [14]
