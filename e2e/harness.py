@@ -1,6 +1,7 @@
 """What the end-to-end tests drive: a hub, its members, and kubectl."""
 
 import itertools
+import signal
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,12 +16,22 @@ from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
+from sync.client import Refused
 from sync.enrolment import ACCOUNT
-from sync.objects import CLUSTER_ROLE, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING, SERVICE_ACCOUNT
+from sync.objects import (
+    CLUSTER_ROLE,
+    DEPLOYMENT,
+    NAMESPACE,
+    POD,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    SERVICE_ACCOUNT,
+)
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.render import FENCE_TYPES
 from testbed.hub import TENANTRY, Hub
+from testbed.samples import deployment
 from testbed.waiting import wait_for
 
 BOUNDARY_TYPES = (*FENCE_TYPES, ROLE_BINDING)
@@ -155,6 +166,32 @@ def create_pod(member, namespace, **container):
     return member.api.create(
         POD.path(namespace=namespace), POD.new({"name": unique("p")}, spec=spec)
     )
+
+
+def pod_count(member, namespace):
+    return len(member.api.get(POD.path(namespace=namespace))["items"])
+
+
+def deploy(member, namespace, replicas, limits=None, **requests):
+    """Returns the path of a new Deployment."""
+    document = deployment(unique("app"), replicas, {"requests": requests, "limits": limits or {}})
+    return DEPLOYMENT.path_of(member.api.create(DEPLOYMENT.path(namespace=namespace), document))
+
+
+def admitted(attempt, *arguments):
+    try:
+        return attempt(*arguments)
+    except Refused:
+        return None
+
+
+@contextmanager
+def stalled_controllers(member):
+    member.controllers.send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        member.controllers.send(signal.SIGCONT)
 
 
 @contextmanager

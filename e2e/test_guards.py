@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from e2e.harness import Kubectl, can, logged_in, person, unique, without_rights
+from e2e.harness import Kubectl, admitted, can, logged_in, person, unique, without_rights
 from federation.kinds.cluster import Cluster
 from federation.model.paths import merge_patched
 from sync import objects
@@ -269,13 +269,6 @@ def platform(fleet):
 
     yield set_platform
     set_platform()
-
-
-def admitted(attempt):
-    try:
-        return attempt()
-    except Refused:
-        return None
 
 
 def test_the_platform_can_exempt_identities_and_add_registries(fleet, eu, platform):

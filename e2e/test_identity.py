@@ -41,7 +41,7 @@ OBSERVED = dict.fromkeys(
     ["events", "namespaces", "usagereports", "tenantnamespaces", "tenants"], READ
 )
 PLATFORM_READS = OBSERVED | dict.fromkeys(
-    ["clusters", "revisions", "tenantclasses", "tenantplans", "verifications"], READ
+    ["clusters", "revisions", "tenantclasses", "tenantplans", "quotaledgers", "verifications"], READ
 )
 WRITABLE = [
     "accesstokens",
@@ -311,3 +311,17 @@ def test_the_issuers_keys_can_rotate(oidc):
     issuer.keys = [ECKey.generate_key("P-256", {"kid": "next"})]
     wait_for("the new key", lambda: whoami(hub, issuer.token()) != 401)
     assert whoami(hub, old) == 401
+
+
+def test_a_tenant_user_cannot_flood_the_audit_log(hub):
+    name = unique()
+    hub.api.create(TENANTS, manifest(name, members=[person("flood", "owner")]))
+    owner, patch = signed_in(hub, "flood"), {"Content_Type": "application/merge-patch+json"}
+
+    answers = [owner.send("PATCH", Tenant.kind.path(name), b"{}", **patch) for _ in range(320)]
+
+    assert {each.status for each in answers[:300]} == {200}
+    refusal = next(each for each in answers if each.status == 429)
+    assert 1 <= int(refusal.headers["Retry-After"]) <= 5
+    assert b"300 writes at once" in refusal.data
+    assert owner.get(Tenant.kind.path(name))

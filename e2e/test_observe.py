@@ -4,7 +4,15 @@ import pytest
 
 from e2e.harness import can, create_pod, hard, person, pod_security, unique
 from sync.client import Refused
-from sync.objects import LIMIT_RANGE, NAMESPACE, NETWORK_POLICY, NODE, RESOURCE_QUOTA, SERVICE
+from sync.objects import (
+    LIMIT_RANGE,
+    NAMESPACE,
+    NETWORK_POLICY,
+    NODE,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    SERVICE,
+)
 from testbed.waiting import wait_for
 
 ON_EU = {"names": ["eu"]}
@@ -54,22 +62,28 @@ def test_observe_breaks_nothing_and_lists_what_enforce_would_refuse(fleet, eu):
     wait_for("the findings to go", lambda: not found(fleet, name, "wouldRefuse"))
 
 
-def test_a_foreign_quota_and_an_allow_all_policy_are_reported_and_kept(fleet, eu):
+def test_foreign_quotas_policies_and_bindings_are_reported_and_kept(fleet, eu):
     name = unique("legacy")
     eu.api.create(NAMESPACE.path(), NAMESPACE.new({"name": name}))
     old_quota = RESOURCE_QUOTA.new({"name": "old"}, spec={"hard": {"pods": "1"}})
     eu.api.create(RESOURCE_QUOTA.path(namespace=name), old_quota)
     wide_open = NETWORK_POLICY.new({"name": "open"}, spec={"podSelector": {}, "ingress": [{}]})
     eu.api.create(NETWORK_POLICY.path(namespace=name), wide_open)
+    role = {"kind": "ClusterRole", "name": "admin"}
+    for_bob = ROLE_BINDING.new(
+        {"name": "bob"}, roleRef=role, subjects=[{"kind": "User", "name": "bob"}]
+    )
+    eu.api.create(ROLE_BINDING.path(namespace=name), for_bob)
 
     fleet.synced(name, adopt=True, clusters=ON_EU)
 
     assert found(fleet, name, "warnings") == [
         f"NetworkPolicy {name}/open allows traffic with anybody",
         f"ResourceQuota {name}/old is not the hub's, and also limits the tenant",
+        f"RoleBinding {name}/bob is not the hub's, and lets in bob",
     ]
     eu.api.delete(NETWORK_POLICY.path("open", name))
-    wait_for("one warning less", lambda: len(found(fleet, name, "warnings")) == 1)
+    wait_for("one warning less", lambda: len(found(fleet, name, "warnings")) == 2)
 
 
 def test_a_dedicated_pool_is_warned_of_until_it_is_tainted(fleet, eu):

@@ -95,8 +95,11 @@ def test_a_requested_namespace_never_adopts(fleet, team, eu):
     name = f"{team}-legacy"
     eu.api.create(NAMESPACE.path(), NAMESPACE.new({"name": name}))
 
-    await_reason(fleet.hub.api, ask(fleet, team, name), "Progressing", "is not available")
+    await_reason(fleet.hub.api, ask(fleet, team, name), "NotAvailable", "on eu")
     assert pod_security(eu, name) is None
+    fleet.await_tenant(team, "Synced")
+    annotations = eu.api.get(NAMESPACE.path(team))["metadata"]["annotations"]
+    assert (annotations["tenantry.io/namespaces"], hard(eu, team)) == (team, {"pods": "10"})
 
 
 @pytest.mark.parametrize("policy", ["Retain", "Delete"])

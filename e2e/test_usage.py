@@ -6,7 +6,7 @@ from e2e.harness import POD, Kubectl, create_pod, metric, one_line_error, tenant
 from tenants.kinds.report import UsageReport
 from testbed.waiting import wait_for
 
-QUOTA = {"hard": {"requests.cpu": 6, "pods": 9}}
+QUOTA = {"hard": {"requests.cpu": 6, "pods": 9}, "mode": "Static"}
 
 
 def await_used(fleet, name, cpu, pods):

@@ -9,7 +9,15 @@ import yaml
 
 from e2e.harness import can, person, tenantry, unique
 from federation.kinds.cluster import Cluster
-from sync.objects import ADMISSION_BINDING, NAMESPACE, NETWORK_POLICY, NODE, POD, SERVICE_ACCOUNT
+from sync.objects import (
+    ADMISSION_BINDING,
+    NAMESPACE,
+    NETWORK_POLICY,
+    NODE,
+    POD,
+    RESOURCE_QUOTA,
+    SERVICE_ACCOUNT,
+)
 from testbed.waiting import wait_for
 from tests.reachability import Endpoint, Network
 
@@ -54,7 +62,7 @@ def test_what_a_plain_tenant_does_not_ask_for_is_skipped_even_with_a_full_quota(
 
 
 def test_a_guard_removed_while_the_hub_is_stopped_fails_its_own_checks(fleet, eu):
-    name = usable(fleet, members=[person("olga", "owner")], **ON_EU)
+    name = usable(fleet, members=[person("olga", "owner")], quota={"hard": {"pods": 1}}, **ON_EU)
     wait_for("access", lambda: can(eu, "olga", name))
     directly = (name, "--member-kubeconfig", eu.kubeconfig)
 
@@ -65,6 +73,10 @@ def test_a_guard_removed_while_the_hub_is_stopped_fails_its_own_checks(fleet, eu
         wait_for("both failures", lambda: len(verified(*directly)[1]) == 2)
         admitted = f"{name}: it was admitted"
         assert verified(*directly)[1] == {"node-ports": admitted, "external-ips": admitted}
+
+        eu.api.merge(NETWORK_POLICY.path("tenantry", name), {"spec": {"ingress": [{}]}})
+        eu.api.delete(RESOURCE_QUOTA.path("tenantry", name))
+        assert verified(*directly)[1].keys() > {"default-deny", "quota-changes"}
     finally:
         fleet.hub.start()
     wait_for("the repair", lambda: verified(name, "--kubeconfig", fleet.hub.kubeconfig)[1] == {})

@@ -70,6 +70,7 @@ def advance(
     clusters: Sequence[Cluster],
     standings: Mapping[str, Standing],
     *,
+    fleet: Sequence[Cluster],
     paused: bool,
     now: datetime,
 ) -> tuple[Progress, dict[str, str]]:
@@ -87,6 +88,12 @@ def advance(
         return progress.but(phase="Paused", soak_ends=None, message="paused"), versions
     if rollout is None or not rollout.waves:
         return complete
+
+    # One that misses only this object's clusters is usual. One that misses all is a mistake.
+    for number, wave in enumerate(rollout.waves, start=1):
+        if not any(map(wave.clusters.matches, fleet)):
+            message = f"wave {number} matches no registered cluster; mend or remove it"
+            return progress.but(phase="Failed", soak_ends=None, message=message), versions
 
     waves = _grouped(rollout, clusters)
     reached: list[str] = []

@@ -15,7 +15,7 @@ from federation.model.paths import assigned
 from sync import drift
 from sync.client import Client, Refused, RemoteError
 from sync.informer import Informer
-from sync.objects import ObjectType, is_terminating
+from sync.objects import FIELD_MANAGER, ObjectType, is_terminating
 
 _WRITES_IN_FLIGHT = 16
 _CONTEST_WINDOW = 10.0
@@ -74,7 +74,7 @@ class Applier:
             return None
 
         change = _change(_action(live, wanted), type_, wanted)
-        self._refuse_a_fight(change)
+        self.refuse_a_fight(change)
         if live and replace:
             await self.delete(type_, live)
             _refuse_lingering(type_, live)
@@ -96,6 +96,27 @@ class Applier:
         informer.wrote(result)
         self._note_mutation(type_, result, wanted)
         return change
+
+    async def put(self, type_: ObjectType, document: Document) -> tuple[Change, Document]:
+        """Create an object, or replace the very version that the document names.
+
+        Unlike an apply, this never brings back an object that was deleted meanwhile.
+        """
+        exists = "resourceVersion" in document["metadata"]
+        change = _change("updated" if exists else "created", type_, document)
+        path = type_.path_of(document) if exists else type_.path(namespace=change.namespace)
+        try:
+            result = await self._client.request(
+                "PUT" if exists else "POST", path, document, {"fieldManager": FIELD_MANAGER}
+            )
+        except RemoteError as error:
+            outdated = isinstance(error, Refused) and error.code in (404, 409)
+            raise (Outdated if outdated else ApplyError)(
+                f"cannot write {change}: {error}"
+            ) from error
+        log.debug(change.action, object=str(change))
+        self._informers[type_.kind].wrote(result)
+        return change, result
 
     async def delete(self, type_: ObjectType, live: Document) -> Change | None:
         """Delete this very object, and no later one of its name. It is gone when the watch says.
@@ -136,7 +157,7 @@ class Applier:
         version = live["metadata"]["resourceVersion"]
         return self._as_mutated.get(type_.path_of(live)) == (drift.digest_of(wanted), version)
 
-    def _refuse_a_fight(self, change: Change) -> None:
+    def refuse_a_fight(self, change: Change) -> None:
         """Two controllers that undo each other's writes would otherwise do it at full speed."""
         if time.monotonic() - self._window_start > _CONTEST_WINDOW:
             self._recent_writes.clear()

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from federation.errors import TenantryError
 from federation.model.base import Document
-from federation.model.names import HUB_NAMESPACE
+from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from federation.model.paths import lookup
 from sync import objects
 from sync.client import Client, Refused
 from sync.objects import CLUSTER_ROLE, CONFIG_MAP, MANAGED_BY, NAMESPACE
 
-ACCOUNT = "tenantry-hub"
+ACCOUNT = HUB_ACCOUNT
 """The name of the service account, of its roles and bindings, and of the hub's record."""
 
 _RECORD = CONFIG_MAP.path(ACCOUNT, HUB_NAMESPACE)

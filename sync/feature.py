@@ -1,9 +1,10 @@
 """How a feature plugs into the hub."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from federation.api.endpoints import Endpoint
 from federation.auth.authorizer import Grant
 from federation.model.base import Document
 from federation.model.resource import Resource
@@ -14,11 +15,18 @@ from sync.member import MemberControllerFactory
 
 
 @dataclass(frozen=True)
+class HubSide:
+    """What a feature does in the hub."""
+
+    controllers: Mapping[str, Callable[[], Coroutine[Any, Any, None]]]
+    endpoints: Sequence[Endpoint] = ()
+
+
+@dataclass(frozen=True)
 class Feature:
     name: str
     kinds: Sequence[type[Resource]]
-    run_in_hub: Callable[[Store, Recorder], Coroutine[Any, Any, None]]
-    """Its hub controllers."""
+    in_hub: Callable[[Store, Recorder], HubSide]
     member_controllers: Sequence[MemberControllerFactory]
     member_rules: Sequence[Document]
     """The RBAC rules that its member controllers need."""

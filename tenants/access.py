@@ -11,7 +11,7 @@ from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 
 _SPECS = ("tenants", "tenantclasses", "tenantnamespaces")
-_OUTCOMES = ("tenantplans", "usagereports", "verifications")
+_OUTCOMES = ("tenantplans", "quotaledgers", "usagereports", "verifications")
 
 
 def _members(tenant: Resource | None) -> list[TenantMember]:

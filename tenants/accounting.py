@@ -3,6 +3,7 @@
 from prometheus_client import Counter
 
 from federation.errors import some
+from federation.model.quantity import Amounts, listed
 from sync.applier import Change
 from sync.member import Member
 from tenants.kinds.plan import TenantPlan
@@ -10,6 +11,7 @@ from tenants.kinds.tenant import Tenant
 
 _WRITES = Counter("tenantry_member_writes", "Writes to members.", ["cluster", "kind", "action"])
 _DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["cluster", "kind"])
+_TAMPERED = Counter("tenantry_quota_tamperings", "Quotas changed by others.", ["tenant", "cluster"])
 
 
 def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
@@ -18,9 +20,7 @@ def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_syn
     cluster = member.cluster.name
     for change in changes:
         _WRITES.labels(cluster, change.kind, change.action).inc()
-    # A tenant that was deleted by force is gone before its access is.
-    gone = Tenant(metadata=plan.metadata.but(uid=plan.spec.tenant_uid, generation=0))
-    tenant = member.hub.view(Tenant).get(plan.name) or gone
+    tenant = _tenant(member, plan)
     if deleted := [str(change) for change in changes if change.action == "deleted"]:
         member.hub.audit(tenant, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
 
@@ -32,3 +32,18 @@ def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_syn
             f"{'removed' if each.action == 'deleted' else 'restored'} {each}" for each in repairs
         ]
         member.hub.notify(tenant, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
+
+
+def account_for_tampering(
+    member: Member, plan: TenantPlan, namespace: str, found: Amounts | None
+) -> None:
+    what = "deleted" if found is None else f"changed to {listed(found) or 'nothing'}"
+    _TAMPERED.labels(plan.name, member.cluster.name).inc()
+    detail = f"{member.cluster.name}: the quota of {namespace} was {what}, and is being put back"
+    member.hub.audit(_tenant(member, plan), "quota-tampered", detail)
+
+
+def _tenant(member: Member, plan: TenantPlan) -> Tenant:
+    """One that was deleted by force is gone before its access is."""
+    gone = Tenant(metadata=plan.metadata.but(uid=plan.spec.tenant_uid, generation=0))
+    return member.hub.view(Tenant).get(plan.name) or gone

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from federation.model.base import Document
 from federation.model.paths import lookup
-from federation.model.quantity import parse_amounts
 from sync.applier import ApplyError, Change, Outdated
 from sync.informer import Informer, NotSynced
 from sync.objects import (
@@ -24,7 +23,7 @@ from tenants.kinds.report import NamespaceUsage, Phase
 from tenants.labels import FENCE_NAME, TENANT
 from tenants.render import FENCE_TYPES, Boundary, cilium_name, narrowed
 from tenants.site import Site
-from tenants.weaknesses import foreign_objects
+from tenants.weaknesses import foreign_objects, foreign_subjects
 
 _NAMESPACES_AT_ONCE = 8
 
@@ -35,8 +34,10 @@ Step = Awaitable[Change | None]
 class Pass:
     site: Site
     plan: TenantPlan
-    known_uids: Mapping[str, str | None]
-    """The namespaces that were the tenant's at the last report, whatever their labels say now."""
+    last: Mapping[str, NamespaceUsage]
+    """The last report. A namespace that was the tenant's then is so still, whatever its labels."""
+    funded: set[str] = field(default_factory=set)
+    """Namespaces whose quota has been in force under this assignment. Later moves delay nothing."""
     changes: list[Change] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     waits: list[str] = field(default_factory=list)
@@ -77,6 +78,11 @@ class Pass:
             usage |= {each.name: each for each in batch}
         return [usage[name] for name in slots]
 
+    def foreign(self, slots: Mapping[str, Slot]) -> set[str]:
+        """The namespaces that exist here, and that the tenant may not have."""
+        found = ((name, slot, self._namespaces.get(name)) for name, slot in slots.items())
+        return {name for name, slot, live in found if live and self._refusal(live, slot)}
+
     async def _keep_cilium_policy(self, wanted: Document | None, *, at_home: bool) -> bool:
         informer = self.site.informers.get(CILIUM_POLICY.kind)
         if wanted:
@@ -93,6 +99,8 @@ class Pass:
             self.waits.append(f"Namespace {name} is terminating, and will be made again")
             return "Pending"
         if live and (refusal := self._refusal(live, slot)):
+            if slot.requested:
+                return "Absent"  # That fails the request. It must not hold up the tenant's rollout.
             self.failures.append(f"Namespace {name} {refusal}")
             return "Pending"
 
@@ -113,19 +121,26 @@ class Pass:
         return "Active" if fenced and pruned and granted else "Pending"
 
     async def _put_up_fences(self, name: str, boundary: Boundary) -> bool:
+        kept = {fence["kind"] for fence in boundary.fences}
+        if has_quota := self.plan.spec.has_quota_on(self.site.cluster):
+            kept.add(RESOURCE_QUOTA.kind)
+            self.site.quotas.consider(name)
         if not await self._attempt(*map(self.site.applier.ensure, boundary.fences)):
             return False
-        kept = {fence["kind"] for fence in boundary.fences}
-        if not all(
-            [await self._prune(each, name) for each in FENCE_TYPES if each.kind not in kept]
-        ):
+        pruned = [await self._prune(each, name) for each in FENCE_TYPES if each.kind not in kept]
+        return all(pruned) and (not has_quota or self._is_funded(name))
+
+    def _is_funded(self, name: str) -> bool:
+        """A quota limits nothing until the member's controller has copied it into the status."""
+        if problem := self.site.quotas.problem(name):
+            self.failures.append(problem)
             return False
-        # A quota limits nothing until the member's controller has copied it into the status.
-        quota = self._quota(name)
-        published = quota and lookup(quota, ("status", "hard")) == quota["spec"].get("hard")
-        if RESOURCE_QUOTA.kind in kept and not published:
-            self.waits.append(f"ResourceQuota {name}/{FENCE_NAME} awaits the quota controller")
+        if not lookup(self._quota(name), ("status", "hard")):
+            self.funded.discard(name)
+        if name not in self.funded and (cause := self.site.quotas.awaited(self.plan, name)):
+            self.waits.append(cause)
             return False
+        self.funded.add(name)
         return True
 
     def _is_guarded(self) -> bool:
@@ -145,6 +160,9 @@ class Pass:
             ]
             return "Absent" if await self._prune(ROLE_BINDING, name, keep=theirs) else "Pending"
         if not await self._prune(ROLE_BINDING, name):
+            return "Pending"
+        if self.site.quotas.is_closed(self.plan.name, name):
+            self.waits.append(f"ResourceQuota {name}/{FENCE_NAME} is being changed")
             return "Pending"
         if slot.state == "Retained":
             return "Retained"
@@ -177,7 +195,8 @@ class Pass:
         return labels_of(document).get(TENANT) == self.plan.name
 
     def _owns(self, namespace: Document) -> bool:
-        was_ours = self.known_uids.get(name_of(namespace)) == namespace["metadata"]["uid"]
+        last = self.last.get(name_of(namespace))
+        was_ours = last is not None and last.uid == namespace["metadata"]["uid"]
         return was_ours or self._is_labelled(namespace)
 
     def _refusal(self, namespace: Document, wanted: Slot) -> str | None:
@@ -200,16 +219,19 @@ class Pass:
         site, live = self.site, self._namespaces.get(name)
         if phase == "Absent" or live is None or not self._owns(live):
             return NamespaceUsage(name=name, phase=phase)
-        return NamespaceUsage(
+        foreign = foreign_objects(
+            site.foreign_quotas.within(name), site.foreign_policies.within(name)
+        )
+        own = self.plan.spec.clusters[site.cluster].slots
+        foreign += foreign_subjects(site.foreign_bindings.within(name), own, site.exempt)
+        usage = NamespaceUsage(
             name=name,
             phase=phase,
             uid=live["metadata"]["uid"],
-            granted=parse_amounts(lookup(self._quota(name), ("status", "hard"))),
-            used=parse_amounts(lookup(self._quota(name), ("status", "used"))),
-            warnings=foreign_objects(
-                site.foreign_quotas.within(name), site.foreign_policies.within(name)
-            )[:5],
+            asks=site.refusals.asks(name),
+            warnings=foreign[:5],
         )
+        return site.quotas.measured(self.plan.name, usage, self.last.get(name))
 
     async def _attempt(self, *steps: Step) -> bool:
         """Run the steps side by side, noting what they did. One's failure stops no other."""

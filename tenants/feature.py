@@ -1,27 +1,31 @@
 """What the tenants feature hands over to the hub."""
 
-import asyncio
 from datetime import timedelta
-
-from prometheus_client import REGISTRY
 
 from federation.recorder import Recorder
 from federation.retention import oldest
 from federation.store.store import Store
-from sync.feature import Feature
+from sync.feature import Feature, HubSide
 from sync.objects import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
     CILIUM_POLICY,
     CLAIM,
     CLUSTER_ROLE,
+    EVENT,
     NAMESPACE,
     POD,
+    RESOURCE_QUOTA,
     ROLE_BINDING,
     SERVICE,
 )
 from tenants.access import GRANTS
+from tenants.budget.refusals import OWNER_TYPES
+from tenants.budget.treasurer import Treasurer
 from tenants.classes import ClassKeeper
+from tenants.history.endpoint import usage_endpoint
+from tenants.history.meter import Meter
+from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
@@ -39,22 +43,33 @@ from tenants.verify.controller import Verifier
 _CLUSTER_WIDE = (ADMISSION_POLICY, ADMISSION_BINDING, CILIUM_POLICY)
 
 
-async def _run_in_hub(store: Store, recorder: Recorder) -> None:
-    usage = UsageCollector(store)
-    REGISTRY.register(usage)
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Planner(store, recorder).run(), name="planner")
-            tasks.create_task(ClassKeeper(store).run(), name="tenant-classes")
-            tasks.create_task(StatusKeeper(store, recorder).run(), name="tenant-status")
-    finally:
-        REGISTRY.unregister(usage)
+def _in_hub(store: Store, recorder: Recorder) -> HubSide:
+    meter = Meter(store)
+    return HubSide(
+        controllers={
+            "planner": Planner(store, recorder).run,
+            "treasurer": Treasurer(store, recorder).run,
+            "tenant-classes": ClassKeeper(store).run,
+            "tenant-status": StatusKeeper(store, recorder).run,
+            "usage-meter": meter.run,
+            "usage-metrics": UsageCollector(store).run,
+        },
+        endpoints=[usage_endpoint(store, meter)],
+    )
 
 
 TENANTS = Feature(
     name="tenants",
-    kinds=(Tenant, TenantClass, TenantNamespace, TenantPlan, UsageReport, Verification),
-    run_in_hub=_run_in_hub,
+    kinds=(
+        Tenant,
+        TenantClass,
+        TenantNamespace,
+        TenantPlan,
+        QuotaLedger,
+        UsageReport,
+        Verification,
+    ),
+    in_hub=_in_hub,
     member_controllers=(TenantSync, ObserveScan, Verifier),
     grants=GRANTS,
     retention=[oldest(Verification, timedelta(hours=1), max_count=5000)],
@@ -63,6 +78,10 @@ TENANTS = Feature(
             type_.rule("get", "list", "watch", "create", "patch", "delete")
             for type_ in (NAMESPACE, *FENCE_TYPES, ROLE_BINDING, *_CLUSTER_WIDE)
         ),
+        RESOURCE_QUOTA.rule("update"),
+        # To learn which pods a quota has refused, and how many are still wanted.
+        EVENT.rule("list", "watch"),
+        *(type_.rule("get") for type_ in OWNER_TYPES),
         CLUSTER_ROLE.rule("list", "watch", "bind"),
         # For dry runs, and for the probe pods of `tenantry verify --network`.
         POD.rule("get", "list", "create", "delete"),

@@ -9,7 +9,7 @@ from typing import Any
 from prometheus_client import Histogram
 
 from federation.errors import TenantryError, shortened, some
-from federation.kinds.cluster import Cluster
+from federation.kinds.cluster import MAX_UNKNOWN_TENANTS, Cluster
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.runtime.controller import Controller
@@ -30,7 +30,6 @@ from tenants.site import Site
 from tenants.weaknesses import pool_warnings
 
 _WORKERS = 16
-_MAX_UNKNOWN_TENANTS = 100
 
 _LAG = Histogram(
     "tenantry_sync_lag_seconds", "From a change of plan until a member is in sync.", ["cluster"]
@@ -47,6 +46,8 @@ class _Progress:
     boundaries: dict[str, Boundary] | None = None
     settled: dict[str, NamespaceUsage] = field(default_factory=dict)
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
+    foreign: set[str] = field(default_factory=set)
+    funded: set[str] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     pacing: Pacing = field(default_factory=Pacing)
 
@@ -68,23 +69,27 @@ class TenantSync:
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
-            for informer in (*self._informers.values(), site.foreign_quotas, site.foreign_policies):
+            for informer in (*self._informers.values(), *site.foreign):
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._resync))
+            stack.enter_context(site.quotas.news.including(self._touch))
+            stack.enter_context(site.refusals.news.including(self._touch))
             stack.enter_context(site.cluster_roles.changes.including(self._role_changed))
             stack.enter_context(site.nodes.changes.including(self._node_changed))
             stack.enter_context(site.guards.state_changes.including(self._guards_changed))
             for plan in self._plans.list():
                 self._follow(plan.name, plan)
             self._resync()
-            async with running(guards=site.guards.run()):
+            async with running(
+                guards=site.guards.run(), quotas=site.quotas.run(), refusals=site.refusals.run()
+            ):
                 await self._controller.run()
 
     def cluster_status(self) -> Mapping[str, Any]:
         labelled = self._informers[NAMESPACE.kind].label_values()
         unknown = sorted(name for name in labelled if self._plans.get(name) is None)
         return {
-            "unknown_tenants": unknown[:_MAX_UNKNOWN_TENANTS],
+            "unknown_tenants": unknown[:MAX_UNKNOWN_TENANTS],
             "guards": self._site.guards.confirmed,
         }
 
@@ -153,11 +158,15 @@ class TenantSync:
     def _object_changed(self, old: Document | None, new: Document | None) -> None:
         for document in filter(None, (old, new)):
             namespace = document["metadata"].get("namespace") or name_of(document)
-            for tenant in self._tenants_by_namespace.get(namespace, ()):
-                self._progress[tenant].touched.add(namespace)
-                self._controller.queue.add(tenant)
+            self._touch(namespace)
+            self._site.refusals.use_changed(namespace)
             if labelled := labels_of(document).get(TENANT):
                 self._controller.queue.add(labelled)
+
+    def _touch(self, namespace: str) -> None:
+        for tenant in self._tenants_by_namespace.get(namespace, ()):
+            self._progress[tenant].touched.add(namespace)
+            self._controller.queue.add(tenant)
 
     def _role_changed(self, old: Document | None, new: Document | None) -> None:
         bound = dict(self._member.cluster.spec.platform.roles).values()
@@ -197,7 +206,7 @@ class TenantSync:
     async def _sync(self, plan: TenantPlan) -> float | None:
         cluster, progress = self._member.cluster, self._progress.get(plan.name)
         last = self._last_report(plan.name)
-        this = Pass(self._site, plan, {each.name: each.uid for each in last.namespaces})
+        this = Pass(self._site, plan, {each.name: each for each in last.namespaces})
         if progress is None:
             # Unless the planner is about to place it here, whatever access it has is left over.
             if not plan.spec.tenant.selects(cluster):
@@ -210,8 +219,10 @@ class TenantSync:
             return None  # A network policy made now would cut off DNS. The survey is on its way.
 
         assignment = progress.assignment
-        boundaries = progress.boundaries or render(plan.name, plan.spec, cluster)
-        progress.boundaries = boundaries
+        if (foreign := this.foreign(assignment.slots)) != progress.foreign:
+            progress.foreign, progress.boundaries, progress.settled = foreign, None, {}
+        boundaries = progress.boundaries or render(plan.name, plan.spec, cluster, foreign)
+        progress.boundaries, this.funded = boundaries, progress.funded
         was_synced = self._is_synced(plan.name, assignment)
         touched, progress.touched = progress.touched, set()
         settled = {name: each for name, each in progress.settled.items() if name not in touched}
@@ -248,7 +259,7 @@ class TenantSync:
         return delay or None
 
     def _pool_warnings(self, tenant: str, pool: NodePoolChoice | None) -> list[str]:
-        shared = self._site.guards.shares_pool(tenant)
+        shared = pool is not None and self._site.guards.is_anothers(tenant, pool_text(pool.labels))
         return list(pool_warnings(pool, self._site.nodes, shared=shared)) if pool else []
 
 

@@ -1,11 +1,14 @@
 """Budgets and usage as Prometheus metrics, read from the cache at each scrape."""
 
+import asyncio
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
+from prometheus_client.registry import REGISTRY, Collector
 
+from federation.model.quantity import ZERO
 from federation.model.resource import Views
+from tenants.budget.standing import ALARMS
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
@@ -14,13 +17,34 @@ class UsageCollector(Collector):
     def __init__(self, views: Views) -> None:
         self._views = views
 
+    async def run(self) -> None:
+        REGISTRY.register(self)
+        try:
+            await asyncio.Future()
+        finally:
+            REGISTRY.unregister(self)
+
     def collect(self) -> Iterator[GaugeMetricFamily]:
         ready = _gauge("tenant_ready", "1 if the tenant is Ready.")
         budget = _gauge("quota_budget", "The tenant's budget.", "resource")
+        available = _gauge("quota_available", "What is left of the budget.", "resource")
+        excess = _gauge("quota_possible_excess", "How far members might exceed it.", "resource")
+        alarms = _gauge("quota_alarm", "1 while this condition holds.", "condition")
         for tenant in self._views.view(Tenant).list():
             ready.add_metric([tenant.name], tenant.status.ready)
-            for resource, amount in tenant.status.quota.hard.items() if tenant.status.quota else ():
-                budget.add_metric([tenant.name, resource], float(amount))
+            if quota := tenant.status.quota:
+                for alarm in ALARMS:
+                    alarms.add_metric([tenant.name, alarm], tenant.status.holds(alarm))
+                figures = (
+                    (budget, quota.hard),
+                    (available, quota.available),
+                    (excess, quota.possible_excess),
+                )
+                for gauge, amounts in figures:
+                    for resource in quota.hard:
+                        gauge.add_metric(
+                            [tenant.name, resource], float(amounts.get(resource, ZERO))
+                        )
 
         stale = _gauge("usage_stale", "1 if the figures are only the last known.", "cluster")
         granted = _gauge("quota_granted", "What a cluster enforces.", "cluster", "resource")
@@ -31,7 +55,7 @@ class UsageCollector(Collector):
             for gauge, amounts in ((granted, report.status.granted), (used, report.status.used)):
                 for resource, amount in amounts.items():
                     gauge.add_metric([*labels, resource], float(amount))
-        yield from (ready, budget, stale, granted, used)
+        yield from (ready, budget, available, excess, alarms, stale, granted, used)
 
 
 def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:

@@ -28,7 +28,9 @@ class Pacing:
             return None
 
         due = moment
-        if (seen.sequence, seen.state) == (last.sequence, last.state):
+        if _is_awaited_by_the_ledger(seen, last):
+            due = self._reported_at + len(seen.namespaces) / _NAMESPACES_A_SECOND
+        elif (seen.sequence, seen.state) == (last.sequence, last.state):
             due = self._reported_at + max(
                 _USAGE_INTERVAL, len(seen.namespaces) / _NAMESPACES_A_SECOND
             )
@@ -38,3 +40,18 @@ class Pacing:
             return due - moment
         self._reported_at = moment
         return 0
+
+
+def _is_awaited_by_the_ledger(seen: Observation, last: Observation) -> bool:
+    """Quota cannot move until the hub has heard of a count, a stall, or a new refusal."""
+
+    def news(report: Observation) -> dict[str, object]:
+        found: dict[str, object] = {}
+        for each in report.namespaces:
+            receipt = each.receipt
+            is_routine = receipt and receipt.state == "Enforced" and receipt.counted is None
+            if each.asks or (receipt and not is_routine):
+                found[each.name] = receipt, [ask.owner for ask in each.asks]
+        return found
+
+    return news(seen) != news(last)

@@ -12,7 +12,6 @@ from tenants.kinds.plan import Assignment, Decisions, Slot, Version
 from tenants.kinds.report import Observation
 from tenants.kinds.spec import ROLLED_OUT
 from tenants.kinds.tenant import MAX_SLOTS
-from tenants.shares import split
 from tenants.withdrawal import leftover_slots
 
 Unplaced = dict[str, Literal["NeverReached", "TooManySlots"]]
@@ -37,8 +36,8 @@ def decide(
         return None
     versions: dict[str, str] = {}
     if alive:
-        plan, versions = _rolled(alive, plan, previous, placed, reports, now)
-    wanted = _active_slots(alive, placed) if alive else {}
+        plan, versions = _rolled(alive, plan, previous, placed, clusters, reports, now)
+    wanted = dict.fromkeys(versions, _active_slots(alive)) if alive else {}
     unchanged = previous and (previous.tenant, previous.gateways) == (plan.tenant, plan.gateways)
 
     assignments = {}
@@ -106,23 +105,9 @@ def _placed(
     return sorted(candidates[:room], key=lambda each: each.name), unplaced
 
 
-def _active_slots(intent: Intent, placed: Sequence[Cluster]) -> dict[str, dict[str, Slot]]:
-    clusters, namespaces, quota = (
-        [each.name for each in placed],
-        intent.namespaces,
-        intent.spec.quota,
-    )
-    shares = split(quota, clusters, namespaces) if quota else {}
+def _active_slots(intent: Intent) -> dict[str, Slot]:
     requested = set(intent.requested)
-    return {
-        cluster: {
-            name: Slot(
-                state="Active", share=shares.get((cluster, name), {}), requested=name in requested
-            )
-            for name in namespaces
-        }
-        for cluster in clusters
-    }
+    return {name: Slot(state="Active", requested=name in requested) for name in intent.namespaces}
 
 
 def _rolled(
@@ -130,6 +115,7 @@ def _rolled(
     plan: Decisions,
     previous: Decisions | None,
     placed: Sequence[Cluster],
+    fleet: Sequence[Cluster],
     reports: Mapping[str, Observation],
     now: datetime,
 ) -> tuple[Decisions, dict[str, str]]:
@@ -143,6 +129,7 @@ def _rolled(
         intent.spec.rollout,
         placed,
         {each.name: _standing(earlier, each, reports.get(each.name)) for each in placed},
+        fleet=fleet,
         paused=intent.paused,
         now=now,
     )

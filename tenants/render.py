@@ -1,11 +1,11 @@
 """The objects that a tenant has in one member: a pure function of its plan and the Cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.quantity import Amounts, Quantity, written
+from federation.model.quantity import Amounts, Quantity
 from sync.drift import stamped
 from sync.objects import (
     CILIUM_POLICY,
@@ -38,11 +38,14 @@ class Boundary:
 
     namespace: Document
     fences: list[Document]
+    """All but the quota, which follows the ledger."""
     access: list[Document]
 
 
-def render(tenant: str, plan: Decisions, cluster: Cluster) -> dict[str, Boundary]:
-    """The boundary of each active namespace."""
+def render(
+    tenant: str, plan: Decisions, cluster: Cluster, foreign: Collection[str] = ()
+) -> dict[str, Boundary]:
+    """The boundary of each active namespace. The guards must not take a foreign one for its own."""
     assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
     limits, network, isolation = version.on(cluster)
     if limits is None:
@@ -54,13 +57,16 @@ def render(tenant: str, plan: Decisions, cluster: Cluster) -> dict[str, Boundary
     described = {each.name: each for each in version.namespaces}
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
-    annotations = settings.annotations(isolation, cluster.spec.platform.registries, active)
+    annotations = settings.annotations(
+        isolation,
+        cluster.spec.platform.registries,
+        [name for name in active if name not in foreign],
+        budgeted=plan.has_quota_on(cluster.name),
+    )
 
     boundaries = {}
     for name in active:
         fences = {NETWORK_POLICY: policy}
-        if share := assignment.slots[name].share:
-            fences[RESOURCE_QUOTA] = {"hard": written(share)}
         if limits:
             fences[LIMIT_RANGE] = {"limits": [each.completed().document() for each in limits]}
         own = described.get(name) or NamespaceSpec(name=name)

@@ -1,5 +1,6 @@
 """What the tenants' controller watches in one member, and writes through."""
 
+from federation.kinds.cluster import Exempt
 from federation.model.resource import View
 from sync.applier import Applier
 from sync.informer import Informer, Watched
@@ -14,9 +15,11 @@ from sync.objects import (
     metadata_only,
 )
 from sync.survey import NODES
+from tenants.budget.enforcer import QuotaEnforcer
+from tenants.budget.refusals import Refusals
 from tenants.guards.keeper import GuardKeeper
 from tenants.kinds.plan import TenantPlan
-from tenants.labels import BINDING_NAMES, FENCE_NAME, TENANT
+from tenants.labels import BINDING_NAMES, BOUNDARY, FENCE_NAME, TENANT
 from tenants.render import FENCE_TYPES
 
 _NOT_OURS = {"fieldSelector": f"metadata.name!={FENCE_NAME}"}
@@ -36,6 +39,13 @@ class Site:
             each.type.kind: member.watch(each) for each in written
         }
         self.applier = Applier(member.client, self.informers)
+        self.quotas = QuotaEnforcer(
+            member,
+            self.applier,
+            self.informers[NAMESPACE.kind],
+            self.informers[RESOURCE_QUOTA.kind],
+        )
+        self.refusals = Refusals(member)
         self.guards = GuardKeeper(member)
         self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
         self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
@@ -44,3 +54,12 @@ class Site:
             Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=metadata_only)
         )
         self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))
+        self.foreign_bindings = member.watch(
+            Watched(ROLE_BINDING, selectors={"labelSelector": f"!{BOUNDARY}"})
+        )
+        self.foreign = (self.foreign_quotas, self.foreign_policies, self.foreign_bindings)
+        self._member = member
+
+    @property
+    def exempt(self) -> Exempt:
+        return self._member.cluster.spec.platform.exempt

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import READY
 from federation.model.resource import Resource
@@ -9,12 +10,16 @@ from federation.recorder import Recorder
 from federation.runtime.controller import Controller
 from federation.store import writes
 from federation.store.store import Store
+from tenants.budget.standing import ALARMS, TAMPERED
+from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant, TenantStatus
 from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.summary import PROGRESSING, request_status, summarize
 
+_TAMPERING_RECHECK = 60
+_TENANTS_A_SECOND = 5
 _SOON = 0.02
 _PATIENCE = 1.0
 """If the awaited reports come sooner than this, one write of the status covers them all."""
@@ -26,6 +31,7 @@ class StatusKeeper:
         self._recorder = recorder
         self._tenants = store.view(Tenant)
         self._plans = store.view(TenantPlan)
+        self._ledgers = store.view(QuotaLedger)
         self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
         self._controller = Controller("tenant-status", self._reconcile, workers=4)
@@ -34,6 +40,7 @@ class StatusKeeper:
         with ExitStack() as stack:
             stack.enter_context(self._tenants.subscribed(self._input_changed))
             stack.enter_context(self._plans.subscribed(self._input_changed))
+            stack.enter_context(self._ledgers.subscribed(self._ledger_changed))
             stack.enter_context(self._reports.subscribed(self._report_changed))
             stack.enter_context(self._clusters.subscribed(self._cluster_changed))
             stack.enter_context(self._store.view(TenantNamespace).subscribed(self._input_changed))
@@ -41,14 +48,25 @@ class StatusKeeper:
                 self._controller.queue.add(plan.name, bulk=True)
             await self._controller.run()
 
+    @property
+    def _patience(self) -> float:
+        """The more tenants are on their way, the later each is done."""
+        return min(_PATIENCE + self._controller.queue.delayed / _TENANTS_A_SECOND, 10 * _PATIENCE)
+
     def _input_changed(self, _: Resource | None, new: Resource | None) -> None:
         if new:
-            self._controller.queue.add_after(new.tenant or new.name, _PATIENCE)
+            self._controller.queue.add_after(new.tenant or new.name, self._patience)
 
     def _report_changed(self, _: UsageReport | None, new: UsageReport | None) -> None:
         if new:
-            tenant = new.metadata.namespace
-            self._controller.queue.add_after(tenant, _SOON if self._all_in(tenant) else _PATIENCE)
+            self._answered(new.tenant)
+
+    def _ledger_changed(self, _: QuotaLedger | None, new: QuotaLedger | None) -> None:
+        if new:
+            self._answered(new.name)
+
+    def _answered(self, tenant: str) -> None:
+        self._controller.queue.add_after(tenant, _SOON if self._all_in(tenant) else self._patience)
 
     def _all_in(self, tenant: str) -> bool:
         """Whether every cluster has answered the tenant's current plan."""
@@ -62,22 +80,45 @@ class StatusKeeper:
             for plan in self._plans.list():
                 self._controller.queue.add(plan.name, bulk=True)
 
-    async def _reconcile(self, name: str) -> None:
+    async def _reconcile(self, name: str) -> float | None:
         await self._mark_stale_reports(name)
         tenant, plan = self._tenants.get(name), self._plans.get(name)
         if tenant is None or plan is None or not plan.spec.is_from(tenant):
-            return
+            return None
         if tenant.spec.class_ and not tenant.class_in(self._store):
-            return  # The planner has said so, and the plan is only the last good one.
+            return None  # The planner has said so, and the plan is only the last good one.
+        ledger = self._ledgers.get(name)
+        books = ledger.spec if ledger and ledger.spec.tenant_uid == plan.spec.tenant_uid else None
+        is_behind = books is None or books.plan_generation != plan.metadata.generation
+        if plan.spec.tenant.quota and is_behind and not tenant.terminating:
+            return None
         clusters = {cluster.name: cluster for cluster in self._clusters.list()}
         reports = {report.name: report.status for report in self._reports.list(name)}
-        status = summarize(tenant, plan.spec, clusters, reports)
+        status = summarize(tenant, plan.spec, clusters, reports, books)
         if status != tenant.status:
-            await self._store.commit(writes.update(tenant, tenant.but(status=status)))
-            self._announce(tenant, status)
+            await self._save(tenant, status)
         for request in self._store.view(TenantNamespace).list(name):
             if (state := request_status(request, plan.spec, reports)) != request.status:
                 await self._store.commit(writes.update(request, request.but(status=state)))
+        return _TAMPERING_RECHECK if status.holds(TAMPERED) else None
+
+    async def _save(self, tenant: Tenant, status: TenantStatus) -> None:
+        raised = [
+            each
+            for each in status.conditions
+            if each.type in ALARMS and each.reason != _reason(tenant.status, each.type)
+        ]
+        records = [
+            writes.create(AuditRecord.of(tenant, action, each.message))
+            for each in raised
+            if (action := ALARMS[each.type])
+        ]
+        await self._store.commit(writes.update(tenant, tenant.but(status=status)), *records)
+        self._announce(tenant, status)
+        for alarm in raised:
+            self._recorder.record(tenant, alarm.type, alarm.message, warning=True)
+        for shortage in _denied(status).items() - _denied(tenant.status).items():
+            self._recorder.record(tenant, "QuotaDenied", ": ".join(shortage), warning=True)
 
     async def _mark_stale_reports(self, tenant: str) -> None:
         for report in self._reports.list(tenant):
@@ -92,3 +133,16 @@ class StatusKeeper:
         if after and after.reason != PROGRESSING and (not before or before.reason != after.reason):
             trouble = not (status.ready or tenant.terminating or after.reason == "RollingOut")
             self._recorder.record(tenant, after.reason, after.message, warning=trouble)
+
+
+def _reason(status: TenantStatus, type_: str) -> str | None:
+    condition = status.condition(type_)
+    return condition.reason if condition else None
+
+
+def _denied(status: TenantStatus) -> dict[str, str]:
+    return {
+        f"{each.owner} in {each.cluster}/{each.namespace}": each.message
+        for each in (status.quota.shortages if status.quota else ())
+        if each.state == "Denied"
+    }

@@ -4,16 +4,17 @@ from collections.abc import Collection, Mapping
 
 from federation.errors import shortened, some
 from federation.kinds.cluster import CONNECTED, Cluster
+from federation.model.clock import now
 from federation.model.conditions import ConditionedStatus, Finding
-from federation.model.quantity import ZERO, total
 from federation.model.resource import FORCE_ANNOTATION
+from tenants.budget.sights import sights_of
+from tenants.budget.standing import Standing
+from tenants.kinds.ledger import Books, cluster_of
 from tenants.kinds.plan import Decisions
 from tenants.kinds.report import Observation
-from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import (
     MAX_SLOTS,
     ClusterState,
-    QuotaStatus,
     RetainedNamespaces,
     Tenant,
     TenantStatus,
@@ -33,6 +34,7 @@ def summarize(
     plan: Decisions,
     clusters: Mapping[str, Cluster],
     reports: Mapping[str, Observation],
+    books: Books | None = None,
 ) -> TenantStatus:
     verdicts = {}
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
@@ -41,12 +43,22 @@ def summarize(
     placement = _placement(tenant, plan, verdicts, clusters)
     findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
     findings[1:1] = _pending_changes(plan)
+    quota, alarms = None, []
+    if plan.tenant.quota and books:
+        answers = {name: reports[name] for name in plan.clusters if name in reports}
+        sights = sights_of(plan, clusters, reports)
+        standing = Standing(plan.tenant.quota, books.restricted_to(sights), sights, answers)
+        quota = standing.status(tenant.status.quota)
+        alarms = list(standing.alarms(quota, tenant.status, now()))
+        granted = standing.granted(quota)
+        # A cluster's own trouble says more than that its quota is late.
+        findings.insert(len(findings) - granted.holds, granted)
     deleting = {name for each in plan.clusters.values() for name in each.namespaces("Deleting")}
     return tenant.status.but(
         observed_generation=plan.tenant_generation,
         class_generation=plan.class_generation,
         rollout=plan.rollout,
-        conditions=tenant.status.concluding(findings, plan.tenant_generation),
+        conditions=tenant.status.concluding(findings, plan.tenant_generation, alarms),
         clusters=[
             _state(name, verdict, plan, reports.get(name) or Observation())
             for name, verdict in verdicts.items()
@@ -56,9 +68,7 @@ def summarize(
             for name, assignment in plan.clusters.items()
             if (retained := assignment.namespaces("Retained"))
         ],
-        quota=_quota(
-            plan.tenant, {name: reports[name] for name in plan.clusters if name in reports}
-        ),
+        quota=quota,
         deleting_namespaces=[
             name for name in tenant.status.deleting_namespaces if name in deleting
         ],
@@ -91,16 +101,19 @@ def request_status(
     request: TenantNamespace, plan: Decisions, reports: Mapping[str, Observation]
 ) -> ConditionedStatus:
     name = request.name
-    behind = []
+    behind, taken = [], []
     for cluster, assignment in plan.clusters.items():
         report = reports.get(cluster) or Observation()
-        active = any(each.name == name and each.phase == "Active" for each in report.namespaces)
-        if name in assignment.namespaces("Active") and not active:
+        phase = next((each.phase for each in report.namespaces if each.name == name), None)
+        if name in assignment.namespaces("Active") and phase != "Active":
+            taken += [cluster] if phase == "Absent" else []
             behind.append(f"{cluster}: {report.message or 'waiting for its report'}")
     if request.terminating:
         finding = _unsynced("Deleting", "being withdrawn")
     elif name not in plan.requested:
         finding = _unsynced("OverLimit", "the tenant has as many namespaces as it may add")
+    elif taken:
+        finding = _unsynced("NotAvailable", f"the name is not available on {some(taken)}")
     elif behind or not plan.clusters:
         finding = _unsynced(
             PROGRESSING, some(behind, separator="; ") or "the tenant has no cluster"
@@ -164,8 +177,9 @@ def _oddities(plan: Decisions, placed: Collection[str], clusters: Collection[str
     notes = []
     if spec.quota:
         named |= {each.name for each in spec.quota.clusters}
+        named |= set(map(cluster_of, spec.quota.released or ()))
         if placed and not any(map(spec.quota.weight_of, placed)):
-            notes.append("nothing is granted: every cluster has weight 0")
+            notes.append("the budget is not spread: every cluster has weight 0")
     if unknown := sorted(named - set(clusters)):
         notes.append(f"not registered: {some(unknown)}")
     return "; ".join(notes)
@@ -183,14 +197,3 @@ def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Fi
         return _unsynced(behind[worst_first[0]].reason, causes)
     count = "1 cluster" if len(verdicts) == 1 else f"{len(verdicts)} clusters"
     return Finding(SYNCED, True, "Synced", "; ".join(filter(None, [f"in sync on {count}", note])))
-
-
-def _quota(spec: TenantSpec, reports: Mapping[str, Observation]) -> QuotaStatus | None:
-    if spec.quota is None:
-        return None
-    hard, used = spec.quota.hard, total(report.used for report in reports.values())
-    return QuotaStatus(
-        hard=hard,
-        used={resource: used.get(resource, ZERO) for resource in hard},
-        stale_clusters=[name for name, report in reports.items() if report.stale],
-    )

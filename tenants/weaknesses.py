@@ -1,8 +1,9 @@
 """What in a member weakens a tenant's boundary without being ours to change. No I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from federation.errors import some
+from federation.kinds.cluster import Exempt
 from federation.model.base import Document
 from sync.objects import labels_of, name_of
 from tenants.guards.settings import pool_text
@@ -24,6 +25,30 @@ def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) ->
     return sorted(found)
 
 
+def foreign_subjects(
+    bindings: Iterable[Document], own: Collection[str], exempt: Exempt
+) -> list[str]:
+    """Access that was there before an adoption, or that an admin gave, outlives spec.members."""
+
+    def is_expected(subject: Document) -> bool:
+        if subject["kind"] == "Group":
+            return subject["name"] in exempt.groups
+        if subject["kind"] == "User":
+            return subject["name"] in exempt.users
+        account = f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"
+        return (
+            not subject.get("namespace") or subject["namespace"] in own or account in exempt.users
+        )
+
+    found = []
+    for binding in bindings:
+        if names := [it["name"] for it in binding.get("subjects") or () if not is_expected(it)]:
+            found.append(
+                f"RoleBinding {_place(binding)} is not the hub's, and lets in {some(names)}"
+            )
+    return sorted(found)
+
+
 def pool_warnings(
     pool: NodePoolChoice, nodes: Iterable[Document], *, shared: bool
 ) -> Iterator[str]:
@@ -42,7 +67,8 @@ def pool_warnings(
         taint = name.partition(",")[0]
         yield f"other pods can land on {some(open_, 3)}: taint the pool's nodes {taint}:NoSchedule"
     if shared:
-        yield f"the pool {name} is dedicated to another tenant as well"
+        effect = "so the two share it" if pool.dedicated else "so this tenant's pods are refused"
+        yield f"the pool {name} is dedicated to another tenant, {effect}"
 
 
 def _place(document: Document) -> str:

@@ -31,3 +31,7 @@ def cluster(name, labels=None, *, ready=True, status=None, **spec):
 def plan_for(wanted, clusters, previous=None, reports=None, sequence=1, *, others=(), at=None):
     intent = wanted and gather(wanted, FixedViews(others), previous)
     return decide(intent, previous, clusters, reports or {}, sequence, at or now())
+
+
+def quota(hard, **more):
+    return tenant(quota={"hard": hard, **more}).spec.quota

@@ -14,6 +14,7 @@ import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 from yarl import URL
 
+from federation.api.endpoints import Endpoint
 from federation.api.server import ApiServer
 from federation.audit.keeper import AuditKeeper
 from federation.auth.authorizer import HUB_GRANTS, Authorizer
@@ -94,12 +95,13 @@ async def run_hub(settings: HubSettings) -> None:
         fleet = Fleet(
             store, recorder, [each for feature in FEATURES for each in feature.member_controllers]
         )
+        sides = [feature.in_hub(store, recorder) for feature in FEATURES]
         controllers = running(
             recorder=recorder.run(),
             retention=sweep_periodically(store, _RETENTION),
             audit=audit.run(),
             fleet=fleet.run(),
-            **{feature.name: feature.run_in_hub(store, recorder) for feature in FEATURES},
+            **{name: run() for side in sides for name, run in side.controllers.items()},
         )
         await stack.enter_async_context(controllers)
 
@@ -111,7 +113,10 @@ async def run_hub(settings: HubSettings) -> None:
             [AdminToken(keys.admin_token), IssuedTokens(store.view(AccessToken)), *issuers],
             Authorizer(_GRANTS, memberships.roles_of),
             readiness,
-            reports={"/audit/verification": audit.verification},
+            [
+                Endpoint("/audit/verification", lambda _: audit.verification()),
+                *(each for side in sides for each in side.endpoints),
+            ],
         )
         await stack.enter_async_context(api.serving(listener, tls))
         url = str(URL.build(scheme="https", host=host, port=listener.getsockname()[1]))

@@ -15,6 +15,7 @@ from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.parsing import parse_yaml
 from federation.model.paths import lookup
+from federation.model.quantity import written
 from federation.model.resource import Resource
 from federation.model.views import FixedViews
 from federation.store import layout, writes
@@ -22,12 +23,15 @@ from federation.store.claims import claim_changes, holder_name
 from sync.client import Client
 from sync.drift import unstamped
 from sync.joining import readable_cluster
-from sync.objects import CILIUM_POLICY, name_of
+from sync.objects import CILIUM_POLICY, RESOURCE_QUOTA, name_of
+from tenants.budget.allocator import Demand, allocate
 from tenants.intent import gather
+from tenants.kinds.ledger import place
 from tenants.kinds.plan import Decisions, TenantPlan
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
+from tenants.labels import FENCE_NAME
 from tenants.planning import decide
 from tenants.render import render, render_cilium
 
@@ -128,9 +132,25 @@ def _objects(tenant: str, cluster: Cluster, plan: Decisions | None) -> dict[str,
         return {}
     boundaries = render(tenant, plan, cluster).values()
     documents = [each for it in boundaries for each in (it.namespace, *it.fences, *it.access)]
+    if plan.has_quota_on(cluster.name):
+        documents += _quotas_at_rest(plan, cluster)
     if CILIUM_POLICY.api_version in cluster.status.apis:
         documents += filter(None, [render_cilium(tenant, plan, cluster)])
     return {_title(document): _lines(document) for document in documents}
+
+
+def _quotas_at_rest(plan: Decisions, cluster: Cluster) -> Iterator[Document]:
+    """The shares as they are while nothing runs. Demand moves them from there."""
+    homes = {
+        name: it.namespaces("Active")
+        for name, it in plan.clusters.items()
+        if plan.has_quota_on(name)
+    }
+    slots = {place(name, namespace): Demand() for name in homes for namespace in homes[name]}
+    shares = allocate(plan.tenant.quota, slots) if plan.tenant.quota else {}
+    for namespace in homes[cluster.name]:
+        hard = written(shares[place(cluster.name, namespace)])
+        yield RESOURCE_QUOTA.new({"name": FENCE_NAME, "namespace": namespace}, spec={"hard": hard})
 
 
 def _title(document: Document) -> str:

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from importlib.resources import files
@@ -16,10 +16,10 @@ from rich.console import Console
 
 from federation.errors import TenantryError
 from federation.kinds.event import Event
-from federation.model.paths import lookup
+from federation.model.quantity import Quantity
 from federation.runtime import programs
 from sync.objects import NETWORK_POLICY, SERVICE_ACCOUNT
-from tenants.kinds.tenant import Tenant
+from tenants.kinds.report import UsageReport
 from tenants.labels import FENCE_NAME
 from testbed.hub import TENANTRY, Hub
 from testbed.members import MemberCluster, Members
@@ -65,7 +65,7 @@ class Tour:
     def run(self) -> None:
         self._join_clusters()
         self._apply_tenants()
-        self._fill_a_quota()
+        self._move_the_budget()
         self._repair_drift()
         self._show_usage()
 
@@ -102,17 +102,38 @@ class Tour:
         self._kubectl("get tenants")
         self._kubectl("-n search get quota,limits,netpol,rolebindings -o name", on="eu-1")
 
-    def _fill_a_quota(self) -> None:
-        self._say("3. The team search has 6 pods in all, so 2 on each cluster. A third is refused.")
+    def _move_the_budget(self) -> None:
+        self._say(
+            "3. The team search has 6 pods in all. While nothing runs, they are spread evenly."
+        )
         for member in self._members.values():
             account = SERVICE_ACCOUNT.path("default", "search")
             wait_for("the default service account", partial(member.api.find, account))
-        self._kubectl(f"{_AS_DEVELOPER} run indexer-1 {_IMAGE}", on="us-1")
-        self._kubectl(f"{_AS_DEVELOPER} run indexer-2 {_IMAGE}", on="eu-1")
-        self._kubectl(f"{_AS_DEVELOPER} run indexer-3 {_IMAGE}", on="eu-1")
-        self._kubectl(
-            f"{_AS_DEVELOPER} run indexer-4 {_IMAGE}", on="eu-1", refused="exceeded quota"
-        )
+        self._tenantry("usage search")
+
+        self._say("It wants all six in eu-1, so the budget moves there.")
+        self._kubectl(f"{_AS_DEVELOPER} create deployment indexer --replicas=6 {_IMAGE}", on="eu-1")
+        self._await_pods({"eu-1": "6"})
+        self._tenantry("usage search")
+
+        self._say("A seventh is refused, on any cluster.")
+        self._kubectl(f"{_AS_DEVELOPER} run spare {_IMAGE}", on="us-1", refused="exceeded quota")
+
+        self._say("When the work moves to us-1, so does the budget.")
+        self._kubectl(f"{_AS_DEVELOPER} scale deployment indexer --replicas=2", on="eu-1")
+        self._kubectl(f"{_AS_DEVELOPER} create deployment indexer --replicas=4 {_IMAGE}", on="us-1")
+        self._await_pods({"eu-1": "2", "us-1": "4"})
+
+    def _await_pods(self, wanted: Mapping[str, str]) -> None:
+        def is_reported() -> bool:
+            listed = self._hub.api.get(UsageReport.kind.path(namespace="search"))["items"]
+            reports = {it.name: it.status for it in map(UsageReport.from_document, listed)}
+            figures = {name: {it.used["pods"], it.granted["pods"]} for name, it in reports.items()}
+            return all(
+                each == {Quantity.parse(wanted.get(name, "0"))} for name, each in figures.items()
+            )
+
+        wait_for("the budget to move", is_reported)
 
     def _repair_drift(self) -> None:
         self._say("4. An admin deletes the team's network policy by hand. The hub puts it back.")
@@ -126,9 +147,8 @@ class Tour:
 
     def _show_usage(self) -> None:
         self._say("5. Usage has flowed back from every cluster.")
-        tenant, pods = Tenant.kind.path("search"), ("status", "quota", "used", "pods")
-        wait_for("the usage reports", lambda: lookup(self._hub.api.get(tenant), pods) == "3")
         self._tenantry("usage")
+        self._tenantry("usage search --from 1h --by cluster")
 
     def _say(self, text: str) -> None:
         self._console.print(f"\n{text}", style="bold")

@@ -1,21 +1,70 @@
 """Usage as `tenantry usage` shows it."""
 
+import re
 from collections.abc import Sequence
+from typing import Literal
 
 from federation.model.base import Document
 from federation.model.quantity import ZERO, total, written
+from sync.client import Client
+from tenantry import printing
+from tenants.history import statement
 from tenants.kinds.report import UsageReport
-from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant import QuotaStatus, Tenant
 
 
-def summaries(tenants: Sequence[Tenant], reports: Sequence[UsageReport]) -> list[Document]:
+async def show_history(
+    client: Client,
+    tenant: str | None,
+    period: dict[str, str],
+    output: Literal["table", "json", "yaml", "csv"],
+) -> None:
+    document = await client.get(statement.PATH, period | ({"tenant": tenant} if tenant else {}))
+    if output == "csv":
+        print(statement.as_csv(document), end="")
+    elif output != "table":
+        printing.print_data(document, output)
+    else:
+        titles, rows = statement.as_table(document)
+        print(
+            f"From {document['from']} to {document['to']}{'' if rows else ': nothing was measured'}"
+        )
+        if rows:
+            headings = [re.sub("(?=Hours)", " ", title).upper() for title in titles]
+            printing.print_table(headings, [[cell or "-" for cell in row] for row in rows])
+
+
+async def show_present(
+    client: Client, tenant: str | None, output: Literal["table", "json", "yaml"]
+) -> None:
+    if tenant:
+        tenants = [await client.get(Tenant.kind.path(tenant))]
+    else:
+        tenants, _ = await client.list(Tenant.kind.path())
+    reports, _ = await client.list(UsageReport.kind.path(namespace=tenant or ""))
+    summaries = _summaries(
+        [*map(Tenant.from_document, tenants)], [*map(UsageReport.from_document, reports)]
+    )
+    if output != "table":
+        printing.print_data({"tenants": summaries}, output)
+    elif not summaries:
+        print("There are no tenants.")
+    else:
+        printing.print_table(*_table(summaries))
+        for summary in summaries:
+            for it in summary["shortages"]:
+                where = f"{it['owner']} in {it['cluster']}/{it['namespace']}"
+                print(f"{summary['tenant']}: {where}: {it['state']}: {it['message']}")
+
+
+def _summaries(tenants: Sequence[Tenant], reports: Sequence[UsageReport]) -> list[Document]:
     by_tenant: dict[str, list[UsageReport]] = {}
     for report in reports:
         by_tenant.setdefault(report.metadata.namespace, []).append(report)
     return [_summary(tenant, by_tenant.get(tenant.name, [])) for tenant in tenants]
 
 
-def table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
+def _table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
     """A row for each namespace as `used/granted`, then the tenant's total as `used/budget`."""
     resources = sorted({resource for summary in summaries for resource in summary["budget"]})
 
@@ -35,12 +84,15 @@ def table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
 
 
 def _summary(tenant: Tenant, reports: Sequence[UsageReport]) -> Document:
-    budget = tenant.status.quota.hard if tenant.status.quota else {}
+    quota = tenant.status.quota or QuotaStatus(hard={}, used={})
+    budget = quota.hard
     used = total(report.status.used for report in reports)
     return {
         "tenant": tenant.name,
         "budget": written(budget),
         "used": written({resource: used.get(resource, ZERO) for resource in budget}),
+        "available": written(quota.available),
+        "shortages": [each.document() for each in quota.shortages],
         "namespaces": [
             {
                 "cluster": report.name,

@@ -3,7 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cache, partial
 
@@ -15,15 +15,17 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
 from federation.api import discovery, health, wire
+from federation.api.endpoints import Call, Endpoint, Text
 from federation.api.mutations import Mutations
 from federation.api.openapi import openapi_document
 from federation.api.reads import Reads
 from federation.api.registry import Registry
 from federation.api.reviews import Reviews
 from federation.api.routing import Routes
-from federation.auth.authorizer import Authorizer
+from federation.api.throttle import Throttle
+from federation.auth.authorizer import READ, Authorizer
 from federation.auth.identity import Authenticator
-from federation.errors import ApiError, BadRequest, Unauthorized
+from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized
 from federation.model.base import Document
 from federation.store.store import Store
 
@@ -46,13 +48,13 @@ class ApiServer:
         authenticators: Sequence[Authenticator],
         authorizer: Authorizer,
         readiness: Mapping[str, health.Check],
-        reports: Mapping[str, Callable[[], Awaitable[Document]]],
+        endpoints: Sequence[Endpoint],
     ) -> None:
-        """`reports` are documents that are worked out on request, by the path that grants name."""
         self._authenticators = authenticators
         self._authorizer = authorizer
         self._readiness = readiness
-        self._reports = reports
+        self._endpoints = endpoints
+        self._throttle = Throttle()
         self._hub_id = store.hub_id
         self._models = store.cache.models
         self._routes = Routes(self._models)
@@ -91,7 +93,7 @@ class ApiServer:
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
         app.router.add_get("/metrics", self._metrics)
-        app.add_routes(web.get(path, self._report) for path in self._reports)
+        app.add_routes(web.get(it.path, partial(self._call, it)) for it in self._endpoints)
         app.add_routes(Reviews(self._authorizer, self._models).routes())
 
         documents = discovery.discovery_documents(self._models)
@@ -120,6 +122,8 @@ class ApiServer:
             response = await handler(request)
         except ApiError as error:
             response = wire.respond(request, error.status(), error.code)
+            if isinstance(error, TooManyRequests):
+                response.headers["Retry-After"] = str(error.retry_after)
         except ConnectionError:
             raise  # The client has gone, and aiohttp knows what to do about that.
         except Exception:
@@ -141,6 +145,7 @@ class ApiServer:
             raise BadRequest("the hub does not impersonate; use `tenantry kubeconfig --user`")
         for authenticator in self._authenticators:
             if identity := await authenticator.identify(token.strip()):
+                self._throttle.admit_request(identity)
                 request[wire.IDENTITY] = identity
                 return
         raise Unauthorized("the bearer token is not valid for this hub")
@@ -150,15 +155,21 @@ class ApiServer:
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
-    async def _report(self, request: web.Request) -> web.Response:
-        self._authorizer.require(request[wire.IDENTITY], "get", request.path)
-        return wire.respond(request, await self._reports[request.path]())
+    async def _call(self, endpoint: Endpoint, request: web.Request) -> web.Response:
+        verb, resource = ("list", endpoint.lists) if endpoint.lists else ("get", endpoint.path)
+        scope = self._authorizer.require(request[wire.IDENTITY], verb, resource)
+        answer = await endpoint.answer(Call(request.query, scope))
+        if isinstance(answer, Text):
+            return web.Response(text=answer.content, content_type=answer.media_type)
+        return wire.respond(request, answer)
 
     async def _resource(self, request: web.Request) -> web.StreamResponse:
         verb, target = self._routes.resolve(request)
         request[_OPERATION] = verb, target.kind.plural
         identity = request[wire.IDENTITY]
         self._authorizer.require(identity, verb, target.resource, target.namespace, target.name)
+        if verb not in READ:
+            self._throttle.admit_write(identity)
         return await self._handlers[verb](request, target)
 
 

@@ -15,6 +15,7 @@ from federation.model.clock import Timestamp
 from federation.model.conditions import ConditionedStatus
 from federation.model.names import DnsLabel, PrintableName, QualifiedName, Registry
 from federation.model.network import Cidr, Peer
+from federation.model.price import Price
 from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, WriteOnly
 from federation.model.selectors import LabelSelector
@@ -24,6 +25,7 @@ CONNECTED = "Connected"
 WATCHING = "Watching"
 """Every watch on the member is live."""
 OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
+MAX_UNKNOWN_TENANTS = 100
 CONFIRM_ANNOTATION = "tenantry.io/confirm-removals"
 
 
@@ -128,6 +130,8 @@ class ClusterSpec(Model):
     """The addresses by which other clusters reach this one's pods, and see its traffic."""
     node_pool_label: QualifiedName | None = None
     """The node label that names a pool. The usual ones are tried if omitted."""
+    prices: OmitEmpty[dict[QualifiedName, Price]] = {}
+    """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
     platform: Platform = Field(default_factory=Platform)
     """What every tenant on this cluster needs."""
 

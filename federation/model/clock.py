@@ -26,6 +26,18 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def parse_moment(text: str) -> datetime:
+    """A date or a time, in UTC unless it says otherwise, or a duration before now."""
+    try:
+        if text.endswith(tuple(_UNIT_SECONDS)):
+            return datetime.now(UTC) - parse_duration(text)
+        parsed = datetime.fromisoformat(text)
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        examples = "2026-01-31, 2026-01-31T12:00:00Z or 2h"
+        raise ValueError(f"{quoted(text)} is not a time such as {examples}") from None
+
+
 def _duration(text: str) -> str:
     parse_duration(text)
     return text

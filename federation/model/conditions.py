@@ -1,6 +1,6 @@
 """Status conditions, with `Ready` derived from the others."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,7 +16,7 @@ class Condition(Model):
     """One aspect of an object's state."""
 
     type: str
-    """The aspect. Ready is true when all the others are."""
+    """The aspect. Ready sums up those that must hold."""
     status: Literal["True", "False", "Unknown"]
     """Whether the aspect holds."""
     reason: str
@@ -66,11 +66,16 @@ class ConditionedStatus(Model):
         condition = self.condition(READY)
         return condition.message if condition else "not examined yet"
 
-    def concluding(self, findings: Sequence[Finding], generation: int) -> list[Condition]:
-        """The conditions that follow these. `Ready` repeats the first finding that fails."""
+    def concluding(
+        self, findings: Sequence[Finding], generation: int, alarms: Iterable[Finding] = ()
+    ) -> list[Condition]:
+        """The conditions that follow these. `Ready` repeats the first finding that fails.
+
+        Alarms are listed after the findings, and have no bearing on it.
+        """
         decisive = next((finding for finding in findings if not finding.holds), findings[-1])
         ready = Finding(READY, decisive.holds, decisive.reason, decisive.message)
-        return [self._dated(finding, generation) for finding in (ready, *findings)]
+        return [self._dated(finding, generation) for finding in (ready, *findings, *alarms)]
 
     def _dated(self, finding: Finding, generation: int) -> Condition:
         status: Literal["True", "False"] = "True" if finding.holds else "False"

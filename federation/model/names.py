@@ -17,6 +17,7 @@ _WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
+HUB_ACCOUNT = "tenantry-hub"
 HUB_NAMESPACE = "tenantry-system"
 """Where the hub keeps its service account in a member."""
 

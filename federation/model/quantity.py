@@ -64,6 +64,12 @@ class Quantity:
     def __add__(self, other: Self) -> "Quantity":
         return Quantity(self.milli + other.milli, self.binary or other.binary)
 
+    def __sub__(self, other: Self) -> "Quantity":
+        return Quantity(self.milli - other.milli, self.binary or other.binary)
+
+    def __mul__(self, count: int) -> "Quantity":
+        return Quantity(self.milli * count, self.binary)
+
     @classmethod
     def _validate(cls, value: Any) -> "Quantity":
         if isinstance(value, Quantity):
@@ -103,6 +109,23 @@ def total(parts: Iterable[Mapping[str, Quantity]]) -> Amounts:
         for name, amount in part.items():
             sums[name] = sums.get(name, ZERO) + amount
     return dict(sorted(sums.items()))
+
+
+def highest(*parts: Mapping[str, Quantity]) -> Amounts:
+    found: Amounts = {}
+    for part in parts:
+        for name, amount in part.items():
+            found[name] = max(found.get(name, amount), amount)
+    return found
+
+
+def exceeding(amounts: Mapping[str, Quantity], limits: Mapping[str, Quantity]) -> Amounts:
+    """Those amounts that are above their limit. An omitted limit is 0."""
+    return {name: amount for name, amount in amounts.items() if amount > limits.get(name, ZERO)}
+
+
+def listed(amounts: Mapping[str, Quantity]) -> str:
+    return ", ".join(f"{name}={amount}" for name, amount in amounts.items())
 
 
 def _advice(text: str) -> str:

@@ -22,6 +22,10 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._fresh) + len(self._bulk)
 
+    @property
+    def delayed(self) -> int:
+        return len(self._timers)
+
     def add(self, key: str, *, bulk: bool = False) -> None:
         if key in self._active:
             self._again_in_bulk[key] = bulk and self._again_in_bulk.get(key, True)

@@ -123,6 +123,11 @@ class Etcd:
         response = await self._call("Txn", request, _CALL_TIMEOUT)
         return int(response.header.revision) if response.succeeded else None
 
+    async def delete_between(self, first: str, end: str) -> None:
+        """Delete the keys from `first` up to, but not including, `end`."""
+        request = rpc.DeleteRangeRequest(key=first.encode(), range_end=end.encode())
+        await self._call("DeleteRange", request, _PAGE_TIMEOUT)
+
     async def compact(self, revision: int) -> None:
         """Discard history before a revision. Raises `Expired` if that was already done."""
         await self._call("Compact", rpc.CompactionRequest(revision=revision), _PAGE_TIMEOUT)

@@ -16,6 +16,8 @@ HEAD = f"{ROOT}head"
 """Written by every transaction, so its revision tells a reader how far a cache must have come."""
 OBJECTS = f"{ROOT}objects/"
 CLAIMS = f"{ROOT}claims/"
+ARCHIVE = "/tenantry-archive/"
+"""What is too large to cache, and is read from etcd when somebody asks."""
 
 
 def object_key(kind: Kind, namespace: str, name: str) -> str:

@@ -38,7 +38,7 @@ class Store:
     def __init__(self, etcd: Etcd, sealer: Sealer, cache: Cache, hub_id: str) -> None:
         self.cache = cache
         self.hub_id = hub_id
-        self._etcd = etcd
+        self.etcd = etcd
         self._sealer = sealer
         self._next_head: asyncio.Task[int] | None = None
 
@@ -73,7 +73,7 @@ class Store:
     async def _read_head(self) -> int:
         # Callers that arrive from here on need a read of their own; those before share this one.
         self._next_head = None
-        head = await self._etcd.get(layout.HEAD)
+        head = await self.etcd.get(layout.HEAD)
         return head.revision if head else 0
 
     async def commit(self, *batch: Write[Any], dry_run: bool = False) -> int:
@@ -93,7 +93,7 @@ class Store:
         if dry_run:
             return self.revision
 
-        revision = await self._etcd.transact(guards, {**changes, layout.HEAD: b""})
+        revision = await self.etcd.transact(guards, {**changes, layout.HEAD: b""})
         if revision is None:
             await self.catch_up()
             raise LostRace("the object was changed by somebody else at the same time; try again")

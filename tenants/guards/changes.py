@@ -1,21 +1,24 @@
 """The guards that depend on who is asking: tenant users, as opposed to the platform."""
 
 from federation.kinds.cluster import Exempt
+from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from tenants.guards.content import CONTROLLER, OWN_NAMESPACES
 from tenants.guards.guard import PROBE_ANNOTATION, Guard, Rule, literal, matching, unchanged
 from tenants.labels import BINDING_NAMES, BOUNDARY, FENCE_NAME, RESERVED_KEYS, RESERVED_PREFIXES
 
 _RBAC = "rbac.authorization.k8s.io"
+_HUB = f"system:serviceaccount:{HUB_NAMESPACE}:{HUB_ACCOUNT}"
 _WRITES = ("CREATE", "UPDATE", "DELETE")
 _IS_PROBE = f"object != null && object.metadata.?annotations[?'{PROBE_ANNOTATION}'].hasValue()"
 
 
 def _platform(exempt: Exempt) -> dict[str, str]:
-    # Whoever may bind any role anywhere is an admin in all but name. So is the hub.
+    # Whoever may bind any role anywhere is an admin in all but name. The hub is one, and is named
+    # only to spare the member that check on each of its writes.
     return {
         "platform": f"""
             !({_IS_PROBE}) && ({CONTROLLER}
-              || request.userInfo.username in {literal(exempt.users)}
+              || request.userInfo.username in {literal([_HUB, *exempt.users])}
               || request.userInfo.?groups.orValue([])
                    .exists(group, group in {literal(["system:masters", *exempt.groups])})
               || authorizer.group('{_RBAC}').resource('clusterroles').check('bind').allowed())

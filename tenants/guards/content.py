@@ -93,6 +93,7 @@ NETWORK_POLICIES = Guard(
     },
     rules=[
         # Policies only add up, so any rule that reaches outside would undo the default deny.
+        # Even one to a declared peer would, on the day that the peer is taken off the Tenant.
         Rule(
             f"""object.metadata.name == '{FENCE_NAME}' || {unchanged("spec")}
                 || variables.peerLists.all(peers, peers.size() > 0 && peers.all(peer,
@@ -101,7 +102,8 @@ NETWORK_POLICIES = Guard(
                     || {_peer_label("kubernetes.io/metadata.name")} in variables.namespaces)))""",
             f"""'the policy reaches outside the tenant; each rule must name peers, and each peer '
                 + 'must be a podSelector alone or have a namespaceSelector with tenant-id='
-                + {TENANT_NAME} + '. Other peers belong in spec.network of the Tenant'""",
+                + {TENANT_NAME} + '. DNS, platform peers and those in spec.network of the Tenant '
+                + 'are open already, so drop such rules; other peers belong in spec.network'""",
         )
     ],
 )

@@ -49,8 +49,8 @@ class GuardKeeper:
         if set(self._pools.values()) != before:
             self._outdate()
 
-    def shares_pool(self, tenant: str) -> bool:
-        return tenant in self._pools and list(self._pools.values()).count(self._pools[tenant]) > 1
+    def is_anothers(self, tenant: str, pool: str) -> bool:
+        return any(it == pool and owner != tenant for owner, it in self._pools.items())
 
     async def run(self) -> None:
         with ExitStack() as stack:

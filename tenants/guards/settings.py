@@ -10,6 +10,7 @@ ANY = "*"
 Setting = Literal[
     "access-modes",
     "always-pull-images",
+    "budgeted",
     "dedicated-pool",
     "external-ips",
     "namespaces",
@@ -33,7 +34,11 @@ def pool_text(labels: Mapping[str, str]) -> str:
 
 
 def annotations(
-    isolation: Isolation, platform_registries: Sequence[str], namespaces: Sequence[str]
+    isolation: Isolation,
+    platform_registries: Sequence[str],
+    namespaces: Sequence[str],
+    *,
+    budgeted: bool,
 ) -> dict[str, str]:
     """Every setting is always stated, so that adding a laxer one counts as drift.
 
@@ -43,6 +48,7 @@ def annotations(
     settings: dict[Setting, str] = {
         "access-modes": _listed(isolation.access_modes),
         "always-pull-images": _flag(isolation.always_pull_images),
+        "budgeted": _flag(budgeted),
         "dedicated-pool": _flag(pool and pool.dedicated),
         "external-ips": _flag(isolation.external_ips),
         # Each namespace lists all the others, which only a moderate number can afford.

@@ -4,7 +4,6 @@ from typing import Literal, Self
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Model, OmitEmpty
-from federation.model.quantity import Amounts
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
@@ -15,8 +14,6 @@ class Slot(Model):
 
     state: Literal["Active", "Retained", "Deleting"]
     """Retained and Deleting both withdraw access. Only Deleting can remove the namespace."""
-    share: OmitEmpty[Amounts] = {}
-    """Its part of the budget."""
     uid: str | None = None
     """With Deleting, the order itself: the UID of the one namespace that may be deleted."""
     requested: OmitEmpty[bool] = False
@@ -85,6 +82,11 @@ class Decisions(Model):
         assignment = self.assignment(cluster)
         return assignment is not None and bool(assignment.namespaces("Active"))
 
+    def has_quota_on(self, cluster: str) -> bool:
+        return (
+            bool(self.tenant.quota) and not self.versions[self.clusters[cluster].version].observes
+        )
+
     def version_on(self, cluster: Cluster) -> Version:
         return self.versions[self.clusters[cluster.name].version]
 
@@ -94,7 +96,7 @@ class Decisions(Model):
 
 
 class TenantPlan(Resource):
-    """Where a tenant's namespaces go, each one's share, and what is to be withdrawn."""
+    """Where a tenant's namespaces go, with which settings, and what is to be withdrawn."""
 
     kind = Kind(
         "TenantPlan",

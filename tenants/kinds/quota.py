@@ -1,13 +1,16 @@
 """A tenant's budget."""
 
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from federation.errors import quoted, suggestion
+from federation.errors import Cause, quoted, suggestion
 from federation.model.base import FieldError, Model, OmitEmpty, require_unique
-from federation.model.names import DnsLabel, qualified_name
-from federation.model.quantity import Amounts, Quantity
+from federation.model.clock import Duration, parse_duration
+from federation.model.names import DnsLabel, dns_label, qualified_name
+from federation.model.quantity import ZERO, Amounts, Quantity, total
 
 _COMPUTE = ("cpu", "memory", "ephemeral-storage")
 _STANDARD = (
@@ -38,6 +41,11 @@ def is_bytes(resource: str) -> bool:
     if "/" in resource:
         return resource.endswith(f"{_PER_STORAGE_CLASS}requests.storage")
     return resource.endswith(("memory", "storage")) or resource.startswith(_HUGE_PAGES)
+
+
+def storage_class_of(resource: str) -> str | None:
+    class_, marked, _ = resource.partition(_PER_STORAGE_CLASS)
+    return class_ if marked else None
 
 
 def check_amount(resource: str, amount: Quantity) -> None:
@@ -74,13 +82,26 @@ def _check_resource(resource: str) -> None:
     raise FieldError(resource, message=f"is not a resource that a quota can limit{hint}")
 
 
-def _budget(amounts: Amounts) -> Amounts:
-    if not 0 < len(amounts) <= _MAX_RESOURCES:
-        raise ValueError(f"must limit between 1 and {_MAX_RESOURCES} resources")
+def _checked(amounts: Amounts) -> Amounts:
     for resource, amount in amounts.items():
         _check_resource(resource)
         check_amount(resource, amount)
     return amounts
+
+
+def _budget(amounts: Amounts) -> Amounts:
+    if not 0 < len(amounts) <= _MAX_RESOURCES:
+        raise ValueError(f"must limit between 1 and {_MAX_RESOURCES} resources")
+    return _checked(amounts)
+
+
+def _place(text: str) -> str:
+    for name in text.split("/", 1):
+        dns_label(name)
+    return text
+
+
+Part = OmitEmpty[Annotated[Amounts, AfterValidator(_checked)]]
 
 
 class ClusterQuota(Model):
@@ -89,7 +110,22 @@ class ClusterQuota(Model):
     name: DnsLabel
     """The cluster."""
     weight: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
-    """Its part of the budget, relative to the others. 1 if omitted."""
+    """Its part of what is spare or contended, relative to the others. 1 if omitted."""
+    min: Part = {}
+    """The part of the budget that it always has."""
+    max: Part = {}
+    """The most of the budget that it may have."""
+    extra: Part = {}
+    """On top of the budget, and of min and max, for this cluster alone."""
+
+    @model_validator(mode="after")
+    def _min_is_not_above_max(self) -> Self:
+        for resource in self.min.keys() & self.max.keys():
+            if (least := self.min[resource]) > (most := self.max[resource]):
+                raise FieldError(
+                    "min", resource, message=f"{quoted(least)} is above max, {quoted(most)}"
+                )
+        return self
 
 
 class Quota(Model):
@@ -97,18 +133,64 @@ class Quota(Model):
 
     hard: Annotated[Amounts, AfterValidator(_budget)]
     """The budget, by the resource names of a ResourceQuota."""
-    mode: Literal["Static"] | None = None
-    """How the budget is divided. Static divides it by weight."""
-    on_cluster_loss: Literal["Hold"] | None = None
-    """What becomes of an unreachable cluster's share. Hold keeps it there."""
+    mode: Literal["Dynamic", "Static"] | None = None
+    """Dynamic moves the budget to where it is needed, and is the default. Static goes by weight."""
+    on_cluster_loss: Literal["Hold", "Reclaim"] | None = None
+    """Hold, the default, keeps an unreachable cluster's share for it. Reclaim lends it out."""
+    reclaim_after: Duration | None = None
+    """How long a cluster must be unreachable before Reclaim does that. 5m if omitted."""
+    released: list[Annotated[str, AfterValidator(_place)]] | None = None
+    """Each CLUSTER or CLUSTER/NAMESPACE here stops counting while it is retained or unreachable."""
     clusters: OmitEmpty[list[ClusterQuota]] = []
-    """Weights for particular clusters."""
+    """Weights and bounds for particular clusters."""
 
     @model_validator(mode="after")
     def _clusters_are_distinct(self) -> Self:
         require_unique((cluster.name for cluster in self.clusters), "clusters")
         return self
 
+    def objections(self) -> Iterator[Cause]:
+        """What is wrong with it as a whole, which shows only once it is laid over its class."""
+        for index, cluster in enumerate(self.clusters):
+            for field in ("min", "max", "extra"):
+                for resource in sorted(getattr(cluster, field).keys() - self.hard.keys()):
+                    message = f"{resource} is not in the budget{suggestion(resource, self.hard)}"
+                    yield Cause(f"spec.quota.clusters[{index}].{field}", message)
+        for resource, least in total(cluster.min for cluster in self.clusters).items():
+            if least > (budget := self.hard.get(resource, least)):
+                message = f"the minimums of {resource} sum to {least}, above the budget of {budget}"
+                yield Cause("spec.quota.clusters", message)
+        if self.reclaim_after and self.on_cluster_loss != "Reclaim":
+            yield Cause("spec.quota.reclaimAfter", "needs onClusterLoss: Reclaim")
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.mode != "Static"
+
+    @property
+    def patience(self) -> timedelta | None:
+        """How long an unreachable cluster keeps its share. For good, if None."""
+        reclaims = self.on_cluster_loss == "Reclaim"
+        return parse_duration(self.reclaim_after or "5m") if reclaims else None
+
+    def terms(self, cluster: str) -> ClusterQuota:
+        return next((each for each in self.clusters if each.name == cluster), _USUAL_TERMS)
+
     def weight_of(self, cluster: str) -> int:
-        weight = next((each.weight for each in self.clusters if each.name == cluster), None)
+        weight = self.terms(cluster).weight
         return 1 if weight is None else weight
+
+    def unspent(self, by_cluster: Mapping[str, Amounts]) -> Amounts:
+        """What these amounts leave of the budget, once each cluster's extra has paid its part.
+
+        It is negative by as much as they exceed it.
+        """
+        left = dict(self.hard)
+        for cluster, amounts in by_cluster.items():
+            extra = self.terms(cluster).extra
+            for name in left.keys() & amounts.keys():
+                left[name] -= max(ZERO, amounts[name] - extra.get(name, ZERO))
+        return left
+
+
+_USUAL_TERMS = ClusterQuota.model_construct(name="")

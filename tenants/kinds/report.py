@@ -7,8 +7,17 @@ from federation.model.clock import Timestamp, age
 from federation.model.quantity import Amounts, total
 from federation.model.resource import Column, Kind, Resource
 from tenants.kinds.columns import usage_columns
+from tenants.kinds.ledger import Receipt
 
 Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
+
+
+class Ask(Model):
+    """Pods that the quota has refused, and that their controller still wants."""
+
+    owner: str
+    each: Amounts
+    count: int = 1
 
 
 class NamespaceUsage(Model):
@@ -23,6 +32,9 @@ class NamespaceUsage(Model):
     """The quota that the cluster enforces."""
     used: OmitEmpty[Amounts] = {}
     """What the cluster counts against it."""
+    receipt: Receipt | None = None
+    """How far the quota has followed the ledger."""
+    asks: OmitEmpty[list[Ask]] = []
     warnings: OmitEmpty[list[str]] = []
     """Foreign quotas and wide-open network policies in it."""
 
@@ -43,6 +55,8 @@ class Observation(Model):
     """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
     scanned: OmitEmpty[str] = ""
     """A digest of the objects that were examined for that."""
+    tampered_at: Timestamp | None = None
+    """When somebody else last changed or deleted one of the quotas."""
     observed_at: Timestamp | None = None
     """When these figures were read. Unless stale, a watch has seen no change since."""
     stale: bool = False

@@ -1,7 +1,7 @@
 """The Tenant kind."""
 
 from collections.abc import Iterable, Iterator
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field
 
@@ -42,12 +42,31 @@ class RetainedNamespaces(Model):
     namespaces: list[str]
 
 
+class Shortage(Model):
+    """Pods that a member has refused for lack of quota."""
+
+    cluster: str
+    namespace: str
+    owner: str
+    """The controller that wants them."""
+    state: Literal["Granted", "OnItsWay", "Denied"]
+    """Granted if the quota has room by now, and the controller has only to try again."""
+    message: str
+
+
 class QuotaStatus(Model):
     """The budget, and what is used of it."""
 
     hard: Amounts
     used: Amounts
     """The sum over all clusters and namespaces, retained ones included."""
+    available: OmitEmpty[Amounts] = {}
+    """What is neither used nor tied up in a cluster or namespace that cannot give it back."""
+    shortages: OmitEmpty[list[Shortage]] = []
+    possible_excess: OmitEmpty[Amounts] = {}
+    """How far the members might exceed the budget, counting shares that were lent or released."""
+    granted_for: OmitEmpty[str] = ""
+    """A digest of the last budget and slots whose shares were all in force."""
     stale_clusters: OmitEmpty[list[str]] = []
     """Clusters whose part of the sum is their last known use."""
 
@@ -149,7 +168,9 @@ class Tenant(Resource):
                     f'"{name}" is not one of the tenant\'s namespaces{suggestion(name, names)}'
                 )
                 yield Cause(f"spec.members[{index}].namespaces", message)
-        clusters = sum(map(self.effective_spec(views).selects, views.view(Cluster).list()))
+        effective = self.effective_spec(views)
+        yield from effective.quota.objections() if effective.quota else ()
+        clusters = sum(map(effective.selects, views.view(Cluster).list()))
         if len(names) * max(clusters, 1) > MAX_SLOTS:
             yield Cause(
                 "spec.namespaces",

@@ -1,11 +1,13 @@
 """The TenantClass kind: defaults that many tenants share."""
 
 from collections.abc import Iterable
+from typing import Self
 
 from pydantic import Field
 
+from federation.errors import Cause
 from federation.model.base import OmitEmpty
-from federation.model.resource import Claim, Column, Kind, Resource
+from federation.model.resource import Claim, Column, Kind, Resource, Views
 from tenants.kinds.spec import ROLLED_OUT, Defaults
 
 
@@ -37,6 +39,9 @@ class TenantClass(Resource):
     @property
     def is_default(self) -> bool:
         return self.spec.default and not self.terminating
+
+    def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
+        return self.spec.quota.objections() if self.spec.quota else ()
 
     def claims(self) -> Iterable[Claim]:
         return [Claim("class", "default", "spec.default")] if self.is_default else []

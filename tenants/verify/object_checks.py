@@ -6,7 +6,7 @@ from typing import get_args
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync import objects
+from sync import drift, objects
 from sync.objects import (
     CLAIM,
     NAMESPACE,
@@ -21,7 +21,7 @@ from sync.objects import (
 )
 from tenants.guards.settings import Setting
 from tenants.kinds.isolation import AccessMode
-from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT
+from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, boundary_labels
 from tenants.verify.pod_checks import Check
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped, expect_refusal
 from tenants.weaknesses import foreign_objects
@@ -101,6 +101,8 @@ async def _boundary_objects(probe: Probe) -> None:
 
 async def _enforced(probe: Probe) -> Document:
     quota = await probe.client.find(RESOURCE_QUOTA.path(FENCE_NAME, probe.name))
+    if quota is None and probe.setting("budgeted") == "true":
+        raise Failed("the tenant has a budget, but the namespace has no quota")
     if quota is None:
         raise Skipped("the namespace has no quota")
     if not await probe.can("get", RESOURCE_QUOTA, probe.name):
@@ -228,6 +230,14 @@ async def _default_deny(probe: Probe) -> None:
     ours: Document = next((each["spec"] for each in policies if name_of(each) == FENCE_NAME), {})
     if ours.get("podSelector") != {} or ours.get("policyTypes") != ["Ingress", "Egress"]:
         raise Failed("no policy denies both directions for every pod")
+    metadata = {
+        "name": FENCE_NAME,
+        "namespace": probe.name,
+        "labels": boundary_labels(probe.tenant),
+    }
+    marks = {drift.digest_of(each) for each in policies if name_of(each) == FENCE_NAME}
+    if drift.digest_of(drift.stamped(NETWORK_POLICY.new(metadata, spec=ours))) not in marks:
+        raise Failed(f"the rules of NetworkPolicy {FENCE_NAME} are not those that the hub wrote")
     if open_ := foreign_objects([], [each for each in policies if name_of(each) != FENCE_NAME]):
         raise Failed(some(open_))
 

@@ -12,11 +12,11 @@ AT_REST = Progress(target="old", stable="old")
 READY = Standing("new", ready=True)
 
 
-def step(progress, minutes=0, *, paused=False, **standings):
+def step(progress, minutes=0, *, paused=False, fleet=CLUSTERS, **standings):
     everywhere = {each.name: Standing("old", ready=True) for each in CLUSTERS} | standings
     moment = START + timedelta(minutes=minutes)
     progress, versions = advance(
-        "new", progress, WAVES, CLUSTERS, everywhere, paused=paused, now=moment
+        "new", progress, WAVES, CLUSTERS, everywhere, fleet=fleet, paused=paused, now=moment
     )
     return progress, "".join(name for name, version in versions.items() if version == "new")
 
@@ -58,3 +58,9 @@ def test_a_pause_keeps_each_cluster_where_it_is():
 
 def test_a_cluster_that_joins_midway_gets_the_stable_version():
     assert step(AT_REST, c=Standing())[1] == "a"
+
+
+def test_a_wave_that_matches_no_cluster_at_all_holds_the_change():
+    progress, reached = step(AT_REST, fleet=CLUSTERS[1:])
+    assert (progress.phase, reached) == ("Failed", "")
+    assert progress.message.startswith("wave 1 matches no registered cluster")

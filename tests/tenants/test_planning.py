@@ -37,7 +37,7 @@ def test_planning_again_changes_nothing():
 def test_a_cluster_that_was_never_reached_gets_no_budget():
     typo = cluster("typo", status={"id": None})
     plan = planned(tenant(quota={"hard": {"pods": 4}}), clusters=[EU, typo])
-    assert str(plan.clusters["eu"].slots["team"].share["pods"]) == "4"
+    assert list(plan.clusters) == ["eu"]
     assert plan.unplaced == {"typo": "NeverReached"}
 
 

@@ -28,7 +28,7 @@ CASES = [
     ({"isolation": {"registries": ["library"]}}, '"library" is not a registry'),
     ({"isolation": {"storageClasses": ["a,b"]}}, 'storageClasses[0]: "a,b" is not a valid name'),
     ({"enforcement": "Warn"}, 'spec.enforcement: "Warn" is not supported; use "Enforce" or'),
-    ({"quota": {"hard": {"pods": 1}, "mode": "Dynamic"}}, 'spec.quota.mode: "Dynamic" is not'),
+    ({"quota": {"hard": {"pods": 1}, "mode": "dynamic"}}, 'spec.quota.mode: "dynamic" is not'),
     ({"adopt": "yes"}, "spec.adopt: must be true or false, but is a string"),
     (
         hard(requests_memory="4GB"),

@@ -11,37 +11,34 @@ async def usage(
     tenant: str | None = None,
     /,
     *,
-    output: Annotated[Literal["table", "json", "yaml"], Parameter(alias="-o")] = "table",
+    from_: Annotated[str | None, Parameter(name="--from")] = None,
+    to: str | None = None,
+    by: str | None = None,
+    output: Annotated[Literal["table", "json", "yaml", "csv"], Parameter(alias="-o")] = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
-    """Show what tenants use of their budgets, by cluster and namespace.
+    """Show what tenants use now, or with --from, --to, --by or csv, what they used over a period.
 
-    Example: `tenantry usage payments -o json`
+    Example: `tenantry usage --from 2026-01-01 --to 2026-02-01 --by label:cost-center -o csv`
 
     Parameters
     ----------
     tenant
         Only this tenant.
+    from_
+        A date, an RFC 3339 time, or a duration before now. By default, the start of the month.
+    to
+        The end of the period, which is not part of it. By default, now.
+    by
+        tenant, cluster, namespace or label:KEY, or several with commas between them.
     output
         The format.
     """
-    from tenantry import printing, usage_table
-    from tenants.kinds.report import UsageReport
-    from tenants.kinds.tenant import Tenant
+    from tenantry import usage_table
 
+    period = {name: it for name, it in (("from", from_), ("to", to), ("by", by)) if it is not None}
     async with hub.client() as client:
-        if tenant:
-            tenants = [await client.get(Tenant.kind.path(tenant))]
+        if period or output == "csv":
+            await usage_table.show_history(client, tenant, period, output)
         else:
-            tenants, _ = await client.list(Tenant.kind.path())
-        reports, _ = await client.list(UsageReport.kind.path(namespace=tenant or ""))
-    summaries = usage_table.summaries(
-        [Tenant.from_document(each) for each in tenants],
-        [UsageReport.from_document(each) for each in reports],
-    )
-    if output != "table":
-        printing.print_data({"tenants": summaries}, output)
-    elif summaries:
-        printing.print_table(*usage_table.table(summaries))
-    else:
-        print("There are no tenants.")
+            await usage_table.show_present(client, tenant, output)

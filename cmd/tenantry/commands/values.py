@@ -1,7 +1,7 @@
 """Reading the values of flags."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from federation.errors import TenantryError, quoted
 
@@ -27,14 +27,9 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def moment(flag: str, text: str | None) -> datetime | None:
-    """A date or a time, in UTC unless it says otherwise, or a duration before now."""
-    if text is None:
-        return None
-    if text.endswith(tuple("dhms")):
-        return datetime.now(UTC) - duration(flag, text)
+    from federation.model.clock import parse_moment
+
     try:
-        parsed = datetime.fromisoformat(text)
-    except ValueError:
-        examples = "2026-01-31, 2026-01-31T12:00:00Z or 2h"
-        raise TenantryError(f"{flag}: {quoted(text)} is not a time such as {examples}") from None
-    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+        return None if text is None else parse_moment(text)
+    except ValueError as error:
+        raise TenantryError(f"{flag}: {error}") from error

@@ -1,0 +1,26 @@
+"""An amount of money, kept as decimal text so that no sum is ever rounded in binary."""
+
+import re
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+from federation.errors import quoted
+
+
+def _price(value: Any) -> str:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    text = f"{Decimal(str(value)):f}" if is_number else str(value)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text):
+        raise ValueError(
+            f'{quoted(text)} is not a price; write a number of 0 or more, such as "0.04"'
+        )
+    return text
+
+
+Price = Annotated[
+    str,
+    BeforeValidator(_price),
+    WithJsonSchema({"oneOf": [{"type": "string"}, {"type": "number"}]}),
+]

@@ -1,0 +1,241 @@
+"""Where the budget ought to be. A pure function; the ledger decides when it may get there.
+
+Claims are served in this order: reservations; use and refused pods, fairly by weight; room for a
+rolling update; and then the rest is spread. Last, shares that are good enough are left as they are.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from federation.model.quantity import ZERO, Amounts, Quantity
+from tenants.budget import resources
+from tenants.budget.pool import Claimant, Pool, level
+from tenants.kinds.ledger import Place, cluster_of
+from tenants.kinds.quota import Quota
+from tenants.kinds.report import Ask
+
+_SURGE = 3
+"""A busy slot is offered a third more than it uses, or room for one more of its objects."""
+_CRAMPED = 8
+"""With less than an eighth to spare, it takes what lies idle elsewhere."""
+
+Steps = dict[Place, int]
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one slot has and needs."""
+
+    goal: Amounts = field(default_factory=dict)
+    used: Amounts = field(default_factory=dict)
+    reserved: Amounts = field(default_factory=dict)
+    asks: Sequence[Ask] = ()
+
+
+def allocate(
+    quota: Quota,
+    demands: Mapping[Place, Demand],
+    tied_up: Mapping[str, Amounts] | None = None,
+    *,
+    afresh: bool = True,
+) -> dict[Place, Amounts]:
+    """A goal for each slot. With what is tied up in each cluster, they stay within the budget."""
+    if not quota.is_dynamic:
+        demands, afresh = dict.fromkeys(demands, Demand()), True
+    families = resources.families(quota.hard)
+    lines: dict[str, _Line] = {}
+    for family in families:
+        order = _by_seniority(quota, family, demands)
+        lines |= {name: _Line(quota, name, order, tied_up or {}) for name in family}
+    _serve_needs(lines, demands)
+
+    goals: dict[Place, Amounts] = {where: {} for where in demands}
+    for family in families:
+        kin = [lines[name] for name in family]
+        ideal, takers = _ideal(kin)
+        for line, shares in zip(
+            kin, ideal if afresh else _steadied(kin, ideal, takers), strict=True
+        ):
+            for where, steps in shares.items():
+                goals[where][line.name] = Quantity(steps * line.step, quota.hard[line.name].binary)
+    return goals
+
+
+class _Line:
+    """One line of the budget, in whole steps."""
+
+    def __init__(
+        self,
+        quota: Quota,
+        name: str,
+        demands: Mapping[Place, Demand],
+        tied_up: Mapping[str, Amounts],
+    ) -> None:
+        self.name = name
+        self.step = resources.step(quota, name, len(demands))
+        self.used = {where: self.steps(it.used) for where, it in demands.items()}
+        self.goals = {
+            where: it.goal.get(name, ZERO).milli // self.step for where, it in demands.items()
+        }
+        self.average = {where: self._average(it.used) for where, it in demands.items()}
+        """The size of one of the objects in a slot, if the budget counts them."""
+        self.pool = self._pool(quota, list(demands), tied_up)
+        """Holds what each slot needs, once that is served."""
+        self.exists = quota.hard[name] > ZERO
+
+    def steps(self, amounts: Amounts) -> int:
+        return -(-amounts.get(self.name, ZERO).milli // self.step)
+
+    def comfortable(self) -> Steps:
+        needs = self.pool.shares.items()
+        return {where: need + max(-(-need // _SURGE), self.average[where]) for where, need in needs}
+
+    def is_cramped(self, where: Place) -> bool:
+        need = self.pool.shares[where]
+        return self.goals[where] - need < max(need // _CRAMPED, self.average[where])
+
+    def _average(self, used: Amounts) -> int:
+        family = resources.family_of(self.name)
+        for name, count in used.items():
+            if count.milli and resources.is_count(name) and resources.family_of(name) == family:
+                return -(-self.steps(used) * 1000 // count.milli)
+        return 0
+
+    def _pool(self, quota: Quota, places: list[Place], tied_up: Mapping[str, Amounts]) -> Pool:
+        budget = max(0, quota.unspent(tied_up)[self.name].milli // self.step)
+        clusters = list(dict.fromkeys(map(cluster_of, places)))
+
+        def beyond_ties(cluster: str, bound: Amounts) -> int:
+            extra = self.steps(quota.terms(cluster).extra)
+            return max(0, self.steps(bound) + extra - self.steps(tied_up.get(cluster, {})))
+
+        extras = [beyond_ties(cluster, {}) for cluster in clusters]
+        size = budget + sum(extras)
+        # The minimums fit in the budget, but perhaps not in what is left of it.
+        minimums = [
+            Claimant(extra, beyond_ties(cluster, quota.terms(cluster).min), 1, extra)
+            for cluster, extra in zip(clusters, extras, strict=True)
+        ]
+        bounds = {}
+        for cluster, extra, low in zip(clusters, extras, level(size, minimums), strict=True):
+            most, weight = quota.terms(cluster).max, quota.weight_of(cluster)
+            high = beyond_ties(cluster, most) if self.name in most else size
+            bounds[cluster] = Claimant(low, high if weight else low, max(1, weight), extra)
+        return Pool(size, bounds, places)
+
+
+def _by_seniority(
+    quota: Quota, family: Sequence[str], demands: Mapping[Place, Demand]
+) -> dict[Place, Demand]:
+    """What does not divide stays with those who use it, or else with those who have it."""
+
+    def part(amounts: Amounts) -> float:
+        return sum(amounts.get(name, ZERO).milli / (quota.hard[name].milli or 1) for name in family)
+
+    return dict(sorted(demands.items(), key=lambda it: (-part(it[1].used), -part(it[1].goal))))
+
+
+def _serve_needs(lines: Mapping[str, _Line], demands: Mapping[Place, Demand]) -> None:
+    asks = [
+        (where, _size(lines, ask), ask.count) for where, it in demands.items() for ask in it.asks
+    ]
+    needs: dict[str, Steps] = {}
+    fair: dict[str, Steps] = {}
+    for name, line in lines.items():
+        reserved = {where: line.steps(it.reserved) for where, it in demands.items()}
+        needs[name] = {where: used + reserved[where] for where, used in line.used.items()}
+        line.pool.fill({where: need for where, need in needs[name].items() if reserved[where]})
+        wants = dict(needs[name])
+        for where, size, count in asks:
+            wants[where] += size.get(name, 0) * count
+        trial = line.pool.copy()
+        trial.fill(wants)
+        fair[name] = trial.shares
+
+    def grant(where: Place, size: dict[str, int], count: int) -> int:
+        for name, each in size.items():
+            needs[name][where] += each * count
+        return count
+
+    # Half a pod is worth nothing, so only whole ones within a fair share displace what others use.
+    left = []
+    for where, size, count in asks:
+        fits = ((fair[name][where] - needs[name][where]) // each for name, each in size.items())
+        left.append(count - grant(where, size, max(0, min([count, *fits]))))
+    for name, line in lines.items():
+        for where, need in needs[name].items():
+            line.pool.give(where, min(need, fair[name][where]))
+        line.pool.fill(needs[name])
+        line.pool.withhold(sum(max(0, it - line.pool.shares[at]) for at, it in line.used.items()))
+
+    for (where, size, _), count in zip(asks, left, strict=True):
+        fits = (lines[name].pool.room(where) // each for name, each in size.items())
+        if grant(where, size, min([count, *fits])):
+            for name in size:
+                lines[name].pool.give(where, needs[name][where])
+
+
+def _size(lines: Mapping[str, _Line], ask: Ask) -> dict[str, int]:
+    """A pod needs some of each resource of its family, even if we do not know how much."""
+    for_any_pod = {
+        name: 1
+        for name, line in lines.items()
+        if line.exists and resources.family_of(name) == resources.PODS
+    }
+    return for_any_pod | {name: it for name, line in lines.items() if (it := line.steps(ask.each))}
+
+
+def _ideal(family: Sequence[_Line]) -> tuple[list[Steps], list[Place]]:
+    """The best shares of each resource, and the slots that have some of every one."""
+    takers = everybody = list(family[0].pool.shares)
+    while True:
+        pools = [line.pool.copy() for line in family]
+        for line, pool in zip(family, pools, strict=True):
+            comfortable = line.comfortable()
+            pool.fill({where: comfortable[where] for where in takers}, line.pool.shares)
+            pool.spread(takers, line.pool.shares)
+        needed = [pool.shares for line, pool in zip(family, pools, strict=True) if line.exists]
+        viable = [where for where in takers if all(shares[where] for shares in needed)]
+        if len(viable) in (0, len(takers)):
+            break
+        takers = viable
+    for line, pool in zip(family, pools, strict=True):
+        pool.spread(everybody, line.pool.shares)
+    return [pool.shares for pool in pools], takers
+
+
+def _steadied(family: Sequence[_Line], ideal: Sequence[Steps], takers: list[Place]) -> list[Steps]:
+    """The hysteresis: a slot is topped up once it has less than half the room that it could have.
+
+    It is paid for by as few slots as possible, the richest first, and they keep three quarters.
+    """
+    lines = list(zip(family, ideal, strict=True))
+    short = {where for line, best in lines for where in _short(line, best)}
+
+    def wealth(where: Place) -> float:
+        return sum(line.goals[where] / (best[where] or 0.5) for line, best in lines)
+
+    poorest_first, steadied = sorted(takers, key=wealth), []
+    for line, best in lines:
+        pool, needs = line.pool.copy(), line.pool.shares
+        for where, need in needs.items():
+            kept = min(line.goals[where], best[where] - (best[where] - need) // 4)
+            pool.give(where, best[where] if where in short else kept)
+        for where in poorest_first:
+            pool.give(where, line.goals[where])
+        pool.fill(best, needs)
+        pool.spread(takers, needs)
+        pool.spread(list(needs), needs)
+        steadied.append(pool.shares)
+    return steadied
+
+
+def _short(line: _Line, best: Steps) -> list[Place]:
+    comfortable = line.comfortable()
+    lies_idle = any(goal > max(best[at], comfortable[at]) for at, goal in line.goals.items())
+    return [
+        where
+        for where, need in line.pool.shares.items()
+        if 2 * (line.goals[where] - need) < best[where] - need
+        or (lies_idle and line.goals[where] < best[where] and line.is_cramped(where))
+    ]

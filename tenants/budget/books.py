@@ -1,0 +1,225 @@
+"""Keeping the ledger: the only code that changes a hold. No I/O.
+
+Whatever the allocator wants, a hold rises only while the sum of holds stays within the budget, and
+falls only on a receipt for the entry's current fence.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from federation.model.base import digest
+from federation.model.quantity import ZERO, Amounts, exceeding, highest, total
+from tenants.budget import resources
+from tenants.budget.allocator import Demand, allocate
+from tenants.kinds.ledger import Books, Entry, Fence, Place, Receipt, by_cluster, cluster_of
+from tenants.kinds.quota import Quota
+from tenants.kinds.report import NamespaceUsage
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What the hub knows of one slot."""
+
+    state: Literal["Active", "Retained", "Deleting"]
+    usage: NamespaceUsage
+    reachable: bool = True
+    failing: bool = False
+    """Its worker cannot make it as planned."""
+    written_off: bool = False
+    """An admin or `Reclaim` has accepted that it may exceed the budget."""
+
+    def receipt(self, entry: Entry) -> Receipt | None:
+        receipt = self.usage.receipt
+        return receipt if receipt and receipt.fence == entry.fence else None
+
+    def enforces(self, entry: Entry) -> bool:
+        receipt = self.receipt(entry)
+        return receipt is not None and receipt.state == "Enforced"
+
+    @property
+    def stalled(self) -> bool:
+        return self.usage.receipt is not None and self.usage.receipt.state == "Stalled"
+
+    def is_stuck(self, entry: Entry) -> bool:
+        return not self.reachable or self.stalled or (self.failing and not self.enforces(entry))
+
+    @property
+    def used(self) -> Amounts:
+        """Where there is no quota yet, only the survey has counted anything."""
+        receipt = self.usage.receipt
+        surveyed = receipt.counted if receipt and receipt.state == "Surveyed" else None
+        return highest(self.usage.used, surveyed or {})
+
+
+def opened(
+    tenant_uid: str, epoch: int, *, empty: Collection[Place], awaited: Collection[Place]
+) -> Books:
+    """A new ledger. Slots that are known to be empty need no survey."""
+    fence = Fence(epoch=epoch)
+    entries = {where: Entry(fence=fence, target={}) for where in empty}
+    return Books(tenant_uid=tenant_uid, fence=fence, entries=entries, awaited=list(awaited))
+
+
+def balanced(quota: Quota, books: Books, sights: Mapping[Place, Sight]) -> Books:
+    """The ledger one step further: reports taken in, goals set, and shares moved where they can."""
+    books = _with_current_slots(books, sights)
+    fence = books.fence.but(sequence=books.fence.sequence + 1)
+    entries = {
+        where: _informed(quota, entry, sights[where], fence)
+        for where, entry in books.entries.items()
+    }
+    awaited = [at for at in books.awaited if at in entries and _is_awaited(entries[at], sights[at])]
+    states = {at: sights[at].state for at, entry in entries.items() if entry.target is not None}
+    basis = digest([quota.document(), states])
+
+    goals = _goals(quota, entries, sights, afresh=basis != books.basis)
+    entries = {where: _aimed(entry, goals.get(where), fence) for where, entry in entries.items()}
+    surveying = any(it.target is None and not sights[at].is_stuck(it) for at, it in entries.items())
+    if not (awaited or surveying):
+        entries = _grown(quota, entries, sights, fence)
+    if not any(entry.fence == fence for entry in entries.values()):
+        fence = books.fence
+    return books.but(fence=fence, entries=entries, awaited=awaited, basis=basis)
+
+
+def tied_up(books: Books, sights: Mapping[Place, Sight]) -> dict[Place, Amounts]:
+    """What each slot cannot give back, or has reserved."""
+    return {
+        where: highest(entry.hold, sight.used)
+        if sight.state != "Active" or sight.is_stuck(entry)
+        else total([sight.used, *entry.reserved.values()])
+        for where, entry in books.entries.items()
+        if not entry.lent and (sight := sights.get(where))
+    }
+
+
+def _with_current_slots(books: Books, sights: Mapping[Place, Sight]) -> Books:
+    entries = {where: entry for where, entry in books.entries.items() if where in sights}
+    found = [it.found for each in sights.values() if (it := each.usage.receipt) and it.found]
+    epoch = max((each.epoch for each in found), default=0) + 1
+    answers = (sights[where].receipt(entry) for where, entry in entries.items())
+    if any(each and each.state == "Superseded" for each in answers):
+        # A member is ahead of us, so this ledger is an old copy, and none of its holds is true.
+        fence = Fence(epoch=max(epoch, books.fence.epoch + 1))
+        entries = {at: Entry(fence=fence, reserved=it.reserved) for at, it in entries.items()}
+        books = books.but(fence=fence, awaited=list(entries))
+    elif any(each > books.fence for each in found):
+        books = books.but(fence=Fence(epoch=epoch))
+
+    if new := [at for at, each in sights.items() if at not in entries and each.state == "Active"]:
+        books = books.but(fence=books.fence.but(sequence=books.fence.sequence + 1))
+        entries |= dict.fromkeys(new, Entry(fence=books.fence))
+    return books.but(entries={where: entries[where] for where in sights if where in entries})
+
+
+def _informed(quota: Quota, entry: Entry, sight: Sight, fence: Fence) -> Entry:
+    receipt = sight.receipt(entry)
+    used = {name: amount for name, amount in sight.used.items() if name in quota.hard}
+    if entry.lent != sight.written_off:
+        entry = entry.but(lent=sight.written_off)
+    if entry.target is None:
+        if receipt is None or receipt.state != "Surveyed":
+            return entry
+        enforced = used | sight.usage.granted
+        target = {name: enforced.get(name, ZERO) for name in quota.hard}
+        return entry.but(fence=fence, target=target, draining=exceeding(used, target))
+
+    if exceeding(used, entry.hold):
+        draining = exceeding(highest(entry.hold, used), entry.target)
+        return entry.but(fence=fence, draining=draining, counted_at=None)
+    if entry.counted_at is not None:
+        # Less in use is only a hint, since the member's count can be too low. Have it counted.
+        has_fallen = exceeding(entry.counted_at, used).keys() & entry.draining.keys()
+        return entry.but(fence=fence, counted_at=None) if has_fallen else entry
+    if entry.draining and receipt and receipt.state == "Enforced" and receipt.counted is not None:
+        draining = exceeding(highest(used, receipt.counted), entry.target)
+        return entry.but(draining=draining, counted_at=used if draining else None)
+    return entry
+
+
+def _is_awaited(entry: Entry, sight: Sight) -> bool:
+    is_foreign = sight.failing and sight.usage.uid is None
+    return not (sight.enforces(entry) or entry.lent or is_foreign)
+
+
+def _goals(
+    quota: Quota, entries: Mapping[Place, Entry], sights: Mapping[Place, Sight], *, afresh: bool
+) -> dict[Place, Amounts]:
+    """For each slot whose share may change."""
+    demands, ties, emptied = {}, {}, {}
+    for where, entry in entries.items():
+        sight = sights[where]
+        if entry.lent or entry.target is None:
+            continue
+        if sight.state == "Active" and not (quota.is_dynamic and sight.is_stuck(entry)):
+            reserved = total(entry.reserved.values())
+            demands[where] = Demand(entry.goal, sight.used, reserved, sight.usage.asks)
+            continue
+        ties[where] = entry.hold
+        if sight.state == "Retained" and _is_empty(entry, sight):
+            emptied[where] = {
+                name: min(share, sight.used.get(name, ZERO)) for name, share in entry.target.items()
+            }
+    return allocate(quota, demands, by_cluster(ties), afresh=afresh) | emptied
+
+
+def _is_empty(entry: Entry, sight: Sight) -> bool:
+    """Every namespace has some objects, such as a ConfigMap, so only pods and claims count."""
+    in_use = {resources.family_of(name).partition("/")[0] for name in exceeding(sight.used, {})}
+    is_current = sight.reachable and sight.enforces(entry)
+    return is_current and not in_use & {resources.PODS, resources.CLAIMS}
+
+
+def _aimed(entry: Entry, goal: Amounts | None, fence: Fence) -> Entry:
+    """Lower the target at once. What is to be added is only promised."""
+    if goal is None or entry.target is None:
+        return entry.but(promised={}) if entry.promised else entry
+    target = {name: min(amount, entry.target.get(name, ZERO)) for name, amount in goal.items()}
+    return _retargeted(entry.but(promised=goal), target, fence)
+
+
+def _retargeted(entry: Entry, target: Amounts, fence: Fence) -> Entry:
+    promised = exceeding(entry.promised, target)
+    if target == entry.target:
+        return entry.but(promised=promised)
+    draining = {name: it for name, it in exceeding(entry.hold, target).items() if name in target}
+    return entry.but(
+        fence=fence, target=target, promised=promised, draining=draining, counted_at=None
+    )
+
+
+def _grown(
+    quota: Quota, entries: dict[Place, Entry], sights: Mapping[Place, Sight], fence: Fence
+) -> dict[Place, Entry]:
+    waiting = [where for where, entry in entries.items() if entry.promised]
+    if not waiting:
+        return entries
+    entries = dict(entries)
+    held = by_cluster({where: entry.hold for where, entry in entries.items() if not entry.lent})
+    for where in sorted(
+        waiting, key=lambda at: not (sights[at].usage.asks or entries[at].reserved)
+    ):
+        entry, cluster = entries[where], cluster_of(where)
+        entries[where] = _retargeted(entry, _affordable(quota, entry, cluster, held), fence)
+        more = {name: it - entry.hold[name] for name, it in entries[where].hold.items()}
+        held[cluster] = total([held[cluster], more])
+    return entries
+
+
+def _affordable(quota: Quota, entry: Entry, cluster: str, held: Mapping[str, Amounts]) -> Amounts:
+    """The target that comes nearest to the goal without passing the budget or the cluster's max."""
+    terms, unspent, hold = quota.terms(cluster), quota.unspent(held), entry.hold
+    target = dict(entry.target or {})
+    for family in resources.families(entry.promised):
+        raised = {}
+        for name in family:
+            unused_extra = terms.extra.get(name, ZERO) - held[cluster][name]
+            room = unspent[name] + max(ZERO, unused_extra)
+            if name in terms.max:
+                room = min(room, terms.max[name] + unused_extra)
+            within = unspent[name] >= ZERO and room >= ZERO
+            raised[name] = min(entry.promised[name], hold[name] + room) if within else target[name]
+        if ZERO not in raised.values():
+            target |= raised
+    return target

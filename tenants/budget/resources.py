@@ -1,0 +1,54 @@
+"""Which resources are of no use without each other, and in what steps each is divided."""
+
+from collections.abc import Iterable
+
+from tenants.kinds.quota import Quota, is_bytes, is_cpu, storage_class_of
+
+PODS = "pods"
+CLAIMS = "persistentvolumeclaims"
+
+_OF_EVERY_POD = ("cpu", "memory", "ephemeral-storage", PODS)
+_OF_EVERY_CLAIM = ("storage", CLAIMS)
+_BINARY_STEPS = (1024**2, 1024)
+_DECIMAL_STEPS = (1000**2, 1000)
+_MIN_STEPS_A_SLOT = 16
+
+
+def bare(resource: str) -> str:
+    """`cpu` for `requests.cpu`, and `pods` for `count/pods`."""
+    return resource.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+
+
+def family_of(resource: str) -> str:
+    """Each object that needs one resource of a family needs them all."""
+    if bare(resource) in _OF_EVERY_POD:
+        return PODS
+    if bare(resource) in _OF_EVERY_CLAIM:
+        return CLAIMS
+    class_ = storage_class_of(resource)
+    return f"{CLAIMS}/{class_}" if class_ else resource
+
+
+def families(resources: Iterable[str]) -> list[list[str]]:
+    grouped: dict[str, list[str]] = {}
+    for resource in resources:
+        grouped.setdefault(family_of(resource), []).append(resource)
+    return list(grouped.values())
+
+
+def is_count(resource: str) -> bool:
+    """Whether it counts the objects of its family."""
+    return bare(resource) == PODS or resource.endswith(CLAIMS)
+
+
+def step(quota: Quota, resource: str, slots: int) -> int:
+    """The unit of division, in thousandths: as round as it can be without being unfair."""
+    budget = quota.hard[resource]
+    bounds = (part for each in quota.clusters for part in (each.min, each.max, each.extra))
+    stated = [budget.milli, *(part[resource].milli for part in bounds if resource in part)]
+    sizes = (_BINARY_STEPS if budget.binary else _DECIMAL_STEPS) if is_bytes(resource) else ()
+    roomy = [
+        size * 1000 for size in sizes if budget.milli >= size * 1000 * slots * _MIN_STEPS_A_SLOT
+    ]
+    candidates = () if is_cpu(resource) else (*roomy, 1000)
+    return next((size for size in candidates if not any(each % size for each in stated)), 1)

@@ -1,0 +1,57 @@
+"""What the hub knows of each slot, gathered from the plan, the clusters and their reports."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from federation.kinds.cluster import Cluster
+from federation.model.conditions import READY
+from tenants.budget.books import Sight
+from tenants.kinds.ledger import Place, place
+from tenants.kinds.plan import Decisions
+from tenants.kinds.quota import Quota
+from tenants.kinds.report import NamespaceUsage, Observation
+
+
+def sights_of(
+    plan: Decisions,
+    clusters: Mapping[str, Cluster],
+    reports: Mapping[str, Observation],
+    reclaimed: frozenset[str] = frozenset(),
+) -> dict[Place, Sight]:
+    released = (plan.tenant.quota.released if plan.tenant.quota else None) or ()
+    sights = {}
+    for name, assignment in plan.clusters.items():
+        if name not in clusters or not plan.has_quota_on(name):
+            continue
+        reachable, report = not _is_lost(clusters[name]), reports.get(name) or Observation()
+        answers = {each.name: each for each in report.namespaces}
+        for namespace, slot in assignment.slots.items():
+            where = place(name, namespace)
+            usage = answers.get(namespace) or NamespaceUsage(name=namespace, phase="Pending")
+            is_released = name in released or where in released
+            sights[where] = Sight(
+                state=slot.state,
+                usage=usage,
+                reachable=reachable,
+                failing=usage.phase == "Absent"
+                or (report.state == "Failed" and usage.phase == "Pending"),
+                written_off=name in reclaimed
+                or (is_released and not (reachable and slot.state == "Active")),
+            )
+    return sights
+
+
+def reclaim_times(quota: Quota, clusters: Mapping[str, Cluster]) -> dict[str, datetime]:
+    """When each lost cluster's share is to be lent out."""
+    if quota.patience is None:
+        return {}
+    return {
+        name: condition.last_transition_time + quota.patience
+        for name, cluster in clusters.items()
+        if (condition := cluster.status.condition(READY)) and _is_lost(cluster)
+    }
+
+
+def _is_lost(cluster: Cluster) -> bool:
+    """One that has only just joined is not lost, though it is not Ready yet."""
+    return cluster.status.readiness == "False"

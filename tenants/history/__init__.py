@@ -1,0 +1,1 @@
+"""Usage integrated over time, for chargeback."""

@@ -1,0 +1,142 @@
+"""Adding up stretches of use into hours and days, exactly. No I/O.
+
+Times are milliseconds since 1970, and use is in thousandths of a unit, so every sum is an integer.
+"""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+from federation.model.quantity import Amounts
+from tenants.kinds.quota import is_bytes
+
+HOUR = 3_600_000
+DAY = 24 * HOUR
+
+
+class Scale(NamedTuple):
+    name: str
+    length: int
+    kept: int
+    """For how long its buckets are kept."""
+
+    def floor(self, time: int) -> int:
+        return time - time % self.length
+
+    def oldest(self, now: int) -> int:
+        return now - self.kept - (now - self.kept) % DAY
+
+
+HOURS = Scale("hour", HOUR, kept=7 * DAY)
+DAYS = Scale("day", DAY, kept=397 * DAY)
+"""The longest that 13 months can be."""
+
+
+class Meterpoint(NamedTuple):
+    """Whose use it is. Labels are part of it, so that changing one does not rewrite the past."""
+
+    tenant: str
+    uid: str
+    cluster: str
+    namespace: str
+    labels: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Rate:
+    used: Amounts | None
+    """None while it is unknown."""
+    prices: Mapping[str, str] = field(default_factory=dict)
+
+
+class Stretch(NamedTuple):
+    point: Meterpoint
+    rate: Rate
+    start: int
+    end: int
+
+
+def in_hours(resource: str, amount: int) -> Fraction:
+    """Core-hours, GiB-hours or object-hours."""
+    return Fraction(amount, 1000 * HOUR * (1024**3 if is_bytes(resource) else 1))
+
+
+@dataclass
+class Tally:
+    used: Counter[str] = field(default_factory=Counter)
+    cost: Fraction = Fraction()
+    observed: int = 0
+    gap: int = 0
+    """The time for which use is unknown. It is neither charged nor guessed."""
+
+    def add(self, other: "Tally") -> None:
+        self.used.update(other.used)
+        self.cost += other.cost
+        self.observed += other.observed
+        self.gap += other.gap
+
+    @classmethod
+    def of(cls, rate: Rate, length: int) -> Self:
+        if rate.used is None:
+            return cls(gap=length)
+        used = Counter({name: amount.milli * length for name, amount in rate.used.items()})
+        costs = (
+            in_hours(name, used[name]) * Fraction(price) for name, price in rate.prices.items()
+        )
+        return cls(used, sum(costs, Fraction()), observed=length)
+
+
+@dataclass
+class Bucket:
+    """One tenant's hour or day."""
+
+    through: int = 0
+    """Nothing earlier is taken in again, so a write that is repeated counts once."""
+    tallies: dict[Meterpoint, Tally] = field(default_factory=dict)
+
+    def take_in(self, stretches: Iterable[Stretch]) -> None:
+        known = self.through
+        for point, rate, start, end in stretches:
+            if end > known:
+                tally = Tally.of(rate, end - max(start, known))
+                self.tallies.setdefault(point, Tally()).add(tally)
+                self.through = max(self.through, end)
+
+    def encode(self) -> bytes:
+        rows = [
+            [point, it.used, str(it.cost), it.observed, it.gap]
+            for point, it in self.tallies.items()
+        ]
+        # The standard library's JSON, since these integers outgrow 64 bits.
+        return zlib.compress(json.dumps([self.through, rows], separators=(",", ":")).encode())
+
+    @classmethod
+    def decode(cls, stored: bytes) -> Self:
+        through, rows = json.loads(zlib.decompress(stored))
+        bucket = cls(through)
+        for (tenant, uid, cluster, namespace, labels), used, cost, observed, gap in rows:
+            point = Meterpoint(tenant, uid, cluster, namespace, tuple(map(tuple, labels)))
+            bucket.tallies[point] = Tally(Counter(used), Fraction(cost), observed, gap)
+        return bucket
+
+
+def cut(
+    stretches: Iterable[Stretch], scale: Scale, now: int
+) -> dict[int, dict[str, list[Stretch]]]:
+    """By the start of their bucket, and then by tenant."""
+    found: dict[int, dict[str, list[Stretch]]] = {}
+    for stretch in stretches:
+        for start, piece in _pieces(stretch, scale, now):
+            found.setdefault(start, {}).setdefault(stretch.point.tenant, []).append(piece)
+    return found
+
+
+def _pieces(stretch: Stretch, scale: Scale, now: int) -> Iterator[tuple[int, Stretch]]:
+    first = max(scale.floor(stretch.start), scale.oldest(now))
+    for start in range(first, stretch.end, scale.length):
+        end = min(stretch.end, start + scale.length)
+        yield start, stretch._replace(start=max(stretch.start, start), end=end)

@@ -1,0 +1,79 @@
+"""`GET /usage`: use and cost over a period."""
+
+from collections.abc import Mapping
+
+from federation.api.endpoints import Call, Endpoint, Text
+from federation.errors import BadRequest, Forbidden, quoted
+from federation.model.base import Document
+from federation.model.clock import parse_moment
+from federation.model.resource import Views
+from tenants.history import statement
+from tenants.history.buckets import DAYS, HOURS, Bucket, Meterpoint, Tally, cut
+from tenants.history.meter import Meter, milliseconds
+from tenants.kinds.report import UsageReport
+from tenants.kinds.tenant import Tenant
+
+_PARAMETERS = ("from", "to", "by", "tenant", "format")
+
+
+def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
+    async def answer(call: Call) -> Document | Text:
+        query, scope, moment = call.query, call.scope, milliseconds()
+        _check(query)
+        only, by = query.get("tenant"), statement.grouping(query.get("by", "tenant"))
+        if only and not scope.covers(only):
+            raise Forbidden(f"you may not see the usage of {quoted(only)}")
+        # By UID, since an earlier tenant of the same name may have been somebody else's.
+        own = {it.metadata.uid for name in scope.tenants if (it := views.view(Tenant).get(name))}
+
+        def is_shown(point: Meterpoint) -> bool:
+            return (scope.everywhere or point.uid in own) and only in (None, point.tenant)
+
+        start, end = statement.widened(*_period(query, moment), moment)
+        recent = meter.unsaved(moment)
+        unsaved = {scale: cut(recent, scale, moment) for scale in (DAYS, HOURS)}
+        rows: dict[tuple[str, ...], Tally] = {}
+        for scale, at in statement.buckets_between(start, end):
+            buckets = await meter.archive.read(scale, at, only)
+            for tenant, stretches in unsaved[scale].get(at, {}).items():
+                buckets.setdefault(tenant, Bucket()).take_in(stretches)
+            for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
+                if is_shown(point):
+                    rows.setdefault(by.key(point), Tally()).add(tally)
+        document = statement.statement(start, min(end, moment), by, rows)
+        return (
+            Text(statement.as_csv(document), "text/csv")
+            if query.get("format") == "csv"
+            else document
+        )
+
+    return Endpoint(statement.PATH, answer, lists=UsageReport.kind.plural)
+
+
+def _check(query: Mapping[str, str]) -> None:
+    for name, value in query.items():
+        if name not in _PARAMETERS:
+            raise BadRequest(
+                f"{quoted(name)} is not a parameter; they are {', '.join(_PARAMETERS)}"
+            )
+        if not value:
+            raise BadRequest(f"{name}: is empty")
+    if query.get("format", "json") not in ("json", "csv"):
+        raise BadRequest(f"format: {quoted(query['format'])} is not json or csv")
+
+
+def _period(query: Mapping[str, str], moment: int) -> tuple[int, int]:
+    """By default, from the start of the month in which it ends, until now."""
+    given = {}
+    for name in query.keys() & {"from", "to"}:
+        try:
+            given[name] = parse_moment(query[name])
+        except ValueError as error:
+            raise BadRequest(f"{name}: {error}") from error
+    end = int(given["to"].timestamp() * 1000) if "to" in given else moment
+    if "from" not in given:
+        return statement.start_of_month(min(end, moment) - 1), end
+    if (start := int(given["from"].timestamp() * 1000)) > end:
+        later = quoted(query["to"]) if "to" in given else "now"
+        raise BadRequest(f"from: {quoted(query['from'])} is later than to, {later}")
+    return start, end

@@ -1,0 +1,147 @@
+"""A statement of use and cost over a period: which buckets make it up, and its rows. No I/O."""
+
+import calendar
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+
+from federation.errors import BadRequest, quoted
+from federation.model.base import Document
+from federation.model.names import qualified_name
+from tenants.history.buckets import DAY, DAYS, HOUR, HOURS, Meterpoint, Scale, Tally, in_hours
+from tenants.kinds.quota import is_bytes, is_cpu
+
+PATH = "/usage"
+
+_PLACES = 6
+_MONTH = "|".join(f"{name[:3]}|{name}" for name in calendar.month_name[1:]) + "|sept"
+_NOT_TEXT = re.compile(rf"[^a-z].*|true|false|(?:{_MONTH})[-.]?[0-9][-.0-9]*", re.IGNORECASE)
+_COLUMNS = {
+    "tenant": ("tenant",),
+    "cluster": ("cluster",),
+    "namespace": ("tenant", "namespace"),
+}
+
+
+@dataclass(frozen=True)
+class Grouping:
+    titles: tuple[str, ...]
+    key: Callable[[Meterpoint], tuple[str, ...]]
+
+
+def grouping(by: str) -> Grouping:
+    """Several ways, with commas between them, give a row for each combination."""
+    titles: dict[str, None] = {}
+    for way in by.split(","):
+        if way.startswith("label:"):
+            try:
+                qualified_name(way.removeprefix("label:"))
+            except ValueError as error:
+                raise BadRequest(f"by: {error}") from error
+        elif way not in _COLUMNS:
+            raise BadRequest(f"by: {quoted(way)} is not tenant, cluster, namespace or label:KEY")
+        titles |= dict.fromkeys(_COLUMNS.get(way, (way,)))
+
+    def value(point: Meterpoint, title: str) -> str:
+        label = title.removeprefix("label:")
+        return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
+
+    return Grouping(tuple(titles), lambda point: tuple(value(point, title) for title in titles))
+
+
+def widened(start: int, end: int, now: int) -> tuple[int, int]:
+    """To whole buckets that are still kept: hours where there are some, and days before that."""
+
+    def finest(time: int) -> Scale:
+        return HOURS if time >= HOURS.oldest(now) else DAYS
+
+    start, end = (max(DAYS.oldest(now), min(time, now)) for time in (start, end))
+    return finest(start).floor(start), end + -end % finest(end).length
+
+
+def start_of_month(time: int) -> int:
+    day = datetime.fromtimestamp(max(0, time) // 1000, UTC).day
+    return DAYS.floor(time) - (day - 1) * DAY
+
+
+def buckets_between(start: int, end: int) -> Iterator[tuple[Scale, int]]:
+    while start < end:
+        scale = DAYS if start % DAY == 0 and start + DAY <= end else HOURS
+        yield scale, start
+        start += scale.length
+
+
+def statement(
+    start: int, end: int, by: Grouping, rows: Mapping[tuple[str, ...], Tally]
+) -> Document:
+    resources = sorted({name for tally in rows.values() for name in tally.used})
+    return {
+        "from": _time(start),
+        "to": _time(end),
+        "by": list(by.titles),
+        "units": {name: _unit(name) for name in resources},
+        "rows": [
+            dict(zip(by.titles, key, strict=True))
+            | {
+                "hours": {
+                    name: _number(in_hours(name, it)) for name, it in sorted(tally.used.items())
+                },
+                "cost": _number(tally.cost),
+                "observedHours": _number(Fraction(tally.observed, HOUR)),
+                "gapHours": _number(Fraction(tally.gap, HOUR)),
+            }
+            for key, tally in sorted(rows.items())
+        ],
+    }
+
+
+def as_table(document: Document) -> tuple[list[str], list[list[str]]]:
+    """An empty cell is a resource that was not measured, which is not the same as 0."""
+    units, figures = document["units"], ("cost", "observedHours", "gapHours")
+    titles = [*document["by"], *(f"{name} ({unit})" for name, unit in units.items()), *figures]
+    rows = [
+        [
+            *(row[title] for title in document["by"]),
+            *(_decimal(row["hours"][name]) if name in row["hours"] else "" for name in units),
+            *(_decimal(row[figure]) for figure in figures),
+        ]
+        for row in document["rows"]
+    ]
+    return titles, rows
+
+
+def as_csv(document: Document) -> str:
+    titles, rows = as_table(document)
+    names, text = len(document["by"]), io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["from", "to", *titles])
+    for row in rows:
+        writer.writerow(
+            [document["from"], document["to"], *map(_as_text, row[:names]), *row[names:]]
+        )
+    return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would make a number of `007` or `1e5`, a date of `mar-1`, a truth of `true`."""
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+
+
+def _unit(resource: str) -> str:
+    return "core-hours" if is_cpu(resource) else "GiB-hours" if is_bytes(resource) else "hours"
+
+
+def _number(exact: Fraction) -> float:
+    return float(round(exact, _PLACES))
+
+
+def _decimal(number: float) -> str:
+    return f"{number:.{_PLACES}f}".rstrip("0").removesuffix(".")
+
+
+def _time(milliseconds: int) -> str:
+    return f"{datetime.fromtimestamp(milliseconds // 1000, UTC):%FT%TZ}"

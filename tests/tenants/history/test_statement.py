@@ -1,0 +1,85 @@
+import csv
+import io
+
+import pytest
+
+from federation.errors import BadRequest
+from federation.model.quantity import parse_amounts
+from tenants.history import statement
+from tenants.history.buckets import DAY, DAYS, HOUR, HOURS, Bucket, Meterpoint, Rate, Stretch, cut
+
+NOW = 20_000 * DAY + 10 * HOUR + 5
+POINT = Meterpoint("team", "uid", "eu", "web", (("cost-center", "007"),))
+RATE = Rate(
+    parse_amounts({"requests.cpu": "1500m", "requests.memory": "48Gi"}),
+    {"requests.cpu": "0.1", "requests.memory": "0.01"},
+)
+
+
+def summed(*stretches, by="tenant"):
+    bucket, grouping = Bucket(), statement.grouping(by)
+    bucket.take_in(stretches)
+    tallies = Bucket.decode(bucket.encode()).tallies
+    return statement.statement(
+        0, DAY, grouping, {grouping.key(at): it for at, it in tallies.items()}
+    )
+
+
+def test_use_is_integrated_and_priced_and_a_gap_is_neither():
+    [row] = summed(
+        Stretch(POINT, RATE, 0, 2 * HOUR), Stretch(POINT, Rate(None), 2 * HOUR, 5 * HOUR)
+    )["rows"]
+    assert row == {
+        "tenant": "team",
+        "hours": {"requests.cpu": 3, "requests.memory": 96},
+        "cost": 1.26,
+        "observedHours": 2,
+        "gapHours": 3,
+    }
+
+
+def test_a_repeated_write_counts_once():
+    once, twice = Bucket(), Bucket()
+    once.take_in([Stretch(POINT, RATE, 0, 30)])
+    twice.take_in([Stretch(POINT, RATE, 0, 20)])
+    twice.take_in([Stretch(POINT, RATE, 0, 20), Stretch(POINT, RATE, 20, 30)])
+    assert once == twice
+
+
+def test_a_stretch_is_cut_at_each_hour_and_kept_no_longer_than_its_scale():
+    pieces = cut([Stretch(POINT, RATE, NOW - HOUR, NOW)], HOURS, NOW)
+    assert [it.end - it.start for each in pieces.values() for it in each["team"]] == [HOUR - 5, 5]
+    for scale, count in ((HOURS, 7 * 24 + 11), (DAYS, 398)):
+        assert len(cut([Stretch(POINT, RATE, 0, NOW)], scale, NOW)) == count
+
+
+def test_a_period_is_widened_to_hours_when_recent_and_to_days_when_old():
+    start, end = statement.widened(NOW - 9 * DAY, NOW - HOUR, NOW)
+    assert (start, end) == (19_991 * DAY, NOW - 5)
+    assert [scale for scale, _ in statement.buckets_between(start, end)] == [DAYS] * 9 + [
+        HOURS
+    ] * 10
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("007", "'007"),
+        ("1e5", "'1e5"),
+        ("=1+1", "'=1+1"),
+        ("mar-1", "'mar-1"),
+        ("true", "'true"),
+        ("market-1", "market-1"),
+    ],
+)
+def test_a_name_stays_text_in_a_spreadsheet(name, cell):
+    point = POINT._replace(labels=(("team", name),))
+    text = statement.as_csv(summed(Stretch(point, RATE, 0, HOUR), by="label:team"))
+    [row] = csv.DictReader(io.StringIO(text))
+    assert (row["label:team"], row["requests.cpu (core-hours)"]) == (cell, "1.5")
+
+
+@pytest.mark.parametrize("by", ["team", "label:", "label:a b", "tenant,"])
+def test_an_unknown_grouping_is_refused(by):
+    with pytest.raises(BadRequest, match="by: "):
+        statement.grouping(by)
