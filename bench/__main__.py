@@ -2,18 +2,41 @@
 
 import sys
 import tempfile
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 import cyclopts
 import uvloop
 
+from bench.budget import BudgetBenchmark
+from bench.results import Result
 from bench.sync_speed import SyncBenchmark
 from testbed.hub import Hub
-from testbed.members import Members
+from testbed.members import MemberCluster, Members
+
+Part = Literal["sync", "budget"]
 
 
-def main(*, tenants: int = 100, clusters: int = 3, rounds: int = 3) -> None:
-    """Measure Tenantry beside a direct writer. Exits with 1 if a target is missed."""
+def main(
+    *parts: Part, tenants: int = 100, clusters: int = 3, rounds: int = 3, trials: int = 100
+) -> None:
+    """Run the given parts, or all. Exits with 1 if a target is missed."""
+    benchmarks: dict[Part, Callable[[Hub, list[MemberCluster]], AsyncIterator[Result]]] = {
+        "sync": lambda hub, members: SyncBenchmark(hub, members, tenants, rounds).run(),
+        "budget": lambda hub, members: BudgetBenchmark(hub, members, trials).run(),
+    }
+    print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
+    all_met = True
+    for part in parts or benchmarks:
+        with _fresh_fleet(clusters) as fleet:
+            all_met &= uvloop.run(_report(benchmarks[part](*fleet)))
+    sys.exit(0 if all_met else 1)
+
+
+@contextmanager
+def _fresh_fleet(clusters: int) -> Iterator[tuple[Hub, list[MemberCluster]]]:
     with (
         tempfile.TemporaryDirectory(prefix="tenantry-") as scratch,
         Members(Path(scratch)) as members,
@@ -22,14 +45,12 @@ def main(*, tenants: int = 100, clusters: int = 3, rounds: int = 3) -> None:
         with Hub(Path(scratch, "hub")) as hub:
             for member in members.clusters:
                 hub.join(member.name, member.kubeconfig, {})
-            all_met = uvloop.run(_report(SyncBenchmark(hub, members.clusters, tenants, rounds)))
-    sys.exit(0 if all_met else 1)
+            yield hub, members.clusters
 
 
-async def _report(benchmark: SyncBenchmark) -> bool:
-    print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
+async def _report(results: AsyncIterator[Result]) -> bool:
     all_met = True
-    async for result in benchmark.run():
+    async for result in results:
         verdict = "met" if result.met else "MISSED"
         print(f"| {result.work} | {result.measured} | {result.target} | {verdict} |", flush=True)
         all_met &= result.met

@@ -5,13 +5,13 @@ import itertools
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from statistics import median
 
 import psutil
 
 from bench.contestants import Contestant, Direct, ThroughHub
 from bench.observer import TYPES, Observer
+from bench.results import Result, duration, quiet
 from sync.client import Client
 from sync.objects import NAMESPACE, NETWORK_POLICY
 from testbed.hub import Hub
@@ -20,17 +20,8 @@ from testbed.members import MemberCluster
 _SAMPLE = "sample-tenant"
 _SINGLES = 21
 _IDLE_SECONDS = 60
-_QUIET_PERCENT = 25
 
 Times = dict[Contestant, list[float]]
-
-
-@dataclass(frozen=True)
-class Result:
-    work: str
-    measured: str
-    target: str
-    met: bool
 
 
 class SyncBenchmark:
@@ -84,10 +75,10 @@ class SyncBenchmark:
         for number in range(self._rounds):
             # They take turns at going first, as each round leaves the members fuller.
             for contestant in self._contestants[:: -1 if number % 2 else 1]:
-                await _quiet()
+                await quiet()
                 names = self._names(contestant, self._tenants)
                 times[contestant].append(await self._provision(contestant, names))
-            await _quiet()
+            await quiet()
             memory.append(self._memory())
         size = f"{self._tenants} × {len(self._members)}"
         return [
@@ -121,7 +112,7 @@ class SyncBenchmark:
         return time.perf_counter() - started
 
     async def _left_alone(self) -> list[Result]:
-        await _quiet()
+        await quiet()
         at_first = self._member_writes()
         await asyncio.sleep(_IDLE_SECONDS)
         when_idle = self._member_writes()
@@ -142,19 +133,8 @@ class SyncBenchmark:
         return sum(each.memory_info().rss for each in (hub, *hub.children())) // 1_000_000
 
 
-async def _quiet() -> None:
-    """Wait for the aftermath of one measurement to pass, so that the next does not pay for it."""
-    for _ in range(60):
-        if await asyncio.to_thread(psutil.cpu_percent, 0.5) < _QUIET_PERCENT:
-            return
-
-
 def _ratio(work: str, times: Times, limit: float) -> Result:
     ours, direct = times.values()
     ratio = median(ours) / median(direct)
-    measured = f"{ratio:.2f}× ({_duration(median(ours))}; direct {_duration(median(direct))})"
+    measured = f"{ratio:.2f}× ({duration(median(ours))}; direct {duration(median(direct))})"
     return Result(work, measured, f"≤ {limit:g}×", ratio <= limit)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.1f} ms"

@@ -1,0 +1,84 @@
+"""A tenant at work in its namespace on each member."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.model.quantity import ZERO, Quantity
+from sync.client import Client, Refused
+from sync.objects import CLAIM, DEPLOYMENT, POD, SERVICE_ACCOUNT, ObjectType
+from tenants.budget.counting import use_of
+from tenants.kinds.tenant import Tenant
+from testbed.samples import deployment, pod_spec
+
+_serial = itertools.count()
+
+
+async def until(condition: Callable[[], Awaitable[object]], seconds: float = 60) -> bool:
+    deadline = time.monotonic() + seconds
+    while not await condition():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.05)
+    return True
+
+
+@dataclass(frozen=True)
+class Team:
+    hub: Client
+    members: Sequence[Client]
+    name: str
+
+    @classmethod
+    async def founded(
+        cls, hub: Client, members: Sequence[Client], mode: str, hard: Document
+    ) -> Self:
+        team = cls(hub, members, f"team-{next(_serial)}")
+        spec = {"quota": {"mode": mode, "hard": hard}}
+        await hub.create(Tenant.kind.path(), {"metadata": {"name": team.name}, "spec": spec})
+        if not await until(team._can_start):
+            raise TimeoutError(f"{team.name} did not become Ready")
+        return team
+
+    async def status(self) -> Document:
+        return dict((await self.hub.get(Tenant.kind.path(self.name)))["status"])
+
+    async def create_pod(self, member: Client, cpu: str = "100m") -> Document | None:
+        """None if the quota refuses it."""
+        return await self._create(member, POD, pod_spec({"requests": {"cpu": cpu}}))
+
+    async def create_claim(self, member: Client, size: str) -> Document | None:
+        spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}
+        return await self._create(member, CLAIM, spec)
+
+    async def deploy(self, member: Client, replicas: int, cpu: str) -> str:
+        document = deployment(f"app-{next(_serial)}", replicas, {"requests": {"cpu": cpu}})
+        return DEPLOYMENT.path_of(await member.create(DEPLOYMENT.path("", self.name), document))
+
+    async def objects(self, member: Client, type_: ObjectType = POD) -> list[Document]:
+        return (await member.list(type_.path("", self.name)))[0]
+
+    async def use(self, member: Client, resource: str, type_: ObjectType = POD) -> Quantity:
+        """By the objects themselves, and not by what any quota says of them."""
+        return use_of(type_, await self.objects(member, type_)).get(resource, ZERO)
+
+    async def _create(self, member: Client, type_: ObjectType, spec: Document) -> Document | None:
+        try:
+            document = type_.new({"generateName": "bare-"}, spec=spec)
+            return await member.create(type_.path("", self.name), document)
+        except Refused as error:
+            if "exceeded quota" not in str(error) and error.code != 409:
+                raise
+            return None
+
+    async def _can_start(self) -> bool:
+        accounts = [
+            await it.find(SERVICE_ACCOUNT.path("default", self.name)) for it in self.members
+        ]
+        conditions = lookup(await self.status(), ("conditions",)) or [{}]
+        return all(accounts) and conditions[0].get("status") == "True"
