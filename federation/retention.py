@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import groupby
+from itertools import chain, groupby
 
 import structlog
 
 from federation.errors import TenantryError
 from federation.kinds.access_token import AccessToken
-from federation.kinds.revision import Revision
+from federation.kinds.revision import NamespacedRevision, Revision
 from federation.model.clock import now
 from federation.model.resource import R, Resource
 from federation.store import writes
@@ -50,11 +50,12 @@ def expired_tokens(store: Store) -> Iterator[Resource]:
 def old_revisions(store: Store) -> Iterator[Resource]:
     models = {model.kind.name: model for model in store.cache.models}
     histories: dict[tuple[str, str, str], list[Entry[Revision]]] = {}
-    for entry in sorted(store.view(Revision).entries(), key=lambda entry: entry.revision):
+    entries = chain.from_iterable(store.view(it).entries() for it in (Revision, NamespacedRevision))
+    for entry in sorted(entries, key=lambda entry: entry.revision):
         kind, name, uid = (entry.fields[f"spec.object.{key}"] for key in ("kind", "name", "uid"))
         histories.setdefault((kind, name, uid), []).append(entry)
     for (kind, name, uid), history in histories.items():
-        owner = store.view(models[kind]).get(name) if kind in models else None
+        owner = store.view(models[kind]).get(name, history[0].key[0]) if kind in models else None
         if owner and owner.metadata.uid == uid:
             kept = history[-_REVISIONS_KEPT:]
             if len(kept) < len(history):

@@ -20,7 +20,7 @@ from sync.objects import FIELD_MANAGER, ObjectType, is_terminating
 _WRITES_IN_FLIGHT = 16
 _CONTEST_WINDOW = 10.0
 _CONTEST_WRITES = 50
-_NO_SUCH_VERSION = "1"
+NO_SUCH_VERSION = "1"
 
 Action = Literal["created", "updated", "restored", "deleted"]
 """An object is restored if it bore the digest of what we want, but had been changed."""
@@ -49,6 +49,24 @@ class Change:
         return f"{self.kind} {self.namespace}/{self.name}".replace(" /", " ")
 
 
+class FightWatch:
+    """Two controllers that undo each other's writes would otherwise do it at full speed."""
+
+    def __init__(self) -> None:
+        self._recent_writes: Counter[str] = Counter()
+        self._window_start = time.monotonic()
+
+    def require_calm(self, subject: str) -> None:
+        if time.monotonic() - self._window_start > _CONTEST_WINDOW:
+            self._recent_writes.clear()
+            self._window_start = time.monotonic()
+        if self._recent_writes[subject] >= _CONTEST_WRITES:
+            raise ApplyError(f"{subject} keeps being changed; is another controller managing it?")
+
+    def count(self, subject: str) -> None:
+        self._recent_writes[subject] += 1
+
+
 class Applier:
     def __init__(self, client: Client, informers: Mapping[str, Informer]) -> None:
         """Takes an informer for each kind that will be written, by the kind's name."""
@@ -56,8 +74,7 @@ class Applier:
         self._informers = informers
         self._turns = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         self._as_mutated: dict[str, tuple[str | None, str]] = {}
-        self._recent_writes: Counter[str] = Counter()
-        self._window_start = time.monotonic()
+        self._fights = FightWatch()
 
     async def ensure(self, wanted: Document, *, exclusive: bool = False) -> Change | None:
         """Make an object as wanted, by server-side apply, unless it already is.
@@ -82,7 +99,7 @@ class Applier:
         request = wanted
         if exclusive:
             # An apply that names a version creates a missing object, and conflicts with any other.
-            version = live["metadata"]["resourceVersion"] if live else _NO_SUCH_VERSION
+            version = live["metadata"]["resourceVersion"] if live else NO_SUCH_VERSION
             request = assigned(wanted, ("metadata", "resourceVersion"), version)
         try:
             async with self._turns:
@@ -158,13 +175,8 @@ class Applier:
         return self._as_mutated.get(type_.path_of(live)) == (drift.digest_of(wanted), version)
 
     def refuse_a_fight(self, change: Change) -> None:
-        """Two controllers that undo each other's writes would otherwise do it at full speed."""
-        if time.monotonic() - self._window_start > _CONTEST_WINDOW:
-            self._recent_writes.clear()
-            self._window_start = time.monotonic()
-        self._recent_writes[str(change)] += 1
-        if self._recent_writes[str(change)] > _CONTEST_WRITES:
-            raise ApplyError(f"{change} keeps being changed; is another controller managing it?")
+        self._fights.require_calm(str(change))
+        self._fights.count(str(change))
 
 
 def _refuse_lingering(type_: ObjectType, live: Document) -> None:

@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -127,6 +128,7 @@ class Client:
         self.server = connection.server.rstrip("/")
         self.connection = connection
         self._timeout = timeout
+        self._headers: tuple[tuple[str, str], ...] = ()
         self._http_proxy = connection.proxy
         connector: Callable[..., aiohttp.TCPConnector] = aiohttp.TCPConnector
         if connection.proxy and connection.proxy.startswith("socks5:"):
@@ -143,6 +145,12 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    def acting_as(self, user: str) -> Self:
+        """The same connections, with another user's rights."""
+        twin = copy(self)
+        twin._headers = (("Impersonate-User", user),)
+        return twin
+
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Document:
         return await self.request("GET", path, query=query)
 
@@ -155,14 +163,17 @@ class Client:
             return None
 
     async def list(
-        self, path: str, query: Mapping[str, str] | None = None
+        self,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        trim: Callable[[Document], Document] = lambda document: document,
     ) -> tuple[list[Document], str]:
         """Every object, read in pages, and the resource version to watch from."""
         items: list[Document] = []
         page_query = {**(query or {}), "limit": str(_PAGE_SIZE)}
         while True:
             page = await self.get(path, page_query)
-            items.extend(page["items"] or ())
+            items.extend(map(trim, page["items"] or ()))
             if not page["metadata"].get("continue"):
                 return items, page["metadata"]["resourceVersion"]
             page_query["continue"] = page["metadata"]["continue"]
@@ -183,7 +194,9 @@ class Client:
     async def delete(self, path: str, uid: str) -> None:
         """Delete the object that has this UID. It is no error if that one is already gone."""
         try:
-            await self.request("DELETE", path, {"preconditions": {"uid": uid}})
+            await self.request(
+                "DELETE", path, {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+            )
         except Refused as error:
             if error.code != 404 and not (error.code == 409 and uid in str(error)):
                 raise
@@ -245,7 +258,7 @@ class Client:
                     URL(self.server + path),
                     params=query,
                     data=data,
-                    headers=headers,
+                    headers=[*headers, *self._headers],
                     proxy=self._http_proxy,
                     server_hostname=self.connection.server_name,
                     allow_redirects=False,

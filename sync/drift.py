@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import orjson
+
 from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
-from sync.objects import ObjectType
+from sync.objects import FIELD_MANAGER, ObjectType
 
 _DIGEST = ("metadata", "annotations", "tenantry.io/digest")
 
@@ -44,3 +46,39 @@ def _covers(live: Any, wanted: Any) -> bool:
     if isinstance(wanted, dict) and wanted and isinstance(live, dict):
         return all(_covers(live.get(key), value) for key, value in wanted.items())
     return bool(live == wanted) or (live, wanted) == (None, [])
+
+
+def owned_fields(live: Document) -> Document:
+    """The fields that our last apply set, and that nobody has changed or removed since."""
+    entries = live["metadata"].get("managedFields") or ()
+    ours = (it for it in entries if (it["manager"], it["operation"]) == (FIELD_MANAGER, "Apply"))
+    return lookup(next(ours, None), ("fieldsV1",)) or {}
+
+
+def is_owned(wanted: Document, fields: Document) -> bool:
+    """Whether an object is as we applied it, however the member has defaulted or respelled it."""
+    metadata = {key: wanted["metadata"].get(key) for key in ("labels", "annotations")}
+    content = {key: it for key, it in wanted.items() if key not in ("apiVersion", "kind")}
+    return bool(fields) and _is_owned(content | {"metadata": metadata}, fields)
+
+
+def _is_owned(wanted: Any, fields: Document) -> bool:
+    if not fields:
+        return True  # It is owned as a whole.
+    if isinstance(wanted, dict):
+        return all(
+            _is_owned(it, fields[f"f:{key}"]) if f"f:{key}" in fields else not it
+            for key, it in wanted.items()
+        )
+    members = [(orjson.loads(key[2:]), within) for key, within in fields.items() if key[0] in "kv"]
+    return isinstance(wanted, list) and all(
+        any(_is_keyed(item, key) and _is_owned(item, within) for key, within in members)
+        for item in wanted
+    )
+
+
+def _is_keyed(item: Any, key: Any) -> bool:
+    """A key may have parts that the member filled in, such as a port's protocol."""
+    if isinstance(item, dict) and isinstance(key, dict):
+        return all(item.get(part, value) == value for part, value in key.items())
+    return bool(item == key)

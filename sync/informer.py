@@ -82,7 +82,7 @@ class Informer:
         """Take in the answer to our own write, so that the next pass does not repeat it."""
         # If the watch is already past that write, it may also have seen the object deleted.
         if _version(document) > self._seen:
-            self._put(document)
+            self._put(self._trimmed(document))
 
     async def run(self) -> None:
         failures, listed = 0, False
@@ -103,7 +103,7 @@ class Informer:
                 await asyncio.sleep(_BACKOFF.after(failures))
 
     async def _list(self) -> None:
-        items, version = await self._client.list(self._path, self._selectors)
+        items, version = await self._client.list(self._path, self._selectors, self._trimmed)
         before = {_key(document): document for document in self}
         self._objects, self._index, self._seen = {}, {}, int(version)
         for item in items:
@@ -127,7 +127,7 @@ class Informer:
         namespace, name = _key(document)
         old = self.get(name, namespace)
         if not gone:
-            if new := self._put(document):
+            if new := self._put(self._trimmed(document)):
                 self.changes.notify(old, new)
         elif old and _version(old) <= _version(document):
             self._remove(old)
@@ -143,10 +143,14 @@ class Informer:
             return None
         if old:
             self._remove(old)
-        document["metadata"].pop("managedFields", None)
-        kept = self._objects.setdefault(namespace, {})[name] = self.watched.trim(document)
+        kept = self._objects.setdefault(namespace, {})[name] = document
         if value := self._indexed_value(kept):
             self._index.setdefault(value, {})[namespace, name] = kept
+        return kept
+
+    def _trimmed(self, document: Document) -> Document:
+        kept = self.watched.trim(document)
+        kept["metadata"].pop("managedFields", None)
         return kept
 
     def _remove(self, document: Document) -> None:

@@ -108,10 +108,12 @@ ROLE_BINDING = ObjectType(
     _RBAC, "RoleBinding", "rolebindings", fixed=(("roleRef",),), grants="subjects"
 )
 RUNTIME_CLASS = ObjectType("node.k8s.io/v1", "RuntimeClass", "runtimeclasses")
+SECRET = ObjectType("v1", "Secret", "secrets")
 SERVICE = ObjectType("v1", "Service", "services")
 SERVICE_ACCOUNT = ObjectType("v1", "ServiceAccount", "serviceaccounts")
 STATEFUL_SET = ObjectType("apps/v1", "StatefulSet", "statefulsets")
 STORAGE_CLASS = ObjectType("storage.k8s.io/v1", "StorageClass", "storageclasses")
+VOLUME = ObjectType("v1", "PersistentVolume", "persistentvolumes")
 
 OPTIONAL_TYPES = (CILIUM_POLICY,)
 """Those that a member may or may not serve."""

@@ -25,9 +25,10 @@ def _system_members(old: Resource | None, new: Resource) -> str | None:
     return f"may not add {name}; ask a platform admin" if name else None
 
 
-def _lifecycle(old: Resource | None, new: Resource) -> str | None:
+def only_our_finalizer(old: Resource | None, new: Resource) -> str | None:
     """Somebody's own finalizer on it could keep a tenant from ever being deleted."""
-    return "may not set finalizers" if new.metadata.finalizers != [new.kind.finalizer] else None
+    expected = old.metadata.finalizers if old else [*filter(None, [new.kind.finalizer])]
+    return "may not set finalizers" if new.metadata.finalizers != expected else None
 
 
 GRANTS = (
@@ -38,7 +39,7 @@ GRANTS = (
         READ,
         ["tenants", "tenantnamespaces", "usagereports", "events", "namespaces"],
     ),
-    Grant(["owner"], WRITE, ["tenantnamespaces"], objection=_lifecycle),
+    Grant(["owner"], WRITE, ["tenantnamespaces"], objection=only_our_finalizer),
     Grant(["owner"], EDIT, ["tenants"], only=[("spec", "members")], objection=_system_members),
 )
 

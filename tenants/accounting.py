@@ -4,6 +4,7 @@ from prometheus_client import Counter
 
 from federation.errors import some
 from federation.model.quantity import Amounts, listed
+from federation.model.resource import Resource
 from sync.applier import Change
 from sync.member import Member
 from tenants.kinds.plan import TenantPlan
@@ -15,23 +16,29 @@ _TAMPERED = Counter("tenantry_quota_tamperings", "Quotas changed by others.", ["
 
 
 def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
-    if not changes:
-        return
+    if changes:
+        repairs = [change for change in changes if was_synced and change.action != "updated"]
+        _account(member, _tenant(member, plan), changes, repairs)
+
+
+def account_for_workload(member: Member, workload: Resource, changes: list[Change]) -> None:
+    _account(member, workload, changes, [each for each in changes if each.action == "restored"])
+
+
+def _account(member: Member, owner: Resource, changes: list[Change], repairs: list[Change]) -> None:
     cluster = member.cluster.name
     for change in changes:
         _WRITES.labels(cluster, change.kind, change.action).inc()
-    tenant = _tenant(member, plan)
     if deleted := [str(change) for change in changes if change.action == "deleted"]:
-        member.hub.audit(tenant, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
+        member.hub.audit(owner, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
 
-    repairs = [change for change in changes if was_synced and change.action != "updated"]
     for change in repairs:
         _DRIFT.labels(cluster, change.kind).inc()
     if repairs:
         done = [
             f"{'removed' if each.action == 'deleted' else 'restored'} {each}" for each in repairs
         ]
-        member.hub.notify(tenant, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
+        member.hub.notify(owner, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
 
 
 def account_for_tampering(

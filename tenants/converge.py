@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from federation.model.base import Document
 from federation.model.paths import lookup
+from federation.model.quantity import exceeding
 from sync.applier import ApplyError, Change, Outdated
 from sync.informer import Informer, NotSynced
 from sync.objects import (
@@ -231,7 +232,15 @@ class Pass:
             asks=site.refusals.asks(name),
             warnings=foreign[:5],
         )
-        return site.quotas.measured(self.plan.name, usage, self.last.get(name))
+        usage = site.quotas.measured(self.plan.name, usage, self.last.get(name))
+        has_a_share = (
+            phase == "Retained" and not usage.asks and bool(exceeding(usage.granted, usage.used))
+        )
+        return (
+            usage.but(vacant=True)
+            if site.vacancies.is_vacant(name, in_question=has_a_share)
+            else usage
+        )
 
     async def _attempt(self, *steps: Step) -> bool:
         """Run the steps side by side, noting what they did. One's failure stops no other."""

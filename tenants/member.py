@@ -23,6 +23,7 @@ from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.plan import Assignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
+from tenants.kinds.workload_plan import WorkloadPlan
 from tenants.labels import TENANT
 from tenants.pacing import Pacing
 from tenants.render import Boundary, render, render_cilium
@@ -46,7 +47,8 @@ class _Progress:
     boundaries: dict[str, Boundary] | None = None
     settled: dict[str, NamespaceUsage] = field(default_factory=dict)
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
-    foreign: set[str] = field(default_factory=set)
+    facts: tuple[set[str], set[str]] | None = None
+    """What the boundaries were rendered from, beside the plan and the Cluster."""
     funded: set[str] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     pacing: Pacing = field(default_factory=Pacing)
@@ -69,10 +71,14 @@ class TenantSync:
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
+            stack.enter_context(
+                self._member.hub.view(WorkloadPlan).subscribed(self._workload_changed)
+            )
             for informer in (*self._informers.values(), *site.foreign):
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._resync))
             stack.enter_context(site.quotas.news.including(self._touch))
+            stack.enter_context(site.vacancies.news.including(self._touch))
             stack.enter_context(site.refusals.news.including(self._touch))
             stack.enter_context(site.cluster_roles.changes.including(self._role_changed))
             stack.enter_context(site.nodes.changes.including(self._node_changed))
@@ -81,7 +87,10 @@ class TenantSync:
                 self._follow(plan.name, plan)
             self._resync()
             async with running(
-                guards=site.guards.run(), quotas=site.quotas.run(), refusals=site.refusals.run()
+                guards=site.guards.run(),
+                quotas=site.quotas.run(),
+                refusals=site.refusals.run(),
+                vacancies=site.vacancies.controller.run(),
             ):
                 await self._controller.run()
 
@@ -219,11 +228,13 @@ class TenantSync:
             return None  # A network policy made now would cut off DNS. The survey is on its way.
 
         assignment = progress.assignment
-        if (foreign := this.foreign(assignment.slots)) != progress.foreign:
-            progress.foreign, progress.boundaries, progress.settled = foreign, None, {}
-        boundaries = progress.boundaries or render(plan.name, plan.spec, cluster, foreign)
-        progress.boundaries, this.funded = boundaries, progress.funded
         was_synced = self._is_synced(plan.name, assignment)
+        facts = this.foreign(assignment.slots), self._deployed_to(plan.name)
+        if facts != progress.facts:
+            was_synced = was_synced and progress.facts is None
+            progress.facts, progress.boundaries, progress.settled = facts, None, {}
+        boundaries = progress.boundaries or render(plan.name, plan.spec, cluster, *facts)
+        progress.boundaries, this.funded = boundaries, progress.funded
         touched, progress.touched = progress.touched, set()
         settled = {name: each for name, each in progress.settled.items() if name not in touched}
         progress.settled = settled
@@ -257,6 +268,19 @@ class TenantSync:
             await self._member.hub.report(UsageReport, self._name, dated, plan.name)
         _raise_failures(this)
         return delay or None
+
+    def _deployed_to(self, tenant: str) -> set[str]:
+        workloads = self._member.hub.view(WorkloadPlan).list(tenant)
+        return {each.spec.namespace for each in workloads if self._deploys_here(each)}
+
+    def _deploys_here(self, workload: WorkloadPlan | None) -> bool:
+        return bool(
+            workload and workload.spec.deploys and workload.spec.allotment(self._member.cluster)
+        )
+
+    def _workload_changed(self, old: WorkloadPlan | None, new: WorkloadPlan | None) -> None:
+        if (workload := new or old) and self._deploys_here(old) != self._deploys_here(new):
+            self._controller.queue.add(workload.tenant)
 
     def _pool_warnings(self, tenant: str, pool: NodePoolChoice | None) -> list[str]:
         shared = pool is not None and self._site.guards.is_anothers(tenant, pool_text(pool.labels))

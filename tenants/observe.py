@@ -13,7 +13,7 @@ from sync.objects import ObjectType, name_of
 from tenants.guards.guard import PROBE_ANNOTATION
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import Observation, UsageReport
-from tenants.labels import BINDING_NAMES, FENCE_NAME
+from tenants.labels import FENCE_NAME, OUR_BINDINGS
 
 SCANNED_TYPES = (
     objects.POD,
@@ -93,7 +93,7 @@ class ObserveScan:
         for type_ in SCANNED_TYPES:
             path = type_.path(namespace=namespace)
             for live in (await self._member.client.list(path))[0]:
-                if name_of(live) not in (FENCE_NAME, *BINDING_NAMES.values()):
+                if name_of(live) not in (FENCE_NAME, *OUR_BINDINGS):
                     title = _title(type_, live)
                     found.setdefault(title, (title, path, _as_new(type_, live)))
         return list(found.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.quantity import Amounts, Quantity
+from federation.model.quantity import Quantity
 from sync.drift import stamped
 from sync.objects import (
     CILIUM_POLICY,
@@ -23,7 +23,15 @@ from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
 from tenants.kinds.plan import Decisions, Version
 from tenants.kinds.spec import NamespaceSpec, TenantMember
-from tenants.labels import BINDING_NAMES, ENFORCEMENT, FENCE_NAME, POD_SECURITY, boundary_labels
+from tenants.labels import (
+    BINDING_NAMES,
+    DEPLOYER_BINDING,
+    ENFORCEMENT,
+    FENCE_NAME,
+    POD_SECURITY,
+    boundary_labels,
+    deployer,
+)
 from tenants.network import network_rules, policy_spec
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
@@ -43,13 +51,17 @@ class Boundary:
 
 
 def render(
-    tenant: str, plan: Decisions, cluster: Cluster, foreign: Collection[str] = ()
+    tenant: str,
+    plan: Decisions,
+    cluster: Cluster,
+    foreign: Collection[str] = (),
+    deployed_to: Collection[str] = (),
 ) -> dict[str, Boundary]:
     """The boundary of each active namespace. The guards must not take a foreign one for its own."""
     assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
     limits, network, isolation = version.on(cluster)
     if limits is None:
-        limits = [_default_limit(plan.tenant.quota.hard if plan.tenant.quota else {})]
+        limits = default_limits(plan)
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
     members = [
         each for each in plan.tenant.members if not each.clusters or each.clusters.matches(cluster)
@@ -82,7 +94,10 @@ def render(
                 for type_ in FENCE_TYPES
                 if type_ in fences and not version.observes
             ],
-            access=list(_bindings(tenant, name, members, cluster)),
+            access=[
+                *_bindings(tenant, name, members, cluster),
+                *([_deployers_binding(tenant, name, cluster)] if name in deployed_to else []),
+            ],
         )
     return boundaries
 
@@ -112,10 +127,11 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
     return stamped({**binding, "subjects": kept})
 
 
-def _default_limit(budget: Amounts) -> Limit:
+def default_limits(plan: Decisions) -> list[Limit]:
     """A quota refuses a pod that does not state what it limits, so ordinary pods need defaults."""
+    budget = plan.tenant.quota.hard if plan.tenant.quota else {}
     limits = {name: value for name, value in _DEFAULT_LIMITS.items() if f"limits.{name}" in budget}
-    return Limit(type="Container", default_request=_DEFAULT_REQUESTS, default=limits)
+    return [Limit(type="Container", default_request=_DEFAULT_REQUESTS, default=limits)]
 
 
 def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> dict[str, str]:
@@ -136,15 +152,22 @@ def _bindings(
         # Sorted and unique, so that the order of a list never causes a write.
         subjects = sorted({_subject(each, cluster) for each in present if each.role == role})
         if subjects:
-            name = getattr(cluster.spec.platform.roles, role)
-            yield _object(
-                ROLE_BINDING,
-                tenant,
-                namespace,
-                binding_name,
-                roleRef={"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": name},
-                subjects=[dict(subject) for subject in subjects],
-            )
+            bound = getattr(cluster.spec.platform.roles, role)
+            yield _binding(tenant, namespace, binding_name, bound, [*map(dict, subjects)])
+
+
+def _deployers_binding(tenant: str, namespace: str, cluster: Cluster) -> Document:
+    subject = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
+    return _binding(
+        tenant, namespace, DEPLOYER_BINDING, cluster.spec.platform.roles.editor, [subject]
+    )
+
+
+def _binding(
+    tenant: str, namespace: str, name: str, role: str, subjects: list[Document]
+) -> Document:
+    reference = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": role}
+    return _object(ROLE_BINDING, tenant, namespace, name, roleRef=reference, subjects=subjects)
 
 
 def _subject(member: TenantMember, cluster: Cluster) -> tuple[tuple[str, str], ...]:

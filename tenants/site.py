@@ -17,10 +17,13 @@ from sync.objects import (
 from sync.survey import NODES
 from tenants.budget.enforcer import QuotaEnforcer
 from tenants.budget.refusals import Refusals
+from tenants.budget.vacancy import Vacancies
 from tenants.guards.keeper import GuardKeeper
 from tenants.kinds.plan import TenantPlan
-from tenants.labels import BINDING_NAMES, BOUNDARY, FENCE_NAME, TENANT
+from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, TENANT
 from tenants.render import FENCE_TYPES
+
+BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, indexed_by=TENANT)
 
 _NOT_OURS = {"fieldSelector": f"metadata.name!={FENCE_NAME}"}
 
@@ -30,7 +33,7 @@ class Site:
         # Our objects are known by their names, which unlike labels cannot be taken off them.
         written = [
             Watched(NAMESPACE, indexed_by=TENANT),
-            Watched(ROLE_BINDING, names=list(BINDING_NAMES.values()), indexed_by=TENANT),
+            BINDINGS,
             *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
             *(Watched(type_) for type_ in member.served & {CILIUM_POLICY}),
         ]
@@ -46,6 +49,7 @@ class Site:
             self.informers[RESOURCE_QUOTA.kind],
         )
         self.refusals = Refusals(member)
+        self.vacancies = Vacancies(member)
         self.guards = GuardKeeper(member)
         self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
         self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))

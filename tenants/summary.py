@@ -7,6 +7,7 @@ from federation.kinds.cluster import CONNECTED, Cluster
 from federation.model.clock import now
 from federation.model.conditions import ConditionedStatus, Finding
 from federation.model.resource import FORCE_ANNOTATION
+from federation.rollout import Progress
 from tenants.budget.sights import sights_of
 from tenants.budget.standing import Standing
 from tenants.kinds.ledger import Books, cluster_of
@@ -42,7 +43,7 @@ def summarize(
             verdicts[name] = verdict
     placement = _placement(tenant, plan, verdicts, clusters)
     findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
-    findings[1:1] = _pending_changes(plan)
+    findings[1:1] = pending_changes(plan.rollout)
     quota, alarms = None, []
     if plan.tenant.quota and books:
         answers = {name: reports[name] for name in plan.clusters if name in reports}
@@ -75,8 +76,7 @@ def summarize(
     )
 
 
-def _pending_changes(plan: Decisions) -> list[Finding]:
-    progress = plan.rollout
+def pending_changes(progress: Progress | None) -> list[Finding]:
     if progress is None or progress.phase == "Complete":
         return []
     reasons = {"Paused": "RolloutPaused", "Failed": "RolloutFailed"}

@@ -18,6 +18,7 @@ from tenantry.commands import (
     testbed,
     usage,
     verify,
+    workload,
 )
 
 app = App(
@@ -33,6 +34,8 @@ app.command(kubeconfig.kubeconfig)
 app.command(usage.usage)
 app.command(render.render)
 app.command(rollout.app)
+app.command(workload.explain)
+app.command(workload.app)
 app.command(verify.verify)
 app.command(audit.app)
 app.command(demo.demo)

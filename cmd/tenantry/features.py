@@ -1,7 +1,8 @@
 """The one list of what the hub does."""
 
 from tenants.feature import TENANTS
+from tenants.scheduling.feature import WORKLOADS
 
-FEATURES = (TENANTS,)
+FEATURES = (TENANTS, WORKLOADS)
 
 MEMBER_RULES = [rule for feature in FEATURES for rule in feature.member_rules]

@@ -27,7 +27,7 @@ from federation.kinds.audit import AuditChain, AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.kinds.event import Event
 from federation.kinds.namespace import Namespace
-from federation.kinds.revision import Revision
+from federation.kinds.revision import NamespacedRevision, Revision
 from federation.model.resource import Resource
 from federation.recorder import Recorder
 from federation.retention import expired_tokens, old_revisions, oldest, sweep_periodically
@@ -45,7 +45,8 @@ from tenantry.features import FEATURES
 from tenants.access import Memberships
 from tenants.kinds.tenant import Tenant
 
-KINDS: list[type[Resource]] = [Cluster, Event, AccessToken, AuditRecord, AuditChain, Revision]
+KINDS: list[type[Resource]] = [Cluster, Event, AccessToken, AuditRecord, AuditChain]
+KINDS += [Revision, NamespacedRevision]
 KINDS += [kind for feature in FEATURES for kind in feature.kinds]
 
 _GRANTS = [*HUB_GRANTS, *(grant for feature in FEATURES for grant in feature.grants)]

@@ -3,18 +3,13 @@
 import difflib
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 import yaml
 
 from federation.api.intake import Target, addressed, admitted, check_objections
-from federation.errors import BadRequest, TenantryError, quoted
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.clock import now
-from federation.model.parsing import parse_yaml
-from federation.model.paths import lookup
 from federation.model.quantity import written
 from federation.model.resource import Resource
 from federation.model.views import FixedViews
@@ -35,21 +30,7 @@ from tenants.labels import FENCE_NAME
 from tenants.planning import decide
 from tenants.render import render, render_cilium
 
-_PREVIEWED: dict[str, type[Resource]] = {"TenantClass": TenantClass, "Tenant": Tenant}
-
-
-def documents_in(path: Path, raw: bytes) -> list[Any]:
-    try:
-        parsed = parse_yaml(raw)
-    except BadRequest as error:
-        raise TenantryError(f"{path}: {error}") from error
-    documents = [each for it in parsed for each in (lookup(it, ("items",)) or [it])]
-    for document in documents:
-        if (kind := str(lookup(document, ("kind",)))) not in _PREVIEWED:
-            raise TenantryError(f"{path}: can render a Tenant or a TenantClass, not {quoted(kind)}")
-    if not documents:
-        raise TenantryError(f"{path} is empty")
-    return documents
+PREVIEWED: dict[str, type[Resource]] = {"TenantClass": TenantClass, "Tenant": Tenant}
 
 
 async def read_hub(client: Client) -> FixedViews:
@@ -84,8 +65,8 @@ def _with(
 ) -> tuple[FixedViews, set[tuple[str, str]]]:
     """The hub as it would be. Whatever its API would refuse is refused here."""
     names = set()
-    for document in sorted(documents, key=lambda each: list(_PREVIEWED).index(each["kind"])):
-        target = Target(_PREVIEWED[document["kind"]])
+    for document in sorted(documents, key=lambda each: list(PREVIEWED).index(each["kind"])):
+        target = Target(PREVIEWED[document["kind"]])
         proposed = addressed(target, document)
         old = views.view(target.model).get(str(proposed["metadata"]["name"]))
         new = admitted(target, old, proposed, views)

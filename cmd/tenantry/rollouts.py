@@ -3,45 +3,63 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from federation.errors import TenantryError, quoted, some
-from federation.kinds.revision import Revision
+from federation.kinds.revision import Revision, revisions_of
 from federation.model.base import Document
-from federation.model.names import dns_label
 from federation.model.resource import Kind
 from federation.model.selectors import field_selector
 from federation.rollout import PAUSED_ANNOTATION
 from sync.client import Client
 from tenantry.features import FEATURES
+from tenantry.finding import find_in_any_tenant
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
+from tenants.kinds.workload import Workload
 
 _KINDS = [model.kind for feature in FEATURES for model in feature.kinds if model.kind.rolled_out]
-_STUCK = ("RolloutFailed", "RolloutPaused", "SyncFailed", "ClassNotFound", "PlanTooLarge")
+_STUCK = ("RolloutFailed", "RolloutPaused", "SyncFailed", "ClassNotFound", "PlanTooLarge", "Failed")
+_DONE = ("Synced", "Running", "Finished", "Decided")
 
 
-def resolve(words: Sequence[str]) -> tuple[Kind, str]:
+@dataclass(frozen=True)
+class Subject:
+    kind: Kind
+    name: str
+    namespace: str
+
+    @property
+    def path(self) -> str:
+        return self.kind.path(self.name, self.namespace)
+
+    def __str__(self) -> str:
+        return f"{self.kind.name.lower()}/{self.name}"
+
+
+async def resolve(client: Client, words: Sequence[str], tenant: str | None) -> Subject:
     *kinds, name = "/".join(words).split("/")
     wanted = "/".join(kinds).lower() or "tenant"
     for kind in _KINDS:
         if wanted in (kind.name.lower(), kind.plural, *kind.short_names):
-            try:
-                return kind, dns_label(name)
-            except ValueError as error:
-                raise TenantryError(str(error)) from error
-    known = " and ".join(kind.name.lower() for kind in _KINDS)
-    raise TenantryError(f"{quoted(wanted)} has no rollouts; {known} have")
+            found = await find_in_any_tenant(client, kind, name, tenant)
+            return Subject(kind, name, found["metadata"].get("namespace", ""))
+    known = ", ".join(kind.name.lower() for kind in _KINDS)
+    raise TenantryError(f"{quoted(wanted)} has no rollouts; these have: {known}")
 
 
-async def history(client: Client, kind: Kind, name: str) -> tuple[Document, list[Revision]]:
-    current = await client.get(kind.path(name))
+async def history(client: Client, subject: Subject) -> tuple[Document, list[Revision]]:
+    current, model = await client.get(subject.path), revisions_of(subject.kind)
     selector = field_selector({"spec.object.uid": current["metadata"]["uid"]})
-    listed, _ = await client.list(Revision.kind.path(), {"fieldSelector": selector})
-    return current, sorted(map(Revision.from_document, listed), key=lambda it: it.spec.number)
+    listed, _ = await client.list(
+        model.kind.path("", subject.namespace), {"fieldSelector": selector}
+    )
+    return current, sorted(map(model.from_document, listed), key=lambda it: it.spec.number)
 
 
-async def undo(client: Client, kind: Kind, name: str, number: int | None) -> str:
-    current, revisions = await history(client, kind, name)
+async def undo(client: Client, subject: Subject, number: int | None) -> str:
+    current, revisions = await history(client, subject)
+    kind, what = subject.kind, "manifests" if subject.kind is Workload.kind else "boundary"
     specs = {
         each.spec.number: _restored(kind, current["spec"], each.spec.content) for each in revisions
     }
@@ -51,26 +69,24 @@ async def undo(client: Client, kind: Kind, name: str, number: int | None) -> str
         others = (it for it in specs if specs[it] != current["spec"] or classes[it] != class_)
         number = max(others, default=None)
     if number not in specs:
-        wanted = f"revision {number}" if number is not None else "revision with another boundary"
-        raise TenantryError(f"{name} has no {wanted}; see `tenantry rollout history`")
+        wanted = f"revision {number}" if number is not None else "earlier revision that differs"
+        raise TenantryError(f"{subject} has no {wanted}; see `tenantry rollout history`")
     if classes[number] != class_:
         raise TenantryError(
             f"revision {number} had the class {quoted(classes[number] or '')}, and a class also "
             "brings quota and members, which an undo leaves alone; set spec.class yourself"
         )
     if specs[number] == current["spec"]:
-        return f"{_title(kind, name)} already has the boundary of revision {number}"
+        return f"{subject} already has the {what} of revision {number}"
     # Conditional on the spec alone, since the status changes all through a rollout.
     patch = [
         {"op": "test", "path": "/metadata/generation", "value": current["metadata"]["generation"]},
         {"op": "replace", "path": "/spec", "value": specs[number]},
     ]
-    await client.request(
-        "PATCH", kind.path(name), patch, content_type="application/json-patch+json"
-    )
+    await client.request("PATCH", subject.path, patch, content_type="application/json-patch+json")
     paused = current["metadata"].get("annotations", {}).get(PAUSED_ANNOTATION) == "true"
     note = ", but no cluster gets it until `tenantry rollout resume`" if paused else ""
-    return f"{_title(kind, name)} has the boundary of revision {number} again{note}"
+    return f"{subject} has the {what} of revision {number} again{note}"
 
 
 def _restored(kind: Kind, current: Document, earlier: Document) -> Document:
@@ -88,24 +104,24 @@ def _name(namespace: str | Document) -> str:
     return namespace if isinstance(namespace, str) else str(namespace["name"])
 
 
-async def set_paused(client: Client, kind: Kind, name: str, *, paused: bool) -> str:
+async def set_paused(client: Client, subject: Subject, *, paused: bool) -> str:
     annotations = {PAUSED_ANNOTATION: "true" if paused else None}
-    await client.merge(kind.path(name), {"metadata": {"annotations": annotations}})
-    return f"{_title(kind, name)} {'paused' if paused else 'resumed'}"
+    await client.merge(subject.path, {"metadata": {"annotations": annotations}})
+    return f"{subject} {'paused' if paused else 'resumed'}"
 
 
-async def follow(client: Client, kind: Kind, name: str, seconds: float | None) -> None:
+async def follow(client: Client, subject: Subject, seconds: float | None) -> None:
     deadline, shown = time.monotonic() + (seconds or 0), dict[str, str]()
     stuck_since = None
     while True:
-        states = await _states(client, kind, name)
+        states = await _states(client, subject)
         for tenant, (_, line) in states.items():
             if shown.get(tenant) != line:
-                print(f"tenant/{tenant}: {line}", flush=True)
+                print(f"{tenant}: {line}", flush=True)
             shown[tenant] = line
-        waiting = [tenant for tenant, (reason, _) in states.items() if reason != "Synced"]
+        waiting = [tenant for tenant, (reason, _) in states.items() if reason not in _DONE]
         if not waiting:
-            print(f"{_title(kind, name)} is rolled out")
+            print(f"{subject} is rolled out")
             return
         stuck = [tenant for tenant in waiting if states[tenant][0] in _STUCK]
         # A status can be a moment behind a resume or a repair.
@@ -119,28 +135,26 @@ async def follow(client: Client, kind: Kind, name: str, seconds: float | None) -
         await asyncio.sleep(0.5)
 
 
-async def _states(client: Client, kind: Kind, name: str) -> dict[str, tuple[str, str]]:
-    """For each tenant concerned, the reason of its Ready condition and a line to show."""
-    if kind is Tenant.kind:
-        tenants = [Tenant.from_document(await client.get(kind.path(name)))]
+async def _states(client: Client, subject: Subject) -> dict[str, tuple[str, str]]:
+    """For each object concerned, the reason of its Ready condition and a line to show."""
+    tenants: Sequence[Tenant | Workload]
+    if subject.kind is not TenantClass.kind:
+        model = Tenant if subject.kind is Tenant.kind else Workload
+        tenants = [model.from_document(await client.get(subject.path))]
         # A tenant's own users may not read its class.
         class_generation = None
     else:
         class_generation = TenantClass.from_document(
-            await client.get(kind.path(name))
+            await client.get(subject.path)
         ).metadata.generation
         everybody = map(Tenant.from_document, (await client.list(Tenant.kind.path()))[0])
-        tenants = [tenant for tenant in everybody if tenant.spec.class_ == name]
+        tenants = [tenant for tenant in everybody if tenant.spec.class_ == subject.name]
     states = {}
     for tenant in tenants:
-        status = tenant.status
+        status, title = tenant.status, f"{tenant.kind.name.lower()}/{tenant.name}"
         current = status.observed_generation == tenant.metadata.generation
-        if current and class_generation in (None, status.class_generation):
-            states[tenant.name] = status.conditions[0].reason, status.explanation
+        if current and class_generation in (None, getattr(status, "class_generation", None)):
+            states[title] = status.conditions[0].reason, status.explanation
         else:
-            states[tenant.name] = "Progressing", "waiting for the hub to take in the change"
+            states[title] = "Progressing", "waiting for the hub to take in the change"
     return states
-
-
-def _title(kind: Kind, name: str) -> str:
-    return f"{kind.name.lower()}/{name}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from federation.auth.authorizer import Scope
 from federation.model.base import Document
@@ -12,6 +13,7 @@ class Call:
     query: Mapping[str, str]
     scope: Scope
     """What the caller may see of the endpoint's resource."""
+    body: Any = None
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,4 @@ class Endpoint:
     answer: Callable[[Call], Awaitable[Document | Text]]
     lists: str | None = None
     """Open to whoever may list this resource. Otherwise a grant must name the path."""
+    method: Literal["GET", "POST"] = "GET"

@@ -11,7 +11,7 @@ from federation.auth.authorizer import Authorizer
 from federation.auth.identity import Identity
 from federation.errors import AlreadyExists, TooLarge, some
 from federation.kinds.audit import AuditRecord
-from federation.kinds.revision import Revision
+from federation.kinds.revision import revisions_of
 from federation.model.base import Document
 from federation.model.paths import FieldPath, assigned, spelled
 from federation.model.redaction import LAST_APPLIED, redacted
@@ -167,9 +167,10 @@ def _records(step: _Step, writer: Writer) -> list[Resource]:
     detail = some(sorted(spelled(path) for path in step.changed if path != LAST_APPLIED), limit=12)
     if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
         return [AuditRecord.of(new, step.verb, detail, actor=actor)]
-    revision, undo = Revision.of(new, actor, detail if old else "created"), ""
+    revision, undo = revisions_of(new.kind).of(new, actor, detail if old else "created"), ""
     if old and any(path[0] == "spec" and path[1] in new.kind.rolled_out for path in step.changed):
         subject = f"{new.kind.name.lower()}/{new.name}"
+        subject += f" -n {new.tenant}" if new.kind.namespaced else ""
         undo = f"tenantry rollout undo {subject} --to-revision {old.metadata.generation}"
     record = AuditRecord.of(new, step.verb, detail, actor=actor, revision=revision.name, undo=undo)
     return [record, revision]

@@ -93,7 +93,9 @@ class ApiServer:
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
         app.router.add_get("/metrics", self._metrics)
-        app.add_routes(web.get(it.path, partial(self._call, it)) for it in self._endpoints)
+        app.add_routes(
+            web.route(it.method, it.path, partial(self._call, it)) for it in self._endpoints
+        )
         app.add_routes(Reviews(self._authorizer, self._models).routes())
 
         documents = discovery.discovery_documents(self._models)
@@ -158,7 +160,8 @@ class ApiServer:
     async def _call(self, endpoint: Endpoint, request: web.Request) -> web.Response:
         verb, resource = ("list", endpoint.lists) if endpoint.lists else ("get", endpoint.path)
         scope = self._authorizer.require(request[wire.IDENTITY], verb, resource)
-        answer = await endpoint.answer(Call(request.query, scope))
+        body = await wire.document(request) if endpoint.method == "POST" else None
+        answer = await endpoint.answer(Call(request.query, scope, body))
         if isinstance(answer, Text):
             return web.Response(text=answer.content, content_type=answer.media_type)
         return wire.respond(request, answer)

@@ -54,6 +54,8 @@ _CLUSTER_SETTINGS = (
     ("spec", "gatewayCIDRs"),
     ("spec", "nodePoolLabel"),
     ("spec", "prices"),
+    ("spec", "scheduling"),
+    ("spec", "taints"),
 )
 
 HUB_GRANTS = (
@@ -64,7 +66,9 @@ HUB_GRANTS = (
         ["accesstokens", "auditchains", "auditrecords", "/audit/verification", "/metrics"],
     ),
     Grant(
-        [HubRole.AUDITOR, HubRole.GITOPS], READ, ["clusters", "events", "namespaces", "revisions"]
+        [HubRole.AUDITOR, HubRole.GITOPS],
+        READ,
+        ["clusters", "events", "namespaces", "revisions", "namespacedrevisions"],
     ),
     Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),

@@ -13,9 +13,9 @@ from yarl import URL
 from federation.model.base import FieldError, Model, OmitEmpty
 from federation.model.clock import Timestamp
 from federation.model.conditions import ConditionedStatus
-from federation.model.names import DnsLabel, PrintableName, QualifiedName, Registry
+from federation.model.names import DnsLabel, LabelValue, PrintableName, QualifiedName, Registry
 from federation.model.network import Cidr, Peer
-from federation.model.price import Price
+from federation.model.price import Prices
 from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, WriteOnly
 from federation.model.selectors import LabelSelector
@@ -25,7 +25,7 @@ CONNECTED = "Connected"
 WATCHING = "Watching"
 """Every watch on the member is live."""
 OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
-MAX_UNKNOWN_TENANTS = 100
+MAX_UNKNOWN_TENANTS = 1000
 CONFIRM_ANNOTATION = "tenantry.io/confirm-removals"
 
 
@@ -104,6 +104,15 @@ class Platform(Model):
     """What it puts before group names."""
 
 
+class Taint(Model):
+    """Keeps off the workloads that do not tolerate it."""
+
+    key: QualifiedName
+    value: OmitEmpty[LabelValue] = ""
+    effect: Literal["NoSchedule", "NoExecute"]
+    """NoExecute also moves away those that are there."""
+
+
 class ClusterSpec(Model):
     """How to reach the member, and its settings."""
 
@@ -130,7 +139,11 @@ class ClusterSpec(Model):
     """The addresses by which other clusters reach this one's pods, and see its traffic."""
     node_pool_label: QualifiedName | None = None
     """The node label that names a pool. The usual ones are tried if omitted."""
-    prices: OmitEmpty[dict[QualifiedName, Price]] = {}
+    scheduling: Literal["Open", "Cordoned", "Draining"] | None = None
+    """Cordoned takes no more replicas of Workloads. Draining also gives up those that it has."""
+    taints: OmitEmpty[list[Taint]] = []
+    """Keep off the Workloads that do not tolerate them."""
+    prices: OmitEmpty[Prices] = {}
     """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
     platform: Platform = Field(default_factory=Platform)
     """What every tenant on this cluster needs."""
@@ -238,6 +251,7 @@ class Cluster(Resource):
             Column("CPU", lambda cluster: str(cluster.status.allocatable.get("cpu", 0))),
             Column("Memory", lambda cluster: str(cluster.status.allocatable.get("memory", 0))),
             Column("Status", lambda it: "leaving" if it.terminating else it.status.explanation),
+            Column("Scheduling", lambda cluster: cluster.spec.scheduling or "Open", wide=True),
             Column("Endpoint", lambda cluster: cluster.spec.endpoint, wide=True),
         ),
     )

@@ -1,5 +1,6 @@
 """The Revision kind: an object's spec as it was at one generation."""
 
+from dataclasses import replace
 from typing import Self
 
 from federation.kinds.event import ObjectReference
@@ -52,4 +53,17 @@ class Revision(Resource):
             change=change,
             content=dict(target)["spec"].document(),
         )
-        return cls(metadata=ObjectMeta(name=cls.name_for(target)), spec=spec)
+        metadata = ObjectMeta(name=cls.name_for(target), namespace=target.metadata.namespace)
+        return cls(metadata=metadata, spec=spec)
+
+
+class NamespacedRevision(Revision):
+    """A Revision of an object in a tenant's namespace, which that tenant can read."""
+
+    kind = replace(
+        Revision.kind, name="NamespacedRevision", plural="namespacedrevisions", namespaced=True
+    )
+
+
+def revisions_of(kind: Kind) -> type[Revision]:
+    return NamespacedRevision if kind.namespaced else Revision

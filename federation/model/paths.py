@@ -9,6 +9,10 @@ from federation.model.base import Document
 FieldPath = tuple[str, ...]
 
 
+class Spelled(str):
+    """Several steps of a path that are already written out."""
+
+
 def lookup(document: Any, path: FieldPath) -> Any:
     """The value at a path, or None if there is none."""
     for step in path:
@@ -36,8 +40,8 @@ def assigned(document: Document, path: FieldPath, value: Any) -> Document:
 def spelled(path: Sequence[str | int]) -> str:
     """Write a path as Kubernetes does: `spec.quota.hard[requests.cpu]`, `spec.members[0].role`."""
     steps = (
-        f".{shortened(step, 80)}"
-        if isinstance(step, str) and step.isidentifier()
+        f".{shortened(step, 200)}"
+        if isinstance(step, Spelled) or (isinstance(step, str) and step.isidentifier())
         else f"[{shortened(str(step), 80)}]"
         for step in path
     )

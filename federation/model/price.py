@@ -4,9 +4,11 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from federation.errors import quoted
+from federation.model.base import FieldError
+from federation.model.quota_names import canonical, check_resource
 
 
 def _price(value: Any) -> str:
@@ -24,3 +26,16 @@ Price = Annotated[
     BeforeValidator(_price),
     WithJsonSchema({"oneOf": [{"type": "string"}, {"type": "number"}]}),
 ]
+
+
+def _of_resources(prices: dict[str, str]) -> dict[str, str]:
+    for resource in prices:
+        check_resource(resource)
+        if resource != canonical(resource) and canonical(resource) in prices:
+            raise FieldError(
+                resource, message=f"is another name for {canonical(resource)}; give one"
+            )
+    return prices
+
+
+Prices = Annotated[dict[str, Price], AfterValidator(_of_resources)]

@@ -95,8 +95,8 @@ Amounts = dict[str, Quantity]
 """Quantities by resource name."""
 
 
-def parse_amounts(texts: Mapping[str, str] | None) -> Amounts:
-    return {name: Quantity.parse(text) for name, text in (texts or {}).items()}
+def parse_amounts(texts: Mapping[str, str | float] | None) -> Amounts:
+    return {name: Quantity.parse(str(text)) for name, text in (texts or {}).items()}
 
 
 def written(amounts: Mapping[str, Quantity]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from pydantic_core import ErrorDetails
 
 from federation.errors import Cause, Invalid, quoted, shortened
 from federation.model.base import USER_INPUT, Document, FieldError
-from federation.model.paths import lookup, spelled
+from federation.model.paths import Spelled, lookup, spelled
 from federation.model.resource import R
 
 _MAX_CAUSES = 20
@@ -38,6 +38,12 @@ def validated(model: type[R], document: Document) -> R:
         raise Invalid(model.kind.name, name, causes) from None
 
 
+def blamed(error: ValidationError) -> FieldError:
+    """The first failure of a model that checks a part of a document, for a validator to raise."""
+    cause = _cause(error.errors(include_url=False)[0])
+    return FieldError(Spelled(cause.field), message=cause.message)
+
+
 def _cause(error: ErrorDetails) -> Cause:
     # pydantic adds steps of its own for a map's key and for the branch of a union.
     path = [step for step in error["loc"] if step not in ("[key]", "[string]", "[object]")]
@@ -47,6 +53,8 @@ def _cause(error: ErrorDetails) -> Cause:
             if isinstance(context["error"], FieldError):
                 path.extend(context["error"].path)
             return Cause(spelled(path), str(context["error"]))
+        case "extra_forbidden":
+            return Cause(spelled(path), "is not allowed here")
         case "missing":
             return Cause(spelled(path), "is required", "FieldValueRequired")
         case "literal_error":

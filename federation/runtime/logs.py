@@ -30,7 +30,14 @@ def configure_logs(level: str, style: Literal["auto", "json", "text"]) -> None:
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()
+    handler.addFilter(_is_news)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvloop reports a reset during a handshake again, after the caller has dealt with it."""
+    is_reset = record.exc_info is not None and isinstance(record.exc_info[1], ConnectionResetError)
+    return not (is_reset and record.name == "asyncio")

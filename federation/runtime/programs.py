@@ -21,6 +21,8 @@ _PACKAGES = {
     "kubectl": f"kubernetes-client={KUBERNETES_VERSION}",
     "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kubelet": f"kubernetes-server={KUBERNETES_VERSION}",
 }
 
 

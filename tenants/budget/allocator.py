@@ -81,6 +81,7 @@ class _Line:
         """The size of one of the objects in a slot, if the budget counts them."""
         self.pool = self._pool(quota, list(demands), tied_up)
         """Holds what each slot needs, once that is served."""
+        self.pool.fill({where: self.steps(quota.floor_of(where)) for where in demands})
         self.exists = quota.hard[name] > ZERO
 
     def steps(self, amounts: Amounts) -> int:
@@ -90,9 +91,9 @@ class _Line:
         needs = self.pool.shares.items()
         return {where: need + max(-(-need // _SURGE), self.average[where]) for where, need in needs}
 
-    def is_cramped(self, where: Place) -> bool:
+    def uncramped(self, where: Place) -> int:
         need = self.pool.shares[where]
-        return self.goals[where] - need < max(need // _CRAMPED, self.average[where])
+        return need + max(need // _CRAMPED, self.average[where])
 
     def _average(self, used: Amounts) -> int:
         family = resources.family_of(self.name)
@@ -113,7 +114,7 @@ class _Line:
         size = budget + sum(extras)
         # The minimums fit in the budget, but perhaps not in what is left of it.
         minimums = [
-            Claimant(extra, beyond_ties(cluster, quota.terms(cluster).min), 1, extra)
+            Claimant(extra, beyond_ties(cluster, quota.terms(cluster).floor), 1, extra)
             for cluster, extra in zip(clusters, extras, strict=True)
         ]
         bounds = {}
@@ -144,7 +145,12 @@ def _serve_needs(lines: Mapping[str, _Line], demands: Mapping[Place, Demand]) ->
     for name, line in lines.items():
         reserved = {where: line.steps(it.reserved) for where, it in demands.items()}
         needs[name] = {where: used + reserved[where] for where, used in line.used.items()}
-        line.pool.fill({where: need for where, need in needs[name].items() if reserved[where]})
+        if any(reserved.values()):
+            # Pods are both used and reserved for a moment, which must displace nobody's use.
+            trial = line.pool.copy()
+            trial.fill(line.used)
+            trial.fill(needs[name])
+            line.pool.fill({where: it for where, it in trial.shares.items() if reserved[where]})
         wants = dict(needs[name])
         for where, size, count in asks:
             wants[where] += size.get(name, 0) * count
@@ -219,7 +225,9 @@ def _steadied(family: Sequence[_Line], ideal: Sequence[Steps], takers: list[Plac
     for line, best in lines:
         pool, needs = line.pool.copy(), line.pool.shares
         for where, need in needs.items():
-            kept = min(line.goals[where], best[where] - (best[where] - need) // 4)
+            # Enough that it is not short in its turn, or the two would rob each other for good.
+            enough = max(best[where] - (best[where] - need) // 4, line.uncramped(where))
+            kept = min(line.goals[where], best[where], enough)
             pool.give(where, best[where] if where in short else kept)
         for where in poorest_first:
             pool.give(where, line.goals[where])
@@ -237,5 +245,9 @@ def _short(line: _Line, best: Steps) -> list[Place]:
         where
         for where, need in line.pool.shares.items()
         if 2 * (line.goals[where] - need) < best[where] - need
-        or (lies_idle and line.goals[where] < best[where] and line.is_cramped(where))
+        or (
+            lies_idle
+            and line.goals[where] < best[where]
+            and line.goals[where] < line.uncramped(where)
+        )
     ]

@@ -157,18 +157,11 @@ def _goals(
             demands[where] = Demand(entry.goal, sight.used, reserved, sight.usage.asks)
             continue
         ties[where] = entry.hold
-        if sight.state == "Retained" and _is_empty(entry, sight):
+        if sight.state == "Retained" and sight.usage.vacant and sight.reachable:
             emptied[where] = {
                 name: min(share, sight.used.get(name, ZERO)) for name, share in entry.target.items()
             }
     return allocate(quota, demands, by_cluster(ties), afresh=afresh) | emptied
-
-
-def _is_empty(entry: Entry, sight: Sight) -> bool:
-    """Every namespace has some objects, such as a ConfigMap, so only pods and claims count."""
-    in_use = {resources.family_of(name).partition("/")[0] for name in exceeding(sight.used, {})}
-    is_current = sight.reachable and sight.enforces(entry)
-    return is_current and not in_use & {resources.PODS, resources.CLAIMS}
 
 
 def _aimed(entry: Entry, goal: Amounts | None, fence: Fence) -> Entry:

@@ -68,7 +68,7 @@ def _pod(pod: Document) -> Amounts:
     return {"count/pods": _ONE} if is_over else pod_size(pod["spec"])
 
 
-def _claim(claim: Document) -> Amounts:
+def claim_size(claim: Document) -> Amounts:
     sizes = (("spec", "resources", "requests"), ("status", "allocatedResources"))
     size = highest(*(parse_amounts(lookup(claim, path)) for path in sizes))["storage"]
     use = {"persistentvolumeclaims": _ONE, "requests.storage": size}
@@ -77,7 +77,7 @@ def _claim(claim: Document) -> Amounts:
     return use | {"count/persistentvolumeclaims": _ONE}
 
 
-def _service(service: Document) -> Amounts:
+def service_size(service: Document) -> Amounts:
     spec = service["spec"]
     node_ports = sum(bool(port.get("nodePort")) for port in spec.get("ports") or ())
     return {
@@ -89,6 +89,6 @@ def _service(service: Document) -> Amounts:
 
 _USE: Mapping[ObjectType, Callable[[Document], Amounts]] = {
     POD: _pod,
-    CLAIM: _claim,
-    SERVICE: _service,
+    CLAIM: claim_size,
+    SERVICE: service_size,
 }

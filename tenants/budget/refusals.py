@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from urllib.parse import quote
@@ -30,7 +31,10 @@ OWNER_TYPES = (
 
 _REFUSAL = re.compile(rf"exceeded quota: {FENCE_NAME}, requested: (\S+), used:")
 _AMOUNT = re.compile(r"([^=,]{1,320})=([0-9]{1,20}(?:[KMGTPE]i|[mkMGTPE]|e[0-9]{1,2})?)(?:,|$)")
-_MAX_OWNERS = 8
+_MAX_ASKS = 8
+_MAX_OWNERS = 24
+_SILENCE = timedelta(minutes=6)
+"""A controller that was refused often gets one Event in five minutes, so we go on asking it."""
 _INTERVAL = 2.0
 _UNKNOWN_OWNER_WAITS = timedelta(minutes=2)
 
@@ -59,6 +63,8 @@ def missing_pods(type_: ObjectType, owner: Document) -> int:
         )
     else:
         wanted, present = spec["replicas"], status.get("replicas", 0)
+        if spec.get("podManagementPolicy") == "OrderedReady":
+            wanted = min(wanted, status.get("readyReplicas", 0) + 1)
     return max(0, int(wanted - present))
 
 
@@ -81,8 +87,10 @@ class Refusals:
     def __init__(self, member: Member) -> None:
         self.news: Subscribers[[str]] = Subscribers()
         self._client = member.client
-        failures = {"fieldSelector": "reason=FailedCreate"}
-        self._events = member.watch(Watched(objects.EVENT, selectors=failures, trim=_trimmed))
+        self._events = [
+            member.watch(Watched(objects.EVENT, selectors={"fieldSelector": it}, trim=_trimmed))
+            for it in ("reason=FailedCreate", "reason=ReplicaSetCreateError")
+        ]
         self._refused: dict[str, dict[str, _Refused]] = {}
         self._asks: dict[str, list[Ask]] = {}
         self._controller = Controller("refusals", self._reconcile, cluster=member.cluster.name)
@@ -91,15 +99,17 @@ class Refusals:
         return self._asks.get(namespace, [])
 
     def use_changed(self, namespace: str) -> None:
-        if namespace in self._refused:
+        if self._asks.get(namespace):
             self._controller.queue.add_after(namespace, 0.1)
 
     async def run(self) -> None:
-        with self._events.changes.including(self._event_changed):
-            for event in sorted(
-                self._events, key=lambda it: int(it["metadata"]["resourceVersion"])
-            ):
-                self._event_changed(None, event)
+        with ExitStack() as stack:
+            for informer in self._events:
+                stack.enter_context(informer.changes.including(self._event_changed))
+                for event in sorted(
+                    informer, key=lambda it: int(it["metadata"]["resourceVersion"])
+                ):
+                    self._event_changed(None, event)
             await self._controller.run()
 
     def _event_changed(self, _: Document | None, event: Document | None) -> None:
@@ -115,6 +125,8 @@ class Refusals:
             )
             each = highest(earlier.each if earlier else {}, each)
             self._refused.setdefault(namespace, {})[owner] = _Refused(kind, name, each, at)
+            if len(refused := self._refused[namespace]) > _MAX_OWNERS:
+                del refused[next(iter(refused))]
         if earlier or each:
             self._controller.queue.add(namespace)
 
@@ -123,9 +135,9 @@ class Refusals:
         for owner, refusal in _newest_first(refused):
             if ask := await self._ask(namespace, owner, refusal):
                 asks.append(ask)
-            elif refused.get(owner) is refusal:
+            elif refused.get(owner) is refusal and now() - refusal.at > _SILENCE:
                 del refused[owner]
-            if len(asks) == _MAX_OWNERS:
+            if len(asks) == _MAX_ASKS:
                 break
         asks.sort(key=lambda ask: ask.owner)
         if asks != self.asks(namespace):

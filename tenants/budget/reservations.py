@@ -11,33 +11,48 @@ from tenants.kinds.ledger import Books, Place, by_cluster, cluster_of
 from tenants.kinds.quota import Quota
 
 
-def room(quota: Quota, books: Books, sights: Mapping[Place, Sight], where: Place) -> Amounts:
-    """How much more a slot could be given, without taking anything that is used or reserved."""
-    entry, sight, cluster = books.entries.get(where), sights.get(where), cluster_of(where)
-    if not (entry and sight) or sight.state != "Active" or entry.target is None or books.awaited:
-        return dict.fromkeys(quota.hard, ZERO)
-    taken = tied_up(books, sights)
-    mine = total([sight.used, *entry.reserved.values()])
-    if not quota.is_dynamic or sight.is_stuck(entry):
-        return {
-            name: max(ZERO, entry.goal.get(name, ZERO) - mine.get(name, ZERO))
-            for name in quota.hard
+def rooms(quota: Quota, books: Books, sights: Mapping[Place, Sight]) -> dict[Place, Amounts]:
+    """How much more each slot could be given alone, taking nothing that is used or reserved."""
+    here = by_cluster(tied_up(books, sights))
+    spoken_for = _spoken_for(quota, here)
+    unspent, found = quota.unspent(spoken_for), {}
+    for where, sight in sights.items():
+        entry, cluster = books.entries.get(where), cluster_of(where)
+        if entry is None or entry.lent or entry.target is None or sight.state != "Active":
+            most, taken = {}, {}
+        elif books.awaited or not quota.is_dynamic or sight.is_stuck(entry):
+            most = entry.target if quota.is_dynamic else entry.goal
+            taken = total([sight.used, *entry.reserved.values()])
+        else:
+            most, taken = _ceiling(quota, cluster, unspent, spoken_for[cluster]), here[cluster]
+        found[where] = {
+            it: max(ZERO, most.get(it, ZERO) - taken.get(it, ZERO)) for it in quota.hard
         }
-
-    here, terms = by_cluster(taken), quota.terms(cluster)
-    elsewhere = {
-        other: highest(amounts, total([quota.terms(other).min, quota.terms(other).extra]))
-        for other, amounts in here.items()
-        if other != cluster
-    }
-    found = {}
-    for name, unspent in quota.unspent(elsewhere).items():
-        most = (
-            terms.max.get(name, unspent) if quota.weight_of(cluster) else terms.min.get(name, ZERO)
-        )
-        most = min(most, unspent) + terms.extra.get(name, ZERO)
-        found[name] = max(ZERO, most - here[cluster].get(name, ZERO))
     return found
+
+
+def overdraft(
+    quota: Quota, books: Books, sights: Mapping[Place, Sight], more: Mapping[str, Amounts]
+) -> Amounts:
+    """What the budget lacks for these amounts together. Each may fit alone, as rooms overlap."""
+    here = by_cluster(tied_up(books, sights))
+    with_more = here | {name: total([here.get(name, {}), it]) for name, it in more.items()}
+    before, after = (quota.unspent(_spoken_for(quota, each)) for each in (here, with_more))
+    return {name: ZERO - it for name, it in after.items() if it < min(ZERO, before[name])}
+
+
+def _spoken_for(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, Amounts]:
+    floors = {name: total([quota.terms(name).floor, quota.terms(name).extra]) for name in taken}
+    return {name: highest(amounts, floors[name]) for name, amounts in taken.items()}
+
+
+def _ceiling(quota: Quota, cluster: str, unspent: Amounts, own: Amounts) -> Amounts:
+    terms = quota.terms(cluster)
+    ceiling = {name: own.get(name, ZERO) + max(ZERO, left) for name, left in unspent.items()}
+    bounds = terms.max if quota.weight_of(cluster) else dict.fromkeys(ceiling, ZERO) | terms.floor
+    for name in bounds.keys() & ceiling.keys():
+        ceiling[name] = min(ceiling[name], bounds[name] + terms.extra.get(name, ZERO))
+    return ceiling
 
 
 def with_reservations(books: Books, owner: str, amounts: Mapping[Place, Amounts]) -> Books:
@@ -46,5 +61,7 @@ def with_reservations(books: Books, owner: str, amounts: Mapping[Place, Amounts]
     for where, entry in books.entries.items():
         others = {name: each for name, each in entry.reserved.items() if name != owner}
         own = {owner: amounts[where]} if amounts.get(where) else {}
-        entries[where] = entry.but(reserved=others | own)
+        entries[where] = (
+            entry.but(reserved=others | own) if own or owner in entry.reserved else entry
+        )
     return books.but(entries=entries)

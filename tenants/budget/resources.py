@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from tenants.kinds.quota import Quota, is_bytes, is_cpu, storage_class_of
+from federation.model.quota_names import is_bytes, is_cpu, storage_class_of
+from tenants.kinds.quota import Quota
 
 PODS = "pods"
 CLAIMS = "persistentvolumeclaims"

@@ -4,7 +4,7 @@ from federation.kinds.cluster import Exempt
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from tenants.guards.content import CONTROLLER, OWN_NAMESPACES
 from tenants.guards.guard import PROBE_ANNOTATION, Guard, Rule, literal, matching, unchanged
-from tenants.labels import BINDING_NAMES, BOUNDARY, FENCE_NAME, RESERVED_KEYS, RESERVED_PREFIXES
+from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, RESERVED_KEYS, RESERVED_PREFIXES
 
 _RBAC = "rbac.authorization.k8s.io"
 _HUB = f"system:serviceaccount:{HUB_NAMESPACE}:{HUB_ACCOUNT}"
@@ -46,7 +46,7 @@ def binding_guard(exempt: Exempt) -> Guard:
 
 def change_guard(exempt: Exempt) -> Guard:
     fences = ["resourcequotas", "resourcequotas/status", "limitranges"]
-    names = literal([FENCE_NAME, *BINDING_NAMES.values()])
+    names = literal([FENCE_NAME, *OUR_BINDINGS])
     return Guard(
         "boundary",
         [

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 from federation.model.quantity import Amounts
-from tenants.kinds.quota import is_bytes
+from federation.model.quota_names import is_bytes
 
 HOUR = 3_600_000
 DAY = 24 * HOUR

@@ -40,7 +40,7 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
             for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
                 if is_shown(point):
                     rows.setdefault(by.key(point), Tally()).add(tally)
-        document = statement.statement(start, min(end, moment), by, rows)
+        document = statement.statement(start, max(start, min(end, moment)), by, rows)
         return (
             Text(statement.as_csv(document), "text/csv")
             if query.get("format") == "csv"
@@ -72,7 +72,7 @@ def _period(query: Mapping[str, str], moment: int) -> tuple[int, int]:
             raise BadRequest(f"{name}: {error}") from error
     end = int(given["to"].timestamp() * 1000) if "to" in given else moment
     if "from" not in given:
-        return statement.start_of_month(min(end, moment) - 1), end
+        return statement.start_of_month(max(0, min(end, moment) - 1)), end
     if (start := int(given["from"].timestamp() * 1000)) > end:
         later = quoted(query["to"]) if "to" in given else "now"
         raise BadRequest(f"from: {quoted(query['from'])} is later than to, {later}")

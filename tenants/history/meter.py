@@ -9,6 +9,7 @@ import structlog
 
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
+from federation.model.quota_names import canonical
 from federation.store.store import Store
 from tenants.history.archive import Archive
 from tenants.history.buckets import Meterpoint, Rate, Stretch
@@ -128,10 +129,12 @@ class Meter:
             each for each in tenant.spec.namespaces or () if isinstance(each, NamespaceSpec)
         ]
         own_labels = {each.name: each.labels for each in described}
+        prices = {canonical(resource): it for resource, it in cluster.spec.prices.items()}
         for usage in report.status.namespaces:
             if usage.granted:
+                used = {canonical(resource): it for resource, it in usage.used.items()}
                 labels = tuple(
                     sorted((tenant.metadata.labels | own_labels.get(usage.name, {})).items())
                 )
                 point = Meterpoint(name, tenant.metadata.uid, cluster_name, usage.name, labels)
-                yield point, Rate(None if report.status.stale else usage.used, cluster.spec.prices)
+                yield point, Rate(None if report.status.stale else used, prices)

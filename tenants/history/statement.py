@@ -12,8 +12,8 @@ from fractions import Fraction
 from federation.errors import BadRequest, quoted
 from federation.model.base import Document
 from federation.model.names import qualified_name
+from federation.model.quota_names import is_bytes, is_cpu
 from tenants.history.buckets import DAY, DAYS, HOUR, HOURS, Meterpoint, Scale, Tally, in_hours
-from tenants.kinds.quota import is_bytes, is_cpu
 
 PATH = "/usage"
 
@@ -59,12 +59,14 @@ def widened(start: int, end: int, now: int) -> tuple[int, int]:
     def finest(time: int) -> Scale:
         return HOURS if time >= HOURS.oldest(now) else DAYS
 
+    if start == end or start > now or end <= DAYS.oldest(now):
+        return start, start
     start, end = (max(DAYS.oldest(now), min(time, now)) for time in (start, end))
     return finest(start).floor(start), end + -end % finest(end).length
 
 
 def start_of_month(time: int) -> int:
-    day = datetime.fromtimestamp(max(0, time) // 1000, UTC).day
+    day = datetime.fromtimestamp(time // 1000, UTC).day
     return DAYS.floor(time) - (day - 1) * DAY
 
 
@@ -144,4 +146,4 @@ def _decimal(number: float) -> str:
 
 
 def _time(milliseconds: int) -> str:
-    return f"{datetime.fromtimestamp(milliseconds // 1000, UTC):%FT%TZ}"
+    return f"{datetime.fromtimestamp(max(0, milliseconds) // 1000, UTC):%FT%TZ}"

@@ -82,6 +82,11 @@ class Decisions(Model):
         assignment = self.assignment(cluster)
         return assignment is not None and bool(assignment.namespaces("Active"))
 
+    def has_namespace(self, namespace: str, cluster: Cluster) -> bool:
+        assignment = self.assignment(cluster)
+        slot = assignment.slots.get(namespace) if assignment else None
+        return slot is not None and slot.state == "Active"
+
     def has_quota_on(self, cluster: str) -> bool:
         return (
             bool(self.tenant.quota) and not self.versions[self.clusters[cluster].version].observes

@@ -9,43 +9,13 @@ from pydantic import AfterValidator, Field, model_validator
 from federation.errors import Cause, quoted, suggestion
 from federation.model.base import FieldError, Model, OmitEmpty, require_unique
 from federation.model.clock import Duration, parse_duration
-from federation.model.names import DnsLabel, dns_label, qualified_name
-from federation.model.quantity import ZERO, Amounts, Quantity, total
+from federation.model.names import DnsLabel, dns_label
+from federation.model.quantity import ZERO, Amounts, Quantity, highest, total
+from federation.model.quota_names import check_resource, is_bytes, is_cpu
+from tenants.kinds.ledger import Place, cluster_of, namespace_of
 
-_COMPUTE = ("cpu", "memory", "ephemeral-storage")
-_STANDARD = (
-    *_COMPUTE,
-    *(f"{side}.{name}" for side in ("requests", "limits") for name in _COMPUTE),
-    "requests.storage",
-    "configmaps",
-    "persistentvolumeclaims",
-    "pods",
-    "replicationcontrollers",
-    "resourcequotas",
-    "secrets",
-    "services",
-    "services.loadbalancers",
-    "services.nodeports",
-)
-_HUGE_PAGES = ("hugepages-", "requests.hugepages-")
-_PER_STORAGE_CLASS = ".storageclass.storage.k8s.io/"
 _LARGEST = Quantity((2**63 - 1) * 1000)
 _MAX_RESOURCES = 64
-
-
-def is_cpu(resource: str) -> bool:
-    return resource in ("cpu", "requests.cpu", "limits.cpu")
-
-
-def is_bytes(resource: str) -> bool:
-    if "/" in resource:
-        return resource.endswith(f"{_PER_STORAGE_CLASS}requests.storage")
-    return resource.endswith(("memory", "storage")) or resource.startswith(_HUGE_PAGES)
-
-
-def storage_class_of(resource: str) -> str | None:
-    class_, marked, _ = resource.partition(_PER_STORAGE_CLASS)
-    return class_ if marked else None
 
 
 def check_amount(resource: str, amount: Quantity) -> None:
@@ -57,34 +27,15 @@ def check_amount(resource: str, amount: Quantity) -> None:
     if is_bytes(resource) and not amount.is_whole and amount.milli < 1_000_000:
         hint = f'did you mean "{amount.milli}Mi"?'
         raise FieldError(resource, message=f"{quoted(amount)} is in thousandths of a byte; {hint}")
+    if amount.binary and amount.milli and is_cpu(resource):
+        raise FieldError(resource, message=f"{quoted(amount)} is a size, and not a number of cores")
     if not (amount.is_whole or is_cpu(resource) or is_bytes(resource)):
         raise FieldError(resource, message=f"{quoted(amount)} is not a whole number")
 
 
-def _check_resource(resource: str) -> None:
-    """Kubernetes takes any name with a slash, and silently enforces only some."""
-    try:
-        qualified_name(resource)
-    except ValueError as error:
-        raise FieldError(resource, message=str(error)) from None
-    if "/" not in resource:
-        if resource in _STANDARD or resource.startswith(_HUGE_PAGES):
-            return
-        hint = suggestion(resource, _STANDARD) or '; to count other objects, use "count/<resource>"'
-    elif _PER_STORAGE_CLASS in resource:
-        if resource.endswith(("/requests.storage", "/persistentvolumeclaims")):
-            return
-        hint = "; a storage class has requests.storage and persistentvolumeclaims"
-    elif resource.startswith(("count/", "requests.")) or ".k8s.io/" in resource:
-        return
-    else:
-        hint = f'; did you mean "requests.{resource.removeprefix("limits.")}"?'
-    raise FieldError(resource, message=f"is not a resource that a quota can limit{hint}")
-
-
 def _checked(amounts: Amounts) -> Amounts:
     for resource, amount in amounts.items():
-        _check_resource(resource)
+        check_resource(resource)
         check_amount(resource, amount)
     return amounts
 
@@ -104,6 +55,13 @@ def _place(text: str) -> str:
 Part = OmitEmpty[Annotated[Amounts, AfterValidator(_checked)]]
 
 
+class NamespaceQuota(Model):
+    """Room that one namespace always has, for what is created directly and so cannot ask for it."""
+
+    name: DnsLabel
+    min: Part = {}
+
+
 class ClusterQuota(Model):
     """How one cluster takes part in the budget."""
 
@@ -117,11 +75,22 @@ class ClusterQuota(Model):
     """The most of the budget that it may have."""
     extra: Part = {}
     """On top of the budget, and of min and max, for this cluster alone."""
+    namespaces: OmitEmpty[list[NamespaceQuota]] = []
+    """Minimums for particular namespaces on it."""
+
+    @property
+    def floor(self) -> Amounts:
+        return (
+            highest(self.min, total(it.min for it in self.namespaces))
+            if self.namespaces
+            else self.min
+        )
 
     @model_validator(mode="after")
     def _min_is_not_above_max(self) -> Self:
-        for resource in self.min.keys() & self.max.keys():
-            if (least := self.min[resource]) > (most := self.max[resource]):
+        require_unique((each.name for each in self.namespaces), "namespaces")
+        for resource in self.floor.keys() & self.max.keys():
+            if (least := self.floor[resource]) > (most := self.max[resource]):
                 raise FieldError(
                     "min", resource, message=f"{quoted(least)} is above max, {quoted(most)}"
                 )
@@ -152,11 +121,15 @@ class Quota(Model):
     def objections(self) -> Iterator[Cause]:
         """What is wrong with it as a whole, which shows only once it is laid over its class."""
         for index, cluster in enumerate(self.clusters):
-            for field in ("min", "max", "extra"):
-                for resource in sorted(getattr(cluster, field).keys() - self.hard.keys()):
+            for field, part in (
+                ("min", cluster.floor),
+                ("max", cluster.max),
+                ("extra", cluster.extra),
+            ):
+                for resource in sorted(part.keys() - self.hard.keys()):
                     message = f"{resource} is not in the budget{suggestion(resource, self.hard)}"
                     yield Cause(f"spec.quota.clusters[{index}].{field}", message)
-        for resource, least in total(cluster.min for cluster in self.clusters).items():
+        for resource, least in total(cluster.floor for cluster in self.clusters).items():
             if least > (budget := self.hard.get(resource, least)):
                 message = f"the minimums of {resource} sum to {least}, above the budget of {budget}"
                 yield Cause("spec.quota.clusters", message)
@@ -175,6 +148,10 @@ class Quota(Model):
 
     def terms(self, cluster: str) -> ClusterQuota:
         return next((each for each in self.clusters if each.name == cluster), _USUAL_TERMS)
+
+    def floor_of(self, where: Place) -> Amounts:
+        namespaces = self.terms(cluster_of(where)).namespaces
+        return next((each.min for each in namespaces if each.name == namespace_of(where)), {})
 
     def weight_of(self, cluster: str) -> int:
         weight = self.terms(cluster).weight

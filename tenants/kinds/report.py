@@ -35,6 +35,8 @@ class NamespaceUsage(Model):
     receipt: Receipt | None = None
     """How far the quota has followed the ledger."""
     asks: OmitEmpty[list[Ask]] = []
+    vacant: OmitEmpty[bool] = False
+    """It is retained, and has had neither pods nor claims for some seconds."""
     warnings: OmitEmpty[list[str]] = []
     """Foreign quotas and wide-open network policies in it."""
 

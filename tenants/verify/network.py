@@ -61,7 +61,10 @@ async def _pod(probe: Probe, image: str, namespace: str, script: str) -> AsyncIt
         "activeDeadlineSeconds": 600,
         "terminationGracePeriodSeconds": 0,
     }
-    pod = probe.pod(spec, {"image": image, "command": ["sh", "-c", script]})
+    pulling = "Always" if probe.setting("always-pull-images") == "true" else "IfNotPresent"
+    pod = probe.pod(
+        spec, {"image": image, "imagePullPolicy": pulling, "command": ["sh", "-c", script]}
+    )
     pod["metadata"] = {"name": f"{PROBE_NAME}-{secrets.token_hex(3)}"}
     try:
         created = await probe.client.create(POD.path(namespace=namespace), pod)

@@ -27,11 +27,9 @@ from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped, expect_refu
 from tenants.weaknesses import foreign_objects
 
 _VERBS = ("get", "list", "create", "update", "delete")
-_SECRET = ObjectType("v1", "Secret", "secrets")
-_VOLUME = ObjectType("v1", "PersistentVolume", "persistentvolumes")
 _CLUSTER_SCOPED = (
     NAMESPACE,
-    _VOLUME,
+    objects.VOLUME,
     objects.NODE,
     objects.CLUSTER_ROLE,
     objects.CLUSTER_ROLE_BINDING,
@@ -82,7 +80,7 @@ async def _other_tenants(probe: Probe) -> None:
             if not any(probe.subject in each.get("subjects", ()) for each in ours):
                 strangers.append(name_of(other))
     for namespace in strangers:
-        await _has_no_access(probe, (POD, _SECRET, SERVICE, ROLE_BINDING), namespace)
+        await _has_no_access(probe, (POD, objects.SECRET, SERVICE, ROLE_BINDING), namespace)
 
 
 async def _is_untouchable(probe: Probe, type_: ObjectType, name: str) -> None:

@@ -120,3 +120,42 @@ async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
             Cluster.kind.path(name), {"metadata": {"annotations": {CONFIRM_ANNOTATION: "true"}}}
         )
     print(f"{len(held)} tenants are leaving {name}: {some(held, 20)}")
+
+
+@app.command
+async def cordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Place no more replicas of Workloads on a cluster. Those that it has stay."""
+    await _set_scheduling(hub, name, "Cordoned")
+    print(f"cluster {name} cordoned")
+
+
+@app.command
+async def uncordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Let a cluster take replicas again, after a cordon or a drain. Nothing moves back."""
+    await _set_scheduling(hub, name, None)
+    print(f"cluster {name} uncordoned")
+
+
+@app.command
+async def drain(name: str, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBECTL) -> None:
+    """Move the replicas of Workloads off a cluster, each once its replacement is ready.
+
+    Parameters
+    ----------
+    timeout
+        How long to wait. The drain goes on after that.
+    """
+    from tenantry import workloads
+
+    seconds = duration("--timeout", timeout).total_seconds()
+    await _set_scheduling(hub, name, "Draining")
+    async with hub.client() as client:
+        await workloads.await_drained(client, name, seconds)
+    print(f"cluster {name} drained")
+
+
+async def _set_scheduling(hub: HubAccess, name: str, state: str | None) -> None:
+    from federation.kinds.cluster import Cluster
+
+    async with hub.client() as client:
+        await client.merge(Cluster.kind.path(name), {"spec": {"scheduling": state}})

@@ -1,6 +1,5 @@
 """`tenantry render`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -24,14 +23,9 @@ async def render(
         YAML or JSON, or - for standard input. May be repeated.
     """
     from tenantry import preview
+    from tenantry.files import documents_in
 
-    documents = [
-        document
-        for path in filename
-        for document in preview.documents_in(
-            path, sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        )
-    ]
+    documents = [each for path in filename for each in documents_in(path, preview.PREVIEWED)]
     async with hub.client() as client:
         current = await preview.read_hub(client)
     print(

@@ -6,15 +6,22 @@ from cyclopts import App, Parameter
 
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.values import duration
+from tenantry.commands.workload import Tenant
 
-app = App(name="rollout", help="Follow, pause and undo changes to a tenant or a class.")
+app = App(name="rollout", help="Follow, pause and undo changes to a tenant, a class or a workload.")
 
 Subject = Annotated[list[str], Parameter(help="NAME of a tenant, KIND/NAME, or KIND NAME.")]
 
 
 @app.command
 async def status(
-    subject: Subject, /, *, timeout: str = "30m", no_wait: bool = False, hub: HubAccess = AS_KUBECTL
+    subject: Subject,
+    /,
+    *,
+    timeout: str = "30m",
+    no_wait: bool = False,
+    tenant: Tenant = None,
+    hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """Follow a rollout until it is complete. Exits with 1 if it fails or is paused.
 
@@ -31,16 +38,22 @@ async def status(
 
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
-        await rollouts.follow(client, *rollouts.resolve(subject), None if no_wait else seconds)
+        await rollouts.follow(
+            client, await rollouts.resolve(client, subject, tenant), None if no_wait else seconds
+        )
 
 
 @app.command
-async def history(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def history(
+    subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL
+) -> None:
     """List the revisions that are kept. `kubectl get revision NAME -o yaml` shows one."""
     from tenantry import printing, rollouts
 
     async with hub.client() as client:
-        _, revisions = await rollouts.history(client, *rollouts.resolve(subject))
+        _, revisions = await rollouts.history(
+            client, await rollouts.resolve(client, subject, tenant)
+        )
     rows = [
         [
             str(it.spec.number),
@@ -56,7 +69,12 @@ async def history(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 
 @app.command
 async def undo(
-    subject: Subject, /, *, to_revision: int | None = None, hub: HubAccess = AS_KUBECTL
+    subject: Subject,
+    /,
+    *,
+    to_revision: int | None = None,
+    tenant: Tenant = None,
+    hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """Bring back an earlier boundary, as a new revision. Quota, members and placement stay.
 
@@ -68,22 +86,36 @@ async def undo(
     from tenantry import rollouts
 
     async with hub.client() as client:
-        print(await rollouts.undo(client, *rollouts.resolve(subject), to_revision))
+        print(
+            await rollouts.undo(
+                client, await rollouts.resolve(client, subject, tenant), to_revision
+            )
+        )
 
 
 @app.command
-async def pause(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def pause(subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL) -> None:
     """Let changes of the boundary reach no further cluster. Quota and members still do."""
     from tenantry import rollouts
 
     async with hub.client() as client:
-        print(await rollouts.set_paused(client, *rollouts.resolve(subject), paused=True))
+        print(
+            await rollouts.set_paused(
+                client, await rollouts.resolve(client, subject, tenant), paused=True
+            )
+        )
 
 
 @app.command
-async def resume(subject: Subject, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def resume(
+    subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL
+) -> None:
     """Go on after a pause. The current wave soaks anew."""
     from tenantry import rollouts
 
     async with hub.client() as client:
-        print(await rollouts.set_paused(client, *rollouts.resolve(subject), paused=False))
+        print(
+            await rollouts.set_paused(
+                client, await rollouts.resolve(client, subject, tenant), paused=False
+            )
+        )

@@ -17,6 +17,7 @@ def up(
     *,
     clusters: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=50))] = 3,
     hub: bool = False,
+    real_nodes: bool = False,
     directory: Directory = None,
 ) -> None:
     """Start member clusters on free loopback ports, and leave them running.
@@ -26,9 +27,11 @@ def up(
     Parameters
     ----------
     clusters
-        How many. Each takes about 350 MB.
+        How many. Each takes about 400 MB.
     hub
         Also start a hub, and join the clusters to it.
+    real_nodes
+        Give each a real kubelet and containerd, instead of simulated nodes. Needs root.
     directory
         An empty or new directory for their state. By default, one in the user's cache.
     """
@@ -38,10 +41,11 @@ def up(
     from testbed.members import Members
 
     directory = _resolved(directory)
+    members = Members(directory, nodes="real" if real_nodes else "simulated", detached=True)
     detached.claim(directory)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        members = stack.enter_context(Members(directory, detached=True))
+        stack.enter_context(members)
         members.start([f"member-{number}" for number in range(1, clusters + 1)])
         kubeconfigs = {member.name: member.kubeconfig for member in members.clusters}
         processes = list(members.processes)

@@ -1,4 +1,4 @@
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from federation.model.quantity import ZERO, parse_amounts, total, written
@@ -169,3 +169,35 @@ def test_unused_budget_is_never_parked_and_never_cpu_without_memory(use, pods):
 
     assert total(goals.values()) == budget.hard
     assert all(len({amount == ZERO for amount in goal.values()}) == 1 for goal in goals.values())
+
+
+def test_a_namespace_can_have_a_minimum_of_its_own():
+    terms = [{"name": "b", "namespaces": [{"name": "y", "min": {"services": 1}}]}]
+    assert column(shares(quota({"services": 1}, clusters=terms), SIX), "services") == list("000100")
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([100, 250, 500]), st.sampled_from([128, 512, 1024])),
+        min_size=3,
+        max_size=3,
+    ),
+    st.lists(st.integers(0, 2), max_size=9),
+    st.integers(1, 3),
+)
+@example([(500, 512), (100, 1024), (100, 128)], [1, 2, 1, 0, 2, 0], 1)
+def test_shares_come_to_rest_after_each_new_pod(pod_sizes, arrivals, weight):
+    budget = quota(
+        {"pods": 10, "cpu": 2, "memory": "16Gi"}, clusters=[{"name": "a", "weight": weight}]
+    )
+    goals, used = shares(budget), {name: {} for name in "abc"}
+    for at in arrivals:
+        cpu, memory = pod_sizes[at]
+        used["abc"[at]] = total(
+            [used["abc"[at]], amounts(pods=1, cpu=f"{cpu}m", memory=f"{memory}Mi")]
+        )
+        demands = {name: Demand(used=each) for name, each in used.items()}
+        for _ in range(2):
+            goals = shares(budget, THREE, goals, **demands)
+        assert shares(budget, THREE, goals, **demands) == goals

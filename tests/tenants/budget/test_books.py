@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from federation.model.quantity import parse_amounts
 from tenants.budget.books import Sight, balanced, opened
-from tenants.budget.reservations import room, with_reservations
+from tenants.budget.reservations import rooms, with_reservations
 from tenants.kinds.ledger import Fence, Receipt
 from tenants.kinds.report import NamespaceUsage
 from tests.builders import quota
@@ -71,10 +71,11 @@ def test_a_member_that_is_ahead_starts_an_epoch_in_which_nothing_grows_until_all
 def test_a_retained_slot_keeps_its_share_until_it_is_empty():
     books = even()
 
-    def retained(**figures):
-        return {EU: sight(), US: replace(sight(books, US, **figures), state="Retained")}
+    def retained(*, vacant=True, **figures):
+        usage = sight(books, US, **figures).usage.but(vacant=vacant)
+        return {EU: sight(), US: Sight("Retained", usage)}
 
-    assert figures(balanced(BUDGET, books, retained(used=1)), "target") == [5, 5]
+    assert figures(balanced(BUDGET, books, retained(vacant=False)), "target") == [5, 5]
     books = balanced(BUDGET, books, retained())
     assert (figures(books, "target"), figures(books, "hold")) == ([5, 0], [5, 5])
     assert figures(balanced(BUDGET, books, retained(counted=0)), "target") == [10, 0]
@@ -82,11 +83,11 @@ def test_a_retained_slot_keeps_its_share_until_it_is_empty():
 
 def test_each_reservation_leaves_less_room_for_the_next():
     books, sights = even(), {EU: sight(used=2), US: sight()}
-    assert room(BUDGET, books, sights, US) == pods(8)
+    assert rooms(BUDGET, books, sights)[US] == pods(8)
 
     books = with_reservations(books, "workload/a", {US: pods(7)})
 
-    assert room(BUDGET, books, sights, EU) == room(BUDGET, books, sights, US) == pods(1)
+    assert rooms(BUDGET, books, sights)[EU] == rooms(BUDGET, books, sights)[US] == pods(1)
     assert figures(balanced(BUDGET, books, sights), "goal")[1] >= 7
     protected = quota({"pods": 10}, clusters=[{"name": "eu", "min": {"pods": 3}}])
-    assert room(protected, books, sights, US) == pods(0)
+    assert rooms(protected, books, sights)[US] == pods(0)

@@ -83,3 +83,8 @@ def test_a_name_stays_text_in_a_spreadsheet(name, cell):
 def test_an_unknown_grouping_is_refused(by):
     with pytest.raises(BadRequest, match="by: "):
         statement.grouping(by)
+
+
+@pytest.mark.parametrize("period", [(NOW + DAY, NOW + 2 * DAY), (NOW - 1, NOW - 1), (0, DAY)])
+def test_a_period_that_is_empty_or_out_of_reach_borrows_no_other_hour(period):
+    assert list(statement.buckets_between(*statement.widened(*period, NOW))) == []

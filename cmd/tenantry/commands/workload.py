@@ -1,0 +1,99 @@
+"""`tenantry workload` and `tenantry explain`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.values import duration
+
+app = App(name="workload", help="Move a workload that has volumes.")
+explain = App(name="explain", help="Show why the scheduler decides as it does.")
+
+Tenant = Annotated[
+    str | None,
+    Parameter(name="--namespace", alias="-n", help="The tenant, if the name alone is not enough."),
+]
+
+
+@explain.command(name="workload")
+async def explain_workload(
+    name: str | None = None,
+    /,
+    *,
+    tenant: Tenant = None,
+    filename: Annotated[Path | None, Parameter(alias="-f", allow_leading_hyphen=True)] = None,
+    output: Annotated[Literal["table", "json", "yaml"], Parameter(alias="-o")] = "table",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """For each cluster, show the filter that refuses a workload, or its score. Changes nothing.
+
+    Example: `tenantry explain workload indexer -n search`, or `tenantry explain workload -f FILE`
+
+    Parameters
+    ----------
+    name
+        A Workload on the hub.
+    filename
+        Instead, Workloads in a file, or - for standard input.
+    output
+        The format.
+    """
+    from tenantry import workloads
+
+    if (name is None) == (filename is None):
+        raise TenantryError("give either the name of a workload, or -f FILE")
+    async with hub.client() as client:
+        await workloads.explain(client, name, tenant, filename, output)
+
+
+@app.command
+async def move(
+    name: str,
+    /,
+    *,
+    tenant: Tenant = None,
+    to: str | None = None,
+    from_: Annotated[str | None, Parameter(name="--from")] = None,
+    image: str | None = None,
+    copied: bool = False,
+    abort: bool = False,
+    timeout: str = "30m",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """Move a workload with its data: stop it, let you copy, compare both sides, and cut over.
+
+    Example: `tenantry workload move db --to us-1`; copy the data; then the same with `--copied`.
+
+    Parameters
+    ----------
+    name
+        The Workload.
+    to
+        Stop the writers, and make the claims on this cluster.
+    from_
+        The cluster to leave, if it is on several.
+    image
+        A BusyBox image for the checksum Jobs. docker.io/library/busybox:1.37 by default.
+    copied
+        The data is copied: compare it, and cut over if it is the same.
+    abort
+        Start it again where it was.
+    timeout
+        How long to wait. The move goes on after that.
+    """
+    from tenantry import workloads
+
+    if bool(to) + copied + abort != 1 or (from_ and not to) or (image and abort):
+        raise TenantryError("give one of --to (with --from if need be), --copied and --abort")
+    seconds = duration("--timeout", timeout).total_seconds()
+    async with hub.client() as client:
+        workload = await workloads.find(client, name, tenant)
+        if to:
+            await workloads.begin_move(client, workload, from_, to, image, seconds)
+        elif copied:
+            await workloads.finish_move(client, workload, image, seconds)
+        else:
+            await workloads.abort_move(client, workload)

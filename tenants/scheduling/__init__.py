@@ -1,0 +1,1 @@
+"""Workloads: choosing clusters for them, keeping them there, and moving them when one fails."""

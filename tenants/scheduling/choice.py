@@ -1,0 +1,79 @@
+"""The placement that an order gets in a scene: filter, score, choose, and check the budget."""
+
+from collections.abc import Collection, Mapping
+
+from federation.model.quantity import listed
+from tenants.kinds.manifests import controller_in, has_volumes, is_indivisible
+from tenants.kinds.placement import Spread
+from tenants.kinds.workload_plan import Order, Schedule
+from tenants.scheduling.offers import Offer, Request, offers
+from tenants.scheduling.scene import Scene
+from tenants.scheduling.strategies import Counts, Unplaceable, place
+
+PINNED = "a workload with volumes stays where its data is"
+
+
+def offers_for(
+    order: Order, schedule: Schedule, scene: Scene, given_up: Collection[str] = ()
+) -> list[Offer]:
+    slots = {
+        name: scene.slot(schedule, scene.variant(schedule.versions, order.version, name), name)
+        for name in scene.terms
+    }
+    current = {
+        name: max(each.replicas, schedule.wanted.get(name, 0))
+        for name, each in schedule.allotments.items()
+        if not each.removing
+    }
+    crowded = {name: each.most for name, each in schedule.crowded.items()}
+    return offers(Request(order.placement, slots, current, given_up, crowded), scene.own_sites)
+
+
+def choose(
+    order: Order, schedule: Schedule, scene: Scene, found: list[Offer], start: Mapping[str, int]
+) -> Counts:
+    """Raises `Unplaceable`. As few replicas as possible move from the placement `start`."""
+    manifests, placement = schedule.versions[order.version].manifests, order.placement
+    controller = controller_in(manifests)
+    if controller is None:
+        placement = placement.but(strategy="Duplicated")
+    whole = controller is not None and is_indivisible(controller)
+    if has_volumes(manifests) and schedule.wanted:
+        counts = _pinned(order, schedule, found, is_duplicated=placement.strategy == "Duplicated")
+    else:
+        counts = place(placement, order.replicas, found, start, whole=whole)
+
+    costs = {
+        name: scene.variant(schedule.versions, order.version, name).cost(count, count)
+        for name, count in counts.items()
+        if name in scene.terms
+    }
+    if lacking := scene.overdraft(schedule, costs):
+        raise Unplaceable(
+            f"cannot place {sum(counts.values())} replicas: the budget lacks {listed(lacking)}"
+        )
+    return counts
+
+
+def _pinned(order: Order, schedule: Schedule, found: list[Offer], *, is_duplicated: bool) -> Counts:
+    """It only scales, on the clusters that it has, and first into the claims that it had before."""
+    wanted, by_name = schedule.wanted, {each.cluster: each for each in found}
+    goal = order.replicas * (len(wanted) if is_duplicated else 1)
+    if goal == sum(wanted.values()):
+        return wanted
+    staying = [
+        offer._replace(most=max(offer.most, count), evicts=False, tier=0)
+        for name, count in wanted.items()
+        for offer in [by_name.get(name) or Offer(name, 0, "the tenant is not on it")]
+    ]
+    peaks = {name: schedule.allotments[name].peak for name in wanted}
+    if goal <= sum(peaks.values()):
+        staying = [each._replace(most=min(each.most, peaks[each.cluster])) for each in staying]
+    placement = order.placement.but(spread=Spread())
+    try:
+        counts = place(
+            placement, order.replicas, staying, peaks if goal > sum(peaks.values()) else wanted
+        )
+    except Unplaceable as error:
+        raise Unplaceable(f"{error} ({PINNED})") from None
+    return dict.fromkeys(wanted, 0) | counts

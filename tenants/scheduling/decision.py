@@ -1,0 +1,291 @@
+"""The next schedule of a workload: its placement, and how far each cluster follows it. No I/O."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from federation.errors import shortened, some
+from federation.model.base import digest
+from federation.rollout import Standing, advance, is_paused
+from tenants.kinds.manifests import has_volumes, replicas_in
+from tenants.kinds.workload import Workload
+from tenants.kinds.workload_move import WorkloadMove
+from tenants.kinds.workload_plan import Allotment, Content, Order, Schedule
+from tenants.scheduling import failover, moves
+from tenants.scheduling.choice import PINNED, choose, offers_for
+from tenants.scheduling.offers import CROWDED, Offer
+from tenants.scheduling.scene import Scene
+from tenants.scheduling.strategies import Counts, Unplaceable
+
+_RUNNING = ("Ready", "Finished")
+
+
+def decide(
+    workload: Workload,
+    previous: Schedule | None,
+    scene: Scene,
+    sequence: int,
+    move: WorkloadMove | None = None,
+) -> Schedule:
+    """`sequence` marks the allotments that change, and must be above any that was used before."""
+    schedule = _still_standing(basis(workload, previous), scene)
+    if workload.terminating:
+        schedule = schedule.but(wanted={}, awaited=[], home={}, move=None)
+    else:
+        schedule = moves.advanced(schedule, move, scene)
+        if not moves.is_under_way(schedule):
+            schedule = _rolled_out(_placed(schedule, workload, scene), workload, scene)
+    if not moves.is_under_way(schedule):
+        schedule = _followed(schedule, scene)
+
+    before = previous.allotments if previous else {}
+    allotments = {
+        name: each if each == before.get(name) else each.but(sequence=sequence)
+        for name, each in sorted(schedule.allotments.items())
+    }
+    needed = {each.version for each in allotments.values()}
+    needed |= {schedule.order.version} if schedule.order else set()
+    needed |= {schedule.rollout.stable} if schedule.rollout else set()
+    return schedule.but(
+        allotments=allotments, versions={it: schedule.versions[it] for it in sorted(needed)}
+    )
+
+
+def basis(workload: Workload, previous: Schedule | None) -> Schedule:
+    identity = {"workload_uid": workload.metadata.uid, "generation": workload.metadata.generation}
+    if previous:
+        return previous.but(**identity)
+    deploys = workload.spec.mode == "Deploy"
+    return Schedule.model_validate(
+        identity | {"namespace": workload.target_namespace, "deploys": deploys}
+    )
+
+
+def ordered(workload: Workload, schedule: Schedule) -> tuple[Order, Schedule]:
+    """The order that the current spec gives, and a schedule that knows its version."""
+    if schedule.order and schedule.order.generation == workload.metadata.generation:
+        return schedule.order, schedule
+    spec, content = workload.spec, Content.of(workload.spec)
+    order = Order(
+        generation=workload.metadata.generation,
+        version=digest(content.document()),
+        replicas=replicas_in(spec.manifests),
+        placement=spec.placement,
+        rollout=spec.rollout,
+    )
+    return order, schedule.but(versions=schedule.versions | {order.version: content})
+
+
+def _still_standing(schedule: Schedule, scene: Scene) -> Schedule:
+    """Without clusters that have left the hub, and allotments that have been removed."""
+    allotments = {}
+    for name, each in schedule.allotments.items():
+        site, answer = scene.sites.get(name), scene.answer(name, each)
+        state = answer.state if answer else None
+        if site and schedule.allotment(site.cluster) and state != "Removed":
+            allotments[name] = each.but(finished=True) if state == "Finished" else each
+    wanted = {name: count for name, count in schedule.wanted.items() if name in allotments}
+    if wanted != schedule.wanted and any(
+        has_volumes(it.manifests) for it in schedule.versions.values()
+    ):
+        # Its data is on a cluster that has left. Starting it empty elsewhere is not ours to decide.
+        wanted = schedule.wanted
+    return schedule.but(allotments=allotments, wanted=wanted)
+
+
+def _placed(schedule: Schedule, workload: Workload, scene: Scene) -> Schedule:
+    order, schedule = ordered(workload, schedule)
+    problem = ""
+    if order != schedule.order:
+        try:
+            return _accepted(order, schedule, scene)
+        except Unplaceable as error:
+            problem = shortened(str(error), 1024)
+    schedule = schedule.but(problem=problem)
+    return _maintained(schedule.order, schedule, scene) if schedule.order else schedule
+
+
+def _accepted(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
+    """A new spec takes effect whole or not at all, so a change that cannot fit changes nothing."""
+    before, found = schedule.order, offers_for(order, schedule, scene)
+    if before and before.version != order.version:
+        # A cluster that could run the old manifests and cannot run these must not be given them.
+        old = {each.cluster for each in offers_for(before, schedule, scene) if each.evicts}
+        found = [it._replace(most=0) if it.evicts and it.cluster not in old else it for it in found]
+        is_pinned = has_volumes(schedule.versions[order.version].manifests)
+        for offer in found if is_pinned else ():
+            if offer.most < min(order.replicas, schedule.wanted.get(offer.cluster, 0)):
+                raise Unplaceable(
+                    f"{offer.cluster} cannot take the change: {offer.limit} ({PINNED})"
+                )
+    is_rearranged = before is not None and _arrangement(before) != _arrangement(order)
+    counts = choose(order, schedule, scene, found, {} if is_rearranged else schedule.wanted)
+    home = {} if is_rearranged else schedule.home
+    return _wanting(schedule, counts).but(order=order, problem="", note="", home=home)
+
+
+def _arrangement(order: Order) -> object:
+    return order.placement.strategy, order.placement.weights, order.placement.preferences
+
+
+def _maintained(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
+    """The same order, in a fleet that may have changed."""
+    policy, wanted = order.placement.failover, schedule.wanted
+    if wanted and all(
+        it in schedule.allotments and schedule.allotments[it].finished for it in wanted
+    ):
+        return schedule.but(note="")
+    given_up = [
+        it for it, due in failover.deadlines(policy, schedule, scene).items() if due <= scene.now
+    ]
+    schedule = schedule.but(crowded=failover.crowded(policy, schedule, scene))
+    found = offers_for(order, schedule, scene, given_up)
+    misplaced = _misplaced(wanted, found)
+    if has_volumes(schedule.versions[order.version].manifests):
+        return schedule.but(note=_note(misplaced, f"{PINNED}; see `tenantry workload move`"))
+    if misplaced and scene.no_evictions:
+        return schedule.but(note=_note(misplaced, f"nothing is moved while {scene.no_evictions}"))
+
+    back = [
+        it for it, due in failover.return_times(policy, schedule, scene).items() if due <= scene.now
+    ]
+    if back and not misplaced:
+        with suppress(Unplaceable):  # It is tried again when there is more room.
+            return _returned(order, schedule, scene, found)
+    try:
+        counts = _evacuated(order, schedule, scene, found)
+    except Unplaceable as error:
+        return schedule.but(note=_note(misplaced, shortened(str(error), 600)))
+    if any(counts.get(name, 0) < wanted[name] for name in given_up):
+        schedule = failover.with_failover(schedule, scene.now)
+    is_spare = order.placement.strategy == "Duplicated" and len(counts) > len(misplaced)
+    stuck = {} if is_spare else _misplaced(counts, found)
+    return _wanting(schedule, counts).but(note=_note(stuck, "no other cluster can take them"))
+
+
+def _evacuated(order: Order, schedule: Schedule, scene: Scene, found: list[Offer]) -> Counts:
+    """As many as the budget allows are moved, and the rest stay."""
+    wanted = schedule.wanted
+    movable = sum(wanted.get(each.cluster, 0) for each in found if each.evicts)
+    # What runs is never taken away because the budget or the nodes have become too small for it.
+    found = [
+        it._replace(most=max(it.most, wanted.get(it.cluster, 0)))
+        if it.score is not None and it.cluster not in schedule.crowded
+        else it
+        for it in found
+    ]
+    while True:
+        try:
+            return choose(order, schedule, scene, found, wanted)
+        except Unplaceable:
+            if movable <= 1:
+                raise
+        movable = movable * 3 // 4
+        left, narrowed = movable, []
+        for offer in sorted(found, key=lambda each: -each.most):
+            has = wanted.get(offer.cluster, 0)
+            more = 0 if offer.evicts else max(0, min(left, offer.most - has))
+            narrowed.append(offer._replace(most=min(offer.most, has + more)))
+            left -= more
+        found = narrowed
+
+
+def _returned(order: Order, schedule: Schedule, scene: Scene, found: list[Offer]) -> Schedule:
+    home = schedule.home
+    # A cluster that is still lost must not get its old replicas back.
+    found = [
+        each._replace(most=0) if each.is_lost and each.cluster not in schedule.wanted else each
+        for each in found
+    ]
+    if order.placement.strategy == "Duplicated":
+        home = {it.cluster: order.replicas for it in found if it.cluster in home and it.most}
+    counts = choose(order, schedule, scene, found, home or schedule.wanted)
+    still_away = any(
+        it.most < home.get(it.cluster, 0) or (it.is_lost and it.cluster in schedule.home)
+        for it in found
+    )
+    return _wanting(schedule, counts).but(home=schedule.home if still_away else {}, note="")
+
+
+def _misplaced(counts: Mapping[str, int], found: list[Offer]) -> dict[str, str]:
+    """Clusters that have replicas which they should not have, and why not."""
+    by_name = {each.cluster: each for each in found}
+    causes = {}
+    for name, count in counts.items():
+        offer = by_name.get(name) or Offer(name, 0, "the tenant is not on it")
+        is_refused = offer.most < count and (offer.score is None or offer.limit == CROWDED)
+        if offer.evicts or is_refused:
+            causes[name] = offer.limit
+    return causes
+
+
+def _note(misplaced: Mapping[str, str], cause: str) -> str:
+    places = some([f"{name} ({why})" for name, why in misplaced.items()], 3)
+    return f"replicas stay on {places}: {cause}" if misplaced else ""
+
+
+def _wanting(schedule: Schedule, counts: Counts) -> Schedule:
+    before = schedule.wanted
+    has_given_up = any(counts.get(name, 0) < count for name, count in before.items())
+    gainers = {name for name, count in counts.items() if count > before.get(name, 0)}
+    awaited = set(schedule.awaited) | (gainers if has_given_up or schedule.awaited else set())
+    return schedule.but(wanted=counts, awaited=sorted(awaited & counts.keys()))
+
+
+def _rolled_out(schedule: Schedule, workload: Workload, scene: Scene) -> Schedule:
+    """Each wanted cluster has an allotment of the version that is due there."""
+    if schedule.order is None:
+        return schedule
+    clusters = [scene.sites[name].cluster for name in schedule.wanted if name in scene.sites]
+    progress, versions = advance(
+        schedule.order.version,
+        schedule.rollout,
+        schedule.order.rollout,
+        clusters,
+        {each.name: _standing(schedule, each.name, scene) for each in clusters},
+        fleet=[site.cluster for site in scene.sites.values()],
+        paused=is_paused(workload),
+        now=scene.now,
+    )
+    allotments = dict(schedule.allotments)
+    for cluster in clusters:
+        old, version = allotments.get(cluster.name), versions[cluster.name]
+        if old is None or old.removing:
+            new = Allotment(cluster_uid=cluster.metadata.uid, version=version, replicas=0)
+            allotments[cluster.name] = new
+        elif old.version != version:
+            allotments[cluster.name] = old.but(version=version, finished=False)
+    return schedule.but(rollout=progress, allotments=allotments)
+
+
+def _standing(schedule: Schedule, cluster: str, scene: Scene) -> Standing:
+    allotment = schedule.allotments.get(cluster)
+    if allotment is None or allotment.removing:
+        return Standing()
+    if not scene.sites[cluster].ready:
+        return Standing(allotment.version, failure="it is not ready")
+    answer = scene.answer(cluster, allotment)
+    failure = answer.message if answer and answer.state == "Failed" else None
+    return Standing(
+        allotment.version, ready=bool(answer and answer.state in _RUNNING), failure=failure
+    )
+
+
+def _followed(schedule: Schedule, scene: Scene) -> Schedule:
+    """Allotments rise at once. They fall only when those that take over are ready."""
+
+    def has_taken_over(name: str) -> bool:
+        allotment = schedule.allotments.get(name)
+        answer = scene.answer(name, allotment)
+        is_enough = allotment is not None and allotment.replicas >= schedule.wanted[name]
+        return is_enough and answer is not None and answer.state in _RUNNING
+
+    awaited = schedule.awaited if not all(map(has_taken_over, schedule.awaited)) else []
+    allotments = {}
+    for name, each in schedule.allotments.items():
+        count = max(schedule.wanted.get(name, 0), each.replicas if awaited else 0)
+        if name in schedule.wanted or (awaited and not each.removing):
+            is_pinned = has_volumes(schedule.versions[each.version].manifests)
+            allotments[name] = each.but(replicas=count, peak=max(each.peak, count) * is_pinned)
+        else:
+            allotments[name] = each.but(replicas=0, removing=True, checksum=None)
+    return schedule.but(awaited=awaited, allotments=allotments)

@@ -1,0 +1,325 @@
+"""The workloads' controller in one member: carrying out allotments, and reporting on them."""
+
+import re
+import time
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+from federation.errors import TenantryError, shortened, some
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.runtime.controller import Controller
+from federation.runtime.tasks import running
+from sync.applier import ApplyError, Change, FightWatch, Outdated
+from sync.informer import NotSynced
+from sync.member import Member
+from sync.objects import JOB, POD, labels_of, name_of
+from tenants.accounting import account_for_workload
+from tenants.kinds.manifests import controller_in, title
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.workload import Workload
+from tenants.kinds.workload_plan import Allotment, Outcome, WorkloadPlan, WorkloadReport
+from tenants.labels import DEPLOYER_BINDING, TENANT, WORKLOAD, deployer
+from tenants.scheduling.census import CensusTaker, census_of
+from tenants.scheduling.health import JOB_FAILED, Health, health_of
+from tenants.scheduling.objects import CHECKED_CLAIM, render
+from tenants.scheduling.writer import WATCHED, Writer
+from tenants.site import BINDINGS
+
+_WORKERS = 16
+_PATIENCE = 1.0
+"""How long news that changes no decision goes unreported. Most of it is soon overtaken."""
+_RIGHTS_TAKE = 5.0
+"""A member takes a moment to honour a new binding."""
+
+
+@dataclass
+class _Progress:
+    """What is remembered of an allotment between passes. Losing it costs only time."""
+
+    inputs: object
+    wanted: list[Document] | None = None
+    since: float = field(default_factory=time.monotonic)
+    unreported_since: float | None = None
+
+
+class Deployer:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._name = member.cluster.name
+        self._plans = member.hub.view(WorkloadPlan)
+        self._tenants = member.hub.view(TenantPlan)
+        self._informers = {each.type.kind: member.watch(each) for each in WATCHED}
+        self._bindings = member.watch(BINDINGS)
+        self._census = CensusTaker(member)
+        self._progress: dict[str, _Progress] = {}
+        self._watched_only: dict[str, set[str]] = {}
+        """By namespace: the workloads that another tool deploys."""
+        self._as_mutated: dict[str, tuple[str | None, Document]] = {}
+        self._fights = FightWatch()
+        self._controller = Controller(
+            "deploy", self._reconcile, workers=_WORKERS, cluster=self._name
+        )
+
+    async def run(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._plans.subscribed(self._plan_changed))
+            stack.enter_context(self._tenants.subscribed(self._tenant_changed))
+            stack.enter_context(self._census.news.including(self._pods_counted))
+            for informer in self._informers.values():
+                stack.enter_context(informer.changes.including(self._object_changed))
+                stack.enter_context(informer.state_changes.including(self._resync))
+            self._resync()
+            async with running(census=self._census.run()):
+                await self._census.is_published.wait()
+                await self._controller.run()
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        return {}
+
+    def has_let_go(self) -> bool:
+        return True
+
+    def _resync(self, tenant: str | None = None) -> None:
+        for plan in self._plans.list(tenant):
+            if self._name in plan.spec.allotments:
+                self._controller.queue.add(f"{plan.tenant}/{plan.name}", bulk=True)
+
+    def _plan_changed(self, old: WorkloadPlan | None, new: WorkloadPlan | None) -> None:
+        before, after = (
+            each.spec.allotments.get(self._name) if each else None for each in (old, new)
+        )
+        if (plan := new or old) and before != after:
+            self._controller.queue.add(f"{plan.tenant}/{plan.name}")
+
+    def _tenant_changed(self, _: TenantPlan | None, new: TenantPlan | None) -> None:
+        if new:
+            self._resync(new.name)
+
+    def _object_changed(self, old: Document | None, new: Document | None) -> None:
+        labels = labels_of(new or old or {})
+        key = f"{labels.get(TENANT)}/{labels[WORKLOAD]}"
+        if old and new and (old["owned"], old["digest"]) == (new["owned"], new["digest"]):
+            self._controller.queue.add_after(key, 0.05 + len(self._controller.queue) / 100)
+        else:
+            self._controller.queue.add(key)
+
+    def _pods_counted(self, namespace: str, workloads: Collection[str]) -> None:
+        binding = self._bindings.get(DEPLOYER_BINDING, namespace)
+        tenant = labels_of(binding).get(TENANT) if binding else None
+        for key in (
+            *(f"{tenant}/{it}" for it in workloads),
+            *self._watched_only.get(namespace, ()),
+        ):
+            if key in self._progress:
+                self._controller.queue.add(key, bulk=True)
+
+    async def _reconcile(self, key: str) -> float | None:
+        (tenant, name), cluster = key.split("/", 1), self._member.cluster
+        plan, owner = self._plans.get(name, tenant), self._tenants.get(tenant)
+        allotment = plan.spec.allotment(cluster) if plan else None
+        if not (
+            plan and allotment and owner and owner.spec.has_namespace(plan.spec.namespace, cluster)
+        ):
+            self._progress.pop(key, None)
+            return None
+        inputs = (
+            allotment.sequence,
+            owner.spec.clusters[self._name].version,
+            cluster.metadata.labels,
+        )
+        if key not in self._progress or self._progress[key].inputs != inputs:
+            self._progress[key] = _Progress(inputs)
+        progress, failure, retry = self._progress[key], None, None
+
+        if not plan.spec.deploys:
+            outcome = self._observe(key, plan, allotment)
+        elif self._bindings.get(DEPLOYER_BINDING, plan.spec.namespace) is None:
+            outcome = Outcome(message="the tenant's boundary is not in place yet")
+            retry = min(2, 0.02 + (time.monotonic() - progress.since) / 4)
+        else:
+            try:
+                outcome = await self._deploy(plan, allotment, owner, progress)
+            except (ApplyError, NotSynced, ValueError) as error:
+                failure = error
+                outcome = Outcome(
+                    state="Progressing" if _will_pass(error, progress) else "Failed",
+                    message=str(error),
+                )
+        pods = self._pods_of(plan, allotment, self._census.counted(plan.spec.namespace))
+        message = shortened(outcome.message, 600)
+        outcome = outcome.but(sequence=allotment.sequence, census=census_of(pods), message=message)
+        complete = Outcome(**dict(outcome))  # With every field set, it replaces the whole report.
+        delay = await self._report(plan, complete, progress)
+        if failure:
+            raise TenantryError(str(failure))
+        return min(filter(None, (delay, retry)), default=None)
+
+    async def _deploy(
+        self, plan: WorkloadPlan, allotment: Allotment, owner: TenantPlan, progress: _Progress
+    ) -> Outcome:
+        cluster, hub = self._member.cluster, self._member.hub
+        if progress.wanted is None:
+            isolation = owner.spec.version_on(cluster).on(cluster)[2]
+            progress.wanted = [] if allotment.removing else render(plan, cluster, isolation)
+        workload = hub.view(Workload).get(plan.name, plan.tenant)
+        changes: list[Change] = []
+        writer = Writer(
+            self._member.client.acting_as(deployer(plan.tenant)),
+            self._informers,
+            plan.spec.namespace,
+            plan.name,
+            workload.status.secrets if workload else {},
+            self._as_mutated,
+            changes,
+        )
+        checks = [
+            it for it in progress.wanted if lookup(it, ("metadata", "annotations", CHECKED_CLAIM))
+        ]
+        controller = controller_in([each for each in progress.wanted if each not in checks])
+        last = self._last_report(plan)
+        # A Job that has ended may have been cleaned up since, and must not run again.
+        has_ended = allotment.finished or (
+            last.sequence == allotment.sequence and last.message.startswith(JOB_FAILED)
+        )
+        ended = [controller] if controller and has_ended else []
+        try:
+            self._fights.require_calm(f"Workload {plan.tenant}/{plan.name}")
+            await writer.converge(
+                [it for it in progress.wanted if it not in ended], [*map(title, ended)]
+            )
+        finally:
+            if workload and changes:
+                account_for_workload(self._member, workload, changes)
+        if any(each.action == "restored" for each in changes):
+            self._fights.count(f"Workload {plan.tenant}/{plan.name}")
+
+        if allotment.removing:
+            left = [f"{kind}/{name_of(each)}" for kind, each in writer.leftovers()]
+            return (
+                Outcome(message=f"waiting for {some(left)} to go")
+                if left
+                else Outcome(state="Removed")
+            )
+        if checks:
+            return await self._digests(writer, checks)
+        if ended:
+            return last if not allotment.finished else Outcome(state="Finished", applied=True)
+        return self._health(plan, allotment, controller and writer.live(controller), controller)
+
+    def _health(
+        self,
+        plan: WorkloadPlan,
+        allotment: Allotment,
+        live: Document | None,
+        wanted: Document | None,
+    ) -> Outcome:
+        if wanted is None:
+            return Outcome(state="Ready", applied=True, ready_replicas=allotment.replicas)
+        if live is None:
+            return Outcome(message=f"waiting for {title(wanted)} to appear")
+        health = health_of(wanted["kind"], live, allotment.replicas)
+        pods = self._pods_of(plan, allotment, self._census.pods.labelled(plan.name))
+        if health.state == "Ready" and not allotment.replicas and pods:
+            health = Health("Progressing", 0, f"{len(pods)} pods have yet to end")
+        if health.state == "Progressing" and (
+            stuck := next(filter(None, (it["stuck"] for it in pods)), None)
+        ):
+            health = health._replace(message=f"a pod has no node: {stuck[1]}")
+        return Outcome(
+            state=health.state, message=health.message, applied=True, ready_replicas=health.ready
+        )
+
+    async def _digests(self, writer: Writer, jobs: list[Document]) -> Outcome:
+        digests = {}
+        for job in jobs:
+            claim, live = job["metadata"]["annotations"][CHECKED_CLAIM], writer.live(job)
+            if live is None or health_of(JOB.kind, live, 1).state not in ("Finished", "Failed"):
+                return Outcome(
+                    message=f"waiting for {title(job)}, which reads {claim}", applied=True
+                )
+            selector = {
+                "labelSelector": f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}"
+            }
+            pods, _ = await writer.client.list(POD.path("", writer.namespace), selector)
+            ends = [
+                lookup(it, ("state", "terminated")) or {}
+                for pod in pods
+                for it in pod["status"].get("containerStatuses", ())
+                if it["name"] == "checksum"
+            ]
+            said = ends[0].get("message", "").strip() if ends else ""
+            if not (ends and ends[0].get("exitCode") == 0 and re.fullmatch("[0-9a-f]{64}", said)):
+                return Outcome(
+                    state="Failed",
+                    message=f"{claim} gave no digest: {said or 'its Job said nothing'}",
+                    applied=True,
+                )
+            digests[claim] = said
+        return Outcome(state="Ready", applied=True, digests=digests)
+
+    def _observe(self, key: str, plan: WorkloadPlan, allotment: Allotment) -> Outcome:
+        keys = self._watched_only.setdefault(plan.spec.namespace, set())
+        if allotment.removing:
+            keys.discard(key)
+            return Outcome(state="Removed")
+        keys.add(key)
+        ready = sum(
+            it["ready"]
+            for it in self._pods_of(plan, allotment, self._census.counted(plan.spec.namespace))
+        )
+        return Outcome(
+            state="Ready" if ready >= allotment.replicas else "Progressing",
+            message=f"{ready} of {allotment.replicas} replicas are ready",
+            ready_replicas=ready,
+        )
+
+    def _pods_of(
+        self, plan: WorkloadPlan, allotment: Allotment, pods: Collection[Document]
+    ) -> list[Document]:
+        labels = {WORKLOAD: plan.name}
+        if not plan.spec.deploys:
+            controller = controller_in(plan.spec.versions[allotment.version].manifests)
+            own = lookup(controller, ("spec", "selector", "matchLabels"))
+            labels = own or {"job-name": name_of(controller) if controller else ""}
+        return [
+            it
+            for it in pods
+            if it["metadata"]["namespace"] == plan.spec.namespace
+            and labels.items() <= labels_of(it).items()
+        ]
+
+    def _last_report(self, plan: WorkloadPlan) -> Outcome:
+        report = self._member.hub.view(WorkloadReport).get(
+            WorkloadReport.name_for(plan.name, self._name), plan.tenant
+        )
+        return report.status if report else Outcome()
+
+    async def _report(
+        self, plan: WorkloadPlan, outcome: Outcome, progress: _Progress
+    ) -> float | None:
+        """Returns the seconds until a report that was held back is due."""
+        last, moment = self._last_report(plan), time.monotonic()
+        if outcome == last:
+            progress.unreported_since = None
+            return None
+        progress.unreported_since = progress.unreported_since or moment
+        due = progress.unreported_since + _PATIENCE + self._controller.queue.delayed / 50
+        is_settled = outcome.census.pods >= outcome.ready_replicas
+        if (outcome.state == "Progressing" or not is_settled) and moment < due:
+            return due - moment
+        progress.unreported_since = None
+        name = WorkloadReport.name_for(plan.name, self._name)
+        await self._member.hub.report(WorkloadReport, name, outcome, plan.tenant)
+        return None
+
+
+def _will_pass(error: Exception, progress: _Progress) -> bool:
+    """A refusal by RBAC or by quota at first means only that the member has yet to catch up."""
+    is_early = time.monotonic() - progress.since < _RIGHTS_TAKE
+    is_about_rights = f'User "{deployer("")}' in str(error) and is_early
+    return (
+        isinstance(error, Outdated | NotSynced) or is_about_rights or "exceeded quota" in str(error)
+    )
