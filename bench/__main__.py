@@ -12,11 +12,12 @@ import uvloop
 
 from bench.budget import BudgetBenchmark
 from bench.results import Result
+from bench.scheduling import SchedulingBenchmark
 from bench.sync_speed import SyncBenchmark
 from testbed.hub import Hub
-from testbed.members import MemberCluster, Members
+from testbed.members import MemberCluster, Members, Nodes
 
-Part = Literal["sync", "budget"]
+Part = Literal["sync", "budget", "scheduling"]
 
 
 def main(
@@ -26,20 +27,21 @@ def main(
     benchmarks: dict[Part, Callable[[Hub, list[MemberCluster]], AsyncIterator[Result]]] = {
         "sync": lambda hub, members: SyncBenchmark(hub, members, tenants, rounds).run(),
         "budget": lambda hub, members: BudgetBenchmark(hub, members, trials).run(),
+        "scheduling": lambda hub, members: SchedulingBenchmark(hub, members, rounds).run(),
     }
     print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
     all_met = True
     for part in parts or benchmarks:
-        with _fresh_fleet(clusters) as fleet:
+        with _fresh_fleet(clusters, "simulated" if part == "scheduling" else "none") as fleet:
             all_met &= uvloop.run(_report(benchmarks[part](*fleet)))
     sys.exit(0 if all_met else 1)
 
 
 @contextmanager
-def _fresh_fleet(clusters: int) -> Iterator[tuple[Hub, list[MemberCluster]]]:
+def _fresh_fleet(clusters: int, nodes: Nodes) -> Iterator[tuple[Hub, list[MemberCluster]]]:
     with (
         tempfile.TemporaryDirectory(prefix="tenantry-") as scratch,
-        Members(Path(scratch)) as members,
+        Members(Path(scratch), nodes=nodes) as members,
     ):
         members.start([f"member-{number}" for number in range(clusters)])
         with Hub(Path(scratch, "hub")) as hub:

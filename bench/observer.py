@@ -17,9 +17,9 @@ _PATIENCE = 300
 
 
 class Observer:
-    def __init__(self, members: Sequence[Client]) -> None:
+    def __init__(self, members: Sequence[Client], types: Sequence[ObjectType] = TYPES) -> None:
         self._informers = [
-            Informer(member, Watched(type_)) for member in members for type_ in TYPES
+            Informer(member, Watched(type_)) for member in members for type_ in types
         ]
         self._changed = Signal()
 
@@ -42,6 +42,12 @@ class Observer:
                     await self._until(partial(informer.get, namespace))
                 else:
                     await self._until(partial(informer.within, namespace))
+
+    async def seen_objects(self, places: Sequence[tuple[str, str]]) -> None:
+        """Likewise for an object of each type with each namespace and name."""
+        for informer in self._informers:
+            for namespace, name in places:
+                await self._until(partial(informer.get, name, namespace))
 
     def in_first_member(self, type_: ObjectType, namespace: str) -> Document | None:
         informer = next(each for each in self._informers if each.type is type_)

@@ -10,8 +10,11 @@ from testbed.proxy import FaultProxy
 
 @pytest.fixture(scope="session")
 def members(programs, tmp_path_factory):
-    with Members(tmp_path_factory.mktemp("members")) as started:
-        yield {member.name: member for member in started.start(["eu", "us", "ap", "spare"])}
+    with (
+        Members(tmp_path_factory.mktemp("members")) as usual,
+        Members(tmp_path_factory.mktemp("bare"), nodes="none") as bare,
+    ):
+        yield {it.name: it for it in (*usual.start(["eu", "us", "ap"]), *bare.start(["spare"]))}
 
 
 @pytest.fixture(scope="session")

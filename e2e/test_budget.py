@@ -24,7 +24,7 @@ from federation.model.quantity import exceeding, parse_amounts, total
 from federation.runtime.tasks import running
 from sync.client import Client, Refused
 from sync.informer import Informer, Watched
-from sync.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, SERVICE
+from sync.objects import CLAIM, NAMESPACE, POD, REPLICA_SET, RESOURCE_QUOTA, SERVICE
 from tenants.budget.counting import use_of
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.tenant import Tenant
@@ -236,6 +236,48 @@ def test_a_retained_namespace_counts_until_it_is_released(fleet, eu, us):
     fleet.edit(name, quota={"released": ["us"]})
     await_hard(eu, name, 8)
     assert hard(us, name) == {"pods": "4"}
+
+
+def test_a_retained_namespace_keeps_its_share_through_restarts_and_gives_it_up_once_empty(
+    fleet, eu, us
+):
+    name = fleet.synced(quota={"hard": {"pods": 8}}, clusters=TWO)
+    path = deploy(us, name, 1)
+    await_pods(us, name, 1)
+    fleet.edit(name, clusters={"names": ["eu"]})
+    fleet.await_tenant(name, "Synced")
+
+    for _ in range(3):
+        [pod] = wait_for(
+            "one pod", lambda: len(it := us.api.get(POD.path("", name))["items"]) == 1 and it
+        )
+        us.api.delete(POD.path_of(pod))
+        wait_for("its end", lambda it=pod: not us.api.find(POD.path_of(it)))
+    await_pods(us, name, 1)
+    assert hard(us, name) == {"pods": "4"}
+
+    us.api.delete(path)
+    await_hard(eu, name, 8)
+    assert hard(us, name) == {"pods": "0"}
+
+
+def test_a_controller_whose_events_have_dried_up_still_gets_quota(fleet, eu, us):
+    name = fleet.synced(quota={"hard": {"requests.cpu": 6}})
+    path = deploy(eu, name, 4, cpu="2")
+    await_pods(eu, name, 3)
+    [replica_set] = eu.api.get(REPLICA_SET.path("", name))["items"]
+    for number in range(60):
+        eu.api.merge(
+            REPLICA_SET.path_of(replica_set), {"metadata": {"annotations": {"n": str(number)}}}
+        )
+    eu.api.merge(path, {"spec": {"replicas": 0}})
+    await_pods(eu, name, 0)
+    fleet.edit(name, quota={"clusters": [{"name": "us", "weight": 9}]})
+    fleet.await_tenant(name, "Synced")
+
+    eu.api.merge(path, {"spec": {"replicas": 3}})
+
+    await_hard(eu, name, 6, "requests.cpu")
 
 
 def test_a_tenant_that_is_made_again_starts_from_what_the_members_hold(fleet, eu, us):

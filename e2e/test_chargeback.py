@@ -29,7 +29,7 @@ def row(fleet, name):
 
 
 def test_use_is_priced_and_survives_a_restart_whose_length_is_a_gap(fleet):
-    with fleet.cluster_with("eu", "prices", {"requests.cpu": 0.5}):
+    with fleet.cluster_with("eu", "prices", {"cpu": 0.5}):
         name = busy(fleet)
         started = time.monotonic()
         before = row(fleet, name)

@@ -110,7 +110,7 @@ BAD = [
     (POD, {"spec": towards("theirs")}, "selects the node pool of another tenant"),
     (POD, {"spec": {"priorityClassName": "system-node-critical"}}, "allowed: none"),
     (CLAIM, {"spec": {"storageClassName": "hdd"}}, "hdd is not allowed; allowed: ssd"),
-    (CLAIM, {"spec": {"storageClassName": None}}, "must name its storage class; allowed: ssd"),
+    (CLAIM, {"spec": {"storageClassName": None}}, "simulated is not allowed; allowed: ssd"),
     (CLAIM, merge_patched(OLD_CLASS, {"spec": {"storageClassName": None}}), "hdd is not allowed"),
     (CLAIM, {"spec": {"accessModes": ["ReadWriteMany"]}}, "allowed: ReadWriteOnce"),
     (CLAIM, {"spec": {"volumeName": "theirs"}}, "could take a foreign volume"),

@@ -37,11 +37,32 @@ def tenants(hub):
     return mine, theirs
 
 
+WISHES = ["workloads", "workloadmoves"]
 OBSERVED = dict.fromkeys(
-    ["events", "namespaces", "usagereports", "tenantnamespaces", "tenants"], READ
+    [
+        "events",
+        "namespaces",
+        "usagereports",
+        "tenantnamespaces",
+        "tenants",
+        *WISHES,
+        "workloadreports",
+        "namespacedrevisions",
+    ],
+    READ,
 )
 PLATFORM_READS = OBSERVED | dict.fromkeys(
-    ["clusters", "revisions", "tenantclasses", "tenantplans", "quotaledgers", "verifications"], READ
+    [
+        "clusters",
+        "revisions",
+        "tenantclasses",
+        "tenantplans",
+        "quotaledgers",
+        "workloadplans",
+        "capacityreports",
+        "verifications",
+    ],
+    READ,
 )
 WRITABLE = [
     "accesstokens",
@@ -50,18 +71,21 @@ WRITABLE = [
     "tenantnamespaces",
     "tenants",
     "verifications",
+    *WISHES,
 ]
 AUDITED = PLATFORM_READS | dict.fromkeys(["accesstokens", "auditchains", "auditrecords"], READ)
 RIGHTS = {
     "tenantry:admins": AUDITED | dict.fromkeys(WRITABLE, ALL),
     "tenantry:auditors": AUDITED,
     "tenantry:gitops": PLATFORM_READS
-    | dict.fromkeys(["tenants", "tenantclasses", "tenantnamespaces"], ALL)
+    | dict.fromkeys(["tenants", "tenantclasses", "tenantnamespaces", *WISHES], ALL)
     | {"clusters": f"{READ} update patch"},
     "tenantry:metrics": {},
     "tenantry:reporters": {},
-    "owner": OBSERVED | {"tenantnamespaces": ALL, "tenants": f"{READ} update patch"},
-    "editor": OBSERVED,
+    "owner": OBSERVED
+    | dict.fromkeys(WISHES, ALL)
+    | {"tenantnamespaces": ALL, "tenants": f"{READ} update patch"},
+    "editor": OBSERVED | dict.fromkeys(WISHES, ALL),
     "viewer": OBSERVED,
     "partial-owner": OBSERVED,
     "stranger": {},

@@ -90,7 +90,7 @@ def test_a_relabelled_cluster_gains_and_loses_tenants(fleet, eu, us):
 
     fleet.hub.api.merge(Cluster.kind.path("us"), {"metadata": {"labels": {stage: None}}})
     fleet.await_tenant(name, "Synced", "1 cluster")
-    assert hard(eu, name) == {"pods": "8"}
+    wait_for("the share of the empty namespace", lambda: hard(eu, name) == {"pods": "8"})
     assert fleet.status(name)["retained"] == [{"cluster": "us", "namespaces": [name]}]
 
 

@@ -13,7 +13,6 @@ from sync.objects import (
     ADMISSION_BINDING,
     NAMESPACE,
     NETWORK_POLICY,
-    NODE,
     POD,
     RESOURCE_QUOTA,
     SERVICE_ACCOUNT,
@@ -91,7 +90,7 @@ def test_an_unreachable_cluster_fails(fleet):
 
 @contextmanager
 def simulated_node(member, namespaces, *, enforces):
-    """Stands in for a kubelet and a network plugin, which the test bed lacks."""
+    """Plays the probes out against the policies, as a network plugin would."""
     stop, hosts = threading.Event(), {}
 
     def status_of(pod):
@@ -120,10 +119,11 @@ def simulated_node(member, namespaces, *, enforces):
         while not stop.wait(0.1):
             for namespace in namespaces:
                 for pod in member.api.get(POD.path(namespace=namespace))["items"]:
-                    if pod["status"]["phase"] == "Pending":
+                    status = pod["status"]
+                    is_played = status.keys() & {"podIP", "containerStatuses"}
+                    if status["phase"] == "Running" and not is_played:
                         member.api.merge(f"{POD.path_of(pod)}/status", {"status": status_of(pod)})
 
-    member.api.create(NODE.path(), NODE.new({"name": "simulated"}))
     thread = threading.Thread(target=run)
     thread.start()
     try:
@@ -131,7 +131,6 @@ def simulated_node(member, namespaces, *, enforces):
     finally:
         stop.set()
         thread.join()
-        member.api.delete(NODE.path("simulated"))
 
 
 def test_only_a_probe_that_shows_it_marks_network_policy_as_enforced(fleet, eu):
@@ -142,9 +141,12 @@ def test_only_a_probe_that_shows_it_marks_network_policy_as_enforced(fleet, eu):
         state = fleet.hub.api.get(Cluster.kind.path("eu"))["status"]["networkPolicy"]["state"]
         return state, failures.get("network", "").removeprefix(f"{name}: ")
 
-    assert probed() == ("Unverified", "inconclusive: the probe pod has no node to run on")
+    fleet.synced(name, members=[person("ada")], isolation={"registries": ["a.example"]}, **ON_EU)
+    state, cause = probed()
+    assert (state, "name a BusyBox image with --image" in cause) == ("Unverified", True)
+    fleet.synced(name, members=[person("ada")], **ON_EU)
     with simulated_node(eu, [name, "tenantry-system"], enforces=False):
         assert probed() == ("NotEnforced", f"a pod in tenantry-system reached one in {name}")
     with simulated_node(eu, [name, "tenantry-system"], enforces=True):
         assert probed() == ("Enforced", "")
-    assert eu.api.get(POD.path(namespace=name))["items"] == []
+    wait_for("the probes to go", lambda: not eu.api.get(POD.path(namespace=name))["items"])

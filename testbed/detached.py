@@ -10,6 +10,7 @@ import psutil
 
 from federation.errors import TenantryError
 from federation.runtime.process import Process
+from testbed import real_node
 from testbed.waiting import wait_for
 
 _RECORD = "processes.json"
@@ -40,6 +41,9 @@ def tear_down(directory: Path) -> None:
             # The ID may since have gone to somebody else's process.
             if abs(process.create_time() - created) < 2:
                 ours += [process, *process.children(recursive=True)]
+                if real_node.__name__ in process.cmdline():
+                    process.terminate()  # It has cgroups to remove.
+                    psutil.wait_procs([process], timeout=15)
     for process in ours:
         with suppress(psutil.NoSuchProcess):
             process.kill()

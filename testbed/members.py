@@ -1,25 +1,32 @@
-"""Member clusters: a real kube-apiserver and kube-controller-manager each, over one etcd."""
+"""Member clusters: a real API server, controller manager and scheduler each, over one etcd."""
 
 import secrets
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from types import ModuleType
+from typing import Literal, Self
 
 import orjson
 
+from federation.errors import TenantryError
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
+from federation.model.paths import lookup
 from federation.pki import KeyPair
 from federation.runtime.files import write_private
 from federation.runtime.process import Process
 from federation.runtime.programs import start_program
 from federation.store.supervised import single_member_flags
-from sync.objects import CLUSTER_ROLE, SERVICE_ACCOUNT
+from sync.objects import CLUSTER_ROLE, NODE, SERVICE_ACCOUNT
+from testbed import real_node, simulated_nodes
 from testbed.api import Api
 from testbed.ports import LOOPBACK, free_port
 from testbed.waiting import wait_for
+
+Nodes = Literal["none", "simulated", "real"]
 
 _START_SECONDS = 180
 _HUB_GROUP = f"system:serviceaccounts:{HUB_NAMESPACE}"
@@ -64,7 +71,13 @@ class MemberCluster:
 class Members:
     """Stops every process that it started when its `with` block ends, unless it is detached."""
 
-    def __init__(self, directory: Path, *, detached: bool = False) -> None:
+    def __init__(
+        self, directory: Path, *, nodes: Nodes = "simulated", detached: bool = False
+    ) -> None:
+        if nodes == "real" and (obstacle := real_node.obstacle()):
+            raise TenantryError(obstacle)
+        self.real_nodes: list[Process] = []
+        self._nodes = nodes
         self.clusters: list[MemberCluster] = []
         self.processes: list[Process] = []
         self._directory = directory.absolute()
@@ -75,6 +88,8 @@ class Members:
 
     def __exit__(self, failure: object, *_: object) -> None:
         if failure or not self._detached:
+            for node in self.real_nodes:
+                node.stop()  # It has cgroups to remove.
             # Nothing here is worth keeping, and an API server takes a minute to stop politely.
             for process in reversed(self.processes):
                 process.kill()
@@ -88,7 +103,44 @@ class Members:
             cluster.controllers = self._start_controllers(cluster)
         for cluster in self.clusters:
             self._wait(f"{cluster.name}'s controllers", partial(_controllers_work, cluster.api))
+        if self._nodes != "none":
+            self._add_nodes()
         return self.clusters
+
+    def _add_nodes(self) -> None:
+        for cluster in self.clusters:
+            flags = {
+                "kubeconfig": cluster.kubeconfig,
+                "secure-port": 0,
+                "leader-elect": "false",
+                "kube-api-qps": 500,
+                "kube-api-burst": 1000,
+            }
+            self._run("kube-scheduler", cluster.directory, flags)
+            if self._nodes == "real":
+                self.real_nodes.append(
+                    self._run_module(
+                        real_node, cluster.directory, cluster.directory, cluster.kubeconfig
+                    )
+                )
+            else:
+                simulated_nodes.furnish(cluster.api)
+        if self._nodes == "simulated":
+            self._run_module(
+                simulated_nodes, self._directory, *(it.kubeconfig for it in self.clusters)
+            )
+        for cluster in self.clusters if self._nodes == "real" else ():
+            self._wait(f"{cluster.name}'s node", partial(_is_ready, cluster.api))
+            # Normally the node lifecycle controller takes off the taint that every new node gets.
+            cluster.api.merge(NODE.path(real_node.NAME), {"spec": {"taints": None}})
+
+    def _run_module(self, module: ModuleType, directory: Path, *arguments: Path) -> Process:
+        log = directory / f"{module.__name__.rpartition('.')[2]}.log"
+        process = Process(
+            [sys.executable, "-m", module.__name__, *arguments], log, detached=self._detached
+        )
+        self.processes.append(process)
+        return process
 
     def _wait(self, what: str, check: Callable[[], object]) -> None:
         def alive_and_done() -> object:
@@ -159,7 +211,7 @@ class Members:
             "kube-api-qps": 500,
             "kube-api-burst": 1000,
             "flex-volume-plugin-dir": "volume-plugins",
-            # There are no kubelets to send heartbeats.
+            # Simulated nodes send no heartbeats.
             "controllers": "*,-node-lifecycle-controller",
         }
         return self._run("kube-controller-manager", cluster.directory, flags)
@@ -169,3 +221,8 @@ def _controllers_work(api: Api) -> bool:
     """Whether the standard roles have been given their rules, and accounts are being made."""
     admin = api.find(CLUSTER_ROLE.path("admin")) or {}
     return bool(admin.get("rules") and api.find(SERVICE_ACCOUNT.path("default", "default")))
+
+
+def _is_ready(api: Api) -> bool:
+    conditions = lookup(api.find(NODE.path(real_node.NAME)), ("status", "conditions")) or ()
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that can fail as networks do."""
+"""A TCP proxy to a port on loopback, that can fail as networks do."""
 
 import asyncio
 import threading
@@ -13,8 +13,9 @@ Mode = Literal["pass", "refuse", "hang"]
 class FaultProxy:
     """Runs in a thread of its own while its `with` block lasts."""
 
-    def __init__(self, target_port: int) -> None:
+    def __init__(self, target_port: int, host: str = LOOPBACK) -> None:
         self.port = free_port()
+        self._host = host
         self._target_port = target_port
         self._mode: Mode = "pass"
         self._open: set[asyncio.StreamWriter] = set()
@@ -43,7 +44,7 @@ class FaultProxy:
 
     async def _serve(self) -> None:
         self._loop, self._finished = asyncio.get_running_loop(), asyncio.Event()
-        async with await asyncio.start_server(self._connect, LOOPBACK, self.port):
+        async with await asyncio.start_server(self._connect, self._host, self.port):
             self._listening.set()
             await self._finished.wait()
 

@@ -1,0 +1,54 @@
+"""What the tests of workloads share."""
+
+from e2e.harness import await_reason, unique
+from sync.objects import DEPLOYMENT
+from tenants.kinds.workload import Workload
+from testbed import samples
+from testbed.waiting import wait_for
+
+APPLY = "application/apply-patch+yaml"
+
+
+def app(replicas, cpu="100m", name="web", **pod):
+    manifest = samples.deployment(name, replicas, {"requests": {"cpu": cpu}})
+    manifest["spec"]["template"]["spec"] |= pod
+    return manifest
+
+
+class Applied:
+    """A Workload on the hub."""
+
+    def __init__(self, fleet, tenant, *manifests, name=None, api=None, **spec):
+        self.fleet, self.tenant, self.name = fleet, tenant, name or unique("w")
+        self.api, self.spec = api or fleet.hub.api, spec
+        self.path = Workload.kind.path(self.name, tenant)
+        self.apply(*manifests)
+
+    def apply(self, *manifests, **spec):
+        self.spec |= spec
+        document = samples.workload(self.name, self.tenant, *manifests, **self.spec)
+        self.api.request("PATCH", f"{self.path}?fieldManager=test", document, APPLY)
+
+    @property
+    def status(self):
+        return self.api.get(self.path)["status"]
+
+    @property
+    def placed(self):
+        return {each["cluster"]: each["replicas"] for each in self.status["placements"]}
+
+    def until(self, reason, saying=""):
+        return await_reason(self.api, self.path, reason, saying)
+
+    def until_running_on(self, **counts):
+        def is_there():
+            status = self.status
+            return status["readyReplicas"] == sum(counts.values()) and self.placed == counts
+
+        wait_for(f"{counts}", is_there, seconds=90)
+
+    def deployed(self, name="web"):
+        """The replicas of its Deployment in each member, as they are there."""
+        path = DEPLOYMENT.path(name, self.tenant)
+        found = {cluster: member.api.find(path) for cluster, member in self.fleet.members.items()}
+        return {cluster: each["spec"]["replicas"] for cluster, each in found.items() if each}

@@ -1,0 +1,193 @@
+"""A real kubelet and containerd. Run as a program, this keeps one until it is told to stop.
+
+They live in private namespaces, and in cgroups nested under our own, so that our limits still bind
+them. All that the host sees is one end of a veth pair, and the routes that lead through it.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import orjson
+import tenacity
+from yarl import URL
+
+from federation.errors import TenantryError
+from federation.runtime.programs import locate
+from sync.kubeconfig import write_kubeconfig
+from testbed.api import Api
+from testbed.proxy import FaultProxy
+
+NAME = "node-1"
+IMAGE = "registry.invalid/busybox:1"
+"""The one image that the node has. It serves as the sandbox too."""
+PACKAGES = "containerd runc containernetworking-plugins busybox-static iproute2 iptables nftables"
+
+_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids")
+_CGROUPS = Path("/sys/fs/cgroup")
+_CNI = Path("/usr/lib/cni")
+
+
+def obstacle() -> str | None:
+    """Why this machine cannot run one."""
+    if os.geteuid() != 0:
+        return "real nodes need root"
+    programs = ("containerd", "ctr", "runc", "busybox", "ip", "iptables", "unshare")
+    if not all(map(shutil.which, programs)) or not (_CNI / "bridge").exists():
+        return f"real nodes need Debian's {PACKAGES}"
+    if not set(_CONTROLLERS) <= _own_cgroups().keys():
+        return "real nodes need cgroup v1, with a hierarchy for each controller"
+    return None
+
+
+def data_directory(directory: Path) -> Path:
+    """What the node has as /var/lib/data, for hostPath volumes."""
+    return directory / "node" / "data"
+
+
+def _own_cgroups() -> dict[str, Path]:
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return {name: _CGROUPS / name / path.lstrip("/") for _, name, path in lines}
+
+
+@contextmanager
+def _nested_cgroups() -> Iterator[list[Path]]:
+    groups = [_own_cgroups()[name] / f"tenantry-node-{os.getpid()}" for name in _CONTROLLERS]
+    try:
+        for name, group in zip(_CONTROLLERS, groups, strict=True):
+            group.mkdir()
+            for setting in ("cpuset.cpus", "cpuset.mems") if name == "cpuset" else ():
+                (group / setting).write_text((group.parent / setting).read_text())
+        yield groups
+    finally:
+        for group in groups:
+            _remove_cgroup(group)
+
+
+@tenacity.retry(wait=tenacity.wait_fixed(0.1), stop=tenacity.stop_after_delay(10), reraise=True)
+def _remove_cgroup(group: Path) -> None:
+    """It is busy until the last of its processes has gone."""
+    for directory, _, _ in os.walk(group, topdown=False):
+        Path(directory).rmdir()
+
+
+def _ip(*arguments: str) -> str:
+    return subprocess.run(["ip", *arguments], check=True, capture_output=True, text=True).stdout
+
+
+def _link(pid: int) -> int:
+    """Join the node's network to ours. Returns the number of the addresses that were free."""
+    for number in range(1, 255):
+        ours, ranges = f"tenantry{number}", (f"10.200.{number}.0/24", f"10.201.{number}.0/24")
+        routes = [
+            line
+            for it in ranges
+            for side in ("match", "root")
+            for line in _ip("route", "show", side, it).splitlines()
+        ]
+        if any(not line.startswith("default") for line in routes):
+            continue
+        try:
+            _ip("link", "add", ours, "type", "veth", "peer", "name", "eth0", "netns", str(pid))
+        except subprocess.CalledProcessError as error:
+            if "File exists" in error.stderr:
+                continue
+            raise
+        _ip("addr", "add", f"10.200.{number}.1/30", "dev", ours)
+        _ip("link", "set", ours, "up")
+        _ip("route", "add", ranges[1], "via", f"10.200.{number}.2")
+        return number
+    raise TenantryError("no range in 10.200.0.0/15 is free for a node")
+
+
+def _write_image(path: Path) -> None:
+    busybox = Path(str(shutil.which("busybox")))
+    applets = subprocess.run([busybox, "--list"], check=True, capture_output=True, text=True).stdout
+    layer = io.BytesIO()
+    with tarfile.open(fileobj=layer, mode="w", dereference=True) as archive:
+        archive.add(busybox, "bin/busybox")
+        for applet in set(applets.split()) - {"busybox"}:
+            link = tarfile.TarInfo(f"bin/{applet}")
+            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
+            archive.addfile(link)
+    config = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine],
+        "os": "linux",
+        "config": {"Cmd": ["/bin/sleep", "9999999"], "Env": ["PATH=/bin"]},
+        "rootfs": {
+            "type": "layers",
+            "diff_ids": [f"sha256:{hashlib.sha256(layer.getvalue()).hexdigest()}"],
+        },
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    contents = {
+        "layer.tar": layer.getvalue(),
+        "config.json": orjson.dumps(config),
+        "manifest.json": orjson.dumps(manifest),
+    }
+    with tarfile.open(path, "w") as archive:
+        for name, content in contents.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+
+
+def _keep(directory: Path, kubeconfig: Path) -> None:
+    home, api = directory / "node", Api.from_kubeconfig(kubeconfig)
+    data_directory(directory).mkdir(parents=True)
+    _write_image(home / "image.tar")
+    script = str(files("testbed") / "real_node.sh")
+    settings = {
+        "PATH": os.environ["PATH"],
+        "KUBELET": str(locate("kubelet")),
+        "CNI": str(_CNI),
+        "IMAGE": IMAGE,
+        "NAME": NAME,
+        "CONTROLLERS": " ".join(_CONTROLLERS),
+    }
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        groups = stack.enter_context(_nested_cgroups())
+        # It joins its cgroups first, so that they are the root of its cgroup namespace.
+        launch = """
+            for group; do echo $$ > "$group/cgroup.procs"; done
+            exec setpriv --pdeathsig KILL unshare -mnpfCui --mount-proc --kill-child bash "$0"
+        """
+        node = subprocess.Popen(
+            ["sh", "-ec", launch, script, *groups],
+            cwd=home,
+            env=settings,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        stack.callback(node.wait)
+        stack.callback(node.kill)
+        if not (node.stdin and node.stdout and node.stdout.readline()):
+            raise TenantryError("the node's namespaces could not be made")
+
+        number = _link(node.pid)
+        relay = stack.enter_context(FaultProxy(URL(api.server).port or 443, f"10.200.{number}.1"))
+        inside = replace(
+            api.connection,
+            server=f"https://10.200.{number}.1:{relay.port}",
+            server_name="localhost",
+        )
+        write_kubeconfig(home / "kubeconfig", NAME, inside, api.token)
+        print(number, file=node.stdin, flush=True)
+        raise TenantryError(f"the node ended with status {node.wait()}; see the logs in {home}")
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        _keep(*map(Path, sys.argv[1:]))

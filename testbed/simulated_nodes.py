@@ -1,0 +1,157 @@
+"""Nodes without machines. Run as a program, this does what their kubelets and a provisioner would.
+
+The real scheduler binds the pods. One then turns ready, unless its image's tag is `broken`, and a
+Job's succeeds a second later. Only nodes and storage classes that were made here are served.
+"""
+
+import asyncio
+import sys
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from federation.model.base import Document
+from federation.model.clock import now
+from federation.model.paths import lookup
+from federation.runtime.controller import Controller
+from federation.runtime.logs import configure_logs
+from federation.runtime.tasks import running
+from sync.client import Client, Refused
+from sync.informer import Informer, Watched
+from sync.objects import CLAIM, NODE, POD, STORAGE_CLASS, VOLUME, is_terminating
+from testbed.api import Api
+
+PREFIX = "sim-"
+STORAGE = "simulated"
+
+_SIZE = {"cpu": "32", "memory": "128Gi", "ephemeral-storage": "1Ti", "pods": "250"}
+_JOB_SECONDS = 1
+
+
+def add_node(
+    api: Api,
+    name: str,
+    pool: str = "general",
+    size: Mapping[str, str] = _SIZE,
+    *,
+    tainted: bool = False,
+) -> str:
+    """Returns its path."""
+    labels = {"kubernetes.io/hostname": PREFIX + name, "kubernetes.io/os": "linux", "pool": pool}
+    resources = {**_SIZE, **size}
+    status = {
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
+    made = api.create(
+        NODE.path(), NODE.new({"name": PREFIX + name, "labels": labels}, status=status)
+    )
+    # This also takes off the taint that every new node gets.
+    taints = [{"key": "pool", "value": pool, "effect": "NoSchedule"}] if tainted else None
+    api.merge(NODE.path_of(made), {"spec": {"taints": taints}})
+    return NODE.path_of(made)
+
+
+def furnish(api: Api) -> None:
+    for name in ("general-1", "general-2"):
+        add_node(api, name)
+    add_node(api, "batch-1", "batch", tainted=True)
+    default = {"storageclass.kubernetes.io/is-default-class": "true"}
+    storage = STORAGE_CLASS.new(
+        {"name": STORAGE, "annotations": default}, provisioner="tenantry.io/simulated"
+    )
+    api.create(STORAGE_CLASS.path(), storage)
+
+
+class Simulator:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        bound = {"fieldSelector": "spec.nodeName!="}
+        self._informers = {
+            "pod": Informer(client, Watched(POD, selectors=bound)),
+            "claim": Informer(client, Watched(CLAIM)),
+        }
+        self._controller = Controller("simulator", self._reconcile)
+
+    async def run(self) -> None:
+        with (
+            self._informers["pod"].changes.including(partial(self._changed, "pod")),
+            self._informers["claim"].changes.including(partial(self._changed, "claim")),
+        ):
+            async with running(**{name: each.run() for name, each in self._informers.items()}):
+                await self._controller.run()
+
+    def _changed(self, kind: str, old: Document | None, new: Document | None) -> None:
+        if new:
+            key = "/".join([kind, new["metadata"]["namespace"], new["metadata"]["name"]])
+            has_started = (
+                old and lookup(new, ("status", "phase")) == "Running" and not is_terminating(new)
+            )
+            self._controller.queue.add_after(key, _JOB_SECONDS if has_started else 0)
+
+    async def _reconcile(self, key: str) -> None:
+        kind, namespace, name = key.split("/")
+        if live := self._informers[kind].get(name, namespace):
+            try:
+                await (self._tend(live) if kind == "pod" else self._provision(live))
+            except Refused as error:
+                if error.code not in (404, 409):  # It has gone, or has been seen to.
+                    raise
+
+    async def _tend(self, pod: Document) -> None:
+        path, phase = POD.path_of(pod), pod["status"]["phase"]
+        if not pod["spec"]["nodeName"].startswith(PREFIX):
+            return
+        is_broken = any(each["image"].endswith(":broken") for each in pod["spec"]["containers"])
+        is_of_a_job = any(it["kind"] == "Job" for it in pod["metadata"].get("ownerReferences", ()))
+        if is_terminating(pod):
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+            await self._client.request("DELETE", path, options)
+        elif phase == "Pending" and not is_broken:
+            await self._client.merge(f"{path}/status", _status("Running"))
+        elif phase == "Running" and is_of_a_job:
+            await self._client.merge(f"{path}/status", _status("Succeeded"))
+
+    async def _provision(self, claim: Document) -> None:
+        spec, metadata = claim["spec"], claim["metadata"]
+        if spec.get("storageClassName") == STORAGE and not spec.get("volumeName"):
+            volume = {
+                "accessModes": spec["accessModes"],
+                "capacity": spec["resources"]["requests"],
+                "claimRef": {key: metadata[key] for key in ("namespace", "name", "uid")},
+                "csi": {"driver": "simulated.tenantry.io", "volumeHandle": metadata["uid"]},
+                "storageClassName": STORAGE,
+            }
+            await self._client.create(
+                VOLUME.path(), VOLUME.new({"name": f"pvc-{metadata['uid']}"}, spec=volume)
+            )
+
+
+def _status(phase: str) -> Document:
+    ready = {
+        "type": "Ready",
+        "status": str(phase == "Running"),
+        "lastTransitionTime": f"{now():%FT%TZ}",
+    }
+    return {
+        "status": {
+            "phase": phase,
+            "conditions": [{"type": "PodScheduled", "status": "True"}, ready],
+        }
+    }
+
+
+async def _simulate(kubeconfigs: Sequence[str]) -> None:
+    async def one(kubeconfig: str) -> None:
+        async with Client(Api.from_kubeconfig(Path(kubeconfig)).connection) as client:
+            await Simulator(client).run()
+
+    await asyncio.gather(*map(one, kubeconfigs))
+
+
+if __name__ == "__main__":
+    configure_logs("warning", "json")
+    uvloop.run(_simulate(sys.argv[1:]))
