@@ -18,7 +18,7 @@ FIRST_EU = {"strategy": "Packed", "preferences": [{"names": ["eu"]}, {"names": [
 def test_fifteen_workloads_fail_over_as_ten_and_five_and_then_come_back(fleet):
     pool = unique("pool")
     with ExitStack() as stack:
-        for name, cores in (("eu", 15), ("us", 10), ("ap", 5)):
+        for name, cores in (("eu", 30), ("us", 10), ("ap", 5)):
             api = fleet.members[name].api
             stack.callback(api.delete, add_node(api, pool, pool, {"cpu": str(cores)}, tainted=True))
         tenant = fleet.synced(isolation={"nodePool": {"labels": {"pool": pool}}})

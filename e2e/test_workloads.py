@@ -335,6 +335,7 @@ def changed(manifest, **metadata):
             {},
             r'containers\[0\].resources.requests.cpu: "2 cores" is not a quantity',
         ),
+        ([SECRET.new({"name": "s"}, stringdata={"a": "b"})], {}, "stringdata: is not allowed"),
         ([app(-1)], {}, r"spec.replicas: must be greater"),
         ([app(1), app(1, name="two")], {}, "give each a Workload of its own"),
         ([app(1)], {"placement": {"spread": {"minClusters": 2}}}, "1 replicas cannot lie on 2"),

@@ -1,6 +1,7 @@
 """What the tests of workloads share."""
 
 from e2e.harness import await_reason, unique
+from federation.errors import TenantryError
 from sync.objects import DEPLOYMENT
 from tenants.kinds.workload import Workload
 from testbed import samples
@@ -45,7 +46,10 @@ class Applied:
             status = self.status
             return status["readyReplicas"] == sum(counts.values()) and self.placed == counts
 
-        wait_for(f"{counts}", is_there, seconds=90)
+        try:
+            wait_for(f"{counts}", is_there, seconds=90)
+        except TenantryError as error:
+            raise AssertionError(f"{error}; it is {self.status}") from None
 
     def deployed(self, name="web"):
         """The replicas of its Deployment in each member, as they are there."""

@@ -230,6 +230,7 @@ class Pass:
             phase=phase,
             uid=live["metadata"]["uid"],
             asks=site.refusals.asks(name),
+            claims=sorted(map(name_of, site.claims.within(name)))[:200],
             warnings=foreign[:5],
         )
         usage = site.quotas.measured(self.plan.name, usage, self.last.get(name))

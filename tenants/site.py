@@ -7,6 +7,7 @@ from sync.informer import Informer, Watched
 from sync.member import Member
 from sync.objects import (
     CILIUM_POLICY,
+    CLAIM,
     CLUSTER_ROLE,
     NAMESPACE,
     NETWORK_POLICY,
@@ -23,20 +24,20 @@ from tenants.kinds.plan import TenantPlan
 from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, TENANT
 from tenants.render import FENCE_TYPES
 
+# Our objects are known by their names, which unlike labels cannot be taken off them.
 BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, indexed_by=TENANT)
+WRITTEN = (
+    Watched(NAMESPACE, indexed_by=TENANT),
+    BINDINGS,
+    *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
+)
 
 _NOT_OURS = {"fieldSelector": f"metadata.name!={FENCE_NAME}"}
 
 
 class Site:
     def __init__(self, member: Member) -> None:
-        # Our objects are known by their names, which unlike labels cannot be taken off them.
-        written = [
-            Watched(NAMESPACE, indexed_by=TENANT),
-            BINDINGS,
-            *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
-            *(Watched(type_) for type_ in member.served & {CILIUM_POLICY}),
-        ]
+        written = [*WRITTEN, *(Watched(type_) for type_ in member.served & {CILIUM_POLICY})]
         self.cluster = member.cluster.name
         self.informers: dict[str, Informer] = {
             each.type.kind: member.watch(each) for each in written
@@ -61,7 +62,13 @@ class Site:
         self.foreign_bindings = member.watch(
             Watched(ROLE_BINDING, selectors={"labelSelector": f"!{BOUNDARY}"})
         )
-        self.foreign = (self.foreign_quotas, self.foreign_policies, self.foreign_bindings)
+        self.claims = member.watch(Watched(CLAIM, trim=metadata_only))
+        self.foreign = (
+            self.foreign_quotas,
+            self.foreign_policies,
+            self.foreign_bindings,
+            self.claims,
+        )
         self._member = member
 
     @property

@@ -162,6 +162,14 @@ class _ControllerSpec(_Part):
     volume_claim_templates: list[_Claim] = []
     ordinals: dict[str, int] = {}
     persistent_volume_claim_retention_policy: dict[str, Literal["Retain"]] = {}
+    ttl_seconds_after_finished: int | None = None
+
+    @model_validator(mode="after")
+    def _outlasts_its_run(self) -> Self:
+        if self.ttl_seconds_after_finished is not None:
+            cause = "a Job that is gone before the hub has seen it end would be run again"
+            raise FieldError("ttlSecondsAfterFinished", message=f"is not allowed: {cause}")
+        return self
 
 
 class _Controller(_Object):
@@ -177,6 +185,13 @@ class _Service(_Object):
 
 
 class _Secret(_Object):
+    # What stood under a mistyped field would be stored and shown as it is.
+    model_config = ConfigDict(extra="forbid")
+
+    api_version: str
+    kind: str
+    type: str = ""
+    immutable: bool = False
     data: dict[str, str] = {}
     string_data: dict[str, str] = {}
 
@@ -306,6 +321,15 @@ class Patch(Model):
             if lookup(patched, path) != lookup(manifest, path):
                 raise ValueError(f"may not change {'.'.join(path)}")
         try:
-            return checked(patched or {})
+            patched = checked(patched or {})
         except FieldError as error:
             raise ValueError(f"makes {spelled(error.path)} wrong: {error}") from error
+        if _claim_names(patched) != _claim_names(manifest):
+            raise ValueError("may not add, remove or rename claims, which decide where it stays")
+        return patched
+
+
+def _claim_names(manifest: Document) -> list[str]:
+    if TYPES[manifest["kind"]] not in CONTROLLERS:
+        return []
+    return [*claims_of(manifest), *map(name_of, manifest["spec"].get("volumeClaimTemplates", ()))]

@@ -35,6 +35,8 @@ class NamespaceUsage(Model):
     receipt: Receipt | None = None
     """How far the quota has followed the ledger."""
     asks: OmitEmpty[list[Ask]] = []
+    claims: OmitEmpty[list[str]] = []
+    """The first 200, so that a workload can be placed where its data is."""
     vacant: OmitEmpty[bool] = False
     """It is retained, and has had neither pods nor claims for some seconds."""
     warnings: OmitEmpty[list[str]] = []

@@ -96,6 +96,12 @@ class Board:
             terms=_terms(plan.spec, namespace, clusters) if plan else {},
             purse=self._purse(plan, clusters) if plan and priced else None,
             outcomes={report.cluster: report.status for report in found if report},
+            claims={
+                report.name: usage.claims
+                for report in self._views.view(UsageReport).list(tenant)
+                for usage in report.status.namespaces
+                if usage.name == namespace
+            },
             no_evictions=mass_loss(sites.values()),
             variants=self._variants[key][1],
         )

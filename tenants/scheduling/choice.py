@@ -1,7 +1,9 @@
 """The placement that an order gets in a scene: filter, score, choose, and check the budget."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+from federation.errors import some
+from federation.model.base import Document
 from federation.model.quantity import listed
 from tenants.kinds.manifests import controller_in, has_volumes, is_indivisible
 from tenants.kinds.placement import Spread
@@ -9,8 +11,10 @@ from tenants.kinds.workload_plan import Order, Schedule
 from tenants.scheduling.offers import Offer, Request, offers
 from tenants.scheduling.scene import Scene
 from tenants.scheduling.strategies import Counts, Unplaceable, place
+from tenants.scheduling.variant import claims_for
 
 PINNED = "a workload with volumes stays where its data is"
+WAY_OUT = "which has left the hub; join it again, or delete the Workload and make it anew"
 
 
 def offers_for(
@@ -26,7 +30,45 @@ def offers_for(
         if not each.removing
     }
     crowded = {name: each.most for name, each in schedule.crowded.items()}
-    return offers(Request(order.placement, slots, current, given_up, crowded), scene.own_sites)
+    found = offers(Request(order.placement, slots, current, given_up, crowded), scene.own_sites)
+    manifests = schedule.versions[order.version].manifests
+    if has_volumes(manifests) and not is_pinned(schedule):
+        return _near_the_data(order, manifests, found, scene)
+    return found
+
+
+def is_pinned(schedule: Schedule) -> bool:
+    order = schedule.order
+    return bool(
+        order and schedule.wanted and has_volumes(schedule.versions[order.version].manifests)
+    )
+
+
+def _near_the_data(
+    order: Order, manifests: Sequence[Document], found: list[Offer], scene: Scene
+) -> list[Offer]:
+    """Claims may be there before the workload: kept from an earlier one, or made by hand."""
+    claims, choice = claims_for(manifests, order.replicas), order.placement.clusters
+    holders = [
+        name
+        for name in scene.terms
+        if not claims.keys().isdisjoint(scene.claims.get(name, ()))
+        and (choice is None or choice.matches(scene.sites[name].cluster))
+    ]
+    controller = controller_in(manifests)
+    is_duplicated = order.placement.strategy == "Duplicated" or controller is None
+
+    def refusal(cluster: str) -> str | None:
+        there = scene.claims.get(cluster, ())
+        if missing := [name for name, ours in claims.items() if not ours and name not in there]:
+            return f"it has no claim {some(missing)}"
+        if is_duplicated or not holders:
+            return None
+        if len(holders) > 1 and controller and is_indivisible(controller):
+            return f"{some(holders)} each have its claims; choose one with placement.clusters"
+        return None if cluster in holders else f"its claims are on {some(holders)}"
+
+    return [Offer(it.cluster, 0, cause) if (cause := refusal(it.cluster)) else it for it in found]
 
 
 def choose(
@@ -38,7 +80,9 @@ def choose(
     if controller is None:
         placement = placement.but(strategy="Duplicated")
     whole = controller is not None and is_indivisible(controller)
-    if has_volumes(manifests) and schedule.wanted:
+    if has_volumes(manifests) and is_pinned(schedule):
+        if whole and len(schedule.wanted) > 1 and placement.strategy != "Duplicated":
+            raise Unplaceable(f"replicas on several clusters cannot share a claim ({PINNED})")
         counts = _pinned(order, schedule, found, is_duplicated=placement.strategy == "Duplicated")
     else:
         counts = place(placement, order.replicas, found, start, whole=whole)
@@ -61,6 +105,8 @@ def _pinned(order: Order, schedule: Schedule, found: list[Offer], *, is_duplicat
     goal = order.replicas * (len(wanted) if is_duplicated else 1)
     if goal == sum(wanted.values()):
         return wanted
+    if gone := sorted(wanted.keys() - schedule.allotments.keys()):
+        raise Unplaceable(f"its data is on {some(gone)}, {WAY_OUT}")
     staying = [
         offer._replace(most=max(offer.most, count), evicts=False, tier=0)
         for name, count in wanted.items()

@@ -11,7 +11,7 @@ from tenants.kinds.workload import Workload
 from tenants.kinds.workload_move import WorkloadMove
 from tenants.kinds.workload_plan import Allotment, Content, Order, Schedule
 from tenants.scheduling import failover, moves
-from tenants.scheduling.choice import PINNED, choose, offers_for
+from tenants.scheduling.choice import PINNED, WAY_OUT, choose, is_pinned, offers_for
 from tenants.scheduling.offers import CROWDED, Offer
 from tenants.scheduling.scene import Scene
 from tenants.scheduling.strategies import Counts, Unplaceable
@@ -38,6 +38,7 @@ def decide(
         schedule = _followed(schedule, scene)
 
     before = previous.allotments if previous else {}
+    sequence = max([sequence, *(each.sequence + 1 for each in before.values())])
     allotments = {
         name: each if each == before.get(name) else each.but(sequence=sequence)
         for name, each in sorted(schedule.allotments.items())
@@ -84,9 +85,7 @@ def _still_standing(schedule: Schedule, scene: Scene) -> Schedule:
         if site and schedule.allotment(site.cluster) and state != "Removed":
             allotments[name] = each.but(finished=True) if state == "Finished" else each
     wanted = {name: count for name, count in schedule.wanted.items() if name in allotments}
-    if wanted != schedule.wanted and any(
-        has_volumes(it.manifests) for it in schedule.versions.values()
-    ):
+    if is_pinned(schedule):
         # Its data is on a cluster that has left. Starting it empty elsewhere is not ours to decide.
         wanted = schedule.wanted
     return schedule.but(allotments=allotments, wanted=wanted)
@@ -107,20 +106,26 @@ def _placed(schedule: Schedule, workload: Workload, scene: Scene) -> Schedule:
 def _accepted(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
     """A new spec takes effect whole or not at all, so a change that cannot fit changes nothing."""
     before, found = schedule.order, offers_for(order, schedule, scene)
+    if before and _has_finished(schedule) and before.version == order.version:
+        return schedule.but(order=order, problem="", note="")
     if before and before.version != order.version:
         # A cluster that could run the old manifests and cannot run these must not be given them.
         old = {each.cluster for each in offers_for(before, schedule, scene) if each.evicts}
         found = [it._replace(most=0) if it.evicts and it.cluster not in old else it for it in found]
-        is_pinned = has_volumes(schedule.versions[order.version].manifests)
-        for offer in found if is_pinned else ():
+        for offer in found if is_pinned(schedule) else ():
             if offer.most < min(order.replicas, schedule.wanted.get(offer.cluster, 0)):
                 raise Unplaceable(
                     f"{offer.cluster} cannot take the change: {offer.limit} ({PINNED})"
                 )
     is_rearranged = before is not None and _arrangement(before) != _arrangement(order)
     counts = choose(order, schedule, scene, found, {} if is_rearranged else schedule.wanted)
-    home = {} if is_rearranged else schedule.home
+    home = {} if is_rearranged or not order.replicas else schedule.home
     return _wanting(schedule, counts).but(order=order, problem="", note="", home=home)
+
+
+def _has_finished(schedule: Schedule) -> bool:
+    ended = {name for name, each in schedule.allotments.items() if each.finished}
+    return bool(schedule.wanted) and schedule.wanted.keys() <= ended
 
 
 def _arrangement(order: Order) -> object:
@@ -130,9 +135,7 @@ def _arrangement(order: Order) -> object:
 def _maintained(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
     """The same order, in a fleet that may have changed."""
     policy, wanted = order.placement.failover, schedule.wanted
-    if wanted and all(
-        it in schedule.allotments and schedule.allotments[it].finished for it in wanted
-    ):
+    if _has_finished(schedule):
         return schedule.but(note="")
     given_up = [
         it for it, due in failover.deadlines(policy, schedule, scene).items() if due <= scene.now
@@ -141,6 +144,8 @@ def _maintained(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
     found = offers_for(order, schedule, scene, given_up)
     misplaced = _misplaced(wanted, found)
     if has_volumes(schedule.versions[order.version].manifests):
+        if gone := sorted(wanted.keys() - scene.sites.keys()):
+            return schedule.but(note=f"its data is on {some(gone)}, {WAY_OUT}")
         return schedule.but(note=_note(misplaced, f"{PINNED}; see `tenantry workload move`"))
     if misplaced and scene.no_evictions:
         return schedule.but(note=_note(misplaced, f"nothing is moved while {scene.no_evictions}"))
@@ -154,12 +159,21 @@ def _maintained(order: Order, schedule: Schedule, scene: Scene) -> Schedule:
     try:
         counts = _evacuated(order, schedule, scene, found)
     except Unplaceable as error:
-        return schedule.but(note=_note(misplaced, shortened(str(error), 600)))
+        cause, is_short = shortened(str(error), 600), sum(wanted.values()) < order.replicas
+        return schedule.but(
+            note=f"replicas were lost with a cluster; {cause}"
+            if is_short
+            else _note(misplaced, cause)
+        )
     if any(counts.get(name, 0) < wanted[name] for name in given_up):
         schedule = failover.with_failover(schedule, scene.now)
     is_spare = order.placement.strategy == "Duplicated" and len(counts) > len(misplaced)
     stuck = {} if is_spare else _misplaced(counts, found)
-    return _wanting(schedule, counts).but(note=_note(stuck, "no other cluster can take them"))
+    limits = some([f"{it.cluster}: {it.limit}" for it in found if it.cluster not in stuck], 3, "; ")
+    cause = (
+        f"no other cluster can take them ({limits})" if limits else "no other cluster can take them"
+    )
+    return _wanting(schedule, counts).but(note=_note(stuck, cause))
 
 
 def _evacuated(order: Order, schedule: Schedule, scene: Scene, found: list[Offer]) -> Counts:
@@ -280,12 +294,13 @@ def _followed(schedule: Schedule, scene: Scene) -> Schedule:
         return is_enough and answer is not None and answer.state in _RUNNING
 
     awaited = schedule.awaited if not all(map(has_taken_over, schedule.awaited)) else []
-    allotments = {}
+    allotments, most = {}, schedule.order.replicas if schedule.order else 0
     for name, each in schedule.allotments.items():
-        count = max(schedule.wanted.get(name, 0), each.replicas if awaited else 0)
+        held = min(each.replicas, most) if awaited and name not in awaited else 0
+        count = max(schedule.wanted.get(name, 0), held)
         if name in schedule.wanted or (awaited and not each.removing):
-            is_pinned = has_volumes(schedule.versions[each.version].manifests)
-            allotments[name] = each.but(replicas=count, peak=max(each.peak, count) * is_pinned)
+            keeps = has_volumes(schedule.versions[each.version].manifests)
+            allotments[name] = each.but(replicas=count, peak=max(each.peak, count) * keeps)
         else:
             allotments[name] = each.but(replicas=0, removing=True, checksum=None)
     return schedule.but(awaited=awaited, allotments=allotments)

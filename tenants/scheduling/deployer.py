@@ -282,7 +282,7 @@ class Deployer:
         labels = {WORKLOAD: plan.name}
         if not plan.spec.deploys:
             controller = controller_in(plan.spec.versions[allotment.version].manifests)
-            own = lookup(controller, ("spec", "selector", "matchLabels"))
+            own = lookup(controller, ("spec", "template", "metadata", "labels"))
             labels = own or {"job-name": name_of(controller) if controller else ""}
         return [
             it

@@ -76,6 +76,11 @@ def _obstacle(schedule: Schedule, move: Move, scene: Scene) -> str | None:
         name for name, it in claims.items() if it and it["spec"].get("volumeMode") == "Block"
     ]:
         return f"block volumes cannot be compared: {some(blocks)}"
+    there = scene.claims.get(move.target, ())
+    if missing := [name for name, ours in claims.items() if not ours and name not in there]:
+        return (
+            f"first make the claims that are not in its manifests on {move.target}: {some(missing)}"
+        )
     variant = scene.variant(schedule.versions, source.version, move.target)
     # Its pods' quota comes along from the source. Only the rest is needed twice.
     if lacking := scene.overdraft(schedule, {move.target: variant.cost(0, source.peak)}):

@@ -1,6 +1,6 @@
 """Everything that a decision about one workload depends on, read at one moment. No I/O."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -47,6 +47,8 @@ class Scene:
     """For each cluster on which the tenant has the namespace."""
     purse: Purse | None = None
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
+    claims: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Those that exist in the namespace, by cluster."""
     no_evictions: str | None = None
     """Why no replica may be moved off a cluster just now."""
     variants: dict[tuple[str, str], Variant] = field(default_factory=dict)

@@ -82,8 +82,11 @@ def _divided(
     anchors = _spanning(spread, willing)
     evicting = [each for each in offers if each.evicts and each.most]
     # Running on too few clusters for a while is better than leaving replicas on a dead one.
-    if not (evicting or _spans(spread, anchors)):
-        return {}
+    if not _spans(spread, anchors):
+        draining = [it._replace(most=1) for it in evicting if not it.is_lost]
+        anchors = _spanning(spread, willing + draining)
+        if not (_spans(spread, anchors) or any(each.is_lost for each in evicting)):
+            return {}
     chosen = _candidates(spread, replicas, anchors, willing)
     least = {each.cluster: 1 for each in anchors}
     counts = {
@@ -95,7 +98,8 @@ def _divided(
     for tier in tiers if sum(counts.values()) < replicas else reversed(tiers):
         counts |= _adjusted(placement, tier, counts, least, replicas - sum(counts.values()))
     for offer in evicting:
-        counts[offer.cluster] = max(0, min(offer.most, replicas - sum(counts.values())))
+        staying = counts.pop(offer.cluster, 0)
+        counts[offer.cluster] = max(staying, min(offer.most, replicas - sum(counts.values())))
     return (
         {name: count for name, count in counts.items() if count}
         if sum(counts.values()) == replicas

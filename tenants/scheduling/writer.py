@@ -92,7 +92,8 @@ class Writer:
     async def _ensure(self, wanted: Document) -> None:
         kind, live = wanted["kind"], self.live(wanted)
         path, mark = TYPES[kind].path_of(wanted), drift.digest_of(wanted)
-        if live and labels_of(live)[WORKLOAD] != self.workload:
+        # A claim outlives its Workload, and the hub lets only one at a time name it.
+        if live and labels_of(live)[WORKLOAD] != self.workload and kind != CLAIM.kind:
             raise ApplyError(f"{title(wanted)} belongs to the Workload {labels_of(live)[WORKLOAD]}")
         if (
             live

@@ -45,7 +45,7 @@ def ready(schedule, *names, **census):
     }
 
 
-def decided(wanted, sites, previous=None, outcomes=None, minutes=0, isolation=None):
+def decided(wanted, sites, previous=None, outcomes=None, minutes=0, isolation=None, claims=None):
     terms = Terms(Isolation.model_validate(isolation or {}), [])
     scene = Scene(
         now=START + timedelta(minutes=minutes),
@@ -53,6 +53,7 @@ def decided(wanted, sites, previous=None, outcomes=None, minutes=0, isolation=No
         sites={each.name: each for each in sites},
         terms={each.name: terms for each in sites},
         outcomes=outcomes or {},
+        claims=claims or {},
         no_evictions=mass_loss(sites),
     )
     sequence = (

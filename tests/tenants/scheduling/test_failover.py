@@ -80,13 +80,54 @@ def test_replicas_that_stay_unschedulable_move_and_do_not_come_straight_back():
 def test_a_workload_with_a_volume_never_moves_by_itself():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     database = workload(1, pod={"volumes": volumes})
-    first = decided(database, [A, B])
+    first = decided(database, [A, B], claims={"a": ["data"]})
     for trouble in (LOST, site("a", 9, scheduling="Draining")):
         after = decided(database, [trouble, B], first, minutes=99)
         assert after.allotments == first.allotments
         assert "stays where its data is" in after.note
-    assert running(decided(database, [B], first, minutes=99)) == {}
+    orphaned = decided(workload(2, generation=2, pod={"volumes": volumes}), [B], first, minutes=99)
+    assert (running(orphaned), "which has left the hub" in orphaned.problem) == ({}, True)
 
     stopped = decided(workload(0, generation=2, pod={"volumes": volumes}), [site("a", 1), B], first)
     again = decided(workload(1, generation=3, pod={"volumes": volumes}), [site("a", 1), B], stopped)
     assert (running(stopped), running(again)) == ({"a": 0}, {"a": 1})
+
+
+def test_a_workload_goes_to_where_its_claim_already_is():
+    pod = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    assert decided(workload(1, pod=pod), [A, C], claims={"c": ["data"]}).wanted == {"c": 1}
+    assert "it has no claim data" in decided(workload(1, pod=pod), [A, C]).problem
+    assert (
+        "choose one"
+        in decided(workload(1, pod=pod), [A, C], claims=dict.fromkeys("ac", ("data",))).problem
+    )
+
+    divided = decided(workload(4), [A, B])
+    gathered = decided(workload(4, generation=2, pod=pod), [A, B], divided, claims={"b": ["data"]})
+    assert gathered.wanted == {"b": 4}
+
+
+def test_replicas_that_went_with_a_cluster_and_have_no_room_are_not_passed_over():
+    first = decided(workload(2), [site("a", 1), site("b", 1)])
+    assert "replicas were lost" in decided(workload(2), [site("a", 0)], first).note
+
+
+def test_a_finished_job_stays_where_it_ran_when_only_its_placement_changes():
+    first = decided(workload(1), [A])
+    done = {"a": Outcome(sequence=first.allotments["a"].sequence, state="Finished")}
+    edited = workload(1, generation=2, failover={"after": "1s"})
+    assert running(decided(edited, [site("a", 9, scheduling="Draining"), B], first, done)) == {
+        "a": 1
+    }
+
+
+def test_scaling_down_does_not_wait_for_a_replacement():
+    smaller = workload(1, generation=2, strategy="Packed", preferences=[{"names": ["a"]}])
+    assert running(decided(smaller, [LOST, B, C], failed_over(), minutes=6)) == {"a": 1, "b": 1}
+
+
+def test_a_drain_keeps_the_spread():
+    wide = workload(4, spread={"minClusters": 2})
+    drained = decided(wide, [site("a", 9, scheduling="Draining"), B], decided(wide, [A, B]))
+    assert drained.wanted == {"a": 1, "b": 3}
+    assert "replicas stay on a" in drained.note
