@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# The tests spend half their time waiting. Each process starts members of its own.
+SIDE_BY_SIDE := --numprocesses=2 --dist=loadfile $(ARGS)
+IN_BOTH_MODES := e2e/test_sync.py e2e/test_budget.py e2e/test_workloads.py e2e/test_failover.py
 
-.PHONY: install demo test unit lint format bench constraints
+.PHONY: install demo test unit lint format bench chaos constraints
 
 install: $(INSTALLED)
 
@@ -11,7 +14,8 @@ demo: $(INSTALLED)
 	@exec $(BIN)/tenantry demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(SIDE_BY_SIDE)
+	$(BIN)/pytest $(SIDE_BY_SIDE) --pull $(IN_BOTH_MODES)
 
 unit: $(INSTALLED)
 	$(BIN)/pytest tests -m "not programs" $(ARGS)
@@ -28,6 +32,9 @@ format: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m bench.chaos $(ARGS)
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

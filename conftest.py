@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from federation.runtime.programs import fetch
 
+pytest.register_assert_rewrite("e2e.harness", "e2e.workloads")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,6 +18,10 @@ def programs():
         patch.setenv("PATH", os.pathsep.join([*directories, os.environ["PATH"]]))
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--pull", action="store_true", help="join the shared members through agents")
 
 
 @pytest.hookimpl(tryfirst=True)

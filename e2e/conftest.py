@@ -3,6 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from e2e.harness import Fleet, Kubectl
+from tenantry.features import MEMBER_RULES
+from testbed.agent import Agent
 from testbed.hub import Hub
 from testbed.members import Members
 from testbed.proxy import FaultProxy
@@ -18,24 +20,30 @@ def members(programs, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared_fleet(members, tmp_path_factory):
+def shared_fleet(members, tmp_path_factory, pytestconfig):
     joined = {name: member for name, member in members.items() if name != "spare"}
     with ExitStack() as stack:
         proxies = {name: stack.enter_context(FaultProxy(m.port)) for name, m in joined.items()}
         hub = stack.enter_context(Hub(tmp_path_factory.mktemp("fleet") / "hub"))
         fleet = Fleet(hub, joined, proxies)
-        for name in joined:
-            fleet.join(name)
+        for name, member in joined.items():
+            if pytestconfig.getoption("pull"):
+                agent = Agent(member, hub.directory.with_name(f"agent-{name}"))
+                agent.invited(hub, {"name": name}, MEMBER_RULES, proxies[name].port)
+                fleet.agents.append(stack.enter_context(agent))
+                fleet.await_cluster(name, "Healthy")
+            else:
+                fleet.join(name)
         yield fleet
 
 
 @pytest.fixture
 def fleet(shared_fleet):
     """A hub with three members. A test has tenants of its own, and leaves the rest as it was."""
-    logged = shared_fleet.hub.log.stat().st_size
+    logs = {it.log: it.log.stat().st_size for it in (shared_fleet.hub, *shared_fleet.agents)}
     yield shared_fleet
     shared_fleet.clean_up()
-    assert b"Traceback" not in shared_fleet.hub.log.read_bytes()[logged:]
+    assert not [log for log, size in logs.items() if b"Traceback" in log.read_bytes()[size:]]
 
 
 @pytest.fixture

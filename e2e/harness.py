@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
+import urllib3
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -129,7 +130,12 @@ def await_reason(api, path, reason, saying=""):
 
 
 def metric(hub, name, **labels):
-    families = text_string_to_metric_families(hub.api.send("GET", "/metrics").data.decode())
+    """Summed over a hub, or over a fleet's hub and agents."""
+    pages = [getattr(hub, "hub", hub).api.send("GET", "/metrics")]
+    pages += [
+        urllib3.request("GET", f"http://{it.address}/metrics") for it in getattr(hub, "agents", ())
+    ]
+    families = (it for page in pages for it in text_string_to_metric_families(page.data.decode()))
     samples = (sample for family in families for sample in family.samples)
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
@@ -227,6 +233,7 @@ class Fleet:
     members: dict
     proxies: dict
     tenants: list = field(default_factory=list)
+    agents: list = field(default_factory=list)
 
     def apply(self, name=None, **spec):
         name = name or unique()
@@ -268,7 +275,7 @@ class Fleet:
 
     def settle(self):
         """Return once a change made now has gone all the way round, behind whatever was queued."""
-        wait_for("empty queues", lambda: metric(self.hub, "tenantry_queue_depth") == 0)
+        wait_for("empty queues", lambda: metric(self, "tenantry_queue_depth") == 0)
         self.synced(unique("marker"))
 
     def writes_to(self, namespace):

@@ -9,9 +9,9 @@ from federation.store import layout
 from federation.store.etcd import Etcd
 from sync.client import Refused
 from tenants.kinds.tenant import Tenant
+from testbed.etcd import EtcdServer
 from testbed.hub import Hub
 from testbed.waiting import wait_for
-from tests.etcd_server import EtcdServer
 
 
 def exported(hub, *filters):

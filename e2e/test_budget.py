@@ -94,7 +94,7 @@ def await_alarm(fleet, name, type_):
     message = wait_for(type_, lambda: alarm(fleet, name, type_))["message"]
     events = f"{Event.kind.path(namespace=name)}?fieldSelector=reason={type_}"
     wait_for("its event", lambda: fleet.hub.api.get(events)["items"])
-    assert metric(fleet.hub, "tenantry_quota_alarm", tenant=name, condition=type_) == 1
+    assert metric(fleet, "tenantry_quota_alarm", tenant=name, condition=type_) == 1
     return message
 
 

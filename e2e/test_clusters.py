@@ -83,7 +83,7 @@ def apply_cluster(fleet, member, token, name="spare"):
 
 
 def account_token(member):
-    Kubectl(member.kubeconfig)("apply", "--server-side", "-f", "manifests/member-rbac.yaml")
+    Kubectl(member.kubeconfig)("apply", "--server-side", "-f", "manifests/chart/member-rbac.yaml")
     return Kubectl(member.kubeconfig)("-n", HUB_NAMESPACE, "create", "token", ACCOUNT)
 
 

@@ -33,7 +33,7 @@ def test_the_demo_gives_its_tour_and_ctrl_c_leaves_nothing(tmp_path, monkeypatch
     assert demo.returncode == 0
     for shown in ("exceeded quota", "DriftRepaired", "(total)", "kubectl get tenants,clusters"):
         assert shown in tour
-    assert len(started) == 9
+    assert len(started) == 13
     assert alive(started) == []
     assert list(tmp_path.iterdir()) == []
 
@@ -52,7 +52,7 @@ def test_a_test_bed_stays_up_until_it_is_taken_down(tmp_path):
     finally:
         down = tenantry("testbed", "down", "--dir", bed)
 
-    assert (down.returncode, len(started), alive(started), bed.exists()) == (0, 4, [], False)
+    assert (down.returncode, len(started), alive(started), bed.exists()) == (0, 6, [], False)
 
 
 def test_a_directory_with_other_files_is_never_made_a_test_bed_or_erased(tmp_path):

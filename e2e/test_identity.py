@@ -60,6 +60,8 @@ PLATFORM_READS = OBSERVED | dict.fromkeys(
         "quotaledgers",
         "workloadplans",
         "capacityreports",
+        "heartbeats",
+        "restorations",
         "verifications",
     ],
     READ,
@@ -71,6 +73,7 @@ WRITABLE = [
     "tenantnamespaces",
     "tenants",
     "verifications",
+    "restorations",
     *WISHES,
 ]
 AUDITED = PLATFORM_READS | dict.fromkeys(["accesstokens", "auditchains", "auditrecords"], READ)
@@ -91,6 +94,8 @@ RIGHTS = {
     "stranger": {},
 }
 PATHS = {
+    "/backup": ["tenantry:admins"],
+    "/agent/v1/feed": [],
     "/metrics": ["tenantry:admins", "tenantry:auditors", "tenantry:metrics"],
     "/audit/verification": ["tenantry:admins", "tenantry:auditors"],
 }

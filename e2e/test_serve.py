@@ -10,9 +10,9 @@ import pytest
 
 from e2e.harness import manifest, one_line_error, tenantry
 from tenants.kinds.tenant import Tenant
+from testbed.etcd import EtcdServer
 from testbed.hub import Hub
 from testbed.waiting import wait_for
-from tests.etcd_server import EtcdServer
 
 TENANTS = Tenant.kind.path()
 

@@ -128,7 +128,7 @@ def test_a_converged_tenant_causes_no_write_even_after_a_restart(fleet):
     fleet.hub.start()
     for cluster in fleet.members:
         passes = {"controller": "sync", "cluster": cluster, "result": "success"}
-        wait_for("a pass", lambda at=passes: metric(fleet.hub, "tenantry_reconciles_total", **at))
+        wait_for("a pass", lambda at=passes: metric(fleet, "tenantry_reconciles_total", **at))
     fleet.settle()
 
     assert len(fleet.writes_to(name)) == written
@@ -186,7 +186,7 @@ def test_drift_is_repaired_and_counted(fleet, eu, type_, object_name, patch):
         return [lookup(found, each) for each in (("metadata", "labels"), ("spec",), ("subjects",))]
 
     def repairs():
-        return metric(fleet.hub, "tenantry_drift_repairs_total", cluster="eu", kind=type_.kind)
+        return metric(fleet, "tenantry_drift_repairs_total", cluster="eu", kind=type_.kind)
 
     wanted, counted = content(), repairs()
     eu.api.merge(path, patch) if patch else eu.api.delete(path)

@@ -24,8 +24,8 @@ def test_usage_is_summed_over_clusters_as_pods_come_and_go(fleet, eu, us):
     assert [name, "eu", name, "1/3", "1500m/2", "Active"] in rows
     assert [name, "(total)", "-", "2/9", "1600m/6"] in rows
     assert "1500m/2" in Kubectl(fleet.hub.kubeconfig)("-n", name, "get", "usagereport", "eu")
-    assert metric(fleet.hub, "tenantry_quota_used", tenant=name, resource="requests.cpu") == 1.6
-    assert metric(fleet.hub, "tenantry_sync_lag_seconds_count", cluster="eu") > 0
+    assert metric(fleet, "tenantry_quota_used", tenant=name, resource="requests.cpu") == 1.6
+    assert metric(fleet, "tenantry_sync_lag_seconds_count", cluster="eu") > 0
 
     eu.api.delete(POD.path_of(pod))
     await_used(fleet, name, "100m", "1")

@@ -2,9 +2,7 @@
 
 import base64
 import secrets
-import ssl
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,41 +13,49 @@ from federation.runtime.files import write_private
 
 T = TypeVar("T")
 
+_ENCRYPTION = "encryption.key"
+
 
 @dataclass(frozen=True)
 class Keys:
     authority: KeyPair
-    encryption_key: bytes = field(repr=False)
+    encryption_keys: list[bytes] = field(repr=False)
     audit_key: bytes = field(repr=False)
     admin_token: str = field(repr=False)
 
     @classmethod
     def load(cls, directory: Path) -> Self:
         """Read the keys, first making any that is missing."""
-        directory.mkdir(mode=0o700, exist_ok=True)
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (directory / "ca.crt").exists():
             authority = KeyPair.authority("hub-ca")
             write_private(directory / "ca.key", authority.key_pem)
             write_private(directory / "ca.crt", authority.certificate_pem)
         certificate = (directory / "ca.crt").read_bytes()
-        for name in ("encryption.key", "audit.key", "admin.token"):
+        for name in (_ENCRYPTION, "audit.key", "admin.token"):
             if not (directory / name).exists():
-                write_private(directory / name, base64.urlsafe_b64encode(secrets.token_bytes(32)))
+                write_private(directory / name, _new_key())
         return cls(
             _read(directory / "ca.key", lambda key: KeyPair.from_pem(certificate + key)),
-            _read(directory / "encryption.key", _key),
+            read_encryption_keys(directory),
             _read(directory / "audit.key", _key),
             _read(directory / "admin.token", _token),
         )
 
-    def serving_context(self, hosts: Iterable[str]) -> ssl.SSLContext:
-        """TLS for the API, with a new certificate for these hosts."""
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(self.authority.issue("tenantry", hosts).pem)
-            file.flush()
-            context.load_cert_chain(file.name)
-        return context
+
+def read_encryption_keys(directory: Path) -> list[bytes]:
+    """One on each line, the newest first."""
+    return _read(directory / _ENCRYPTION, lambda text: [*map(_key, text.split() or [b""])])
+
+
+def add_encryption_key(directory: Path) -> None:
+    read_encryption_keys(directory)
+    path = directory / _ENCRYPTION
+    write_private(path, _new_key() + b"\n" + path.read_bytes())
+
+
+def _new_key() -> bytes:
+    return base64.urlsafe_b64encode(secrets.token_bytes(32))
 
 
 def _read(path: Path, parse: Callable[[bytes], T]) -> T:

@@ -51,7 +51,7 @@ def old_revisions(store: Store) -> Iterator[Resource]:
     models = {model.kind.name: model for model in store.cache.models}
     histories: dict[tuple[str, str, str], list[Entry[Revision]]] = {}
     entries = chain.from_iterable(store.view(it).entries() for it in (Revision, NamespacedRevision))
-    for entry in sorted(entries, key=lambda entry: entry.revision):
+    for entry in sorted(entries, key=lambda entry: int(entry.key[1].rpartition(".")[2])):
         kind, name, uid = (entry.fields[f"spec.object.{key}"] for key in ("kind", "name", "uid"))
         histories.setdefault((kind, name, uid), []).append(entry)
     for (kind, name, uid), history in histories.items():

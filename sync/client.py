@@ -22,6 +22,7 @@ from sync.objects import FIELD_MANAGER
 
 _TIMEOUT = 30.0
 _CONNECT_TIMEOUT = 5.0
+_DOWNLOAD_TIMEOUT = 600.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
 _MAX_THROTTLED_RETRIES = 3
@@ -147,8 +148,11 @@ class Client:
 
     def acting_as(self, user: str) -> Self:
         """The same connections, with another user's rights."""
+        return self.with_headers((("Impersonate-User", user),))
+
+    def with_headers(self, headers: tuple[tuple[str, str], ...]) -> Self:
         twin = copy(self)
-        twin._headers = (("Impersonate-User", user),)
+        twin._headers = headers
         return twin
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Document:
@@ -240,17 +244,36 @@ class Client:
         async with self._open("GET", path, query, seconds + _CONNECT_TIMEOUT) as response:
             yield _events(response)
 
+    async def download(self, path: str) -> bytes:
+        async with self._open("GET", path, None, _DOWNLOAD_TIMEOUT) as response:
+            return await response.read()
+
+    async def lines(self, path: str, silence: float) -> AsyncIterator[Document]:
+        """A stream of JSON lines without end. It fails if nothing comes for so many seconds."""
+        async with self._open(
+            "GET", path, None, aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        ) as response:
+            pieces: list[bytes] = []
+            async for chunk in response.content.iter_any():
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    yield orjson.loads(b"".join([*pieces, end]))
+                    pieces = []
+                pieces.append(rest)
+
     @asynccontextmanager
     async def _open(
         self,
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        timeout: float,
+        timeout: float | aiohttp.ClientTimeout,
         data: bytes | None = None,
         headers: Sequence[tuple[str, str]] = (),
         tolerated: int = 300,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        if not isinstance(timeout, aiohttp.ClientTimeout):
+            timeout = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT)
         try:
             for retries_left in range(_MAX_THROTTLED_RETRIES, -1, -1):
                 async with self._session.request(
@@ -262,7 +285,7 @@ class Client:
                     proxy=self._http_proxy,
                     server_hostname=self.connection.server_name,
                     allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT),
+                    timeout=timeout,
                 ) as response:
                     if response.status < tolerated and response.status not in (401, 429):
                         yield response

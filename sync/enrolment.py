@@ -12,6 +12,7 @@ from sync.objects import CLUSTER_ROLE, CONFIG_MAP, MANAGED_BY, NAMESPACE
 
 ACCOUNT = HUB_ACCOUNT
 """The name of the service account, of its roles and bindings, and of the hub's record."""
+AGENT_SECRET = "tenantry-agent-credential"
 
 _RECORD = CONFIG_MAP.path(ACCOUNT, HUB_NAMESPACE)
 _OWN = (ACCOUNT,)
@@ -45,6 +46,9 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
             for each in (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
         ),
         CONFIG_MAP.rule("create"),
+        # Where an agent keeps its credential for the hub.
+        objects.SECRET.rule("create"),
+        objects.SECRET.rule("get", "patch", "delete", names=(AGENT_SECRET,)),
         CONFIG_MAP.rule("get", "delete", names=_OWN),
         objects.SERVICE_ACCOUNT.rule("create", names=_OWN)
         | {"resources": ["serviceaccounts/token"]},
@@ -124,6 +128,11 @@ async def record_hub(client: Client, hub_id: str) -> None:
     except Refused as error:
         if error.code != 409 or not await is_recorded(client, hub_id):
             raise
+
+
+async def take_over(client: Client, hub_id: str) -> None:
+    if _hub_in(await client.find(_RECORD)) != hub_id:
+        await erase_record(client)
 
 
 async def erase_record(client: Client) -> None:

@@ -1,35 +1,63 @@
 """How a feature plugs into the hub."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from federation.api.endpoints import Endpoint
 from federation.auth.authorizer import Grant
+from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.resource import Resource
-from federation.recorder import Recorder
-from federation.retention import Rule
-from federation.store.store import Store
+from federation.model.resource import Resource, Views
 from sync.member import MemberControllerFactory
+
+if TYPE_CHECKING:
+    from federation.api.endpoints import Endpoint
+    from federation.recorder import Recorder
+    from federation.replicas import Duty
+    from federation.retention import Rule
+    from federation.store.store import Store
 
 
 @dataclass(frozen=True)
 class HubSide:
     """What a feature does in the hub."""
 
-    controllers: Mapping[str, Callable[[], Coroutine[Any, Any, None]]]
-    endpoints: Sequence[Endpoint] = ()
+    duties: Sequence["Duty"]
+    endpoints: Sequence["Endpoint"] = ()
+
+
+@dataclass(frozen=True)
+class Audience:
+    """An agent, to which the hub shows some of its objects."""
+
+    cluster: Cluster
+    views: Views
+    has_seen: bool = False
+    """It holds an earlier version of the object in question."""
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """What an agent may do with one kind."""
+
+    shown: Callable[[Any, Audience], Resource | None]
+    """The part of an object that concerns its cluster, if any does."""
+    reportable: Callable[[str, str, Audience], bool] = lambda name, namespace, audience: False
+    """Whether it may write the status of the object with this name and namespace."""
 
 
 @dataclass(frozen=True)
 class Feature:
     name: str
     kinds: Sequence[type[Resource]]
-    in_hub: Callable[[Store, Recorder], HubSide]
+    in_hub: Callable[["Store", "Recorder"], HubSide]
     member_controllers: Sequence[MemberControllerFactory]
     member_rules: Sequence[Document]
     """The RBAC rules that its member controllers need."""
     grants: Sequence[Grant]
     """Who may do what with its kinds."""
-    retention: Sequence[Rule] = ()
+    shared: Mapping[type[Resource], Sharing] = field(default_factory=dict)
+    """The kinds that its member controllers read, as an agent gets them."""
+    comparisons: Sequence[MemberControllerFactory] = ()
+    """What runs in place of its member controllers while a restore awaits acceptance."""
+    retention: Sequence["Rule"] = ()

@@ -1,6 +1,7 @@
 """The hub's care of its Clusters: a worker for each, fresh tokens, and an orderly leave."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,17 +9,21 @@ import structlog
 from prometheus_client import Gauge
 
 from federation.kinds.audit import AuditRecord
-from federation.kinds.cluster import CONNECTED, Cluster
+from federation.kinds.cluster import CONNECTED, WATCHING, Cluster
+from federation.kinds.heartbeat import Heartbeat
+from federation.kinds.restoration import Restoration, is_held
 from federation.model.clock import now
+from federation.model.conditions import Finding
 from federation.recorder import Recorder
+from federation.replicas import Replica
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import stop
 from federation.store import writes
-from federation.store.store import Store
 from sync import enrolment
+from sync.agent_protocol import BEAT_INTERVAL, SILENCE
 from sync.client import Client, Connection, Refused, RemoteError
+from sync.feature import Feature
 from sync.local_link import LocalLink
-from sync.member import MemberControllerFactory
 from sync.tokens import ExpiringToken, request_token
 from sync.worker import MemberWorker
 
@@ -39,26 +44,35 @@ class _Running:
 
 
 class Fleet:
-    def __init__(
-        self, store: Store, recorder: Recorder, features: Sequence[MemberControllerFactory]
-    ) -> None:
-        self._store = store
+    def __init__(self, replica: Replica, recorder: Recorder, features: Sequence[Feature]) -> None:
+        self._replica = replica
+        self._store = store = replica.leased_store("controllers")
+        self._last_beats: dict[str, tuple[str, float]] = {}
+        """For each agent: the version of its heartbeat, and when we first saw that."""
         self._recorder = recorder
         self._features = features
         self._clusters = store.view(Cluster)
         self._workers: dict[str, _Running] = {}
         # Apart, because only the second talks to members, and so can be held up by them.
         self._staffing = Controller("cluster-workers", self._staff)
-        self._upkeep = Controller("cluster-upkeep", self._keep_up, workers=32)
+        self._upkeep = Controller("cluster-upkeep", self._keep_up, workers=32, owns=store.owns)
 
     async def run(self) -> None:
         try:
-            with self._clusters.subscribed(self._changed):
-                for cluster in self._clusters.list():
-                    self._changed(None, cluster)
+            with (
+                self._clusters.subscribed(self._changed),
+                self._replica.changes.including(self._resync),
+                self._store.view(Restoration).subscribed(lambda *_: self._resync()),
+            ):
+                self._resync()
                 await asyncio.gather(self._staffing.run(), self._upkeep.run())
         finally:
             await asyncio.gather(*(stop(worker.task) for worker in self._workers.values()))
+
+    def _resync(self) -> None:
+        self._last_beats.clear()
+        for cluster in self._clusters.list():
+            self._changed(None, cluster)
 
     def _changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if cluster := new or old:
@@ -70,27 +84,62 @@ class Fleet:
         if worker := self._workers.get(name):
             cluster = self._clusters.get(name)
             wanted = cluster and (cluster.metadata.uid, Connection.to(cluster))
-            if wanted != (worker.uid, worker.connection) or (cluster and cluster.is_finalized):
+            if wanted != (worker.uid, worker.connection) or not (
+                cluster and self._needs_worker(cluster)
+            ):
                 await stop(self._workers.pop(name).task)
 
         cluster = self._clusters.get(name)
-        if cluster is None:
+        if cluster is None or not self._store.owns(name):
             _READY.remove(name)
             return
         _READY.labels(name).set(cluster.status.ready)
-        if name not in self._workers and not cluster.is_finalized:
+        if name not in self._workers and self._needs_worker(cluster):
             connection, link = Connection.to(cluster), LocalLink(self._store, self._recorder)
             work = MemberWorker(cluster, connection, link, self._features).run()
             task = asyncio.create_task(work, name=f"member-{name}")
             self._workers[name] = _Running(cluster.metadata.uid, connection, task)
 
+    def _needs_worker(self, cluster: Cluster) -> bool:
+        return self._store.owns(cluster.name) and not (cluster.is_finalized or cluster.is_pulled)
+
     async def _keep_up(self, name: str) -> float | None:
         cluster = self._clusters.get(name)
         if cluster is None or cluster.is_finalized:
+            self._last_beats.pop(name, None)
+            if beat := self._store.view(Heartbeat).get(name):
+                await self._store.commit(writes.delete(beat))
             return None
+        if cluster.is_pulled and not cluster.terminating:
+            return await self._listen_for_agent(cluster)
+        if is_held(self._store) and cluster.seconds_until_forced is None:
+            return None  # A renewal and a leave both write to the member.
         if cluster.terminating:
             return await self._finish_leave(cluster)
         return await self._renew_token(cluster)
+
+    async def _listen_for_agent(self, cluster: Cluster) -> float:
+        await self._store.catch_up()  # Silence means nothing while we cannot hear.
+        beat, moment = self._store.view(Heartbeat).get(cluster.name), time.monotonic()
+        version = beat.metadata.resource_version if beat else ""
+        if self._last_beats.get(cluster.name, [None])[0] != version:
+            self._last_beats[cluster.name] = version, moment
+        is_silent = moment - self._last_beats[cluster.name][1] > SILENCE
+        if not cluster.status.conditions or (is_silent and cluster.status.holds(CONNECTED)):
+            cause = (
+                f"its agent has been silent for {SILENCE} s" if beat else "its agent has not joined"
+            )
+            findings = [
+                Finding(CONNECTED, False, "NoAgent", cause),
+                Finding(WATCHING, False, "NotConnected"),
+            ]
+            conditions = cluster.status.concluding(findings, cluster.metadata.generation)
+            status = cluster.status.but(
+                conditions=conditions, observed_generation=cluster.metadata.generation
+            )
+            await self._store.commit(writes.update(cluster, cluster.but(status=status)))
+            self._recorder.record(cluster, "NoAgent", cause, warning=beat is not None)
+        return BEAT_INTERVAL / 2
 
     async def _renew_token(self, cluster: Cluster) -> float | None:
         token = ExpiringToken.read(cluster.token)
@@ -112,6 +161,8 @@ class Fleet:
     async def _finish_leave(self, cluster: Cluster) -> float | None:
         if cluster.status.id is None or cluster.belongs_elsewhere:
             action, detail = "leave", "the hub had no hold on the cluster"
+        elif cluster.status.released and cluster.is_pulled:
+            action, detail = "leave", "tenant access is withdrawn; the agent can be uninstalled"
         elif cluster.status.released:
             action, detail = "leave", await self._give_up_account(cluster)
         elif cluster.seconds_until_forced == 0:

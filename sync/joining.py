@@ -4,10 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from yarl import URL
 
+from federation.auth.identity import INVITED
+from federation.auth.tokens import new_token
 from federation.errors import TenantryError
+from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
@@ -59,6 +63,22 @@ async def join(
     await _register(hub, known, metadata, address, token)
 
 
+async def invite(hub: Client, name: str, labels: Mapping[str, str], life: timedelta) -> str:
+    """Register a cluster in the mode Pull, if it is not. Returns a token that works once."""
+    path, metadata = Cluster.kind.path(name), {"name": name, "labels": dict(labels)}
+    if (found := await hub.find(path)) is None:
+        found = await hub.create(
+            Cluster.kind.path(), {"metadata": metadata, "spec": {"mode": "Pull"}}
+        )
+    elif not Cluster.from_document(found).is_pulled:
+        raise TenantryError(f'"{name}" has joined in the mode Push; let it leave first')
+    elif labels:
+        await hub.merge(path, {"metadata": metadata})
+    token, document = new_token(Cluster.from_document(found).agent, [INVITED], life)
+    await hub.create(AccessToken.kind.path(), document)
+    return token
+
+
 async def leave(hub: Client, name: str, *, force: bool = False) -> None:
     path = Cluster.kind.path(name)
     uid = (await hub.get(path))["metadata"]["uid"]
@@ -74,7 +94,7 @@ async def awaited(
     deadline = time.monotonic() + seconds
     while True:
         document = await hub.find(Cluster.kind.path(name))
-        cluster = readable_cluster(document) if document else None
+        cluster = Cluster.from_document(document) if document else None
         if done(cluster) or time.monotonic() > deadline:
             return cluster
         await asyncio.sleep(_POLL_INTERVAL)
@@ -98,12 +118,7 @@ async def identify_hub(hub: Client) -> str:
 
 async def _clusters(hub: Client) -> list[Cluster]:
     documents, _ = await hub.list(Cluster.kind.path())
-    return [readable_cluster(document) for document in documents]
-
-
-def readable_cluster(document: Document) -> Cluster:
-    """The API withholds the token, which the model requires."""
-    return Cluster.from_document({**document, "spec": {**document["spec"], "token": "withheld"}})
+    return [Cluster.from_document(document) for document in documents]
 
 
 def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Cluster | None:

@@ -23,8 +23,8 @@ NODES = Watched(objects.NODE, trim=inventory.trimmed_node)
 log = structlog.get_logger()
 
 
-class ApisChanged(Exception):
-    """The member has started or stopped serving an optional type."""
+class StartAgain(Exception):
+    """What is to be watched has changed, as when the member starts to serve an optional type."""
 
 
 class Survey:
@@ -55,7 +55,7 @@ class Survey:
                 await asyncio.sleep(_DISCOVERY_INTERVAL)
                 try:
                     if await self.discover() != self._member.served:
-                        raise ApisChanged
+                        raise StartAgain
                 except RemoteError as error:
                     log.warning("cannot refresh the member's version and APIs", error=str(error))
 
@@ -94,7 +94,9 @@ class Survey:
             service = self._api_service.get("kubernetes", "default")
             status["essentials"] = Essentials(
                 dns=inventory.dns_peers(self._system_services),
-                api_server=inventory.api_server_peers(service, [*self._api_slices], spec.endpoint),
+                api_server=inventory.api_server_peers(
+                    service, [*self._api_slices], self._member.client.server
+                ),
             )
         return status
 

@@ -15,15 +15,17 @@ from federation.kinds.cluster import (
     Cluster,
     ClusterStatus,
 )
+from federation.kinds.restoration import Restoration, is_held
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import running
 from sync import enrolment
 from sync.client import Client, Connection, Refused, Unreachable
 from sync.enrolment import OtherHub
+from sync.feature import Feature
 from sync.link import HubLink
-from sync.member import Member, MemberController, MemberControllerFactory
-from sync.survey import ApisChanged, Survey
+from sync.member import Member, MemberController
+from sync.survey import StartAgain, Survey
 from sync.tokens import ExpiringToken
 
 _CREDENTIAL_REJECTED = "CredentialRejected"
@@ -50,7 +52,7 @@ class MemberWorker:
         cluster: Cluster,
         connection: Connection,
         hub: HubLink,
-        features: Sequence[MemberControllerFactory],
+        features: Sequence[Feature],
     ) -> None:
         self._cluster = cluster
         self._connection = connection
@@ -58,6 +60,7 @@ class MemberWorker:
         self._features = features
         self._member: Member | None = None
         self._failures = 0
+        self._is_held = False
 
     async def run(self) -> None:
         structlog.contextvars.clear_contextvars()
@@ -67,7 +70,7 @@ class MemberWorker:
             while True:
                 try:
                     await self._connect_and_work()
-                except ApisChanged:
+                except StartAgain:
                     continue
                 except TenantryError as error:
                     await self._report_lost(_reason(error), str(error))
@@ -89,11 +92,15 @@ class MemberWorker:
             Client(self._connection, timeout=_PROBE_TIMEOUT) as prober,
             Client(self._connection) as client,
         ):
+            self._is_held = is_held(self._hub)
             await self._identify(prober)
             member = self._member = Member(self._cluster, self._hub, client)
             survey = Survey(member)
             member.served = await survey.discover()
-            controllers = [survey, *(feature(member) for feature in self._features)]
+            chosen = (
+                it.comparisons if self._is_held else it.member_controllers for it in self._features
+            )
+            controllers = [survey, *(make(member) for each in chosen for make in each)]
             informers = {f"informer-{at}": each.run() for at, each in enumerate(member.informers)}
             async with running(probe=self._probe(prober), **informers):
                 for informer in member.informers:
@@ -112,14 +119,15 @@ class MemberWorker:
             )
         await enrolment.is_recorded(client, self._hub.hub_id)
         try:
-            await self._hub.report(Cluster, self._cluster.name, ClusterStatus(id=found))
+            if not known:
+                await self._hub.report(Cluster, self._cluster.name, ClusterStatus(id=found))
         except Invalid as error:
             raise WrongMember(f"a cluster cannot join twice: {error.causes[0].message}") from error
         await self._keep_record(client)
 
     async def _keep_record(self, client: Client) -> None:
         recorded = await enrolment.is_recorded(client, self._hub.hub_id)
-        if not recorded and not self._cluster.terminating:
+        if not (recorded or self._cluster.terminating or self._is_held):
             await enrolment.record_hub(client, self._hub.hub_id)
 
     async def _probe(self, client: Client) -> NoReturn:
@@ -135,15 +143,19 @@ class MemberWorker:
 
     async def _publish(self, member: Member, controllers: Sequence[MemberController]) -> NoReturn:
         with ExitStack() as subscriptions:
+            restorations = self._hub.view(Restoration)
+            subscriptions.enter_context(restorations.subscribed(lambda *_: member.changed.set()))
             for informer in member.informers:
                 subscriptions.enter_context(informer.state_changes.including(member.changed.set))
             while True:
                 member.changed.clear()
+                if is_held(self._hub) != self._is_held:
+                    raise StartAgain
                 problems = [each.problem for each in member.informers if each.problem]
                 watching = Finding(WATCHING, True, "Healthy", "healthy")
                 if problems:
                     watching = Finding(WATCHING, False, "WatchFailed", "; ".join(problems))
-                facts = {
+                facts = {"restore_differences": None} | {
                     key: fact for each in controllers for key, fact in each.cluster_status().items()
                 }
                 released = self._cluster.terminating and all(c.has_let_go() for c in controllers)

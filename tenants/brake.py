@@ -16,7 +16,7 @@ class RemovalBrake:
         self._store = store
         self._recorder = recorder
         self._departures: dict[str, tuple[list[str], bool]] = {}
-        self.controller = Controller("removal-brake", self._reconcile, workers=1)
+        self.controller = Controller("removal-brake", self._reconcile, workers=1, owns=store.owns)
 
     def holds(self, tenant: str) -> frozenset[str]:
         """The clusters on which a tenant must stay for now."""

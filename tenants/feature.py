@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from federation.recorder import Recorder
+from federation.replicas import Duty
 from federation.retention import oldest
 from federation.store.store import Store
 from sync.feature import Feature, HubSide
@@ -23,6 +24,7 @@ from tenants.access import GRANTS
 from tenants.budget.refusals import OWNER_TYPES
 from tenants.budget.treasurer import Treasurer
 from tenants.classes import ClassKeeper
+from tenants.comparison import Comparison
 from tenants.history.endpoint import usage_endpoint
 from tenants.history.meter import Meter
 from tenants.kinds.ledger import QuotaLedger
@@ -37,6 +39,7 @@ from tenants.metrics import UsageCollector
 from tenants.observe import ObserveScan
 from tenants.planner import Planner
 from tenants.render import FENCE_TYPES
+from tenants.sharing import OF_TENANTS
 from tenants.status import StatusKeeper
 from tenants.verify.controller import Verifier
 
@@ -46,14 +49,14 @@ _CLUSTER_WIDE = (ADMISSION_POLICY, ADMISSION_BINDING, CILIUM_POLICY)
 def _in_hub(store: Store, recorder: Recorder) -> HubSide:
     meter = Meter(store)
     return HubSide(
-        controllers={
-            "planner": Planner(store, recorder).run,
-            "treasurer": Treasurer(store, recorder).run,
-            "tenant-classes": ClassKeeper(store).run,
-            "tenant-status": StatusKeeper(store, recorder).run,
-            "usage-meter": meter.run,
-            "usage-metrics": UsageCollector(store).run,
-        },
+        duties=[
+            Duty("planner", lambda it: Planner(it, recorder).run(), sharded=True),
+            Duty("treasurer", lambda it: Treasurer(it, recorder).run(), sharded=True),
+            Duty("tenant-status", lambda it: StatusKeeper(it, recorder).run(), sharded=True),
+            Duty("tenant-classes", lambda it: ClassKeeper(it).run()),
+            Duty("usage-meter", lambda _: meter.run()),
+            Duty("usage-metrics", lambda it: UsageCollector(it).run()),
+        ],
         endpoints=[usage_endpoint(store, meter)],
     )
 
@@ -72,6 +75,8 @@ TENANTS = Feature(
     in_hub=_in_hub,
     member_controllers=(TenantSync, ObserveScan, Verifier),
     grants=GRANTS,
+    shared=OF_TENANTS,
+    comparisons=(Comparison,),
     retention=[oldest(Verification, timedelta(hours=1), max_count=5000)],
     member_rules=(
         *(

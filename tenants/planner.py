@@ -37,7 +37,7 @@ class Planner:
         self._reports = store.view(UsageReport)
         self._requests = store.view(TenantNamespace)
         self._brake = RemovalBrake(store, recorder)
-        self._controller = Controller("planner", self._reconcile)
+        self._controller = Controller("planner", self._reconcile, owns=store.owns)
 
     async def run(self) -> None:
         with ExitStack() as stack:

@@ -29,6 +29,9 @@ def decide(
 
     `sequence` marks the assignments that change, and must be above any that was used before.
     """
+    # After a restore, the store's revisions begin again below those that were used.
+    used = (each.sequence + 1 for each in (previous.clusters.values() if previous else ()))
+    sequence = max([sequence, *used])
     alive = intent if intent and not intent.tenant.terminating else None
     placed, unplaced = _placed(alive, previous, clusters) if alive else ([], {})
     plan = _basis(intent) if intent else previous

@@ -34,7 +34,7 @@ class StatusKeeper:
         self._ledgers = store.view(QuotaLedger)
         self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
-        self._controller = Controller("tenant-status", self._reconcile, workers=4)
+        self._controller = Controller("tenant-status", self._reconcile, workers=4, owns=store.owns)
 
     async def run(self) -> None:
         with ExitStack() as stack:

@@ -6,8 +6,10 @@ from typing import Literal, Self
 
 from testbed.ports import LOOPBACK, free_port
 
-Mode = Literal["pass", "refuse", "hang"]
+Mode = Literal["pass", "slow", "refuse", "hang"]
 """`refuse` closes every connection. `hang` accepts them, and lets nothing through."""
+
+_DELAY = 0.2
 
 
 class FaultProxy:
@@ -33,12 +35,12 @@ class FaultProxy:
         self._thread.join()
 
     def switch(self, mode: Mode) -> None:
-        """Change the mode. Any but `hang` also drops the connections that are open."""
+        """Change the mode. To refuse, or to pass after worse than slowness, drops connections."""
         asyncio.run_coroutine_threadsafe(self._switch(mode), self._loop).result()
 
     async def _switch(self, mode: Mode) -> None:
-        self._mode = mode
-        if mode != "hang":
+        was, self._mode = self._mode, mode
+        if mode == "refuse" or (mode == "pass" and was != "slow"):
             for writer in self._open:
                 writer.transport.abort()
 
@@ -65,8 +67,10 @@ class FaultProxy:
 
     async def _pump(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         while data := await reader.read(65536):
-            if self._mode == "pass":
+            if self._mode == "slow":
+                await asyncio.sleep(_DELAY)
+            if self._mode in ("pass", "slow"):
                 writer.write(data)
                 await writer.drain()
-        if self._mode == "pass":
+        if self._mode in ("pass", "slow"):
             writer.close()

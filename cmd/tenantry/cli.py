@@ -8,7 +8,9 @@ from cyclopts import App, CycloptsError, Parameter
 
 from federation.errors import TenantryError
 from tenantry.commands import (
+    agent,
     audit,
+    backup,
     cluster,
     demo,
     kubeconfig,
@@ -29,6 +31,7 @@ app = App(
     result_action="return_none",
 )
 app.command(serve.serve)
+app.command(agent.agent)
 app.command(cluster.app)
 app.command(kubeconfig.kubeconfig)
 app.command(usage.usage)
@@ -38,6 +41,9 @@ app.command(workload.explain)
 app.command(workload.app)
 app.command(verify.verify)
 app.command(audit.app)
+app.command(backup.backup)
+app.command(backup.restore)
+app.command(backup.keys)
 app.command(demo.demo)
 app.command(testbed.app)
 

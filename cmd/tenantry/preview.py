@@ -17,7 +17,6 @@ from federation.store import layout, writes
 from federation.store.claims import claim_changes, holder_name
 from sync.client import Client
 from sync.drift import unstamped
-from sync.joining import readable_cluster
 from sync.objects import CILIUM_POLICY, RESOURCE_QUOTA, name_of
 from tenants.budget.allocator import Demand, allocate
 from tenants.intent import gather
@@ -34,7 +33,9 @@ PREVIEWED: dict[str, type[Resource]] = {"TenantClass": TenantClass, "Tenant": Te
 
 
 async def read_hub(client: Client) -> FixedViews:
-    found: list[Resource] = [*map(readable_cluster, (await client.list(Cluster.kind.path()))[0])]
+    found: list[Resource] = [
+        *map(Cluster.from_document, (await client.list(Cluster.kind.path()))[0])
+    ]
     for model in (Tenant, TenantClass, TenantNamespace, TenantPlan):
         found += map(model.from_document, (await client.list(model.kind.path()))[0])
     return FixedViews(found)

@@ -9,7 +9,6 @@ from pathlib import Path
 from federation.errors import TenantryError, some
 from federation.kinds.cluster import CONNECTED, Cluster
 from sync.client import Client
-from sync.joining import readable_cluster
 from sync.kubeconfig import read_kubeconfig
 from tenantry import printing
 from tenants.kinds.tenant import Tenant
@@ -59,7 +58,7 @@ async def _ask(hub: Client, tenant: str, cluster: str, image: str | None) -> lis
         answer = await hub.get(Verification.kind.path(metadata["name"], tenant))
         if (status := Verification.from_document(answer).status).done:
             return status.checks
-        health = readable_cluster(await hub.get(Cluster.kind.path(cluster))).status
+        health = Cluster.from_document(await hub.get(Cluster.kind.path(cluster))).status
         if not health.holds(CONNECTED):
             await hub.delete(Verification.kind.path(metadata["name"], tenant), metadata["uid"])
             return [CheckResult(check="connection", result="fail", detail=health.explanation)]

@@ -25,7 +25,7 @@ from federation.api.routing import Routes
 from federation.api.throttle import Throttle
 from federation.auth.authorizer import READ, Authorizer
 from federation.auth.identity import Authenticator
-from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized
+from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized, Unavailable
 from federation.model.base import Document
 from federation.store.store import Store
 
@@ -49,7 +49,13 @@ class ApiServer:
         authorizer: Authorizer,
         readiness: Mapping[str, health.Check],
         endpoints: Sequence[Endpoint],
+        routes: Sequence[web.RouteDef] = (),
+        *,
+        has_api: bool = True,
     ) -> None:
+        """Without the API it serves only its health and its metrics."""
+        self._more_routes = routes
+        self._has_api = has_api
         self._authenticators = authenticators
         self._authorizer = authorizer
         self._readiness = readiness
@@ -93,6 +99,10 @@ class ApiServer:
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
         app.router.add_get("/metrics", self._metrics)
+        if not self._has_api:
+            app.router.add_route("*", "/{path:(?s:.*)}", _no_api)
+            return app
+        app.add_routes(self._more_routes)
         app.add_routes(
             web.route(it.method, it.path, partial(self._call, it)) for it in self._endpoints
         )
@@ -184,6 +194,10 @@ def _fixed(make: Callable[[], Document]) -> Handler:
         return wire.respond(request, encoded())
 
     return handle
+
+
+async def _no_api(_: web.Request) -> web.Response:
+    raise Unavailable("this replica does not have the role api")
 
 
 async def _empty_openapi_v2(_: web.Request) -> web.Response:

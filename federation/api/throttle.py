@@ -4,10 +4,10 @@ import math
 import time
 from dataclasses import astuple, dataclass
 
-from federation.auth.identity import HubRole, Identity
+from federation.auth.identity import AGENTS, HubRole, Identity
 from federation.errors import TooManyRequests
 
-_TRUSTED = frozenset([HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER])
+_TRUSTED = frozenset([HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER, AGENTS])
 _MAX_REMEMBERED = 10_000
 
 

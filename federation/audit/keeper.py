@@ -3,19 +3,20 @@
 import asyncio
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import structlog
 from pydantic import ValidationError
 
 from federation.audit.chain import Chain, sequence_of
-from federation.errors import Expired, TenantryError
+from federation.errors import Expired, LostRace, TenantryError
 from federation.kinds.audit import AuditChain, AuditRecord, Link
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.resource import ObjectMeta
 from federation.store import writes
-from federation.store.store import MAX_WRITES, Store
+from federation.store.store import MAX_WRITES, Store, retry_lost_races
 from federation.store.table import Entry
 from federation.store.writes import Write
 
@@ -35,8 +36,17 @@ class AuditKeeper:
         self._max_count = max_count
         self._records = store.view(AuditRecord)
         self._sealed_through = -1
-        self._is_new = not any(next(store.view(it).entries(), None) for it in store.cache.models)
+        self._is_new = False
         self._turn = asyncio.Lock()
+
+    async def begin(self) -> None:
+        """Before a new store takes any write, so that a missing chain always means a lost one."""
+        store = self._store
+        self._is_new = not any(next(store.view(it).entries(), None) for it in store.cache.models)
+        if self._is_new:
+            with suppress(LostRace):  # Another replica has just done it.
+                await self.seal()
+            self._is_new = False
 
     async def run(self) -> None:
         for round_ in itertools.count():
@@ -44,6 +54,8 @@ class AuditKeeper:
                 await self.seal()
                 if round_ % _SEALS_A_SWEEP == 0 or self._surplus() > _BATCH:
                     await self.sweep()
+            except LostRace:
+                log.debug("another replica has sealed these records")
             except (TenantryError, ValidationError) as error:
                 log.error("cannot keep the audit log", error=str(error))
             await asyncio.sleep(_SEAL_INTERVAL)
@@ -55,7 +67,6 @@ class AuditKeeper:
             stored, ends = self._ends()
             if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
                 await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
-            self._is_new = False
             for at in range(0, len(unsealed), _BATCH):
                 stored, ends = self._ends()
                 batch, link = [], ends.newest
@@ -81,7 +92,7 @@ class AuditKeeper:
     async def verification(self) -> Document:
         await self._store.catch_up()
         try:
-            await self.seal()
+            await retry_lost_races(self.seal)()
             problems = []
         except (TenantryError, ValidationError) as error:
             problems = [f"new records cannot be sealed: {error}"]

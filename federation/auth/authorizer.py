@@ -68,7 +68,15 @@ HUB_GRANTS = (
     Grant(
         [HubRole.AUDITOR, HubRole.GITOPS],
         READ,
-        ["clusters", "events", "namespaces", "revisions", "namespacedrevisions"],
+        [
+            "clusters",
+            "events",
+            "namespaces",
+            "heartbeats",
+            "restorations",
+            "revisions",
+            "namespacedrevisions",
+        ],
     ),
     Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),

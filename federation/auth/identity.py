@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol
 
+AGENTS = "tenantry:agents"
+INVITED = "tenantry:invited"
+"""Groups that no grant names. Their tokens are good for the agents' own paths alone."""
+
 
 class HubRole(StrEnum):
     """Each is held by belonging to the group that is its value."""

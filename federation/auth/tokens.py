@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import secrets
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from federation.auth.identity import HubRole, Identity
@@ -27,13 +28,16 @@ class AdminToken:
 
 
 class IssuedTokens:
-    def __init__(self, tokens: View[AccessToken]) -> None:
+    def __init__(self, tokens: View[AccessToken], catch_up: Callable[[], Awaitable[None]]) -> None:
         self._tokens = tokens
+        self._catch_up = catch_up
 
     async def identify(self, token: str) -> Identity | None:
         if not (token.startswith(_PREFIX) and token.isascii()):
             return None
         name, digest = token.removeprefix(_PREFIX).partition("_")[0], _digest(token)
+        if self._tokens.get(name) is None:
+            await self._catch_up()  # Another replica may have issued it a moment ago.
         issued = self._tokens.get(name)
         if issued is None or not hmac.compare_digest(issued.spec.digest, digest):
             raise Unauthorized("the token is unknown, or was revoked")

@@ -1,6 +1,6 @@
 """The AccessToken kind: a token that the hub accepts until it expires or is deleted."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
@@ -43,3 +43,7 @@ class AccessToken(Resource):
     )
 
     spec: AccessTokenSpec
+
+    def restored(self) -> Self | None:
+        """It may have been revoked since. Only an agent's is kept, to compare its cluster with."""
+        return self if self.spec.groups == ["tenantry:agents"] else None

@@ -2,22 +2,24 @@
 
 import base64
 import hashlib
+import operator
 import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from cryptography import x509
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 from yarl import URL
 
-from federation.model.base import FieldError, Model, OmitEmpty
+from federation.errors import Cause
+from federation.model.base import USER_INPUT, FieldError, Model, OmitEmpty
 from federation.model.clock import Timestamp
 from federation.model.conditions import ConditionedStatus
 from federation.model.names import DnsLabel, LabelValue, PrintableName, QualifiedName, Registry
 from federation.model.network import Cidr, Peer
 from federation.model.price import Prices
 from federation.model.quantity import Amounts
-from federation.model.resource import Claim, Column, Kind, Resource, WriteOnly
+from federation.model.resource import Claim, Column, Kind, Resource, Views, WriteOnly
 from federation.model.selectors import LabelSelector
 
 CONNECTED = "Connected"
@@ -116,11 +118,15 @@ class Taint(Model):
 class ClusterSpec(Model):
     """How to reach the member, and its settings."""
 
-    endpoint: Annotated[str, AfterValidator(lambda text: _url(text, "https"))]
+    mode: Literal["Push", "Pull"] | None = None
+    """With Pull, `tenantry agent` works beside the member, and the hub has no way to reach it."""
+    endpoint: OmitEmpty[Annotated[str, AfterValidator(lambda text: _url(text, "https"))]] = ""
     """The URL of the member's API server."""
     ca_bundle: Annotated[str, AfterValidator(_certificates)] | None = None
     """The CA of that server, as PEM or base64. The system's roots if omitted."""
-    token: Annotated[str, AfterValidator(_bearer_token), Field(repr=False)]
+    token: Annotated[
+        str, AfterValidator(_bearer_token), Field(repr=False, exclude_if=operator.not_)
+    ] = ""
     """A bearer token for the member. Write-only. Give it again when the address or CA changes."""
     tls_server_name: PrintableName | None = None
     """The name to expect in the server's certificate, if not the endpoint's host."""
@@ -147,6 +153,18 @@ class ClusterSpec(Model):
     """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
     platform: Platform = Field(default_factory=Platform)
     """What every tenant on this cluster needs."""
+
+    @model_validator(mode="after")
+    def _suits_its_mode(self, info: ValidationInfo) -> Self:
+        if self.mode == "Pull":
+            stated = self.document()
+            if field := next((each for each in (*_ADDRESS, "token") if each in stated), None):
+                raise FieldError(field, message="has no use in the mode Pull")
+        elif not self.endpoint:
+            raise FieldError("endpoint", message="is required")
+        elif not self.token and info.context == USER_INPUT:  # The API's answers withhold it.
+            raise FieldError("token", message="is required")
+        return self
 
     @model_validator(mode="after")
     def _trusts_one_way(self) -> Self:
@@ -182,6 +200,13 @@ class NetworkProbe(Model):
 
     state: Literal["Unverified", "Enforced", "NotEnforced"] = "Unverified"
     probed_at: Timestamp | None = None
+
+
+class RestoreDifferences(Model):
+    """How the member differs from what a restored hub would make of it."""
+
+    count: int
+    first: list[str]
 
 
 class RenewedToken(Model):
@@ -220,6 +245,8 @@ class ClusterStatus(ConditionedStatus):
     """Whether network policies are enforced. Only `tenantry verify --network` changes this."""
     held_removals: OmitEmpty[list[str]] = []
     """Tenants that stay here until somebody runs `tenantry cluster confirm`."""
+    restore_differences: RestoreDifferences | None = None
+    """Only while a Restoration awaits acceptance."""
     released: OmitEmpty[bool] = False
     """The cluster is leaving, and all tenant access has been withdrawn from it."""
     token_expires_at: Timestamp | None = None
@@ -252,7 +279,7 @@ class Cluster(Resource):
             Column("Memory", lambda cluster: str(cluster.status.allocatable.get("memory", 0))),
             Column("Status", lambda it: "leaving" if it.terminating else it.status.explanation),
             Column("Scheduling", lambda cluster: cluster.spec.scheduling or "Open", wide=True),
-            Column("Endpoint", lambda cluster: cluster.spec.endpoint, wide=True),
+            Column("Endpoint", lambda cluster: cluster.spec.endpoint or "(agent)", wide=True),
         ),
     )
 
@@ -266,6 +293,15 @@ class Cluster(Resource):
         return renewed.token if renewed and renewed.replaces == self._digest else self.spec.token
 
     @property
+    def is_pulled(self) -> bool:
+        return self.spec.mode == "Pull"
+
+    @property
+    def agent(self) -> str:
+        """The user that its agent is. With the UID, a token is no good for a later namesake."""
+        return f"agent:{self.name}:{self.metadata.uid}"
+
+    @property
     def belongs_elsewhere(self) -> bool:
         connected = self.status.condition(CONNECTED)
         return connected is not None and connected.reason == OWNED_BY_ANOTHER_HUB
@@ -277,6 +313,13 @@ class Cluster(Resource):
     @property
     def _digest(self) -> str:
         return hashlib.sha256(self.spec.token.encode()).hexdigest()
+
+    def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
+        if old and old.is_pulled != self.is_pulled:
+            yield Cause("spec.mode", "cannot be changed; let the cluster leave, and join it again")
+
+    def restored(self) -> Self:
+        return self.but(status=self.status.but(restore_differences=None))
 
     def claims(self) -> Iterable[Claim]:
         return [Claim("member", self.status.id, "status.id")] if self.status.id else []

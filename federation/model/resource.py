@@ -198,6 +198,10 @@ class Resource(Model):
         """What is wrong with a new spec, given the rest of the hub."""
         return ()
 
+    def restored(self) -> Self | None:
+        """What is to become of it when it comes back from a backup. None leaves it out."""
+        return self
+
     def claims(self) -> Iterable[Claim]:
         """The names that this object holds. They are taken in the transaction that stores it."""
         return ()

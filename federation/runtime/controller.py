@@ -37,7 +37,10 @@ class Controller:
         workers: int = 8,
         cluster: str = "",
         timeout: float = 120,
+        owns: Callable[[str], bool] = lambda _: True,
     ) -> None:
+        """A key is passed over unless `owns` holds for its first step."""
+        self._owns = owns
         self.queue = WorkQueue()
         self._name = name
         self._cluster = cluster
@@ -59,6 +62,9 @@ class Controller:
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
+            if not self._owns(key.partition("/")[0]):
+                self.queue.done(key)
+                continue
             started = time.monotonic()
             with structlog.contextvars.bound_contextvars(controller=self._name, key=key):
                 result = await self._attempt(key)

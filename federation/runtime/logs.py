@@ -39,5 +39,5 @@ def configure_logs(level: str, style: Literal["auto", "json", "text"]) -> None:
 
 def _is_news(record: logging.LogRecord) -> bool:
     """uvloop reports a reset during a handshake again, after the caller has dealt with it."""
-    is_reset = record.exc_info is not None and isinstance(record.exc_info[1], ConnectionResetError)
+    is_reset = record.exc_info and isinstance(record.exc_info[1], ConnectionResetError)
     return not (is_reset and record.name == "asyncio")

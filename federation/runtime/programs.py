@@ -22,6 +22,8 @@ _PACKAGES = {
     "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
+    "helm": "kubernetes-helm=4.2.0",
+    "prometheus": "prometheus=2.34.0",
     "kubelet": f"kubernetes-server={KUBERNETES_VERSION}",
 }
 

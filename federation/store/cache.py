@@ -11,10 +11,10 @@ import structlog
 from federation.errors import Expired, Unavailable
 from federation.model.resource import R, Resource
 from federation.runtime.backoff import Backoff
-from federation.runtime.tasks import Signal
+from federation.runtime.tasks import Signal, Subscribers
 from federation.store import layout
 from federation.store.etcd import Etcd, KeyValue
-from federation.store.sealing import Sealer
+from federation.store.sealing import Sealer, sealed_with
 from federation.store.table import Change, Entry, Table
 
 _CATCH_UP_TIMEOUT = 3.0
@@ -44,6 +44,11 @@ class Cache:
         self.problem: str | None = "the watch on etcd has not started"
         self.claims: dict[str, str] = {}
         """Who holds each claim, by its key."""
+        self.replicas: dict[str, KeyValue] = {}
+        """The record of each live replica, by its name."""
+        self.replica_changes: Subscribers[[]] = Subscribers()
+        self.sealed: dict[str, str] = {}
+        """The ID of the key that each sealed object is under, by its key in etcd."""
         self._etcd = etcd
         self._sealer = sealer
         self._projections = projections
@@ -117,9 +122,15 @@ class Cache:
                 self._revisions[key] = written_at
                 if key.startswith(layout.CLAIMS):
                     self.claims[key] = value.decode()
+            if key.startswith(layout.REPLICAS):
+                name = key.removeprefix(layout.REPLICAS)
+                self.replicas.pop(name, None)
+                self.replicas |= {name: KeyValue(key, value, written_at)} if value else {}
             if key.startswith(layout.OBJECTS):
                 changes.extend(self._record(key, value, written_at))
         self.revision = revision
+        if any(each.key.startswith(layout.REPLICAS) for each in batch):
+            self.replica_changes.notify()
         for table, change in changes:
             table.announce(change)
         self._advanced.notify()
@@ -132,7 +143,10 @@ class Cache:
         if table is None:
             return  # A kind that this hub does not serve stays in etcd, untouched.
         entry = None
+        self.sealed.pop(key, None)
         if value is not None:
+            if key_id := sealed_with(value):
+                self.sealed[key] = key_id
             entry = Entry(table.model, (namespace, name), self._sealer.unseal(key, value), revision)
         yield table, table.record((namespace, name), entry, revision)
 

@@ -17,6 +17,7 @@ of two levels, 64 guards can protect 4,096 changes."""
 
 _CALL_TIMEOUT = 3.0
 _CONNECT_TIMEOUT = 1.0
+_RENEWAL_TIMEOUT = 1.5
 _PAGE_TIMEOUT = 30.0
 _PAGE_SIZE = 500
 # A member that is cut off from its peers then fails at once, instead of going silent.
@@ -76,6 +77,7 @@ class _Endpoint:
         self.channel = _open_channel(url, tls)
         self.kv = rpc.KVStub(self.channel)
         self.watch = rpc.WatchStub(self.channel)
+        self.lease = rpc.LeaseStub(self.channel)
         self.streams: set[Any] = set()
 
     def is_connected(self) -> bool:
@@ -96,9 +98,10 @@ class Etcd:
         response = await self._read(rpc.RangeRequest(key=key.encode()), _CALL_TIMEOUT)
         return _key_value(response.kvs[0]) if response.kvs else None
 
-    async def scan(self, prefix: str) -> tuple[int, list[KeyValue]]:
+    async def scan(self, prefix: str, revision: int = 0) -> tuple[int, list[KeyValue]]:
         """Every key under a prefix, read in pages at one revision, and that revision."""
         request = rpc.RangeRequest(key=prefix.encode(), range_end=_end(prefix), limit=_PAGE_SIZE)
+        request.revision = revision
         found: list[KeyValue] = []
         while True:
             response = await self._read(request, _PAGE_TIMEOUT)
@@ -127,6 +130,32 @@ class Etcd:
         """Delete the keys from `first` up to, but not including, `end`."""
         request = rpc.DeleteRangeRequest(key=first.encode(), range_end=end.encode())
         await self._call("DeleteRange", request, _PAGE_TIMEOUT)
+
+    async def put_leased(self, key: str, value: bytes, seconds: int) -> int:
+        """Write a key that lasts for as long as its lease is renewed. Returns the lease."""
+        granted = await self._call("LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds), _CALL_TIMEOUT)
+        request = rpc.PutRequest(key=key.encode(), value=value, lease=granted.ID)
+        await self._call("Put", request, _CALL_TIMEOUT)
+        return int(granted.ID)
+
+    async def renew(self, lease: int) -> bool:
+        """False if it has run out."""
+        endpoint, requests = await self._connected(), iter([rpc.LeaseKeepAliveRequest(ID=lease)])
+        stream = endpoint.lease.LeaseKeepAlive(
+            requests, timeout=_RENEWAL_TIMEOUT, metadata=_REQUIRE_LEADER
+        )
+        try:
+            response = await _next_response(stream)
+        except grpc.aio.AioRpcError as error:
+            raise self._failure(endpoint, error) from error
+        finally:
+            stream.cancel()
+        if response is None:
+            raise Unavailable(f"etcd at {endpoint.url} did not answer a renewal")
+        return bool(response.TTL > 0)
+
+    async def revoke(self, lease: int) -> None:
+        await self._call("LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease), _RENEWAL_TIMEOUT)
 
     async def compact(self, revision: int) -> None:
         """Discard history before a revision. Raises `Expired` if that was already done."""
@@ -169,7 +198,7 @@ class Etcd:
     async def _call(self, method: str, request: Any, timeout: float) -> Any:
         endpoint = await self._connected()
         try:
-            call = getattr(endpoint.kv, method)
+            call = getattr(endpoint.lease if method.startswith("Lease") else endpoint.kv, method)
             return await call(request, timeout=timeout, metadata=_REQUIRE_LEADER)
         except grpc.aio.AioRpcError as error:
             raise self._failure(endpoint, error) from error

@@ -1,6 +1,7 @@
 """Where things are in etcd, and the record that says which format they have."""
 
 import uuid
+from collections.abc import Sequence
 
 import orjson
 
@@ -16,6 +17,9 @@ HEAD = f"{ROOT}head"
 """Written by every transaction, so its revision tells a reader how far a cache must have come."""
 OBJECTS = f"{ROOT}objects/"
 CLAIMS = f"{ROOT}claims/"
+REPLICAS = f"{ROOT}replicas/"
+RESTORING = f"{ROOT}restoring"
+"""Present while a restore is writing, and so also after one that was cut short."""
 ARCHIVE = "/tenantry-archive/"
 """What is too large to cache, and is read from etcd when somebody asks."""
 
@@ -34,20 +38,29 @@ def claim_key(claim: Claim) -> str:
     return f"{CLAIMS}{claim.space}/{claim.name}"
 
 
-async def open_format(etcd: Etcd, key_id: str) -> str:
-    """Mark an empty store as ours, or check that we can read a used one. Returns the hub's ID."""
+async def open_format(etcd: Etcd, key_ids: Sequence[str]) -> tuple[str, str]:
+    """Mark an empty store as ours, or check that we can read a used one.
+
+    Returns the hub's ID, and that of the key which every replica is known to have.
+    """
+    if await etcd.get(RESTORING):
+        raise TenantryError("a restore into this store has not finished; run it again")
     while (stored := await etcd.get(FORMAT)) is None or stored.value is None:
-        record = {"version": FORMAT_VERSION, "hub": str(uuid.uuid4()), "key": key_id}
+        record = {"version": FORMAT_VERSION, "hub": str(uuid.uuid4()), "key": key_ids[0]}
         await etcd.transact([Unchanged(FORMAT, 0)], {FORMAT: orjson.dumps(record), HEAD: b""})
-    record = orjson.loads(stored.value)
+    return readable_format(stored.value, key_ids)
+
+
+def readable_format(stored: bytes, key_ids: Sequence[str]) -> tuple[str, str]:
+    record = orjson.loads(stored)
     if record["version"] != FORMAT_VERSION:
         raise TenantryError(
             f"the store has format {record['version']}, but this version of Tenantry reads "
             f"format {FORMAT_VERSION}; run the newer version that wrote it"
         )
-    if record["key"] != key_id:
+    if record["key"] not in key_ids:
         raise TenantryError(
             "the store was encrypted with another key; "
             "copy the keys directory of the hub that wrote it into the data directory"
         )
-    return str(record["hub"])
+    return record["hub"], record["key"]

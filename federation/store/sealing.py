@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -12,27 +13,45 @@ _MARK = b"aesgcm:"
 _NONCE_SIZE = 12
 
 
+def key_id(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()[:12]
+
+
+def sealed_with(value: bytes) -> str | None:
+    """The ID of the key, or None for a value that is not sealed."""
+    return value.split(b":", 2)[1].decode(errors="replace") if value.startswith(_MARK) else None
+
+
 class Sealer:
     """Seals values as `aesgcm:<key id>:<nonce><ciphertext>`, each bound to its etcd key."""
 
-    def __init__(self, key: bytes) -> None:
-        self.key_id = hashlib.sha256(key).hexdigest()[:12]
-        self._cipher = AESGCM(key)
-        self._header = b"%s%s:" % (_MARK, self.key_id.encode())
+    def __init__(self, keys: Sequence[bytes]) -> None:
+        """The newest key comes first. Until told otherwise it seals with the oldest."""
+        self._ciphers: dict[str, AESGCM] = {}
+        self.key_ids: list[str] = []
+        self.key_id = key_id(keys[-1])
+        """The one that it seals with."""
+        self.learn(keys)
+
+    def learn(self, keys: Sequence[bytes]) -> None:
+        """One that is no longer listed can still open, so that a slip loses nothing at once."""
+        self._ciphers |= {key_id(each): AESGCM(each) for each in keys}
+        self.key_ids = [*map(key_id, keys)]
 
     def seal(self, location: str, value: bytes) -> bytes:
         nonce = os.urandom(_NONCE_SIZE)
-        return self._header + nonce + self._cipher.encrypt(nonce, value, location.encode())
+        sealed = self._ciphers[self.key_id].encrypt(nonce, value, location.encode())
+        return b"%s%s:%s%s" % (_MARK, self.key_id.encode(), nonce, sealed)
 
     def unseal(self, location: str, value: bytes) -> bytes:
         """Decrypt a sealed value. Any other is returned as it is."""
-        if not value.startswith(_MARK):
+        if (name := sealed_with(value)) is None:
             return value
-        sealed = value.removeprefix(self._header)
         try:
+            sealed = value.split(b":", 2)[2]
             nonce, ciphertext = sealed[:_NONCE_SIZE], sealed[_NONCE_SIZE:]
-            return self._cipher.decrypt(nonce, ciphertext, location.encode())
-        except (InvalidTag, ValueError):
+            return self._ciphers[name].decrypt(nonce, ciphertext, location.encode())
+        except (InvalidTag, LookupError, ValueError):
             raise TenantryError(
                 f"cannot decrypt {location} in etcd: it is damaged, or sealed with another key"
             ) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from typing import Any, Self
 
 import orjson
@@ -39,20 +40,22 @@ class Store:
         self.cache = cache
         self.hub_id = hub_id
         self.etcd = etcd
-        self._sealer = sealer
+        self.sealer = sealer
+        self.owns: Callable[[str], bool] = lambda _: True
+        """Whether a tenant or a cluster is this replica's to reconcile."""
+        self._fence: Callable[[], Sequence[Guard]] = tuple
         self._next_head: asyncio.Task[int] | None = None
 
     @classmethod
     async def open(
         cls,
         etcd: Etcd,
-        key: bytes,
+        sealer: Sealer,
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
     ) -> Self:
         """Load the store. It stays current while `cache.run()` is running."""
-        sealer = Sealer(key)
-        hub_id = await layout.open_format(etcd, sealer.key_id)
+        hub_id, sealer.key_id = await layout.open_format(etcd, sealer.key_ids)
         cache = Cache(etcd, sealer, models, projections)
         await cache.load()
         return cls(etcd, sealer, cache, hub_id)
@@ -63,6 +66,12 @@ class Store:
 
     def view(self, model: type[R]) -> Table[R]:
         return self.cache.table(model)
+
+    def fenced(self, fence: Callable[[], Sequence[Guard]], owns: Callable[[str], bool]) -> Self:
+        """The same store, whose every commit also depends on these guards."""
+        twin = copy(self)
+        twin._fence, twin.owns, twin._next_head = fence, owns, None
+        return twin
 
     async def catch_up(self) -> None:
         """Return once the cache holds every write that was acknowledged before this call."""
@@ -84,7 +93,8 @@ class Store:
         """
         changes = claim_changes(batch, self.cache.claims)
         taken = [key for key, holder in changes.items() if holder is not None]
-        guards: list[Guard] = [*claim_guards(taken, self.revision, MAX_GUARDS - MAX_WRITES)]
+        guards = list(self._fence())
+        guards += claim_guards(taken, self.revision, MAX_GUARDS - MAX_WRITES - len(guards))
         for write in batch:
             target, before = write.after, write.before
             key = layout.object_key(target.kind, target.metadata.namespace, target.name)
@@ -122,4 +132,4 @@ class Store:
                 f'{target.kind.name} "{target.name}" would take {len(value) // 1024} KiB, '
                 f"and etcd holds at most {_MAX_VALUE_BYTES // 1024}"
             )
-        return self._sealer.seal(key, value) if target.kind.write_only else value
+        return self.sealer.seal(key, value) if target.kind.write_only else value

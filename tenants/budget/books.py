@@ -101,9 +101,8 @@ def _with_current_slots(books: Books, sights: Mapping[Place, Sight]) -> Books:
     answers = (sights[where].receipt(entry) for where, entry in entries.items())
     if any(each and each.state == "Superseded" for each in answers):
         # A member is ahead of us, so this ledger is an old copy, and none of its holds is true.
-        fence = Fence(epoch=max(epoch, books.fence.epoch + 1))
-        entries = {at: Entry(fence=fence, reserved=it.reserved) for at, it in entries.items()}
-        books = books.but(fence=fence, awaited=list(entries))
+        books = books.but(entries=entries).doubted(max(epoch, books.fence.epoch + 1))
+        entries = dict(books.entries)
     elif any(each > books.fence for each in found):
         books = books.but(fence=Fence(epoch=epoch))
 

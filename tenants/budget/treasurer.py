@@ -35,7 +35,7 @@ class Treasurer:
         self._reports = store.view(UsageReport)
         self._started = datetime.now(UTC)
         self._orphaned_at: dict[str, datetime] = {}
-        self._controller = Controller("treasurer", self._reconcile)
+        self._controller = Controller("treasurer", self._reconcile, owns=store.owns)
 
     async def run(self) -> None:
         with ExitStack() as stack:

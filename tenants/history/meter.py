@@ -40,6 +40,8 @@ class Meter:
 
     async def run(self) -> None:
         with ExitStack() as stack:
+            stack.callback(self._running.clear)
+            stack.callback(self._ended.clear)
             stack.enter_context(self._reports.subscribed(self._report_changed))
             stack.enter_context(self._store.view(Tenant).subscribed(self._tenant_changed))
             stack.enter_context(self._store.view(Cluster).subscribed(self._cluster_changed))

@@ -89,6 +89,12 @@ class Books(Model):
     """The UID of each cluster."""
     entries: dict[Place, Entry] = {}
 
+    def doubted(self, epoch: int) -> Self:
+        """A new epoch, for books that may be an old copy: every hold is to be surveyed afresh."""
+        fence = Fence(epoch=epoch)
+        entries = {at: Entry(fence=fence, reserved=it.reserved) for at, it in self.entries.items()}
+        return self.but(fence=fence, entries=entries, awaited=list(entries))
+
     def restricted_to(self, places: Collection[Place]) -> Self:
         entries = {where: entry for where, entry in self.entries.items() if where in places}
         return self.but(entries=entries, awaited=[at for at in self.awaited if at in places])
@@ -127,3 +133,6 @@ class QuotaLedger(Resource):
     )
 
     spec: Books
+
+    def restored(self) -> Self:
+        return self.but(spec=self.spec.doubted(self.spec.fence.epoch + 1))

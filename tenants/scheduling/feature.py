@@ -3,6 +3,7 @@
 from federation.auth.authorizer import READ, WRITE, Grant
 from federation.auth.identity import HubRole
 from federation.recorder import Recorder
+from federation.replicas import Duty
 from federation.store.store import Store
 from sync.feature import Feature, HubSide
 from sync.objects import POD
@@ -16,6 +17,7 @@ from tenants.scheduling.deployer import Deployer
 from tenants.scheduling.explain import explain_endpoint
 from tenants.scheduling.scheduler import Scheduler
 from tenants.scheduling.status import WorkloadStatusKeeper
+from tenants.sharing import OF_WORKLOADS
 
 _WISHES = ("workloads", "workloadmoves")
 _PLATFORM = (HubRole.AUDITOR, HubRole.GITOPS)
@@ -23,10 +25,12 @@ _PLATFORM = (HubRole.AUDITOR, HubRole.GITOPS)
 
 def _in_hub(store: Store, recorder: Recorder) -> HubSide:
     return HubSide(
-        controllers={
-            "scheduler": Scheduler(store, recorder).run,
-            "workload-status": WorkloadStatusKeeper(store, recorder).run,
-        },
+        duties=[
+            Duty("scheduler", lambda it: Scheduler(it, recorder).run(), role="scheduler"),
+            Duty(
+                "workload-status", lambda it: WorkloadStatusKeeper(it, recorder).run(), sharded=True
+            ),
+        ],
         endpoints=[explain_endpoint(store)],
     )
 
@@ -36,6 +40,7 @@ WORKLOADS = Feature(
     kinds=(Workload, WorkloadMove, WorkloadPlan, WorkloadReport, CapacityReport),
     in_hub=_in_hub,
     member_controllers=(Deployer,),
+    shared=OF_WORKLOADS,
     grants=(
         Grant(_PLATFORM, READ, [*_WISHES, "workloadplans", "workloadreports", "capacityreports"]),
         Grant(

@@ -144,6 +144,9 @@ class Scheduler:
             await self._let_go(key, workload, schedule)
             return None
 
+        # Before anything is awaited, or room that comes free meanwhile would go unnoticed.
+        if schedule.problem or schedule.note or schedule.home or move or _is_duplicated(schedule):
+            self._wanting.add(key)
         await self._save(workload, plan, schedule, scene)
         if self._board.note(key, schedule, scene):
             self._retry_the_wanting()
@@ -162,8 +165,6 @@ class Scheduler:
             and schedule.move.status != move.status
         ):
             await self._store.commit(writes.update(move, move.but(status=schedule.move.status)))
-        if schedule.problem or schedule.note or schedule.home or move or _is_duplicated(schedule):
-            self._wanting.add(key)
         delays = [
             (it - scene.now).total_seconds()
             for it in failover.alarms(schedule, scene)

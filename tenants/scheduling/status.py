@@ -25,7 +25,9 @@ class WorkloadStatusKeeper:
         self._plans = store.view(WorkloadPlan)
         self._reports = store.view(WorkloadReport)
         self._clusters = store.view(Cluster)
-        self._controller = Controller("workload-status", self._reconcile, workers=4)
+        self._controller = Controller(
+            "workload-status", self._reconcile, workers=4, owns=store.owns
+        )
 
     async def run(self) -> None:
         with ExitStack() as stack:

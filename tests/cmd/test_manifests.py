@@ -12,7 +12,7 @@ MANIFESTS = Path(__file__).parents[2] / "manifests"
 
 
 def test_the_published_rights_are_those_that_join_grants():
-    published = list(yaml.safe_load_all((MANIFESTS / "member-rbac.yaml").read_text()))
+    published = list(yaml.safe_load_all((MANIFESTS / "chart" / "member-rbac.yaml").read_text()))
     assert published == [document for _, document in account_objects(MEMBER_RULES)]
 
 

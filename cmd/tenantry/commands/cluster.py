@@ -66,6 +66,34 @@ async def join(
 
 
 @app.command
+async def invite(
+    name: str, /, *, label: list[str] | None = None, ttl: str = "1h", hub: HubAccess = AS_KUBECTL
+) -> None:
+    """Register a cluster that the hub cannot reach, and print a kubeconfig for its agent.
+
+    Its token works once. When an agent has used it, no earlier agent of that cluster is let in.
+
+    Example: `tenantry cluster invite edge-1 --label env=prod > invitation.yaml`
+
+    Parameters
+    ----------
+    name
+        What the hub calls the cluster.
+    label
+        KEY=VALUE, for tenants to select the cluster by. May be repeated.
+    ttl
+        How long the invitation is valid.
+    """
+    from sync import joining
+    from sync.kubeconfig import kubeconfig_text
+
+    labels, life = pairs("--label", label or ()), duration("--ttl", ttl)
+    async with hub.client() as client:
+        token = await joining.invite(client, name, labels, life)
+    print(kubeconfig_text("tenantry", client.connection, token), end="")
+
+
+@app.command
 async def leave(
     name: str, /, *, force: bool = False, timeout: str = "60s", hub: HubAccess = AS_KUBECTL
 ) -> None:

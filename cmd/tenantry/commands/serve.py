@@ -1,24 +1,26 @@
 """`tenantry serve`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from cyclopts import Parameter, validators
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, quoted
 from tenantry.commands.oidc import OidcFlags
+from tenantry.commands.storage import StorageFlags
 from tenantry.commands.values import duration
 
 
 def serve(
     *,
-    data_dir: Path,
+    storage: StorageFlags,
+    roles: str = "api,controllers,scheduler",
     listen: str = "127.0.0.1:7443",
+    external_url: str | None = None,
     tls_name: list[str] | None = None,
-    etcd: str | None = None,
-    etcd_ca: Path | None = None,
-    etcd_cert: Path | None = None,
-    etcd_key: Path | None = None,
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    tls_ca: Path | None = None,
     compact_every: str = "5m",
     oidc: OidcFlags | None = None,
     audit_max_age: str = "90d",
@@ -32,20 +34,20 @@ def serve(
 
     Parameters
     ----------
-    data_dir
-        Holds the keys, admin.kubeconfig, and the hub's own etcd. Made on first start.
+    roles
+        What this replica does, separated by commas.
     listen
         The HOST:PORT of the API.
+    external_url
+        The URL by which clients reach the hub, for its certificate and admin.kubeconfig.
     tls_name
         Another name or address for the serving certificate. May be repeated.
-    etcd
-        The URLs of an external etcd, separated by commas. Without it the hub runs its own.
-    etcd_ca
-        The CA of that etcd, in PEM.
-    etcd_cert
-        A client certificate for it, in PEM.
-    etcd_key
-        That certificate's key, in PEM.
+    tls_cert
+        A serving certificate to use instead of the hub's own. It is read again when it changes.
+    tls_key
+        That certificate's key.
+    tls_ca
+        Its CA, for admin.kubeconfig, if not one of the system's.
     compact_every
         How often etcd's history is compacted. 0 leaves that to somebody else.
     audit_max_age
@@ -58,25 +60,35 @@ def serve(
         auto is text on a terminal, and JSON elsewhere.
     """
     import uvloop
+    from yarl import URL
 
+    from federation.replicas import Role
+    from federation.rotation import CertificateFiles
     from federation.runtime.logs import configure_logs
-    from federation.store.etcd import EtcdTls
     from tenantry.hub import HubSettings, run_hub
 
-    tls_files = (etcd_ca, etcd_cert, etcd_key)
-    urls = [url.strip() for url in (etcd or "").split(",") if url.strip()]
-    if etcd is not None and not urls:
-        raise TenantryError("--etcd: give at least one URL")
-    if any(tls_files) and not urls:
-        raise TenantryError("--etcd-ca, --etcd-cert and --etcd-key need --etcd")
-    if bool(etcd_cert) != bool(etcd_key):
-        raise TenantryError("--etcd-cert and --etcd-key go together")
+    named = {each.strip() for each in roles.split(",")}
+    if unknown := named - set(get_args(Role)):
+        raise TenantryError(f"--roles: {quoted(min(unknown))} is not {' or '.join(get_args(Role))}")
+    if len(named) < len(get_args(Role)) and not storage.urls():
+        raise TenantryError("--roles: replicas that share the work need --etcd")
+    if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert) or (tls_cert and tls_name):
+        raise TenantryError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
+    if external_url is not None and not (
+        external_url.startswith("https://") and URL(external_url).host
+    ):
+        raise TenantryError(f"--external-url: {quoted(external_url)} is not an https URL")
     settings = HubSettings(
-        data_dir=data_dir.absolute(),
+        data_dir=storage.data_dir.absolute(),
+        keys_dir=storage.keys,
+        roles=[each for each in get_args(Role) if each in named],
         listen=listen,
+        external_url=external_url,
+        certificate=CertificateFiles(tls_cert, tls_key) if tls_cert and tls_key else None,
+        client_ca=tls_ca.read_text() if tls_ca else None,
         tls_names=tls_name or [],
-        etcd_urls=urls,
-        etcd_tls=EtcdTls(*(file.read_bytes() if file else None for file in tls_files)),
+        etcd_urls=storage.urls(),
+        etcd_tls=storage.tls(),
         compact_every=duration("--compact-every", compact_every),
         oidc=oidc.settings() if oidc else None,
         audit_max_age=duration("--audit-max-age", audit_max_age),

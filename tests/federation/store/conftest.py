@@ -7,9 +7,10 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixe
 from federation.errors import Unavailable
 from federation.runtime.tasks import stop
 from federation.store.etcd import Etcd
+from federation.store.sealing import Sealer
 from federation.store.store import Store
 from tenantry.hub import KINDS
-from tests.etcd_server import EtcdServer
+from testbed.etcd import EtcdServer
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ async def open_store(connect, patiently):
 
         async def opened(*urls, key=b"k" * 32, tls=None, watching=True):
             etcd = connect(*urls, tls=tls)
-            store = await patiently(Store.open, etcd, key, KINDS)
+            store = await patiently(Store.open, etcd, Sealer([key]), KINDS)
             if watching:
                 stack.push_async_callback(stop, asyncio.create_task(store.cache.run()))
             return store

@@ -8,8 +8,8 @@ from federation.pki import KeyPair
 from federation.store import writes
 from federation.store.etcd import Etcd, EtcdTls
 from tenants.kinds.tenant import Tenant
+from testbed.etcd import EtcdServer
 from tests.builders import tenant
-from tests.etcd_server import EtcdServer
 
 
 @pytest.fixture

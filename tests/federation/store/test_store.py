@@ -95,7 +95,7 @@ async def test_credentials_are_encrypted_and_bound_to_their_key(server, open_sto
     assert b"s3cret" not in stored.value
     assert (await open_store(server.url)).view(Cluster).get("eu").token == "s3cret"
     with pytest.raises(TenantryError, match="cannot decrypt"):
-        Sealer(b"k" * 32).unseal(layout.object_key(Cluster.kind, "", "us"), stored.value)
+        Sealer([b"k" * 32]).unseal(layout.object_key(Cluster.kind, "", "us"), stored.value)
 
 
 async def test_another_key_is_refused(server, open_store):

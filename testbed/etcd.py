@@ -1,6 +1,8 @@
-"""A real etcd that a test can stop and start."""
+"""Real etcd servers that can be stopped and started."""
 
 import socket
+from pathlib import Path
+from typing import Self
 
 from federation.runtime.programs import start_program
 from federation.store.supervised import single_member_flags
@@ -9,7 +11,7 @@ from testbed.waiting import wait_for
 
 
 class EtcdServer:
-    def __init__(self, directory, scheme="http"):
+    def __init__(self, directory: Path, scheme: str = "http") -> None:
         directory.mkdir()
         self.directory = directory
         self.port = free_port()
@@ -17,18 +19,31 @@ class EtcdServer:
         self.peer_url = f"http://{LOOPBACK}:{free_port()}"
         self.flags = single_member_flags(self.url, self.peer_url)
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         self.start()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.process.kill()
 
-    def start(self):
+    def start(self) -> None:
         self.process = start_program("etcd", self.flags, self.directory)
         wait_for("etcd", self._listens)
 
-    def _listens(self):
+    def _listens(self) -> bool:
         self.process.require_alive()
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
+
+
+def etcd_cluster(directory: Path, size: int) -> list[EtcdServer]:
+    """Servers that will form one cluster once they are started."""
+    servers = [EtcdServer(directory / f"etcd-{number}") for number in range(size)]
+    peers = ",".join(f"{each.directory.name}={each.peer_url}" for each in servers)
+    for each in servers:
+        each.flags |= {
+            "name": each.directory.name,
+            "initial-cluster": peers,
+            "election-timeout": 1000,
+        }
+    return servers

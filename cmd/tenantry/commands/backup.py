@@ -1,0 +1,87 @@
+"""`tenantry backup`, `restore` and `keys`."""
+
+from pathlib import Path
+
+from cyclopts import App
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.storage import StorageFlags
+
+restore = App(name="restore", help="Fill an empty store from a backup, and let it loose.")
+keys = App(name="keys", help="Make and rotate the hub's keys.")
+
+
+async def backup(file: Path, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+    """Save the whole store as it is at one moment. Keep the hub's keys too: it needs them.
+
+    Example: `tenantry backup hub.backup`
+    """
+    from federation import backup
+    from federation.runtime.files import write_private
+
+    async with hub.client() as client:
+        content = await client.download(backup.PATH)
+    taken = backup.read(content)
+    write_private(file, content)
+    print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}")
+
+
+@restore.default
+async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
+    """Fill an empty store from a backup. The hub's keys must be in place.
+
+    Example: `tenantry restore hub.backup --data-dir hub`
+    """
+    from tenantry import restoring
+
+    await restoring.restore(file, storage)
+    print("Restored. Start the hub; it writes nothing to members until you have run")
+    print("`tenantry restore diff` and `tenantry restore accept`.")
+
+
+@restore.command
+async def diff(*, hub: HubAccess = AS_KUBECTL) -> None:
+    """Show what a restored hub would change in each member."""
+    from tenantry import restoring
+
+    async with hub.client() as client:
+        await restoring.show_differences(client)
+
+
+@restore.command
+async def accept(*, force: bool = False, hub: HubAccess = AS_KUBECTL) -> None:
+    """Let a restored hub write to the members, and begin a new quota epoch.
+
+    Parameters
+    ----------
+    force
+        Also if a cluster has not been compared.
+    """
+    from tenantry import restoring
+
+    async with hub.client() as client:
+        await restoring.accept(client, force=force)
+    print("accepted")
+
+
+@keys.command
+def create(directory: Path, /) -> None:
+    """Make a set of keys, for replicas to share through --keys-dir."""
+    from federation.keys import Keys
+
+    if directory.exists() and any(directory.iterdir()):
+        raise TenantryError(f"{directory} is not empty")
+    Keys.load(directory)
+    print(f"made the keys in {directory}")
+
+
+@keys.command
+def rotate(directory: Path, /) -> None:
+    """Put a new encryption key first in a keys directory. It is used once every replica has it."""
+    from federation.keys import add_encryption_key
+
+    add_encryption_key(directory)
+    print(
+        "Added a key. Once tenantry_objects_under_old_keys is 0, only old backups need the others."
+    )

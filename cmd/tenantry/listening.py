@@ -1,0 +1,48 @@
+"""The sockets that the hub and the agent serve on."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import prometheus_client
+from aiohttp import web
+
+from federation.errors import TenantryError, quoted
+
+
+def listen(address: str) -> tuple[str, socket.socket]:
+    """Bind the address. Returns the host by which this machine reaches it, and the socket."""
+    host, _, port = address.rpartition(":")
+    host = host.strip("[]")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise TenantryError(f"--listen: {quoted(address)} is not HOST:PORT, such as 127.0.0.1:7443")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, int(port)), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0].lower()
+        raise TenantryError(f"cannot listen on {address}: {cause}") from error
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), listener
+
+
+@asynccontextmanager
+async def monitored(address: str | None) -> AsyncIterator[None]:
+    """Serve /livez and /metrics while the block lasts, if there is an address."""
+
+    async def livez(_: web.Request) -> web.Response:
+        return web.Response(text="ok")
+
+    async def metrics(_: web.Request) -> web.Response:
+        headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+        return web.Response(body=prometheus_client.generate_latest(), headers=headers)
+
+    app = web.Application()
+    app.add_routes([web.get("/livez", livez), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    try:
+        if address is not None:
+            await web.SockSite(runner, listen(address)[1]).start()
+        yield
+    finally:
+        await runner.cleanup()

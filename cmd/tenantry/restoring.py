@@ -1,0 +1,62 @@
+"""What the `tenantry restore` commands do."""
+
+from pathlib import Path
+
+from federation import backup
+from federation.errors import TenantryError, some
+from federation.keys import Keys
+from federation.kinds.cluster import Cluster
+from federation.kinds.restoration import Restoration
+from federation.model.base import Document
+from federation.runtime.files import exclusive
+from federation.store.sealing import Sealer
+from sync.client import Client
+from sync.objects import name_of
+from tenantry.commands.storage import StorageFlags
+from tenantry.hub import KINDS, reached_etcd
+
+
+async def restore(file: Path, storage: StorageFlags) -> None:
+    keys, saved = _read(file, storage.keys)
+    with exclusive(storage.data_dir):
+        async with reached_etcd(storage.data_dir.absolute(), storage.urls(), storage.tls()) as etcd:
+            await backup.restore(etcd, Sealer(keys.encryption_keys), saved, KINDS)
+
+
+async def show_differences(client: Client) -> None:
+    marks, clusters = await _pending(client)
+    print(f"The backup is from {marks[0]['spec']['backupTakenAt']}. Accepting it would do this:")
+    for cluster in clusters:
+        found = cluster.status.restore_differences
+        if found is None:
+            print(f"{cluster.name}: not compared yet: {cluster.status.explanation}")
+            continue
+        print(f"{cluster.name}: {found.count or 'no'} differences", *found.first, sep="\n  ")
+        if found.count > len(found.first):
+            print(f"  and {found.count - len(found.first)} more")
+
+
+async def accept(client: Client, *, force: bool) -> None:
+    marks, clusters = await _pending(client)
+    unseen = [it.name for it in clusters if it.status.id and not it.status.restore_differences]
+    if unseen and not force:
+        raise TenantryError(f"{some(unseen)} has not been compared; wait for that, or add --force")
+    for mark in marks:
+        await client.delete(Restoration.kind.path(name_of(mark)), mark["metadata"]["uid"])
+
+
+def _read(file: Path, directory: Path) -> tuple[Keys, backup.Backup]:
+    if not all((directory / name).exists() for name in ("encryption.key", "audit.key")):
+        raise TenantryError(f"first copy the keys of the hub that wrote the backup to {directory}")
+    keys = Keys.load(directory)
+    try:
+        return keys, backup.read(file.read_bytes(), keys.audit_key)
+    except TenantryError as error:
+        raise TenantryError(f"{file}: {error}") from error
+
+
+async def _pending(client: Client) -> tuple[list[Document], list[Cluster]]:
+    marks, _ = await client.list(Restoration.kind.path())
+    if not marks:
+        raise TenantryError("no restore is waiting to be accepted")
+    return marks, [*map(Cluster.from_document, (await client.list(Cluster.kind.path()))[0])]

@@ -1,0 +1,173 @@
+"""Sharing the work among the processes on one store, by etcd leases.
+
+Each replica keeps a leased record. A key belongs to whichever live replica hashes highest with it,
+so all agree without talking. A **term** is a time for which the set of replicas stays the same.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import orjson
+import structlog
+from prometheus_client import Gauge
+
+from federation.errors import Unavailable
+from federation.runtime.tasks import Signal, Subscribers, running
+from federation.store import layout
+from federation.store.etcd import Guard, NothingNew, Unchanged
+from federation.store.store import Store
+
+Role = Literal["api", "controllers", "scheduler"]
+
+_LEASE_SECONDS = 6
+_RENEWAL_INTERVAL = 1.0
+_RETRY_INTERVAL = 0.2
+
+_LIVE = Gauge("tenantry_replicas", "Live replicas, as this one sees them.")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Duty:
+    """A hub controller. It is started anew in each term, with a store that is fenced to it."""
+
+    name: str
+    run: Callable[[Store], Coroutine[Any, Any, None]]
+    role: Role = "controllers"
+    sharded: bool = False
+    """Every replica with the role runs it, for the keys that it owns. Otherwise only one does."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    revision: int
+    roles: Sequence[str]
+    keys: Sequence[str]
+    """The encryption keys that it has."""
+    run: str
+    """Tells this process from an earlier one of the same name."""
+
+
+class Replica:
+    def __init__(self, store: Store, name: str, roles: Collection[Role]) -> None:
+        self.name = name
+        self.peers: list[Peer] = []
+        """All that are live, this one included."""
+        self.changes: Subscribers[[]] = Subscribers()
+        self._store = store
+        self._roles = sorted(roles)
+        self._run = secrets.token_hex(8)
+        self._lease = 0
+        self._announced: list[str] = []
+        self._good_until = 0.0
+        self._was_sure = False
+        self._changed = Signal()
+
+    @asynccontextmanager
+    async def registered(self) -> AsyncIterator[None]:
+        """Giving the lease back at the end lets the others take over at once."""
+        with self._store.cache.replica_changes.including(self._peers_changed):
+            await self._register()
+            self._peers_changed()
+            try:
+                async with running(lease=self._keep_lease()):
+                    yield
+            finally:
+                try:
+                    await self._store.etcd.revoke(self._lease)
+                except Unavailable as error:
+                    log.warning("cannot give the lease back", error=str(error))
+
+    def owns(self, role: Role, key: str) -> bool:
+        """With etcd away a lone replica carries on, but one of several cannot know, and stops."""
+        others = [each.name for each in self.peers if role in each.roles and each.name != self.name]
+        if role not in self._roles or not others:
+            return role in self._roles
+        return self._is_sure() and _owner([self.name, *others], key) == self.name
+
+    def leased_store(self, role: Role) -> Store:
+        """Its commits hold only while this process has its lease."""
+        return self._store.fenced(lambda: [self._own_guard()], partial(self.owns, role))
+
+    async def perform(self, duties: Sequence[Duty]) -> None:
+        while True:
+            peers, services = self.peers, {}
+            for duty in duties if self._record() else ():
+                names = [each.name for each in peers if duty.role in each.roles]
+                if self.name in names and (duty.sharded or _owner(names, duty.name) == self.name):
+                    services[duty.name] = duty.run(self._term_store(names))
+            async with running(**services):
+                while self.peers == peers:
+                    await self._changed.wait()
+
+    def _term_store(self, names: Sequence[str]) -> Store:
+        """No commit passes once this replica has lost its lease, or another has joined."""
+        newest = max(each.revision for each in self.peers)
+        guards = [self._own_guard(), NothingNew(layout.REPLICAS, f"{layout.REPLICAS}~", newest)]
+        return self._store.fenced(lambda: guards, lambda key: _owner(names, key) == self.name)
+
+    def _record(self) -> Peer | None:
+        return next((each for each in self.peers if each.run == self._run), None)
+
+    def _own_guard(self) -> Guard:
+        record = self._record()
+        return Unchanged(layout.REPLICAS + self.name, record.revision if record else -1)
+
+    def _is_sure(self) -> bool:
+        return self._record() is not None and time.monotonic() < self._good_until
+
+    def _peers_changed(self) -> None:
+        records = sorted(self._store.cache.replicas.items())
+        self.peers = [
+            Peer(name, it.revision, **orjson.loads(it.value or b"")) for name, it in records
+        ]
+        _LIVE.set(len(self.peers))
+        self._announce()
+
+    def _announce(self) -> None:
+        self._was_sure = self._is_sure()
+        self._changed.notify()
+        self.changes.notify()
+
+    async def _register(self) -> None:
+        asked, keys = time.monotonic(), self._store.sealer.key_ids
+        record = orjson.dumps({"roles": self._roles, "keys": keys, "run": self._run})
+        self._lease = await self._store.etcd.put_leased(
+            layout.REPLICAS + self.name, record, _LEASE_SECONDS
+        )
+        self._good_until, self._announced = asked + _LEASE_SECONDS, keys
+
+    async def _keep_lease(self) -> None:
+        delay = _RENEWAL_INTERVAL
+        while True:
+            await asyncio.sleep(delay)
+            if self._was_sure != self._is_sure():
+                self._announce()
+            asked, delay = time.monotonic(), _RENEWAL_INTERVAL
+            try:
+                is_current = self._record() and self._announced == self._store.sealer.key_ids
+                if is_current and await self._store.etcd.renew(self._lease):
+                    self._good_until = asked + _LEASE_SECONDS
+                else:
+                    log.warning("registering anew: the lease has run out, or the keys have changed")
+                    await self._register()
+            except Unavailable as error:
+                log.debug("cannot renew the lease", error=str(error))
+                delay = _RETRY_INTERVAL
+
+
+def _owner(names: Sequence[str], key: str) -> str:
+    if len(names) == 1:
+        return names[0]
+    return max(
+        names, key=lambda name: hashlib.blake2b(f"{name}/{key}".encode(), digest_size=8).digest()
+    )

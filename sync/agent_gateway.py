@@ -1,0 +1,185 @@
+"""The hub's side of pull mode: an agent reads and reports only what concerns its cluster."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import orjson
+from aiohttp import web
+from pydantic import ValidationError
+
+from federation.api import wire
+from federation.auth.identity import AGENTS, INVITED, Identity
+from federation.errors import BadRequest, Forbidden, Unauthorized
+from federation.kinds.access_token import AccessToken, AccessTokenSpec
+from federation.kinds.audit import AuditRecord
+from federation.kinds.cluster import Cluster
+from federation.model.base import Model
+from federation.model.clock import now
+from federation.model.paths import spelled
+from federation.model.resource import ObjectMeta, Resource
+from federation.model.validation import blamed
+from federation.recorder import Recorder
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store, retry_lost_races
+from federation.store.writes import Write
+from sync import agent_protocol as protocol
+from sync.agent_protocol import Batch, Credential, Note, Report
+from sync.feature import Audience, Sharing
+from sync.feed import Feed
+from sync.local_link import LocalLink
+
+M = TypeVar("M", bound=Model)
+
+_TOKEN_LIFE = timedelta(days=30)
+_WRITE_TIMEOUT = 15
+_ONLY_THE_HUBS = {"held_removals", "renewed_token"}
+
+
+class AgentGateway:
+    def __init__(
+        self, store: Store, recorder: Recorder, shared: Mapping[type[Resource], Sharing]
+    ) -> None:
+        self._store = store
+        self._recorder = recorder
+        self._shared = shared
+        self._link = LocalLink(store, recorder)
+        self._feeds: set[Feed] = set()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(protocol.FEED, self._feed),
+            web.post(protocol.REPORTS, self._report),
+            web.post(protocol.NOTES, self._note),
+            web.post(protocol.CREDENTIALS, self._credential),
+        ]
+
+    def close_feeds(self) -> None:
+        for feed in self._feeds:
+            feed.close()
+
+    def _cluster_of(self, identity: Identity, groups: Iterable[str] = (AGENTS,)) -> Cluster:
+        if identity.groups.isdisjoint(groups):
+            raise Forbidden(f'user "{identity.user}" is not an agent that has joined')
+        cluster = self._store.view(Cluster).get(
+            identity.user.removeprefix("agent:").partition(":")[0]
+        )
+        if not (
+            cluster and cluster.is_pulled and cluster.agent == identity.user and identity.is_valid()
+        ):
+            raise Unauthorized("the agent's cluster has left the hub, or its token was revoked")
+        return cluster
+
+    async def _feed(self, request: web.Request) -> web.StreamResponse:
+        identity = request[wire.IDENTITY]
+        # A replica that is behind must not take the agent back to an earlier state.
+        await self._store.catch_up()
+        cluster = self._cluster_of(identity)
+        response, feed = web.StreamResponse(), Feed(self._store, self._shared)
+        await response.prepare(request)
+        with ExitStack() as stack:
+            feed.follow(stack)
+            self._feeds.add(feed)
+            stack.callback(self._feeds.remove, feed)
+            try:
+                while not feed.closed and not self._store.cache.problem:
+                    batch = Batch.model_construct(hub=self._store.hub_id, items=feed.news(cluster))
+                    async with asyncio.timeout(_WRITE_TIMEOUT):
+                        await response.write(orjson.dumps(batch.document()) + b"\n")
+                    await feed.wait(cluster.name)
+                    cluster = self._cluster_of(identity)
+            except (Unauthorized, TimeoutError):
+                response.force_close()  # It learns why when it connects again.
+        return response
+
+    async def _report(self, request: web.Request) -> web.Response:
+        audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
+        report = _parsed(Report, await wire.document(request))
+        model = next((it for it in self._shared if it.kind.resource == report.resource), None)
+        if model is None or not self._shared[model].reportable(
+            report.name, report.namespace, audience
+        ):
+            raise Forbidden(f"that object does not concern the cluster {audience.cluster.name}")
+        shape: Any = model.model_fields["status"].annotation
+        status, fields = _parsed(shape, report.status), set(report.fields)
+        if not fields <= shape.model_fields.keys() - _ONLY_THE_HUBS:
+            raise Forbidden("an agent may not report those fields")
+        stated = shape.model_construct(_fields_set=fields, **dict(status))
+        await self._link.report(model, report.name, stated, report.namespace)
+        stored = self._store.view(model).get(report.name, report.namespace)
+        return wire.respond(
+            request, {"revision": int(stored.metadata.resource_version) if stored else 0}
+        )
+
+    async def _note(self, request: web.Request) -> web.Response:
+        cluster = self._cluster_of(request[wire.IDENTITY])
+        note = _parsed(Note, await wire.document(request))
+        about, audience = note.about, Audience(cluster, self._store, has_seen=False)
+        model = next((it for it in self._store.cache.models if it.kind.name == about.kind), None)
+        found = self._store.view(model).get(about.name, about.namespace) if model else None
+        # A tenant is known to an agent only through its plan, which has the same name.
+        namesakes = (
+            (it, self._store.view(kind).get(about.name, about.namespace))
+            for kind, it in self._shared.items()
+        )
+        if found is None or not any(each and it.shown(each, audience) for it, each in namesakes):
+            # It may have gone since the agent acted. What was done is still worth recording.
+            found, note = cluster, note.but(message=f"{about}: {note.message}")
+        if note.action:
+            record = AuditRecord.of(found, note.action, note.message, actor=f"agent:{cluster.name}")
+            await self._store.commit(writes.create(record))
+        else:
+            self._recorder.record(found, note.reason, note.message, warning=note.warning)
+        return wire.respond(request, {})
+
+    async def _credential(self, request: web.Request) -> web.Response:
+        credential = _parsed(Credential, await wire.document(request))
+        presented = request.headers["Authorization"].split("_")[1:2]
+        expires = await self._exchange(request[wire.IDENTITY], credential, presented)
+        return wire.respond(request, {"expiresAt": expires})
+
+    @retry_lost_races
+    async def _exchange(
+        self, identity: Identity, credential: Credential, presented: list[str]
+    ) -> str:
+        """An invitation is spent in the transaction that stores its successor.
+
+        An agent's own token lasts until the next renewal, in case it fails to keep the new one.
+        """
+        cluster, tokens = (
+            self._cluster_of(identity, (AGENTS, INVITED)),
+            self._store.view(AccessToken),
+        )
+        if tokens.get(credential.name):
+            raise BadRequest("name: a token of that name exists")
+        is_invited = INVITED in identity.groups
+        spent = [
+            each
+            for each in tokens.list()
+            if each.spec.user == cluster.agent
+            and (is_invited or (each.name not in presented and AGENTS in each.spec.groups))
+        ]
+        spent.sort(key=lambda each: each.name not in presented)
+        spec = AccessTokenSpec(
+            user=cluster.agent,
+            groups=[AGENTS],
+            expires_at=now() + _TOKEN_LIFE,
+            digest=credential.digest,
+        )
+        action = "agent-joined" if is_invited else "agent-renewed"
+        batch: list[Write[Any]] = [
+            writes.create(AccessToken(metadata=ObjectMeta(name=credential.name), spec=spec)),
+            writes.create(AuditRecord.of(cluster, action, actor=f"agent:{cluster.name}")),
+        ]
+        await self._store.commit(*batch, *map(writes.delete, spent[: MAX_WRITES - len(batch)]))
+        return spec.expires_at.isoformat()
+
+
+def _parsed(model: type[M], document: Any) -> M:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        cause = blamed(error)
+        raise BadRequest(f"{spelled(cause.path)}: {cause}") from None

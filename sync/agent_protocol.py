@@ -1,0 +1,78 @@
+"""What passes between an agent and the hub."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from federation.kinds.cluster import Cluster
+from federation.kinds.event import ObjectReference
+from federation.kinds.heartbeat import Heartbeat
+from federation.kinds.restoration import Restoration
+from federation.model.base import Document, Model
+from federation.model.names import DnsSubdomain
+from federation.model.resource import Resource
+from sync.feature import Audience, Sharing
+
+FEED = "/agent/v1/feed"
+"""JSON lines, each a `Batch`. The first holds everything, and an empty one is a sign of life."""
+REPORTS = "/agent/v1/reports"
+NOTES = "/agent/v1/notes"
+CREDENTIALS = "/agent/v1/credentials"
+
+BEAT_INTERVAL = 4
+SILENCE = 15
+"""After so many seconds without a beat or a batch, the other side is taken to be gone."""
+
+
+class Item(Model):
+    resource: str
+    namespace: str
+    name: str
+    object: Document | None = None
+    """Absent if it is gone, or no longer concerns the cluster."""
+
+
+class Batch(Model):
+    hub: str
+    items: list[Item]
+
+
+class Report(Model):
+    resource: str
+    namespace: str
+    name: DnsSubdomain
+    status: Document
+    fields: list[str]
+    """Those that it replaces. An empty one is not in the JSON."""
+
+
+class Note(Model):
+    """An Event, or with an action an audit record."""
+
+    about: ObjectReference
+    message: str
+    reason: Annotated[str, Field(pattern="^[A-Za-z]{0,64}$")] = ""
+    warning: bool = False
+    action: Annotated[str, Field(pattern="^[a-z-]{0,64}$")] = ""
+
+
+class Credential(Model):
+    """A token that the agent has made. The hub never sees the token itself."""
+
+    name: Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
+    digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+def if_named_after_it(resource: Resource, audience: Audience) -> Resource | None:
+    return resource if resource.name == audience.cluster.name else None
+
+
+def is_named_after_it(name: str, namespace: str, audience: Audience) -> bool:
+    return (name, namespace) == (audience.cluster.name, "")
+
+
+SHARED_BY_THE_HUB: dict[type[Resource], Sharing] = {
+    Cluster: Sharing(if_named_after_it, is_named_after_it),
+    Heartbeat: Sharing(lambda *_: None, is_named_after_it),
+    Restoration: Sharing(lambda restoration, _: restoration),
+}

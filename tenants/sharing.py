@@ -1,0 +1,120 @@
+"""What an agent is shown of tenants and workloads, and what it may report. No I/O."""
+
+from federation.kinds.cluster import ClusterChoice
+from federation.model.resource import Resource
+from sync.agent_protocol import if_named_after_it, is_named_after_it
+from sync.feature import Audience, Sharing
+from tenants.kinds import secrets
+from tenants.kinds.capacity import CapacityReport
+from tenants.kinds.ledger import QuotaLedger, cluster_of
+from tenants.kinds.plan import Decisions, TenantPlan
+from tenants.kinds.report import UsageReport
+from tenants.kinds.spec import TenantSpec
+from tenants.kinds.tenant import Tenant
+from tenants.kinds.verification import Verification
+from tenants.kinds.workload import Workload, WorkloadSpec, WorkloadStatus
+from tenants.kinds.workload_plan import Content, WorkloadPlan, WorkloadReport
+
+
+def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
+    spec, cluster = plan.spec, audience.cluster
+    if assignment := spec.assignment(cluster):
+        members = [
+            it for it in spec.tenant.members if not it.clusters or it.clusters.matches(cluster)
+        ]
+        own = spec.but(
+            tenant=spec.tenant.but(members=members),
+            clusters={cluster.name: assignment},
+            versions={assignment.version: spec.versions[assignment.version]},
+            rollout=None,
+            unplaced={},
+            held_on=[],
+        )
+        return plan.but(spec=own)
+    if spec.tenant.selects(cluster) or not (
+        audience.has_seen or plan.name in cluster.status.unknown_tenants
+    ):
+        return None
+    # It has namespaces there from earlier. All that matters is that it is to have no access.
+    nowhere = TenantSpec(clusters=ClusterChoice(names=[]))
+    return plan.but(
+        spec=Decisions(
+            tenant_uid=spec.tenant_uid, tenant_generation=0, own_choice="", tenant=nowhere
+        )
+    )
+
+
+def _ledger(ledger: QuotaLedger, audience: Audience) -> QuotaLedger | None:
+    books, cluster = ledger.spec, audience.cluster
+    if books.clusters.get(cluster.name) != cluster.metadata.uid:
+        return None
+    own = books.restricted_to(
+        {where for where in books.entries if cluster_of(where) == cluster.name}
+    )
+    return ledger.but(spec=own.but(clusters={cluster.name: cluster.metadata.uid}))
+
+
+def _is_its_usage(name: str, tenant: str, audience: Audience) -> bool:
+    plan = audience.views.view(TenantPlan).get(tenant)
+    return bool(name == audience.cluster.name and plan and plan.spec.assignment(audience.cluster))
+
+
+def _verification(request: Verification | None, audience: Audience) -> Verification | None:
+    return request if request and request.spec.cluster == audience.cluster.name else None
+
+
+def _is_its_verification(name: str, tenant: str, audience: Audience) -> bool:
+    return bool(_verification(audience.views.view(Verification).get(name, tenant), audience))
+
+
+def _workload_plan(plan: WorkloadPlan | None, audience: Audience) -> WorkloadPlan | None:
+    cluster = audience.cluster
+    if plan is None or (allotment := plan.spec.allotment(cluster)) is None:
+        return None
+    content = plan.spec.versions[allotment.version]
+    patches = [each for each in content.patches if each.clusters.matches(cluster)]
+    versions = {allotment.version: Content(manifests=content.manifests, patches=patches)}
+    own = plan.spec.but(
+        allotments={cluster.name: allotment}, versions=versions, order=None, rollout=None
+    )
+    return plan.but(spec=own.but(wanted={}, home={}, awaited=[], crowded={}, problem="", note=""))
+
+
+def _workload(workload: Workload, audience: Audience) -> Workload | None:
+    """For the values of its Secrets, which only a cluster that is to deploy it may have."""
+    plan = audience.views.view(WorkloadPlan).get(workload.name, workload.tenant)
+    allotment = plan.spec.allotment(audience.cluster) if plan else None
+    if plan is None or allotment is None or not plan.spec.deploys:
+        return None
+    manifests = plan.spec.versions[allotment.version].manifests
+    tokens = {value for _, _, value in secrets.values_in(manifests)}
+    vault = {token: it for token, it in workload.status.secrets.items() if token in tokens}
+    # The newer of the two versions, since either object changes what is shown.
+    version = max(workload.metadata.resource_version, plan.metadata.resource_version, key=int)
+    shown = workload.but(
+        spec=WorkloadSpec.model_construct(manifests=manifests), status=WorkloadStatus(secrets=vault)
+    )
+    return shown.with_metadata(resource_version=version, annotations={}, managed_fields=[])
+
+
+def _is_its_outcome(name: str, tenant: str, audience: Audience) -> bool:
+    workload, _, cluster = name.partition(".")
+    plan = audience.views.view(WorkloadPlan).get(workload, tenant)
+    return bool(cluster == audience.cluster.name and plan and plan.spec.allotment(audience.cluster))
+
+
+OF_TENANTS: dict[type[Resource], Sharing] = {
+    Tenant: Sharing(lambda *_: None),
+    TenantPlan: Sharing(_tenant_plan),
+    QuotaLedger: Sharing(_ledger),
+    UsageReport: Sharing(if_named_after_it, _is_its_usage),
+    Verification: Sharing(_verification, _is_its_verification),
+}
+OF_WORKLOADS: dict[type[Resource], Sharing] = {
+    Workload: Sharing(_workload),
+    WorkloadPlan: Sharing(_workload_plan),
+    WorkloadReport: Sharing(
+        lambda it, audience: it if it.cluster == audience.cluster.name else None, _is_its_outcome
+    ),
+    CapacityReport: Sharing(if_named_after_it, is_named_after_it),
+}

@@ -1,0 +1,68 @@
+"""A pull agent, run as a user would run it: `tenantry agent` in a process of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from federation.model.base import Document
+from federation.model.names import HUB_NAMESPACE
+from federation.runtime.files import write_private
+from federation.runtime.process import Process
+from sync.enrolment import ACCOUNT, account_objects
+from sync.objects import SERVICE_ACCOUNT
+from testbed.hub import TENANTRY, Hub
+from testbed.members import MemberCluster
+from testbed.ports import LOOPBACK, free_port
+
+
+class Agent:
+    def __init__(self, member: MemberCluster, directory: Path, *flags: str) -> None:
+        directory.mkdir()
+        self.member = member
+        self.log = directory / "agent.log"
+        self.invitation = directory / "invitation"
+        self.address = f"{LOOPBACK}:{free_port()}"
+        self._kubeconfig = directory / "member.kubeconfig"
+        self._flags = flags
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.stop()
+
+    def invited(
+        self,
+        hub: Hub,
+        labels: Mapping[str, str],
+        rules: Sequence[Document],
+        port: int | None = None,
+    ) -> Self:
+        """With an account that has these rights, for the member at this port."""
+        api = self.member.api
+        for type_, document in account_objects(rules):
+            path = f"{type_.path_of(document)}?fieldManager=testbed&force=true"
+            api.request("PATCH", path, document, "application/apply-patch+yaml")
+        granted = api.create(
+            f"{SERVICE_ACCOUNT.path(ACCOUNT, HUB_NAMESPACE)}/token",
+            {"spec": {"expirationSeconds": 86400}},
+        )
+        server = f"https://{LOOPBACK}:{port or self.member.port}"
+        replace(api, server=server, token=granted["status"]["token"]).write_kubeconfig(
+            self._kubeconfig, self.member.name
+        )
+        labelled = [f"--label={key}={value}" for key, value in labels.items()]
+        write_private(
+            self.invitation, hub.run("cluster", "invite", self.member.name, *labelled).encode()
+        )
+        return self
+
+    def start(self) -> None:
+        flags = [
+            f"--hub-kubeconfig={self.invitation}",
+            f"--member-kubeconfig={self._kubeconfig}",
+            f"--listen={self.address}",
+        ]
+        self.process = Process([*TENANTRY, "agent", *flags, *self._flags], self.log)
