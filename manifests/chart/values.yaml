@@ -1,0 +1,48 @@
+# Build it from manifests/Dockerfile.
+image: tenantry:0.1.0
+imagePullSecrets: []
+nodeSelector: {}
+tolerations: []
+
+hub:
+  enabled: true
+  # More than one needs an external etcd.
+  replicas: 1
+  # The URL by which clients and agents reach the hub. The Service's own name if empty.
+  externalURL: ""
+  # A Secret with the files of `tenantry keys create`. Required.
+  keysSecret: ""
+  extraArgs: []
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+  service:
+    type: ClusterIP
+  tls:
+    # A Secret with tls.crt and tls.key. If empty, the hub's own CA issues the certificate.
+    secret: ""
+    # Whether that Secret has a ca.crt, as it has not from a public issuer.
+    hasCA: true
+    # With a name here, cert-manager is asked to fill that Secret.
+    issuerRef: {}
+  etcd:
+    # If empty, the hub runs a single etcd of its own, on a claim.
+    endpoints: []
+    # A Secret with ca.crt, tls.crt and tls.key, for an https endpoint.
+    secret: ""
+    size: 10Gi
+    storageClassName: ""
+
+# Install it in the member, in the namespace tenantry-system, with hub.enabled=false.
+agent:
+  enabled: false
+  # A Secret whose key `kubeconfig` holds what `tenantry cluster invite` printed. Required.
+  invitationSecret: ""
+  extraArgs: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+
+# These need the Prometheus operator.
+monitoring:
+  enabled: false
+  # For the hub: a Secret whose key `token` has the role tenantry:metrics.
+  tokenSecret: ""
