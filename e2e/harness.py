@@ -17,6 +17,7 @@ from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
+from federation.runtime.programs import fetch
 from sync.client import Refused
 from sync.enrolment import ACCOUNT
 from sync.objects import (
@@ -61,7 +62,7 @@ def person(name, role="editor"):
 def logged_in(member, user):
     """The member as somebody who holds a client certificate in that name."""
     path = member.directory / f"{user}.pem"
-    path.write_bytes(member.authority.issue(user).pem)
+    path.write_bytes(member.certify(user))
     return replace(member.api, token="", certificate=path)
 
 
@@ -74,6 +75,12 @@ def signed_in(hub, user, *groups, life=timedelta(hours=1)):
 def tenantry(*arguments, **options):
     command = [*TENANTRY, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def run(program, *arguments, succeeds=True):
+    done = subprocess.run([fetch(program), *map(str, arguments)], capture_output=True, text=True)
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done.stdout if succeeds else done.stderr
 
 
 def one_line_error(done):

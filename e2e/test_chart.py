@@ -3,7 +3,6 @@
 import base64
 import os
 import re
-import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,11 +11,11 @@ import urllib3
 import yaml
 
 from e2e.alone import borrowed
-from e2e.harness import Kubectl, await_reason, manifest, signed_in, tenantry, unique
+from e2e.harness import Kubectl, await_reason, manifest, run, signed_in, tenantry, unique
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.runtime.process import Process
-from federation.runtime.programs import fetch, start_program
+from federation.runtime.programs import start_program
 from sync.objects import DEPLOYMENT, NAMESPACE, NETWORK_POLICY, POD, SECRET, STATEFUL_SET
 from tenants.kinds.tenant import Tenant
 from testbed.api import Api
@@ -36,12 +35,6 @@ EVERYTHING = (
     "--set=hub.etcd.endpoints={https://a:2379,https://b:2379},hub.etcd.secret=e",
     "--set=hub.tls.secret=t,hub.tls.issuerRef.name=ca,monitoring.enabled=true,monitoring.tokenSecret=m",
 )
-
-
-def run(program, *arguments, succeeds=True):
-    done = subprocess.run([fetch(program), *map(str, arguments)], capture_output=True, text=True)
-    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
-    return done.stdout if succeeds else done.stderr
 
 
 def started_as_rendered(member, namespace, template, root, env=None):

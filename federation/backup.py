@@ -107,7 +107,7 @@ def _as_restored(
             yield key, value
         elif kept := model.from_document(orjson.loads(plain)).restored():
             plain = orjson.dumps(kept.document())
-            yield key, sealer.seal(key, plain) if model.kind.write_only else plain
+            yield key, sealer.seal(key, plain) if model.kind.is_encrypted else plain
     spec = RestorationSpec(backup_taken_at=backup.taken_at)
     mark = writes.create(Restoration(metadata=ObjectMeta(name=restoration.NAME), spec=spec)).after
     record = writes.create(

@@ -122,7 +122,13 @@ class Planner:
             await self._give_up(tenant, "PlanTooLarge", str(error))
 
     async def _give_up(self, tenant: Tenant, reason: str, cause: str) -> None:
-        finding = Finding(PLACED, False, reason, f"{cause}; the last plan stays in force")
+        finding = Finding(
+            PLACED,
+            False,
+            reason,
+            f"{cause}; the last plan stays in force",
+            stalls=reason == "PlanTooLarge",
+        )
         generation = tenant.metadata.generation
         conditions = tenant.status.concluding([finding], generation)
         status = tenant.status.but(conditions=conditions, observed_generation=generation)

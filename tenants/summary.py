@@ -27,6 +27,7 @@ ROLLED_OUT = "RolledOut"
 SYNCED = "Synced"
 PROGRESSING = "Progressing"
 
+_DEAD_ENDS = ("TooManySlots", "OverLimit", "NotAvailable")
 _DONE = Finding(SYNCED, True, "Synced", "in sync")
 
 
@@ -80,7 +81,8 @@ def pending_changes(progress: Progress | None) -> list[Finding]:
     if progress is None or progress.phase == "Complete":
         return []
     reasons = {"Paused": "RolloutPaused", "Failed": "RolloutFailed"}
-    return [Finding(ROLLED_OUT, False, reasons.get(progress.phase, "RollingOut"), progress.message)]
+    reason = reasons.get(progress.phase, "RollingOut")
+    return [Finding(ROLLED_OUT, False, reason, progress.message, stalls=progress.phase == "Failed")]
 
 
 def _state(name: str, verdict: Finding, plan: Decisions, report: Observation) -> ClusterState:
@@ -143,7 +145,7 @@ def _verdict(plan: Decisions, cluster: Cluster, report: Observation | None) -> F
 
 
 def _unsynced(reason: str, message: str) -> Finding:
-    return Finding(SYNCED, False, reason, message)
+    return Finding(SYNCED, False, reason, message, stalls=reason in _DEAD_ENDS)
 
 
 def _placement(
@@ -158,7 +160,7 @@ def _placement(
     if plan.held_on:
         way_out = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
         cause = f"it no longer selects {some(plan.held_on)}, like many others; {way_out}"
-        return Finding(PLACED, False, "RemovalHeld", cause)
+        return Finding(PLACED, False, "RemovalHeld", cause, stalls=True)
     if any(plan.tenant.selects(clusters[name]) for name in verdicts):
         return Finding(PLACED, True, "Placed", note)
     cause = "no cluster matches spec.clusters" if clusters else "no cluster has joined"

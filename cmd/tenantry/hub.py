@@ -32,6 +32,7 @@ from federation.kinds.heartbeat import Heartbeat
 from federation.kinds.namespace import Namespace
 from federation.kinds.restoration import Restoration
 from federation.kinds.revision import NamespacedRevision, Revision
+from federation.kinds.secret import Secret
 from federation.model.base import digest
 from federation.model.resource import Resource
 from federation.recorder import Recorder
@@ -58,7 +59,7 @@ from tenants.access import Memberships
 from tenants.kinds.tenant import Tenant
 
 KINDS: list[type[Resource]] = [Cluster, Event, AccessToken, AuditRecord, AuditChain]
-KINDS += [Revision, NamespacedRevision, Heartbeat, Restoration]
+KINDS += [Revision, NamespacedRevision, Heartbeat, Restoration, Secret]
 KINDS += [kind for feature in FEATURES for kind in feature.kinds]
 
 _GRANTS = [*HUB_GRANTS, *(grant for feature in FEATURES for grant in feature.grants)]

@@ -108,8 +108,8 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
 
 
 def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
-    spec_changed = old is None or getattr(old, "spec", None) != getattr(new, "spec", None)
-    if spec_changed and (causes := list(new.objections(old, views))):
+    has_same_spec = hasattr(new, "spec") and getattr(old, "spec", None) == new.spec
+    if not has_same_spec and (causes := list(new.objections(old, views))):
         raise Invalid(new.kind.name, new.name, causes)
 
 

@@ -72,7 +72,7 @@ class Reviews:
 
 
 async def _spec(request: web.Request, from_protobuf: Callable[[bytes], Document]) -> object:
-    if request.content_type == "application/vnd.kubernetes.protobuf":
+    if request.content_type == protobuf.MEDIA_TYPE:
         return from_protobuf(await wire.body(request))
     return lookup(await wire.document(request), ("spec",))
 

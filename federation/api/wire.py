@@ -7,6 +7,7 @@ import orjson
 import yaml
 from aiohttp import web
 
+from federation.api import protobuf
 from federation.auth.identity import Identity
 from federation.errors import BadRequest, TooLarge, UnsupportedMediaType, quoted
 from federation.model.parsing import parse_json, parse_yaml
@@ -51,6 +52,8 @@ async def documents(request: web.Request) -> list[Any]:
         return [parse_json(raw)]
     if request.content_type in _YAML_TYPES:
         return parse_yaml(raw)
+    if request.content_type == protobuf.MEDIA_TYPE:
+        return [protobuf.document(raw)]
     raise UnsupportedMediaType(f"cannot read {quoted(request.content_type)}; send {JSON} or {YAML}")
 
 

@@ -79,6 +79,7 @@ HUB_GRANTS = (
         ],
     ),
     Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
+    Grant([HubRole.GITOPS], (*READ, *WRITE), ["secrets"]),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),
     Grant([HubRole.REPORTER], ["create"], ["violations"]),
 )

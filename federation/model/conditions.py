@@ -9,6 +9,8 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.clock import Timestamp, now
 
 READY = "Ready"
+RECONCILING = "Reconciling"
+STALLED = "Stalled"
 _MAX_MESSAGE = 2048
 
 
@@ -37,11 +39,13 @@ class Finding:
     holds: bool
     reason: str
     message: str = ""
+    stalls: bool = False
+    """If it does not hold, no amount of waiting will change that."""
 
 
 class ConditionedStatus(Model):
-    observed_generation: OmitEmpty[int] = 0
-    """The generation of the spec that this status describes."""
+    observed_generation: int = 0
+    """The generation of the spec that this status describes, and 0 before it is first examined."""
     conditions: OmitEmpty[list[Condition]] = []
     """Ready, and the conditions that it sums up."""
 
@@ -71,11 +75,16 @@ class ConditionedStatus(Model):
     ) -> list[Condition]:
         """The conditions that follow these. `Ready` repeats the first finding that fails.
 
-        Alarms are listed after the findings, and have no bearing on it.
+        Alarms are listed after the findings, and have no bearing on it. While it is false, either
+        `Reconciling` or `Stalled` is there too, as tools that follow kstatus expect.
         """
         decisive = next((finding for finding in findings if not finding.holds), findings[-1])
         ready = Finding(READY, decisive.holds, decisive.reason, decisive.message)
-        return [self._dated(finding, generation) for finding in (ready, *findings, *alarms)]
+        conditions = [ready, *findings, *alarms]
+        if not ready.holds:
+            type_ = STALLED if decisive.stalls else RECONCILING
+            conditions.append(Finding(type_, True, ready.reason, ready.message))
+        return [self._dated(finding, generation) for finding in conditions]
 
     def _dated(self, finding: Finding, generation: int) -> Condition:
         status: Literal["True", "False"] = "True" if finding.holds else "False"

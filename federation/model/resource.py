@@ -115,6 +115,8 @@ class Kind:
     selectable: tuple[str, ...] = ()
     """Fields for field selectors, beside the name and the namespace."""
     write_only: tuple[WriteOnly, ...] = ()
+    sealed: bool = False
+    """Encrypted at rest even without a write-only field."""
     finalizer: str | None = None
     """Put on every object when it is made, so that no deletion can slip past its controller."""
     check_name: Callable[[str], str] = dns_label
@@ -126,6 +128,10 @@ class Kind:
     @property
     def resource(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.sealed or bool(self.write_only)
 
     @property
     def selectable_fields(self) -> tuple[str, ...]:

@@ -132,4 +132,4 @@ class Store:
                 f'{target.kind.name} "{target.name}" would take {len(value) // 1024} KiB, '
                 f"and etcd holds at most {_MAX_VALUE_BYTES // 1024}"
             )
-        return self.sealer.seal(key, value) if target.kind.write_only else value
+        return self.sealer.seal(key, value) if target.kind.is_encrypted else value

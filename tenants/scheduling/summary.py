@@ -8,6 +8,7 @@ from federation.model.conditions import Finding
 from federation.model.resource import FORCE_ANNOTATION
 from tenants.kinds.workload import PlacementState, Workload, WorkloadStatus
 from tenants.kinds.workload_plan import Outcome, Schedule
+from tenants.scheduling.health import JOB_FAILED
 from tenants.scheduling.moves import is_under_way
 from tenants.summary import PROGRESSING, pending_changes
 
@@ -113,7 +114,8 @@ def _running(schedule: Schedule, verdicts: Mapping[str, Finding]) -> Finding:
     if behind and schedule.deploys:
         worst_first = sorted(behind, key=lambda name: behind[name].reason == PROGRESSING)
         causes = some([f"{name}: {behind[name].message}" for name in worst_first], separator="; ")
-        return Finding(RUNNING, False, behind[worst_first[0]].reason, causes)
+        has_ended = any(each.message.startswith(JOB_FAILED) for each in behind.values())
+        return Finding(RUNNING, False, behind[worst_first[0]].reason, causes, stalls=has_ended)
     places = some([f"{name} ({count})" for name, count in schedule.wanted.items()], 6)
     if not schedule.deploys:
         return Finding(RUNNING, True, "Decided", f"to be deployed on {places}")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federation.api.protobuf import access_review_spec
+from federation.api.protobuf import access_review_spec, document
 from federation.errors import BadRequest
 
 
@@ -34,3 +34,19 @@ def test_a_broken_message_is_a_bad_request(body):
 def test_any_bytes_give_a_review_or_a_bad_request(junk):
     with suppress(BadRequest):
         assert len(access_review_spec(b"k8s\0" + junk)) == 1
+
+
+SECRET = field(1, field(2, b"Secret")) + field(
+    2, field(1, field(1, b"name")) + field(2, field(1, b"key") + field(2, b"\xff"))
+)
+
+
+def test_a_secret_keeps_its_bytes():
+    secret = document(b"k8s\0" + SECRET)
+    assert (secret["metadata"]["name"], secret["data"]) == ("name", {"key": "/w=="})
+
+
+@given(st.integers(0, len(SECRET) - 1), st.binary(max_size=3))
+def test_a_damaged_secret_is_a_secret_or_a_bad_request(at, junk):
+    with suppress(BadRequest):
+        assert document(b"k8s\0" + SECRET[:at] + junk + SECRET[at + 1 :])["kind"] == "Secret"
