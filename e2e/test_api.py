@@ -87,6 +87,7 @@ BAD_REQUESTS = [
     ),
     ("POST", "", encoded(members=BULKY), 413, "512 KiB"),
     ("POST", "", b" " * (1024 * 1024 + 1), 413, "1 MiB"),
+    ("POST", "", b"[" * 65 + b"]" * 65, 400, "64"),
     ("POST", "?dryRun=Some", encoded(), 400, "dryRun"),
     ("PUT", "/x", encoded("y"), 400, "the URL names"),
     ("PUT", "/x", encoded("x"), 404, '"x" not found'),
@@ -98,7 +99,7 @@ BAD_REQUESTS = [
     ("GET", "?limit=-1", None, 400, "limit:"),
     ("GET", "?continue=nonsense", None, 400, "continue:"),
     ("GET", "?watch=true&resourceVersion=x", None, 400, "resourceVersion:"),
-    ("GET", "?resourceVersion=99999999", None, 504, "Too large resource version"),
+    ("GET", "?resourceVersion=99999999", None, 410, "Too large resource version"),
 ]
 
 

@@ -120,10 +120,6 @@ class Unavailable(ApiError):
     code, reason = 503, "ServiceUnavailable"
 
 
-class Timeout(ApiError):
-    code, reason = 504, "Timeout"
-
-
 def quoted(value: object, limit: int = 80) -> str:
     """Show a user's value in a message: on one line, and not at any length."""
     text = str(value).encode("unicode_escape").decode() if not str(value).isprintable() else value

@@ -8,7 +8,7 @@ from federation.api.presentation import Presentation
 from federation.api.query import Continuation, Selection
 from federation.api.watch import Watch
 from federation.auth.authorizer import Authorizer, Scope
-from federation.errors import BadRequest, Cause, Expired, Timeout, Unauthorized
+from federation.errors import BadRequest, Cause, Expired, Unauthorized
 from federation.model.base import Document
 from federation.store.store import Store
 
@@ -98,4 +98,5 @@ class Reads:
             await self._store.catch_up()
         if revision and revision > self._store.revision:
             message = f"Too large resource version: {revision}, current: {self._store.revision}"
-            raise Timeout(message, [Cause("", message, "ResourceVersionTooLarge")])
+            # Where kube-apiserver cannot tell and times out, we have just asked etcd.
+            raise Expired(message, [Cause("", message, "ResourceVersionTooLarge")])

@@ -19,6 +19,8 @@ _DECIMAL = {
 }
 _NUMBER = r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _SYNTAX = re.compile(rf"({_NUMBER})(?:([KMGTPE]i|[numkMGTPE]?)|[eE]([+-]?[0-9]{{1,3}}))")
+_MOST = 10**30
+"""Anything larger counts as this, so that every sum can be written out and read again."""
 _NEAR_MISS = re.compile(rf"({_NUMBER}) *([kmgtpe])(i?)b?", re.IGNORECASE)
 
 
@@ -41,7 +43,8 @@ class Quantity:
             scale = Fraction(10) ** int(exponent)
         else:
             scale = Fraction(_BINARY.get(suffix) or _DECIMAL[suffix])
-        return Quantity(math.ceil(Fraction(number) * scale * 1000), binary=suffix in _BINARY)
+        milli = max(-_MOST, min(_MOST, math.ceil(Fraction(number) * scale * 1000)))
+        return Quantity(milli, binary=suffix in _BINARY)
 
     @property
     def is_whole(self) -> bool:

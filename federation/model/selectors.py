@@ -19,7 +19,7 @@ _EQUALITY = re.compile(rf"{_KEY}\s*(?P<operator>!=|==|=)\s*(?P<values>[^\s!=(),]
 _MEMBERSHIP = re.compile(rf"{_KEY}\s+(?P<operator>in|notin)\s*\((?P<values>[^()]*)\)")
 _COMMA_OUTSIDE_PARENTHESES = re.compile(r",(?![^()]*\))")
 _FIELD_TERM = re.compile(r"(?P<key>[^!=]+)(?P<operator>!=|==|=)(?P<value>.*)", re.DOTALL)
-_UNESCAPED_COMMA = re.compile(r"(?<!\\),")
+_UP_TO_A_COMMA = re.compile(r"(?:\\.|[^,])+", re.DOTALL)
 
 
 class Requirement(Model):
@@ -93,7 +93,7 @@ class FieldSelector:
     @classmethod
     def parse(cls, text: str, supported: Collection[str]) -> Self:
         terms = []
-        for term in filter(None, _UNESCAPED_COMMA.split(text)):
+        for term in _UP_TO_A_COMMA.findall(text):
             match = _FIELD_TERM.fullmatch(term)
             if match is None:
                 raise ValueError(f"{quoted(term)} is neither field=value nor field!=value")

@@ -5,6 +5,7 @@ import sys
 from typing import Literal
 
 import structlog
+from aiohttp.http_exceptions import HttpProcessingError
 from structlog.typing import Processor
 
 
@@ -38,6 +39,9 @@ def configure_logs(level: str, style: Literal["auto", "json", "text"]) -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """uvloop reports a reset during a handshake again, after the caller has dealt with it."""
-    is_reset = record.exc_info and isinstance(record.exc_info[1], ConnectionResetError)
-    return not (is_reset and record.name == "asyncio")
+    """Whether it is more than a library's echo of a failure that the other side was told of."""
+    error = record.exc_info[1] if record.exc_info else None
+    if record.name == "aiohttp.server":
+        # Malformed HTTP has had its 400, and the error quotes the header, which may be a token.
+        return not isinstance(error, HttpProcessingError)
+    return not (record.name == "asyncio" and isinstance(error, ConnectionResetError))

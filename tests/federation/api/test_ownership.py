@@ -1,4 +1,8 @@
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from federation.api import ownership
 from federation.api.ownership import Owner
@@ -60,3 +64,19 @@ def test_an_empty_map_that_replaces_keys_is_empty():
 def test_owners_survive_their_encoding():
     owner = Owner("a", "Apply", fields=frozenset({("spec", "hard", "requests.cpu"), ("spec", "x")}))
     assert Owner.decode(owner.encode("v1")) == owner
+
+
+KEYS = st.sampled_from("abc")
+SPECS = st.dictionaries(KEYS, st.dictionaries(KEYS, st.integers(0, 2), min_size=1))
+
+
+@given(st.lists(st.tuples(st.sampled_from("xyz"), SPECS, st.booleans()), max_size=8))
+def test_any_applies_leave_what_was_asked_for_and_nothing_that_is_unowned(applies):
+    subject = Subject()
+    for manager, spec, force in applies:
+        with suppress(Conflict):
+            result = subject.apply(manager, spec, force=force)
+            assert all(result[key].items() >= section.items() for key, section in spec.items())
+            assert subject.apply(manager, spec) == result
+        owned = {path for owner in subject.owners for path in owner.fields}
+        assert ownership.fields_of(subject.live) == owned

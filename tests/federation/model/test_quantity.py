@@ -57,3 +57,12 @@ def test_writing_and_reading_again_changes_nothing(milli, binary):
     written = str(Quantity(milli, binary))
     assert Quantity.parse(written).milli == milli
     assert str(Quantity.parse(written)) == written
+
+
+@given(st.text("0123456789.+-eEimnukKMGTP \n", max_size=8))
+def test_any_text_is_refused_or_reads_back_from_its_canonical_form(text):
+    try:
+        quantity = Quantity.parse(text)
+    except ValueError:
+        return
+    assert Quantity.parse(str(quantity)) == quantity
