@@ -31,7 +31,7 @@ def test_a_member_that_was_cut_off_keeps_its_objects_and_catches_up(fleet, eu):
 
     fleet.await_tenant(name, "Synced")
     assert uids(eu, name) == before
-    assert hard(eu, name) == {"pods": "10"}
+    wait_for("its share", lambda: hard(eu, name) == {"pods": "10"})
     wait_for("the new access", lambda: can(eu, "bob", name) and not can(eu, "ada", name))
 
 

@@ -38,7 +38,7 @@ async def check_network(probe: Probe, image: str) -> None:
             (inside, outside),
         ):
             # It tries for a while, since a plugin takes a moment to learn of a new pod.
-            attempt = f"nc -z -w 2 {addresses[target]} {PORT}"
+            attempt = f"nc -w 2 {addresses[target]} {PORT} </dev/null"  # Not every nc has -z.
             script = (
                 f"sleep 2; for try in 1 2 3; do {attempt} && exit 0; sleep 1; done; exit {_BLOCKED}"
             )
