@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -22,10 +23,19 @@ def programs():
 
 def pytest_addoption(parser):
     parser.addoption("--pull", action="store_true", help="join the shared members through agents")
+    parser.addoption(
+        "--members",
+        nargs=4,
+        type=Path,
+        metavar="KUBECONFIG",
+        help="use these fresh clusters, which are good for nothing afterwards",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "programs" in item.fixturenames:
             item.add_marker(pytest.mark.programs)
+        if config.getoption("members") and item.get_closest_marker("own_members"):
+            item.add_marker(pytest.mark.skip("it needs the test bed's own members and nodes"))

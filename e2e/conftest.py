@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from e2e.existing import ExistingCluster
 from e2e.harness import Fleet, Kubectl
 from tenantry.features import MEMBER_RULES
 from testbed.agent import Agent
@@ -11,7 +12,11 @@ from testbed.proxy import FaultProxy
 
 
 @pytest.fixture(scope="session")
-def members(programs, tmp_path_factory):
+def members(programs, tmp_path_factory, pytestconfig):
+    if kubeconfigs := pytestconfig.getoption("members"):
+        named = zip(("eu", "us", "ap", "spare"), kubeconfigs, strict=True)
+        yield {name: ExistingCluster(name, it, tmp_path_factory.mktemp(name)) for name, it in named}
+        return
     with (
         Members(tmp_path_factory.mktemp("members")) as usual,
         Members(tmp_path_factory.mktemp("bare"), nodes="none") as bare,

@@ -1,5 +1,6 @@
 """The demo and the test bed, as a newcomer runs them."""
 
+import os
 import signal
 import subprocess
 from itertools import takewhile
@@ -9,6 +10,7 @@ import orjson
 import psutil
 import pytest
 
+from e2e.alone import borrowed
 from e2e.harness import Kubectl, one_line_error, tenantry
 from testbed.hub import TENANTRY
 
@@ -60,3 +62,37 @@ def test_a_directory_with_other_files_is_never_made_a_test_bed_or_erased(tmp_pat
     assert "is not empty" in one_line_error(tenantry("testbed", "up", "--dir", tmp_path))
     assert "no test bed" in one_line_error(tenantry("testbed", "down", "--dir", tmp_path))
     assert (tmp_path / "thesis.txt").exists()
+
+
+def with_programs(directory, **scripts):
+    """An environment whose PATH starts with these stand-ins."""
+    for name, script in scripts.items():
+        (directory / name).write_text(f"#!/bin/sh\n{script}\n")
+        (directory / name).chmod(0o755)
+    return os.environ | {"PATH": f"{directory}{os.pathsep}{os.environ['PATH']}"}
+
+
+def test_without_docker_the_kind_driver_says_so_and_leaves_nothing(tmp_path):
+    up = ("testbed", "up", "--driver=kind", "--dir", tmp_path / "bed")
+    assert "no docker on PATH" in one_line_error(tenantry(*up, env=os.environ | {"PATH": ""}))
+    stopped = with_programs(tmp_path, docker="echo 'the daemon is not running' >&2; exit 1")
+    assert "the daemon is not running" in one_line_error(tenantry(*up, env=stopped))
+    assert not (tmp_path / "bed").exists()
+
+
+def test_the_kind_driver_joins_what_kind_makes_and_deletes_only_that(members, tmp_path):
+    """Docker cannot be assumed, so a script stands in for kind and hands out a real member."""
+    bed, calls = tmp_path / "bed", tmp_path / "calls"
+    with borrowed(members["spare"]) as spare:
+        kind = f'echo "$1 $3" >> {calls}; cp {spare.kubeconfig} "${{4#--kubeconfig=}}"'
+        env = with_programs(tmp_path, docker="true", kind=kind)
+        try:
+            up = tenantry(
+                "testbed", "up", "--driver=kind", "--clusters=1", "--hub", "--dir", bed, env=env
+            )
+            assert up.returncode == 0, up.stderr
+            assert "healthy" in Kubectl(bed / "hub/admin.kubeconfig")("get", "cluster", "member-1")
+        finally:
+            tenantry("testbed", "down", "--dir", bed, env=env)
+    created, deleted = calls.read_text().splitlines()
+    assert deleted == created.replace("create", "delete")

@@ -12,6 +12,8 @@ from sync.objects import DEPLOYMENT
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
 
+pytestmark = pytest.mark.own_members
+
 FIRST_EU = {"strategy": "Packed", "preferences": [{"names": ["eu"]}, {"names": ["us"]}]}
 
 

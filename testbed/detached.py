@@ -10,7 +10,7 @@ import psutil
 
 from federation.errors import TenantryError
 from federation.runtime.process import Process
-from testbed import real_node
+from testbed import kind, real_node
 from testbed.waiting import wait_for
 
 _RECORD = "processes.json"
@@ -48,6 +48,7 @@ def tear_down(directory: Path) -> None:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     wait_for("the test bed to stop", lambda: all(map(_has_ended, ours)))
+    kind.delete(directory)
     shutil.rmtree(directory)
 
 

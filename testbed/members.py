@@ -59,6 +59,10 @@ class MemberCluster:
     def kubeconfig(self) -> Path:
         return self.directory.with_suffix(".kubeconfig")
 
+    def certify(self, user: str) -> bytes:
+        """A client certificate and its key."""
+        return self.authority.issue(user).pem
+
     def hub_writes(self) -> list[Document]:
         """Every write that a hub has sent, from the API server's own audit log."""
         log = self.directory / "audit.log"
@@ -166,6 +170,7 @@ class Members:
         authority = KeyPair.authority(f"{name}-ca")
         files = {
             "ca.crt": authority.certificate_pem,
+            "ca.key": authority.key_pem,
             "serving.pem": authority.issue(name, [LOOPBACK, "localhost"]).pem,
             "accounts.key": KeyPair.authority("accounts").key_pem,
             "tokens.csv": f"{token},admin,1,system:masters\n".encode(),
@@ -206,6 +211,8 @@ class Members:
             "leader-elect": "false",
             "service-account-private-key-file": "accounts.key",
             "root-ca-file": "ca.crt",
+            "cluster-signing-cert-file": "ca.crt",
+            "cluster-signing-key-file": "ca.key",
             # As in a real cluster, where each controller has only its own rights.
             "use-service-account-credentials": "true",
             "kube-api-qps": 500,

@@ -14,14 +14,15 @@ import platformdirs
 from federation.errors import TenantryError
 from federation.runtime.process import Process
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("TENANTRY_KUBERNETES") or "1.34.3"
 
 _PACKAGES = {
     "etcd": "etcd=3.4.16",
-    "kubectl": f"kubernetes-client={KUBERNETES_VERSION}",
+    "kubectl": "kubernetes-client=1.34.3",
     "kube-apiserver": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
+    "kind": "kubernetes-kind=0.31.0",
     "helm": "kubernetes-helm=4.2.0",
     "prometheus": "prometheus=2.34.0",
     "kubelet": f"kubernetes-server={KUBERNETES_VERSION}",

@@ -3,7 +3,7 @@
 import signal
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
@@ -16,6 +16,7 @@ Directory = Annotated[Path | None, Parameter(name="--dir")]
 def up(
     *,
     clusters: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=50))] = 3,
+    driver: Literal["processes", "kind"] = "processes",
     hub: bool = False,
     real_nodes: bool = False,
     directory: Directory = None,
@@ -28,6 +29,8 @@ def up(
     ----------
     clusters
         How many. Each takes about 400 MB.
+    driver
+        kind makes them in Docker.
     hub
         Also start a hub, and join the clusters to it.
     real_nodes
@@ -35,19 +38,27 @@ def up(
     directory
         An empty or new directory for their state. By default, one in the user's cache.
     """
+    from federation.errors import TenantryError
     from tenantry.printing import print_table
-    from testbed import detached
+    from testbed import detached, kind
     from testbed.hub import Hub
     from testbed.members import Members
 
+    if driver == "kind":
+        if real_nodes:
+            raise TenantryError("--real-nodes: the nodes of --driver kind are always real")
+        kind.require_docker()
     directory = _resolved(directory)
+    names = [f"member-{number}" for number in range(1, clusters + 1)]
     members = Members(directory, nodes="real" if real_nodes else "simulated", detached=True)
     detached.claim(directory)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        stack.enter_context(members)
-        members.start([f"member-{number}" for number in range(1, clusters + 1)])
-        kubeconfigs = {member.name: member.kubeconfig for member in members.clusters}
+        if driver == "kind":
+            kubeconfigs = kind.create(directory, names)
+        else:
+            started = stack.enter_context(members).start(names)
+            kubeconfigs = {member.name: member.kubeconfig for member in started}
         processes = list(members.processes)
         if hub:
             running = stack.enter_context(Hub(directory / "hub", detached=True))

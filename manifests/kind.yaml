@@ -1,0 +1,1 @@
+../testbed/kind.yaml
