@@ -130,8 +130,9 @@ class TenantSync:
             assignment = new.spec.assignment(self._member.cluster) if new else None
             known = self._progress.get(plan.name)
             if assignment is None or known is None or known.assignment != assignment:
+                queue = self._controller.queue
                 for tenant in self._follow(plan.name, new, time.monotonic()):
-                    self._controller.queue.add(tenant)
+                    (queue.add_newcomer if old is None else queue.add)(tenant)
 
     def _follow(
         self, tenant: str, plan: TenantPlan | None, changed_at: float | None = None

@@ -36,6 +36,15 @@ class WorkQueue:
             (self._bulk if bulk else self._fresh)[key] = None
             self._waiting.release()
 
+    def add_newcomer(self, key: str) -> None:
+        """Behind work that is under way, and ahead of earlier newcomers.
+
+        So one that arrives after a flood of them does not wait for the flood to pass.
+        """
+        self.add(key, bulk=True)
+        if key in self._bulk:
+            self._bulk.move_to_end(key, last=False)
+
     def add_after(self, key: str, delay: float) -> None:
         """Add the key later. Of several such requests, the earliest stands."""
         loop = asyncio.get_running_loop()

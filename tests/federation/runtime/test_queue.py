@@ -38,3 +38,11 @@ async def test_the_earliest_of_several_delays_stands():
     for delay in (3600, 0.01, 3600):
         queue.add_after("a", delay)
     assert await asyncio.wait_for(queue.take(), 30) == "a"
+
+
+async def test_the_latest_newcomer_is_first_after_work_under_way():
+    queue = WorkQueue()
+    for key in ("flood-1", "flood-2", "latecomer"):
+        queue.add_newcomer(key)
+    queue.add("under way")
+    assert [await queue.take() for _ in range(3)] == ["under way", "latecomer", "flood-2"]
