@@ -2,52 +2,58 @@
 
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import cyclopts
 import uvloop
 
 from bench.budget import BudgetBenchmark
+from bench.outages import OutageBenchmark
+from bench.reads import read_rates
 from bench.results import Result
+from bench.scale import ScaleBenchmark, WideBenchmark
 from bench.scheduling import SchedulingBenchmark
 from bench.sync_speed import SyncBenchmark
 from testbed.hub import Hub
-from testbed.members import MemberCluster, Members, Nodes
+from testbed.members import MemberCluster, Members
 
-Part = Literal["sync", "budget", "scheduling"]
+Part = Literal["sync", "budget", "scheduling", "outages", "reads", "scale", "wide"]
+
+_WIDE = 15
 
 
 def main(
     *parts: Part, tenants: int = 100, clusters: int = 3, rounds: int = 3, trials: int = 100
 ) -> None:
     """Run the given parts, or all. Exits with 1 if a target is missed."""
-    benchmarks: dict[Part, Callable[[Hub, list[MemberCluster]], AsyncIterator[Result]]] = {
+    with_a_hub: dict[Part, Callable[[Hub, list[MemberCluster]], AsyncIterator[Result]]] = {
         "sync": lambda hub, members: SyncBenchmark(hub, members, tenants, rounds).run(),
         "budget": lambda hub, members: BudgetBenchmark(hub, members, trials).run(),
         "scheduling": lambda hub, members: SchedulingBenchmark(hub, members, rounds).run(),
+        "reads": lambda hub, members: read_rates(hub, members, tenants, rounds),
+        "scale": lambda hub, members: ScaleBenchmark(hub, members, 10 * tenants, rounds=1).run(),
+        "wide": lambda hub, members: WideBenchmark(hub, members, tenants, rounds=1).run(),
     }
     print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
     all_met = True
-    for part in parts or benchmarks:
-        with _fresh_fleet(clusters, "simulated" if part == "scheduling" else "none") as fleet:
-            all_met &= uvloop.run(_report(benchmarks[part](*fleet)))
+    for part in parts or get_args(Part):
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-")))
+            bed = Members(scratch, nodes="simulated" if part == "scheduling" else "none")
+            names = [f"member-{at}" for at in range(_WIDE if part == "wide" else clusters)]
+            members = stack.enter_context(bed).start(names)
+            if part == "outages":
+                results = OutageBenchmark(scratch, members, rounds).run()
+            else:
+                hub = stack.enter_context(Hub(scratch / "hub"))
+                for member in members:
+                    hub.join(member.name, member.kubeconfig, {})
+                results = with_a_hub[part](hub, members)
+            all_met &= uvloop.run(_report(results))
     sys.exit(0 if all_met else 1)
-
-
-@contextmanager
-def _fresh_fleet(clusters: int, nodes: Nodes) -> Iterator[tuple[Hub, list[MemberCluster]]]:
-    with (
-        tempfile.TemporaryDirectory(prefix="tenantry-") as scratch,
-        Members(Path(scratch), nodes=nodes) as members,
-    ):
-        members.start([f"member-{number}" for number in range(clusters)])
-        with Hub(Path(scratch, "hub")) as hub:
-            for member in members.clusters:
-                hub.join(member.name, member.kubeconfig, {})
-            yield hub, members.clusters
 
 
 async def _report(results: AsyncIterator[Result]) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from statistics import median
 
 import psutil
@@ -35,12 +35,23 @@ class SyncBenchmark:
         self._serial = itertools.count()
 
     async def run(self) -> AsyncIterator[Result]:
+        async with self._contest():
+            for result in await self._in_bulk():
+                yield result
+            for result in await self._one_by_one():
+                yield result
+        for result in await self._left_alone():
+            yield result
+
+    @asynccontextmanager
+    async def _contest(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             connections = [
                 self._hub.api.connection,
                 *(each.api.connection for each in self._members),
             ]
             hub, *members = [await stack.enter_async_context(Client(each)) for each in connections]
+            self._hub_client, self._first_member = hub, members[0]
             self._observer = Observer(members)
             await stack.enter_async_context(self._observer.watching())
 
@@ -52,13 +63,7 @@ class SyncBenchmark:
             # Connections are opened and caches warmed for both before either is timed.
             for contestant in self._contestants:
                 await self._provision(contestant, self._names(contestant, 16))
-
-            for result in await self._in_bulk():
-                yield result
-            for result in await self._one_by_one(members[0]):
-                yield result
-        for result in await self._left_alone():
-            yield result
+            yield
 
     def _names(self, contestant: Contestant, count: int) -> list[str]:
         return [f"{contestant.label}-{next(self._serial)}" for _ in range(count)]
@@ -82,31 +87,31 @@ class SyncBenchmark:
             memory.append(self._memory())
         size = f"{self._tenants} × {len(self._members)}"
         return [
-            _ratio(f"{size} in bulk, median of {self._rounds}", times, limit=1.5),
+            ratio_of(f"{size} in bulk, median of {self._rounds}", times, limit=1.5),
             Result(
                 f"Hub and its etcd after {size}", f"{memory[0]} MB", "≤ 300 MB", memory[0] <= 300
             ),
         ]
 
-    async def _one_by_one(self, member: Client) -> list[Result]:
+    async def _one_by_one(self) -> list[Result]:
         provisions: Times = {each: [] for each in self._contestants}
         repairs: Times = {each: [] for each in self._contestants}
         for _, contestant in itertools.product(range(_SINGLES), self._contestants):
             [name] = self._names(contestant, 1)
             provisions[contestant].append(await self._provision(contestant, [name]))
             await asyncio.sleep(0.3)
-            repairs[contestant].append(await self._repair(contestant, member, name))
+            repairs[contestant].append(await self._repair(contestant, name))
             await asyncio.sleep(0.1)
         return [
-            _ratio(f"One tenant, median of {_SINGLES}", provisions, limit=2),
-            _ratio(f"Deleted object restored, median of {_SINGLES}", repairs, limit=2),
+            ratio_of(f"One tenant, median of {_SINGLES}", provisions, limit=2),
+            ratio_of(f"Deleted object restored, median of {_SINGLES}", repairs, limit=2),
         ]
 
-    async def _repair(self, contestant: Contestant, member: Client, namespace: str) -> float:
+    async def _repair(self, contestant: Contestant, namespace: str) -> float:
         victim = self._observer.in_first_member(NETWORK_POLICY, namespace)
         assert victim is not None
         started = time.perf_counter()
-        await member.delete(NETWORK_POLICY.path_of(victim), victim["metadata"]["uid"])
+        await self._first_member.delete(NETWORK_POLICY.path_of(victim), victim["metadata"]["uid"])
         await contestant.restore(NETWORK_POLICY, victim)
         await self._observer.replaced(NETWORK_POLICY, victim)
         return time.perf_counter() - started
@@ -133,7 +138,7 @@ class SyncBenchmark:
         return sum(each.memory_info().rss for each in (hub, *hub.children())) // 1_000_000
 
 
-def _ratio(work: str, times: Times, limit: float) -> Result:
+def ratio_of(work: str, times: Times, limit: float) -> Result:
     ours, direct = times.values()
     ratio = median(ours) / median(direct)
     measured = f"{ratio:.2f}× ({duration(median(ours))}; direct {duration(median(direct))})"

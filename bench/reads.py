@@ -1,0 +1,91 @@
+"""The hub's rate of reads, beside a kube-apiserver with the same objects as custom resources."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from statistics import median
+
+import aiohttp
+
+from bench.contestants import ThroughHub
+from bench.results import Result, quiet
+from federation.model.base import Document
+from sync.client import Client
+from tenants.kinds.tenant import Tenant
+from testbed.api import Api
+from testbed.hub import Hub
+from testbed.members import MemberCluster
+from testbed.waiting import wait_for
+
+_CLIENTS = 32
+_SECONDS = 4
+_KIND = Tenant.kind
+_DEFINITION: Document = {
+    "metadata": {"name": _KIND.resource},
+    "spec": {
+        "group": _KIND.group,
+        "scope": "Cluster",
+        "names": {"kind": _KIND.name, "plural": _KIND.plural},
+        "versions": [
+            {
+                "name": _KIND.version,
+                "served": True,
+                "storage": True,
+                "schema": {
+                    "openAPIV3Schema": {
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": True,
+                    }
+                },
+            }
+        ],
+    },
+}
+
+
+async def read_rates(
+    hub: Hub, members: Sequence[MemberCluster], tenants: int, rounds: int
+) -> AsyncIterator[Result]:
+    names, rival = [f"team-{at}" for at in range(tenants)], members[0].api
+    async with Client(hub.api.connection) as client:
+        await ThroughHub(client).provision(names)
+    rival.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _DEFINITION)
+    wait_for("the definition", lambda: rival.find(_KIND.path()))
+    for name in names:
+        copy = wait_for(name, partial(_if_ready, hub.api, name))
+        rival.create(_KIND.path(), copy | {"metadata": copy["metadata"] | {"resourceVersion": ""}})
+
+    works = {"Get": [*map(_KIND.path, names)], f"List of {tenants}": [_KIND.path()]}
+    for work, paths in works.items():
+        rates = [[await _rate(api, paths) for api in (hub.api, rival)] for _ in range(rounds)]
+        ours, theirs = (median(each) for each in zip(*rates, strict=True))
+        measured = f"{ours / theirs:.1f}× ({ours:,.0f} a second; kube-apiserver {theirs:,.0f})"
+        yield Result(f"{work}, with {_CLIENTS} clients", measured, "≥ 1×", ours >= theirs)
+
+
+def _if_ready(api: Api, name: str) -> Document | None:
+    tenant = api.get(_KIND.path(name))
+    return tenant if Tenant.from_document(tenant).status.ready else None
+
+
+async def _rate(api: Api, paths: Sequence[str]) -> float:
+    """The answers are read, but not parsed: the clients share the cores with the server."""
+
+    async def ask() -> int:
+        answers = 0
+        while time.perf_counter() < started + _SECONDS:
+            async with session.get(next(turns)) as response:
+                await response.read()
+                answers += response.status == 200
+        return answers
+
+    await quiet()
+    connection, turns = api.connection, itertools.cycle(paths)
+    headers = dict(connection.headers) | {"Accept-Encoding": "identity"}
+    connector = aiohttp.TCPConnector(ssl=connection.tls())
+    async with aiohttp.ClientSession(api.server, connector=connector, headers=headers) as session:
+        started = time.perf_counter()
+        answers = await asyncio.gather(*(ask() for _ in range(_CLIENTS)))
+        return sum(answers) / (time.perf_counter() - started)
