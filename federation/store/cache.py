@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,8 @@ from federation.store.sealing import Sealer, sealed_with
 from federation.store.table import Change, Entry, Table
 
 _CATCH_UP_TIMEOUT = 3.0
+_MAX_LAG = 32
+"""A watch brings one revision in each turn of a busy event loop. A new one brings all it missed."""
 _BACKOFF = Backoff(first=0.05, longest=1)
 
 log = structlog.get_logger()
@@ -55,6 +58,7 @@ class Cache:
         served = [*models, *(projection.target for projection in projections)]
         self._tables: dict[str, Table[Any]] = {each.kind.resource: Table(each) for each in served}
         self._revisions: dict[str, int] = {}
+        self._awaited = 0
         self._advanced = Signal()
 
     @property
@@ -69,6 +73,7 @@ class Cache:
             raise Unavailable(self.problem)
 
     async def reach(self, revision: int) -> None:
+        self._awaited = max(self._awaited, revision)
         try:
             async with asyncio.timeout(_CATCH_UP_TIMEOUT):
                 while self.revision < revision:
@@ -80,6 +85,7 @@ class Cache:
     async def load(self) -> None:
         """List everything, and announce how it differs from what was cached."""
         revision, found = await self._etcd.scan(layout.ROOT)
+        self._awaited = revision
         gone = self._revisions.keys() - {each.key for each in found}
         changed = [each for each in found if self._revisions.get(each.key) != each.revision]
         self._apply([*(KeyValue(key, None, revision) for key in gone), *changed], revision)
@@ -94,10 +100,13 @@ class Cache:
                 if outdated or await self._went_back():
                     await self.load()
                     outdated = False
-                async for batch in self._etcd.watch(layout.ROOT, after=self.revision):
-                    self.problem, failures = None, 0
-                    if batch:
-                        self._apply(batch, batch[-1].revision)
+                async with aclosing(self._etcd.watch(layout.ROOT, after=self.revision)) as batches:
+                    async for batch in batches:
+                        self.problem, failures = None, 0
+                        if batch:
+                            self._apply(batch, batch[-1].revision)
+                            if self._awaited - self.revision > _MAX_LAG:
+                                break
             except (Expired, Unavailable) as error:
                 if self.problem is None:
                     log.warning("lost the watch on etcd", error=str(error))

@@ -1,7 +1,7 @@
 """The etcd client: the only module that speaks gRPC to it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -161,7 +161,7 @@ class Etcd:
         """Discard history before a revision. Raises `Expired` if that was already done."""
         await self._call("Compact", rpc.CompactionRequest(revision=revision), _PAGE_TIMEOUT)
 
-    async def watch(self, prefix: str, after: int) -> AsyncIterator[list[KeyValue]]:
+    async def watch(self, prefix: str, after: int) -> AsyncGenerator[list[KeyValue], None]:
         """Changes under a prefix, in whole revisions, starting with an empty batch once live.
 
         Never ends by itself. Raises `Expired` when the history since `after` is gone.
