@@ -21,7 +21,7 @@ from tenants.accounting import account_for
 from tenants.converge import Pass
 from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
-from tenants.kinds.plan import Assignment, TenantPlan
+from tenants.kinds.plan import BACKLOG, Assignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
 from tenants.kinds.workload_plan import WorkloadPlan
 from tenants.labels import TENANT
@@ -130,9 +130,9 @@ class TenantSync:
             assignment = new.spec.assignment(self._member.cluster) if new else None
             known = self._progress.get(plan.name)
             if assignment is None or known is None or known.assignment != assignment:
-                queue = self._controller.queue
+                is_late = old is None and BACKLOG in plan.metadata.annotations
                 for tenant in self._follow(plan.name, new, time.monotonic()):
-                    (queue.add_newcomer if old is None else queue.add)(tenant)
+                    self._controller.queue.add(tenant, bulk=is_late)
 
     def _follow(
         self, tenant: str, plan: TenantPlan | None, changed_at: float | None = None
@@ -196,7 +196,9 @@ class TenantSync:
             self._resync()
         for tenant, progress in self._progress.items():
             if len(progress.settled) < len(progress.assignment.slots) or progress.touched:
-                self._controller.queue.add(tenant)
+                self._controller.queue.add(
+                    tenant, bulk=self._is_synced(tenant, progress.assignment)
+                )
 
     def _resync(self) -> None:
         for progress in self._progress.values():

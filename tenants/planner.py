@@ -1,7 +1,8 @@
 """The hub controller that keeps each tenant's plan, and lets a deleted tenant go."""
 
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from federation.errors import TooLarge, some
@@ -18,7 +19,7 @@ from federation.store.store import MAX_WRITES, Store
 from federation.store.writes import Write
 from tenants.brake import RemovalBrake
 from tenants.intent import Intent, gather
-from tenants.kinds.plan import Decisions, TenantPlan
+from tenants.kinds.plan import BACKLOG, Decisions, TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
@@ -26,6 +27,8 @@ from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.planning import decide
 from tenants.summary import PLACED
 from tenants.withdrawal import new_orders, new_withdrawals
+
+_PROMPT = timedelta(seconds=2)
 
 
 class Planner:
@@ -60,7 +63,8 @@ class Planner:
         if (tenant := new or old) and (tenant.terminating or _version(old) != _version(new)):
             if self._brake.tenant_changed(tenant.name):
                 self._resync()
-            self._controller.queue.add(tenant.name)
+            queue = self._controller.queue
+            (queue.add if old else queue.add_newcomer)(tenant.name)
 
     def _request_changed(self, old: TenantNamespace | None, new: TenantNamespace | None) -> None:
         if request := new or old:
@@ -103,6 +107,15 @@ class Planner:
         )
 
         batch = _plan_writes(name, plan, decided)
+        if (
+            tenant
+            and plan is None
+            and moment - (tenant.metadata.creation_timestamp or moment) > _PROMPT
+        ):
+            batch = [
+                replace(it, after=it.after.with_metadata(annotations={BACKLOG: "true"}))
+                for it in batch
+            ]
         if tenant:
             batch += _tenant_writes(tenant, previous, decided)
         if batch:

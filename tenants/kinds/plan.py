@@ -8,6 +8,9 @@ from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
 
+BACKLOG = "tenantry.io/backlog"
+"""Marks a plan that was made late, in a flood of new tenants. Others may overtake it."""
+
 
 class Slot(Model):
     """One namespace on one cluster."""
