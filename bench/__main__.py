@@ -59,7 +59,7 @@ def main(
 async def _report(results: AsyncIterator[Result]) -> bool:
     all_met = True
     async for result in results:
-        verdict = "met" if result.met else "MISSED"
+        verdict = result.target and ("met" if result.met else "MISSED")
         print(f"| {result.work} | {result.measured} | {result.target} | {verdict} |", flush=True)
         all_met &= result.met
     return all_met

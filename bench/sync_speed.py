@@ -12,6 +12,7 @@ import psutil
 from bench.contestants import Contestant, Direct, ThroughHub
 from bench.observer import TYPES, Observer
 from bench.results import Result, duration, quiet
+from federation import backup
 from sync.client import Client
 from sync.objects import NAMESPACE, NETWORK_POLICY
 from testbed.hub import Hub
@@ -51,7 +52,7 @@ class SyncBenchmark:
                 *(each.api.connection for each in self._members),
             ]
             hub, *members = [await stack.enter_async_context(Client(each)) for each in connections]
-            self._hub_client, self._first_member = hub, members[0]
+            self._first_member = members[0]
             self._observer = Observer(members)
             await stack.enter_async_context(self._observer.watching())
 
@@ -129,6 +130,21 @@ class SyncBenchmark:
             Result(f"Member writes in {_IDLE_SECONDS} s of idleness", str(idle), "0", idle == 0),
             Result("Member writes after a restart", str(restart), "0", restart == 0),
         ]
+
+    async def _costs(self, what: str) -> Result:
+        """What the sizing model is worked out from."""
+        await asyncio.sleep(5)
+        await quiet()
+        hub = psutil.Process(self._hub.process.pid)
+        idle = await asyncio.to_thread(hub.cpu_percent, 20)
+        stored = len(self._hub.api.send("GET", backup.PATH).data) * 3 / 4
+        figures = (
+            f"{hub.memory_info().rss // 1_000_000} MB; {stored / 1e6:.1f} MB stored; "
+            f"{sum(hub.cpu_times()[:2]):.0f} s of CPU so far; {idle:.1f}% of a core when idle"
+        )
+        return Result(
+            f"The hub alone, with {len(self._members)} members and {what}", figures, "", True
+        )
 
     def _member_writes(self) -> int:
         return sum(len(member.hub_writes()) for member in self._members)
