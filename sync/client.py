@@ -177,7 +177,7 @@ class Client:
         page_query = {**(query or {}), "limit": str(_PAGE_SIZE)}
         while True:
             page = await self.get(path, page_query)
-            items.extend(map(trim, page["items"] or ()))
+            items.extend(map(trim, page.get("items") or ()))
             if not page["metadata"].get("continue"):
                 return items, page["metadata"]["resourceVersion"]
             page_query["continue"] = page["metadata"]["continue"]
