@@ -74,6 +74,7 @@ WRITABLE = [
     "tenants",
     "verifications",
     "restorations",
+    "secrets",
     *WISHES,
 ]
 AUDITED = PLATFORM_READS | dict.fromkeys(["accesstokens", "auditchains", "auditrecords"], READ)
@@ -81,7 +82,7 @@ RIGHTS = {
     "tenantry:admins": AUDITED | dict.fromkeys(WRITABLE, ALL),
     "tenantry:auditors": AUDITED,
     "tenantry:gitops": PLATFORM_READS
-    | dict.fromkeys(["tenants", "tenantclasses", "tenantnamespaces", *WISHES], ALL)
+    | dict.fromkeys(["tenants", "tenantclasses", "tenantnamespaces", "secrets", *WISHES], ALL)
     | {"clusters": f"{READ} update patch"},
     "tenantry:metrics": {},
     "tenantry:reporters": {},
