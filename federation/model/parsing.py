@@ -46,9 +46,9 @@ def parse_yaml(raw: bytes) -> list[Any]:
 
 def check_depth(value: Any, depth: int = 0) -> None:
     """Refuse a value, such as the result of a patch, that no parser would have let in."""
-    if depth > MAX_DEPTH:
-        raise BadRequest(_TOO_DEEP)
     if isinstance(value, dict | list):
+        if depth == MAX_DEPTH:
+            raise BadRequest(_TOO_DEEP)
         for item in value.values() if isinstance(value, dict) else value:
             check_depth(item, depth + 1)
 
@@ -125,7 +125,7 @@ def _check_bounds(text: str) -> None:
 
 def _plain(value: Any, path: tuple[str | int, ...]) -> Any:
     """Rebuild a parsed value from JSON's types alone, sharing nothing."""
-    if len(path) > MAX_DEPTH:
+    if len(path) == MAX_DEPTH and isinstance(value, dict | list):
         raise BadRequest(_TOO_DEEP)
     if isinstance(value, _Pairs | dict):
         result = {}
