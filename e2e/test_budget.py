@@ -103,11 +103,15 @@ def test_forty_pods_at_once_in_four_namespaces_never_make_more_than_ten(fleet, e
     name = fleet.synced(namespaces=namespaces, quota={"hard": {"pods": 10}}, clusters=TWO)
     slots = [(member, namespace) for member in (eu, us) for namespace in namespaces]
 
-    with never_above(fleet, name, pods=10), ThreadPoolExecutor(40) as pool:
-        for _ in range(3):
-            list(pool.map(lambda slot: admitted(create_pod, *slot), slots * 10))
+    def pods_after_a_burst():
+        list(pool.map(lambda slot: admitted(create_pod, *slot), slots * 10))
+        return sum(pod_count(*slot) for slot in slots)
 
-    assert sum(pod_count(*slot) for slot in slots) == 10
+    with never_above(fleet, name, pods=10), ThreadPoolExecutor(40) as pool:
+        # A slot that is closed while its share moves admits nothing for that moment.
+        wait_for("a full budget", lambda: pods_after_a_burst() >= 10)
+        assert [pods_after_a_burst() for _ in range(2)] == [10, 10]
+
     assert "pods" in await_alarm(fleet, name, "QuotaNearLimit")
     assert len(fleet.audited(name, "quota-near-limit")) == 1
 
