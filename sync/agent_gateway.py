@@ -117,7 +117,7 @@ class AgentGateway:
         cluster = self._cluster_of(request[wire.IDENTITY])
         note = _parsed(Note, await wire.document(request))
         about, audience = note.about, Audience(cluster, self._store, has_seen=False)
-        model = next((it for it in self._store.cache.models if it.kind.name == about.kind), None)
+        model = {it.kind.name: it for it in self._store.cache.models}.get(about.kind)
         found = self._store.view(model).get(about.name, about.namespace) if model else None
         # A tenant is known to an agent only through its plan, which has the same name.
         namesakes = (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from federation.auth.authorizer import Grant
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.resource import Resource, Views
+from federation.model.resource import Family, Resource, Views
 from sync.member import MemberControllerFactory
 
 if TYPE_CHECKING:
@@ -61,3 +61,4 @@ class Feature:
     comparisons: Sequence[MemberControllerFactory] = ()
     """What runs in place of its member controllers while a restore awaits acceptance."""
     retention: Sequence["Rule"] = ()
+    families: Sequence[Family] = ()

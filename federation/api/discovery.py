@@ -24,7 +24,15 @@ def verbs(model: type[Resource], subresource: str = "") -> tuple[str, ...]:
 def by_api_version(models: Sequence[type[Resource]]) -> dict[str, list[type[Resource]]]:
     grouped: dict[str, list[type[Resource]]] = {}
     for model in models:
-        grouped.setdefault(model.kind.api_version, []).append(model)
+        stored, *others = model.kind.in_each_version
+        grouped.setdefault(stored.api_version, []).append(model)
+        for kind in others:
+            described = type(
+                model.__name__,
+                (model,),
+                {"kind": kind, "__doc__": model.__doc__, "__module__": __name__},
+            )
+            grouped.setdefault(kind.api_version, []).append(described)
     return grouped
 
 
@@ -70,6 +78,7 @@ def _resources(model: type[Resource]) -> list[Document]:
         "name": kind.plural,
         "singularName": kind.name.lower(),
         "shortNames": kind.short_names,
+        "categories": [kind.category, kind.category.removesuffix("s")] if kind.category else [],
         "verbs": verbs(model),
     }
     status = {"name": f"{kind.plural}/status", "singularName": "", "verbs": verbs(model, "status")}

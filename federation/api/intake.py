@@ -32,10 +32,17 @@ class Target:
     namespace: str = ""
     name: str = ""
     subresource: str = ""
+    version: str = ""
+    """If not the one that is stored."""
 
     @property
     def kind(self) -> Kind:
-        return self.model.kind
+        kind = self.model.kind
+        return (
+            next(it for it in kind.in_each_version if it.version == self.version)
+            if self.version
+            else kind
+        )
 
     def __str__(self) -> str:
         return f"{self.kind.resource} {quoted(self.name)}"
@@ -47,7 +54,7 @@ class Target:
     @property
     def resource(self) -> str:
         """As a grant names it."""
-        return f"{self.kind.plural}/{self.subresource}".removesuffix("/")
+        return f"{self.kind.category or self.kind.plural}/{self.subresource}".removesuffix("/")
 
     def not_found(self) -> NotFound:
         return NotFound(f"{self} not found", **self.details)
@@ -108,9 +115,19 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
 
 
 def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
-    has_same_spec = hasattr(new, "spec") and getattr(old, "spec", None) == new.spec
-    if not has_same_spec and (causes := list(new.objections(old, views))):
+    if _has_a_new_spec(old, new) and (causes := list(new.objections(old, views))):
         raise Invalid(new.kind.name, new.name, causes)
+
+
+async def check_slow_objections(old: Resource | None, new: Resource) -> None:
+    if _has_a_new_spec(old, new) and (causes := list(await new.slow_objections())):
+        raise Invalid(new.kind.name, new.name, causes)
+
+
+def _has_a_new_spec(old: Resource | None, new: Resource) -> bool:
+    if hasattr(new, "spec"):
+        return bool(getattr(old, "spec", None) != new.spec)
+    return old != new
 
 
 def _with_kept_secrets(target: Target, document: Document, current: Document) -> Document:

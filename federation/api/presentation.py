@@ -39,13 +39,13 @@ class Presentation:
 
     def one(self, entry: Entry[Any]) -> bytes:
         if self.table_includes is None:
-            return entry.public
+            return self._public(entry)
         return self.many([entry], {"resourceVersion": str(entry.revision)})
 
     def many(self, entries: Sequence[Entry[Any]], metadata: Document) -> bytes:
         if self.table_includes is None:
             head = {"apiVersion": self.kind.api_version, "kind": f"{self.kind.name}List"}
-            items = [orjson.Fragment(entry.public) for entry in entries]
+            items = [orjson.Fragment(self._public(entry)) for entry in entries]
             return orjson.dumps({**head, "metadata": metadata, "items": items})
         columns = self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
         table = {
@@ -57,10 +57,15 @@ class Presentation:
         }
         return orjson.dumps(table)
 
+    def _public(self, entry: Entry[Any]) -> bytes:
+        if self.kind.version == entry.model.kind.version:
+            return entry.public
+        return orjson.dumps(orjson.loads(entry.public) | {"apiVersion": self.kind.api_version})
+
     def _row(self, entry: Entry[Any], columns: Sequence[Column]) -> Document:
         row: Document = {"cells": [column.cell(entry.object) for column in columns]}
         if self.table_includes == "Object":
-            row["object"] = orjson.Fragment(entry.public)
+            row["object"] = orjson.Fragment(self._public(entry))
         elif self.table_includes == "Metadata":
             row["object"] = {
                 "apiVersion": "meta.k8s.io/v1",

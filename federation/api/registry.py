@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from federation.api import ownership
-from federation.api.intake import Target, addressed, admitted, check_objections, check_preconditions
+from federation.api.intake import (
+    Target,
+    addressed,
+    admitted,
+    check_objections,
+    check_preconditions,
+    check_slow_objections,
+)
 from federation.api.ownership import Owner
 from federation.auth.authorizer import Authorizer
 from federation.auth.identity import Identity
@@ -58,7 +65,7 @@ class Registry:
             if named.name in steps or self._current(named):
                 raise AlreadyExists(f"{named} already exists", **named.details)
             steps[named.name] = step
-        return await self._commit(list(steps.values()), writer)
+        return await self._commit(target, list(steps.values()), writer)
 
     @retry_lost_races
     async def update(
@@ -66,9 +73,11 @@ class Registry:
     ) -> Document:
         """Replace an object with what `edit` makes of it. The edit never sees a secret."""
         old = await self._existing(target)
-        proposed = addressed(target, edit(_public(old)))
+        proposed = addressed(target, edit(_public(target, old)))
         check_preconditions(target, old, proposed["metadata"])
-        [result] = await self._commit([self._updating(target, old, proposed, writer, verb)], writer)
+        [result] = await self._commit(
+            target, [self._updating(target, old, proposed, writer, verb)], writer
+        )
         return result
 
     @retry_lost_races
@@ -86,19 +95,21 @@ class Registry:
 
         owners = _owners(old)
         owner = _owner(writer, "Apply", target, config)
-        proposed = ownership.applied(_public(old) if old else {}, config, owner, owners)
+        proposed = ownership.applied(_public(target, old) if old else {}, config, owner, owners)
         new, changed = self._admit(target, old, proposed, writer, "patch" if old else "create")
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
         new = _owned_by(new, ownership.after_write(owners, owner, changed))
-        [result] = await self._commit([_Step(writes.save(old, new), "apply", changed)], writer)
+        [result] = await self._commit(
+            target, [_Step(writes.save(old, new), "apply", changed)], writer
+        )
         return result, old is None
 
     @retry_lost_races
     async def delete(self, target: Target, preconditions: Any, writer: Writer) -> Document:
         old = await self._existing(target)
         check_preconditions(target, old, preconditions)
-        [result] = await self._commit([_Step(writes.delete(old), "delete", set())], writer)
+        [result] = await self._commit(target, [_Step(writes.delete(old), "delete", set())], writer)
         return result
 
     def _current(self, target: Target) -> Resource | None:
@@ -130,19 +141,23 @@ class Registry:
         owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
         return _Step(writes.save(old, _owned_by(new, owners)), verb, changed)
 
-    async def _commit(self, steps: Sequence[_Step], writer: Writer) -> list[Document]:
+    async def _commit(
+        self, target: Target, steps: Sequence[_Step], writer: Writer
+    ) -> list[Document]:
         results = [step.write.after for step in steps]
         if effective := [step for step in steps if not step.write.is_idle]:
+            for step in effective:
+                await check_slow_objections(step.write.before, step.write.after)
             records = [writes.create(each) for step in effective for each in _records(step, writer)]
             batch = (step.write for step in effective)
             revision = await self._store.commit(*batch, *records, dry_run=writer.dry_run)
             if not writer.dry_run:
                 results = [each.with_metadata(resource_version=str(revision)) for each in results]
-        return [_public(result) for result in results]
+        return [_public(target, result) for result in results]
 
 
-def _public(resource: Resource) -> Document:
-    return redacted(resource.kind, resource.document())
+def _public(target: Target, resource: Resource) -> Document:
+    return redacted(resource.kind, resource.document()) | {"apiVersion": target.kind.api_version}
 
 
 def _owners(resource: Resource | None) -> list[Owner]:

@@ -17,9 +17,11 @@ _AUTHORIZATION = "authorization.k8s.io/v1"
 
 
 class Reviews:
-    def __init__(self, authorizer: Authorizer, models: Sequence[type[Resource]]) -> None:
+    def __init__(
+        self, authorizer: Authorizer, models: Callable[[], Sequence[type[Resource]]]
+    ) -> None:
         self._authorizer = authorizer
-        self._models = {model.kind.plural: model for model in models}
+        self._models = models
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -42,7 +44,10 @@ class Reviews:
 
         verb, namespace, subresource = asked("verb"), asked("namespace"), asked("subresource")
         resource = asked("path") or "/".join(filter(None, [asked("resource"), subresource]))
-        model = self._models.get(asked("resource"))
+        named = [it for it in self._models() if it.kind.plural == asked("resource")]
+        model = max(named, key=lambda it: it.kind.group == asked("group"), default=None)
+        if model and model.kind.category:
+            resource = resource.replace(model.kind.plural, model.kind.category, 1)
         if model and not model.kind.namespaced:
             namespace = ""  # kubectl sends its default one regardless.
         status: Document = {"allowed": True}
@@ -59,9 +64,12 @@ class Reviews:
     async def _what_can_i(self, request: web.Request) -> web.Response:
         namespace = str(lookup(await _spec(request, protobuf.rules_review_spec), ("namespace",)))
         rules = []
-        for plural, model in self._models.items():
+        for model in self._models():
+            plural = model.kind.plural
             for verb in verbs(model):
-                scope = self._authorizer.scope(request[wire.IDENTITY], verb, plural)
+                scope = self._authorizer.scope(
+                    request[wire.IDENTITY], verb, model.kind.category or plural
+                )
                 rule = {"apiGroups": [model.kind.group], "resources": [plural], "verbs": [verb]}
                 if scope.covers(namespace if model.kind.namespaced else ""):
                     rules.append(rule)

@@ -1,6 +1,7 @@
 """From a method and a path to a verb and a target."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from aiohttp import web
 
@@ -16,7 +17,11 @@ _ON_OBJECT = {"GET": "get", "PUT": "update", "PATCH": "patch", "DELETE": "delete
 
 class Routes:
     def __init__(self, models: Iterable[type[Resource]]) -> None:
-        self._models = {(root_path(m.kind.api_version), m.kind.plural): m for m in models}
+        self._models = {
+            (root_path(kind.api_version), kind.plural): model
+            for model in models
+            for kind in model.kind.in_each_version
+        }
 
     def resolve(self, request: web.Request) -> tuple[str, Target]:
         target = self._target(request.path)
@@ -43,5 +48,7 @@ class Routes:
         if not 1 <= len(steps) <= 3 or (model := self._models.get((root, steps[0]))) is None:
             return None
         target = Target(model, namespace, *steps[1:])
+        if (version := root.rpartition("/")[2]) != model.kind.version:
+            target = replace(target, version=version)
         misplaced = (target.name and not namespace) if model.kind.namespaced else namespace
         return None if misplaced or not verbs(model, target.subresource) else target

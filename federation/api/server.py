@@ -3,30 +3,28 @@
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
-from functools import cache, partial
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property, partial
 
-import orjson
 import prometheus_client
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
-from federation.api import discovery, health, wire
+from federation.api import health, wire
+from federation.api.catalog import Catalog
 from federation.api.endpoints import Call, Endpoint, Text
 from federation.api.mutations import Mutations
-from federation.api.openapi import openapi_document
 from federation.api.reads import Reads
 from federation.api.registry import Registry
 from federation.api.reviews import Reviews
-from federation.api.routing import Routes
 from federation.api.throttle import Throttle
 from federation.auth.authorizer import READ, Authorizer
 from federation.auth.identity import Authenticator
 from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized, Unavailable
-from federation.model.base import Document
+from federation.model.resource import Resource
 from federation.store.store import Store
 
 _ANONYMOUS = ("livez", "readyz", "healthz", "version")
@@ -62,8 +60,7 @@ class ApiServer:
         self._endpoints = endpoints
         self._throttle = Throttle()
         self._hub_id = store.hub_id
-        self._models = store.cache.models
-        self._routes = Routes(self._models)
+        self._cache = store.cache
         self._reads = Reads(store, authorizer)
         mutations = Mutations(Registry(store, authorizer))
         self._handlers = {
@@ -87,11 +84,23 @@ class ApiServer:
         )
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
-            yield
+            with ExitStack() as stack:
+                for family in self._cache.families.values():
+                    definitions = self._cache.table(family.source)
+                    stack.enter_context(definitions.subscribed(self._definition_changed))
+                await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
+                yield
         finally:
             self._reads.close_watches()
             await runner.cleanup()
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog(self._cache.models, self._hub_id)
+
+    def _definition_changed(self, old: Resource | None, new: Resource | None) -> None:
+        if not (old and new):
+            vars(self).pop("_catalog", None)
 
     def _application(self) -> web.Application:
         app = web.Application(middlewares=[self._front], client_max_size=wire.MAX_BODY_BYTES)
@@ -106,20 +115,7 @@ class ApiServer:
         app.add_routes(
             web.route(it.method, it.path, partial(self._call, it)) for it in self._endpoints
         )
-        app.add_routes(Reviews(self._authorizer, self._models).routes())
-
-        documents = discovery.discovery_documents(self._models)
-        documents["/version"] = discovery.version_document()
-        documents["/identity"] = {"hub": self._hub_id}
-        index = {}
-        for api_version, models in discovery.by_api_version(self._models).items():
-            root = discovery.root_path(api_version)
-            index[root.removeprefix("/")] = {"serverRelativeURL": f"/openapi/v3{root}"}
-            app.router.add_get(f"/openapi/v3{root}", _fixed(partial(openapi_document, models)))
-        documents["/openapi/v3"] = {"paths": index}
-        for path, document in documents.items():
-            for spelling in (path, f"{path}/"):
-                app.router.add_get(spelling, _fixed(document.copy))
+        app.add_routes(Reviews(self._authorizer, lambda: self._cache.models).routes())
         app.router.add_get("/openapi/v2", _empty_openapi_v2)
 
         app.router.add_route("*", "/{path:(?s:.*)}", self._resource)
@@ -177,23 +173,15 @@ class ApiServer:
         return wire.respond(request, answer)
 
     async def _resource(self, request: web.Request) -> web.StreamResponse:
-        verb, target = self._routes.resolve(request)
+        if request.method in ("GET", "HEAD") and (document := self._catalog.document(request.path)):
+            return wire.respond(request, document)
+        verb, target = self._catalog.routes.resolve(request)
         request[_OPERATION] = verb, target.kind.plural
         identity = request[wire.IDENTITY]
         self._authorizer.require(identity, verb, target.resource, target.namespace, target.name)
         if verb not in READ:
             self._throttle.admit_write(identity)
         return await self._handlers[verb](request, target)
-
-
-def _fixed(make: Callable[[], Document]) -> Handler:
-    """Serve a document that is made on first use and never changes."""
-    encoded = cache(lambda: orjson.dumps(make()))
-
-    async def handle(request: web.Request) -> web.StreamResponse:
-        return wire.respond(request, encoded())
-
-    return handle
 
 
 async def _no_api(_: web.Request) -> web.Response:

@@ -53,6 +53,7 @@ _CLUSTER_SETTINGS = (
     ("spec", "platform"),
     ("spec", "gatewayCIDRs"),
     ("spec", "nodePoolLabel"),
+    ("spec", "policyAuditInterval"),
     ("spec", "prices"),
     ("spec", "scheduling"),
     ("spec", "taints"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from federation.errors import Cause
@@ -101,6 +101,10 @@ class Kind:
     plural: str
     group: str = GROUP
     version: str = VERSION
+    other_versions: tuple[str, ...] = ()
+    """Also served, with the same fields."""
+    category: str | None = None
+    """What grants call it, in place of its plural. `kubectl get` takes that name too."""
     namespaced: bool = False
     names_tenant: bool = False
     """Each object is a tenant, and its name is that tenant's namespace on the hub."""
@@ -124,6 +128,14 @@ class Kind:
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def in_each_version(self) -> list["Kind"]:
+        versions = (self.version, *self.other_versions)
+        return [
+            replace(self, version=it, other_versions=tuple(at for at in versions if at != it))
+            for it in versions
+        ]
 
     @property
     def resource(self) -> str:
@@ -204,6 +216,10 @@ class Resource(Model):
         """What is wrong with a new spec, given the rest of the hub."""
         return ()
 
+    async def slow_objections(self) -> Iterable[Cause]:
+        """What only another program can find. Asked last, and only about a new spec."""
+        return ()
+
     def restored(self) -> Self | None:
         """What is to become of it when it comes back from a backup. None leaves it out."""
         return self
@@ -211,6 +227,17 @@ class Resource(Model):
     def claims(self) -> Iterable[Claim]:
         """The names that this object holds. They are taken in the transaction that stores it."""
         return ()
+
+
+@dataclass(frozen=True)
+class Family:
+    """Kinds of one group that come and go: each is served while an object defines it."""
+
+    group: str
+    source: type[Resource]
+    kind_defined_by: Callable[[Any], str]
+    model_for: Callable[[str], type[Resource]]
+    """From the name of a kind. It must give the same class each time."""
 
 
 R = TypeVar("R", bound=Resource)

@@ -10,7 +10,7 @@ import orjson
 import structlog
 
 from federation.errors import Expired, Unavailable
-from federation.model.resource import R, Resource
+from federation.model.resource import Family, R, Resource
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import Signal, Subscribers
 from federation.store import layout
@@ -42,7 +42,11 @@ class Cache:
         sealer: Sealer,
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
+        families: Sequence[Family] = (),
     ) -> None:
+        self.families = {each.group: each for each in families}
+        self.family_changes: Subscribers[[Resource]] = Subscribers()
+        """Of each object in a family that comes, changes or goes."""
         self.revision = 0
         self.problem: str | None = "the watch on etcd has not started"
         self.claims: dict[str, str] = {}
@@ -57,16 +61,32 @@ class Cache:
         self._projections = projections
         served = [*models, *(projection.target for projection in projections)]
         self._tables: dict[str, Table[Any]] = {each.kind.resource: Table(each) for each in served}
+        self._fixed = served
+        self._listed_at = 0
         self._revisions: dict[str, int] = {}
         self._awaited = 0
         self._advanced = Signal()
 
     @property
     def models(self) -> list[type[Resource]]:
-        return [table.model for table in self._tables.values()]
+        """Those that are served now. Of two with the same name, the later is the hub's own."""
+        defined = [
+            family.model_for(family.kind_defined_by(each))
+            for family in self.families.values()
+            for each in self.table(family.source).list()
+        ]
+        return [*defined, *self._fixed]
 
     def table(self, model: type[R]) -> Table[R]:
-        return self._tables[model.kind.resource]
+        resource = model.kind.resource
+        if resource not in self._tables and model.kind.group in self.families:
+            self._tables[resource] = Table(model)
+            self._tables[resource].restart_history(self._listed_at)
+        return self._tables[resource]
+
+    def tables_in(self, family: Family) -> list[Table[Any]]:
+        """Also of kinds that are no longer served, but may have objects left."""
+        return [each for each in self._tables.values() if each.model.kind.group == family.group]
 
     async def require_watching(self) -> None:
         if self.problem:
@@ -89,6 +109,7 @@ class Cache:
         gone = self._revisions.keys() - {each.key for each in found}
         changed = [each for each in found if self._revisions.get(each.key) != each.revision]
         self._apply([*(KeyValue(key, None, revision) for key in gone), *changed], revision)
+        self._listed_at = revision
         for table in self._tables.values():
             table.restart_history(revision)
 
@@ -142,13 +163,18 @@ class Cache:
             self.replica_changes.notify()
         for table, change in changes:
             table.announce(change)
+            if table.model.kind.group in self.families and (entry := change.new or change.old):
+                self.family_changes.notify(entry.object)
         self._advanced.notify()
 
     def _record(
         self, key: str, value: bytes | None, revision: int
     ) -> Iterable[tuple[Table[Any], Change[Any]]]:
         resource, namespace, name = layout.split_object_key(key)
-        table = self._tables.get(resource)
+        table, family = self._tables.get(resource), self.families.get(resource.partition(".")[2])
+        if family and value:
+            table = self.table(model := family.model_for(orjson.loads(value)["kind"]))
+            table.model = model  # Its kind may have come back with other capitals.
         if table is None:
             return  # A kind that this hub does not serve stays in etcd, untouched.
         entry = None

@@ -10,7 +10,7 @@ import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from federation.errors import LostRace, TooLarge, Unavailable
-from federation.model.resource import R, Resource
+from federation.model.resource import Family, R, Resource
 from federation.store import layout, writes
 from federation.store.cache import Cache, Projection
 from federation.store.claims import claim_changes, claim_guards
@@ -53,10 +53,11 @@ class Store:
         sealer: Sealer,
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
+        families: Sequence[Family] = (),
     ) -> Self:
         """Load the store. It stays current while `cache.run()` is running."""
         hub_id, sealer.key_id = await layout.open_format(etcd, sealer.key_ids)
-        cache = Cache(etcd, sealer, models, projections)
+        cache = Cache(etcd, sealer, models, projections, families)
         await cache.load()
         return cls(etcd, sealer, cache, hub_id)
 
