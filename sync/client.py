@@ -146,6 +146,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
+    def sign_in(self, connection: Connection) -> None:
+        """Go on with this connection's token, over the connections that are open."""
+        self._session.headers.update(connection.headers)
+
     def acting_as(self, user: str) -> Self:
         """The same connections, with another user's rights."""
         return self.with_headers((("Impersonate-User", user),))
@@ -174,12 +178,19 @@ class Client:
     ) -> tuple[list[Document], str]:
         """Every object, read in pages, and the resource version to watch from."""
         items: list[Document] = []
-        page_query = {**(query or {}), "limit": str(_PAGE_SIZE)}
+        async for page in self.pages(path, query):
+            items.extend(map(trim, page["items"]))
+        return items, page["metadata"]["resourceVersion"]
+
+    async def pages(
+        self, path: str, query: Mapping[str, str] | None = None, size: int = _PAGE_SIZE
+    ) -> AsyncIterator[Document]:
+        page_query = {**(query or {}), "limit": str(size)}
         while True:
             page = await self.get(path, page_query)
-            items.extend(map(trim, page.get("items") or ()))
+            yield page | {"items": page.get("items") or []}  # Some servers leave out an empty list.
             if not page["metadata"].get("continue"):
-                return items, page["metadata"]["resourceVersion"]
+                return
             page_query["continue"] = page["metadata"]["continue"]
 
     async def create(

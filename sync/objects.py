@@ -92,6 +92,7 @@ DEPLOYMENT = ObjectType("apps/v1", "Deployment", "deployments")
 ENDPOINT_SLICE = ObjectType("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = ObjectType("v1", "Event", "events")
 JOB = ObjectType("batch/v1", "Job", "jobs")
+LEASE = ObjectType("coordination.k8s.io/v1", "Lease", "leases")
 LIMIT_RANGE = ObjectType("v1", "LimitRange", "limitranges")
 NAMESPACE = ObjectType("v1", "Namespace", "namespaces")
 NETWORK_POLICY = ObjectType("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
@@ -114,6 +115,9 @@ SERVICE_ACCOUNT = ObjectType("v1", "ServiceAccount", "serviceaccounts")
 STATEFUL_SET = ObjectType("apps/v1", "StatefulSet", "statefulsets")
 STORAGE_CLASS = ObjectType("storage.k8s.io/v1", "StorageClass", "storageclasses")
 VOLUME = ObjectType("v1", "PersistentVolume", "persistentvolumes")
+WEBHOOK = ObjectType(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
 
 OPTIONAL_TYPES = (CILIUM_POLICY,)
 """Those that a member may or may not serve."""

@@ -1,36 +1,24 @@
 """Budgets and usage as Prometheus metrics, read from the cache at each scrape."""
 
-import asyncio
 from collections.abc import Iterator
 
 from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import REGISTRY, Collector
 
 from federation.model.quantity import ZERO
-from federation.model.resource import Views
+from federation.runtime.metrics import ViewCollector
 from tenants.budget.standing import ALARMS
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
 
-class UsageCollector(Collector):
-    def __init__(self, views: Views) -> None:
-        self._views = views
-
-    async def run(self) -> None:
-        REGISTRY.register(self)
-        try:
-            await asyncio.Future()
-        finally:
-            REGISTRY.unregister(self)
-
+class UsageCollector(ViewCollector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         ready = _gauge("tenant_ready", "1 if the tenant is Ready.")
         budget = _gauge("quota_budget", "The tenant's budget.", "resource")
         available = _gauge("quota_available", "What is left of the budget.", "resource")
         excess = _gauge("quota_possible_excess", "How far members might exceed it.", "resource")
         alarms = _gauge("quota_alarm", "1 while this condition holds.", "condition")
-        for tenant in self._views.view(Tenant).list():
+        for tenant in self.views.view(Tenant).list():
             ready.add_metric([tenant.name], tenant.status.ready)
             if quota := tenant.status.quota:
                 for alarm in ALARMS:
@@ -49,7 +37,7 @@ class UsageCollector(Collector):
         stale = _gauge("usage_stale", "1 if the figures are only the last known.", "cluster")
         granted = _gauge("quota_granted", "What a cluster enforces.", "cluster", "resource")
         used = _gauge("quota_used", "What a cluster counts as used.", "cluster", "resource")
-        for report in self._views.view(UsageReport).list():
+        for report in self.views.view(UsageReport).list():
             labels = [report.metadata.namespace, report.name]
             stale.add_metric(labels, report.status.stale)
             for gauge, amounts in ((granted, report.status.granted), (used, report.status.used)):

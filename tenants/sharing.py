@@ -54,7 +54,7 @@ def _ledger(ledger: QuotaLedger, audience: Audience) -> QuotaLedger | None:
     return ledger.but(spec=own.but(clusters={cluster.name: cluster.metadata.uid}))
 
 
-def _is_its_usage(name: str, tenant: str, audience: Audience) -> bool:
+def is_about_its_tenant(name: str, tenant: str, audience: Audience) -> bool:
     plan = audience.views.view(TenantPlan).get(tenant)
     return bool(name == audience.cluster.name and plan and plan.spec.assignment(audience.cluster))
 
@@ -107,7 +107,7 @@ OF_TENANTS: dict[type[Resource], Sharing] = {
     Tenant: Sharing(lambda *_: None),
     TenantPlan: Sharing(_tenant_plan),
     QuotaLedger: Sharing(_ledger),
-    UsageReport: Sharing(if_named_after_it, _is_its_usage),
+    UsageReport: Sharing(if_named_after_it, is_about_its_tenant),
     Verification: Sharing(_verification, _is_its_verification),
 }
 OF_WORKLOADS: dict[type[Resource], Sharing] = {

@@ -22,6 +22,7 @@ from federation.audit.keeper import AuditKeeper
 from federation.auth.authorizer import HUB_GRANTS, Authorizer
 from federation.auth.oidc import Oidc, OidcSettings
 from federation.auth.tokens import AdminToken, IssuedTokens
+from federation.certificates import CertificateFiles, ServingCertificate
 from federation.errors import Unavailable
 from federation.keys import Keys
 from federation.kinds.access_token import AccessToken
@@ -38,7 +39,7 @@ from federation.model.resource import Resource
 from federation.recorder import Recorder
 from federation.replicas import Duty, Replica, Role
 from federation.retention import expired_tokens, old_revisions, oldest, sweep_periodically
-from federation.rotation import CertificateFiles, ServingCertificate, follow_keys, reseal
+from federation.rotation import follow_keys, reseal
 from federation.runtime.files import exclusive
 from federation.runtime.tasks import running
 from federation.store import layout
@@ -107,7 +108,7 @@ async def run_hub(settings: HubSettings) -> None:
         own_url = str(URL.build(scheme="https", host=host, port=listener.getsockname()[1]))
         url = settings.external_url or own_url
         names = [host, str(URL(url).host), *settings.tls_names, *_LOCAL_NAMES]
-        certificate = ServingCertificate(keys, names, settings.certificate)
+        certificate = ServingCertificate(keys.authority, names, settings.certificate)
         store = await stack.enter_async_context(_opened_store(settings, keys))
 
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -190,7 +191,8 @@ async def run_hub(settings: HubSettings) -> None:
 async def _opened_store(settings: HubSettings, keys: Keys) -> AsyncIterator[Store]:
     async with reached_etcd(settings.data_dir, settings.etcd_urls, settings.etcd_tls) as etcd:
         namespaces = Projection(Tenant, Namespace, Namespace.of)
-        store = await Store.open(etcd, Sealer(keys.encryption_keys), KINDS, [namespaces])
+        families = [each for feature in FEATURES for each in feature.families]
+        store = await Store.open(etcd, Sealer(keys.encryption_keys), KINDS, [namespaces], families)
         async with running(cache=store.cache.run()):
             yield store
 

@@ -10,12 +10,12 @@ from aiohttp import web
 from federation.errors import TenantryError, quoted
 
 
-def listen(address: str) -> tuple[str, socket.socket]:
+def listen(address: str, flag: str = "--listen") -> tuple[str, socket.socket]:
     """Bind the address. Returns the host by which this machine reaches it, and the socket."""
     host, _, port = address.rpartition(":")
     host = host.strip("[]")
     if not host or not port.isdecimal() or int(port) > 65535:
-        raise TenantryError(f"--listen: {quoted(address)} is not HOST:PORT, such as 127.0.0.1:7443")
+        raise TenantryError(f"{flag}: {quoted(address)} is not HOST:PORT, such as 127.0.0.1:7443")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, int(port)), family=family)

@@ -13,7 +13,7 @@ from yarl import URL
 
 from federation.errors import Cause
 from federation.model.base import USER_INPUT, FieldError, Model, OmitEmpty
-from federation.model.clock import Timestamp
+from federation.model.clock import Duration, Timestamp, parse_duration
 from federation.model.conditions import ConditionedStatus
 from federation.model.names import DnsLabel, LabelValue, PrintableName, QualifiedName, Registry
 from federation.model.network import Cidr, Peer
@@ -66,6 +66,12 @@ def _bearer_token(text: str) -> str:
     if not re.fullmatch(r"[!-~]+", text.strip()):
         raise ValueError("must be a bearer token: printable ASCII, with no spaces")
     return text.strip()
+
+
+def _a_second_or_more(text: str) -> str:
+    if parse_duration(text).total_seconds() < 1:
+        raise ValueError("must be at least 1s")
+    return text
 
 
 class Roles(Model):
@@ -151,6 +157,8 @@ class ClusterSpec(Model):
     """Keep off the Workloads that do not tolerate them."""
     prices: OmitEmpty[Prices] = {}
     """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
+    policy_audit_interval: Annotated[Duration, AfterValidator(_a_second_or_more)] | None = None
+    """How often its objects are held against the admission policies. 60s if omitted."""
     platform: Platform = Field(default_factory=Platform)
     """What every tenant on this cluster needs."""
 

@@ -1,13 +1,17 @@
 """Child processes that log to a file and do not outlive us."""
 
+import asyncio
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from federation.errors import TenantryError
+
+_GRACE = 2
 
 # Runs in the child, then becomes the program. A `preexec_fn` would do the same without a second
 # interpreter, but is unsafe in a process that has threads, as gRPC's have.
@@ -74,3 +78,25 @@ class Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()
+
+
+async def completed(
+    command: Sequence[str | Path], given: bytes = b"", cwd: str | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a program to its end, or until we are cancelled.
+
+    The event loop's own way would fork this process, and gRPC's threads do not survive that.
+    """
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(  # noqa: ASYNC220
+        command, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    with ThreadPoolExecutor(1) as thread:  # Its own, since the shared ones also resolve names.
+        waiting = asyncio.wrap_future(thread.submit(child.communicate, given))
+        try:
+            output, complaints = await asyncio.shield(waiting)
+        finally:
+            child.terminate()
+            await asyncio.wait([waiting], timeout=_GRACE)
+            child.kill()
+    return subprocess.CompletedProcess(command, child.returncode, output, complaints)

@@ -23,6 +23,7 @@ _PACKAGES = {
     "kube-controller-manager": f"kubernetes-server={KUBERNETES_VERSION}",
     "kube-scheduler": f"kubernetes-server={KUBERNETES_VERSION}",
     "kind": "kubernetes-kind=0.31.0",
+    "opa": "opa=1.17.0",
     "helm": "kubernetes-helm=4.2.0",
     "prometheus": "prometheus=2.34.0",
     "kubelet": f"kubernetes-server={KUBERNETES_VERSION}",

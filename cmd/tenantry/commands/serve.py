@@ -62,8 +62,8 @@ def serve(
     import uvloop
     from yarl import URL
 
+    from federation.certificates import CertificateFiles
     from federation.replicas import Role
-    from federation.rotation import CertificateFiles
     from federation.runtime.logs import configure_logs
     from tenantry.hub import HubSettings, run_hub
 
