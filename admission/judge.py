@@ -1,0 +1,212 @@
+"""What an API server would make of a request under a policy, worked out here. No I/O."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from admission.cel.engine import CelError, Evaluation, Expression, gives_an_optional
+from admission.cel.text import enclosed, names_in, substituted
+from admission.kinds.native import NativePolicy, Rule, Validation
+from federation.errors import shortened
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.model.selectors import LabelSelector
+
+
+@dataclass(frozen=True)
+class Served:
+    """A kind, as an API server serves it."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespaced: bool
+    subresource: str = ""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def version(self) -> str:
+        return self.api_version.rpartition("/")[2]
+
+    @cached_property
+    def in_a_request(self) -> Document:
+        shared = {"group": self.group, "version": self.version}
+        kind, resource = shared | {"kind": self.kind}, shared | {"resource": self.plural}
+        fields = {
+            "kind": kind,
+            "requestKind": kind,
+            "resource": resource,
+            "requestResource": resource,
+        }
+        return fields | ({"subResource": self.subresource} if self.subresource else {})
+
+
+@dataclass(frozen=True)
+class Request:
+    type: Served
+    object: Document | None
+    namespace: Document | None = None
+    operation: str = "CREATE"
+    old: Document | None = None
+    more: Document = field(default_factory=dict)
+    """Other fields of an AdmissionRequest, such as userInfo."""
+
+    @cached_property
+    def fields(self) -> Document:
+        metadata = lookup(self.object or self.old, ("metadata",)) or {}
+        name, is_a_namespace = metadata.get("name"), self.type.plural == "namespaces"
+        names = {"name": name, "namespace": name if is_a_namespace else metadata.get("namespace")}
+        stated = {key: it for key, it in names.items() if it}
+        usual = {"operation": self.operation, "userInfo": {}, "dryRun": False}
+        return self.type.in_a_request | usual | stated | self.more
+
+    @cached_property
+    def roots(self) -> Document:
+        objects = {"object": self.object, "oldObject": self.old, "namespaceObject": self.namespace}
+        return objects | {"request": self.fields}
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        """For expressions without variables."""
+        return Evaluation(self.roots)
+
+    @property
+    def review(self) -> Document:
+        """As Gatekeeper gives it to Rego."""
+        return as_review(
+            self.fields | {"object": self.object, "oldObject": self.old}, self.namespace
+        )
+
+
+def as_review(request: Document, namespace: Document | None) -> Document:
+    review = request | {"object": request.get("object") or request.get("oldObject")}
+    return review | ({"namespaceObject": namespace} if namespace else {})
+
+
+class Judge:
+    def __init__(self, policy: NativePolicy, namespaces: LabelSelector | None = None) -> None:
+        self.policy = policy
+        self._constraints = policy.match_constraints
+        self._namespaces = [self._constraints.namespace_selector, namespaces or LabelSelector()]
+        self._conditions = [Expression(each.expression) for each in policy.match_conditions]
+        self._about_kinds = _depending_only_on(policy, "request.kind.", "request.resource.")
+        self._about_namespaces = _depending_only_on(policy, "request.namespace")
+        self._variables: dict[str, Expression] = {}
+        inlined: dict[str, str] = {}
+        for each in policy.variables:
+            source = substituted(each.expression, inlined)
+            if gives_an_optional(source):
+                inlined[f"variables.{each.name}"] = enclosed(source)
+            self._variables[each.name] = Expression(source)
+        policy = policy.edited(lambda source: substituted(source, inlined))
+        self._validations = [
+            (it, Expression(it.expression), Expression(it.message_expression or "''"))
+            for it in policy.validations
+        ]
+
+    def concerns(self, type_: Served, operation: str | None = None) -> bool:
+        """Whether it can apply to any object of a type."""
+        constraints = self._constraints
+        if not any(_covers(rule, type_, operation) for rule in constraints.resource_rules):
+            return False
+        excluding = (it for it in constraints.exclude_resource_rules if not it.resource_names)
+        if any(_covers(rule, type_, operation or "*") for rule in excluding):
+            return False
+        asked = Evaluation({"request": type_.in_a_request})
+        return not any(asked.outcome(each) is False for each in self._about_kinds)
+
+    def binds(self, namespace: Document | None) -> bool:
+        labels = lookup(namespace, ("metadata", "labels")) or {}
+        return all(each.matches(labels) for each in self._namespaces)
+
+    def reaches(self, namespace: Document) -> bool:
+        """Whether it can apply to any object in a namespace."""
+        asked = Evaluation({"request": {"namespace": namespace["metadata"]["name"]}})
+        ruled_out = (asked.outcome(each) is False for each in self._about_namespaces)
+        return self.binds(namespace) and not any(ruled_out)
+
+    def applies(self, request: Request) -> bool:
+        """Raises `CelError` if that is unknown."""
+        type_, constraints = request.type, self._constraints
+
+        def covered(rules: list[Rule]) -> bool:
+            name = request.fields.get("name", "")
+            named = (it for it in rules if name in (it.resource_names or [name]))
+            return any(_covers(rule, type_, request.operation) for rule in named)
+
+        if not covered(constraints.resource_rules) or covered(constraints.exclude_resource_rules):
+            return False
+        if type_.plural == "namespaces" and not self.binds(request.object or request.old):
+            return False
+        if type_.namespaced and not self.binds(request.namespace):
+            return False
+        labels = (
+            lookup(it, ("metadata", "labels")) or {} for it in (request.object, request.old) if it
+        )
+        if not any(map(constraints.object_selector.matches, labels)):
+            return False
+        failure = None
+        for condition in self._conditions:
+            if (outcome := request.evaluation.outcome(condition)) is False:
+                return False
+            failure = outcome if isinstance(outcome, CelError) else failure
+        if failure:
+            raise failure
+        return True
+
+    def objections(self, request: Request) -> list[str]:
+        """The message of each validation that fails."""
+        try:
+            if not self.applies(request):
+                return []
+        except CelError as error:
+            return self.failed(error)
+        messages = []
+        evaluation = (
+            Evaluation(request.roots, self._variables) if self._variables else request.evaluation
+        )
+        for validation, holds, explanation in self._validations:
+            outcome = evaluation.outcome(holds)
+            if isinstance(outcome, CelError):
+                messages += self.failed(outcome)
+            elif outcome is not True:
+                messages.append(_message(validation, evaluation.outcome(explanation)))
+        return messages
+
+    def failed(self, error: Exception) -> list[str]:
+        return [f"the policy failed: {error}"] if self.policy.failure_policy == "Fail" else []
+
+
+def _depending_only_on(policy: NativePolicy, *names: str) -> list[Expression]:
+    """Those of its match conditions."""
+    return [
+        Expression(each.expression)
+        for each in policy.match_conditions
+        if all(
+            it.startswith(names) or it in ("in", "false")
+            for it in names_in(each.expression.replace(".?", "."))
+        )
+    ]
+
+
+def _message(validation: Validation, worked_out: object) -> str:
+    if isinstance(worked_out, str) and worked_out.strip() and "\n" not in worked_out.strip():
+        return worked_out.strip()
+    fallback = f"failed expression: {shortened(' '.join(validation.expression.split()), 200)}"
+    return validation.message.strip() or fallback
+
+
+def _covers(rule: Rule, type_: Served, operation: str | None) -> bool:
+    def names_it(resource: str) -> bool:
+        plural, _, subresource = resource.partition("/")
+        return plural in ("*", type_.plural) and subresource in ("*", type_.subresource)
+
+    return (
+        not {"*", type_.group}.isdisjoint(rule.api_groups)
+        and not {"*", type_.version}.isdisjoint(rule.api_versions)
+        and (operation is None or not {"*", operation}.isdisjoint(rule.operations))
+        and rule.scope in ("*", "Namespaced" if type_.namespaced else "Cluster")
+        and any(map(names_it, rule.resources))
+    )

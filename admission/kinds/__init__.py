@@ -1,0 +1,1 @@
+"""The kinds of admission policy: what users write, and what the hub makes of it."""

@@ -1,0 +1,150 @@
+"""The spec of a ValidatingAdmissionPolicy, which every dialect is turned into."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from admission.cel import engine
+from admission.cel.text import is_identifier, mentions, variables_in
+from federation.errors import Cause, quoted, suggestion
+from federation.model.base import FieldError, Model, OmitEmpty, require_unique
+from federation.model.names import QualifiedName
+from federation.model.selectors import LabelSelector
+
+Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT", "*"]
+Action = Literal["Deny", "Warn", "Audit"]
+FailurePolicy = Literal["Fail", "Ignore"]
+Cel = Annotated[str, Field(min_length=1, max_length=50_000)]
+Names = Annotated[list[str], Field(min_length=1)]
+
+
+class Rule(Model):
+    """Requests, by what they are made on. "*" stands for any."""
+
+    api_groups: Names
+    """The core group is the empty string."""
+    api_versions: Names
+    operations: Annotated[list[Operation], Field(min_length=1)]
+    resources: Names
+    """Plurals in lower case, such as pods, or pods/exec."""
+    resource_names: OmitEmpty[list[str]] = []
+    scope: Literal["Cluster", "Namespaced", "*"] = "*"
+
+    @model_validator(mode="after")
+    def _names_resources(self) -> Self:
+        for at, name in enumerate(self.resources):
+            if not re.fullmatch(r"(\*|[a-z0-9.-]+)(/(\*|[a-z0-9-]+))?", name):
+                cause = f'{quoted(name)} is not a resource; give its plural, as in "pods"'
+                raise FieldError("resources", at, message=cause)
+        for field in ("apiGroups", "apiVersions", "operations"):
+            if "*" in (listed := self.document()[field]) and len(listed) > 1:
+                raise FieldError(field, message='"*" must stand alone')
+        return self
+
+
+class MatchConstraints(Model):
+    """The requests that a policy is about."""
+
+    resource_rules: Annotated[list[Rule], Field(min_length=1)]
+    exclude_resource_rules: OmitEmpty[list[Rule]] = []
+    namespace_selector: LabelSelector = LabelSelector()
+    object_selector: LabelSelector = LabelSelector()
+    match_policy: Literal["Exact", "Equivalent"] = "Equivalent"
+
+
+class Named(Model):
+    """An expression with a name."""
+
+    name: QualifiedName
+    expression: Cel
+
+
+class Validation(Model):
+    """What must hold."""
+
+    expression: Cel
+    message: Annotated[OmitEmpty[str], Field(pattern=r"^\s*[^\n\r]*\s*$")] = ""
+    """One line."""
+    message_expression: Cel | None = None
+    """Used in place of the message, unless it fails."""
+    reason: Literal["Unauthorized", "Forbidden", "Invalid", "RequestEntityTooLarge"] | None = None
+
+
+class AuditAnnotation(Model):
+    """A note in the member's audit log."""
+
+    key: QualifiedName
+    value_expression: Cel
+
+
+class NativePolicy(Model):
+    """As in Kubernetes, but with `params` in place of a paramKind."""
+
+    match_constraints: MatchConstraints
+    match_conditions: Annotated[OmitEmpty[list[Named]], Field(max_length=64)] = []
+    """The policy applies only if all of these hold."""
+    variables: OmitEmpty[list[Named]] = []
+    validations: OmitEmpty[list[Validation]] = []
+    audit_annotations: OmitEmpty[list[AuditAnnotation]] = []
+    failure_policy: FailurePolicy = "Fail"
+    """What an error in an expression means."""
+
+    @model_validator(mode="after")
+    def _names_are_usable(self) -> Self:
+        require_unique((each.name for each in self.match_conditions), "matchConditions")
+        require_unique((each.name for each in self.variables), "variables")
+        for at, each in enumerate(self.variables):
+            if not is_identifier(each.name):
+                raise FieldError("variables", at, "name", message="must be a CEL identifier")
+        return self
+
+    def expressions(self) -> Iterator[tuple[str, str, str | None]]:
+        """Each with its field and the type that it must give."""
+        for at, each in enumerate(self.match_conditions):
+            yield f"matchConditions[{at}].expression", each.expression, "bool"
+        for at, each in enumerate(self.variables):
+            yield f"variables[{at}].expression", each.expression, None
+        for at, validation in enumerate(self.validations):
+            yield f"validations[{at}].expression", validation.expression, "bool"
+            if validation.message_expression:
+                yield (
+                    f"validations[{at}].messageExpression",
+                    validation.message_expression,
+                    "string",
+                )
+        for at, note in enumerate(self.audit_annotations):
+            yield f"auditAnnotations[{at}].valueExpression", note.value_expression, "string"
+
+    def mentions(self, *names: str) -> bool:
+        return any(mentions(source, *names) for _, source, _ in self.expressions())
+
+    def edited(self, edit: Callable[[str], str]) -> Self:
+        """A copy with each expression changed."""
+
+        def applied(part: Model) -> Model:
+            found = {name: it for name, it in part if name.endswith("expression") and it}
+            return part.but(**{name: edit(it) for name, it in found.items()})
+
+        return self.but(
+            **{name: [*map(applied, parts)] for name, parts in self if isinstance(parts, list)}
+        )
+
+    def objections(self, prefix: str, given: int = 0) -> Iterator[Cause]:
+        """Where its CEL does not compile. The first `given` variables are not the user's."""
+        names = [each.name for each in self.variables]
+        for field, source, result in self.but(variables=self.variables[given:]).expressions():
+            section, _, position = field.partition("]")[0].partition("[")
+            known = {"matchConditions": [], "variables": names[: given + int(position)]}.get(
+                section, names
+            )
+            try:
+                engine.check(source, result)
+                if unknown := min(variables_in(source) - set(known), default=None):
+                    hint = suggestion(unknown, known)
+                    raise engine.CelError(f"there is no variable {unknown} here{hint}")
+                if section == "matchConditions" and mentions(source, "namespaceObject"):
+                    raise engine.CelError("a match condition cannot use namespaceObject")
+            except engine.CelError as error:
+                yield Cause(f"{prefix}.{field}", str(error))
