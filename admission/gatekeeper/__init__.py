@@ -1,0 +1,1 @@
+"""Gatekeeper's dialect: its parameters, its matching, and its test suites."""

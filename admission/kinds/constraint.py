@@ -1,0 +1,182 @@
+"""Gatekeeper's constraints, with a kind for each template."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from admission.gatekeeper.parameters import parameter_errors, with_defaults
+from admission.kinds.findings import STATUS_COLUMNS, PolicyStatus
+from admission.kinds.native import FailurePolicy
+from admission.kinds.policy import TenantChoice
+from admission.kinds.template import ConstraintTemplate
+from federation.errors import Cause, quoted, suggestion
+from federation.kinds.cluster import ClusterChoice
+from federation.model.base import Document, FieldError, Model, OmitEmpty
+from federation.model.names import dns_label, dns_subdomain
+from federation.model.resource import Column, Family, Kind, Resource, Views
+from federation.model.selectors import LabelSelector
+
+GROUP = "constraints.gatekeeper.sh"
+
+_PREFIX = "policy.tenantry.io/"
+_WORDS = {"scope": ("Tenants", "WholeCluster"), "failure-policy": ("Fail", "Ignore")}
+_ANNOTATIONS = (*_WORDS, "tenants", "tenant-selector", "clusters", "cluster-selector")
+
+Glob = Annotated[str, Field(pattern=r"^\*?[-:.a-zA-Z0-9]*\*?$", min_length=1)]
+"""A name, which may start or end with "*"."""
+
+
+class Kinds(Model):
+    api_groups: OmitEmpty[list[str]] = []
+    kinds: OmitEmpty[list[str]] = []
+
+
+class Match(Model):
+    """An object must meet every field that is given."""
+
+    kinds: OmitEmpty[list[Kinds]] = []
+    scope: Literal["*", "Cluster", "Namespaced"] | None = None
+    namespaces: OmitEmpty[list[Glob]] = []
+    excluded_namespaces: OmitEmpty[list[Glob]] = []
+    label_selector: LabelSelector | None = None
+    namespace_selector: LabelSelector | None = None
+    name: Glob | None = None
+    source: Literal["All", "Original", "Generated"] | None = None
+    """Nothing is generated here, so Generated matches nothing."""
+
+
+class EnforcementPoint(Model):
+    name: Literal[
+        "*", "validation.gatekeeper.sh", "vap.k8s.io", "audit.gatekeeper.sh", "gator.gatekeeper.sh"
+    ]
+
+
+class ScopedAction(Model):
+    action: Literal["deny", "warn", "dryrun"]
+    enforcement_points: Annotated[list[EnforcementPoint], Field(min_length=1)]
+
+
+class ConstraintSpec(Model):
+    match: Match = Match()
+    parameters: Document | None = None
+    """As the template's schema says."""
+    enforcement_action: Literal["deny", "warn", "dryrun", "scoped"] = "deny"
+    scoped_enforcement_actions: OmitEmpty[list[ScopedAction]] = []
+
+    @model_validator(mode="after")
+    def _is_scoped_or_not(self) -> Self:
+        if bool(self.scoped_enforcement_actions) != (self.enforcement_action == "scoped"):
+            raise FieldError(
+                "scopedEnforcementActions", message="goes with enforcementAction: scoped"
+            )
+        return self
+
+    def actions_at(self, *points: str) -> set[str]:
+        return {self.enforcement_action} - {"scoped"} | {
+            each.action
+            for each in self.scoped_enforcement_actions
+            if any(it.name in ("*", *points) for it in each.enforcement_points)
+        }
+
+
+class Constraint(Resource):
+    """A template's rule, with parameters, for the objects that it matches."""
+
+    spec: ConstraintSpec = ConstraintSpec()
+    status: PolicyStatus = Field(default_factory=PolicyStatus)
+
+    @model_validator(mode="after")
+    def _has_readable_annotations(self) -> Self:
+        for key, text in self.metadata.annotations.items():
+            try:
+                if key.startswith(_PREFIX):
+                    _check_annotation(key.removeprefix(_PREFIX), text)
+            except ValueError as error:
+                raise FieldError("metadata", "annotations", key, message=str(error)) from None
+        if self.tenants is None and self._choice("tenant") != {"names": None, "selector": None}:
+            cause = "WholeCluster cannot be combined with a choice of tenants"
+            raise FieldError("metadata", "annotations", f"{_PREFIX}scope", message=cause)
+        return self
+
+    @property
+    def tenants(self) -> TenantChoice | None:
+        """None for the whole cluster."""
+        is_whole = self._annotation("scope") == "WholeCluster"
+        return None if is_whole else TenantChoice(**self._choice("tenant"))
+
+    @property
+    def clusters(self) -> ClusterChoice:
+        return ClusterChoice(**self._choice("cluster"))
+
+    @property
+    def failure_policy(self) -> FailurePolicy | None:
+        word = self._annotation("failure-policy")
+        return None if word is None else "Ignore" if word == "Ignore" else "Fail"
+
+    def template_in(self, views: Views) -> ConstraintTemplate | None:
+        return views.view(ConstraintTemplate).get(self.kind.plural)
+
+    def defaulted(self, old: Self | None, views: Views) -> Self:
+        template, given = self.template_in(views), self.spec.parameters
+        if template is None or given is None:
+            return self
+        filled = with_defaults(given, template.spec.crd.spec.validation.open_api_v3_schema)
+        return self.but(spec=self.spec.but(parameters=filled))
+
+    def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
+        if (template := self.template_in(views)) is None:
+            return [Cause("kind", f"there is no ConstraintTemplate {self.kind.plural}")]
+        rules = template.spec.crd.spec.validation
+        return parameter_errors(
+            self.spec.parameters or {}, rules.open_api_v3_schema, is_closed=not rules.legacy_schema
+        )
+
+    def _annotation(self, name: str) -> str | None:
+        return self.metadata.annotations.get(_PREFIX + name)
+
+    def _choice(self, noun: str) -> Document:
+        names, selector = self._annotation(f"{noun}s"), self._annotation(f"{noun}-selector")
+        return {
+            "names": None if names is None else _names(names),
+            "selector": None if selector is None else LabelSelector.parse(selector),
+        }
+
+
+def _names(text: str) -> list[str]:
+    return [dns_label(each.strip()) for each in text.split(",")]
+
+
+def _check_annotation(name: str, text: str) -> None:
+    if name not in _ANNOTATIONS:
+        raise ValueError(f"is unknown{suggestion(name, _ANNOTATIONS)}")
+    if name not in _WORDS:
+        (LabelSelector.parse if name.endswith("-selector") else _names)(text)
+    elif text not in _WORDS[name]:
+        raise ValueError(f"{quoted(text)} is not {' or '.join(_WORDS[name])}")
+
+
+def _constraint_name(name: str) -> str:
+    if len(name) > 63:
+        raise ValueError("may have at most 63 characters")
+    return dns_subdomain(name)
+
+
+@cache
+def constraint_kind(name: str) -> type[Constraint]:
+    kind = Kind(
+        name,
+        name.lower(),
+        group=GROUP,
+        version="v1beta1",
+        other_versions=("v1",),
+        category="constraints",
+        check_name=_constraint_name,
+        columns=(Column("Enforcement", lambda it: it.spec.enforcement_action), *STATUS_COLUMNS),
+    )
+    body = {"kind": kind, "__doc__": Constraint.__doc__, "__module__": __name__}
+    return type(f"{name}_Constraint", (Constraint,), body)
+
+
+CONSTRAINTS = Family(GROUP, ConstraintTemplate, lambda it: it.defines, constraint_kind)

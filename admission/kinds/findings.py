@@ -1,0 +1,141 @@
+"""What members say about a policy, and the status that the hub makes of it."""
+
+from typing import Literal
+
+from federation.model.base import Model, OmitEmpty
+from federation.model.clock import Timestamp
+from federation.model.conditions import ConditionedStatus
+from federation.model.names import dns_subdomain
+from federation.model.resource import Column, Kind, Resource
+from federation.rollout import Progress
+
+LISTED = 20
+"""Violations in one list. The totals are exact all the same."""
+
+Enforcer = Literal["Native", "Webhook", "AuditOnly"]
+
+
+class Breach(Model):
+    """An existing object that a policy would refuse."""
+
+    cluster: str
+    tenant: OmitEmpty[str] = ""
+    namespace: OmitEmpty[str] = ""
+    kind: str
+    name: str
+    message: str
+
+    @property
+    def rank(self) -> tuple[str, ...]:
+        return self.cluster, self.namespace, self.kind, self.name, self.message
+
+
+class Tally(Model):
+    """Violations: how many, and the first few."""
+
+    total: int = 0
+    first: OmitEmpty[list[Breach]] = []
+
+
+class Audit(Tally):
+    """What a scan of one cluster found."""
+
+    by_tenant: OmitEmpty[dict[str, int]] = {}
+    note: OmitEmpty[str] = ""
+    """Why the figures are missing or old."""
+    idle: OmitEmpty[str] = ""
+    """Why the policy can match nothing here."""
+
+
+class Outcome(Model):
+    """How a policy stands on one cluster."""
+
+    given: str = ""
+    """A digest of the assignment that this is about."""
+    failure: str = ""
+    enforcer: Enforcer | None = None
+    warnings: list[str] = []
+    audit: Audit | None = None
+    audited_at: Timestamp | None = None
+
+
+class PolicyReport(Resource):
+    """One cluster's word on one policy."""
+
+    kind = Kind("PolicyReport", "policyreports", read_only=True, check_name=dns_subdomain)
+
+    status: Outcome
+
+    @staticmethod
+    def name_for(plan: str, cluster: str) -> str:
+        return f"{plan}.{cluster}"
+
+    @property
+    def plan(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    @property
+    def cluster(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+class Compliance(Model):
+    policies: dict[str, Tally] = {}
+    """Those that something violates."""
+
+
+class ComplianceReport(Resource):
+    """A tenant's violations on the cluster that it is named after."""
+
+    kind = Kind(
+        "ComplianceReport",
+        "compliancereports",
+        namespaced=True,
+        read_only=True,
+        columns=(
+            Column(
+                "Violations", lambda it: sum(each.total for each in it.status.policies.values())
+            ),
+            Column("Policies", lambda it: ",".join(it.status.policies)),
+        ),
+    )
+
+    status: Compliance
+
+
+class ClusterOutcome(Model):
+    """How the policy stands on one cluster."""
+
+    name: str
+    ready: bool
+    message: OmitEmpty[str] = ""
+    enforcer: Enforcer | None = None
+    """Native is the API server itself. AuditOnly refuses nothing."""
+    warnings: OmitEmpty[list[str]] = []
+    """From the member's type check, the inventory and the audit."""
+    violations: int | None = None
+    """Absent until it has been audited."""
+    audited_at: Timestamp | None = None
+    """Brought up to date when the findings change, and otherwise every ten minutes."""
+
+
+class PolicyStatus(ConditionedStatus):
+    """Where the policy is in force, and what violates it."""
+
+    rollout: Progress | None = None
+    clusters: OmitEmpty[list[ClusterOutcome]] = []
+    total_violations: int | None = None
+    """Absent until a cluster has been audited."""
+    violations_by_tenant: OmitEmpty[dict[str, int]] = {}
+    violations: OmitEmpty[list[Breach]] = []
+    """The first 20, in a stable order."""
+
+
+STATUS_COLUMNS = (
+    Column("Ready", lambda it: it.status.readiness),
+    Column(
+        "Violations",
+        lambda it: "" if it.status.total_violations is None else it.status.total_violations,
+    ),
+    Column("Status", lambda it: it.status.explanation),
+)

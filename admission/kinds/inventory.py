@@ -1,0 +1,55 @@
+"""Gatekeeper's Config and SyncSet, which say what Rego finds in data.inventory."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from admission.kinds.constraint import Glob
+from admission.kinds.plan import KindName
+from federation.errors import Cause
+from federation.model.base import Model, OmitEmpty
+from federation.model.resource import Kind, Resource, Views
+
+CONFIG_KEY = ("config", "gatekeeper-system")
+
+
+class Sync(Model):
+    sync_only: OmitEmpty[list[KindName]] = []
+
+
+class Exclusion(Model):
+    excluded_namespaces: Annotated[list[Glob], Field(min_length=1)]
+    processes: Annotated[
+        list[Literal["*", "webhook", "audit", "sync", "mutation-webhook"]], Field(min_length=1)
+    ]
+
+
+class ConfigSpec(Model):
+    sync: Sync = Sync()
+    match: OmitEmpty[list[Exclusion]] = []
+    """Namespaces that every constraint leaves out."""
+
+
+class Config(Resource):
+    """Settings for all constraints."""
+
+    kind = Kind("Config", "configs", group="config.gatekeeper.sh", namespaced=True)
+
+    spec: ConfigSpec = ConfigSpec()
+
+    def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
+        if (self.name, self.metadata.namespace) != CONFIG_KEY:
+            yield Cause("metadata", "must be {}, in the namespace {}".format(*CONFIG_KEY))
+
+
+class SyncSetSpec(Model):
+    gvks: list[KindName]
+
+
+class SyncSet(Resource):
+    """More kinds for the inventory."""
+
+    kind = Kind("SyncSet", "syncsets", group="syncset.gatekeeper.sh")
+
+    spec: SyncSetSpec

@@ -1,0 +1,134 @@
+"""A policy of any dialect as the hub hands it to clusters, and a request to try one out."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from admission.kinds.findings import Audit
+from admission.kinds.native import Action, NativePolicy
+from admission.kinds.policy import Exemption, TenantChoice, TenantParams
+from admission.rego.modules import Modules, check_modules
+from federation.errors import Cause
+from federation.kinds.cluster import ClusterChoice
+from federation.model.base import Document, Model, OmitEmpty, digest
+from federation.model.names import DnsLabel, dns_subdomain
+from federation.model.resource import Column, Kind, Resource
+from federation.rollout import Progress
+
+NOTHING = "none"
+"""The version that a cluster has before the first one reaches it."""
+
+
+class KindName(Model):
+    """A kind in one API version."""
+
+    group: str = ""
+    version: str
+    kind: str
+
+
+class Rego(Model):
+    """What OPA needs to give a verdict."""
+
+    modules: Modules
+    parameters: Document = {}
+    inventory: OmitEmpty[list[KindName]] = []
+    """The kinds that it finds in data.inventory."""
+
+
+class Program(Model):
+    """One version of a policy."""
+
+    policy: NativePolicy
+    """With Rego, it only says which requests are meant."""
+    rego: Rego | None = None
+    action: Action | None = None
+    """What is done at admission, if anything."""
+    audited: bool = True
+    unwatched: OmitEmpty[dict[Literal["webhook", "audit", "sync"], list[str]]] = {}
+    """Namespaces that admission, the audit or the inventory leaves out. "*" is any text."""
+    tenants: TenantChoice | None = None
+    """None for the whole cluster."""
+    clusters: ClusterChoice = ClusterChoice()
+    params: OmitEmpty[Document] = {}
+    tenant_params: OmitEmpty[list[TenantParams]] = []
+    allow_existing_violations: OmitEmpty[bool] = False
+
+
+class Assignment(Model):
+    """What one cluster is to enforce."""
+
+    version: str
+    is_void: OmitEmpty[bool] = False
+    """In the middle of a rollout, it has a version that is not meant for it."""
+    tenants: list[str] | None = None
+    """None if the program needs no list."""
+    special: OmitEmpty[list[list[str]]] = []
+    """For each of its tenantParams, the tenants that get them."""
+    exemptions: OmitEmpty[list[Exemption]] = []
+    """Their tenants are resolved into namespaces."""
+
+    @property
+    def digest(self) -> str:
+        return digest(self.document())
+
+
+class Distribution(Model):
+    source_uid: str
+    versions: dict[str, Program]
+    clusters: dict[str, Assignment]
+    rollout: Progress | None = None
+
+
+class PolicyPlan(Resource):
+    """Named after an AdmissionPolicy, or as KIND.NAME after a constraint."""
+
+    kind = Kind(
+        "PolicyPlan",
+        "policyplans",
+        read_only=True,
+        check_name=dns_subdomain,
+        columns=(Column("Clusters", lambda it: len(it.spec.clusters)),),
+    )
+
+    spec: Distribution
+
+    def order_for(self, cluster: str) -> "Order | None":
+        assignment = self.spec.clusters.get(cluster)
+        if assignment is None or assignment.is_void:
+            return None
+        return Order(program=self.spec.versions[assignment.version], assignment=assignment)
+
+
+class Order(Model):
+    """All that one cluster needs to know of a policy."""
+
+    program: Program
+    assignment: Assignment
+
+
+class PreviewSpec(Model):
+    cluster: DnsLabel
+    orders: dict[str, Order]
+
+
+class PreviewStatus(Model):
+    done: bool = False
+    audits: OmitEmpty[dict[str, Audit]] = {}
+
+
+class PolicyPreview(Resource):
+    """Made by `tenantry policy preview`, answered once by a cluster, and kept for an hour."""
+
+    kind = Kind("PolicyPreview", "policypreviews")
+
+    spec: PreviewSpec
+    status: PreviewStatus = Field(default_factory=PreviewStatus)
+
+    async def slow_objections(self) -> Iterable[Cause]:
+        causes = []
+        for name, order in self.spec.orders.items():
+            if rego := order.program.rego:
+                causes += await check_modules(rego.modules, f"spec.orders[{name}]")
+        return causes

@@ -1,0 +1,23 @@
+"""Violations as Prometheus metrics, read from the cache at each scrape."""
+
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+
+from admission.kinds.findings import PolicyReport
+from federation.runtime.metrics import ViewCollector
+
+
+class ViolationCollector(ViewCollector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        violations = GaugeMetricFamily(
+            "tenantry_policy_violations",
+            "What the last audit found. The tenant is empty for objects of none.",
+            labels=["policy", "cluster", "tenant"],
+        )
+        for report in self.views.view(PolicyReport).list():
+            if (audit := report.status.audit) and report.status.audited_at:
+                rest = audit.total - sum(audit.by_tenant.values())
+                for tenant, count in (audit.by_tenant | {"": rest}).items():
+                    violations.add_metric([report.plan, report.cluster, tenant], count)
+        yield violations

@@ -1,0 +1,1 @@
+"""Rego, checked and run by a real OPA."""

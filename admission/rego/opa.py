@@ -1,0 +1,205 @@
+"""A supervised OPA. It is started when first needed, and never answers before it is loaded."""
+
+import asyncio
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+import structlog
+from yarl import URL
+
+from admission.kinds.plan import Rego
+from admission.rego.modules import Modules
+from federation.errors import TenantryError, shortened
+from federation.model.base import Document
+from federation.runtime.process import Process
+from federation.runtime.programs import locate
+
+Shelf = tuple[str, ...]
+"""The path under data.inventory to the objects of one kind in one namespace."""
+
+_START_SECONDS = 30
+_ONE_BY_ONE = 8
+_VERDICTS = """
+package {key}.verdicts
+
+each := [messages |
+    review := input.reviews[_]
+    asked := {{"review": review, "parameters": input.parameters}}
+    found := data.{key}.main.violation with input as asked
+    messages := [it.msg | it := found[_]]
+]
+"""
+
+log = structlog.get_logger()
+
+
+class RegoError(TenantryError):
+    """There is no verdict."""
+
+
+class Opa:
+    """It listens on a socket in a private directory, so nobody else can give it rules."""
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="tenantry-opa-")
+        self._directory = Path(self._scratch.name)
+        self._process: Process | None = None
+        self._loaded: dict[str, list[str]] = {}
+        self._shelves: dict[Shelf, dict[str, bytes]] = {}
+        self._unsent: dict[Shelf, set[str]] = {}
+        self._lock = asyncio.Lock()
+        connector = aiohttp.UnixConnector(str(self._directory / "socket"))
+        self._session = aiohttp.ClientSession(
+            "http://opa", connector=connector, timeout=aiohttp.ClientTimeout()
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+        if self._process:
+            self._process.kill()
+        self._scratch.cleanup()
+
+    def remember(self, document: Document, *, exists: bool = True) -> None:
+        """Put an object into data.inventory, or take it out, before the next verdict."""
+        metadata = document["metadata"]
+        place = ("namespace", metadata["namespace"]) if metadata.get("namespace") else ("cluster",)
+        shelf, name = (*place, document["apiVersion"], document["kind"]), metadata["name"]
+        if exists:
+            self._shelves.setdefault(shelf, {})[name] = orjson.dumps(document)
+        else:
+            self._shelves.get(shelf, {}).pop(name, None)
+        self._unsent.setdefault(shelf, set()).add(name)
+
+    async def prepare(self, modules: Modules) -> None:
+        """Once begun it is finished, even if the caller gives up."""
+        if (
+            not self._is_running()
+            or self._unsent
+            or self._lock.locked()
+            or modules.key not in self._loaded
+        ):
+            await asyncio.shield(self._prepare(modules))
+
+    async def keep_only(self, wanted: Iterable[Modules]) -> None:
+        async with self._lock:
+            for key in self._loaded.keys() - {each.key for each in wanted}:
+                for name in reversed(self._loaded.pop(key)) if self._is_running() else ():
+                    await self._send("DELETE", f"/v1/policies/{name}")
+
+    async def verdicts(
+        self, rego: Rego, reviews: Sequence[Document], seconds: float
+    ) -> list[list[str]]:
+        """The messages for each review. OPA stops working on a question that is given up."""
+        question = orjson.dumps({"input": {"reviews": reviews, "parameters": rego.parameters}})
+        for attempts_left in (1, 0):
+            await self.prepare(rego.modules)
+            try:
+                async with asyncio.timeout(seconds):
+                    answer = await self._send(
+                        "POST", f"/v1/data/{rego.modules.key}/verdicts/each", question
+                    )
+            except TimeoutError:
+                raise RegoError(f"it ran for more than {seconds:g} s, and was cut off") from None
+            except _Crashed:
+                if not attempts_left:
+                    raise
+            else:
+                break
+        if len(answer.get("result", ())) != len(reviews):
+            raise RegoError("its rule named violation is not a set")
+        return [sorted(map(str, each)) for each in answer["result"]]
+
+    def _is_running(self) -> bool:
+        return self._process is not None and self._process.exit_code is None
+
+    async def _prepare(self, modules: Modules) -> None:
+        async with self._lock:
+            if not self._is_running():
+                await self._start()
+            if modules.key not in self._loaded:
+                await self._load(modules)
+            while self._unsent:
+                await self._stock(*self._unsent.popitem())
+
+    async def _start(self) -> None:
+        if self._process:
+            log.warning("OPA has exited, and is started again", status=self._process.exit_code)
+        socket = self._directory / "socket"
+        socket.unlink(missing_ok=True)
+        flags = ["--server", "--v0-compatible", "--skip-version-check", "--log-level=error"]
+        command = [
+            str(await asyncio.to_thread(locate, "opa")),
+            "run",
+            *flags,
+            f"--addr=unix://{socket}",
+        ]
+        self._process = Process(command, self._directory / "opa.log", env={})
+        self._loaded = {}
+        self._unsent = {shelf: set(objects) for shelf, objects in self._shelves.items()}
+        for _ in range(_START_SECONDS * 50):
+            self._process.require_alive()
+            if socket.exists():
+                return
+            await asyncio.sleep(0.02)
+        self._process.kill()
+        raise RegoError(f"OPA has not started after {_START_SECONDS} s")
+
+    async def _load(self, modules: Modules) -> None:
+        """A module is taken only once those that it uses are there."""
+        waiting = modules.files() | {
+            f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key)
+        }
+        main, *libraries, last = waiting
+        order, loaded, failures = [*libraries, main, last], [], 0
+        while order:
+            name = order.pop(0)
+            try:
+                await self._send("PUT", f"/v1/policies/{name}", waiting[name].encode())
+            except RegoError:
+                if name not in libraries or (failures := failures + 1) > len(libraries) ** 2:
+                    raise
+                order.insert(len(order) - 2, name)
+            else:
+                loaded.append(name)
+        self._loaded[modules.key] = loaded
+
+    async def _stock(self, shelf: Shelf, names: set[str]) -> None:
+        path = "/".join(["/v1/data/inventory", *(quote(each, safe="") for each in shelf)])
+        objects = self._shelves.get(shelf, {})
+        if not objects:
+            self._shelves.pop(shelf, None)
+            await self._send("DELETE", path)
+        elif len(names) > _ONE_BY_ONE:
+            whole = {name: orjson.Fragment(each) for name, each in objects.items()}
+            await self._send("PUT", path, orjson.dumps(whole))
+        else:
+            for name in names:
+                verb = "PUT" if name in objects else "DELETE"
+                await self._send(verb, f"{path}/{quote(name, safe='')}", objects.get(name))
+
+    async def _send(self, method: str, path: str, body: bytes | None = None) -> Any:
+        process = self._process
+        try:
+            async with self._session.request(
+                method, URL(path, encoded=True), data=body
+            ) as response:
+                answer = orjson.loads(await response.read() or b"{}")
+        except aiohttp.ClientError as error:
+            if process:
+                process.kill()  # What it holds is no longer known.
+            raise _Crashed(f"OPA does not answer: {error}") from error
+        if response.status >= 400 and not (method == "DELETE" and response.status == 404):
+            raise RegoError(shortened((answer.get("errors") or [answer])[0]["message"], 300))
+        return answer
+
+
+class _Crashed(RegoError):
+    """OPA has gone. The next question starts it again."""
