@@ -1,0 +1,266 @@
+"""A rule's match and exclude, as resource rules and CEL."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from admission.builtin import BUILT_IN, CONNECTIONS
+from admission.cel.logic import TRUE, all_of, any_of, some_item
+from admission.cel.requests import (
+    GROUPS,
+    NAMESPACE,
+    USER,
+    has_label,
+    is_one_of,
+    is_selected,
+)
+from admission.cel.text import glob_test, literal
+from admission.errors import Unportable
+from admission.judge import Served
+from admission.kinds.native import Rule
+from admission.kyverno.shapes import ANY, Shape, shape_of_kind
+from federation.errors import quoted
+from federation.model.base import Document
+from federation.model.selectors import LabelSelector
+
+CONTROLLERS = (
+    "DaemonSet",
+    "Deployment",
+    "Job",
+    "StatefulSet",
+    "ReplicaSet",
+    "ReplicationController",
+    "CronJob",
+)
+OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
+
+_VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?|\*")
+_OF_A_RESOURCE = {
+    "kinds",
+    "operations",
+    "name",
+    "names",
+    "namespaces",
+    "annotations",
+    "selector",
+    "namespaceSelector",
+}
+
+
+@dataclass(frozen=True)
+class KindPattern:
+    """Written as `[group/][version/]Kind[/subresource]`."""
+
+    kind: str
+    group: str = "*"
+    version: str = "*"
+    subresource: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "KindPattern":
+        *steps, last = text.split("/")
+        steps += last.split(".", 1)
+        has_subresource = (
+            len(steps) == 4
+            or (len(steps) > 1 and not _VERSION.fullmatch(steps[-2]))
+            or text == "*/*"
+        )
+        subresource = steps.pop() if has_subresource else ""
+        if len(steps) > 3 or not all(steps):
+            raise Unportable(f"{quoted(text)} is not a kind")
+        group, version, kind = ["*"] * (3 - len(steps)) + steps
+        if kind in CONNECTIONS.values():
+            kind, subresource = "Pod", BUILT_IN[kind].subresource
+        return cls(kind, group, version, subresource)
+
+    @property
+    def built_in(self) -> Served | None:
+        known = BUILT_IN.get(self.kind)
+        return known if known and self.group in ("*", known.group) else None
+
+    @property
+    def shape(self) -> Shape:
+        known = self.built_in
+        is_whole = self.subresource in ("", "status", "ephemeralcontainers")
+        return shape_of_kind(known.api_version, self.kind) if known and is_whole else ANY
+
+    def rule(self, operations: Collection[str]) -> Rule | None:
+        known, connects = self.built_in, self.subresource in CONNECTIONS
+        if self.subresource and not known and self.kind != "*":
+            raise Unportable(
+                f"the resource of {self.kind}/{self.subresource} is known only to a cluster"
+            )
+        possible = [it for it in OPERATIONS if it in operations and (it == "CONNECT") == connects]
+        resources = ["/".join(filter(None, [known.plural if known else "*", self.subresource]))]
+        resources += ["pods/ephemeralcontainers"] * (resources == ["pods"] and "UPDATE" in possible)
+        group, version = (it if "*" not in it else "*" for it in (self.group, self.version))
+        fields = {"apiGroups": [known.group if known else group], "apiVersions": [version]}
+        return (
+            Rule.model_validate(fields | {"operations": possible, "resources": resources})
+            if possible
+            else None
+        )
+
+    def test(self) -> str:
+        version = glob_test("request.kind.version", self.version)
+        if (known := self.built_in) and self.subresource:
+            where = glob_test("request.?subResource.orValue('')", self.subresource)
+            return all_of(f"request.resource.resource == {literal(known.plural)}", where)
+        return all_of(
+            glob_test("request.kind.kind", self.kind),
+            glob_test("request.kind.group", self.group),
+            version,
+        )
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One filter of a match or an exclude."""
+
+    kinds: tuple[KindPattern, ...]
+    resources: Document
+    subjects: list[Document]
+
+    @property
+    def operations(self) -> Sequence[str]:
+        return self.resources.get("operations") or OPERATIONS
+
+    def with_controllers(self, controllers: Sequence[str]) -> "Branch":
+        more = map(KindPattern, controllers if self.is_for_pods else ())
+        return replace(self, kinds=(*self.kinds, *more))
+
+    @property
+    def is_for_pods(self) -> bool:
+        return any((each.kind, each.subresource) == ("Pod", "") for each in self.kinds)
+
+    @property
+    def allows_autogen(self) -> bool:
+        is_narrowed = self.resources.keys() & {"name", "names", "selector", "annotations"}
+        return not is_narrowed and not (self.is_for_pods and len(self.kinds) > 1)
+
+    def type_test(self) -> str:
+        operations = self.resources.get("operations")
+        kinds = any_of(*(each.test() for each in self.kinds)) if self.kinds else TRUE
+        return all_of(kinds, is_one_of("request.operation", operations) if operations else TRUE)
+
+    def other_tests(self, resource: str) -> str:
+        stated, metadata = self.resources, f"{resource}.?metadata"
+        name = f"{metadata}.?name.or({metadata}.?generateName).orValue('')"
+        of_the_namespace = (
+            "(namespaceObject == null ? {} : namespaceObject.metadata.?labels.orValue({}))"
+        )
+        tests = [
+            is_one_of(name, stated.get("names") or ["*"], "*?"),
+            glob_test(name, stated.get("name") or "*"),
+            is_one_of(NAMESPACE, stated.get("namespaces") or ["*"], "*?"),
+            _selector(
+                {"matchLabels": stated.get("annotations")}, f"{metadata}.?annotations.orValue({{}})"
+            ),
+            _selector(stated.get("selector") or {}, f"{metadata}.?labels.orValue({{}})"),
+            any_of(*map(_subject, self.subjects)) if self.subjects else TRUE,
+        ]
+        if "namespaceSelector" in stated:
+            tests += [
+                "request.kind.kind != 'Namespace'",
+                _selector(stated["namespaceSelector"], of_the_namespace),
+            ]
+        return all_of(*tests)
+
+
+@dataclass(frozen=True)
+class Filters:
+    branches: tuple[Branch, ...]
+    needs_all: bool
+
+    @classmethod
+    def parse(cls, written: Document | None) -> "Filters":
+        written = written or {}
+        listed = written.get("any") or written.get("all") or [written] * bool(written)
+        return cls(
+            tuple(map(_branch, listed)), needs_all=not written.get("any") and len(listed) > 1
+        )
+
+    def with_controllers(self, controllers: Sequence[str]) -> "Filters":
+        return replace(
+            self, branches=tuple(it.with_controllers(controllers) for it in self.branches)
+        )
+
+    @property
+    def kinds(self) -> list[KindPattern]:
+        return [kind for each in self.branches for kind in each.kinds]
+
+    def rules(self, operations: Collection[str]) -> list[Rule]:
+        merged: dict[str, Rule] = {}
+        for branch in self.branches:
+            for kind in branch.kinds or (() if self.needs_all else [KindPattern("*")]):
+                if rule := kind.rule({*operations} & {*branch.operations}):
+                    key = str(
+                        (rule.api_groups, rule.api_versions, rule.operations, "*" in rule.resources)
+                    )
+                    before = merged.get(key, rule).resources
+                    merged[key] = rule.but(resources=[*dict.fromkeys(before + rule.resources)])
+        return [*merged.values()]
+
+    def kind_test(self) -> str:
+        """What the rules cannot say, since the plural of a custom kind is unknown."""
+        is_said = all(each.built_in for each in self.kinds) or not all(
+            it.kinds for it in self.branches
+        )
+        return TRUE if is_said else any_of(*(each.test() for each in self.kinds))
+
+    def test(self, resource: str, *, beyond_the_rules: bool = False) -> str:
+        others = [each.other_tests(resource) for each in self.branches]
+        are_alike = (
+            len({(other, *it.operations) for other, it in zip(others, self.branches, strict=True)})
+            == 1
+        )
+        if beyond_the_rules and are_alike and not self.needs_all:
+            return others[0]
+        tests = (
+            all_of(it.type_test(), other) for it, other in zip(self.branches, others, strict=True)
+        )
+        return (all_of if self.needs_all else any_of)(*tests)
+
+
+def _branch(written: Document) -> Branch:
+    if asked := written.keys() & {"roles", "clusterRoles"}:
+        raise Unportable(f"it matches on {min(asked)}, and CEL cannot look up a user's bindings")
+    resources = {key: it for key, it in (written.get("resources") or {}).items() if it is not None}
+    if unknown := (written.keys() - {"resources", "subjects"}) | (
+        resources.keys() - _OF_A_RESOURCE
+    ):
+        raise Unportable(f"it matches on the unknown field {min(unknown)}")
+    kinds = tuple(map(KindPattern.parse, resources.get("kinds", ())))
+    return Branch(kinds, resources, written.get("subjects") or [])
+
+
+def _selector(written: Document, labels: str) -> str:
+    tests = [
+        is_selected(
+            labels,
+            LabelSelector.model_validate(
+                {"matchExpressions": written.get("matchExpressions") or []}
+            ),
+        )
+    ]
+    for key, value in (written.get("matchLabels") or {}).items():
+        if re.search("[*?]", key + value):
+            tests.append(
+                some_item(
+                    labels, "key", all_of(glob_test("key", key), glob_test(f"{labels}[key]", value))
+                )
+            )
+        else:
+            tests.append(has_label(labels, key, [value]))
+    return all_of(*tests)
+
+
+def _subject(subject: Document) -> str:
+    name = subject["name"]
+    if subject["kind"] == "Group":
+        return some_item(GROUPS, "it", glob_test("it", name))
+    is_an_account = subject["kind"] == "ServiceAccount"
+    return glob_test(
+        USER,
+        f"system:serviceaccount:{subject.get('namespace', '')}:{name}" if is_an_account else name,
+    )

@@ -1,0 +1,91 @@
+"""A plain ValidatingAdmissionPolicy with one of its bindings, as the spec of an AdmissionPolicy."""
+
+from collections.abc import Sequence
+
+from admission.cel.logic import TRUE, all_of, any_of, negated
+from admission.cel.requests import NAMESPACE, is_one_of
+from admission.errors import Unportable
+from admission.kinds.native import Rule
+from federation.model.base import Document
+from federation.model.paths import lookup
+from federation.model.selectors import LabelSelector, Requirement
+
+
+def bound(policy: Document, binding: Document, others: Sequence[Document]) -> Document:
+    native, narrowing = dict(policy["spec"]), binding["spec"].get("matchResources") or {}
+    constraints = dict(native["matchConstraints"])
+    for field in ("namespaceSelector", "objectSelector"):
+        if both := _both(constraints.get(field), narrowing.get(field)):
+            constraints[field] = both
+    if excluded := narrowing.get("excludeResourceRules"):
+        constraints["excludeResourceRules"] = [
+            *constraints.get("excludeResourceRules", ()),
+            *excluded,
+        ]
+    if rules := narrowing.get("resourceRules"):
+        covered = any_of(*(_covers(Rule.model_validate(each)) for each in rules))
+        native["matchConditions"] = [
+            *native.get("matchConditions", ()),
+            {"name": "binding", "expression": covered},
+        ]
+    if narrowing.get("matchPolicy") == "Exact":
+        constraints["matchPolicy"] = "Exact"
+    actions = binding["spec"].get("validationActions") or ()
+    spec: Document = {
+        "enforcement": next((it for it in ("Deny", "Warn", "Audit") if it in actions), None)
+    }
+    if spec["enforcement"] is None:
+        raise Unportable("its binding has no validationActions")
+    if kind := native.pop("paramKind", None):
+        spec["params"] = parameters_for(kind, binding["spec"].get("paramRef"), others)
+    return spec | {"policy": native | {"matchConstraints": constraints}}
+
+
+def parameters_for(
+    kind: Document, reference: Document | None, others: Sequence[Document]
+) -> Document:
+    if not (reference and reference.get("name")):
+        raise Unportable("its parameters are not named, so there may be none or several")
+    name, namespace = reference["name"], reference.get("namespace")
+    named = [
+        it
+        for it in others
+        if (it.get("kind"), lookup(it, ("metadata", "name"))) == (kind["kind"], name)
+    ]
+    if namespace is None and any(lookup(each, ("metadata", "namespace")) for each in named):
+        raise Unportable("its parameters differ by namespace; use tenantParams instead")
+    for each in named:
+        if lookup(each, ("metadata", "namespace")) in (namespace, None):
+            return each
+    raise Unportable(f"its parameters, the {kind['kind']} {name}, are not among the files")
+
+
+def _both(*selectors: Document | None) -> Document:
+    requirements = []
+    for each in (LabelSelector.model_validate(it or {}) for it in selectors):
+        requirements += [
+            Requirement(key=k, operator="In", values=[v]) for k, v in each.match_labels.items()
+        ]
+        requirements += each.match_expressions
+    return LabelSelector(match_expressions=requirements).document()
+
+
+def _covers(rule: Rule) -> str:
+    def names(resource: str) -> str:
+        plural, _, subresource = resource.partition("/")
+        return all_of(
+            is_one_of("request.resource.resource", [plural]),
+            is_one_of("request.?subResource.orValue('')", [subresource]),
+        )
+
+    is_global = any_of(f"{NAMESPACE} == ''", "request.resource.resource == 'namespaces'")
+    return all_of(
+        is_one_of("request.resource.group", rule.api_groups),
+        is_one_of("request.resource.version", rule.api_versions),
+        is_one_of("request.operation", rule.operations),
+        any_of(*map(names, rule.resources)),
+        is_one_of("request.?name.orValue('')", rule.resource_names, "")
+        if rule.resource_names
+        else TRUE,
+        {"Cluster": is_global, "Namespaced": negated(is_global)}.get(rule.scope, TRUE),
+    )

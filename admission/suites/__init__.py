@@ -1,0 +1,1 @@
+"""Running the test files of Gatekeeper and Kyverno, with no hub and no cluster."""

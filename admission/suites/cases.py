@@ -1,0 +1,55 @@
+"""What the two kinds of suite share."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from admission.builtin import BUILT_IN, plural_of
+from admission.judge import Served
+from federation.errors import BadRequest, TenantryError
+from federation.model.base import Document
+from federation.model.parsing import parse_yaml
+from federation.model.paths import lookup
+
+Verdict = Literal["passed", "failed", "unsupported"]
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    suite: str
+    case: str
+    result: Verdict
+    detail: str = ""
+
+
+def objects_in(path: Path) -> list[Document]:
+    try:
+        parsed = parse_yaml(path.read_bytes())
+    except BadRequest as error:
+        raise TenantryError(f"{path}: {error}") from error
+    except OSError as error:
+        raise TenantryError(f"{path}: {str(error.strerror).lower()}") from error
+    found = [each for it in parsed for each in (lookup(it, ("items",)) or [it])]
+    if not all(isinstance(each, dict) for each in found):
+        raise TenantryError(f"{path}: holds something that is not an object")
+    return found
+
+
+def type_of(document: Document, *, namespaced: bool) -> Served:
+    """`namespaced` is what to assume of a kind that is not built in."""
+    api_version, kind = document.get("apiVersion", "v1"), document["kind"]
+    guess, known = Served(api_version, kind, plural_of(kind), namespaced), BUILT_IN.get(kind)
+    return (
+        replace(known, api_version=api_version) if known and known.group == guess.group else guess
+    )
+
+
+def without_nulls(value: Any) -> Any:
+    """As an API server reads it, which keeps only the null that stands for a role's rules."""
+    if isinstance(value, dict):
+        return {
+            key: without_nulls(item)
+            for key, item in value.items()
+            if item is not None or key == "rules"
+        }
+    return [*map(without_nulls, value)] if isinstance(value, list) else value
