@@ -10,6 +10,7 @@ from typing import Literal, get_args
 import cyclopts
 import uvloop
 
+from bench.admission import AdmissionBenchmark
 from bench.budget import BudgetBenchmark
 from bench.outages import OutageBenchmark
 from bench.reads import read_rates
@@ -20,9 +21,9 @@ from bench.sync_speed import SyncBenchmark
 from testbed.hub import Hub
 from testbed.members import MemberCluster, Members
 
-Part = Literal["sync", "budget", "scheduling", "outages", "reads", "scale", "wide"]
+Part = Literal["sync", "budget", "scheduling", "outages", "reads", "scale", "wide", "admission"]
 
-_WIDE = 15
+_CLUSTERS = {"wide": 15, "admission": 1}
 
 
 def main(
@@ -36,6 +37,7 @@ def main(
         "reads": lambda hub, members: read_rates(hub, members, tenants, rounds),
         "scale": lambda hub, members: ScaleBenchmark(hub, members, 10 * tenants, rounds=1).run(),
         "wide": lambda hub, members: WideBenchmark(hub, members, tenants, rounds=1).run(),
+        "admission": lambda hub, members: AdmissionBenchmark(hub, members[0]).run(),
     }
     print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
     all_met = True
@@ -43,7 +45,7 @@ def main(
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-")))
             bed = Members(scratch, nodes="simulated" if part == "scheduling" else "none")
-            names = [f"member-{at}" for at in range(_WIDE if part == "wide" else clusters)]
+            names = [f"member-{at}" for at in range(_CLUSTERS.get(part, clusters))]
             members = stack.enter_context(bed).start(names)
             if part == "outages":
                 results = OutageBenchmark(scratch, members, rounds).run()

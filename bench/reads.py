@@ -13,36 +13,17 @@ from bench.contestants import ThroughHub
 from bench.results import Result, quiet
 from federation.model.base import Document
 from sync.client import Client
+from sync.objects import ObjectType
 from tenants.kinds.tenant import Tenant
 from testbed.api import Api
 from testbed.hub import Hub
 from testbed.members import MemberCluster
+from testbed.samples import definition
 from testbed.waiting import wait_for
 
 _CLIENTS = 32
 _SECONDS = 4
 _KIND = Tenant.kind
-_DEFINITION: Document = {
-    "metadata": {"name": _KIND.resource},
-    "spec": {
-        "group": _KIND.group,
-        "scope": "Cluster",
-        "names": {"kind": _KIND.name, "plural": _KIND.plural},
-        "versions": [
-            {
-                "name": _KIND.version,
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
 
 
 async def read_rates(
@@ -51,7 +32,7 @@ async def read_rates(
     names, rival = [f"team-{at}" for at in range(tenants)], members[0].api
     async with Client(hub.api.connection) as client:
         await ThroughHub(client).provision(names)
-    rival.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", _DEFINITION)
+    rival.create(*definition(ObjectType(_KIND.api_version, _KIND.name, _KIND.plural)))
     wait_for("the definition", lambda: rival.find(_KIND.path()))
     for name in names:
         copy = wait_for(name, partial(_if_ready, hub.api, name))

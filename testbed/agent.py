@@ -11,9 +11,16 @@ from federation.runtime.files import write_private
 from federation.runtime.process import Process
 from sync.enrolment import ACCOUNT, account_objects
 from sync.objects import SERVICE_ACCOUNT
+from testbed.api import Api
 from testbed.hub import TENANTRY, Hub
 from testbed.members import MemberCluster
 from testbed.ports import LOOPBACK, free_port
+
+
+def as_the_hubs_account(member: MemberCluster) -> Api:
+    path = f"{SERVICE_ACCOUNT.path(ACCOUNT, HUB_NAMESPACE)}/token"
+    granted = member.api.create(path, {"spec": {"expirationSeconds": 86400}})
+    return replace(member.api, token=granted["status"]["token"])
 
 
 class Agent:
@@ -45,14 +52,9 @@ class Agent:
         for type_, document in account_objects(rules):
             path = f"{type_.path_of(document)}?fieldManager=testbed&force=true"
             api.request("PATCH", path, document, "application/apply-patch+yaml")
-        granted = api.create(
-            f"{SERVICE_ACCOUNT.path(ACCOUNT, HUB_NAMESPACE)}/token",
-            {"spec": {"expirationSeconds": 86400}},
-        )
         server = f"https://{LOOPBACK}:{port or self.member.port}"
-        replace(api, server=server, token=granted["status"]["token"]).write_kubeconfig(
-            self._kubeconfig, self.member.name
-        )
+        account = replace(as_the_hubs_account(self.member), server=server)
+        account.write_kubeconfig(self._kubeconfig, self.member.name)
         labelled = [f"--label={key}={value}" for key, value in labels.items()]
         write_private(
             self.invitation, hub.run("cluster", "invite", self.member.name, *labelled).encode()

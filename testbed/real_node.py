@@ -12,19 +12,18 @@ import signal
 import subprocess
 import sys
 import tarfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 import orjson
-import tenacity
 from yarl import URL
 
 from federation.errors import TenantryError
 from federation.runtime.programs import locate
 from sync.kubeconfig import write_kubeconfig
+from testbed import cgroups
 from testbed.api import Api
 from testbed.proxy import FaultProxy
 
@@ -34,7 +33,6 @@ IMAGE = "registry.invalid/busybox:1"
 PACKAGES = "containerd runc containernetworking-plugins busybox-static iproute2 iptables nftables"
 
 _CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids")
-_CGROUPS = Path("/sys/fs/cgroup")
 _CNI = Path("/usr/lib/cni")
 
 
@@ -45,7 +43,7 @@ def obstacle() -> str | None:
     programs = ("containerd", "ctr", "runc", "busybox", "ip", "iptables", "unshare")
     if not all(map(shutil.which, programs)) or not (_CNI / "bridge").exists():
         return f"real nodes need Debian's {PACKAGES}"
-    if not set(_CONTROLLERS) <= _own_cgroups().keys():
+    if not cgroups.are_writable(_CONTROLLERS):
         return "real nodes need cgroup v1, with a hierarchy for each controller"
     return None
 
@@ -53,32 +51,6 @@ def obstacle() -> str | None:
 def data_directory(directory: Path) -> Path:
     """What the node has as /var/lib/data, for hostPath volumes."""
     return directory / "node" / "data"
-
-
-def _own_cgroups() -> dict[str, Path]:
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    return {name: _CGROUPS / name / path.lstrip("/") for _, name, path in lines}
-
-
-@contextmanager
-def _nested_cgroups() -> Iterator[list[Path]]:
-    groups = [_own_cgroups()[name] / f"tenantry-node-{os.getpid()}" for name in _CONTROLLERS]
-    try:
-        for name, group in zip(_CONTROLLERS, groups, strict=True):
-            group.mkdir()
-            for setting in ("cpuset.cpus", "cpuset.mems") if name == "cpuset" else ():
-                (group / setting).write_text((group.parent / setting).read_text())
-        yield groups
-    finally:
-        for group in groups:
-            _remove_cgroup(group)
-
-
-@tenacity.retry(wait=tenacity.wait_fixed(0.1), stop=tenacity.stop_after_delay(10), reraise=True)
-def _remove_cgroup(group: Path) -> None:
-    """It is busy until the last of its processes has gone."""
-    for directory, _, _ in os.walk(group, topdown=False):
-        Path(directory).rmdir()
 
 
 def _ip(*arguments: str) -> str:
@@ -157,7 +129,7 @@ def _keep(directory: Path, kubeconfig: Path) -> None:
     }
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        groups = stack.enter_context(_nested_cgroups())
+        groups = stack.enter_context(cgroups.nested(_CONTROLLERS))
         # It joins its cgroups first, so that they are the root of its cgroup namespace.
         launch = """
             for group; do echo $$ > "$group/cgroup.procs"; done

@@ -1,7 +1,7 @@
 """Ordinary objects, as a tenant would write them."""
 
 from federation.model.base import Document
-from sync.objects import DEPLOYMENT, SERVICE
+from sync.objects import DEPLOYMENT, SERVICE, ObjectType
 
 
 def pod_spec(resources: Document) -> Document:
@@ -30,3 +30,60 @@ def workload(name: str, tenant: str, *manifests: Document, **spec: object) -> Do
 
 def service(name: str) -> Document:
     return SERVICE.new({"name": name}, spec={"selector": {"app": name}, "ports": [{"port": 80}]})
+
+
+def definition(type_: ObjectType) -> tuple[str, Document]:
+    """Where to create it, and a CRD for a global kind that takes any fields."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": type_.api_version.partition("/")[2], "served": True, "storage": True}
+    spec = {
+        "group": type_.group,
+        "scope": "Cluster",
+        "names": {"kind": type_.kind, "plural": type_.plural},
+        "versions": [version | {"schema": schema}],
+    }
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    return path, {"metadata": {"name": f"{type_.plural}.{type_.group}"}, "spec": spec}
+
+
+def template(kind: str, rego: str = "", *, cel: str = "", **parameters: Document) -> Document:
+    """A ConstraintTemplate. Its Rego needs no package line."""
+    target: Document = {"target": "admission.k8s.gatekeeper.sh"}
+    target |= {"rego": f"package rule\n{rego}"} if rego else {}
+    if cel:
+        source = {"validations": [{"expression": cel, "message": f"{kind} says no"}]}
+        target["code"] = [{"engine": "K8sNativeValidation", "source": source}]
+    schema = {"openAPIV3Schema": {"type": "object", "properties": parameters}}
+    return {
+        "apiVersion": "templates.gatekeeper.sh/v1",
+        "kind": "ConstraintTemplate",
+        "metadata": {"name": kind.lower()},
+        "spec": {
+            "crd": {"spec": {"names": {"kind": kind}, "validation": schema}},
+            "targets": [target],
+        },
+    }
+
+
+def constraint(kind: str, name: str, annotations: Document, **spec: object) -> Document:
+    """On pods, unless it has a match of its own."""
+    return {
+        "apiVersion": "constraints.gatekeeper.sh/v1beta1",
+        "kind": kind,
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"match": {"kinds": [{"apiGroups": [""], "kinds": ["Pod"]}]}, **spec},
+    }
+
+
+def policy(name: str, expression: str, resource: str = "pods", **spec: object) -> Document:
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"]}
+    native = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": [resource]}]},
+        "validations": [{"expression": expression, "message": f"{name} says no"}],
+    }
+    return {
+        "apiVersion": "tenantry.io/v1alpha1",
+        "kind": "AdmissionPolicy",
+        "metadata": {"name": name},
+        "spec": {"policy": native, **spec},
+    }
