@@ -4,9 +4,10 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # The tests spend half their time waiting. Each process starts members of its own.
 SIDE_BY_SIDE := --numprocesses=2 --dist=loadfile $(ARGS)
-IN_BOTH_MODES := e2e/test_sync.py e2e/test_budget.py e2e/test_workloads.py e2e/test_failover.py
+IN_BOTH_MODES := e2e/test_sync.py e2e/test_budget.py e2e/test_workloads.py e2e/test_failover.py \
+	e2e/test_policy.py
 
-.PHONY: install demo test unit lint format bench chaos constraints
+.PHONY: install demo test unit lint format bench chaos corpora constraints
 
 install: $(INSTALLED)
 
@@ -35,6 +36,9 @@ bench: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	$(BIN)/python -m bench.chaos $(ARGS)
+
+corpora: $(INSTALLED)
+	$(BIN)/python -m bench.corpora $(ARGS)
 
 # Pins the newest versions that pyproject.toml allows.
 constraints:

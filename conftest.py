@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from federation.runtime.programs import fetch
 
-pytest.register_assert_rewrite("e2e.harness", "e2e.workloads")
+pytest.register_assert_rewrite("e2e.harness", "e2e.policies", "e2e.workloads")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -4,6 +4,7 @@ import pytest
 
 from e2e.existing import ExistingCluster
 from e2e.harness import Fleet, Kubectl
+from e2e.policies import Policies
 from tenantry.features import MEMBER_RULES
 from testbed.agent import Agent
 from testbed.hub import Hub
@@ -72,3 +73,9 @@ def hub(programs, tmp_path_factory):
 @pytest.fixture
 def kubectl(hub):
     return Kubectl(hub.kubeconfig)
+
+
+@pytest.fixture
+def policies(fleet):
+    yield (applied := Policies(fleet))
+    applied.clean_up()

@@ -213,7 +213,7 @@ def without_rights(member, type_, *verbs):
     rules = member.api.get(path)["rules"]
     reduced = [
         rule | {"verbs": sorted(set(rule["verbs"]) - set(verbs))}
-        if type_.plural in rule["resources"]
+        if {type_.plural, "*"} & set(rule["resources"])
         else rule
         for rule in rules
     ]

@@ -37,6 +37,7 @@ def tenants(hub):
     return mine, theirs
 
 
+POLICIES = ["admissionpolicies", "constrainttemplates", "configs", "syncsets", "policypreviews"]
 WISHES = ["workloads", "workloadmoves"]
 OBSERVED = dict.fromkeys(
     [
@@ -48,6 +49,7 @@ OBSERVED = dict.fromkeys(
         *WISHES,
         "workloadreports",
         "namespacedrevisions",
+        "compliancereports",
     ],
     READ,
 )
@@ -63,6 +65,9 @@ PLATFORM_READS = OBSERVED | dict.fromkeys(
         "heartbeats",
         "restorations",
         "verifications",
+        "policyplans",
+        "policyreports",
+        *POLICIES,
     ],
     READ,
 )
@@ -76,13 +81,16 @@ WRITABLE = [
     "restorations",
     "secrets",
     *WISHES,
+    *POLICIES,
 ]
 AUDITED = PLATFORM_READS | dict.fromkeys(["accesstokens", "auditchains", "auditrecords"], READ)
 RIGHTS = {
     "tenantry:admins": AUDITED | dict.fromkeys(WRITABLE, ALL),
     "tenantry:auditors": AUDITED,
     "tenantry:gitops": PLATFORM_READS
-    | dict.fromkeys(["tenants", "tenantclasses", "tenantnamespaces", "secrets", *WISHES], ALL)
+    | dict.fromkeys(
+        ["tenants", "tenantclasses", "tenantnamespaces", "secrets", *WISHES, *POLICIES], ALL
+    )
     | {"clusters": f"{READ} update patch"},
     "tenantry:metrics": {},
     "tenantry:reporters": {},

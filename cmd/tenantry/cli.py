@@ -14,6 +14,7 @@ from tenantry.commands import (
     cluster,
     demo,
     kubeconfig,
+    policy,
     render,
     rollout,
     serve,
@@ -36,6 +37,7 @@ app.command(cluster.app)
 app.command(kubeconfig.kubeconfig)
 app.command(usage.usage)
 app.command(render.render)
+app.command(policy.app)
 app.command(rollout.app)
 app.command(workload.explain)
 app.command(workload.app)

@@ -1,8 +1,9 @@
 """The one list of what the hub does."""
 
+from admission.feature import ADMISSION
 from tenants.feature import TENANTS
 from tenants.scheduling.feature import WORKLOADS
 
-FEATURES = (TENANTS, WORKLOADS)
+FEATURES = (TENANTS, WORKLOADS, ADMISSION)
 
 MEMBER_RULES = [rule for feature in FEATURES for rule in feature.member_rules]

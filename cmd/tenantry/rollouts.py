@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from admission.kinds.policy import AdmissionPolicy
 from federation.errors import TenantryError, quoted, some
 from federation.kinds.revision import Revision, revisions_of
 from federation.model.base import Document
@@ -20,7 +21,8 @@ from tenants.kinds.workload import Workload
 
 _KINDS = [model.kind for feature in FEATURES for model in feature.kinds if model.kind.rolled_out]
 _STUCK = ("RolloutFailed", "RolloutPaused", "SyncFailed", "ClassNotFound", "PlanTooLarge", "Failed")
-_DONE = ("Synced", "Running", "Finished", "Decided")
+_WHAT = {Workload.kind.name: "manifests", AdmissionPolicy.kind.name: "rules"}
+_DONE = ("Synced", "Running", "Finished", "Decided", "InForce")
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ async def history(client: Client, subject: Subject) -> tuple[Document, list[Revi
 
 async def undo(client: Client, subject: Subject, number: int | None) -> str:
     current, revisions = await history(client, subject)
-    kind, what = subject.kind, "manifests" if subject.kind is Workload.kind else "boundary"
+    kind, what = subject.kind, _WHAT.get(subject.kind.name, "boundary")
     specs = {
         each.spec.number: _restored(kind, current["spec"], each.spec.content) for each in revisions
     }
@@ -137,9 +139,9 @@ async def follow(client: Client, subject: Subject, seconds: float | None) -> Non
 
 async def _states(client: Client, subject: Subject) -> dict[str, tuple[str, str]]:
     """For each object concerned, the reason of its Ready condition and a line to show."""
-    tenants: Sequence[Tenant | Workload]
+    tenants: Sequence[Tenant | Workload | AdmissionPolicy]
     if subject.kind is not TenantClass.kind:
-        model = Tenant if subject.kind is Tenant.kind else Workload
+        model = next(it for it in (Tenant, Workload, AdmissionPolicy) if it.kind is subject.kind)
         tenants = [model.from_document(await client.get(subject.path))]
         # A tenant's own users may not read its class.
         class_generation = None

@@ -35,8 +35,12 @@ hub:
 # Install it in the member, in the namespace tenantry-system, with hub.enabled=false.
 agent:
   enabled: false
-  # A Secret whose key `kubeconfig` holds what `tenantry cluster invite` printed. Required.
+  # A Secret whose key `kubeconfig` holds what `tenantry cluster invite` printed, for pull mode.
   invitationSecret: ""
+  # Serve the webhook for Rego. Without an invitation, the cluster must have joined already.
+  webhook: false
+  # More than one only without an invitation.
+  replicas: 1
   extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 192Mi}

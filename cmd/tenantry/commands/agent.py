@@ -1,10 +1,12 @@
 """`tenantry agent`."""
 
 import os
+import re
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, quoted
 from tenantry.commands.values import duration
 
 if TYPE_CHECKING:
@@ -13,16 +15,18 @@ if TYPE_CHECKING:
 
 async def agent(
     *,
-    hub_kubeconfig: Path,
+    hub_kubeconfig: Path | None = None,
     member_kubeconfig: Path | None = None,
     service_account_dir: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount"),
     listen: str | None = None,
+    webhook_url: str | None = None,
+    webhook_listen: str | None = None,
     renew_every: str = "7d",
     takeover: bool = False,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
     log_format: Literal["auto", "json", "text"] = "auto",
 ) -> None:
-    """Work beside a cluster that the hub cannot reach.
+    """Work beside a cluster: for a hub that cannot reach it, as its webhook for Rego, or both.
 
     Example: `tenantry agent --hub-kubeconfig invitation.yaml --member-kubeconfig edge-1.yaml`
 
@@ -36,6 +40,10 @@ async def agent(
         Where that pod has its token and its CA.
     listen
         A HOST:PORT on which to serve /livez and /metrics, in plain HTTP and to anybody.
+    webhook_url
+        Serve the webhook, which the cluster's API server reaches by this URL.
+    webhook_listen
+        The HOST:PORT for it. By default, the URL's own.
     renew_every
         How often the agent replaces its credential for the hub, which lasts for 30 days.
     takeover
@@ -47,8 +55,10 @@ async def agent(
     """
     import asyncio
     import signal
+    from functools import partial
 
     from federation.runtime.logs import configure_logs
+    from federation.runtime.tasks import running
     from sync.agent import Agent
     from sync.kubeconfig import read_kubeconfig
     from tenantry.features import FEATURES
@@ -57,22 +67,26 @@ async def agent(
     every = duration("--renew-every", renew_every)
     if not 1 <= every.total_seconds() <= 20 * 86400:
         raise TenantryError("--renew-every: must be between 1s and 20d")
-    hub = await read_kubeconfig(hub_kubeconfig)
-    if hub.insecure or not hub.server.startswith("https://"):
+    if not (hub_kubeconfig or webhook_url):
+        raise TenantryError("give --hub-kubeconfig, --webhook-url, or both")
+    if (takeover and not hub_kubeconfig) or (webhook_listen and not webhook_url):
+        raise TenantryError(
+            "--takeover needs --hub-kubeconfig, and --webhook-listen needs --webhook-url"
+        )
+    hub = await read_kubeconfig(hub_kubeconfig) if hub_kubeconfig else None
+    if hub and (hub.insecure or not hub.server.startswith("https://")):
         raise TenantryError(f"{hub_kubeconfig}: an agent must be able to check that it is the hub")
-    member = await read_kubeconfig(member_kubeconfig) if member_kubeconfig else None
+    fixed = await read_kubeconfig(member_kubeconfig) if member_kubeconfig else None
+    member = (lambda: fixed) if fixed else partial(_of_this_pod, service_account_dir)
+    webhook = {"webhook": _webhook(member, webhook_url, webhook_listen)} if webhook_url else {}
     configure_logs(log_level, log_format)
-    work = Agent(
-        hub,
-        lambda: member or _of_this_pod(service_account_dir),
-        FEATURES,
-        renew_every=every,
-        takeover=takeover,
-    )
 
     async def run() -> None:
-        async with monitored(listen):
-            await work.run()
+        async with monitored(listen), running(**webhook):
+            if hub:
+                await Agent(hub, member, FEATURES, renew_every=every, takeover=takeover).run()
+            else:
+                await asyncio.Future()
 
     task = asyncio.create_task(run())
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -80,6 +94,24 @@ async def agent(
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
+
+
+def _webhook(
+    member: Callable[[], "Connection"], text: str, address: str | None
+) -> Coroutine[Any, Any, None]:
+    from yarl import URL
+
+    from admission.member.webhook import serve_webhook
+    from tenantry.listening import listen
+
+    if not re.fullmatch(r"https://([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", text):
+        raise TenantryError(
+            f"--webhook-url: {quoted(text)} is not https://HOST or https://HOST:PORT"
+        )
+    url = URL(text)
+    return serve_webhook(
+        member, url, listen(address or f"{url.host}:{url.port}", "--webhook-listen")[1]
+    )
 
 
 def _of_this_pod(directory: Path) -> "Connection":

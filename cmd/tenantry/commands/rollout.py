@@ -8,7 +8,9 @@ from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.values import duration
 from tenantry.commands.workload import Tenant
 
-app = App(name="rollout", help="Follow, pause and undo changes to a tenant, a class or a workload.")
+app = App(
+    name="rollout", help="Follow, pause and undo changes to a tenant, class, workload or policy."
+)
 
 Subject = Annotated[list[str], Parameter(help="NAME of a tenant, KIND/NAME, or KIND NAME.")]
 

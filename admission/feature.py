@@ -1,0 +1,91 @@
+"""What the admission feature hands over to the hub."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from admission.kinds.constraint import CONSTRAINTS
+from admission.kinds.findings import ComplianceReport, PolicyReport
+from admission.kinds.inventory import Config, SyncSet
+from admission.kinds.plan import PolicyPlan, PolicyPreview
+from admission.kinds.policy import AdmissionPolicy
+from admission.kinds.template import ConstraintTemplate
+from admission.member.auditor import Auditor
+from admission.member.keeper import PolicyKeeper
+from admission.member.objects import WEBHOOK_NAME
+from admission.metrics import ViolationCollector
+from admission.planner import PolicyPlanner
+from admission.sharing import SHARED
+from federation.auth.authorizer import READ, WRITE, Grant
+from federation.auth.identity import HubRole
+from federation.model.resource import Resource
+from federation.recorder import Recorder
+from federation.replicas import Duty
+from federation.retention import oldest
+from federation.store.store import Store
+from sync.feature import Feature, HubSide
+from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, SECRET, WEBHOOK
+from tenants.kinds.plan import TenantPlan
+
+_WISHES = (
+    "admissionpolicies",
+    "constrainttemplates",
+    "constraints",
+    "configs",
+    "syncsets",
+    "policypreviews",
+)
+
+
+def _in_hub(store: Store, recorder: Recorder) -> HubSide:
+    return HubSide(
+        duties=[
+            Duty("policy-planner", lambda it: PolicyPlanner(it, recorder).run()),
+            Duty("policy-metrics", lambda it: ViolationCollector(it).run()),
+        ]
+    )
+
+
+def _spent_reports(store: Store) -> Iterator[Resource]:
+    for report in store.view(ComplianceReport).list():
+        plan = store.view(TenantPlan).get(report.tenant)
+        if not (report.status.policies and plan and report.name in plan.spec.clusters):
+            yield report
+
+
+ADMISSION = Feature(
+    name="admission",
+    kinds=(
+        AdmissionPolicy,
+        ConstraintTemplate,
+        Config,
+        SyncSet,
+        PolicyPlan,
+        PolicyReport,
+        PolicyPreview,
+        ComplianceReport,
+    ),
+    families=(CONSTRAINTS,),
+    in_hub=_in_hub,
+    member_controllers=(PolicyKeeper, Auditor),
+    shared=SHARED,
+    retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _spent_reports),
+    grants=(
+        Grant(
+            [HubRole.AUDITOR, HubRole.GITOPS],
+            READ,
+            [*_WISHES, "policyplans", "policyreports", "compliancereports"],
+        ),
+        Grant([HubRole.GITOPS], WRITE, _WISHES),
+        Grant(["owner", "editor", "viewer"], READ, ["compliancereports"]),
+    ),
+    member_rules=(
+        *(
+            type_.rule("get", "create", "update", "delete")
+            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
+        ),
+        # A policy can be about any kind, and so can the audit and the inventory.
+        {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]},
+        LEASE.rule("create", "patch", names=(WEBHOOK_NAME,)),
+        SECRET.rule("get", names=(WEBHOOK_NAME,)),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Policy in one member: keeping it in force, auditing, and the webhook for Rego."""

@@ -1,0 +1,246 @@
+"""Keeping the policies in force in one member."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from pydantic import ValidationError
+
+from admission.kinds.findings import Outcome, PolicyReport
+from admission.kinds.plan import Order, PolicyPlan
+from admission.member import objects
+from admission.member.objects import ANNOUNCEMENT, LABEL, OWNER, WEBHOOK_NAME, Announcement
+from federation.errors import TenantryError, shortened
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document, digest
+from federation.model.clock import now
+from federation.model.names import HUB_NAMESPACE
+from federation.model.paths import lookup
+from federation.runtime.controller import Controller
+from sync.applier import Applier, ApplyError, Change, Outdated
+from sync.informer import Watched
+from sync.member import Member
+from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, NAMESPACE, WEBHOOK, name_of
+from sync.tokens import ExpiringToken
+
+_KEY = "policies"
+_TYPES = (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
+_SILENCE = 20
+_PROBE_INTERVAL = 0.2
+_PROBE_ATTEMPTS = 50
+
+
+class PolicyKeeper:
+    """One pass covers all policies, so that one probe can show them all to be in effect."""
+
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._name = member.cluster.name
+        self._plans = member.hub.view(PolicyPlan)
+        ours = {"labelSelector": LABEL}
+        self._informers = {
+            each.kind: member.watch(Watched(each, selectors=ours)) for each in _TYPES
+        }
+        self._leases = member.watch(Watched(LEASE, HUB_NAMESPACE, names=[WEBHOOK_NAME]))
+        self._applier = Applier(member.client, self._informers)
+        self._controller = Controller(_KEY, self._reconcile, workers=1, cluster=self._name)
+        self._rendered: dict[str, tuple[object, list[Document]]] = {}
+        self._heard_at = time.monotonic()
+        self._is_confirmed = True
+        self._own_users: list[str] | None = None
+
+    async def run(self) -> None:
+        with ExitStack() as stack:
+            stack.enter_context(self._plans.subscribed(self._wake))
+            stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
+            stack.enter_context(self._leases.changes.including(self._lease_changed))
+            for informer in self._informers.values():
+                stack.enter_context(informer.changes.including(self._wake))
+                stack.enter_context(informer.state_changes.including(self._wake))
+            self._wake()
+            await self._controller.run()
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        return {}
+
+    def has_let_go(self) -> bool:
+        return not any(each.problem or any(each) for each in self._informers.values())
+
+    def _wake(self, *_: object) -> None:
+        self._controller.queue.add(_KEY)
+
+    def _cluster_changed(self, _: Cluster | None, new: Cluster | None) -> None:
+        if new and new.name == self._name and new.terminating:
+            self._wake()
+
+    def _lease_changed(self, *_: object) -> None:
+        self._heard_at = time.monotonic()
+        self._wake()
+
+    async def _reconcile(self, _: str) -> float | None:
+        for informer in (self._leases, *self._informers.values()):
+            informer.require_synced()
+        orders, webhook = orders_for(self._member), self._webhook()
+        wanted: dict[str, list[Document]] = {name: [] for name in orders}
+        self._rendered = {name: it for name, it in self._rendered.items() if name in orders}
+        failures = {}
+        for name, order in orders.items():
+            try:
+                wanted[name] = await self._render(name, order, webhook)
+                await self._write(wanted[name])
+            except Outdated:
+                raise
+            except (ApplyError, ValidationError) as error:
+                failures[name] = shortened(str(error), 600)
+        # What a refused version was to replace stays in force.
+        await self._prune([it for documents in wanted.values() for it in documents], failures)
+        await self._confirm()
+
+        for name, order in orders.items():
+            await self._report(name, order, webhook, wanted[name], failures.get(name))
+        if self._member.cluster.terminating:
+            self._member.changed.set()
+        if failures:
+            raise TenantryError("; ".join(failures.values()))
+        ends = [it.until for each in orders.values() for it in each.assignment.exemptions]
+        delays = [(each - now()).total_seconds() for each in ends if each > now()]
+        return min([*delays, _SILENCE if webhook else 3600]) if orders else None
+
+    def _webhook(self) -> Announcement | None:
+        lease = self._leases.get(WEBHOOK_NAME, HUB_NAMESPACE)
+        text = lookup(lease, ("metadata", "annotations", ANNOUNCEMENT))
+        return Announcement.model_validate_json(text) if text else None
+
+    async def _render(
+        self, name: str, order: Order, webhook: Announcement | None
+    ) -> list[Document]:
+        live = [each.until > now() for each in order.assignment.exemptions]
+        inputs = order.assignment, live, webhook and webhook.client_config
+        if self._rendered.get(name, [None])[0] != inputs:
+            users = await self._users_outside_the_hubs_namespace()
+            self._rendered[name] = (
+                inputs,
+                [*objects.objects_for(name, order, webhook, now(), users)],
+            )
+        return self._rendered[name][1]
+
+    async def _users_outside_the_hubs_namespace(self) -> list[str]:
+        """Policies let that namespace's accounts through, but a Cluster may have another token."""
+        if self._own_users is None:
+            client = self._member.client
+            sent = dict(client.connection.headers).get("Authorization", "")
+            token = ExpiringToken.read(sent.removeprefix("Bearer "))
+            if token and token.namespace == HUB_NAMESPACE:
+                self._own_users = []
+            else:
+                review = await client.create(
+                    "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}
+                )
+                self._own_users = [review["status"]["userInfo"]["username"]]
+        return self._own_users
+
+    async def _write(self, documents: Sequence[Document]) -> None:
+        """Each is replaced in place. Deleting one to make it anew would leave a gap."""
+        for wanted in documents:
+            informer, metadata = self._informers[wanted["kind"]], wanted["metadata"]
+            if live := informer.get(metadata["name"]):
+                maps = {
+                    it: live["metadata"].get(it, {}) | metadata[it]
+                    for it in ("labels", "annotations")
+                }
+                wanted = wanted | {"metadata": live["metadata"] | maps}
+                if all(
+                    live.get(key) == wanted.get(key) for key in ("metadata", "spec", "webhooks")
+                ):
+                    continue
+            elif stray := await self._member.client.find(informer.type.path_of(wanted)):
+                version = {"resourceVersion": stray["metadata"]["resourceVersion"]}
+                wanted = wanted | {"metadata": metadata | version}  # It has lost its label.
+            self._applier.refuse_a_fight(Change("updated", wanted["kind"], "", metadata["name"]))
+            await self._applier.put(informer.type, wanted)
+            self._is_confirmed = False
+
+    async def _prune(self, wanted: Sequence[Document], spared: Mapping[str, str]) -> None:
+        kept = {(each["kind"], name_of(each)) for each in wanted}
+        for informer in reversed(self._informers.values()):
+            for live in [*informer]:
+                owner = lookup(live, ("metadata", "annotations", OWNER))
+                is_needed = owner in spared or (owner == "" and bool(wanted or spared))
+                if not is_needed and (informer.type.kind, name_of(live)) not in kept:
+                    await self._applier.delete(informer.type, live)
+                    self._is_confirmed = False
+
+    async def _confirm(self) -> None:
+        """A policy binds a moment after it is stored. A dry run shows when."""
+        present = sorted(
+            (it["metadata"]["uid"], it["metadata"].get("generation"))
+            for informer in self._informers.values()
+            for it in informer
+            if lookup(it, ("metadata", "annotations", OWNER))
+        )
+        if self._is_confirmed or not any(each for _, each in self._rendered.values()):
+            return
+        mark = digest(present)
+        await self._write(objects.sentinel(mark))
+        for _ in range(_PROBE_ATTEMPTS):
+            trial = await self._member.client.trial("POST", NAMESPACE.path(), objects.probe(mark))
+            if any(mark in each for each in trial.warnings):
+                self._is_confirmed = True
+                return
+            await asyncio.sleep(_PROBE_INTERVAL)
+        raise TenantryError(
+            f"the member does not enforce policies: {trial.refusal or 'a probe passed'}"
+        )
+
+    async def _report(
+        self,
+        name: str,
+        order: Order,
+        webhook: Announcement | None,
+        documents: Sequence[Document],
+        failure: str | None,
+    ) -> None:
+        enforcer, rego = objects.enforcer_of(order, webhook), order.program.rego
+        warnings = [*dict.fromkeys(it for each in documents for it in self._type_warnings(each))]
+        if webhook and enforcer == "Webhook":
+            if time.monotonic() - self._heard_at >= _SILENCE:
+                failure = failure or f"its webhook has been silent for {_SILENCE} s"
+            if rego and rego.inventory and webhook.inventory_problem:
+                warnings.append(webhook.inventory_problem)
+        outcome = Outcome(
+            given=order.assignment.digest,
+            failure=failure or "",
+            enforcer=enforcer,
+            warnings=warnings[:5],
+        )
+        await report(self._member, name, outcome)
+
+    def _type_warnings(self, document: Document) -> list[str]:
+        is_a_policy = document["kind"] == ADMISSION_POLICY.kind
+        live = (
+            self._informers[ADMISSION_POLICY.kind].get(name_of(document)) if is_a_policy else None
+        )
+        found = lookup(live, ("status", "typeChecking", "expressionWarnings")) or ()
+        return [
+            shortened(f"{it['fieldRef']}: {it['warning'].strip().splitlines()[0]}", 300)
+            for it in found
+        ]
+
+
+def orders_for(member: Member) -> dict[str, Order]:
+    """A cluster that is leaving keeps none."""
+    plans = () if member.cluster.terminating else member.hub.view(PolicyPlan).list()
+    return {it.name: order for it in plans if (order := it.order_for(member.cluster.name))}
+
+
+async def report(member: Member, plan: str, outcome: Outcome) -> None:
+    """Unless the hub has those very fields already, or has dropped the policy meanwhile."""
+    name = PolicyReport.name_for(plan, member.cluster.name)
+    last = member.hub.view(PolicyReport).get(name)
+    stated = {field: getattr(outcome, field) for field in outcome.model_fields_set}
+    if member.hub.view(PolicyPlan).get(plan) and (
+        last is None or last.status.but(**stated) != last.status
+    ):
+        await member.hub.report(PolicyReport, name, outcome)

@@ -1,0 +1,92 @@
+"""`tenantry policy`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.values import duration
+
+app = App(name="policy", help="Port, test and try out admission policies.")
+
+Style = Annotated[Literal["table", "json"], Parameter(name="--output", alias="-o")]
+
+
+@app.command(name="import")
+def import_(files: list[Path], /, *, whole_cluster: bool = False) -> None:
+    """Print Kyverno policies and ValidatingAdmissionPolicies as AdmissionPolicies. Needs no hub.
+
+    A rule that cannot be ported faithfully is named on standard error, and the status is then 1.
+
+    Example: `tenantry policy import kyverno/*.yaml > policies.yaml`
+
+    Parameters
+    ----------
+    files
+        With the bindings and the parameters that they need.
+    whole_cluster
+        Bind whole clusters, as the originals did, and not only tenants' namespaces.
+    """
+    from tenantry import policies
+
+    policies.print_imported(files, whole_cluster=whole_cluster)
+
+
+@app.command(name="test")
+async def run_tests(
+    paths: list[Path], /, *, output: Style = "table", rego: bool = False, strict: bool = False
+) -> None:
+    """Run Gatekeeper's suite.yaml and Kyverno's kyverno-test.yaml files. Needs no hub.
+
+    Example: `tenantry policy test policies/`
+
+    Parameters
+    ----------
+    paths
+        Such files, or directories in which to look for them.
+    output
+        The table lists only what did not pass.
+    rego
+        Run a template's Rego even where it has CEL.
+    strict
+        Fail on unsupported cases too.
+    """
+    from admission.suites.finding import run_suites
+    from tenantry import policies
+
+    counts = policies.print_results(
+        await run_suites(paths, prefer_rego=rego), as_json=output == "json"
+    )
+    if bad := counts["failed"] + counts["unsupported"] * strict:
+        raise TenantryError(f"{bad} of the cases did not pass")
+
+
+@app.command
+async def preview(
+    *,
+    filename: Annotated[list[Path], Parameter(alias="-f", allow_leading_hyphen=True)],
+    output: Style = "table",
+    timeout: str = "10m",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """List what in the fleet the policies in a file would refuse. Changes nothing in any cluster.
+
+    Example: `tenantry policy preview -f require-labels.yaml`
+
+    Parameters
+    ----------
+    filename
+        AdmissionPolicies, or constraints with any templates that the hub lacks. May be repeated.
+    output
+        Each has the first 20 violations of a policy on a cluster, and exact totals.
+    timeout
+        How long to wait for the clusters.
+    """
+    from tenantry import policy_preview
+    from tenantry.verifying import within
+
+    async with hub.client() as client, within(duration("--timeout", timeout).total_seconds()):
+        audits = await policy_preview.ask(client, filename)
+    policy_preview.show(audits, as_json=output == "json")
