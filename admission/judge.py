@@ -109,10 +109,10 @@ class Judge:
     def concerns(self, type_: Served, operation: str | None = None) -> bool:
         """Whether it can apply to any object of a type."""
         constraints = self._constraints
-        if not any(_covers(rule, type_, operation) for rule in constraints.resource_rules):
+        if not any(covers(rule, type_, operation) for rule in constraints.resource_rules):
             return False
         excluding = (it for it in constraints.exclude_resource_rules if not it.resource_names)
-        if any(_covers(rule, type_, operation or "*") for rule in excluding):
+        if any(covers(rule, type_, operation or "*") for rule in excluding):
             return False
         asked = Evaluation({"request": type_.in_a_request})
         return not any(asked.outcome(each) is False for each in self._about_kinds)
@@ -134,7 +134,7 @@ class Judge:
         def covered(rules: list[Rule]) -> bool:
             name = request.fields.get("name", "")
             named = (it for it in rules if name in (it.resource_names or [name]))
-            return any(_covers(rule, type_, request.operation) for rule in named)
+            return any(covers(rule, type_, request.operation) for rule in named)
 
         if not covered(constraints.resource_rules) or covered(constraints.exclude_resource_rules):
             return False
@@ -198,7 +198,7 @@ def _message(validation: Validation, worked_out: object) -> str:
     return validation.message.strip() or fallback
 
 
-def _covers(rule: Rule, type_: Served, operation: str | None) -> bool:
+def covers(rule: Rule, type_: Served, operation: str | None) -> bool:
     def names_it(resource: str) -> bool:
         plural, _, subresource = resource.partition("/")
         return plural in ("*", type_.plural) and subresource in ("*", type_.subresource)

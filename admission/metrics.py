@@ -16,7 +16,7 @@ class ViolationCollector(ViewCollector):
             labels=["policy", "cluster", "tenant"],
         )
         for report in self.views.view(PolicyReport).list():
-            if (audit := report.status.audit) and report.status.audited_at:
+            if (audit := report.status.audit) and report.status.is_audited:
                 rest = audit.total - sum(audit.by_tenant.values())
                 for tenant, count in (audit.by_tenant | {"": rest}).items():
                     violations.add_metric([report.plan, report.cluster, tenant], count)

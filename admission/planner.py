@@ -13,7 +13,7 @@ from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate, TemplateStatus
 from admission.planning import Policy, distribute, plan_name, wish_of
 from admission.summary import ENFORCED, summarize
-from federation.errors import TooLarge
+from federation.errors import Invalid, TooLarge
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
@@ -109,10 +109,10 @@ class PolicyPlanner:
         policy = self._policy(name)
         try:
             return await self._plan(name, policy, self._plans.get(name))
-        except (ValidationError, TooLarge) as error:
+        except (ValidationError, TooLarge, Invalid) as error:
             if policy is None:
                 raise
-            cause = error if isinstance(error, TooLarge) else blamed(error)
+            cause = blamed(error) if isinstance(error, ValidationError) else error
             finding = Finding(
                 ENFORCED, False, "Failed", f"{cause}; the last plan stays in force", stalls=True
             )

@@ -9,6 +9,7 @@ from admission.kinds.constraint import Constraint
 from admission.kinds.findings import Outcome
 from admission.kinds.plan import NOTHING, Assignment, Distribution, Program
 from admission.kinds.policy import AdmissionPolicy, Exemption, TenantChoice
+from federation.errors import Invalid
 from federation.kinds.cluster import Cluster, ClusterChoice
 from federation.model.base import digest
 from federation.model.resource import Views
@@ -39,11 +40,14 @@ def wish_of(policy: Policy, views: Views) -> Wish | None:
     uid, paused = policy.metadata.uid, is_paused(policy)
     if isinstance(policy, Constraint):
         template = policy.template_in(views)
+        if template and (causes := [*policy.objections(None, views)]):
+            raise Invalid(policy.kind.name, policy.name, causes)  # Its template has changed.
         return Wish(uid, program_of(policy, template, views), paused=paused) if template else None
     spec = policy.spec
     program = Program(
         policy=spec.policy,
         action=spec.enforcement,
+        audited=not spec.skip_audit,
         tenants=None if spec.whole_cluster else spec.tenants or TenantChoice(),
         clusters=spec.clusters or ClusterChoice(),
         params=spec.params,

@@ -25,7 +25,7 @@ def summarize(
     orders = {name: order for name in sorted(plan.spec.clusters) if (order := plan.order_for(name))}
     answers = {name: outcomes.get(name) or Outcome() for name in orders}
     verdicts = {name: _verdict(orders[name], it, fleet.get(name)) for name, it in answers.items()}
-    audits = [each.audit for each in answers.values() if each.audit and each.audited_at]
+    audits = [each.audit for each in answers.values() if each.audit and each.is_audited]
     idle = _idleness(answers)
     findings = [*pending_changes(plan.spec.rollout), _overall(verdicts, idle)]
     alarms = [Finding(MATCHES_NOTHING, True, MATCHES_NOTHING, idle)] if idle else []
@@ -82,7 +82,10 @@ def _state(name: str, verdict: Finding, outcome: Outcome) -> ClusterOutcome:
         ready=verdict.holds,
         message=verdict.message,
         enforcer=outcome.enforcer,
-        warnings=[*outcome.warnings, *filter(None, [audit.note, audit.idle] if audit else [])],
-        violations=audit.total if audit and outcome.audited_at else None,
+        warnings=[
+            *outcome.warnings,
+            *filter(None, [audit.note, audit.idle, *audit.gaps] if audit else []),
+        ],
+        violations=audit.total if audit and outcome.is_audited else None,
         audited_at=outcome.audited_at,
     )

@@ -24,6 +24,16 @@ _CONTROL_PLANE = (
     "system:node:*",
     "system:serviceaccount:kube-system:*",
 )
+_HOUSEKEEPERS = tuple(
+    f"system:serviceaccount:kube-system:{each}"
+    for each in (
+        "generic-garbage-collector",
+        "namespace-controller",
+        "root-ca-cert-publisher",
+        "service-account-controller",
+    )
+)
+"""They furnish and clear namespaces, and write nothing that a tenant has worded."""
 _KEPT_METADATA = ("labels", "annotations", "ownerReferences")
 _ONLY_FINALIZERS_GO = all_of(
     "request.operation == 'UPDATE'",
@@ -109,6 +119,7 @@ def _conditions(
             is_in_a_group([f"system:serviceaccounts:{HUB_NAMESPACE}"]),
             is_one_of(USER, hub_users, ""),
         ),
+        "housekeeping": is_one_of(USER, _HOUSEKEEPERS, ""),
         "a-review": "request.kind.group in ['authentication.k8s.io', 'authorization.k8s.io']",
         "finalizing": _ONLY_FINALIZERS_GO,
         "exempt": any_of(*map(_exempt, exemptions)),

@@ -5,11 +5,13 @@ import pytest
 import yaml
 
 from admission.kinds.constraint import constraint_kind
+from admission.kinds.findings import ComplianceReport
 from admission.kinds.inventory import SyncSet
 from e2e.harness import signed_in, unique
 from e2e.policies import create, ours_in, pod, tried
 from sync.client import Refused
 from sync.objects import CONFIG_MAP, NETWORK_POLICY
+from testbed.ports import free_port
 from testbed.samples import constraint, template
 from testbed.waiting import wait_for
 from testbed.webhook import Webhook
@@ -188,13 +190,39 @@ def test_a_stopped_webhook_blocks_nothing_that_is_only_audited_or_warned_of(
     assert tried(eu, tenant) == ""
 
 
+def test_a_webhook_that_the_api_server_cannot_reach_is_reported_and_blocks_nothing(
+    fleet, policies, eu, tmp_path
+):
+    tenant, miswired = fleet.synced(), Webhook(eu, tmp_path / "webhook")
+    miswired.flags = [f"--webhook-listen=127.0.0.1:{free_port()}"]
+    policies.apply(template("NeedsLabel", NEEDS_LABEL, label=TEXT))
+    path = policies.apply(constraint("NeedsLabel", "app", on(tenant), **APP))
+    with miswired:
+        policies.until(path, "Failed", "its webhook does not answer")
+        assert tried(eu, tenant) == ""
+
+
+def test_a_constraint_that_its_changed_template_refuses_stays_as_it_was(fleet, policies, eu):
+    tenant, rule = fleet.synced(), "variables.params.label == 'none'"
+    policies.apply(template("Never", cel=rule, label=TEXT))
+    path = policies.in_force(constraint("Never", "it", on(tenant), **APP))
+    policies.apply(template("Never", cel="true", renamed=TEXT))
+    policies.until(path, "Failed", "the last plan stays in force")
+    assert "Never says no" in tried(eu, tenant)
+
+
 def test_the_inventory_follows_the_member_and_a_long_rule_is_cut_off(fleet, policies, eu, webhook):
     tenant, other = fleet.synced(), fleet.synced()
+    create(eu, tenant, pod("early"))
     kinds = [{"group": "networking.k8s.io", "version": "v1", "kind": "NetworkPolicy"}]
     policies.api.create(SyncSet.kind.path(), {"metadata": {"name": "it"}, "spec": {"gvks": kinds}})
     policies.paths[SyncSet.kind.path("it")] = None
     policies.apply(template("Fenced", NEEDS_A_POLICY))
     path = policies.in_force(constraint("Fenced", "it", on(tenant)))
+    told = wait_for(
+        "its report", lambda: policies.api.find(ComplianceReport.kind.path("eu", tenant))
+    )
+    assert ("early" in str(told), "no policy of its own" in str(told)) == (True, False)
     own = NETWORK_POLICY.new({"name": "own"}, spec={"podSelector": {}})
 
     eu.api.create(NETWORK_POLICY.path("", tenant), own)

@@ -102,7 +102,10 @@ def test_a_policy_against_everything_locks_out_neither_the_system_nor_the_hub(fl
         "",
         "",
     ]
-    fleet.synced(members=[person("ada")])
+    fresh = fleet.synced(members=[person("ada")], deletionPolicy="Delete", clusters=ON_EU)
+    wait_for("its furniture", lambda: eu.api.find(CONFIG_MAP.path("kube-root-ca.crt", fresh)))
+    fleet.hub.api.delete(Tenant.kind.path(fresh))
+    wait_for("its end", lambda: eu.api.find(NAMESPACE.path(fresh)) is None)
 
 
 def test_an_object_that_breaks_a_tightened_policy_can_lose_its_finalizers_and_no_more(

@@ -21,6 +21,7 @@ class Webhook:
         self.log = directory / "webhook.log"
         self.url = f"https://{LOOPBACK}:{free_port()}"
         self.address = f"{LOOPBACK}:{free_port()}"
+        self.flags: list[str] = []
         self._kubeconfig = as_the_hubs_account(member).write_kubeconfig(
             directory / "kubeconfig", member.name
         )
@@ -40,4 +41,4 @@ class Webhook:
             f"--webhook-url={self.url}",
             f"--listen={self.address}",
         ]
-        self.process = Process([*TENANTRY, "agent", *flags], self.log)
+        self.process = Process([*TENANTRY, "agent", *flags, *self.flags], self.log)

@@ -11,6 +11,7 @@ from federation.errors import shortened
 _ROOTS = ("object", "oldObject", "request", "namespaceObject", "params", "variables", "authorizer")
 _PROBLEM = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
 _MIXED_NUMBERS = re.compile(r"'_[<>]=?_' applied to '\((u?int|double), (u?int|double)\)'")
+_PLAIN_FIELD = re.compile(r"(?<![\w.?])(?!variables\.)[A-Za-z_]\w*(\.\w+)+$")
 _WITH_TWO_VARIABLES = {
     "all": "all(entry_, {0})",
     "exists": "exists(entry_, {0})",
@@ -129,6 +130,8 @@ def _with_one_variable(source: str) -> str:
 
 def _closed(before: str, arguments: list[str], bracket: str) -> str:
     receiver, _, method = before.removesuffix("(").rpartition(".")
+    if method == "orValue" and _PLAIN_FIELD.search(receiver):
+        return receiver  # Kubernetes lets it be called on what is no optional.
     if method not in _WITH_TWO_VARIABLES or len(arguments) < 3:
         return before + ",".join(arguments) + bracket
     key, value, *bodies = arguments

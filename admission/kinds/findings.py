@@ -45,6 +45,9 @@ class Audit(Tally):
     """Why the figures are missing or old."""
     idle: OmitEmpty[str] = ""
     """Why the policy can match nothing here."""
+    gaps: OmitEmpty[list[str]] = []
+    """What it names, and yet does not judge here."""
+    is_skipped: OmitEmpty[bool] = False
 
 
 class Outcome(Model):
@@ -57,6 +60,10 @@ class Outcome(Model):
     warnings: list[str] = []
     audit: Audit | None = None
     audited_at: Timestamp | None = None
+
+    @property
+    def is_audited(self) -> bool:
+        return bool(self.audit and self.audited_at and not self.audit.is_skipped)
 
 
 class PolicyReport(Resource):

@@ -11,7 +11,7 @@ from admission.kinds.findings import STATUS_COLUMNS, PolicyStatus
 from admission.kinds.native import Action, NativePolicy
 from federation.errors import Cause, suggestion
 from federation.kinds.cluster import ClusterChoice
-from federation.model.base import Document, FieldError, Model, OmitEmpty
+from federation.model.base import Document, FieldError, Model, OmitEmpty, T
 from federation.model.clock import Timestamp
 from federation.model.names import DnsLabel, PrintableName
 from federation.model.resource import Column, Kind, Resource, Views
@@ -20,6 +20,8 @@ from federation.rollout import Rollout
 
 MAX_OWN_CONDITIONS = 56
 """Kubernetes allows 64, and the hub adds some."""
+
+_Some = Annotated[list[T], Field(min_length=1)]
 
 
 class TenantChoice(Model):
@@ -48,12 +50,12 @@ class TenantParams(Model):
 class Exemption(Model):
     """Lets through a request that meets all of its conditions."""
 
-    tenants: list[DnsLabel] | None = None
-    namespaces: list[DnsLabel] | None = None
-    names: list[PrintableName] | None = None
+    tenants: _Some[DnsLabel] | None = None
+    namespaces: _Some[DnsLabel] | None = None
+    names: _Some[PrintableName] | None = None
     """Of objects. "*" stands for any text."""
-    users: list[PrintableName] | None = None
-    groups: list[PrintableName] | None = None
+    users: _Some[PrintableName] | None = None
+    groups: _Some[PrintableName] | None = None
     until: Timestamp
     """When it ends."""
     reason: Annotated[str, Field(min_length=1, max_length=500)]
@@ -82,6 +84,8 @@ class PolicySpec(Model):
     """A tenant gets the first that matches it."""
     allow_existing_violations: OmitEmpty[bool] = False
     """Under Deny, let an object be updated if it failed the same validation before."""
+    skip_audit: OmitEmpty[bool] = False
+    """Do not judge existing objects."""
     exemptions: Annotated[OmitEmpty[list[Exemption]], Field(max_length=100)] = []
     """These never wait for a wave, and an undo leaves them alone."""
     rollout: Rollout | None = None
@@ -114,6 +118,7 @@ class AdmissionPolicy(Resource):
             "params",
             "tenantParams",
             "allowExistingViolations",
+            "skipAudit",
         ),
         columns=(Column("Enforcement", lambda it: it.spec.enforcement), *STATUS_COLUMNS),
     )
@@ -124,6 +129,11 @@ class AdmissionPolicy(Resource):
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         yield from self.spec.policy.objections("spec.policy")
         given = self.spec.params
+        for at, each in enumerate(self.spec.tenant_params):
+            for name in sorted(each.params.keys() - given.keys()):
+                if name not in str(self.spec.policy):
+                    cause = f"no expression uses it{suggestion(name, given)}"
+                    yield Cause(f"spec.tenantParams[{at}].params.{name}", cause)
         for field, source, _ in self.spec.policy.expressions():
             used = {it.split(".")[1] for it in names_in(source) if it.startswith("params.")}
             for name in sorted(used - given.keys()):

@@ -1,5 +1,6 @@
 """The JMESPath functions that can be ported."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from inspect import signature
@@ -24,6 +25,8 @@ from admission.kyverno.values import (
 )
 
 Function = Callable[..., Value]
+
+_ALWAYS_ASCII = re.compile(r"\.labels(\.\w+|\[.*\])$|\.metadata\.(name|namespace)$")
 
 
 def named(name: str) -> Function:
@@ -118,7 +121,13 @@ def _method(name: str, result: Callable[[str], Value]) -> Function:
 
 
 def _in_case(method: str) -> Function:
-    return lambda _, value: Value(f"{_text(value)}.{method}()", STRING, is_plain=value.is_plain)
+    def converted(_: Names, value: Value) -> Value:
+        is_a_name = value.is_plain and not value.is_constant
+        if not (is_a_name or _ALWAYS_ASCII.search(value.cel)):
+            raise Unportable("CEL changes the case of ASCII only, and this text may be any")
+        return Value(f"{_text(value)}.{method}()", STRING, is_plain=value.is_plain)
+
+    return converted
 
 
 _FUNCTIONS: dict[str, Function] = {

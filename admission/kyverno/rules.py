@@ -77,6 +77,8 @@ def ported(policy: Document, rule: Document, others: Sequence[Document]) -> Docu
         and {"CREATE", "UPDATE"} <= {*porter.operations}
     ):
         spec["allowExistingViolations"] = True
+    if settings.get("background") is False:
+        spec["skipAudit"] = True
     if (cel := validate.get("cel") or {}).get("paramKind"):
         spec["params"] = parameters_for(cel["paramKind"], cel.get("paramRef"), others)
     return spec | {"policy": native}

@@ -9,13 +9,20 @@ from federation.model.resource import api_path
 from sync.client import Client, Refused
 
 
-async def listable(client: Client) -> list[Served]:
-    """Each group's preferred version comes before its others."""
+async def discover(client: Client) -> dict[Served, bool]:
+    """Each resource and subresource, and whether it can be listed and watched.
+
+    A group's preferred version comes before its others.
+    """
     versions = ["v1"]
     for group in (await client.get("/apis"))["groups"]:
         versions += [it["groupVersion"] for it in (group["preferredVersion"], *group["versions"])]
-    found = await asyncio.gather(*(_listable_in(client, each) for each in dict.fromkeys(versions)))
-    return [each for types in found for each in types]
+    found = await asyncio.gather(*(_served_in(client, each) for each in dict.fromkeys(versions)))
+    return {type_: is_listable for types in found for type_, is_listable in types.items()}
+
+
+async def listable(client: Client) -> list[Served]:
+    return [each for each, is_listable in (await discover(client)).items() if is_listable]
 
 
 def is_among(type_: Served, kinds: list[KindName]) -> bool:
@@ -28,15 +35,16 @@ def as_an_object(type_: Served, item: Document) -> Document:
     return item | {"apiVersion": type_.api_version, "kind": type_.kind}
 
 
-async def _listable_in(client: Client, api_version: str) -> list[Served]:
+async def _served_in(client: Client, api_version: str) -> dict[Served, bool]:
     try:
         resources = (await client.get(api_path(api_version, "").removesuffix("/")))["resources"]
     except Refused as error:
         if error.code in (404, 503):
-            return []  # An extension server that is down has no objects to offer.
+            return {}  # An extension server that is down has no objects to offer.
         raise
-    return [
-        Served(api_version, each["kind"], each["name"], each["namespaced"])
-        for each in resources
-        if {"list", "watch"} <= {*(each.get("verbs") or ())}
-    ]
+    found = {}
+    for each in resources:
+        plural, _, subresource = each["name"].partition("/")
+        type_ = Served(api_version, each["kind"], plural, each["namespaced"], subresource)
+        found[type_] = {"list", "watch"} <= {*(each.get("verbs") or ())}
+    return found

@@ -20,6 +20,7 @@ from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.runtime.controller import Controller
 from sync.applier import Applier, ApplyError, Change, Outdated
+from sync.client import Refused
 from sync.informer import Watched
 from sync.member import Member
 from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, NAMESPACE, WEBHOOK, name_of
@@ -27,7 +28,7 @@ from sync.tokens import ExpiringToken
 
 _KEY = "policies"
 _TYPES = (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
-_SILENCE = 20
+_WEBHOOK_CHECK_INTERVAL = 20
 _PROBE_INTERVAL = 0.2
 _PROBE_ATTEMPTS = 50
 
@@ -47,7 +48,8 @@ class PolicyKeeper:
         self._applier = Applier(member.client, self._informers)
         self._controller = Controller(_KEY, self._reconcile, workers=1, cluster=self._name)
         self._rendered: dict[str, tuple[object, list[Document]]] = {}
-        self._heard_at = time.monotonic()
+        self._reached: tuple[Document, float] | None = None
+        """The address at which the API server last reached the webhook, and when."""
         self._is_confirmed = True
         self._own_users: list[str] | None = None
 
@@ -55,7 +57,7 @@ class PolicyKeeper:
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._wake))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
-            stack.enter_context(self._leases.changes.including(self._lease_changed))
+            stack.enter_context(self._leases.changes.including(self._wake))
             for informer in self._informers.values():
                 stack.enter_context(informer.changes.including(self._wake))
                 stack.enter_context(informer.state_changes.including(self._wake))
@@ -75,27 +77,30 @@ class PolicyKeeper:
         if new and new.name == self._name and new.terminating:
             self._wake()
 
-    def _lease_changed(self, *_: object) -> None:
-        self._heard_at = time.monotonic()
-        self._wake()
-
     async def _reconcile(self, _: str) -> float | None:
         for informer in (self._leases, *self._informers.values()):
             informer.require_synced()
         orders, webhook = orders_for(self._member), self._webhook()
         wanted: dict[str, list[Document]] = {name: [] for name in orders}
         self._rendered = {name: it for name, it in self._rendered.items() if name in orders}
-        failures = {}
+        calling = [it for it in orders if objects.enforcer_of(orders[it], webhook) == "Webhook"]
+        trouble = await self._try_the_webhook(webhook) if webhook and calling else ""
+        failures = dict.fromkeys(calling if trouble else (), trouble)
         for name, order in orders.items():
             try:
                 wanted[name] = await self._render(name, order, webhook)
-                await self._write(wanted[name])
+                # A new one would refuse all that it matches. One that is there is kept up to date.
+                if name not in failures or any(map(self._is_there, wanted[name])):
+                    await self._write(wanted[name])
             except Outdated:
                 raise
             except (ApplyError, ValidationError) as error:
                 failures[name] = shortened(str(error), 600)
         # What a refused version was to replace stays in force.
-        await self._prune([it for documents in wanted.values() for it in documents], failures)
+        kept = [it for documents in wanted.values() for it in documents]
+        kept += objects.sentinel("") if kept or failures else []
+        kept += [objects.webhook_sentinel(webhook)] if webhook and calling else []
+        await self._prune(kept, failures)
         await self._confirm()
 
         for name, order in orders.items():
@@ -106,12 +111,41 @@ class PolicyKeeper:
             raise TenantryError("; ".join(failures.values()))
         ends = [it.until for each in orders.values() for it in each.assignment.exemptions]
         delays = [(each - now()).total_seconds() for each in ends if each > now()]
-        return min([*delays, _SILENCE if webhook else 3600]) if orders else None
+        return min([*delays, _WEBHOOK_CHECK_INTERVAL if calling else 3600]) if orders else None
 
     def _webhook(self) -> Announcement | None:
         lease = self._leases.get(WEBHOOK_NAME, HUB_NAMESPACE)
         text = lookup(lease, ("metadata", "annotations", ANNOUNCEMENT))
         return Announcement.model_validate_json(text) if text else None
+
+    async def _try_the_webhook(self, webhook: Announcement) -> str:
+        """Why the API server cannot call it, if it cannot."""
+        address, since = self._reached or (None, 0)
+        if address == webhook.client_config and time.monotonic() - since < _WEBHOOK_CHECK_INTERVAL:
+            return ""
+        await self._write([objects.webhook_sentinel(webhook)])
+        try:
+            problem = await self._probe(objects.WEBHOOK_PROBE)
+        except Refused as error:  # A call that fails is an internal error of the API server.
+            problem = str(error)
+        if problem:
+            return shortened(f"its webhook does not answer: {problem}", 600)
+        self._reached = webhook.client_config, time.monotonic()
+        return ""
+
+    async def _probe(self, mark: str) -> str:
+        """What a dry run was told, unless it was the warning that has this mark."""
+        for _ in range(_PROBE_ATTEMPTS):
+            trial = await self._member.client.trial("POST", NAMESPACE.path(), objects.probe(mark))
+            if any(mark in each for each in trial.warnings):
+                return ""
+            if f"{mark}.policy.tenantry.io" in str(trial.refusal):
+                break
+            await asyncio.sleep(_PROBE_INTERVAL)
+        return str(trial.refusal or "a probe passed")
+
+    def _is_there(self, document: Document) -> bool:
+        return self._informers[document["kind"]].get(name_of(document)) is not None
 
     async def _render(
         self, name: str, order: Order, webhook: Announcement | None
@@ -167,8 +201,7 @@ class PolicyKeeper:
         for informer in reversed(self._informers.values()):
             for live in [*informer]:
                 owner = lookup(live, ("metadata", "annotations", OWNER))
-                is_needed = owner in spared or (owner == "" and bool(wanted or spared))
-                if not is_needed and (informer.type.kind, name_of(live)) not in kept:
+                if owner not in spared and (informer.type.kind, name_of(live)) not in kept:
                     await self._applier.delete(informer.type, live)
                     self._is_confirmed = False
 
@@ -184,15 +217,9 @@ class PolicyKeeper:
             return
         mark = digest(present)
         await self._write(objects.sentinel(mark))
-        for _ in range(_PROBE_ATTEMPTS):
-            trial = await self._member.client.trial("POST", NAMESPACE.path(), objects.probe(mark))
-            if any(mark in each for each in trial.warnings):
-                self._is_confirmed = True
-                return
-            await asyncio.sleep(_PROBE_INTERVAL)
-        raise TenantryError(
-            f"the member does not enforce policies: {trial.refusal or 'a probe passed'}"
-        )
+        if problem := await self._probe(mark):
+            raise TenantryError(f"the member does not enforce policies: {problem}")
+        self._is_confirmed = True
 
     async def _report(
         self,
@@ -204,11 +231,10 @@ class PolicyKeeper:
     ) -> None:
         enforcer, rego = objects.enforcer_of(order, webhook), order.program.rego
         warnings = [*dict.fromkeys(it for each in documents for it in self._type_warnings(each))]
-        if webhook and enforcer == "Webhook":
-            if time.monotonic() - self._heard_at >= _SILENCE:
-                failure = failure or f"its webhook has been silent for {_SILENCE} s"
-            if rego and rego.inventory and webhook.inventory_problem:
-                warnings.append(webhook.inventory_problem)
+        if rego and rego.modules.use_the_inventory and not rego.inventory:
+            warnings.append("it reads data.inventory, but no Config or SyncSet names a kind for it")
+        elif rego and rego.inventory and webhook and webhook.inventory_problem:
+            warnings.append(webhook.inventory_problem)
         outcome = Outcome(
             given=order.assignment.digest,
             failure=failure or "",

@@ -21,9 +21,18 @@ WEBHOOK_NAME = "tenantry-webhook"
 """Of the webhook's Lease and of its CA's Secret."""
 ANNOUNCEMENT = "tenantry.io/webhook"
 WEBHOOK_SECONDS = 5
+WEBHOOK_PROBE = "webhook-probe"
+"""The webhook answers a request under this name with that very word, as a warning."""
 
 _PROBE_LABEL = "tenantry.io/policy-probe"
 _EVERYTHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_NEW_NAMESPACES = {
+    "apiGroups": [""],
+    "apiVersions": ["v1"],
+    "operations": ["CREATE"],
+    "resources": ["namespaces"],
+    "scope": "*",
+}
 
 
 class Announcement(Model):
@@ -76,15 +85,21 @@ def objects_for(
 def sentinel(digest: str) -> list[Document]:
     """Written last. Once it warns of a probe with its digest, all before it are in effect too."""
     metadata = _metadata("tenantry-policies", "")
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
     spec = {
         "failurePolicy": "Ignore",
-        "matchConstraints": _EVERYTHING
-        | {"resourceRules": [rule | {"resources": ["namespaces"], "scope": "*"}]},
+        "matchConstraints": _EVERYTHING | {"resourceRules": [_NEW_NAMESPACES]},
         "validations": [{"expression": "false", "message": digest}],
     }
     selector = {"objectSelector": {"matchLabels": {_PROBE_LABEL: digest}}}
     return [ADMISSION_POLICY.new(metadata, spec=spec), _binding(metadata, "Warn", selector)]
+
+
+def webhook_sentinel(announcement: Announcement) -> Document:
+    """Has the API server call the webhook for a probe, and for nothing else."""
+    selector = {"objectSelector": {"matchLabels": {_PROBE_LABEL: WEBHOOK_PROBE}}}
+    fields = {"failurePolicy": "Fail", "rules": [_NEW_NAMESPACES]}
+    webhook = _calling(WEBHOOK_PROBE, announcement) | _EVERYTHING | selector | fields
+    return WEBHOOK.new(_metadata("tenantry-policies", ""), webhooks=[webhook])
 
 
 def probe(digest: str) -> Document:
@@ -105,12 +120,23 @@ def _binding(metadata: Document, action: str, selectors: Document) -> Document:
 
 
 def _webhook(name: str, variant: Variant, duty: Duty, announcement: Announcement) -> Document:
-    constraints, address = variant.policy.match_constraints, announcement.client_config
+    constraints = variant.policy.match_constraints
     own = constraints.namespace_selector
     namespaces = own.but(
         match_expressions=own.match_expressions + variant.namespaces.match_expressions
     )
-    path = f"/validate/{name}"
+    return _calling(name, announcement) | {
+        "failurePolicy": duty.failure_policy if duty.denies else "Ignore",
+        "matchConditions": [each.document() for each in variant.policy.match_conditions],
+        "matchPolicy": constraints.match_policy,
+        "namespaceSelector": namespaces.document(),
+        "objectSelector": constraints.object_selector.document(),
+        "rules": [each.document() for each in constraints.resource_rules],
+    }
+
+
+def _calling(name: str, announcement: Announcement) -> Document:
+    address, path = announcement.client_config, f"/validate/{name}"
     if "url" in address:
         address = address | {"url": address["url"] + path}
     else:
@@ -119,12 +145,6 @@ def _webhook(name: str, variant: Variant, duty: Duty, announcement: Announcement
         "name": f"{name}.policy.tenantry.io",
         "admissionReviewVersions": ["v1"],
         "clientConfig": address,
-        "failurePolicy": duty.failure_policy if duty.denies else "Ignore",
-        "matchConditions": [each.document() for each in variant.policy.match_conditions],
-        "matchPolicy": constraints.match_policy,
-        "namespaceSelector": namespaces.document(),
-        "objectSelector": constraints.object_selector.document(),
-        "rules": [each.document() for each in constraints.resource_rules],
         "sideEffects": "None",
         "timeoutSeconds": WEBHOOK_SECONDS,
     }

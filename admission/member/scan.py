@@ -18,9 +18,10 @@ from admission.cel.engine import CelError
 from admission.judge import Judge, Request, Served
 from admission.kinds.findings import LISTED, Audit, Breach, Tally
 from admission.kinds.plan import Order, Rego
-from admission.member.discovery import as_an_object, is_among, listable
+from admission.member.discovery import as_an_object, discover, is_among
+from admission.reach import Reach
 from admission.rego.opa import Opa, RegoError
-from admission.variants import SYSTEM_NAMESPACES, is_among_globs, variants
+from admission.variants import is_among_globs, variants
 from federation.errors import TenantryError, shortened
 from federation.model.base import Document, Model
 from federation.model.clock import now
@@ -29,13 +30,15 @@ from federation.model.resource import api_path
 from federation.runtime.process import completed
 from sync.client import Client, Connection, RemoteError
 from sync.objects import NAMESPACE, labels_of, name_of
-from tenants.labels import TENANT
+from tenants.labels import BOUNDARY, TENANT
 
 _PAGE = 200
 _REGO_SECONDS = 20
 """For a page."""
 _FOR_A_TENANT = 5
 _NICENESS = 19
+_WITHHELD = "the message is shown only to the platform, since it may name other tenants' objects"
+_IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
 
 
 class Result(Model):
@@ -66,7 +69,7 @@ class _Case:
     order: Order
     judges: list[Judge]
     note: str = ""
-    idle: str = ""
+    standing: Audit = field(default_factory=Audit)
     totals: Counter[str] = field(default_factory=Counter)
     first: list[Breach] = field(default_factory=list)
     first_by_tenant: dict[str, list[Breach]] = field(default_factory=dict)
@@ -74,19 +77,20 @@ class _Case:
     def count(self, breach: Breach) -> None:
         self.totals[breach.tenant] += 1
         own = self.first_by_tenant.setdefault(breach.tenant, [])
-        for kept, most in ((self.first, LISTED), (own, _FOR_A_TENANT)):
-            bisect.insort(kept, breach, key=lambda each: each.rank)
+        rego = self.order.program.rego
+        discreet = breach.but(message=_WITHHELD) if rego and rego.inventory else breach
+        for kept, shown, most in ((self.first, breach, LISTED), (own, discreet, _FOR_A_TENANT)):
+            bisect.insort(kept, shown, key=lambda each: each.rank)
             del kept[most:]
 
     def result(self) -> Result:
         by_tenant = {name: count for name, count in sorted(self.totals.items()) if name}
         return Result(
-            audit=Audit(
+            audit=self.standing.but(
                 total=self.totals.total(),
                 first=self.first,
                 by_tenant=by_tenant,
                 note=self.note,
-                idle=self.idle,
             ),
             tenants={
                 it: Tally(total=count, first=self.first_by_tenant[it])
@@ -109,12 +113,17 @@ class _Scan:
         }
 
     async def run(self) -> None:
-        types = await listable(self._client)
+        served = await discover(self._client)
+        types = [each for each, is_listable in served.items() if is_listable]
         namespaces, _ = await self._client.list(NAMESPACE.path())
         self._namespaces = {name_of(each): each for each in namespaces}
         work: dict[Served, list[_Case]] = {}
         for case in self.cases.values():
-            for type_ in self._types_for(case, types):
+            reach = Reach(case.order.program, case.judges, served)
+            case.note, idle = reach.why_not_audited(), reach.idleness(namespaces)
+            gaps = [] if idle else [*reach.gaps()]
+            case.standing = Audit(idle=idle, gaps=gaps, is_skipped=bool(case.note))
+            for type_ in () if case.note else reach.to_audit(types):
                 work.setdefault(type_, []).append(case)
         await self._fill_the_inventory(types)
         for type_, cases in work.items():
@@ -126,42 +135,6 @@ class _Scan:
             except RemoteError as error:
                 for case in cases:
                     case.note = f"{type_.plural} were left out: {shortened(str(error), 200)}"
-
-    def _types_for(self, case: _Case, types: Sequence[Served]) -> list[Served]:
-        program, judges = case.order.program, case.judges
-        concerned = [it for it in types if judges and judges[0].concerns(it)]
-        in_reach = [
-            it
-            for it in concerned
-            if not program.tenants or it.namespaced or it.plural == "namespaces"
-        ]
-        rules = program.policy.match_constraints.resource_rules
-        if not judges:
-            case.idle = "none of its tenants is here"
-        elif concerned and not in_reach:
-            case.idle = "its kinds are in no namespace, and it binds only tenants' namespaces"
-        elif not concerned and not any(
-            "/" in it for rule in rules for it in rule.resources if "*" not in rule.resources
-        ):
-            case.idle = "no kind that it matches is served"
-        elif in_reach and all(it.namespaced for it in in_reach) and not self._binds_any(case):
-            case.idle = "it matches none of the namespaces that it binds"
-        if not program.audited:
-            case.note = "it is not audited, as it asks"
-        elif program.policy.mentions("request.userInfo", "authorizer"):
-            case.note = "it is not audited, since it depends on who asks"
-        elif not any({"CREATE", "*"} & {*rule.operations} for rule in rules):
-            case.note = "it is not audited, since it is not about creating"
-        one_version_each = {
-            (it.group, it.plural): it
-            for it in reversed(in_reach)
-            if judges[0].concerns(it, "CREATE")
-        }
-        return [] if case.note else [*one_version_each.values()]
-
-    def _binds_any(self, case: _Case) -> bool:
-        names = (it for it in self._namespaces if not is_among_globs(it, SYSTEM_NAMESPACES))
-        return any(judge.reaches(self._namespaces[name]) for name in names for judge in case.judges)
 
     async def _fill_the_inventory(self, types: Sequence[Served]) -> None:
         programs = [each.order.program for each in self.cases.values() if not each.note]
@@ -209,9 +182,12 @@ class _Scan:
 
     def _breach(self, request: Request, message: str) -> Breach:
         namespace = self._namespaces.get(request.fields.get("namespace", ""))
+        # A tenant cannot mend what the hub or Kubernetes has put into its namespace.
+        is_furniture = (request.type.kind, request.fields["name"]) in _IN_EVERY_NAMESPACE
+        is_theirs = not (is_furniture or BOUNDARY in labels_of(request.object or {}))
         return Breach(
             cluster=self._cluster,
-            tenant=labels_of(namespace).get(TENANT, "") if namespace else "",
+            tenant=labels_of(namespace).get(TENANT, "") if namespace and is_theirs else "",
             namespace=request.fields.get("namespace", ""),
             kind=request.type.kind,
             name=request.fields["name"],

@@ -133,6 +133,8 @@ class _Webhook:
             response = {"uid": asked["uid"], "allowed": True}
         except (ValueError, LookupError, TypeError):
             raise web.HTTPBadRequest(text="this takes an AdmissionReview") from None
+        if name == objects.WEBHOOK_PROBE:
+            return _review(response | {"warnings": [name]})
         try:
             messages, verdict = await self._messages(name, asked), "violation"
         except TenantryError as error:
@@ -150,12 +152,7 @@ class _Webhook:
             else:
                 response["warnings"] = lines[:20]
         _DURATION.labels(verdict if messages else "pass").observe(time.monotonic() - started)
-        review = {
-            "apiVersion": "admission.k8s.io/v1",
-            "kind": "AdmissionReview",
-            "response": response,
-        }
-        return web.Response(body=orjson.dumps(review), content_type="application/json")
+        return _review(response)
 
     async def _messages(self, name: str, asked: Document) -> list[str]:
         try:
@@ -217,6 +214,11 @@ class _Webhook:
                     await step()
                 except TenantryError as error:
                     log.warning("cannot load Rego", error=str(error))
+
+
+def _review(response: Document) -> web.Response:
+    review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+    return web.Response(body=orjson.dumps(review), content_type="application/json")
 
 
 async def _ready(_: web.Request) -> web.Response:

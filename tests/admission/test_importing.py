@@ -124,6 +124,7 @@ def test_text_in_a_pattern_stays_text():
         (kyverno({"deny": {}}, context=[{"name": "a", "apiCall": {}}]), "apiCall"),
         (kyverno({"deny": {}}, match={"any": [{"clusterRoles": ["admin"]}]}), "clusterRoles"),
         (kyverno(denying("time_now()", "Equals", "x")), "time_now"),
+        (kyverno(denying("to_upper(request.object.spec.hostname)", "Equals", "É")), "ASCII"),
         (kyverno(None, mutate={}), "not a validate rule"),
         (kyverno({"cel": {"expressions": [{"expression": "1 +"}]}}), "line 1, column"),
     ],

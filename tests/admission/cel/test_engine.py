@@ -22,6 +22,7 @@ def outcome(source, **roots):
         "'a1b22'.findAll('[0-9]+') == ['1', '22']",
         "{'a': 1}.all(key, value, key == 'a' && value == 1)",
         "1 < 1.5",
+        "[{'a': 1}].all(it, it.a.orValue(2) == 1 && it.?b.orValue(2) == 2)",
     ],
 )
 def test_the_libraries_of_kubernetes_are_there(source):
