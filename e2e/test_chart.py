@@ -75,6 +75,9 @@ def test_the_chart_lints_and_refuses_values_that_cannot_work(programs):
         Path(CHART, "alerts.yaml").read_text()
     )
     assert "volumeClaimTemplates" not in rendered["StatefulSet"]["spec"]
+    assert "replica" in run(
+        "helm", "template", CHART, *EVERYTHING, "--set=hub.replica=3", succeeds=False
+    )
     assert "hub.keysSecret is required" in run("helm", "template", CHART, succeeds=False)
     assert "needs hub.etcd.endpoints" in run(
         "helm", "template", CHART, "--set=hub.replicas=2", succeeds=False

@@ -49,6 +49,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.name }} certificate expires within 14 days.
+      - alert: TenantryRestorePending
+        expr: max(tenantry_restore_pending) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: A restore awaits acceptance. Until then no change reaches a member, not even a revocation.
       - alert: TenantryKeyRotationUnfinished
         expr: max(tenantry_objects_under_old_keys) > 0
         for: 1h

@@ -195,7 +195,7 @@ rules:
   resourceNames: [tenantry-agent-credential]
 - apiGroups: ['']
   resources: [configmaps]
-  verbs: [get, delete]
+  verbs: [get, update, delete]
   resourceNames: [tenantry-hub]
 - apiGroups: ['']
   resources: [serviceaccounts/token]

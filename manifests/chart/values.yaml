@@ -12,11 +12,15 @@ hub:
   externalURL: ""
   # A Secret with the files of `tenantry keys create`. Required.
   keysSecret: ""
+  # Let the pod idle in place of serving, so that `tenantry restore` can fill its claim.
+  restoring: false
   extraArgs: []
   resources:
     requests: {cpu: 500m, memory: 512Mi}
   service:
+    # Whatever is in front of it must pass TLS through.
     type: ClusterIP
+    annotations: {}
   tls:
     # A Secret with tls.crt and tls.key. If empty, the hub's own CA issues the certificate.
     secret: ""

@@ -5,6 +5,9 @@
 {{- if and (gt (int .replicas) 1) (not .etcd.endpoints) }}
 {{- fail "hub.replicas: more than one needs hub.etcd.endpoints" }}
 {{- end }}
+{{- if and .etcd.secret (not .etcd.endpoints) }}
+{{- fail "hub.etcd.secret needs hub.etcd.endpoints" }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -31,6 +34,9 @@ spec:
       containers:
         - name: hub
           {{- include "tenantry.container" $ | nindent 10 }}
+          {{- if .restoring }}
+          command: [sleep, infinity]
+          {{- else }}
           args:
             - serve
             - --data-dir=/data/hub
@@ -69,6 +75,7 @@ spec:
             httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 5
+          {{- end }}
           resources: {{ toJson .resources }}
           volumeMounts:
             - {name: data, mountPath: /data}
@@ -108,6 +115,7 @@ kind: Service
 metadata:
   name: {{ $.Release.Name }}
   labels: {{- $labels | nindent 4 }}
+  annotations: {{ toJson .service.annotations }}
 spec:
   type: {{ .service.type }}
   selector: {{- $labels | nindent 4 }}
