@@ -1,13 +1,14 @@
 """Pull mode: joining, renewing, what an agent may see, and life without the hub."""
 
 import base64
+import shutil
 from dataclasses import replace
 
 import orjson
 import pytest
 
 from e2e.alone import borrowed, fleet_of
-from e2e.harness import can, person
+from e2e.harness import can, person, tenantry
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
 from sync import agent_protocol as protocol
@@ -109,6 +110,30 @@ def test_it_repairs_drift_while_the_hub_is_away(pulled):
     wait_for("the event", lambda: fleet.hub.api.get(events)["items"])
 
 
+def test_it_writes_nothing_of_a_backup_until_the_restore_is_accepted(pulled, tmp_path):
+    fleet, agent = pulled
+    hub, backup = fleet.hub, tmp_path / "backup"
+    # With a new invitation, and no renewal to outdate the backup's token.
+    earlier = as_the_agent(fleet, agent)
+    agent.process.stop()
+    agent.flags = ()
+    agent.invited(hub, {}, MEMBER_RULES).start()
+    wait_for("the lock-out", lambda: earlier.send("GET", "/identity").status == 401)
+    name = fleet.synced(members=[person("fired")])
+    hub.run("backup", backup)
+    fleet.synced(name, members=[person("hired")])
+
+    hub.process.stop()
+    shutil.rmtree(hub.directory / "etcd")
+    assert tenantry("restore", backup, "--data-dir", hub.directory).returncode == 0
+    hub.start()
+
+    wait_for("the difference", lambda: "fired would be let in" in hub.run("restore", "diff"))
+    assert not can(agent.member, "fired", name)
+    hub.run("restore", "accept")
+    wait_for("the backup's access", lambda: can(agent.member, "fired", name))
+
+
 def test_a_dead_agent_is_noticed_comes_back_without_an_invitation_and_leaves(pulled):
     fleet, agent = pulled
     name = fleet.synced(members=[person("ada")])
@@ -122,3 +147,5 @@ def test_a_dead_agent_is_noticed_comes_back_without_an_invitation_and_leaves(pul
     assert not can(agent.member, "ada", name)
     wait_for("the agent to end", lambda: agent.process.exit_code is not None)
     assert agent.process.exit_code == 0
+    assert agent.member.api.find(SECRET.path(AGENT_SECRET, "tenantry-system")) is None
+    assert fleet.hub.api.get(AccessToken.kind.path())["items"] == []

@@ -62,6 +62,9 @@ def test_a_restored_hub_shows_the_difference_and_writes_nothing_until_it_is_acce
         assert (can(spare, "fired", name), can(spare, "hired", name)) == (False, True)
         assert hard(spare, name) == {"pods": "4"}
         assert hub.api.get(QuotaLedger.kind.path(name))["spec"]["fence"]["epoch"] > epoch
+
+        with Hub(directory / "old") as old:
+            fleet_of(old, spare).await_cluster("spare", "OwnedByAnotherHub", "restored from this")
     assert "Traceback" not in hub.log.read_text()
 
 
@@ -76,6 +79,8 @@ def test_a_restore_needs_an_empty_store_a_whole_file_and_the_right_keys(lost):
     assert "is cut short" in one_line_error(restored(directory, "a", "short"))
     assert "it is damaged" in one_line_error(restored(directory, "a", "flipped"))
     assert "first copy the keys" in one_line_error(restored(directory, "b", keys=None))
+    (directory / "a" / "keys" / "ca.key").unlink()
+    assert "lacks ca.key" in one_line_error(restored(directory, "a"))
     assert "not the keys of the hub" in one_line_error(
         restored(directory, "c", keys="strange-keys")
     )

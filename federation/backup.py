@@ -17,6 +17,7 @@ from federation.errors import TenantryError
 from federation.kinds import restoration
 from federation.kinds.audit import AuditRecord
 from federation.kinds.restoration import Restoration, RestorationSpec
+from federation.model import hub_id
 from federation.model.clock import now
 from federation.model.resource import ObjectMeta, Resource
 from federation.store import layout, writes
@@ -81,8 +82,10 @@ async def restore(
     etcd: Etcd, sealer: Sealer, backup: Backup, models: Iterable[type[Resource]]
 ) -> None:
     """Everything is checked before the first write, and the store opens only after the last."""
-    _, sealer.key_id = layout.readable_format(backup.entries[layout.FORMAT], sealer.key_ids)
+    old_id, sealer.key_id = layout.readable_format(backup.entries[layout.FORMAT], sealer.key_ids)
     entries = dict(_as_restored(backup, sealer, {each.kind.resource: each for each in models}))
+    renamed = orjson.loads(entries[layout.FORMAT]) | {"hub": hub_id.heir_of(old_id)}
+    entries[layout.FORMAT] = orjson.dumps(renamed)
     if await etcd.get(layout.RESTORING):
         await etcd.delete_between(layout.ARCHIVE, f"{layout.ARCHIVE}~")
         await etcd.delete_between(layout.ROOT, layout.RESTORING)

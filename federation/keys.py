@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self, TypeVar
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, some
 from federation.pki import KeyPair
 from federation.runtime.files import write_private
 
 T = TypeVar("T")
 
 _ENCRYPTION = "encryption.key"
+_SHARED = ("ca.crt", "ca.key", "audit.key", _ENCRYPTION)
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,18 @@ class Keys:
 
     @classmethod
     def load(cls, directory: Path) -> Self:
-        """Read the keys, first making any that is missing."""
+        """Read the keys, or make a whole set. A part of one is refused."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not (directory / "ca.crt").exists():
+        missing = [name for name in _SHARED if not (directory / name).exists()]
+        if missing and _ENCRYPTION not in missing:
+            raise TenantryError(f"{directory} lacks {some(missing)}; copy all of the hub's keys")
+        if "ca.crt" in missing:
             authority = KeyPair.authority("hub-ca")
             write_private(directory / "ca.key", authority.key_pem)
             write_private(directory / "ca.crt", authority.certificate_pem)
         certificate = (directory / "ca.crt").read_bytes()
-        for name in (_ENCRYPTION, "audit.key", "admin.token"):
+        # The encryption key comes last, so a first start that was cut short can be finished.
+        for name in ("admin.token", "audit.key", _ENCRYPTION):
             if not (directory / name).exists():
                 write_private(directory / name, _new_key())
         return cls(
@@ -48,10 +53,11 @@ def read_encryption_keys(directory: Path) -> list[bytes]:
     return _read(directory / _ENCRYPTION, lambda text: [*map(_key, text.split() or [b""])])
 
 
-def add_encryption_key(directory: Path) -> None:
+def add_encryption_key(directory: Path) -> bytes:
     read_encryption_keys(directory)
     path = directory / _ENCRYPTION
     write_private(path, _new_key() + b"\n" + path.read_bytes())
+    return read_encryption_keys(directory)[0]
 
 
 def _new_key() -> bytes:

@@ -18,7 +18,7 @@ import orjson
 import structlog
 from prometheus_client import Gauge
 
-from federation.errors import Unavailable
+from federation.errors import TenantryError, Unavailable
 from federation.runtime.tasks import Signal, Subscribers, running
 from federation.store import layout
 from federation.store.etcd import Guard, NothingNew, Unchanged
@@ -67,6 +67,8 @@ class Replica:
         self._roles = sorted(roles)
         self._run = secrets.token_hex(8)
         self._lease = 0
+        self._registered_at = 0
+        """The revision of its own record, as it was last seen."""
         self._announced: list[str] = []
         self._good_until = 0.0
         self._was_sure = False
@@ -90,6 +92,8 @@ class Replica:
     def owns(self, role: Role, key: str) -> bool:
         """With etcd away a lone replica carries on, but one of several cannot know, and stops."""
         others = [each.name for each in self.peers if role in each.roles and each.name != self.name]
+        if self._is_displaced():
+            return False
         if role not in self._roles or not others:
             return role in self._roles
         return self._is_sure() and _owner([self.name, *others], key) == self.name
@@ -122,6 +126,11 @@ class Replica:
         record = self._record()
         return Unchanged(layout.REPLICAS + self.name, record.revision if record else -1)
 
+    def _is_displaced(self) -> bool:
+        """By a later process of the same name."""
+        namesakes = (each for each in self.peers if each.name == self.name)
+        return any(0 < self._registered_at < each.revision for each in namesakes)
+
     def _is_sure(self) -> bool:
         return self._record() is not None and time.monotonic() < self._good_until
 
@@ -130,6 +139,8 @@ class Replica:
         self.peers = [
             Peer(name, it.revision, **orjson.loads(it.value or b"")) for name, it in records
         ]
+        if record := self._record():
+            self._registered_at = record.revision
         _LIVE.set(len(self.peers))
         self._announce()
 
@@ -150,6 +161,8 @@ class Replica:
         delay = _RENEWAL_INTERVAL
         while True:
             await asyncio.sleep(delay)
+            if self._is_displaced():
+                raise TenantryError(f"another process has taken over as the replica {self.name}")
             if self._was_sure != self._is_sure():
                 self._announce()
             asked, delay = time.monotonic(), _RENEWAL_INTERVAL

@@ -17,7 +17,11 @@ from federation.store.writes import Write
 
 _INTERVAL = 2
 
-_OLD_SEALS = Gauge("tenantry_objects_under_old_keys", "Objects that still need an earlier key.")
+_OLD_SEALS = Gauge(
+    "tenantry_objects_under_old_keys",
+    "Objects that need an earlier key than the newest here.",
+    ["newest"],
+)
 
 log = structlog.get_logger()
 
@@ -35,7 +39,9 @@ async def follow_keys(store: Store, replica: Replica, directory: Path) -> None:
             problem = str(error)
         shared = (it for it in sealer.key_ids if all(it in peer.keys for peer in replica.peers))
         sealer.key_id = next(shared, sealer.key_id) if replica.peers else sealer.key_id
-        _OLD_SEALS.set(sum(each != sealer.key_ids[0] for each in store.cache.sealed.values()))
+        newest = sealer.key_ids[0]
+        _OLD_SEALS.clear()
+        _OLD_SEALS.labels(newest).set(sum(each != newest for each in store.cache.sealed.values()))
         await asyncio.sleep(_INTERVAL)
 
 

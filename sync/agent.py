@@ -20,7 +20,7 @@ from sync import enrolment
 from sync.agent_credential import AgentCredential
 from sync.client import Client, Connection, Refused, RemoteError
 from sync.feature import Feature
-from sync.remote_link import RemoteLink
+from sync.remote_link import HubRestored, RemoteLink
 from sync.worker import MemberWorker
 
 _BACKOFF = Backoff(first=0.5, longest=10)
@@ -57,17 +57,24 @@ class Agent:
             ]
             link = RemoteLink(credential.client, shared)
             try:
-                async with running(
-                    feed=link.follow(), notes=link.send_notes(), renewal=credential.keep_renewed()
-                ):
-                    await link.synced.wait()
-                    await self._work(link)
+                async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
+                    await self._follow(link)
             except Refused as error:
                 if not any(each.terminating for each in link.view(Cluster).list()):
                     raise TenantryError(f"the hub no longer takes this agent: {error}") from error
         async with Client(self._member()) as member:
             await enrolment.erase_record(member)
+            await enrolment.erase_agent_credential(member)
         log.info("the cluster has left the hub")
+
+    async def _follow(self, link: RemoteLink) -> None:
+        while True:
+            try:
+                async with running(feed=link.follow()):
+                    await link.synced.wait()
+                    await self._work(link)
+            except HubRestored:
+                log.warning("the hub has been restored from a backup; starting afresh")
 
     async def _work(self, link: RemoteLink) -> None:
         [cluster] = link.view(Cluster).list()

@@ -40,7 +40,11 @@ class AgentCredential:
         return self.hub.with_headers(bearer(self._token))
 
     async def obtain(self) -> None:
-        """Take up the stored token, or else spend the invitation."""
+        """Spend the invitation, locking earlier agents out, or else take up the stored token."""
+        invited = self.hub.with_headers(self.invitation)
+        if await self._is_accepted(invited):
+            await self._replace(invited)
+            return
         async with Client(self.member()) as member:
             stored = lookup(await member.find(_PATH), ("data",)) or {}
         texts = {key: base64.b64decode(value).decode() for key, value in stored.items()}
@@ -50,14 +54,10 @@ class AgentCredential:
             if await self._is_accepted(self.client()):
                 self._issued = self._issued if self._token == texts["token"] else None
                 return
-        self._token = ""
-        invited = self.hub.with_headers(self.invitation)
-        if not await self._is_accepted(invited):
-            raise TenantryError(
-                "the hub takes neither a stored credential nor the invitation, which works once; "
-                "run `tenantry cluster invite` again"
-            )
-        await self._replace(invited)
+        raise TenantryError(
+            "the hub takes neither a stored credential nor the invitation, which works once; "
+            "run `tenantry cluster invite` again"
+        )
 
     async def keep_renewed(self) -> None:
         while True:

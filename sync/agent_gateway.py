@@ -12,10 +12,11 @@ from pydantic import ValidationError
 
 from federation.api import wire
 from federation.auth.identity import AGENTS, INVITED, Identity
-from federation.errors import BadRequest, Forbidden, Unauthorized
+from federation.errors import BadRequest, Forbidden, Unauthorized, Unavailable
 from federation.kinds.access_token import AccessToken, AccessTokenSpec
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
+from federation.kinds.restoration import is_held
 from federation.model.base import Model
 from federation.model.clock import now
 from federation.model.paths import spelled
@@ -155,6 +156,8 @@ class AgentGateway:
         if tokens.get(credential.name):
             raise BadRequest("name: a token of that name exists")
         is_invited = INVITED in identity.groups
+        if is_held(self._store) and not is_invited:
+            raise Unavailable("a token from a backup is not renewed until the restore is accepted")
         spent = [
             each
             for each in tokens.list()

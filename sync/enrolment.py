@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from federation.errors import TenantryError
 from federation.model.base import Document
+from federation.model.hub_id import succeeds
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from federation.model.paths import lookup
 from sync import objects
@@ -49,7 +50,7 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
         # Where an agent keeps its credential for the hub.
         objects.SECRET.rule("create"),
         objects.SECRET.rule("get", "patch", "delete", names=(AGENT_SECRET,)),
-        CONFIG_MAP.rule("get", "delete", names=_OWN),
+        CONFIG_MAP.rule("get", "update", "delete", names=_OWN),
         objects.SERVICE_ACCOUNT.rule("create", names=_OWN)
         | {"resources": ["serviceaccounts/token"]},
     ]
@@ -106,18 +107,24 @@ async def member_id(client: Client) -> str:
 
 
 async def is_recorded(client: Client, hub_id: str) -> bool:
-    """Whether the member records this hub. Raises `OtherHub` if it records another."""
+    """Whether the member records this hub. Raises `OtherHub` unless it is free to take."""
     recorded = _hub_in(await client.find(_RECORD))
-    if recorded not in (None, hub_id):
+    if recorded is None or succeeds(hub_id, recorded):
+        return False
+    if recorded != hub_id:
+        owner = "a hub restored from this one" if succeeds(recorded, hub_id) else "another hub"
         raise OtherHub(
-            f"the cluster belongs to another hub ({recorded}); "
+            f"the cluster belongs to {owner} ({recorded}); "
             "to move it here, run `tenantry cluster join` with --takeover"
         )
-    return recorded is not None
+    return True
 
 
 async def record_hub(client: Client, hub_id: str) -> None:
-    """Write the record where there is none. Of two hubs that try at once, one is refused."""
+    """Write the record where it is free. Of two hubs that try at once, one is refused."""
+    if (found := await client.find(_RECORD)) and succeeds(hub_id, str(_hub_in(found))):
+        await client.request("PUT", _RECORD, found | {"data": {"hub": hub_id}})
+        return
     metadata = {"name": ACCOUNT, "namespace": HUB_NAMESPACE, "labels": MANAGED_BY}
     if await client.find(NAMESPACE.path(HUB_NAMESPACE)) is None:
         namespace = NAMESPACE.new({"name": HUB_NAMESPACE, "labels": MANAGED_BY})
@@ -137,6 +144,10 @@ async def take_over(client: Client, hub_id: str) -> None:
 
 async def erase_record(client: Client) -> None:
     await _remove(client, _RECORD)
+
+
+async def erase_agent_credential(client: Client) -> None:
+    await _remove(client, objects.SECRET.path(AGENT_SECRET, HUB_NAMESPACE))
 
 
 async def _remove(client: Client, path: str) -> None:

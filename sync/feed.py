@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 from federation.kinds.cluster import Cluster
+from federation.kinds.restoration import Restoration
 from federation.model.resource import Resource
 from federation.runtime.tasks import Signal
 from federation.store.store import Store
@@ -52,6 +53,8 @@ class Feed:
             self._collect(current)
 
     def _touch(self, old: Resource | None, new: Resource | None) -> None:
+        if isinstance(old, Restoration):
+            self._strangers = None  # Everything is looked at again.
         if changed := new or old:
             self._touched.add((changed.metadata.namespace, changed.name))
             self._changed.notify()

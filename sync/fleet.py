@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import structlog
 from prometheus_client import Gauge
 
+from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import CONNECTED, WATCHING, Cluster
 from federation.kinds.heartbeat import Heartbeat
-from federation.kinds.restoration import Restoration, is_held
+from federation.kinds.restoration import HELD, Restoration, is_held
 from federation.model.clock import now
 from federation.model.conditions import Finding
 from federation.recorder import Recorder
@@ -32,6 +33,7 @@ _MAX_SLEEP = 3600.0
 """Timers stand still while a machine is suspended, and tokens do not."""
 
 _READY = Gauge("tenantry_cluster_ready", "1 if the cluster is Ready.", ["cluster"])
+_HELD = Gauge("tenantry_restore_pending", "1 while a restore awaits acceptance.")
 
 log = structlog.get_logger()
 
@@ -70,6 +72,9 @@ class Fleet:
             await asyncio.gather(*(stop(worker.task) for worker in self._workers.values()))
 
     def _resync(self) -> None:
+        _HELD.set(is_held(self._store))
+        if is_held(self._store):
+            log.warning(HELD)
         self._last_beats.clear()
         for cluster in self._clusters.list():
             self._changed(None, cluster)
@@ -109,6 +114,9 @@ class Fleet:
             self._last_beats.pop(name, None)
             if beat := self._store.view(Heartbeat).get(name):
                 await self._store.commit(writes.delete(beat))
+            for token in self._store.view(AccessToken).list():
+                if token.spec.user.startswith(f"agent:{name}:") and not self._clusters.get(name):
+                    await self._store.commit(writes.delete(token))
             return None
         if cluster.is_pulled and not cluster.terminating:
             return await self._listen_for_agent(cluster)

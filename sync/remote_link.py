@@ -26,6 +26,10 @@ _MAX_NOTES = 10_000
 log = structlog.get_logger()
 
 
+class HubRestored(Exception):
+    """Its word is now that of a backup, which no controller at work may hear."""
+
+
 class Mirror(Generic[R]):
     """A `View` that stays as it is while the hub is away."""
 
@@ -107,7 +111,7 @@ class RemoteLink:
         self._add(Note(about=ObjectReference.to(about), action=action, message=detail))
 
     async def follow(self) -> None:
-        """Ends only with `Refused`, when the hub no longer takes the credential."""
+        """Ends with `HubRestored`, or `Refused` when the hub no longer takes the credential."""
         failures = 0
         while True:
             try:
@@ -146,6 +150,9 @@ class RemoteLink:
         return int(found.metadata.resource_version) if found else 0
 
     def _take_in(self, batch: Batch, *, is_whole: bool) -> None:
+        if self.synced.is_set() and batch.hub != self.hub_id:
+            self.synced.clear()
+            raise HubRestored
         documents: dict[tuple[str, str, str], Document | None] = {}
         for resource, mirror in self._mirrors.items() if is_whole else ():
             documents |= {(resource, it.name, it.metadata.namespace): None for it in mirror.list()}

@@ -15,7 +15,7 @@ from federation.kinds.cluster import (
     Cluster,
     ClusterStatus,
 )
-from federation.kinds.restoration import Restoration, is_held
+from federation.kinds.restoration import HELD, Restoration, is_held
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import running
@@ -152,7 +152,7 @@ class MemberWorker:
                 if is_held(self._hub) != self._is_held:
                     raise StartAgain
                 problems = [each.problem for each in member.informers if each.problem]
-                watching = Finding(WATCHING, True, "Healthy", "healthy")
+                watching = Finding(WATCHING, True, "Healthy", HELD if self._is_held else "healthy")
                 if problems:
                     watching = Finding(WATCHING, False, "WatchFailed", "; ".join(problems))
                 facts = {"restore_differences": None} | {

@@ -12,7 +12,7 @@ from sync.member import Member
 from sync.objects import CLAIM, NAMESPACE, ROLE_BINDING, labels_of, name_of
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.workload_plan import WorkloadPlan
-from tenants.labels import BINDING_NAMES, TENANT
+from tenants.labels import BINDING_NAMES, TENANT, WORKLOAD
 from tenants.render import render
 from tenants.scheduling import objects
 from tenants.scheduling.writer import WATCHED
@@ -62,6 +62,21 @@ class Comparison:
                 and owner.spec.has_namespace(workload.spec.namespace, cluster)
             ):
                 yield from (f"{owner.name}: {each}" for each in self._of_workload(workload, owner))
+        yield from self._strays()
+
+    def _strays(self) -> Iterator[str]:
+        """Workloads that came here after the backup."""
+        hub, cluster = self._member.hub, self._member.cluster
+        found = {
+            (labels_of(live).get(TENANT, ""), labels_of(live)[WORKLOAD])
+            for kind, informer in self._workloads.items()
+            for live in informer
+            if kind != CLAIM.kind
+        }
+        for tenant, name in sorted(found):
+            plan = hub.view(WorkloadPlan).get(name, tenant)
+            if not (plan and plan.spec.allotment(cluster)):
+                yield f"{tenant}: the Workload {name} would be left here, unknown to the hub"
 
     def _of_tenant(self, plan: TenantPlan) -> Iterator[str]:
         cluster, wanted = self._member.cluster, set[tuple[str, str]]()

@@ -1,6 +1,7 @@
 """What an agent is shown of tenants and workloads, and what it may report. No I/O."""
 
 from federation.kinds.cluster import ClusterChoice
+from federation.kinds.restoration import is_held
 from federation.model.resource import Resource
 from sync.agent_protocol import if_named_after_it, is_named_after_it
 from sync.feature import Audience, Sharing
@@ -22,10 +23,14 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
         members = [
             it for it in spec.tenant.members if not it.clusters or it.clusters.matches(cluster)
         ]
+        quota, version = spec.tenant.quota, spec.versions[assignment.version]
+        if quota:
+            quota = quota.but(clusters=[it for it in quota.clusters if it.name == cluster.name])
+        overrides = [it for it in version.overrides if it.clusters.matches(cluster)]
         own = spec.but(
-            tenant=spec.tenant.but(members=members),
+            tenant=spec.tenant.but(members=members, quota=quota),
             clusters={cluster.name: assignment},
-            versions={assignment.version: spec.versions[assignment.version]},
+            versions={assignment.version: version.but(overrides=overrides)},
             rollout=None,
             unplaced={},
             held_on=[],
@@ -84,7 +89,8 @@ def _workload(workload: Workload, audience: Audience) -> Workload | None:
     """For the values of its Secrets, which only a cluster that is to deploy it may have."""
     plan = audience.views.view(WorkloadPlan).get(workload.name, workload.tenant)
     allotment = plan.spec.allotment(audience.cluster) if plan else None
-    if plan is None or allotment is None or not plan.spec.deploys:
+    # After a restore, the agent's token may be one that had been locked out.
+    if plan is None or allotment is None or not plan.spec.deploys or is_held(audience.views):
         return None
     manifests = plan.spec.versions[allotment.version].manifests
     tokens = {value for _, _, value in secrets.values_in(manifests)}

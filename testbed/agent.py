@@ -31,7 +31,7 @@ class Agent:
         self.invitation = directory / "invitation"
         self.address = f"{LOOPBACK}:{free_port()}"
         self._kubeconfig = directory / "member.kubeconfig"
-        self._flags = flags
+        self.flags = flags
 
     def __enter__(self) -> Self:
         self.start()
@@ -67,4 +67,4 @@ class Agent:
             f"--member-kubeconfig={self._kubeconfig}",
             f"--listen={self.address}",
         ]
-        self.process = Process([*TENANTRY, "agent", *flags, *self._flags], self.log)
+        self.process = Process([*TENANTRY, "agent", *flags, *self.flags], self.log)

@@ -28,8 +28,14 @@ async def show_differences(client: Client) -> None:
     print(f"The backup is from {marks[0]['spec']['backupTakenAt']}. Accepting it would do this:")
     for cluster in clusters:
         found = cluster.status.restore_differences
+        if cluster.is_pulled:
+            print(
+                f"{cluster.name}: its agent's token is from the backup; "
+                "if that was locked out since, invite the cluster again"
+            )
         if found is None:
-            print(f"{cluster.name}: not compared yet: {cluster.status.explanation}")
+            cause = "no report has come" if cluster.status.ready else cluster.status.explanation
+            print(f"{cluster.name}: not compared yet: {cause}")
             continue
         print(f"{cluster.name}: {found.count or 'no'} differences", *found.first, sep="\n  ")
         if found.count > len(found.first):
@@ -46,7 +52,7 @@ async def accept(client: Client, *, force: bool) -> None:
 
 
 def _read(file: Path, directory: Path) -> tuple[Keys, backup.Backup]:
-    if not all((directory / name).exists() for name in ("encryption.key", "audit.key")):
+    if not (directory / "encryption.key").exists():
         raise TenantryError(f"first copy the keys of the hub that wrote the backup to {directory}")
     keys = Keys.load(directory)
     try:

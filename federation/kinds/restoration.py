@@ -5,6 +5,7 @@ from federation.model.clock import Timestamp
 from federation.model.resource import Column, Kind, Resource, Views
 
 NAME = "pending"
+HELD = "nothing is written to members until `tenantry restore accept`"
 
 
 class RestorationSpec(Model):

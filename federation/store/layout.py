@@ -1,11 +1,11 @@
 """Where things are in etcd, and the record that says which format they have."""
 
-import uuid
 from collections.abc import Sequence
 
 import orjson
 
 from federation.errors import TenantryError
+from federation.model import hub_id
 from federation.model.resource import Claim, Kind
 from federation.store.etcd import Etcd, Unchanged
 
@@ -46,7 +46,7 @@ async def open_format(etcd: Etcd, key_ids: Sequence[str]) -> tuple[str, str]:
     if await etcd.get(RESTORING):
         raise TenantryError("a restore into this store has not finished; run it again")
     while (stored := await etcd.get(FORMAT)) is None or stored.value is None:
-        record = {"version": FORMAT_VERSION, "hub": str(uuid.uuid4()), "key": key_ids[0]}
+        record = {"version": FORMAT_VERSION, "hub": hub_id.new(), "key": key_ids[0]}
         await etcd.transact([Unchanged(FORMAT, 0)], {FORMAT: orjson.dumps(record), HEAD: b""})
     return readable_format(stored.value, key_ids)
 

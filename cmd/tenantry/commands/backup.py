@@ -80,8 +80,7 @@ def create(directory: Path, /) -> None:
 def rotate(directory: Path, /) -> None:
     """Put a new encryption key first in a keys directory. It is used once every replica has it."""
     from federation.keys import add_encryption_key
+    from federation.store.sealing import key_id
 
-    add_encryption_key(directory)
-    print(
-        "Added a key. Once tenantry_objects_under_old_keys is 0, only old backups need the others."
-    )
+    series = f'tenantry_objects_under_old_keys{{newest="{key_id(add_encryption_key(directory))}"}}'
+    print(f"Added a key. Once every replica shows {series} 0, only old backups need the others.")

@@ -88,6 +88,8 @@ async def invite(
     from sync.kubeconfig import kubeconfig_text
 
     labels, life = pairs("--label", label or ()), duration("--ttl", ttl)
+    if not life:
+        raise TenantryError("--ttl: must be more than 0")
     async with hub.client() as client:
         token = await joining.invite(client, name, labels, life)
     print(kubeconfig_text("tenantry", client.connection, token), end="")

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from federation.errors import LostRace
+from federation.errors import LostRace, TenantryError
 from federation.replicas import Duty, Replica
 from federation.runtime.tasks import running
 from federation.store import writes
@@ -28,3 +28,21 @@ async def test_a_write_from_an_earlier_term_or_without_the_lease_is_refused(serv
 
     with pytest.raises(LostRace):
         await leased.commit(writes.create(tenant("four")))
+
+
+async def test_a_replica_gives_way_to_a_later_process_of_its_name(server, open_store):
+    store = await open_store(server.url)
+    earlier, later = (Replica(store, "same", ["controllers"]) for _ in range(2))
+    owners = []
+
+    async def both():
+        async with earlier.registered():
+            await store.commit(writes.create(tenant("one")))  # So that the cache has caught up.
+            async with later.registered():
+                await store.commit(writes.create(tenant("two")))
+                owners.extend(it.owns("controllers", "key") for it in (earlier, later))
+                await asyncio.sleep(30)
+
+    with pytest.raises(TenantryError, match="another process has taken over"):
+        await both()
+    assert owners == [False, True]
