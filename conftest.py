@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from federation.runtime.programs import fetch
 
-pytest.register_assert_rewrite("e2e.harness", "e2e.policies", "e2e.workloads")
+pytest.register_assert_rewrite("e2e.harness", "e2e.isolations", "e2e.policies", "e2e.workloads")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -17,6 +17,7 @@ def programs():
     directories = [str(fetch(name).parent) for name in ("etcd", "kubectl", "kube-apiserver")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", os.pathsep.join([*directories, os.environ["PATH"]]))
+        patch.setenv("GOGC", "400")  # Memory for time, which the tests are shorter of.
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         yield
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from admission.cel.engine import CelError, Evaluation, Expression, gives_an_optional
-from admission.cel.text import enclosed, names_in, substituted
 from admission.kinds.native import NativePolicy, Rule, Validation
+from federation.cel.engine import CelError, Evaluation, Expression, gives_an_optional
+from federation.cel.text import enclosed, names_in, substituted
 from federation.errors import shortened
 from federation.model.base import Document
 from federation.model.paths import lookup

@@ -8,12 +8,13 @@ from admission.gatekeeper.program import program_of
 from admission.kinds.constraint import Constraint
 from admission.kinds.findings import Outcome
 from admission.kinds.plan import NOTHING, Assignment, Distribution, Program
-from admission.kinds.policy import AdmissionPolicy, Exemption, TenantChoice
+from admission.kinds.policy import AdmissionPolicy, Exemption
 from federation.errors import Invalid
 from federation.kinds.cluster import Cluster, ClusterChoice
 from federation.model.base import digest
 from federation.model.resource import Views
 from federation.rollout import Progress, Rollout, Standing, advance, is_paused
+from tenants.kinds.choice import TenantChoice
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.tenant import Tenant
 

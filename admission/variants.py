@@ -7,10 +7,10 @@ from typing import Literal
 
 from admission.cel.logic import TRUE, all_of, any_of, negated
 from admission.cel.requests import NAME, NAMESPACE, USER, is_in_a_group, is_one_of
-from admission.cel.text import enclosed, literal, substituted
 from admission.kinds.native import MatchConstraints, Named, NativePolicy
 from admission.kinds.plan import Order, Program
 from admission.kinds.policy import Exemption
+from federation.cel.text import enclosed, literal, substituted
 from federation.model.base import Document, Model
 from federation.model.names import HUB_NAMESPACE
 from federation.model.selectors import LabelSelector, Requirement

@@ -1,7 +1,6 @@
 """Joining, leaving, credentials and cluster status."""
 
 import base64
-import time
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -9,9 +8,8 @@ from datetime import UTC, datetime
 import orjson
 import pytest
 import yaml
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, utils
 
+from e2e.forgery import aged
 from e2e.harness import (
     POD,
     Fleet,
@@ -20,12 +18,14 @@ from e2e.harness import (
     create_pod,
     one_line_error,
     person,
+    ready_condition,
     tenantry,
     uids,
 )
 from e2e.login_proxy import login_proxy
 from federation.kinds.cluster import Cluster
 from federation.model.names import HUB_NAMESPACE
+from federation.runtime.programs import KUBERNETES_VERSION
 from sync import objects
 from sync.enrolment import ACCOUNT
 from sync.objects import NETWORK_POLICY, SERVICE_ACCOUNT
@@ -85,22 +85,6 @@ def apply_cluster(fleet, member, token, name="spare"):
 def account_token(member):
     Kubectl(member.kubeconfig)("apply", "--server-side", "-f", "manifests/chart/member-rbac.yaml")
     return Kubectl(member.kubeconfig)("-n", HUB_NAMESPACE, "create", "token", ACCOUNT)
-
-
-def aged(member, token, seconds_left):
-    """The same token as the member would have signed it a day ago."""
-
-    def encoded(data):
-        return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
-
-    header, claims, _ = token.split(".")
-    now = int(time.time())
-    dates = {"iat": now - 86400, "nbf": now - 86400, "exp": now + seconds_left}
-    claims = orjson.loads(base64.urlsafe_b64decode(claims + "==")) | dates
-    signed = f"{header}.{encoded(orjson.dumps(claims))}"
-    key = serialization.load_pem_private_key((member.directory / "accounts.key").read_bytes(), None)
-    numbers = utils.decode_dss_signature(key.sign(signed.encode(), ec.ECDSA(hashes.SHA256())))
-    return f"{signed}.{encoded(b''.join(number.to_bytes(32) for number in numbers))}"
 
 
 def test_namespaces_and_pods_survive_leaving_and_joining_again(new_hub, spare):
@@ -167,10 +151,12 @@ def test_another_hub_needs_a_takeover_which_locks_the_first_out(new_hub, spare):
     second.await_cluster("spare", "OwnedByAnotherHub")
 
     second.join("spare", "--takeover")
-    first.await_cluster("spare", "OwnedByAnotherHub")
+    # Whichever it meets first: the other's name, or the end of its own token.
+    locked_out = ("OwnedByAnotherHub", "CredentialRejected")
+    wait_for("it", lambda: ready_condition(first.hub.api.get(SPARE)).get("reason") in locked_out)
     second.synced(name, **FULL)
     assert uids(spare, name) == before
-    first.hub.run("cluster", "leave", "spare")
+    first.hub.run("cluster", "leave", "spare", "--force")
     assert uids(spare, name) == before
     assert spare.api.find(HUB_ACCOUNT)
 
@@ -266,7 +252,10 @@ def test_join_takes_other_kinds_of_kubeconfig(new_hub, spare, tmp_path, credenti
     (tmp_path / "config").write_text(yaml.safe_dump(config))
 
     done = try_join(new_hub(), "spare", tmp_path / "config", "--member-context", credential)
-    assert (done.stderr, done.stdout) == ("", "cluster spare joined (Kubernetes v1.34.3)\n")
+    assert (done.stderr, done.stdout) == (
+        "",
+        f"cluster spare joined (Kubernetes v{KUBERNETES_VERSION})\n",
+    )
 
 
 def test_a_join_that_cannot_work_gives_one_line_and_changes_nothing(new_hub, spare, us, tmp_path):

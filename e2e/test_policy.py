@@ -26,6 +26,7 @@ def only(*tenants):
     return {"tenants": {"names": list(tenants)}}
 
 
+@pytest.mark.both_modes
 def test_the_example_binds_tenants_everywhere_and_is_repaired_and_removed(fleet, policies, eu):
     tenant, kubectl = fleet.synced(), Kubectl(fleet.hub.kubeconfig)
     kubectl("apply", "-f", "manifests/admission-policy.yaml")
@@ -106,6 +107,8 @@ def test_a_policy_against_everything_locks_out_neither_the_system_nor_the_hub(fl
     wait_for("its furniture", lambda: eu.api.find(CONFIG_MAP.path("kube-root-ca.crt", fresh)))
     fleet.hub.api.delete(Tenant.kind.path(fresh))
     wait_for("its end", lambda: eu.api.find(NAMESPACE.path(fresh)) is None)
+    policies.clean_up()
+    wait_for("the member to forget it", lambda: not tried(eu, "default", note, CONFIG_MAP))
 
 
 def test_an_object_that_breaks_a_tightened_policy_can_lose_its_finalizers_and_no_more(
@@ -172,6 +175,7 @@ def test_a_change_goes_in_waves_stops_at_a_failure_and_is_undone(fleet, policies
     assert "is rolled out" in fleet.hub.run("rollout", "status", "policy/labels")
 
 
+@pytest.mark.both_modes
 def test_the_audit_counts_exactly_lists_stably_and_shows_a_tenant_only_its_own(
     fleet, policies, eu, us
 ):

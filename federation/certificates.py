@@ -60,7 +60,7 @@ class ServingCertificate:
     def refresh(self) -> None:
         if self._files:
             pem = self._files.certificate.read_bytes() + b"\n" + self._files.key.read_bytes()
-        elif self._pem and not _is_past_two_thirds(x509.load_pem_x509_certificate(self._pem)):
+        elif self._pem and not is_past_two_thirds(x509.load_pem_x509_certificate(self._pem)):
             pem = self._pem
         else:
             pem = self._authority.issue("tenantry", self._hosts).pem
@@ -88,12 +88,12 @@ class ServingCertificate:
         for name, certificate in certificates.items():
             expires = certificate.not_valid_after_utc
             _EXPIRY.labels(name).set(expires.timestamp())
-            is_near = expires - now() < _WARNING_AHEAD and _is_past_two_thirds(certificate)
+            is_near = expires - now() < _WARNING_AHEAD and is_past_two_thirds(certificate)
             if is_near and now() - self._warned_at >= _WARNING_INTERVAL:
                 log.warning("a certificate expires soon", name=name, expires=expires.isoformat())
                 self._warned_at = now()
 
 
-def _is_past_two_thirds(certificate: x509.Certificate) -> bool:
+def is_past_two_thirds(certificate: x509.Certificate) -> bool:
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     return now() > start + (end - start) * 2 / 3

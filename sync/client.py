@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -254,6 +254,18 @@ class Client:
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
         async with self._open("GET", path, query, seconds + _CONNECT_TIMEOUT) as response:
             yield _events(response)
+
+    def relayed(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: bytes,
+        headers: Sequence[tuple[str, str]],
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """Somebody else's request, with our credential. The answer may be a stream without end."""
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT)
+        return self._open(method, path, query, timeout, body or None, headers, tolerated=600)
 
     async def download(self, path: str) -> bytes:
         async with self._open("GET", path, None, _DOWNLOAD_TIMEOUT) as response:

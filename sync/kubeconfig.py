@@ -11,7 +11,7 @@ from yarl import URL
 
 from federation.errors import TenantryError, shortened
 from federation.runtime.files import write_private
-from sync.client import Connection
+from sync.client import Connection, bearer
 from sync.exec_plugin import credentials_from
 
 
@@ -53,10 +53,6 @@ async def read_kubeconfig(path: Path | None, context: str | None = None) -> Conn
 
 
 async def _load(listed: str, context: str | None) -> Connection:
-    # Imported here: it takes most of a second and 40 MB, and only commands need it.
-    from kubernetes_asyncio.client import Configuration
-    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
-
     config = _merged(listed)
     context = context or config["current-context"]
     contexts = {each["name"]: each["context"] for each in config["contexts"]}
@@ -65,10 +61,17 @@ async def _load(listed: str, context: str | None) -> Connection:
         raise TenantryError(f"{listed} has {wanted}; it has: {', '.join(contexts) or 'none'}")
     users = {each["name"]: each["user"] for each in config["users"]}
     user = users.get(contexts[context].get("user")) or {}
+    clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
+    cluster = clusters.get(contexts[context].get("cluster")) or {}
     if plugin := user.pop("exec", None):
         # Not left to the library, which hides the plugin's prompts and withholds the cluster.
-        clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
-        user |= credentials_from(plugin, clusters[contexts[context]["cluster"]])
+        user |= credentials_from(plugin, cluster)
+    if plain := _as_we_write_it(cluster, user):
+        return plain
+
+    # Imported here: it takes most of a second and 40 MB.
+    from kubernetes_asyncio.client import Configuration
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 
     loaded = Configuration()
     await KubeConfigLoader(config, active_context=context).load_and_set(loaded)
@@ -85,6 +88,19 @@ async def _load(listed: str, context: str | None) -> Connection:
         proxy=loaded.proxy or _proxy_from_environment(server),
         headers=tuple(headers),
         client_certificate=(certificate, key or certificate) if certificate else None,
+    )
+
+
+def _as_we_write_it(cluster: dict[str, Any], user: dict[str, Any]) -> Connection | None:
+    if [*user] != ["token"] or cluster.keys() != {"server", "certificate-authority-data"}:
+        return None
+    if not (server := cluster["server"]).startswith("https://"):
+        return None
+    return Connection(
+        server=server,
+        ca=base64.b64decode(cluster["certificate-authority-data"]).decode(),
+        proxy=_proxy_from_environment(server),
+        headers=bearer(user["token"].strip()),
     )
 
 

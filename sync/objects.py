@@ -89,6 +89,7 @@ CLUSTER_ROLE_BINDING = ObjectType(_RBAC, "ClusterRoleBinding", "clusterrolebindi
 CONFIG_MAP = ObjectType("v1", "ConfigMap", "configmaps")
 DAEMON_SET = ObjectType("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENT = ObjectType("apps/v1", "Deployment", "deployments")
+DISRUPTION_BUDGET = ObjectType("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 ENDPOINT_SLICE = ObjectType("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = ObjectType("v1", "Event", "events")
 JOB = ObjectType("batch/v1", "Job", "jobs")

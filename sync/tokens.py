@@ -1,17 +1,22 @@
 """Service account tokens: asking for one, and knowing when to ask again."""
 
+import asyncio
 import base64
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
 import orjson
 
-from sync.client import Client
+from federation.runtime.tasks import running
+from sync.client import Client, Connection
 from sync.objects import SERVICE_ACCOUNT
 
 LIFETIME = timedelta(days=30)
 """What we ask for. A member may grant less."""
+_TOKEN_CHECK_INTERVAL = 30
 
 
 @dataclass(frozen=True)
@@ -51,3 +56,16 @@ async def request_token(client: Client, namespace: str, account: str) -> str:
     }
     granted = await client.create(f"{SERVICE_ACCOUNT.path(account, namespace)}/token", request)
     return str(granted["status"]["token"])
+
+
+@asynccontextmanager
+async def kept_signed_in(connection: Callable[[], Connection]) -> AsyncIterator[Client]:
+    """`connection` is asked again now and then, since the token of a pod is rotated."""
+
+    async def keep_signed_in() -> None:
+        while True:
+            await asyncio.sleep(_TOKEN_CHECK_INTERVAL)
+            client.sign_in(connection())
+
+    async with Client(connection()) as client, running(token=keep_signed_in()):
+        yield client

@@ -1,1 +1,1 @@
-"""CEL as Kubernetes has it: writing it, and running it away from an API server."""
+"""Writing the CEL of admission policies, and the requests that it runs on."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from admission.cel.text import tokens
+from federation.cel.text import tokens
 
 TRUE, FALSE = "true", "false"
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from admission.cel.logic import FALSE, all_of, any_of, negated
-from admission.cel.text import glob_test, literal
+from federation.cel.text import glob_test, literal
 from federation.model.selectors import LabelSelector
 
 NAMESPACE = "request.?namespace.orValue('')"

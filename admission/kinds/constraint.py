@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 from admission.gatekeeper.parameters import parameter_errors, with_defaults
 from admission.kinds.findings import STATUS_COLUMNS, PolicyStatus
 from admission.kinds.native import FailurePolicy
-from admission.kinds.policy import TenantChoice
 from admission.kinds.template import ConstraintTemplate
 from federation.errors import Cause, quoted, suggestion
 from federation.kinds.cluster import ClusterChoice
@@ -17,6 +16,7 @@ from federation.model.base import Document, FieldError, Model, OmitEmpty
 from federation.model.names import dns_label, dns_subdomain
 from federation.model.resource import Column, Family, Kind, Resource, Views
 from federation.model.selectors import LabelSelector
+from tenants.kinds.choice import TenantChoice
 
 GROUP = "constraints.gatekeeper.sh"
 

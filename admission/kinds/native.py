@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from admission.cel import engine
-from admission.cel.text import is_identifier, mentions, variables_in
+from federation.cel import engine
+from federation.cel.text import is_identifier, mentions, variables_in
 from federation.errors import Cause, quoted, suggestion
 from federation.model.base import FieldError, Model, OmitEmpty, require_unique
 from federation.model.names import QualifiedName

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from admission.kinds.findings import Audit
 from admission.kinds.native import Action, NativePolicy
-from admission.kinds.policy import Exemption, TenantChoice, TenantParams
+from admission.kinds.policy import Exemption, TenantParams
 from admission.rego.modules import Modules, check_modules
 from federation.errors import Cause
 from federation.kinds.cluster import ClusterChoice
@@ -15,6 +15,7 @@ from federation.model.base import Document, Model, OmitEmpty, digest
 from federation.model.names import DnsLabel, dns_subdomain
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
+from tenants.kinds.choice import TenantChoice
 
 NOTHING = "none"
 """The version that a cluster has before the first one reaches it."""

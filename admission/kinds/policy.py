@@ -1,42 +1,27 @@
 """The AdmissionPolicy kind."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from admission.cel.text import names_in
 from admission.kinds.findings import STATUS_COLUMNS, PolicyStatus
 from admission.kinds.native import Action, NativePolicy
+from federation.cel.text import names_in
 from federation.errors import Cause, suggestion
 from federation.kinds.cluster import ClusterChoice
 from federation.model.base import Document, FieldError, Model, OmitEmpty, T
 from federation.model.clock import Timestamp
 from federation.model.names import DnsLabel, PrintableName
 from federation.model.resource import Column, Kind, Resource, Views
-from federation.model.selectors import LabelSelector
 from federation.rollout import Rollout
+from tenants.kinds.choice import TenantChoice
 
 MAX_OWN_CONDITIONS = 56
 """Kubernetes allows 64, and the hub adds some."""
 
 _Some = Annotated[list[T], Field(min_length=1)]
-
-
-class TenantChoice(Model):
-    """Tenants by name, by labels, or both (their union). All of them if neither is given."""
-
-    names: list[DnsLabel] | None = None
-    selector: LabelSelector | None = None
-
-    @property
-    def is_everybody(self) -> bool:
-        return self.selector == LabelSelector() or (self.names, self.selector) == (None, None)
-
-    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        by_labels = self.selector is not None and self.selector.matches(labels)
-        return self.is_everybody or by_labels or name in (self.names or ())
 
 
 class TenantParams(Model):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from admission.cel.logic import FALSE, all_of, any_of, either, negated
-from admission.cel.text import glob_regex, glob_test, literal
 from admission.errors import Unportable
 from admission.kyverno.values import Value, as_text, printed
+from federation.cel.text import glob_regex, glob_test, literal
 from federation.model.quantity import Quantity
 
 RELATIONS: dict[str, Callable[[Any, Any], bool]] = {

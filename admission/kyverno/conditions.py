@@ -19,7 +19,6 @@ from admission.cel.logic import (
     some_item,
 )
 from admission.cel.requests import is_one_of
-from admission.cel.text import literal
 from admission.errors import Unportable
 from admission.kyverno import comparing
 from admission.kyverno.comparing import (
@@ -46,6 +45,7 @@ from admission.kyverno.values import (
     printed,
     strands_of,
 )
+from federation.cel.text import literal
 from federation.errors import quoted
 from federation.model.base import Document
 

@@ -17,12 +17,12 @@ from admission.cel.logic import (
     operand,
     some_item,
 )
-from admission.cel.text import glob_test, literal
 from admission.errors import Unportable
 from admission.kyverno.comparing import NUMBER, matches_glob, meets
 from admission.kyverno.expressions import Context, has_variables
 from admission.kyverno.shapes import STRING
 from admission.kyverno.values import NULL, Value, as_text, for_all, selected, strands_of
+from federation.cel.text import glob_test, literal
 from federation.errors import quoted
 from federation.model.base import Document
 

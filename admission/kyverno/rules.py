@@ -8,7 +8,6 @@ from typing import Any
 from admission.cel.layout import laid_out
 from admission.cel.logic import FALSE, TRUE, all_of, any_of, implies, negated
 from admission.cel.requests import NAMESPACE, USER
-from admission.cel.text import enclosed, literal, substituted
 from admission.errors import Unportable
 from admission.kyverno.checks import Checker, require_known
 from admission.kyverno.conditions import sections, tested
@@ -17,6 +16,7 @@ from admission.kyverno.selection import CONTROLLERS, OPERATIONS, Filters
 from admission.kyverno.shapes import ANY, BOOL, STRING, Shape, shape
 from admission.kyverno.values import Names, Value, as_text, constant, selected
 from admission.plain import parameters_for
+from federation.cel.text import enclosed, literal, substituted
 from federation.model.base import Document
 from federation.model.paths import lookup
 

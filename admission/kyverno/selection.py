@@ -14,11 +14,11 @@ from admission.cel.requests import (
     is_one_of,
     is_selected,
 )
-from admission.cel.text import glob_test, literal
 from admission.errors import Unportable
 from admission.judge import Served
 from admission.kinds.native import Rule
 from admission.kyverno.shapes import ANY, Shape, shape_of_kind
+from federation.cel.text import glob_test, literal
 from federation.errors import quoted
 from federation.model.base import Document
 from federation.model.selectors import LabelSelector

@@ -19,9 +19,9 @@ from admission.cel.logic import (
     operand,
     some_item,
 )
-from admission.cel.text import is_identifier, literal
 from admission.errors import Unportable
 from admission.kyverno.shapes import ANY, BOOL, Shape, shape, shape_of_value
+from federation.cel.text import is_identifier, literal
 from federation.model.paths import lookup
 
 _NO_CONSTANT: Any = object()

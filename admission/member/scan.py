@@ -14,7 +14,6 @@ from dataclasses import asdict, dataclass, field, replace
 
 import orjson
 
-from admission.cel.engine import CelError
 from admission.judge import Judge, Request, Served
 from admission.kinds.findings import LISTED, Audit, Breach, Tally
 from admission.kinds.plan import Order, Rego
@@ -22,6 +21,7 @@ from admission.member.discovery import as_an_object, discover, is_among
 from admission.reach import Reach
 from admission.rego.opa import Opa, RegoError
 from admission.variants import is_among_globs, variants
+from federation.cel.engine import CelError
 from federation.errors import TenantryError, shortened
 from federation.model.base import Document, Model
 from federation.model.clock import now

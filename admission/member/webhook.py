@@ -25,16 +25,16 @@ from federation.errors import TenantryError, some
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
-from federation.pki import KeyPair
 from federation.runtime.tasks import Signal, running
-from sync.client import Client, Connection, Refused, RemoteError
+from sync.authority import kept_authority
+from sync.client import Client, Connection, RemoteError
 from sync.informer import Informer, Watched
-from sync.objects import LEASE, MANAGED_BY, NAMESPACE, SECRET, WEBHOOK, metadata_only
+from sync.objects import LEASE, MANAGED_BY, NAMESPACE, WEBHOOK, metadata_only
+from sync.tokens import kept_signed_in
 
 _RULE_SECONDS = 2
 _ANSWER_SECONDS = objects.WEBHOOK_SECONDS - 1
 _BEAT_INTERVAL = 5
-_TOKEN_CHECK_INTERVAL = 30
 _MAX_REVIEW_BYTES = 8 * 1024 * 1024
 
 _DURATION = Histogram(
@@ -50,19 +50,12 @@ log = structlog.get_logger()
 async def serve_webhook(
     member: Callable[[], Connection], url: URL, listener: socket.socket
 ) -> None:
-    """`member` is asked again now and then, since the token of a pod is rotated."""
-
-    async def keep_signed_in() -> None:
-        while True:
-            await asyncio.sleep(_TOKEN_CHECK_INTERVAL)
-            client.sign_in(member())
-
-    async with Client(member()) as client, running(token=keep_signed_in()):
+    async with kept_signed_in(member) as client:
         await _serve(client, url, listener)
 
 
 async def _serve(client: Client, url: URL, listener: socket.socket) -> None:
-    authority = await _authority(client)
+    authority = await kept_authority(client, WEBHOOK_NAME)
     certificate = ServingCertificate(authority, [str(url.host)], None)
     address = _client_config(url) | {
         "caBundle": base64.b64encode(authority.certificate_pem).decode()
@@ -224,24 +217,6 @@ def _review(response: Document) -> web.Response:
 async def _ready(_: web.Request) -> web.Response:
     """It listens only once it knows its duties."""
     return web.Response(text="ok")
-
-
-async def _authority(client: Client) -> KeyPair:
-    """Kept in the member, so that the API server trusts a restarted webhook, and each replica."""
-    metadata = {"name": WEBHOOK_NAME, "labels": MANAGED_BY}
-    fresh = SECRET.new(
-        metadata, stringData={"ca.pem": KeyPair.authority(WEBHOOK_NAME).pem.decode()}
-    )
-    path = SECRET.path(WEBHOOK_NAME, HUB_NAMESPACE)
-    try:
-        stored = await client.find(path) or await client.create(
-            SECRET.path("", HUB_NAMESPACE), fresh
-        )
-    except Refused as error:
-        if error.code != 409:
-            raise
-        stored = await client.get(path)
-    return KeyPair.from_pem(base64.b64decode(stored["data"]["ca.pem"]))
 
 
 def _client_config(url: URL) -> Document:

@@ -13,6 +13,7 @@ class Call:
     query: Mapping[str, str]
     scope: Scope
     """What the caller may see of the endpoint's resource."""
+    user: str
     body: Any = None
 
 
@@ -26,6 +27,6 @@ class Text:
 class Endpoint:
     path: str
     answer: Callable[[Call], Awaitable[Document | Text]]
-    lists: str | None = None
-    """Open to whoever may list this resource. Otherwise a grant must name the path."""
+    needs: tuple[str, str] | None = None
+    """Open to whoever has this verb on this resource. Otherwise a grant must name the path."""
     method: Literal["GET", "POST"] = "GET"

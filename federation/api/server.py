@@ -49,10 +49,12 @@ class ApiServer:
         endpoints: Sequence[Endpoint],
         routes: Sequence[web.RouteDef] = (),
         *,
+        public: Sequence[web.RouteDef] = (),
         has_api: bool = True,
     ) -> None:
-        """Without the API it serves only its health and its metrics."""
-        self._more_routes = routes
+        """Public routes need no token. Without the API it serves only health and metrics."""
+        self._anonymous = {*_ANONYMOUS, *(each.path.split("/")[1] for each in public)}
+        self._more_routes = [*routes, *public]
         self._has_api = has_api
         self._authenticators = authenticators
         self._authorizer = authorizer
@@ -125,7 +127,7 @@ class ApiServer:
     async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
         try:
-            if request.path.split("/")[1] not in _ANONYMOUS:
+            if self._needs_a_token(request):
                 await self._authenticate(request)
             response = await handler(request)
         except ApiError as error:
@@ -144,6 +146,10 @@ class ApiServer:
             _DURATION.labels(verb, resource).observe(time.monotonic() - started)
         log.debug("request", method=request.method, path=request.path, code=response.status)
         return response
+
+    def _needs_a_token(self, request: web.Request) -> bool:
+        first, *rest = request.path.split("/")[1:]
+        return first not in self._anonymous or (not first and bool(rest))
 
     async def _authenticate(self, request: web.Request) -> None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -164,10 +170,10 @@ class ApiServer:
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
     async def _call(self, endpoint: Endpoint, request: web.Request) -> web.Response:
-        verb, resource = ("list", endpoint.lists) if endpoint.lists else ("get", endpoint.path)
-        scope = self._authorizer.require(request[wire.IDENTITY], verb, resource)
+        identity = request[wire.IDENTITY]
+        scope = self._authorizer.require(identity, *endpoint.needs or ("get", endpoint.path))
         body = await wire.document(request) if endpoint.method == "POST" else None
-        answer = await endpoint.answer(Call(request.query, scope, body))
+        answer = await endpoint.answer(Call(request.query, scope, identity.user, body))
         if isinstance(answer, Text):
             return web.Response(text=answer.content, content_type=answer.media_type)
         return wire.respond(request, answer)

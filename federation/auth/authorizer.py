@@ -64,7 +64,14 @@ HUB_GRANTS = (
     Grant(
         [HubRole.AUDITOR],
         READ,
-        ["accesstokens", "auditchains", "auditrecords", "/audit/verification", "/metrics"],
+        [
+            "accesstokens",
+            "auditchains",
+            "auditrecords",
+            "/audit/verification",
+            "/metrics",
+            "/vitals",
+        ],
     ),
     Grant(
         [HubRole.AUDITOR, HubRole.GITOPS],
@@ -82,7 +89,6 @@ HUB_GRANTS = (
     Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
     Grant([HubRole.GITOPS], (*READ, *WRITE), ["secrets"]),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),
-    Grant([HubRole.REPORTER], ["create"], ["violations"]),
 )
 
 

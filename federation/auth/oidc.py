@@ -35,6 +35,8 @@ class OidcSettings:
     roles: Mapping[str, frozenset[HubRole]]
     """The hub roles that each of the issuer's groups has."""
     ca: str | None = None
+    scopes: str = "openid"
+    """What the dashboard asks for."""
 
 
 class Oidc:
@@ -44,6 +46,7 @@ class Oidc:
         self._settings = settings
         self._tls = ssl.create_default_context(cadata=settings.ca)
         self._keys: KeySet | None = None
+        self._discovered: Mapping[str, Any] = {}
         self._asked_at = float("-inf")
         self._asking = asyncio.Lock()
 
@@ -67,6 +70,39 @@ class Oidc:
         if claims["exp"] <= time.time():
             raise Unauthorized("the ID token has expired")
         return self._identity(claims)
+
+    async def authorization(self) -> dict[str, str]:
+        """Where a browser begins the code flow, as a public client."""
+        return {
+            "endpoint": await self._endpoint("authorization_endpoint"),
+            "clientId": self._settings.audience,
+            "scope": self._settings.scopes,
+        }
+
+    async def redeem(self, grant: Mapping[str, str]) -> str:
+        """The ID token for a code."""
+        form = {**grant, "grant_type": "authorization_code", "client_id": self._settings.audience}
+        endpoint = await self._endpoint("token_endpoint")
+        try:
+            async with self._session() as session, session.post(endpoint, data=form) as response:
+                return str((await response.json(content_type=None))["id_token"])
+        except (aiohttp.ClientError, TimeoutError, ValueError, LookupError) as error:
+            log.warning("the OIDC issuer gives no ID token for a code", error=str(error))
+            raise Unauthorized("the issuer gave no ID token; sign in again") from error
+
+    async def _endpoint(self, name: str) -> str:
+        await self._keys_with(None)
+        if not (url := str(self._discovered.get(name))).startswith("https://"):
+            raise Unavailable(f"the OIDC issuer's discovery has no https {name}")
+        return url
+
+    def _session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls),
+            timeout=aiohttp.ClientTimeout(total=5),
+            raise_for_status=True,
+            trust_env=True,
+        )
 
     def _identity(self, claims: Mapping[str, Any]) -> Identity:
         settings = self._settings
@@ -95,18 +131,14 @@ class Oidc:
     async def _refresh(self) -> None:
         issuer = self._settings.issuer
         try:
-            async with aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=self._tls),
-                timeout=aiohttp.ClientTimeout(total=5),
-                raise_for_status=True,
-                trust_env=True,
-            ) as session:
+            async with self._session() as session:
                 found = await _json(
                     session, f"{issuer.rstrip('/')}/.well-known/openid-configuration"
                 )
                 if found["issuer"] != issuer or not found["jwks_uri"].startswith("https://"):
                     raise ValueError("its discovery names another issuer, or keys without https")
                 self._keys = KeySet.import_key_set(await _json(session, found["jwks_uri"]))
+                self._discovered = found
         except (aiohttp.ClientError, TimeoutError, JoseError, ValueError, LookupError) as error:
             log.warning("cannot get the OIDC issuer's keys", issuer=issuer, error=repr(error))
         self._asked_at = time.monotonic()

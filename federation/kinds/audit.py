@@ -26,12 +26,16 @@ class AuditEntry(Model):
     """The tenant that the object is, or belongs to."""
     generation: OmitEmpty[int] = 0
     """The object's generation at the time."""
-    result: Literal["Done", "Ordered"] = "Done"
+    result: Literal["Done", "Ordered", "Failed"] = "Done"
     """Ordered if members have yet to carry it out. Each then adds a record of its own."""
     detail: OmitEmpty[str] = ""
     """The fields that changed, never their values, or a controller's explanation."""
     revision: OmitEmpty[str] = ""
-    """The Revision that holds the new spec."""
+    """The Revision that holds the new spec, or the policy under which a step was taken."""
+    breached_at: Timestamp | None = None
+    """For a step of an isolation, when the breach began."""
+    receipt: OmitEmpty[str] = ""
+    """For such a step, the values that it replaced or put back."""
     undo: OmitEmpty[str] = ""
     """A command that takes the change back, if there is one."""
 

@@ -78,6 +78,7 @@ class _Endpoint:
         self.kv = rpc.KVStub(self.channel)
         self.watch = rpc.WatchStub(self.channel)
         self.lease = rpc.LeaseStub(self.channel)
+        self.maintenance = rpc.MaintenanceStub(self.channel)
         self.streams: set[Any] = set()
 
     def is_connected(self) -> bool:
@@ -160,6 +161,22 @@ class Etcd:
     async def compact(self, revision: int) -> None:
         """Discard history before a revision. Raises `Expired` if that was already done."""
         await self._call("Compact", rpc.CompactionRequest(revision=revision), _PAGE_TIMEOUT)
+
+    async def complaints(self) -> dict[str, list[str]]:
+        """What each endpoint says is wrong, such as having no leader or an alarm."""
+
+        async def of(endpoint: _Endpoint) -> list[str]:
+            try:
+                status = await endpoint.maintenance.Status(
+                    rpc.StatusRequest(), timeout=_CALL_TIMEOUT
+                )
+            except grpc.aio.AioRpcError as error:
+                return [f"it does not answer ({error.code().name.lower()})"]
+            return [" ".join(each.split()) for each in status.errors]
+
+        endpoints = sorted(self._endpoints, key=lambda each: each.url)
+        found = await asyncio.gather(*map(of, endpoints))
+        return {endpoint.url: it for endpoint, it in zip(endpoints, found, strict=True)}
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[list[KeyValue], None]:
         """Changes under a prefix, in whole revisions, starting with an empty batch once live.

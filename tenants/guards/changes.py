@@ -36,7 +36,8 @@ def binding_guard(exempt: Exempt) -> Guard:
             Rule(
                 f"""variables.platform || {unchanged("?subjects")}
                     || object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount'
-                      && s.?namespace.orValue(request.namespace) in variables.namespaces)""",
+                      && dyn(s).?namespace.orValue(dyn(request).namespace)
+                         in variables.namespaces)""",
                 """'a RoleBinding may name only service accounts of the tenant; '
                    + 'people and groups belong in spec.members of the Tenant'""",
             )

@@ -26,6 +26,7 @@ _INTERVAL = 0.5
 _NODES_A_SECOND = 200
 _MAX_NODES = 1000
 _MAX_LABEL_VALUES = 32
+_KEPT_METADATA = ("name", "namespace", "uid", "labels", "creationTimestamp", "resourceVersion")
 
 log = structlog.get_logger()
 
@@ -41,9 +42,8 @@ def trimmed_pod(pod: Document) -> Document:
     }
     is_stuck = scheduled.get("reason") == "Unschedulable"
     return {
-        "metadata": {
-            key: metadata.get(key) for key in ("name", "namespace", "labels", "resourceVersion")
-        },
+        "metadata": {key: metadata.get(key) for key in _KEPT_METADATA},
+        "owner": _owner(pod),
         "node": pod["spec"].get("nodeName"),
         "requests": requests | {"pods": 1000},
         "ending": "deletionTimestamp" in metadata,
@@ -57,7 +57,18 @@ def trimmed_pod(pod: Document) -> Document:
     }
 
 
-_RUNNING_PODS = Watched(
+def _owner(pod: Document) -> str | None:
+    """What it is a replica of. The ReplicaSets of one Deployment count as one."""
+    owners = (it for it in pod["metadata"].get("ownerReferences", ()) if it.get("controller"))
+    if (owner := next(owners, None)) is None:
+        return None
+    template = labels_of(pod).get("pod-template-hash")
+    if template and owner["kind"] == "ReplicaSet":
+        return f"Deployment {owner['name'].removesuffix(f'-{template}')}"
+    return f"{owner['kind']} {owner['name']}"
+
+
+RUNNING_PODS = Watched(
     POD,
     selectors={"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"},
     trim=trimmed_pod,
@@ -96,7 +107,7 @@ def capacity_of(nodes: Iterable[Document], taken: Mapping[str, Milli]) -> Capaci
 
 class CensusTaker:
     def __init__(self, member: Member) -> None:
-        self.pods = member.watch(_RUNNING_PODS)
+        self.pods = member.watch(RUNNING_PODS)
         self.news: Subscribers[[str, Collection[str]]] = Subscribers()
         """Of a namespace and some workloads in it, once the hub has their pods in its figures."""
         self._member = member

@@ -33,7 +33,7 @@ def explain_endpoint(views: Views) -> Endpoint:
         except Unsettled:
             raise Unavailable("the tenant's budget is being changed; try again") from None
 
-    return Endpoint(PATH, answer, lists=Workload.kind.plural, method="POST")
+    return Endpoint(PATH, answer, needs=("list", Workload.kind.plural), method="POST")
 
 
 def _as_stored(body: Document, tenant: str, views: Views) -> Workload:

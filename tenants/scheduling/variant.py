@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
@@ -104,6 +104,22 @@ def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Docume
     return claims
 
 
+def variant_of_pod(pod: Document) -> Variant:
+    """What a pod with this spec needs of a node."""
+    requests = {
+        name.removeprefix("requests."): it
+        for name, it in _milli(pod_size(pod)).items()
+        if it and name.startswith("requests.")
+    }
+    return Variant(
+        requests=requests | {"pods": _ONE.milli},
+        node_selector=pod.get("nodeSelector", {}),
+        node_terms=lookup(pod, _REQUIRED_TERMS) or (),
+        tolerations=pod.get("tolerations", ()),
+        runtime_class=pod.get("runtimeClassName"),
+    )
+
+
 def variant_of(content: Content, cluster: Cluster, terms: Terms) -> Variant:
     try:
         manifests = objects_for(content, cluster, terms.isolation)
@@ -115,25 +131,15 @@ def variant_of(content: Content, cluster: Cluster, terms: Terms) -> Variant:
     templates = _templates(controller)
     claims = [*templates, *(each for each in manifests if each["kind"] == CLAIM.kind)]
     classes = frozenset(each["spec"].get("storageClassName") for each in claims)
-    requests = {
-        name.removeprefix("requests."): it
-        for name, it in _milli(size).items()
-        if name.startswith("requests.")
-    }
-    requests |= {"pods": _ONE.milli} if pod else {}
     choices = [
         pod.get(key) for key in ("nodeSelector", "affinity", "tolerations", "runtimeClassName")
     ]
-    return Variant(
+    return replace(
+        variant_of_pod(pod) if pod else Variant(),
         key=digest(
             [written(size), choices, sorted(map(str, classes)), terms.isolation.storage_classes]
         ),
         objection=next(_objections(pod, claims, terms.isolation), None),
-        requests={name: amount for name, amount in requests.items() if amount},
-        node_selector=pod.get("nodeSelector", {}),
-        node_terms=lookup(pod, _REQUIRED_TERMS) or (),
-        tolerations=pod.get("tolerations", ()),
-        runtime_class=pod.get("runtimeClassName"),
         storage_classes=classes,
         allowed_storage=terms.isolation.storage_classes,
         each=_milli(size),

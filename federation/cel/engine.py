@@ -5,10 +5,21 @@ from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from admission.cel.text import tokens, variables_in
+from federation.cel.text import tokens, variables_in
 from federation.errors import shortened
 
-_ROOTS = ("object", "oldObject", "request", "namespaceObject", "params", "variables", "authorizer")
+Roots = tuple[str, ...]
+"""The names that an expression can start from."""
+
+ADMISSION = (
+    "object",
+    "oldObject",
+    "request",
+    "namespaceObject",
+    "params",
+    "variables",
+    "authorizer",
+)
 _PROBLEM = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
 _MIXED_NUMBERS = re.compile(r"'_[<>]=?_' applied to '\((u?int|double), (u?int|double)\)'")
 _PLAIN_FIELD = re.compile(r"(?<![\w.?])(?!variables\.)[A-Za-z_]\w*(\.\w+)+$")
@@ -25,9 +36,9 @@ class CelError(ValueError):
     """An expression does not compile, or has no value."""
 
 
-def check(source: str, result: str | None = None) -> None:
+def check(source: str, result: str | None = None, roots: Roots = ADMISSION) -> None:
     """`result` is the type that it must have, as in `bool`."""
-    found = _compiled(source).return_type().name().lower()
+    found = _compiled(source, roots).return_type().name().lower()
     if result and found not in (result, "dyn", "null"):
         raise CelError(f"must give a {result}, but gives a {found}")
 
@@ -42,8 +53,12 @@ class Evaluation:
     """Expressions on one request. As in Kubernetes, a variable is run only if it is used."""
 
     def __init__(
-        self, roots: Mapping[str, Any], variables: Mapping[str, Expression] | None = None
+        self,
+        roots: Mapping[str, Any],
+        variables: Mapping[str, Expression] | None = None,
+        declared: Roots = ADMISSION,
     ) -> None:
+        self._declared = declared
         self._roots = roots
         self._variables = variables or {}
         self._values: dict[str, Any] = {}
@@ -56,9 +71,11 @@ class Evaluation:
                 self._values[name], self._activation = self.outcome(self._variables[name]), None
         if self._activation is None:
             known = {name: it for name, it in self._values.items() if not isinstance(it, CelError)}
-            self._activation = _environment().Activation({**self._roots, "variables": known})
+            self._activation = _environment(self._declared).Activation(
+                {**self._roots, "variables": known}
+            )
         try:
-            found = _compiled(expression.source).eval(self._activation)
+            found = _compiled(expression.source, self._declared).eval(self._activation)
             plain = found.plain_value()
         except (RuntimeError, CelError) as error:
             is_long = "Iteration budget" in str(error)
@@ -72,35 +89,35 @@ class Evaluation:
 
 def gives_an_optional(source: str) -> bool:
     """Our runtime cannot hand one out, so it cannot be the value of a variable."""
-    return "optional" in _compiled(source).return_type().name().lower()
+    return "optional" in _compiled(source, ADMISSION).return_type().name().lower()
 
 
 @lru_cache(maxsize=4096)
-def _compiled(source: str) -> Any:
+def _compiled(source: str, roots: Roots) -> Any:
     source = _with_one_variable(source)
     try:
-        return _environment().compile(source)
+        return _environment(roots).compile(source)
     except RuntimeError as error:
         if not (found := _PROBLEM.findall(str(error))):
             raise CelError(str(error).partition(": ")[2].rpartition(" [")[0]) from None
         # Kubernetes lets an int be compared with a double, as our runtime does but not its checker.
         if not (problems := [it for it in found if not _MIXED_NUMBERS.search(it[2])]):
-            return _environment().compile(source, disable_check=True)
+            return _environment(roots).compile(source, disable_check=True)
         line, column, cause = problems[0]
         cause = cause.partition(" expecting {")[0].partition(" (in container")[0]
         raise CelError(f"line {line}, column {column}: {cause}") from None
 
 
 @cache
-def _environment() -> Any:
+def _environment(roots: Roots) -> Any:
     # Imported here: it takes 40 MB, and a hub without policies needs none of it.
     from cel_expr_python import cel
     from cel_expr_python.ext import ext_bindings, ext_lists, ext_optional, ext_strings
 
-    from admission.cel.library import declarations
+    from federation.cel.library import declarations
 
     return cel.NewEnv(
-        variables=dict.fromkeys((*_ROOTS, "format"), cel.Type.DYN),
+        variables=dict.fromkeys((*roots, "format"), cel.Type.DYN),
         functions=declarations(),
         extensions=[
             ext_bindings.ExtBindings(),

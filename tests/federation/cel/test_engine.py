@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from admission.cel.engine import CelError, Evaluation, Expression, check
-from admission.cel.text import literal, substituted
+from federation.cel.engine import CelError, Evaluation, Expression, check
+from federation.cel.text import literal, substituted
 
 
 def outcome(source, **roots):
