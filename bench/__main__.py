@@ -12,6 +12,7 @@ import uvloop
 
 from bench.admission import AdmissionBenchmark
 from bench.budget import BudgetBenchmark
+from bench.governance import StormBenchmark, isolation_latency
 from bench.outages import OutageBenchmark
 from bench.reads import read_rates
 from bench.results import Result
@@ -19,11 +20,23 @@ from bench.scale import ScaleBenchmark, WideBenchmark
 from bench.scheduling import SchedulingBenchmark
 from bench.sync_speed import SyncBenchmark
 from testbed.hub import Hub
-from testbed.members import MemberCluster, Members
+from testbed.members import MemberCluster, Members, Nodes
 
-Part = Literal["sync", "budget", "scheduling", "outages", "reads", "scale", "wide", "admission"]
+Part = Literal[
+    "sync",
+    "budget",
+    "scheduling",
+    "outages",
+    "reads",
+    "scale",
+    "wide",
+    "admission",
+    "isolation",
+    "storm",
+]
 
-_CLUSTERS = {"wide": 15, "admission": 1}
+_CLUSTERS = {"wide": 15, "admission": 1, "isolation": 1}
+_NODES: dict[Part, Nodes] = {"scheduling": "simulated", "storm": "simulated", "isolation": "real"}
 
 
 def main(
@@ -38,13 +51,15 @@ def main(
         "scale": lambda hub, members: ScaleBenchmark(hub, members, 10 * tenants, rounds=1).run(),
         "wide": lambda hub, members: WideBenchmark(hub, members, tenants, rounds=1).run(),
         "admission": lambda hub, members: AdmissionBenchmark(hub, members[0]).run(),
+        "isolation": lambda hub, members: isolation_latency(hub, members[0], bed.real_nodes[0]),
+        "storm": lambda hub, members: StormBenchmark(hub, members).run(),
     }
     print("| Work | Measured | Target | |\n|---|---|---|---|", flush=True)
     all_met = True
     for part in parts or get_args(Part):
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-")))
-            bed = Members(scratch, nodes="simulated" if part == "scheduling" else "none")
+            bed = Members(scratch, nodes=_NODES.get(part, "none"))
             names = [f"member-{at}" for at in range(_CLUSTERS.get(part, clusters))]
             members = stack.enter_context(bed).start(names)
             if part == "outages":

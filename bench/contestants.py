@@ -5,15 +5,20 @@ from collections.abc import Sequence
 from typing import Protocol
 
 import orjson
+from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from bench.observer import TYPES
 from federation.model.base import Document
-from sync.client import Client
+from sync.client import Client, Refused
 from sync.objects import NAMESPACE, NETWORK_POLICY, ObjectType
 from tenants.kinds.tenant import Tenant
 from tenants.labels import TENANT
 
 _IN_FLIGHT = 48
+
+
+def _is_unavailable(error: BaseException) -> bool:
+    return isinstance(error, Refused) and error.code == 503
 
 
 class Contestant(Protocol):
@@ -38,6 +43,8 @@ class ThroughHub:
     async def restore(self, type_: ObjectType, deleted: Document) -> None:
         """The hub notices by itself."""
 
+    # With many members on few cores the hub is starved at times, and says to come again.
+    @retry(retry=retry_if_exception(_is_unavailable), stop=stop_after_attempt(5), reraise=True)
     async def _apply(self, name: str) -> None:
         spec = {
             "members": [{"kind": "Group", "name": f"{name}-team", "role": "owner"}],

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import orjson
 
-from admission.cel.text import substituted
 from admission.judge import Judge, Request
 from admission.kinds.native import MatchConstraints, Named, NativePolicy, Rule, Validation
+from federation.cel.text import substituted
 from federation.model.base import Document, digest
 from federation.model.resource import api_path
 from sync.client import Refused

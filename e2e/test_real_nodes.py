@@ -1,20 +1,16 @@
 """Workloads in real containers."""
 
-import os
 import shutil
-from contextlib import ExitStack
 
 import pytest
 import urllib3
 
-from e2e.harness import Fleet, one_line_error, person, pod_count, tenantry
+from e2e.harness import one_line_error, person, pod_count, tenantry
+from e2e.real import real_fleet
 from e2e.workloads import Applied, app
 from federation.kinds.cluster import Cluster
 from sync.objects import CLAIM, POD, SERVICE_ACCOUNT, STORAGE_CLASS, VOLUME
 from testbed import real_node
-from testbed.hub import Hub
-from testbed.members import Members
-from testbed.proxy import FaultProxy
 from testbed.waiting import wait_for
 
 FIRST_EU = {"preferences": [{"names": ["eu"]}], "failover": {"after": "1s", "backAfter": "1h"}}
@@ -22,16 +18,7 @@ FIRST_EU = {"preferences": [{"names": ["eu"]}], "failover": {"after": "1s", "bac
 
 @pytest.fixture(scope="module")
 def real(programs, tmp_path_factory):
-    if obstacle := real_node.obstacle():
-        (pytest.fail if os.environ.get("TENANTRY_REQUIRE_REAL_NODES") else pytest.skip)(obstacle)
-    directory = tmp_path_factory.mktemp("real")
-    with ExitStack() as stack:
-        started = stack.enter_context(Members(directory, nodes="real")).start(["eu", "us"])
-        members = {member.name: member for member in started}
-        proxies = {name: stack.enter_context(FaultProxy(it.port)) for name, it in members.items()}
-        fleet = Fleet(stack.enter_context(Hub(directory / "hub")), members, proxies)
-        for name in members:
-            fleet.join(name)
+    with real_fleet(tmp_path_factory.mktemp("real"), ["eu", "us"]) as (fleet, _):
         yield fleet
 
 

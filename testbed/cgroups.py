@@ -16,10 +16,15 @@ def are_writable(controllers: Iterable[str]) -> bool:
     return all(name in own and os.access(own[name], os.W_OK) for name in controllers)
 
 
+def nested_by(pid: int, controller: str) -> Path:
+    """Where this process, or a child of it, has nested one."""
+    return _own()[controller] / f"tenantry-{pid}"
+
+
 @contextmanager
 def nested(controllers: Sequence[str]) -> Iterator[list[Path]]:
     """One for each controller."""
-    groups = [_own()[name] / f"tenantry-{os.getpid()}" for name in controllers]
+    groups = [nested_by(os.getpid(), name) for name in controllers]
     try:
         for name, group in zip(controllers, groups, strict=True):
             group.mkdir()

@@ -40,7 +40,7 @@ def obstacle() -> str | None:
     """Why this machine cannot run one."""
     if os.geteuid() != 0:
         return "real nodes need root"
-    programs = ("containerd", "ctr", "runc", "busybox", "ip", "iptables", "unshare")
+    programs = ("containerd", "ctr", "runc", "busybox", "ip", "iptables", "nft", "unshare")
     if not all(map(shutil.which, programs)) or not (_CNI / "bridge").exists():
         return f"real nodes need Debian's {PACKAGES}"
     if not cgroups.are_writable(_CONTROLLERS):

@@ -1,6 +1,8 @@
 """Ordinary objects, as a tenant would write them."""
 
-from federation.model.base import Document
+from datetime import datetime
+
+from federation.model.base import Document, digest
 from sync.objects import DEPLOYMENT, SERVICE, ObjectType
 
 
@@ -86,4 +88,27 @@ def policy(name: str, expression: str, resource: str = "pods", **spec: object) -
         "kind": "AdmissionPolicy",
         "metadata": {"name": name},
         "spec": {"policy": native, **spec},
+    }
+
+
+def governance_policy(name: str, *actions: Document, **spec: object) -> Document:
+    """For the SLO of the same name, with no limit on how many pods it takes."""
+    usual = {"match": {"slo": name}, "actions": list(actions), "budget": {"maxIsolated": "100%"}}
+    return {
+        "apiVersion": "tenantry.io/v1alpha1",
+        "kind": "GovernancePolicy",
+        "metadata": {"name": name},
+        "spec": usual | spec,
+    }
+
+
+def alert(slo: str, started: datetime, severity: str = "critical", **labels: str) -> Document:
+    """As Alertmanager sends one that fires."""
+    return {
+        "status": "firing",
+        "labels": {"alertname": slo, "severity": severity, **labels},
+        "annotations": {},
+        "startsAt": started.isoformat(),
+        "endsAt": "0001-01-01T00:00:00Z",
+        "fingerprint": digest([slo, severity, labels]),
     }

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 from yarl import URL
 
-from federation import backup
+from federation import backup, vitals
 from federation.api.endpoints import Call, Endpoint, Text
 from federation.api.server import ApiServer
 from federation.audit.keeper import AuditKeeper
@@ -54,10 +55,14 @@ from sync.agent_protocol import SHARED_BY_THE_HUB
 from sync.client import Connection
 from sync.fleet import Fleet
 from sync.kubeconfig import write_kubeconfig
+from tenantry.dashboard.routes import dashboard_routes
 from tenantry.features import FEATURES
 from tenantry.listening import listen
 from tenants.access import Memberships
 from tenants.kinds.tenant import Tenant
+
+if TYPE_CHECKING:
+    from governance.intake.jetstream import Subject
 
 KINDS: list[type[Resource]] = [Cluster, Event, AccessToken, AuditRecord, AuditChain]
 KINDS += [Revision, NamespacedRevision, Heartbeat, Restoration, Secret]
@@ -92,6 +97,7 @@ class HubSettings:
     etcd_tls: EtcdTls
     compact_every: timedelta
     oidc: OidcSettings | None
+    nats: "Subject | None"
     audit_max_age: timedelta
     audit_max_records: int
 
@@ -137,6 +143,10 @@ async def run_hub(settings: HubSettings) -> None:
             duties.append(
                 Duty("compaction", lambda it: compact_periodically(it.etcd, it.cache, interval))
             )
+        if subject := settings.nats:
+            from governance.intake.jetstream import consume  # It needs an extra.
+
+            duties.append(Duty("nats", lambda it: consume(it, subject), role="api", sharded=True))
         services = running(
             recorder=recorder.run(),
             certificate=certificate.run(),
@@ -165,9 +175,11 @@ async def run_hub(settings: HubSettings) -> None:
             [
                 Endpoint("/audit/verification", lambda _: audit(store).verification()),
                 Endpoint(backup.PATH, back_up),
+                Endpoint(vitals.PATH, lambda _: vitals.vitals(store, replica)),
                 *(each for side in sides for each in side.endpoints),
             ],
             gateway.routes(),
+            public=dashboard_routes(next(iter(issuers), None)),
             has_api="api" in settings.roles,
         )
         await stack.enter_async_context(api.serving(listener, certificate.context))

@@ -61,3 +61,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Objects are still under an old encryption key. Does every replica have the new one?
+      - alert: TenantryIsolationFailed
+        expr: max(tenantry_isolation_tasks{phase="Failed"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An isolation could not be carried out or undone. Read the Failed IsolationTasks, and delete them when the pods are seen to.

@@ -146,6 +146,20 @@ rules:
   resources: [secrets]
   verbs: [get]
   resourceNames: [tenantry-webhook]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch]
+- apiGroups: ['']
+  resources: [secrets]
+  verbs: [get]
+  resourceNames: [tenantry-node-authority]
+- apiGroups: ['']
+  resources: [secrets]
+  verbs: [get, patch]
+  resourceNames: [tenantry-node-agent]
 ---
 apiVersion: v1
 kind: ServiceAccount

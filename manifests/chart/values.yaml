@@ -49,6 +49,16 @@ agent:
   resources:
     requests: {cpu: 100m, memory: 192Mi}
 
+# Isolates pods. It is privileged. Install it in the member, in tenantry-system, with hub.enabled=false.
+nodeAgent:
+  enabled: false
+  # The member's worker, in the hub or in its agent, must reach this on each node.
+  port: 7444
+  nodeSelector: {kubernetes.io/os: linux}
+  extraArgs: []
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+
 # These need the Prometheus operator.
 monitoring:
   enabled: false

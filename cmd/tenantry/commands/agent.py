@@ -1,12 +1,12 @@
 """`tenantry agent`."""
 
-import os
 import re
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from federation.errors import TenantryError, quoted
+from tenantry.commands.flags import LogFormat, LogLevel
 from tenantry.commands.values import duration
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ async def agent(
     webhook_listen: str | None = None,
     renew_every: str = "7d",
     takeover: bool = False,
-    log_level: Literal["debug", "info", "warning", "error"] = "info",
-    log_format: Literal["auto", "json", "text"] = "auto",
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
 ) -> None:
     """Work beside a cluster: for a hub that cannot reach it, as its webhook for Rego, or both.
 
@@ -48,19 +48,14 @@ async def agent(
         How often the agent replaces its credential for the hub, which lasts for 30 days.
     takeover
         Take the cluster from the hub that has it now.
-    log_level
-        The least severe messages to log.
-    log_format
-        auto is text on a terminal, and JSON elsewhere.
     """
     import asyncio
-    import signal
-    from functools import partial
 
     from federation.runtime.logs import configure_logs
     from federation.runtime.tasks import running
     from sync.agent import Agent
     from sync.kubeconfig import read_kubeconfig
+    from tenantry.beside import member_connection, until_signalled
     from tenantry.features import FEATURES
     from tenantry.listening import monitored
 
@@ -76,8 +71,7 @@ async def agent(
     hub = await read_kubeconfig(hub_kubeconfig) if hub_kubeconfig else None
     if hub and (hub.insecure or not hub.server.startswith("https://")):
         raise TenantryError(f"{hub_kubeconfig}: an agent must be able to check that it is the hub")
-    fixed = await read_kubeconfig(member_kubeconfig) if member_kubeconfig else None
-    member = (lambda: fixed) if fixed else partial(_of_this_pod, service_account_dir)
+    member = await member_connection(member_kubeconfig, service_account_dir)
     webhook = {"webhook": _webhook(member, webhook_url, webhook_listen)} if webhook_url else {}
     configure_logs(log_level, log_format)
 
@@ -88,12 +82,7 @@ async def agent(
             else:
                 await asyncio.Future()
 
-    task = asyncio.create_task(run())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await asyncio.wait([task])
-    if not task.cancelled():
-        task.result()
+    await until_signalled(run())
 
 
 def _webhook(
@@ -112,16 +101,3 @@ def _webhook(
     return serve_webhook(
         member, url, listen(address or f"{url.host}:{url.port}", "--webhook-listen")[1]
     )
-
-
-def _of_this_pod(directory: Path) -> "Connection":
-    from yarl import URL
-
-    from sync.client import Connection, bearer
-
-    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{it}") for it in ("HOST", "PORT"))
-    if not (host and port):
-        raise TenantryError("this is not a pod; give --member-kubeconfig")
-    server = str(URL.build(scheme="https", host=host, port=int(port)))
-    token = (directory / "token").read_text().strip()
-    return Connection(server, (directory / "ca.crt").read_text(), headers=bearer(token))

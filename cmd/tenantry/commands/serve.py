@@ -1,11 +1,13 @@
 """`tenantry serve`."""
 
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, get_args
 
 from cyclopts import Parameter, validators
 
 from federation.errors import TenantryError, quoted
+from tenantry.commands.flags import LogFormat, LogLevel
+from tenantry.commands.nats import NatsFlags
 from tenantry.commands.oidc import OidcFlags
 from tenantry.commands.storage import StorageFlags
 from tenantry.commands.values import duration
@@ -23,10 +25,11 @@ def serve(
     tls_ca: Path | None = None,
     compact_every: str = "5m",
     oidc: OidcFlags | None = None,
+    nats: NatsFlags | None = None,
     audit_max_age: str = "90d",
     audit_max_records: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 20_000,
-    log_level: Literal["debug", "info", "warning", "error"] = "info",
-    log_format: Literal["auto", "json", "text"] = "auto",
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
 ) -> None:
     """Run the hub.
 
@@ -54,10 +57,6 @@ def serve(
         How long audit records are kept.
     audit_max_records
         How many are kept at most.
-    log_level
-        The least severe messages to log.
-    log_format
-        auto is text on a terminal, and JSON elsewhere.
     """
     import uvloop
     from yarl import URL
@@ -72,6 +71,8 @@ def serve(
         raise TenantryError(f"--roles: {quoted(min(unknown))} is not {' or '.join(get_args(Role))}")
     if len(named) < len(get_args(Role)) and not storage.urls():
         raise TenantryError("--roles: replicas that share the work need --etcd")
+    if nats and "api" not in named:
+        raise TenantryError("--nats-url needs the role api")
     if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert) or (tls_cert and tls_name):
         raise TenantryError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
     if external_url is not None and not (
@@ -91,6 +92,7 @@ def serve(
         etcd_tls=storage.tls(),
         compact_every=duration("--compact-every", compact_every),
         oidc=oidc.settings() if oidc else None,
+        nats=nats.subject() if nats else None,
         audit_max_age=duration("--audit-max-age", audit_max_age),
         audit_max_records=audit_max_records,
     )

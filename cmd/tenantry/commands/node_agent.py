@@ -1,0 +1,85 @@
+"""`tenantry node-agent`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from federation.errors import TenantryError, some
+from tenantry.commands.flags import LogFormat, LogLevel
+
+
+async def node_agent(
+    *,
+    node_name: str | None = None,
+    port: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65535))] = 7444,
+    state_dir: Path = Path("/var/lib/tenantry-node"),
+    cgroup_root: Path = Path("/sys/fs/cgroup"),
+    plain_runtime_classes: str = "runc,crun,nvidia",
+    member_kubeconfig: Path | None = None,
+    service_account_dir: Path = Path("/var/run/secrets/kubernetes.io/serviceaccount"),
+    self_test: bool = False,
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
+) -> None:
+    """Isolate tenants' pods on this node when the hub orders it. Needs root and the host's PIDs.
+
+    Example: `tenantry node-agent --self-test`, then `tenantry node-agent --node-name node-1`
+
+    Parameters
+    ----------
+    node_name
+        The Node that this is.
+    port
+        To listen on, at the Node's InternalIP.
+    state_dir
+        Where the values to go back to are kept. It must outlast the process.
+    cgroup_root
+        Where the host's cgroups are mounted.
+    plain_runtime_classes
+        Those whose pods are ordinary processes of the node, separated by commas.
+    member_kubeconfig
+        For the cluster. By default, the account of the pod that this runs in.
+    service_account_dir
+        Where that pod has its token and its CA.
+    self_test
+        Try each action on a process of the agent's own, and exit.
+    """
+    from federation.model.names import dns_subdomain
+    from federation.runtime.logs import configure_logs
+    from governance.node.agent import NodeAgent, NodeSettings
+    from governance.node.cgroups import Cgroup
+    from sync.tokens import kept_signed_in
+    from tenantry.beside import member_connection, until_signalled
+
+    if not Cgroup(cgroup_root).exists():
+        raise TenantryError(f"--cgroup-root: {cgroup_root} holds no cgroups")
+    if self_test:
+        await _self_test(cgroup_root)
+        return
+    if node_name is None:
+        raise TenantryError("give --node-name, or --self-test")
+    try:
+        node = dns_subdomain(node_name)
+    except ValueError as error:
+        raise TenantryError(f"--node-name: {error}") from error
+    plain = [each.strip() for each in plain_runtime_classes.split(",")]
+    member = await member_connection(member_kubeconfig, service_account_dir)
+    configure_logs(log_level, log_format)
+
+    async def run() -> None:
+        async with kept_signed_in(member) as client:
+            await NodeAgent(client, NodeSettings(node, port, state_dir, cgroup_root, plain)).run()
+
+    await until_signalled(run())
+
+
+async def _self_test(root: Path) -> None:
+    from governance.node.cgroups import Cgroup
+    from governance.node.self_test import self_test
+    from tenantry.printing import print_table
+
+    problems = {check: problem async for check, problem in self_test(Cgroup(root))}
+    print_table(["CHECK", "RESULT"], [[check, it or "ok"] for check, it in problems.items()])
+    if failed := [check for check, problem in problems.items() if problem]:
+        raise TenantryError(f"on this node, these do not work: {some(failed)}")

@@ -1,0 +1,1 @@
+"""Runtime governance: a breach of an SLO isolates a pod, within a budget, and reversibly."""

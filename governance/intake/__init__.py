@@ -1,0 +1,1 @@
+"""The ways, beside the API, by which violations come in."""

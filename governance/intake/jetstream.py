@@ -1,0 +1,104 @@
+"""Taking violations from a NATS JetStream subject. A message is acknowledged once it is stored."""
+
+import asyncio
+import ssl
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import nats
+import structlog
+from nats.aio.msg import Msg
+from nats.js.api import ConsumerConfig
+from nats.js.errors import NotFoundError
+
+from federation.errors import BadRequest, TenantryError
+from federation.model.parsing import parse_json
+from federation.runtime.backoff import Backoff
+from federation.store.store import Store
+from governance import metrics
+from governance.intake.inbox import Delivery, Inbox
+
+CONSUMER = "tenantry"
+
+_SOURCE = "nats"
+_BATCH = 100
+_ACK_SECONDS = 10
+_BACKOFF = Backoff(first=0.5, longest=10)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    url: str = field(repr=False)
+    credentials: Path | None = None
+    ca: Path | None = None
+
+
+async def consume(store: Store, subject: Subject) -> None:
+    """Every replica with the API takes part, through one durable consumer."""
+    inbox, failures = Inbox(store, _SOURCE), 0
+    while True:
+        try:
+            async with AsyncExitStack() as stack:
+                fetch = (await _subscribe(subject, stack)).fetch
+                while True:
+                    try:
+                        messages = await fetch(_BATCH, timeout=5)
+                    except TimeoutError:
+                        messages = []
+                    failures = 0
+                    await _take(inbox, messages)
+        except (nats.errors.Error, TenantryError, OSError) as error:
+            failures += 1
+            log.warning("cannot take violations from NATS", error=str(error) or repr(error))
+            await asyncio.sleep(_BACKOFF.after(failures))
+
+
+async def _subscribe(
+    subject: Subject, stack: AsyncExitStack
+) -> nats.js.JetStreamContext.PullSubscription:
+    async def complain(error: Exception) -> None:
+        log.debug("NATS reports an error", error=repr(error))
+
+    connection = await nats.connect(
+        subject.url.split(","),
+        allow_reconnect=False,
+        max_reconnect_attempts=1,
+        error_cb=complain,
+        user_credentials=subject.credentials and str(subject.credentials),
+        tls=ssl.create_default_context(cafile=subject.ca) if subject.ca else None,
+    )
+    stack.push_async_callback(connection.close)
+    config = ConsumerConfig(ack_wait=_ACK_SECONDS)
+    try:
+        return await connection.jetstream().pull_subscribe(subject.name, CONSUMER, config=config)
+    except NotFoundError:
+        raise TenantryError(f"no stream holds the subject {subject.name}; add one") from None
+
+
+async def _take(inbox: Inbox, messages: Sequence[Msg]) -> None:
+    readable = []
+    for message in messages:
+        try:
+            readable.append((message, _delivery(message.data)))
+        except BadRequest as error:
+            log.warning("a message is not a violation", source=_SOURCE, error=str(error))
+            metrics.RECEIVED.labels(_SOURCE, "rejected").inc()
+            await message.term()
+    fates = await inbox.take([it for _, it in readable], f"nats:{CONSUMER}") if readable else []
+    for (message, _), fate in zip(readable, fates, strict=True):
+        if fate.result == "overflow":
+            await message.nak(delay=60)
+        else:
+            await (message.term() if fate.result == "rejected" else message.ack())
+
+
+def _delivery(data: bytes) -> Delivery:
+    spec = parse_json(data)
+    if not (isinstance(spec, dict) and spec.get("startedAt")):
+        raise BadRequest("it must be a Violation's spec with startedAt, which tells breaches apart")
+    return Delivery([spec.get(key) for key in ("slo", "severity", "target", "startedAt")], spec)

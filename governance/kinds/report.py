@@ -1,0 +1,73 @@
+"""The IsolationReport kind: a member's answer to the task of the same name."""
+
+from federation.model.base import Model, OmitEmpty
+from federation.model.resource import Column, Kind, Resource
+from governance.kinds.task import PinnedPod, Receipt
+
+
+def mark(uid: str) -> str:
+    """Enough of a UID to count by. Two that are taken for one only make a budget stricter."""
+    return uid[:8]
+
+
+class Quorum(Model):
+    """Pods of which so many must stay healthy."""
+
+    name: str
+    needed: int
+    healthy: list[str]
+    """The mark of each that is ready."""
+
+
+class Sighting(Model):
+    """What the budget is checked against."""
+
+    pods: OmitEmpty[list[PinnedPod]] = []
+    missing: OmitEmpty[str] = ""
+    """Why there are none."""
+    tenant_pods: int = 0
+    """How many the tenant has in the cluster."""
+    quorums: OmitEmpty[list[Quorum]] = []
+    lacks_room: OmitEmpty[str] = ""
+    """A pod that is to be destroyed, for whose replacement no node has room."""
+
+
+class Execution(Model):
+    """How far an order has been carried out."""
+
+    sequence: int
+    problem: OmitEmpty[str] = ""
+    """Empty once it is in force on every pod that is left."""
+    refused: OmitEmpty[bool] = False
+    """Trying again would not help."""
+    overdue: OmitEmpty[bool] = False
+    """It has been failing for longer than the policy allows."""
+    gone: OmitEmpty[bool] = False
+    """No pod is left."""
+    receipts: OmitEmpty[list[Receipt]] = []
+
+
+class Findings(Model):
+    sighting: Sighting | None = None
+    execution: Execution | None = None
+
+
+class IsolationReport(Resource):
+    """What a cluster has found and done for an open IsolationTask."""
+
+    kind = Kind(
+        "IsolationReport",
+        "isolationreports",
+        namespaced=True,
+        read_only=True,
+        columns=(
+            Column(
+                "Problem", lambda it: it.status.execution.problem if it.status.execution else ""
+            ),
+        ),
+    )
+
+    status: Findings
+
+    def restored(self) -> None:
+        """Its task is not restored either."""

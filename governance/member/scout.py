@@ -1,0 +1,102 @@
+"""Telling the hub what it needs to check a task's budget."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from federation.runtime.controller import Controller
+from governance.kinds.report import Findings
+from governance.kinds.task import IsolationTask, PinnedPod
+from governance.member.docket import Docket
+from governance.member.sighting import sight
+from sync.informer import Watched
+from sync.member import Member
+from sync.objects import DISRUPTION_BUDGET, POD
+from sync.survey import NODES
+from tenants.kinds.capacity import Capacity
+from tenants.kinds.report import UsageReport
+from tenants.scheduling.census import capacity_of
+from tenants.scheduling.site import Site
+from tenants.scheduling.variant import variant_of_pod
+
+_SETTLING = 0.5
+_INTERVAL = 10
+"""For what no pod near the target shows: the room, and the tenant's other namespaces."""
+
+
+class Scout:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._docket = Docket(member, _needs_a_budget)
+        self._budgets = member.watch(Watched(DISRUPTION_BUDGET))
+        self._nodes = member.watch(NODES)
+        self._controller = Controller(
+            "sightings", self._reconcile, workers=2, cluster=member.cluster.name
+        )
+
+    async def run(self) -> None:
+        queue = self._controller.queue
+
+        def budget_changed(*_: object) -> None:
+            for key in self._docket.tasks:
+                queue.add_after(key, _SETTLING)
+
+        with (
+            self._docket.following(
+                lambda task: queue.add(task.key, bulk=task.spec.severity != "Critical"),
+                lambda key: queue.add_after(key, _SETTLING),
+            ),
+            self._budgets.changes.including(budget_changed),
+        ):
+            await self._controller.run()
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        return {}
+
+    def has_let_go(self) -> bool:
+        return True
+
+    async def _reconcile(self, key: str) -> float | None:
+        if (task := self._docket.tasks.get(key)) is None:
+            return None
+        for informer in (self._docket.pods, self._budgets, self._nodes):
+            informer.require_synced()
+        usage = self._member.hub.view(UsageReport).get(self._member.cluster.name, task.tenant)
+        # One that the tenant only asked for, and that is somebody else's, has no UID there.
+        own = [each.name for each in (usage.status.namespaces if usage else ()) if each.uid]
+        seen = sight(
+            task,
+            [pod for namespace in own for pod in self._docket.pods.within(namespace)],
+            [budget for namespace in own for budget in self._budgets.within(namespace)],
+        )
+        if task.spec.rules.destroys and not task.spec.rules.budget.ignore_room:
+            seen = seen.but(lacks_room=await self._without_room(seen.pods))
+        await self._docket.answer(task, Findings(sighting=seen))
+        return _INTERVAL
+
+    async def _without_room(self, pods: Sequence[PinnedPod]) -> str:
+        """The first for which a replacement would find none, without counting on what it frees."""
+        site = Site(self._member.cluster, self._capacity())
+        for at, pod in enumerate(pods):
+            live = await self._member.client.find(POD.path(pod.name, pod.namespace))
+            owners = live["metadata"].get("ownerReferences", ()) if live else ()
+            # A DaemonSet's comes back in the very place that it leaves.
+            if live and any(it.get("controller") and it["kind"] != "DaemonSet" for it in owners):
+                variant = replace(variant_of_pod(live["spec"]), key=str(at))
+                if not site.fit(variant):
+                    return str(pod)
+                site.reserve(variant, 1)
+        return ""
+
+    def _capacity(self) -> Capacity:
+        """Not the CapacityReport, which is a moment behind: a Destroy cannot be taken back."""
+        taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for pod in self._docket.pods:
+            taken[pod["node"]].update(pod["requests"])
+        return capacity_of(self._nodes, taken)
+
+
+def _needs_a_budget(task: IsolationTask) -> bool:
+    will_destroy = task.status.phase == "Active" and task.spec.rules.destroys
+    return task.is_waiting or (will_destroy and not task.is_destroying)

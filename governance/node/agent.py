@@ -1,0 +1,149 @@
+"""The node agent's process: it announces itself in the member, and serves the member's worker."""
+
+import asyncio
+import base64
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+import structlog
+from tenacity import retry, retry_if_exception_type, wait_fixed
+
+from federation.errors import TenantryError
+from federation.model.base import Document
+from federation.model.names import HUB_NAMESPACE
+from federation.runtime.files import exclusive
+from federation.runtime.tasks import running
+from governance.node import protocol
+from governance.node.cgroups import Cgroup
+from governance.node.enforcer import Enforcer
+from governance.node.holds import Holds
+from governance.node.pods import NodePods
+from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
+from sync.client import Client, RemoteError
+from sync.informer import Informer, Watched
+from sync.objects import LEASE, MANAGED_BY, NODE, SECRET
+
+log = structlog.get_logger()
+
+_until_answered = retry(
+    retry=retry_if_exception_type(RemoteError),
+    wait=wait_fixed(2),
+    before_sleep=lambda it: log.warning(
+        "cannot use the API server", error=str(it.outcome and it.outcome.exception())
+    ),
+)
+
+
+@dataclass(frozen=True)
+class NodeSettings:
+    node: str
+    port: int
+    state: Path
+    cgroups: Path
+    plain_runtimes: Collection[str]
+
+
+class NodeAgent:
+    """Deadlines are kept from the first moment, whether or not anything else can be reached."""
+
+    def __init__(self, client: Client, settings: NodeSettings) -> None:
+        self._client = client
+        self._settings = settings
+        self._pods = NodePods(client, settings.node, settings.plain_runtimes)
+        self._secret = Informer(
+            client, Watched(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SECRET])
+        )
+
+    async def run(self) -> None:
+        with exclusive(self._settings.state):
+            holds = Holds(self._settings.state)
+            self._enforcer = Enforcer(Cgroup(self._settings.cgroups), holds, self._pods)
+            async with running(
+                enforcer=self._enforcer.run(),
+                pods=self._pods.pods.run(),
+                namespaces=self._pods.namespaces.run(),
+                secret=self._secret.run(),
+            ):
+                node = await _until_answered(self._client.get)(NODE.path(self._settings.node))
+                address = _address(node, self._settings.port)
+                async with running(server=self._serve(address)):
+                    await self._announce(node, address, holds)
+
+    async def _announce(self, node: Document, address: str, holds: Holds) -> None:
+        name, run, last = self._settings.node, secrets.token_hex(8), None
+        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+        metadata = {
+            "name": protocol.LEASE_PREFIX + name,
+            "namespace": HUB_NAMESPACE,
+            "labels": MANAGED_BY | {protocol.LABEL: "true"},
+            "ownerReferences": [owner],
+        }
+        while True:
+            self._enforcer.changed.clear()
+            announcement = Announcement(address=address, run=run, holds=holds.in_force())
+            if announcement != last:
+                notes = {protocol.LABEL: protocol.encode(announcement).decode()}
+                lease = LEASE.new(metadata | {"annotations": notes})
+                await _until_answered(self._client.apply)(LEASE.path_of(lease), lease)
+                last = announcement
+            await self._enforcer.changed.wait()
+
+    async def _serve(self, address: str) -> None:
+        """Anew with each certificate. The worker issues the first once it has seen the Lease."""
+        changed = asyncio.Event()
+        with self._secret.changes.including(lambda *_: changed.set()):
+            while True:
+                changed.clear()
+                secret = self._secret.get(protocol.AGENT_SECRET, HUB_NAMESPACE)
+                server = await self._start_server(address, secret) if secret else None
+                try:
+                    await changed.wait()
+                finally:
+                    if server:
+                        await server.stop(grace=5)
+
+    async def _start_server(self, address: str, secret: Document) -> grpc.aio.Server:
+        files = {name: base64.b64decode(content) for name, content in secret["data"].items()}
+        credentials = grpc.ssl_server_credentials(
+            [(files["tls.key"], files["tls.crt"])], files["ca.crt"], require_client_auth=True
+        )
+        method: Any = grpc.unary_unary_rpc_method_handler(
+            self._enforce, NodeOrder.model_validate_json, protocol.encode
+        )
+        service = grpc.method_handlers_generic_handler(protocol.SERVICE, {protocol.METHOD: method})
+        server = grpc.aio.server(handlers=[service], options=[("grpc.so_reuseport", 0)])
+        try:
+            server.add_secure_port(address, credentials)
+        except RuntimeError:
+            raise TenantryError(f"cannot listen on {address}; is the port in use?") from None
+        await server.start()
+        log.info("serving", address=address)
+        return server
+
+    async def _enforce(
+        self, order: NodeOrder, context: grpc.aio.ServicerContext[Any, Any]
+    ) -> Outcome:
+        if [*context.auth_context().get("x509_common_name", ())] != [protocol.CALLER.encode()]:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only the worker gives orders")
+        try:
+            # A caller that hangs up must not leave a pod half changed.
+            return await asyncio.shield(self._enforcer.enforce(order))
+        except Refusal as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        except (TenantryError, OSError) as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+
+def _address(node: Document, port: int) -> str:
+    for each in node["status"].get("addresses", ()):
+        if each["type"] == "InternalIP":
+            return (
+                f"[{each['address']}]:{port}"
+                if ":" in each["address"]
+                else f"{each['address']}:{port}"
+            )
+    raise TenantryError(f"the node {node['metadata']['name']} has no InternalIP")

@@ -1,0 +1,72 @@
+"""Finding a pod's cgroup, under version 1 or 2 and either driver. No path comes from a caller."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from federation.errors import TenantryError
+from governance.node.protocol import Refusal
+
+_POD = re.compile(r"(?:.*-)?pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:\.slice)?")
+_MAX_DEPTH = 6
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    root: Path
+    path: Path = Path()
+    """The same in each hierarchy."""
+
+    @cached_property
+    def is_unified(self) -> bool:
+        return (self.root / "cgroup.controllers").exists()
+
+    def directory(self, controller: str = "cpu") -> Path:
+        return (self.root if self.is_unified else self.root / controller) / self.path
+
+    def child(self, name: str) -> Self:
+        return type(self)(self.root, self.path / name)
+
+    def children(self) -> list[Self]:
+        try:
+            with os.scandir(self.directory()) as entries:
+                return [self.child(each.name) for each in entries if each.is_dir()]
+        except FileNotFoundError:
+            return []
+
+    def exists(self) -> bool:
+        return self.directory().is_dir()
+
+    def processes(self) -> list[int]:
+        """Also of the cgroups below it. One outside our PID namespace is listed as 0."""
+        try:
+            own = map(int, (self.directory() / "cgroup.procs").read_text().split())
+        except FileNotFoundError:
+            return []
+        return [*filter(None, own), *(pid for each in self.children() for pid in each.processes())]
+
+    def pods(self) -> Iterator[tuple[str, Self]]:
+        """Each with its UID. None is looked into, since its own processes could name a cgroup."""
+        for child in self.children():
+            if match := _POD.fullmatch(child.path.name):
+                if "kubepods" in str(self.path):
+                    yield match[1].replace("_", "-"), child
+            elif len(child.path.parts) < _MAX_DEPTH:
+                yield from child.pods()
+
+    def pod(self, uid: str) -> Self | None:
+        found = [cgroup for each, cgroup in self.pods() if each == uid]
+        if len(found) > 1:
+            raise Refusal(f"{len(found)} cgroups are named after the pod")
+        return found[0] if found else None
+
+    def container(self, name: str, identifier: str | None) -> Self:
+        for child in self.children():
+            # CRI-O keeps its monitor beside the container, under the same ID.
+            if identifier and identifier in child.path.name and "conmon" not in child.path.name:
+                return child
+        raise TenantryError(f"the container {name} is not running")

@@ -1,0 +1,141 @@
+"""Bringing one pod's limits to the tightest that any of its orders asks for, or back."""
+
+import asyncio
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+
+from federation.errors import TenantryError
+from governance.kinds.task import Receipt
+from governance.node.cgroups import Cgroup
+from governance.node.holds import Holds, Saved
+from governance.node.limits import Cpu, Freezer, Limit, Memory
+from governance.node.network import Network, NoProcesses
+from governance.node.protocol import NodeOrder
+
+_LIMITS: dict[str, type[Limit]] = {
+    "ThrottleCPU": Cpu,
+    "LimitMemory": Memory,
+    "Pause": Freezer,
+    "IsolateNetwork": Network,
+}
+_BY_NAME = {each.name: each for each in _LIMITS.values()}
+_KILL_SECONDS = 3
+
+
+class Sandbox:
+    """Only the first value of each limit is kept, so overlapping tasks unwind in any order."""
+
+    def __init__(self, uid: str, cgroup: Cgroup, holds: Holds, *, is_leaving: bool) -> None:
+        self._uid = uid
+        self._cgroup = cgroup
+        self._holds = holds
+        self._orders = holds[uid].orders.values()
+        self._is_doomed = any(it.type == "Destroy" for each in self._orders for it in each.actions)
+        # A frozen process cannot end.
+        self._may_freeze = not (is_leaving or self._is_doomed)
+
+    async def settle(self) -> dict[str, TenantryError]:
+        """Returns what has failed, by task. A limit that will not go back counts for all."""
+        wanted: dict[str, int] = {}
+        askers: dict[str, list[str]] = {}
+        failures: dict[str, TenantryError] = {}
+        for order in self._orders:
+            try:
+                for key, value in self._wishes(order):
+                    wanted[key] = min(value, wanted.get(key, value))
+                    askers.setdefault(key, []).append(order.task)
+            except (TenantryError, OSError) as error:
+                failures[order.task] = TenantryError(str(error))
+        if self._is_doomed:
+            self._kill()  # Before the thaw, so that nothing gets to run again.
+        keys = [*(self._holds[self._uid].saved | wanted)]
+        # Under version 1 a quota may not pass its parent's, so one change can wait on another.
+        errors = await self._adjust_all([*await self._adjust_all(keys, wanted)], wanted)
+        for key, problem in errors.items():
+            failures |= dict.fromkeys(askers.get(key) or (it.task for it in self._orders), problem)
+        if self._is_doomed and not await self._has_died():
+            problem = TenantryError(f"its processes did not end within {_KILL_SECONDS} s")
+            failures |= {each.task: problem for each in self._orders if each.actions}
+        return failures
+
+    async def receipts(self, order: NodeOrder) -> list[Receipt]:
+        record, found = self._holds[self._uid], []
+        for key in dict(self._wishes(order)) if not self._is_doomed else ():
+            limit, child = self._limit(key), key.partition("/")[2]
+            name = next((name for name, it in record.containers.items() if it in child), "sandbox")
+            found.append(
+                Receipt(
+                    pod=record.title,
+                    limit=f"{limit.name} of {name}" if child else limit.name,
+                    previous=limit.shown(record.saved[key].previous),
+                    applied=limit.shown(await limit.read()),
+                )
+            )
+        return found
+
+    def _wishes(self, order: NodeOrder) -> Iterator[tuple[str, int]]:
+        for action in () if self._is_doomed else order.actions:
+            type_, scopes = _LIMITS[action.type], [self._cgroup]
+            if order.container and type_ is not Network:
+                identifier = self._holds[self._uid].containers.get(order.container)
+                scopes = [self._cgroup.container(order.container, identifier)]
+            elif type_ is Cpu and not self._cgroup.is_unified:
+                scopes = [*self._cgroup.children(), self._cgroup]
+            for scope in scopes if self._may_freeze or type_ is not Freezer else ():
+                key = type_.name if scope is self._cgroup else f"{type_.name}/{scope.path.name}"
+                yield key, type_(scope).value_for(action)
+
+    def _limit(self, key: str) -> Limit:
+        name, _, child = key.partition("/")
+        return _BY_NAME[name](self._cgroup.child(child))
+
+    async def _adjust_all(
+        self, keys: list[str], wanted: dict[str, int]
+    ) -> dict[str, TenantryError]:
+        errors = {}
+        for key in keys:
+            limit = self._limit(key)
+            try:
+                await self._adjust(key, limit, wanted.get(key))
+            except (TenantryError, OSError) as error:
+                has_ended = isinstance(error, NoProcesses) or not limit.cgroup.exists()
+                if has_ended and key not in wanted:
+                    self._save(key, None)
+                else:
+                    type_ = type(error) if isinstance(error, TenantryError) else TenantryError
+                    errors[key] = type_(f"cannot set the pod's {limit.name}: {error}")
+        return errors
+
+    async def _adjust(self, key: str, limit: Limit, wanted: int | None) -> None:
+        current, saved = await limit.read(), self._holds[self._uid].saved.get(key)
+        if saved is None or current > saved.loosest:
+            saved = Saved(previous=current, loosest=0)  # As after a reload of systemd, or a resize.
+        value = saved.previous
+        if wanted is not None:
+            value = limit.attainable(min(wanted, saved.previous), current)
+            self._save(key, saved.but(loosest=max(saved.loosest, value)))
+        if value != current:
+            await limit.set(value)
+        if wanted is None:
+            self._save(key, None)
+
+    def _save(self, key: str, saved: Saved | None) -> None:
+        record = self._holds[self._uid]
+        others = {name: it for name, it in record.saved.items() if name != key}
+        self._holds[self._uid] = record.but(saved=others | ({key: saved} if saved else {}))
+
+    def _kill(self) -> bool:
+        """Returns whether there was anything to kill."""
+        for pid in (found := self._cgroup.processes()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return bool(found)
+
+    async def _has_died(self) -> bool:
+        for _ in range(_KILL_SECONDS * 100):
+            if not self._kill():
+                return True
+            await asyncio.sleep(0.01)
+        return False
