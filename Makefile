@@ -4,10 +4,10 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # The tests spend half their time waiting. Each process starts members of its own.
 SIDE_BY_SIDE := --numprocesses=2 --dist=loadfile $(ARGS)
-IN_BOTH_MODES := e2e/test_sync.py e2e/test_budget.py e2e/test_workloads.py e2e/test_failover.py \
-	e2e/test_policy.py
+# They start hundreds of processes, which must not each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test unit lint format bench chaos corpora constraints
+.PHONY: install demo test unit lint format docs bench chaos corpora constraints
 
 install: $(INSTALLED)
 
@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 
 test: lint
 	$(BIN)/pytest $(SIDE_BY_SIDE)
-	$(BIN)/pytest $(SIDE_BY_SIDE) --pull $(IN_BOTH_MODES)
+	$(BIN)/pytest $(SIDE_BY_SIDE) --pull -m both_modes e2e
 
 unit: $(INSTALLED)
 	$(BIN)/pytest tests -m "not programs" $(ARGS)
@@ -30,6 +30,9 @@ lint: $(INSTALLED)
 format: $(INSTALLED)
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tenantry.reference
 
 bench: $(INSTALLED)
 	$(BIN)/python -m bench $(ARGS)

@@ -1,38 +1,30 @@
 """An OpenID Connect issuer on loopback, with real keys and TLS."""
 
-import ssl
-import threading
+import secrets
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from base64 import urlsafe_b64encode
+from hashlib import sha256
+from urllib.parse import parse_qsl
 
-import orjson
 from joserfc import jwt
 from joserfc.jwk import RSAKey
+from yarl import URL
 
-from federation.pki import KeyPair
+from e2e import https
 
 
 class Issuer:
     def __init__(self, directory):
-        authority = KeyPair.authority("issuer-ca")
-        self.ca = directory / "issuer-ca.crt"
-        self.ca.write_bytes(authority.certificate_pem)
-        (directory / "issuer.pem").write_bytes(authority.issue("issuer", ["127.0.0.1"]).pem)
-        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        tls.load_cert_chain(directory / "issuer.pem")
-
+        self.codes = {}
         self.keys = [RSAKey.generate_key(2048, {"kid": "first"})]
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
-        self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
-        self.url = f"https://127.0.0.1:{self._server.server_port}"
+        self._server = https.served(self._handler(), directory)
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.url, self.ca = self._server.__enter__()
         return self
 
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+    def __exit__(self, *failure):
+        self._server.__exit__(*failure)
 
     def claims(self, **changes):
         usual = {
@@ -51,19 +43,34 @@ class Issuer:
     def _handler(self):
         issuer = self
 
-        class Handler(BaseHTTPRequestHandler):
+        class Handler(https.Handler):
+            def do_POST(self):
+                form = dict(parse_qsl(self.body().decode()))
+                proof = urlsafe_b64encode(sha256(form["code_verifier"].encode()).digest())
+                asked = issuer.codes.pop(form["code"])
+                assert proof.rstrip(b"=").decode() == asked["code_challenge"]
+                assert (form["client_id"], form["redirect_uri"]) == ("hub", asked["redirect_uri"])
+                self.answer({"id_token": issuer.token()})
+
             def do_GET(self):
+                url = URL(self.path)
+                if url.path == "/authorize":
+                    issuer.codes[code := secrets.token_hex()] = url.query
+                    back = URL(url.query["redirect_uri"]) % {
+                        "code": code,
+                        "state": url.query["state"],
+                    }
+                    self.answer({}, 302, Location=str(back))
+                    return
                 documents = {
                     "/.well-known/openid-configuration": {
                         "issuer": issuer.url,
                         "jwks_uri": f"{issuer.url}/keys",
+                        "authorization_endpoint": f"{issuer.url}/authorize",
+                        "token_endpoint": f"{issuer.url}/token",
                     },
                     "/keys": {"keys": [key.as_dict(private=False) for key in issuer.keys]},
                 }
-                body = orjson.dumps(documents[self.path])
-                self.send_response(200)
-                self.send_header("Content-Length", str(len(body)))
-                self.end_headers()
-                self.wfile.write(body)
+                self.answer(documents[self.path])
 
         return Handler

@@ -139,6 +139,10 @@ def test_a_dead_agent_is_noticed_comes_back_without_an_invitation_and_leaves(pul
     name = fleet.synced(members=[person("ada")])
     agent.process.kill()
     fleet.await_cluster("spare", "NoAgent", "has been silent")
+    fleet.await_tenant(name, "ClusterNotReady")
+    said = tenantry("doctor", "--kubeconfig", fleet.hub.kubeconfig).stdout
+    assert "1. agent, spare: its agent has been silent" in said
+    assert (f"Affects: cluster/spare, tenant/{name}" in said, "\n2. " in said) == (True, False)
     agent.start()
     fleet.await_cluster("spare", "Healthy")
 

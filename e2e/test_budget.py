@@ -30,6 +30,8 @@ from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
 
+pytestmark = pytest.mark.both_modes
+
 TWO = {"names": ["eu", "us"]}
 GPU = "requests.nvidia.com/gpu"
 

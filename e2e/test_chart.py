@@ -78,6 +78,11 @@ def test_the_chart_lints_and_refuses_values_that_cannot_work(programs):
     assert "replica" in run(
         "helm", "template", CHART, *EVERYTHING, "--set=hub.replica=3", succeeds=False
     )
+    rego = "--set=hub.enabled=false,agent.enabled=true,agent.webhook=true,agent.replicas=2"
+    webhook = run("helm", "template", "it", CHART, rego, "-n", "tenantry-system")
+    assert "--webhook-url=https://it-webhook.tenantry-system.svc" in webhook
+    kinds = {it["kind"] for it in yaml.safe_load_all(webhook) if it}
+    assert kinds == {"Deployment", "PodDisruptionBudget", "Service"}
     assert "hub.keysSecret is required" in run("helm", "template", CHART, succeeds=False)
     assert "needs hub.etcd.endpoints" in run(
         "helm", "template", CHART, "--set=hub.replicas=2", succeeds=False

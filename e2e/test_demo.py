@@ -1,9 +1,10 @@
 """The demo and the test bed, as a newcomer runs them."""
 
 import os
+import re
 import signal
 import subprocess
-from itertools import takewhile
+import sys
 from pathlib import Path
 
 import orjson
@@ -13,6 +14,7 @@ import pytest
 from e2e.alone import borrowed
 from e2e.harness import Kubectl, one_line_error, tenantry
 from testbed.hub import TENANTRY
+from testbed.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -23,21 +25,41 @@ def alive(processes):
     ]
 
 
-def test_the_demo_gives_its_tour_and_ctrl_c_leaves_nothing(tmp_path, monkeypatch):
+def test_ctrl_c_in_the_middle_of_the_demo_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with subprocess.Popen([*TENANTRY, "demo"], stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen([*TENANTRY, "demo"], stdout=subprocess.PIPE) as demo:
         try:
-            tour = "".join(takewhile(lambda line: "Press Ctrl-C" not in line, demo.stdout))
-            started = psutil.Process(demo.pid).children(recursive=True)
+            children = psutil.Process(demo.pid).children
+            started = wait_for("etcd and the API servers", lambda: children()[3:] and children())
         finally:
             demo.send_signal(signal.SIGINT)
 
-    assert demo.returncode == 0
-    for shown in ("exceeded quota", "DriftRepaired", "(total)", "kubectl get tenants,clusters"):
-        assert shown in tour
-    assert len(started) == 13
-    assert alive(started) == []
-    assert list(tmp_path.iterdir()) == []
+    assert (demo.returncode, alive(started), list(tmp_path.iterdir())) == (130, [], [])
+
+
+def test_the_tutorial_does_what_it_says(tmp_path):
+    """Each block of commands is run, and each of its lines that begin with # must be printed."""
+    blocks = re.findall(r"(?s)```sh\n(.*?)```", Path("docs/tutorial.md").read_text())
+    script = "".join(blocks)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    try:
+        done = subprocess.run(
+            ["bash", "-e"],
+            input=script,
+            cwd=tmp_path,
+            env=os.environ | {"PATH": path, "KUBECACHEDIR": str(tmp_path / "cache")},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+    finally:
+        tenantry("testbed", "down", "--dir", tmp_path / "bed")
+
+    promised = re.findall(r"(?m)^# (.*)", script)
+    printed = " ".join(done.stdout.split())
+    assert done.returncode == 0, done.stdout
+    assert promised
+    assert [each for each in promised if " ".join(each.split()) not in printed] == [], done.stdout
 
 
 def test_a_test_bed_stays_up_until_it_is_taken_down(tmp_path):

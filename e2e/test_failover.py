@@ -12,7 +12,7 @@ from sync.objects import DEPLOYMENT
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
 
-pytestmark = pytest.mark.own_members
+pytestmark = [pytest.mark.own_members, pytest.mark.both_modes]
 
 FIRST_EU = {"strategy": "Packed", "preferences": [{"names": ["eu"]}, {"names": ["us"]}]}
 

@@ -38,6 +38,7 @@ def tenants(hub):
 
 
 POLICIES = ["admissionpolicies", "constrainttemplates", "configs", "syncsets", "policypreviews"]
+POLICIES += ["governancepolicies", "governancesettings"]
 WISHES = ["workloads", "workloadmoves"]
 OBSERVED = dict.fromkeys(
     [
@@ -50,6 +51,8 @@ OBSERVED = dict.fromkeys(
         "workloadreports",
         "namespacedrevisions",
         "compliancereports",
+        "violations",
+        "isolationtasks",
     ],
     READ,
 )
@@ -67,6 +70,7 @@ PLATFORM_READS = OBSERVED | dict.fromkeys(
         "verifications",
         "policyplans",
         "policyreports",
+        "isolationreports",
         *POLICIES,
     ],
     READ,
@@ -80,6 +84,8 @@ WRITABLE = [
     "verifications",
     "restorations",
     "secrets",
+    "violations",
+    "isolationtasks",
     *WISHES,
     *POLICIES,
 ]
@@ -93,7 +99,7 @@ RIGHTS = {
     )
     | {"clusters": f"{READ} update patch"},
     "tenantry:metrics": {},
-    "tenantry:reporters": {},
+    "tenantry:reporters": {"violations": "create update patch"},
     "owner": OBSERVED
     | dict.fromkeys(WISHES, ALL)
     | {"tenantnamespaces": ALL, "tenants": f"{READ} update patch"},
@@ -106,6 +112,7 @@ PATHS = {
     "/backup": ["tenantry:admins"],
     "/agent/v1/feed": [],
     "/metrics": ["tenantry:admins", "tenantry:auditors", "tenantry:metrics"],
+    "/vitals": ["tenantry:admins", "tenantry:auditors"],
     "/audit/verification": ["tenantry:admins", "tenantry:auditors"],
 }
 

@@ -30,6 +30,8 @@ from sync.objects import (
 from testbed.waiting import wait_for
 from tests.reachability import Endpoint, Network
 
+pytestmark = pytest.mark.both_modes
+
 PODS = {"hard": {"pods": 9}}
 
 

@@ -18,7 +18,7 @@ from testbed import samples
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
 
-pytestmark = pytest.mark.own_members
+pytestmark = [pytest.mark.own_members, pytest.mark.both_modes]
 
 ON_EU = {"clusters": {"names": ["eu"]}}
 EVENLY = {"weights": {"eu": 1, "us": 1}}

@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.metadata import version
+from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -12,8 +13,13 @@ from tenantry.commands import (
     audit,
     backup,
     cluster,
+    dashboard,
     demo,
+    doctor,
+    importing,
+    isolation,
     kubeconfig,
+    node_agent,
     policy,
     render,
     rollout,
@@ -33,14 +39,19 @@ app = App(
 )
 app.command(serve.serve)
 app.command(agent.agent)
+app.command(node_agent.node_agent)
 app.command(cluster.app)
 app.command(kubeconfig.kubeconfig)
+app.command(dashboard.dashboard)
+app.command(doctor.doctor)
+app.command(importing.import_, name="import")
 app.command(usage.usage)
 app.command(render.render)
 app.command(policy.app)
 app.command(rollout.app)
 app.command(workload.explain)
 app.command(workload.app)
+app.command(isolation.app)
 app.command(verify.verify)
 app.command(audit.app)
 app.command(backup.backup)
@@ -48,6 +59,15 @@ app.command(backup.restore)
 app.command(backup.keys)
 app.command(demo.demo)
 app.command(testbed.app)
+
+
+@app.command
+def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
+    """Print the script that completes commands and flags in a shell.
+
+    Example: `source <(tenantry completion bash)`
+    """
+    print(app.generate_completion(shell=shell))
 
 
 def main() -> None:

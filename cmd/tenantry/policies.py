@@ -63,11 +63,11 @@ def print_imported(files: Sequence[Path], *, whole_cluster: bool) -> None:
         raise TenantryError(f"{refused} of {len(found)} rules were not ported")
 
 
-def print_results(results: Sequence[CaseResult], *, as_json: bool) -> Counter[str]:
+def print_results(results: Sequence[CaseResult], style: printing.Style) -> Counter[str]:
     counts = Counter[str](each.result for each in results)
     totals = {name: counts[name] for name in ("passed", "failed", "unsupported")}
-    if as_json:
-        printing.print_data(totals | {"cases": [*map(asdict, results)]}, "json")
+    if style != "table":
+        printing.print_data(totals | {"cases": [*map(asdict, results)]}, style)
         return counts
     rows = [
         [it.result.upper(), it.suite, it.case, " ".join(it.detail.split())]

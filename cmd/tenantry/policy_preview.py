@@ -77,17 +77,17 @@ async def ask(hub: Client, files: Sequence[Path]) -> Audits:
     return dict(zip(orders, answers, strict=True))
 
 
-def show(audits: Audits, *, as_json: bool) -> None:
+def show(audits: Audits, style: printing.Style) -> None:
     """Raises if any answer is incomplete, so that a script does not take silence for consent."""
     found = [
         (cluster, name, it) for cluster, own in sorted(audits.items()) for name, it in own.items()
     ]
     total = sum(audit.total for *_, audit in found)
-    if as_json:
+    if style != "table":
         listed = [
             {"cluster": cluster, "policy": name, **it.document()} for cluster, name, it in found
         ]
-        printing.print_data({"total": total, "results": listed}, "json")
+        printing.print_data({"total": total, "results": listed}, style)
     else:
         rows = [
             [name, *it.rank[:-1], " ".join(it.message.split())]

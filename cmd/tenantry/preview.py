@@ -41,7 +41,7 @@ async def read_hub(client: Client) -> FixedViews:
     return FixedViews(found)
 
 
-def differences(current: FixedViews, documents: Sequence[Document]) -> Iterator[str]:
+def differences(current: FixedViews, documents: Sequence[Document]) -> Iterator[Document]:
     """Between what the plans say now, and what they would say once the file is rolled out."""
     proposed, names = _with(current, documents)
     clusters = sorted(current.view(Cluster).list(), key=lambda each: each.name)
@@ -57,8 +57,8 @@ def differences(current: FixedViews, documents: Sequence[Document]) -> Iterator[
         start = before.but(rollout=None) if before else None
         after = decide(gather(tenant, proposed, before), start, clusters, {}, 0, now())
         for cluster in clusters:
-            lines = list(_cluster_difference(tenant.name, cluster, before, after))
-            yield from [f"=== {tenant.name} on {cluster.name}", *lines] if lines else ()
+            if lines := list(_cluster_difference(tenant.name, cluster, before, after)):
+                yield {"tenant": tenant.name, "cluster": cluster.name, "diff": lines}
 
 
 def _with(

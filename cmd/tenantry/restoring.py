@@ -12,6 +12,7 @@ from federation.runtime.files import exclusive
 from federation.store.sealing import Sealer
 from sync.client import Client
 from sync.objects import name_of
+from tenantry import printing
 from tenantry.commands.storage import StorageFlags
 from tenantry.hub import KINDS, reached_etcd
 
@@ -23,8 +24,12 @@ async def restore(file: Path, storage: StorageFlags) -> None:
             await backup.restore(etcd, Sealer(keys.encryption_keys), saved, KINDS)
 
 
-async def show_differences(client: Client) -> None:
+async def show_differences(client: Client, style: printing.Style) -> None:
     marks, clusters = await _pending(client)
+    if style != "table":
+        compared = {it.name: it.status.document().get("restoreDifferences") for it in clusters}
+        printing.print_data(marks[0]["spec"] | {"clusters": compared}, style)
+        return
     print(f"The backup is from {marks[0]['spec']['backupTakenAt']}. Accepting it would do this:")
     for cluster in clusters:
         found = cluster.status.restore_differences

@@ -12,6 +12,7 @@ from federation.model.base import Document
 from federation.model.resource import Kind
 from federation.model.selectors import field_selector
 from federation.rollout import PAUSED_ANNOTATION
+from governance.kinds.policy import GovernancePolicy
 from sync.client import Client
 from tenantry.features import FEATURES
 from tenantry.finding import find_in_any_tenant
@@ -21,7 +22,8 @@ from tenants.kinds.workload import Workload
 
 _KINDS = [model.kind for feature in FEATURES for model in feature.kinds if model.kind.rolled_out]
 _STUCK = ("RolloutFailed", "RolloutPaused", "SyncFailed", "ClassNotFound", "PlanTooLarge", "Failed")
-_WHAT = {Workload.kind.name: "manifests", AdmissionPolicy.kind.name: "rules"}
+_WHAT = {"Workload": "manifests", "AdmissionPolicy": "rules", "GovernancePolicy": "rules"}
+_WITH_A_STATUS = (Tenant, Workload, AdmissionPolicy, GovernancePolicy)
 _DONE = ("Synced", "Running", "Finished", "Decided", "InForce")
 
 
@@ -107,6 +109,8 @@ def _name(namespace: str | Document) -> str:
 
 
 async def set_paused(client: Client, subject: Subject, *, paused: bool) -> str:
+    if subject.kind is GovernancePolicy.kind:
+        raise TenantryError(f"{subject} has no waves to pause; see `tenantry isolation pause`")
     annotations = {PAUSED_ANNOTATION: "true" if paused else None}
     await client.merge(subject.path, {"metadata": {"annotations": annotations}})
     return f"{subject} {'paused' if paused else 'resumed'}"
@@ -139,9 +143,9 @@ async def follow(client: Client, subject: Subject, seconds: float | None) -> Non
 
 async def _states(client: Client, subject: Subject) -> dict[str, tuple[str, str]]:
     """For each object concerned, the reason of its Ready condition and a line to show."""
-    tenants: Sequence[Tenant | Workload | AdmissionPolicy]
+    tenants: Sequence[Tenant | Workload | AdmissionPolicy | GovernancePolicy]
     if subject.kind is not TenantClass.kind:
-        model = next(it for it in (Tenant, Workload, AdmissionPolicy) if it.kind is subject.kind)
+        model = next(it for it in _WITH_A_STATUS if it.kind is subject.kind)
         tenants = [model.from_document(await client.get(subject.path))]
         # A tenant's own users may not read its class.
         class_generation = None

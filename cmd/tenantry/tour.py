@@ -82,6 +82,7 @@ class Tour:
             "kubectl label cluster dev-1 env=prod --overwrite",
             "kubectl --kubeconfig dev-1.kubeconfig get namespaces",
             "tenantry usage",
+            "tenantry dashboard",
         ):
             self._console.print(f"  {line}", style="cyan")
         self._say("Press Ctrl-C to stop everything.")

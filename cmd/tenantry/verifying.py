@@ -22,7 +22,8 @@ Results = dict[str, list[CheckResult]]
 async def within(seconds: float) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
-            yield
+            with printing.waiting("Waiting for the clusters"):
+                yield
     except TimeoutError:
         raise TenantryError(f"not every cluster has answered after {seconds:g} s") from None
 
@@ -65,17 +66,17 @@ async def _ask(hub: Client, tenant: str, cluster: str, image: str | None) -> lis
         await asyncio.sleep(0.25)
 
 
-def show(tenant: str, results: Results, *, as_json: bool) -> int:
+def show(tenant: str, results: Results, style: printing.Style) -> int:
     """Print the results, and return how many checks failed."""
     checks = [(cluster, check) for cluster, found in results.items() for check in found]
     counts = Counter(check.result for _, check in checks)
-    if as_json:
+    if style != "table":
         listed = [
             {"cluster": cluster, "benchmark": False, **check.document()}
             for cluster, check in checks
         ]
         totals = {"passed": counts["pass"], "failed": counts["fail"], "skipped": counts["skip"]}
-        printing.print_data({"tenant": tenant, **totals, "checks": listed}, "json")
+        printing.print_data({"tenant": tenant, **totals, "checks": listed}, style)
     else:
         rows = [
             [cluster, it.check, "yes" if it.benchmark else "", it.result.upper(), it.detail]

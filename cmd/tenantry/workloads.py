@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
 
 from federation.errors import TenantryError, quoted, some
 from federation.model.base import Document
@@ -30,7 +29,7 @@ async def explain(
     name: str | None,
     tenant: str | None,
     file: Path | None,
-    output: Literal["table", "json", "yaml"],
+    output: printing.Style,
 ) -> None:
     documents = (
         documents_in(file, [Workload.kind.name])
@@ -168,11 +167,12 @@ async def _awaited(
 ) -> MoveStatus:
     """The status once it is as hoped for, or when the time is up."""
     deadline = time.monotonic() + seconds
-    while True:
-        status = WorkloadMove.from_document(await client.get(_path(workload))).status
-        if is_done(status) or time.monotonic() > deadline:
-            return status
-        await asyncio.sleep(0.25)
+    with printing.waiting(f"Moving {workload.name}"):
+        while True:
+            status = WorkloadMove.from_document(await client.get(_path(workload))).status
+            if is_done(status) or time.monotonic() > deadline:
+                return status
+            await asyncio.sleep(0.25)
 
 
 def _require(status: MoveStatus, phase: str) -> None:

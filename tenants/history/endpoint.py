@@ -30,16 +30,18 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
             return (scope.everywhere or point.uid in own) and only in (None, point.tenant)
 
         start, end = statement.widened(*_period(query, moment), moment)
+        if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(moment):
+            raise BadRequest("by: hours are kept for 7 days; give a later from, or use day")
         recent = meter.unsaved(moment)
         unsaved = {scale: cut(recent, scale, moment) for scale in (DAYS, HOURS)}
         rows: dict[tuple[str, ...], Tally] = {}
-        for scale, at in statement.buckets_between(start, end):
+        for scale, at in statement.buckets_between(start, end, hourly=hourly):
             buckets = await meter.archive.read(scale, at, only)
             for tenant, stretches in unsaved[scale].get(at, {}).items():
                 buckets.setdefault(tenant, Bucket()).take_in(stretches)
             for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
                 if is_shown(point):
-                    rows.setdefault(by.key(point), Tally()).add(tally)
+                    rows.setdefault(by.key(point, at), Tally()).add(tally)
         document = statement.statement(start, max(start, min(end, moment)), by, rows)
         return (
             Text(statement.as_csv(document), "text/csv")
@@ -47,7 +49,7 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
             else document
         )
 
-    return Endpoint(statement.PATH, answer, lists=UsageReport.kind.plural)
+    return Endpoint(statement.PATH, answer, needs=("list", UsageReport.kind.plural))
 
 
 def _check(query: Mapping[str, str]) -> None:

@@ -24,13 +24,17 @@ _COLUMNS = {
     "tenant": ("tenant",),
     "cluster": ("cluster",),
     "namespace": ("tenant", "namespace"),
+    HOURS.name: (HOURS.name,),
+    DAYS.name: (DAYS.name,),
 }
+_SCALES = {each.name: each for each in (HOURS, DAYS)}
 
 
 @dataclass(frozen=True)
 class Grouping:
     titles: tuple[str, ...]
-    key: Callable[[Meterpoint], tuple[str, ...]]
+    key: Callable[[Meterpoint, int], tuple[str, ...]]
+    """From whose use it is, and when."""
 
 
 def grouping(by: str) -> Grouping:
@@ -43,14 +47,20 @@ def grouping(by: str) -> Grouping:
             except ValueError as error:
                 raise BadRequest(f"by: {error}") from error
         elif way not in _COLUMNS:
-            raise BadRequest(f"by: {quoted(way)} is not tenant, cluster, namespace or label:KEY")
+            raise BadRequest(
+                f"by: {quoted(way)} is not tenant, cluster, namespace, hour, day or label:KEY"
+            )
         titles |= dict.fromkeys(_COLUMNS.get(way, (way,)))
 
-    def value(point: Meterpoint, title: str) -> str:
+    def value(point: Meterpoint, at: int, title: str) -> str:
+        if scale := _SCALES.get(title):
+            return _time(scale.floor(at))
         label = title.removeprefix("label:")
         return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
 
-    return Grouping(tuple(titles), lambda point: tuple(value(point, title) for title in titles))
+    return Grouping(
+        tuple(titles), lambda point, at: tuple(value(point, at, title) for title in titles)
+    )
 
 
 def widened(start: int, end: int, now: int) -> tuple[int, int]:
@@ -70,9 +80,9 @@ def start_of_month(time: int) -> int:
     return DAYS.floor(time) - (day - 1) * DAY
 
 
-def buckets_between(start: int, end: int) -> Iterator[tuple[Scale, int]]:
+def buckets_between(start: int, end: int, *, hourly: bool = False) -> Iterator[tuple[Scale, int]]:
     while start < end:
-        scale = DAYS if start % DAY == 0 and start + DAY <= end else HOURS
+        scale = DAYS if start % DAY == 0 and start + DAY <= end and not hourly else HOURS
         yield scale, start
         start += scale.length
 

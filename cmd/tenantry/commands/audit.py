@@ -8,9 +8,10 @@ from cyclopts import App, Parameter
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output
 from tenantry.commands.values import moment
 
-app = App(name="audit", help="Read, export and check the audit log.")
+app = App(name="audit")
 
 
 @app.default
@@ -23,7 +24,7 @@ async def show(
     output: Annotated[Literal["table", "json", "jsonl", "yaml"], Parameter(alias="-o")] = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
-    """List audit records, oldest first.
+    """List the audit log, oldest first.
 
     Example: `tenantry audit --tenant payments --since 2h`
 
@@ -71,13 +72,21 @@ async def show(
 
 
 @app.command
-async def verify(*, hub: HubAccess = AS_KUBECTL) -> None:
-    """Check that no record was altered, removed or reordered."""
+async def verify(*, output: Output = "table", hub: HubAccess = AS_KUBECTL) -> None:
+    """Check that no record was altered, removed or reordered.
+
+    Example: `tenantry audit verify`
+    """
+    from tenantry import printing
+
     async with hub.client() as client:
         outcome = await client.get("/audit/verification")
-    for problem in outcome["problems"]:
-        print(problem)
+    if output != "table":
+        printing.print_data(outcome, output)
+    elif outcome["problems"]:
+        print(*outcome["problems"], sep="\n")
+    else:
+        count, newest = outcome["records"], outcome["newest"]
+        print(f"{count} records are intact, up to {newest['sequence']} ({newest['mac']})")
     if outcome["problems"]:
         raise TenantryError("the audit log was tampered with")
-    newest = outcome["newest"]
-    print(f"{outcome['records']} records are intact, up to {newest['sequence']} ({newest['mac']})")

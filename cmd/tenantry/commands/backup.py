@@ -6,9 +6,10 @@ from cyclopts import App
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output
 from tenantry.commands.storage import StorageFlags
 
-restore = App(name="restore", help="Fill an empty store from a backup, and let it loose.")
+restore = App(name="restore")
 keys = App(name="keys", help="Make and rotate the hub's keys.")
 
 
@@ -19,9 +20,11 @@ async def backup(file: Path, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """
     from federation import backup
     from federation.runtime.files import write_private
+    from tenantry.printing import waiting
 
     async with hub.client() as client:
-        content = await client.download(backup.PATH)
+        with waiting("Downloading the store"):
+            content = await client.download(backup.PATH)
     taken = backup.read(content)
     write_private(file, content)
     print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}")
@@ -41,17 +44,22 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
 
 
 @restore.command
-async def diff(*, hub: HubAccess = AS_KUBECTL) -> None:
-    """Show what a restored hub would change in each member."""
+async def diff(*, output: Output = "table", hub: HubAccess = AS_KUBECTL) -> None:
+    """Show what a restored hub would change in each member.
+
+    Example: `tenantry restore diff`
+    """
     from tenantry import restoring
 
     async with hub.client() as client:
-        await restoring.show_differences(client)
+        await restoring.show_differences(client, output)
 
 
 @restore.command
 async def accept(*, force: bool = False, hub: HubAccess = AS_KUBECTL) -> None:
     """Let a restored hub write to the members, and begin a new quota epoch.
+
+    Example: `tenantry restore accept`
 
     Parameters
     ----------
@@ -67,7 +75,10 @@ async def accept(*, force: bool = False, hub: HubAccess = AS_KUBECTL) -> None:
 
 @keys.command
 def create(directory: Path, /) -> None:
-    """Make a set of keys, for replicas to share through --keys-dir."""
+    """Make a set of keys, for replicas to share through --keys-dir.
+
+    Example: `tenantry keys create keys`
+    """
     from federation.keys import Keys
 
     if directory.exists() and any(directory.iterdir()):
@@ -78,7 +89,10 @@ def create(directory: Path, /) -> None:
 
 @keys.command
 def rotate(directory: Path, /) -> None:
-    """Put a new encryption key first in a keys directory. It is used once every replica has it."""
+    """Put a new encryption key first in a keys directory. It is used once every replica has it.
+
+    Example: `tenantry keys rotate hub/keys`
+    """
     from federation.keys import add_encryption_key
     from federation.store.sealing import key_id
 

@@ -7,6 +7,7 @@ from cyclopts import App
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.values import duration, pairs
+from tenantry.printing import waiting
 
 app = App(name="cluster", help="Add and remove member clusters.")
 
@@ -58,7 +59,8 @@ async def join(
         await joining.join(
             client, member, name, MEMBER_RULES, labels=labels, endpoint=endpoint, takeover=takeover
         )
-        cluster = await joining.awaited(client, name, joining.is_settled, seconds)
+        with waiting(f"Waiting for {name} to be Ready"):
+            cluster = await joining.awaited(client, name, joining.is_settled, seconds)
     if cluster is None or not joining.is_settled(cluster):
         cause = cluster.status.explanation if cluster else "it was deleted meanwhile"
         raise TenantryError(f"{name} is registered, but not Ready after {timeout}: {cause}")
@@ -119,7 +121,8 @@ async def leave(
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
         await joining.leave(client, name, force=force)
-        cluster = await joining.awaited(client, name, lambda cluster: cluster is None, seconds)
+        with waiting(f"Withdrawing access from {name}"):
+            cluster = await joining.awaited(client, name, lambda cluster: cluster is None, seconds)
     if cluster:
         status = cluster.status
         cause = "see the status of its tenants" if status.ready else status.explanation
@@ -133,6 +136,8 @@ async def leave(
 @app.command
 async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """Let the tenants go that a change of labels or of a class would take off a cluster at once.
+
+    Example: `tenantry cluster confirm eu-1`
 
     Parameters
     ----------
@@ -154,14 +159,20 @@ async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 
 @app.command
 async def cordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
-    """Place no more replicas of Workloads on a cluster. Those that it has stay."""
+    """Place no more replicas of Workloads on a cluster. Those that it has stay.
+
+    Example: `tenantry cluster cordon eu-1`
+    """
     await _set_scheduling(hub, name, "Cordoned")
     print(f"cluster {name} cordoned")
 
 
 @app.command
 async def uncordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
-    """Let a cluster take replicas again, after a cordon or a drain. Nothing moves back."""
+    """Let a cluster take replicas again, after a cordon or a drain. Nothing moves back.
+
+    Example: `tenantry cluster uncordon eu-1`
+    """
     await _set_scheduling(hub, name, None)
     print(f"cluster {name} uncordoned")
 
@@ -169,6 +180,8 @@ async def uncordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 @app.command
 async def drain(name: str, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBECTL) -> None:
     """Move the replicas of Workloads off a cluster, each once its replacement is ready.
+
+    Example: `tenantry cluster drain eu-1`
 
     Parameters
     ----------
@@ -180,7 +193,8 @@ async def drain(name: str, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBEC
     seconds = duration("--timeout", timeout).total_seconds()
     await _set_scheduling(hub, name, "Draining")
     async with hub.client() as client:
-        await workloads.await_drained(client, name, seconds)
+        with waiting(f"Moving replicas off {name}"):
+            await workloads.await_drained(client, name, seconds)
     print(f"cluster {name} drained")
 
 

@@ -9,6 +9,8 @@ def demo(*, once: bool = False) -> None:
 
     Everything runs on loopback in a temporary directory, and is gone after Ctrl-C.
 
+    Example: `tenantry demo --once`
+
     Parameters
     ----------
     once

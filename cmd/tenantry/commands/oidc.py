@@ -25,6 +25,8 @@ class OidcFlags:
     """The claim that holds the user's groups."""
     oidc_role: list[str] | None = None
     """ROLE=GROUP gives a group admin, auditor, gitops, metrics or reporter. May be repeated."""
+    oidc_scopes: str = "openid profile email"
+    """What the dashboard asks for when somebody signs in."""
     oidc_ca: Path | None = None
     """The CA of the issuer, in PEM, if not one of the system's."""
 
@@ -47,5 +49,6 @@ class OidcFlags:
             user_claim=self.oidc_user_claim,
             groups_claim=self.oidc_groups_claim,
             roles=roles,
+            scopes=self.oidc_scopes,
             ca=self.oidc_ca.read_text() if self.oidc_ca else None,
         )

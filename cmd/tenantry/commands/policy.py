@@ -1,17 +1,15 @@
 """`tenantry policy`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Files, Output
 from tenantry.commands.values import duration
 
 app = App(name="policy", help="Port, test and try out admission policies.")
-
-Style = Annotated[Literal["table", "json"], Parameter(name="--output", alias="-o")]
 
 
 @app.command(name="import")
@@ -36,9 +34,11 @@ def import_(files: list[Path], /, *, whole_cluster: bool = False) -> None:
 
 @app.command(name="test")
 async def run_tests(
-    paths: list[Path], /, *, output: Style = "table", rego: bool = False, strict: bool = False
+    paths: list[Path], /, *, output: Output = "table", rego: bool = False, strict: bool = False
 ) -> None:
     """Run Gatekeeper's suite.yaml and Kyverno's kyverno-test.yaml files. Needs no hub.
+
+    The table lists only what did not pass.
 
     Example: `tenantry policy test policies/`
 
@@ -46,8 +46,6 @@ async def run_tests(
     ----------
     paths
         Such files, or directories in which to look for them.
-    output
-        The table lists only what did not pass.
     rego
         Run a template's Rego even where it has CEL.
     strict
@@ -56,9 +54,7 @@ async def run_tests(
     from admission.suites.finding import run_suites
     from tenantry import policies
 
-    counts = policies.print_results(
-        await run_suites(paths, prefer_rego=rego), as_json=output == "json"
-    )
+    counts = policies.print_results(await run_suites(paths, prefer_rego=rego), output)
     if bad := counts["failed"] + counts["unsupported"] * strict:
         raise TenantryError(f"{bad} of the cases did not pass")
 
@@ -66,12 +62,14 @@ async def run_tests(
 @app.command
 async def preview(
     *,
-    filename: Annotated[list[Path], Parameter(alias="-f", allow_leading_hyphen=True)],
-    output: Style = "table",
+    filename: Files,
+    output: Output = "table",
     timeout: str = "10m",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """List what in the fleet the policies in a file would refuse. Changes nothing in any cluster.
+
+    It has the first 20 violations of a policy on a cluster, and exact totals.
 
     Example: `tenantry policy preview -f require-labels.yaml`
 
@@ -79,8 +77,6 @@ async def preview(
     ----------
     filename
         AdmissionPolicies, or constraints with any templates that the hub lacks. May be repeated.
-    output
-        Each has the first 20 violations of a policy on a cluster, and exact totals.
     timeout
         How long to wait for the clusters.
     """
@@ -89,4 +85,4 @@ async def preview(
 
     async with hub.client() as client, within(duration("--timeout", timeout).total_seconds()):
         audits = await policy_preview.ask(client, filename)
-    policy_preview.show(audits, as_json=output == "json")
+    policy_preview.show(audits, output)

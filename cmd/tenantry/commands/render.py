@@ -1,16 +1,13 @@
 """`tenantry render`."""
 
-from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Files, Output
 
 
 async def render(
     *,
-    filename: Annotated[list[Path], Parameter(alias="-f", allow_leading_hyphen=True)],
+    filename: Files,
+    output: Output = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """Show what Tenants and TenantClasses in a file would change on each cluster. Changes nothing.
@@ -22,12 +19,17 @@ async def render(
     filename
         YAML or JSON, or - for standard input. May be repeated.
     """
-    from tenantry import preview
+    from tenantry import preview, printing
     from tenantry.files import documents_in
 
     documents = [each for path in filename for each in documents_in(path, preview.PREVIEWED)]
     async with hub.client() as client:
         current = await preview.read_hub(client)
-    print(
-        "\n".join(preview.differences(current, documents)) or "Nothing would change on any cluster."
-    )
+    changes = [*preview.differences(current, documents)]
+    if output != "table":
+        printing.print_data({"changes": changes}, output)
+        return
+    for change in changes:
+        print(f"=== {change['tenant']} on {change['cluster']}", *change["diff"], sep="\n")
+    if not changes:
+        print("Nothing would change on any cluster.")

@@ -5,8 +5,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output, Tenant
 from tenantry.commands.values import duration
-from tenantry.commands.workload import Tenant
 
 app = App(
     name="rollout", help="Follow, pause and undo changes to a tenant, class, workload or policy."
@@ -47,15 +47,26 @@ async def status(
 
 @app.command
 async def history(
-    subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL
+    subject: Subject,
+    /,
+    *,
+    tenant: Tenant = None,
+    output: Output = "table",
+    hub: HubAccess = AS_KUBECTL,
 ) -> None:
-    """List the revisions that are kept. `kubectl get revision NAME -o yaml` shows one."""
+    """List the revisions that are kept. With -o yaml, each has its whole spec.
+
+    Example: `tenantry rollout history tenant/payments`
+    """
     from tenantry import printing, rollouts
 
     async with hub.client() as client:
         _, revisions = await rollouts.history(
             client, await rollouts.resolve(client, subject, tenant)
         )
+    if output != "table":
+        printing.print_data({"revisions": [each.document() for each in revisions]}, output)
+        return
     rows = [
         [
             str(it.spec.number),
@@ -80,6 +91,8 @@ async def undo(
 ) -> None:
     """Bring back an earlier boundary, as a new revision. Quota, members and placement stay.
 
+    Example: `tenantry rollout undo tenant/payments`
+
     Parameters
     ----------
     to_revision
@@ -97,7 +110,10 @@ async def undo(
 
 @app.command
 async def pause(subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL) -> None:
-    """Let changes of the boundary reach no further cluster. Quota and members still do."""
+    """Let changes of the boundary reach no further cluster. Quota and members still do.
+
+    Example: `tenantry rollout pause tenant/payments`
+    """
     from tenantry import rollouts
 
     async with hub.client() as client:
@@ -112,7 +128,10 @@ async def pause(subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = 
 async def resume(
     subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL
 ) -> None:
-    """Go on after a pause. The current wave soaks anew."""
+    """Go on after a pause. The current wave soaks anew.
+
+    Example: `tenantry rollout resume tenant/payments`
+    """
     from tenantry import rollouts
 
     async with hub.client() as client:

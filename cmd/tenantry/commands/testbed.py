@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
+from tenantry.commands.flags import Output
+
 app = App(name="testbed", help="Run real member clusters on this machine, without root or Docker.")
 
 Directory = Annotated[Path | None, Parameter(name="--dir")]
@@ -20,6 +22,7 @@ def up(
     hub: bool = False,
     real_nodes: bool = False,
     directory: Directory = None,
+    output: Output = "table",
 ) -> None:
     """Start member clusters on free loopback ports, and leave them running.
 
@@ -39,7 +42,7 @@ def up(
         An empty or new directory for their state. By default, one in the user's cache.
     """
     from federation.errors import TenantryError
-    from tenantry.printing import print_table
+    from tenantry.printing import print_data, print_table, waiting
     from testbed import detached, kind
     from testbed.hub import Hub
     from testbed.members import Members
@@ -53,7 +56,7 @@ def up(
     members = Members(directory, nodes="real" if real_nodes else "simulated", detached=True)
     detached.claim(directory)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ExitStack() as stack:
+    with waiting("Starting the clusters"), ExitStack() as stack:
         if driver == "kind":
             kubeconfigs = kind.create(directory, names)
         else:
@@ -67,12 +70,18 @@ def up(
             processes.append(running.process)
             kubeconfigs["hub"] = running.kubeconfig
         detached.remember(directory, processes)
-    print_table(["NAME", "KUBECONFIG"], [[name, str(path)] for name, path in kubeconfigs.items()])
+    paths = {name: str(path) for name, path in kubeconfigs.items()}
+    if output == "table":
+        print_table(["NAME", "KUBECONFIG"], [*paths.items()])
+    else:
+        print_data({"kubeconfigs": paths}, output)
 
 
 @app.command
 def down(*, directory: Directory = None) -> None:
     """Stop the test bed, and erase its directory.
+
+    Example: `tenantry testbed down`
 
     Parameters
     ----------

@@ -30,7 +30,7 @@ async def usage(
     to
         The end of the period, which is not part of it. By default, now.
     by
-        tenant, cluster, namespace or label:KEY, or several with commas between them.
+        tenant, cluster, namespace, hour, day or label:KEY, or several with commas between them.
     output
         The format.
     """

@@ -1,12 +1,10 @@
 """`tenantry verify`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output
 from tenantry.commands.values import duration
 
 
@@ -20,7 +18,7 @@ async def verify(
     member_kubeconfig: Path | None = None,
     member_context: str | None = None,
     timeout: str = "10m",
-    output: Annotated[Literal["table", "json"], Parameter(alias="-o")] = "table",
+    output: Output = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """Try a tenant's boundary on its live clusters, as that tenant. Exits with 1 if a check fails.
@@ -43,8 +41,6 @@ async def verify(
         The context to use in that kubeconfig.
     timeout
         How long to wait for the clusters.
-    output
-        The format.
     """
     from tenantry import verifying
 
@@ -63,5 +59,5 @@ async def verify(
         else:
             async with hub.client() as client:
                 results = await verifying.through_hub(client, tenant, cluster, probe_image)
-    if failures := verifying.show(tenant, results, as_json=output == "json"):
+    if failures := verifying.show(tenant, results, output):
         raise TenantryError(f"{failures} of the checks failed")

@@ -1,21 +1,17 @@
 """`tenantry workload` and `tenantry explain`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output, Tenant
 from tenantry.commands.values import duration
 
 app = App(name="workload", help="Move a workload that has volumes.")
 explain = App(name="explain", help="Show why the scheduler decides as it does.")
-
-Tenant = Annotated[
-    str | None,
-    Parameter(name="--namespace", alias="-n", help="The tenant, if the name alone is not enough."),
-]
 
 
 @explain.command(name="workload")
@@ -25,7 +21,7 @@ async def explain_workload(
     *,
     tenant: Tenant = None,
     filename: Annotated[Path | None, Parameter(alias="-f", allow_leading_hyphen=True)] = None,
-    output: Annotated[Literal["table", "json", "yaml"], Parameter(alias="-o")] = "table",
+    output: Output = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
     """For each cluster, show the filter that refuses a workload, or its score. Changes nothing.
@@ -38,8 +34,6 @@ async def explain_workload(
         A Workload on the hub.
     filename
         Instead, Workloads in a file, or - for standard input.
-    output
-        The format.
     """
     from tenantry import workloads
 

@@ -21,7 +21,7 @@ def summed(*stretches, by="tenant"):
     bucket.take_in(stretches)
     tallies = Bucket.decode(bucket.encode()).tallies
     return statement.statement(
-        0, DAY, grouping, {grouping.key(at): it for at, it in tallies.items()}
+        0, DAY, grouping, {grouping.key(at, 0): it for at, it in tallies.items()}
     )
 
 

@@ -1,0 +1,29 @@
+"""`tenantry doctor`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Output, Tenant
+
+
+async def doctor(
+    *subject: Annotated[str, Parameter(help="KIND NAME, or KIND/NAME. By default, everything.")],
+    tenant: Tenant = None,
+    output: Output = "table",
+    hub: HubAccess = AS_KUBECTL,
+) -> None:
+    """Name the first broken link, what it affects, and the fix. Exits with 1 if there is one.
+
+    Example: `tenantry doctor`, or `tenantry doctor tenant payments`
+    """
+    from sync.client import Client
+    from sync.kubeconfig import read_kubeconfig
+    from tenantry.doctor.visit import visit
+
+    async with Client(await read_kubeconfig(hub.kubeconfig, hub.context), timeout=10) as client:
+        count = await visit(client, subject, tenant, output)
+    if count:
+        raise TenantryError("there is 1 problem" if count == 1 else f"there are {count} problems")

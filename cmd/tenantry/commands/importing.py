@@ -1,0 +1,64 @@
+"""`tenantry import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from federation.errors import TenantryError
+from tenantry.commands.flags import Files
+
+
+async def import_(
+    *,
+    cluster: str,
+    member_kubeconfig: Path | None = None,
+    member_context: str | None = None,
+    group_by: str | None = None,
+    capsule: bool = False,
+    filename: Files | None = None,
+    directory: Annotated[Path | None, Parameter(name="--dir")] = None,
+) -> None:
+    """Propose Tenants that adopt what a cluster has, under Observe. Changes nothing, needs no hub.
+
+    Example: `tenantry import --cluster eu-1 --member-kubeconfig eu-1.yaml --group-by team`
+
+    Parameters
+    ----------
+    cluster
+        What the hub calls that cluster. The tenants are placed on it alone.
+    member_kubeconfig
+        For the cluster. It needs only the right to list.
+    member_context
+        The context to use in it.
+    group_by
+        A label of namespaces, whose value names their tenant. By default, each is its own.
+    capsule
+        Go by the cluster's Capsule Tenants instead.
+    filename
+        In place of a cluster, Capsule Tenants in a file, or - for standard input.
+    directory
+        Write a file for each tenant here, and not all to standard output.
+    """
+    from federation.model.names import dns_label
+    from sync.client import Client
+    from sync.kubeconfig import read_kubeconfig
+    from tenantry import imports
+
+    if bool(filename) == bool(member_kubeconfig) or (filename and member_context):
+        raise TenantryError("give either --member-kubeconfig, or -f FILE")
+    if group_by and (capsule or filename):
+        raise TenantryError("--group-by has no use with Capsule's Tenants")
+    try:
+        dns_label(cluster)
+    except ValueError as error:
+        raise TenantryError(f"--cluster: {error}") from error
+    if filename:
+        drafts = imports.from_files(filename, cluster)
+    else:
+        async with Client(await read_kubeconfig(member_kubeconfig, member_context)) as client:
+            if capsule:
+                drafts = await imports.from_capsule(client, cluster)
+            else:
+                drafts = await imports.from_namespaces(client, group_by, cluster)
+    imports.publish(drafts, directory)

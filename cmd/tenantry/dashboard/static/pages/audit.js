@@ -1,0 +1,27 @@
+// Who did what.
+
+import { pathOf } from "../api.js";
+import { h } from "../dom.js";
+import { Listing, badge, card, code, empty, heading, link, muted, when } from "../parts.js";
+
+const TONES = { Ordered: "busy", Failed: "bad" };
+
+export function audit(page) {
+  const records = page.watch(pathOf("auditrecords"));
+  const listing = new Listing(page, "Filter records");
+  const columns = [
+    ["Time", (it) => muted(when(it.metadata.creationTimestamp))],
+    ["Actor", ({ spec }) => spec.actor],
+    ["Action", ({ spec }) => [spec.action, " ", spec.result !== "Done" && badge(TONES[spec.result], spec.result)]],
+    ["Object", ({ spec: { object } }) => [muted(`${object.kind} `), object.name]],
+    ["Tenant", ({ spec }) => spec.tenant && link("tenants", spec.tenant)],
+    ["Detail", ({ spec }) => [spec.detail, spec.undo && h("p", null, code(spec.undo))], "prose"],
+  ];
+  const textOf = ({ spec }) => [spec.actor, spec.action, spec.object.kind, spec.object.name, spec.tenant, spec.detail].join(" ");
+  // Records are named after their time.
+  const newestFirst = () => records.items.sort((one, other) => (one.metadata.name < other.metadata.name ? 1 : -1));
+  return [
+    heading("Audit log", ["The newest first. ", code("tenantry audit verify"), " checks that none was altered."]),
+    card("Records", page.live(() => listing.draw(columns, newestFirst(), textOf, empty("Nothing has been recorded yet"))), listing.field),
+  ];
+}

@@ -1,0 +1,117 @@
+// The parts that pages are made of.
+
+import { h } from "./dom.js";
+import { age, number } from "./format.js";
+
+const PAGE_SIZE = 50;
+
+export const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text);
+export const muted = (...text) => h("span", { class: "muted" }, text);
+export const code = (text) => h("code", null, text);
+export const link = (page, name, text = name) => h("a", { href: `#/${page}/${encodeURIComponent(name)}` }, text);
+export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, age(time));
+export const notice = (tone, ...text) => h("p", { class: `notice ${tone}`, role: tone === "bad" ? "alert" : "status" }, text);
+export const empty = (title, ...advice) => h("p", { class: "empty" }, h("strong", null, title), advice);
+
+export function heading(title, subtitle, ...actions) {
+  const text = h("div", null, h("h1", null, title), h("p", { class: "muted" }, subtitle));
+  return h("header", null, text, h("div", { class: "row" }, actions));
+}
+
+export function card(title, body, ...actions) {
+  const header = h("header", null, h("h2", null, title), h("div", { class: "row" }, actions));
+  return h("section", { class: "card", "aria-label": title }, header, body);
+}
+
+export function tiles(...figures) {
+  const tile = ([label, value, tone]) =>
+    h("div", { class: `card inset ${tone ?? ""}` }, muted(label), h("strong", null, value));
+  return h("div", { class: "tiles" }, figures.map(tile));
+}
+
+export function chips(texts, otherwise = "none") {
+  if (!texts?.length) return muted(otherwise);
+  return h("span", { class: "row" }, texts.map((it) => h("span", { class: "chip" }, it)));
+}
+
+export const pairs = (map, otherwise) => chips(Object.entries(map ?? {}).map((it) => it.join("=")), otherwise);
+
+export function facts(entries) {
+  const known = Object.entries(entries).filter(([, value]) => value);
+  return h("dl", { class: "inset" }, known.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]));
+}
+
+/** What is used, over what is granted, as parts of a whole. */
+export function meter(used, granted, whole) {
+  const width = (value) => ({ width: `${Math.min(100, (100 * value) / (whole || 1))}%` });
+  const tone = used > whole ? "bad" : used >= 0.9 * whole && whole ? "busy" : "";
+  const bars = [h("span", { class: "granted", style: width(granted) }), h("span", { style: width(used) })];
+  return h("div", { class: `meter ${tone}`, "aria-hidden": "true" }, bars);
+}
+
+/** Each column is a title, a function from an item to its cell, and perhaps a class. */
+export function table(columns, items) {
+  const titles = columns.map(([title, , style]) => h("th", { scope: "col", class: style }, title));
+  const row = (item) => h("tr", null, columns.map(([, cell, style]) => h("td", { class: style }, cell(item))));
+  const grid = h("table", null, h("thead", null, h("tr", null, titles)), h("tbody", null, items.map(row)));
+  return h("div", { class: "scroll" }, grid);
+}
+
+/** A long table, with a search field and pages. */
+export class Listing {
+  #first = 0;
+
+  constructor(page, label) {
+    this.page = page;
+    this.field = h("input", { type: "search", placeholder: `${label}  /`, "aria-label": label, oninput: () => this.#turn(0) });
+  }
+
+  draw(columns, items, textOf, otherwise) {
+    const words = this.field.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const found = items.filter((item) => words.every((it) => textOf(item).toLowerCase().includes(it)));
+    if (!found.length) return items.length ? empty("Nothing matches", "Try fewer words.") : otherwise;
+    if (this.#first >= found.length) this.#first = 0;
+    const [first, end] = [this.#first, Math.min(found.length, this.#first + PAGE_SIZE)];
+    const pager = h(
+      "div",
+      { class: "pager row" },
+      muted(`${number(first + 1)}–${number(end)} of ${number(found.length)}`),
+      h(
+        "div",
+        { class: "row" },
+        h("button", { disabled: !first, onclick: () => this.#turn(first - PAGE_SIZE) }, "Previous"),
+        h("button", { disabled: end === found.length, onclick: () => this.#turn(end) }, "Next"),
+      ),
+    );
+    return [table(columns, found.slice(first, end)), found.length > PAGE_SIZE && pager];
+  }
+
+  #turn(first) {
+    this.#first = first;
+    this.page.redraw();
+  }
+}
+
+export function select(label, options, onchange) {
+  return h("select", { "aria-label": label, onchange }, options.map((it) => h("option", null, it)));
+}
+
+/** With an action, it stays open and says why if that fails. */
+export function dialog(title, body, action) {
+  const failure = h("div", { class: "region" });
+  const confirm = () =>
+    action.run().then(
+      () => element.close(),
+      (error) => failure.replaceChildren(notice("bad", error.message)),
+    );
+  const buttons = h(
+    "footer",
+    { class: "row" },
+    h("button", { onclick: () => element.close(), autofocus: true }, action ? "Cancel" : "Close"),
+    action && h("button", { class: "primary", onclick: confirm }, action.label),
+  );
+  const content = h("div", { class: "stack" }, h("h2", null, title), body, failure, buttons);
+  const element = h("dialog", { "aria-label": title, onclose: () => element.remove() }, content);
+  document.body.append(element);
+  element.showModal();
+}

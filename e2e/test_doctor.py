@@ -1,0 +1,244 @@
+"""`tenantry doctor`, on faults that are really there."""
+
+import base64
+import socket
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+
+import orjson
+import pytest
+
+from e2e import https
+from e2e.forgery import aged
+from e2e.harness import (
+    deploy,
+    manifest,
+    one_line_error,
+    person,
+    signed_in,
+    stalled_controllers,
+    tenantry,
+    unique,
+    without_rights,
+)
+from e2e.policies import tried
+from e2e.workloads import Applied, app
+from federation.kinds.cluster import Cluster
+from sync.objects import CONFIG_MAP, NETWORK_POLICY, WEBHOOK
+from tenants.kinds.tenant import Tenant
+from testbed.agent import as_the_hubs_account
+from testbed.etcd import EtcdServer, etcd_cluster
+from testbed.hub import Hub
+from testbed.waiting import wait_for
+
+ON_EU = {"names": ["eu"]}
+
+
+def problems(kubeconfig, *subject):
+    done = tenantry("doctor", *subject, "-o", "json", "--kubeconfig", kubeconfig)
+    found = orjson.loads(done.stdout)["problems"]
+    assert done.returncode == bool(found)
+    return found
+
+
+def diagnosed(hub, *subject):
+    """The one problem, once there is one."""
+    [problem] = wait_for("a diagnosis", lambda: problems(hub.kubeconfig, *subject))
+    return f"{problem['link']}, {problem['place']}: {problem['cause']}", problem
+
+
+def test_a_healthy_tenant_has_no_broken_link_and_a_mistyped_one_is_named(fleet):
+    name, hub = fleet.synced(), ("--kubeconfig", fleet.hub.kubeconfig)
+    assert fleet.hub.run("doctor", f"tenant/{name}").endswith("Nothing is wrong.\n")
+    assert f'did you mean "{name}"' in one_line_error(
+        tenantry("doctor", "tenant", f"{name}x", *hub)
+    )
+    assert "KIND is one of" in one_line_error(tenantry("doctor", "pod", "it", *hub))
+
+
+def test_a_missing_right_is_one_problem_however_many_tenants_it_stops(fleet, eu):
+    with without_rights(eu, NETWORK_POLICY, "patch"):
+        names = [fleet.apply() for _ in range(3)]
+        for name in names:
+            fleet.await_tenant(name, "SyncFailed")
+        said, problem = diagnosed(fleet.hub, "cluster", "eu")
+    assert said == "credentials, eu: the hub's account may not patch networkpolicies"
+    assert (sorted(problem["affects"]), "cluster join eu" in problem["fix"]) == (
+        sorted(f"tenant/{name}" for name in names),
+        True,
+    )
+
+
+def test_a_lost_cluster_is_the_cause_of_what_its_tenants_suffer(fleet, tmp_path):
+    name = fleet.synced(members=[person("ada")])
+    with fleet.fault("eu", "refuse"):
+        fleet.await_tenant(name, "ClusterNotReady")
+        said, problem = diagnosed(fleet.hub, "cluster", "eu")
+        own = signed_in(fleet.hub, "ada").write_kubeconfig(tmp_path / "ada", "hub")
+        [seen_by_ada] = problems(own, "tenant", name)
+    assert said.startswith("member, eu: cannot reach")
+    assert {"cluster/eu", f"tenant/{name}"} <= set(problem["affects"])
+    assert (seen_by_ada["affects"], "ask an admin" in seen_by_ada["fix"]) == (
+        [f"tenant/{name}"],
+        True,
+    )
+
+
+def test_an_exhausted_quota(fleet, eu):
+    name = fleet.synced(quota={"hard": {"pods": 1}}, clusters=ON_EU)
+    deploy(eu, name, 2)
+    wait_for("the refusal", lambda: "Denied" in str(fleet.status(name)))
+    said, problem = diagnosed(fleet.hub, "tenant", name)
+    assert said == f"budget, tenant/{name}: its quota is exhausted"
+    assert "the budget is spent" in problem["symptoms"][0]["message"]
+
+
+def test_an_api_version_that_is_not_served(fleet):
+    web = Applied(
+        fleet, fleet.synced(clusters=ON_EU), app(1), placement={"requiredAPIs": ["example.com/v1"]}
+    )
+    assert (
+        "example.com/v1 is not served"
+        in diagnosed(fleet.hub, "workload", web.name, "-n", web.tenant)[0]
+    )
+
+
+@contextmanager
+def foreign_webhook(member, tenant, address):
+    rule = {
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "operations": ["CREATE"],
+        "resources": ["networkpolicies"],
+    }
+    hook = {
+        "name": "foreign.example.com",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": address,
+        "namespaceSelector": {"matchLabels": {"tenant-id": tenant}},
+        "rules": [rule],
+        "sideEffects": "None",
+        "timeoutSeconds": 1,
+    }
+    path = WEBHOOK.path_of(
+        member.api.create(WEBHOOK.path(), WEBHOOK.new({"name": tenant}, webhooks=[hook]))
+    )
+    try:
+        trial = NETWORK_POLICY.new({"name": "trial"}, spec={"podSelector": {}})
+        wait_for("its effect", lambda: "foreign" in tried(member, tenant, trial, NETWORK_POLICY))
+        member.api.delete(NETWORK_POLICY.path("tenantry", tenant))
+        yield
+    finally:
+        member.api.delete(path)
+
+
+def test_a_foreign_webhook_that_times_out(fleet, eu):
+    name = fleet.synced(clusters=ON_EU)
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        address = {"url": f"https://127.0.0.1:{deaf.getsockname()[1]}"}
+        with foreign_webhook(eu, name, address):
+            fleet.await_tenant(name, "SyncFailed")
+            said, _ = diagnosed(fleet.hub, "tenant", name)
+    assert said == "admission, eu: the webhook foreign.example.com does not answer"
+
+
+class Refuser(https.Handler):
+    def do_POST(self):
+        review = orjson.loads(self.body())
+        self.answer(review | {"response": {"uid": review["request"]["uid"], "allowed": False}})
+
+
+def test_a_foreign_webhook_that_refuses(fleet, eu, tmp_path):
+    name = fleet.synced(clusters=ON_EU)
+    with https.served(Refuser, tmp_path) as (url, ca):
+        address = {"url": url, "caBundle": base64.b64encode(ca.read_bytes()).decode()}
+        with foreign_webhook(eu, name, address):
+            fleet.await_tenant(name, "SyncFailed")
+            said, _ = diagnosed(fleet.hub, "tenant", name)
+    assert said == "admission, eu: the webhook foreign.example.com refuses a write"
+
+
+def test_a_stalled_quota_controller(fleet, eu):
+    with stalled_controllers(eu):
+        name = fleet.apply(quota={"hard": {"pods": 3}}, clusters=ON_EU)
+        wait_for("the alarm", lambda: "QuotaStalled" in str(fleet.status(name)))
+        said, _ = diagnosed(fleet.hub, "tenant", name)
+    assert said.startswith("quota controller, eu:")
+
+
+def test_a_finalizer_that_is_stuck_in_a_member_or_on_the_hub(fleet, eu):
+    name, held = (
+        fleet.synced(deletionPolicy="Delete", clusters=ON_EU),
+        {"finalizers": ["example.com/hold"]},
+    )
+    note = eu.api.create(CONFIG_MAP.path("", name), CONFIG_MAP.new({"name": "it"} | held))
+    both = {"finalizers": [Tenant.kind.finalizer, "example.com/hub"]}
+    fleet.hub.api.merge(Tenant.kind.path(name), {"metadata": both})
+    fleet.delete(name)
+    fleet.await_tenant(name, "Deleting", "example.com/hold")
+    assert (
+        diagnosed(fleet.hub, "tenant", name)[0]
+        == "member, eu: a deletion is held by the finalizer example.com/hold"
+    )
+
+    eu.api.merge(CONFIG_MAP.path_of(note), {"metadata": {"finalizers": None}})
+    wait_for(
+        "ours to go",
+        lambda: (
+            Tenant.kind.finalizer
+            not in fleet.hub.api.get(Tenant.kind.path(name))["metadata"]["finalizers"]
+        ),
+    )
+    assert "example.com/hub" in diagnosed(fleet.hub, "tenant", name)[0]
+    fleet.hub.api.merge(Tenant.kind.path(name), {"metadata": {"finalizers": None}})
+
+
+@pytest.mark.own_members
+def test_an_expired_credential_of_the_hub_or_of_the_user(hub, fleet, eu, tmp_path):
+    name, token = unique("stale"), aged(eu, as_the_hubs_account(eu).token, seconds_left=-600)
+    spec = {"endpoint": eu.api.server, "caBundle": eu.api.ca, "token": token}
+    hub.api.create(Cluster.kind.path(), {"metadata": {"name": name}, "spec": spec})
+    try:
+        assert diagnosed(hub, "cluster", name)[0].startswith(
+            f"credentials, {name}: the hub's token expired at"
+        )
+    finally:
+        hub.api.delete(Cluster.kind.path(name))
+
+    lapsed = signed_in(hub, "ada", life=timedelta()).write_kubeconfig(tmp_path / "ada", "hub")
+    [problem] = problems(lapsed)
+    assert (problem["link"], "tenantry kubeconfig" in problem["fix"]) == ("API", True)
+
+
+def test_etcd_without_a_quorum(programs, tmp_path):
+    with ExitStack() as stack:
+        first, second = (stack.enter_context(each) for each in etcd_cluster(tmp_path, 2))
+        hub = stack.enter_context(
+            Hub(tmp_path / "hub", f"--etcd={first.url},{second.url}", "--roles=api")
+        )
+        assert diagnosed(hub)[0] == "shard owner, : no live replica has the role controllers"
+
+        second.process.kill()
+
+        wait_for("it", lambda: diagnosed(hub)[0] == "etcd, : etcd has no quorum")
+        assert second.url in diagnosed(hub)[1]["fix"]
+        hub.process.kill()
+        assert diagnosed(hub)[0].startswith("API, : cannot reach")
+
+
+def test_etcd_out_of_space(programs, tmp_path):
+    etcd = EtcdServer(tmp_path / "etcd")
+    etcd.flags["quota-backend-bytes"] = 2**20
+    with etcd, Hub(tmp_path / "hub", f"--etcd={etcd.url}") as hub:
+
+        def is_full():
+            tenant = manifest(unique())
+            tenant["metadata"]["annotations"] = {"ballast": "x" * 200_000}
+            return hub.api.send("POST", Tenant.kind.path(), orjson.dumps(tenant)).status == 503
+
+        wait_for("etcd to fill", is_full)
+        said, problem = diagnosed(hub)
+    assert (said, problem["affects"]) == (
+        "etcd, : etcd is out of space, and takes no writes",
+        ["every change"],
+    )

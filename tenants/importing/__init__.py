@@ -1,0 +1,1 @@
+"""Proposing Tenants for what a cluster has already. No I/O."""
