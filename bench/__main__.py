@@ -13,6 +13,7 @@ import uvloop
 from bench.admission import AdmissionBenchmark
 from bench.budget import BudgetBenchmark
 from bench.governance import StormBenchmark, isolation_latency
+from bench.help import help_times
 from bench.outages import OutageBenchmark
 from bench.reads import read_rates
 from bench.results import Result
@@ -33,9 +34,10 @@ Part = Literal[
     "admission",
     "isolation",
     "storm",
+    "help",
 ]
 
-_CLUSTERS = {"wide": 15, "admission": 1, "isolation": 1}
+_CLUSTERS = {"wide": 15, "admission": 1, "isolation": 1, "help": 0}
 _NODES: dict[Part, Nodes] = {"scheduling": "simulated", "storm": "simulated", "isolation": "real"}
 
 
@@ -64,6 +66,8 @@ def main(
             members = stack.enter_context(bed).start(names)
             if part == "outages":
                 results = OutageBenchmark(scratch, members, rounds).run()
+            elif part == "help":
+                results = help_times()
             else:
                 hub = stack.enter_context(Hub(scratch / "hub"))
                 for member in members:

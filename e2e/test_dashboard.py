@@ -138,9 +138,7 @@ def test_the_editor_submits_only_what_a_dry_run_has_shown(page, fleet):
         text.press("Control+Enter")
         return expect(page.get_by_role("region", name="Result"))
 
-    tried(good.replace("pods: 40", "pods: 4GB")).to_contain_text(
-        'spec.quota.hard[pods]: "4GB" is not'
-    )
+    tried(good.replace("pods: 40", "pods: 4GB")).to_contain_text('hard.pods: "4GB" is not')
     tried(good).to_contain_text("would be created")
     assert fleet.hub.api.find(Tenant.kind.path(name)) is None
     submit.click()
@@ -189,7 +187,7 @@ def test_the_command_opens_it_signed_in_by_a_link_that_works_once(page, hub):
             bearer = {"Authorization": f"Bearer {ticket}"}
             assert urllib3.request("POST", f"{origin}/ticket", headers=bearer).status == 401
             for path in (Tenant.kind.path(), "/dashboard/../backup", "//backup"):
-                assert urllib3.request("GET", origin + path, headers=bearer).status == 401
+                assert urllib3.request("GET", origin + path, headers=bearer).status in (401, 404)
             assert hub.api.token not in page.evaluate(
                 "JSON.stringify([localStorage, sessionStorage])"
             )

@@ -226,6 +226,15 @@ def test_etcd_without_a_quorum(programs, tmp_path):
         assert diagnosed(hub)[0].startswith("API, : cannot reach")
 
 
+def test_objects_with_the_same_trouble_are_one_problem(fleet):
+    names = [fleet.apply(clusters={"names": ["nowhere"]}) for _ in range(3)]
+
+    def found():
+        return [sorted(it["affects"]) for it in problems(fleet.hub.kubeconfig)]
+
+    wait_for("one problem", lambda: sorted(f"tenant/{each}" for each in names) in found())
+
+
 def test_etcd_out_of_space(programs, tmp_path):
     etcd = EtcdServer(tmp_path / "etcd")
     etcd.flags["quota-backend-bytes"] = 2**20

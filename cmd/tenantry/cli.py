@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib.metadata import version
 from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
@@ -30,10 +29,17 @@ from tenantry.commands import (
     workload,
 )
 
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("tenantry")
+
+
 app = App(
     name="tenantry",
-    help="One Tenant, one budget, many Kubernetes clusters.",
-    version=lambda: version("tenantry"),
+    help="One Tenant, one budget, many Kubernetes clusters.\n\nExample: `tenantry demo`",
+    version=_version,
     default_parameter=Parameter(negative=()),
     result_action="return_none",
 )

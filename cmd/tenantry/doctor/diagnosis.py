@@ -168,7 +168,8 @@ def _spent(tenant: str) -> Cause:
 
 
 def _of_itself(subject: str, message: str) -> Cause:
-    kind, *tenant, name = subject.split("/")
+    """It does not name the subject, so that objects with the same trouble are one problem."""
+    kind, *tenant, _ = subject.split("/")
     verb = "tenantry explain" if kind == "workload" else "kubectl describe"
-    command = " ".join([verb, kind, name, *(f"-n {each}" for each in tenant)])
-    return Cause(Link.OBJECT, subject, message, f"see `{command}`")
+    command = " ".join([verb, kind, "NAME", *(f"-n {each}" for each in tenant)])
+    return Cause(Link.OBJECT, "", message, f"see `{command}`")

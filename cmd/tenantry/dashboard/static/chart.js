@@ -32,7 +32,7 @@ export function stackedBars(title, bars, series) {
   });
   const legend = series.map((name) => h("span", { class: "row muted" }, h("span", { class: `swatch ${colour(name)}` }), name));
   const picture = svg("svg", { class: "chart", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title }, grid, columns);
-  return h("div", { class: "inset stack" }, h("p", null, title), picture, h("div", { class: "row" }, legend));
+  return h("div", { class: "inset stack" }, h("p", null, title), picture, h("div", { class: "row legend" }, legend));
 }
 
 function roundedUp(value) {

@@ -19,10 +19,10 @@ export function isolations(page) {
 
   function summary() {
     const count = (phase) => tasks.items.filter((it) => it.status.phase === phase).length;
-    const figure = (label, phase) => [label, number(count(phase)), count(phase) && phase !== "Deferred" ? TONES[phase] : null];
+    const figure = (phase) => [phase, number(count(phase)), count(phase) && phase !== "Deferred" ? TONES[phase] : null];
     return [
       settings?.items[0]?.spec.paused && notice("busy", "Isolation is paused, until ", code("tenantry isolation resume"), "."),
-      tiles(figure("In force", "Active"), figure("Deferred", "Deferred"), figure("Failed", "Failed"), ["Unmatched violations", number(lasting().length)]),
+      tiles(...["Active", "Deferred", "Failed"].map(figure), ["Unmatched violations", number(lasting().length)]),
     ];
   }
 

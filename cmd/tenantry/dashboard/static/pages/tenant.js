@@ -69,7 +69,7 @@ function placements(workloads) {
       ["State", (it) => badge(standing(it).tone, standing(it).reason)],
       ["Strategy", (it) => it.spec.placement.strategy],
       ["Ready replicas", (it) => it.status.placements.map((on) => `${on.cluster} ${on.readyReplicas}/${on.replicas}`).join(", ") || muted("nowhere")],
-      ["Status", (it) => muted(standing(it).message), "prose"],
+      ["Status", (it) => standing(it).tone !== "good" && muted(standing(it).message), "prose"],
       ["Placement", why],
     ],
     workloads,
