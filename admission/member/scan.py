@@ -8,8 +8,9 @@ import bisect
 import os
 import signal
 import sys
+import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 import orjson
@@ -33,6 +34,9 @@ from sync.objects import NAMESPACE, labels_of, name_of
 from tenants.labels import BOUNDARY, TENANT
 
 _PAGE = 200
+_REST = 4
+"""As a multiple of the time that a page took."""
+_LONGEST_REST = 0.5
 _REGO_SECONDS = 20
 """For a page."""
 _FOR_A_TENANT = 5
@@ -128,13 +132,20 @@ class _Scan:
         await self._fill_the_inventory(types)
         for type_, cases in work.items():
             try:
-                async for page in self._client.pages(
-                    api_path(type_.api_version, type_.plural), size=_PAGE
-                ):
-                    await self._judge(type_, page["items"], cases)
+                async for items in self._at_leisure(type_):
+                    await self._judge(type_, items, cases)
             except RemoteError as error:
                 for case in cases:
                     case.note = f"{type_.plural} were left out: {shortened(str(error), 200)}"
+
+    async def _at_leisure(self, type_: Served) -> AsyncIterator[list[Document]]:
+        """Rests between pages, since our low priority does not spare the member's API server."""
+        began = time.monotonic()
+        async for page in self._client.pages(api_path(type_.api_version, type_.plural), size=_PAGE):
+            yield page["items"]
+            if page["metadata"].get("continue"):
+                await asyncio.sleep(min(_REST * (time.monotonic() - began), _LONGEST_REST))
+            began = time.monotonic()
 
     async def _fill_the_inventory(self, types: Sequence[Served]) -> None:
         programs = [each.order.program for each in self.cases.values() if not each.note]
