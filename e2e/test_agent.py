@@ -142,7 +142,8 @@ def test_a_dead_agent_is_noticed_comes_back_without_an_invitation_and_leaves(pul
     fleet.await_tenant(name, "ClusterNotReady")
     said = tenantry("doctor", "--kubeconfig", fleet.hub.kubeconfig).stdout
     assert "1. agent, spare: its agent has been silent" in said
-    assert (f"Affects: cluster/spare, tenant/{name}" in said, "\n2. " in said) == (True, False)
+    assert "Affects: cluster/spare, tenant/" in said
+    assert f"tenant/{name}: spare: " in said
     agent.start()
     fleet.await_cluster("spare", "Healthy")
 

@@ -1,4 +1,4 @@
-"""The entry point. Commands import what they need when they run, so that help comes up at once."""
+"""The commands. They import what they need when they run, so that help comes up at once."""
 
 import os
 import sys
@@ -76,7 +76,7 @@ def completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
     print(app.generate_completion(shell=shell))
 
 
-def main() -> None:
+def run() -> None:
     # gRPC would otherwise write its own, unstructured lines to standard error.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:

@@ -190,10 +190,7 @@ async def run_hub(settings: HubSettings) -> None:
         )
         write_kubeconfig(kubeconfig, "tenantry", Connection(url, authority), keys.admin_token)
 
-        # What exists by now stays for good, and what comes later is nearly all freed by reference
-        # counting, so the collector's default pace only wastes time.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        gc.freeze()  # What exists by now stays for good.
         log.info("serving", url=url, replica=name, roles=settings.roles, kubeconfig=str(kubeconfig))
         await stopping.wait()
         log.info("stopping")

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_jso
 from pydantic_core import core_schema
 
 from federation.api import wire
+from federation.api.descriptions import descriptions
 from federation.api.discovery import verbs
 from federation.api.mutations import PATCH_TYPES
 from federation.model.base import Document
@@ -43,6 +44,13 @@ class _KubernetesDialect(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        generated = super().model_schema(schema)
+        for field, text in descriptions(schema["cls"]).items():
+            if field in generated["properties"]:
+                generated["properties"][field]["description"] = text
+        return generated
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
         return self.generate_inner(schema["schema"])

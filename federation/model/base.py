@@ -41,7 +41,6 @@ class Model(BaseModel):
         frozen=True,
         serialize_by_alias=True,
         strict=True,
-        use_attribute_docstrings=True,
         validate_by_name=True,
     )
 
