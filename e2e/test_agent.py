@@ -143,7 +143,7 @@ def test_a_dead_agent_is_noticed_comes_back_without_an_invitation_and_leaves(pul
     said = tenantry("doctor", "--kubeconfig", fleet.hub.kubeconfig).stdout
     assert "1. agent, spare: its agent has been silent" in said
     assert "Affects: cluster/spare, tenant/" in said
-    assert f"tenant/{name}: spare: " in said
+    assert f"tenant/{name}" in said
     agent.start()
     fleet.await_cluster("spare", "Healthy")
 

@@ -51,7 +51,7 @@ def test_the_example_records_what_it_would_do_within_its_budget(fleet, team):
 def test_a_policy_that_is_armed_takes_up_the_breaches_that_last_and_can_be_undone(fleet, team):
     slo = team.policy(PAUSE, dryRun=True, retryFor="5m")
     violation = team.breach(slo, pod=team.pods[0])
-    team.until(simulated := team.task_of(violation), "Simulated")
+    team.until(simulated := team.task_of(violation), "Simulated", "has no node agent")
 
     team.api.merge(GovernancePolicy.kind.path(slo), {"spec": {"dryRun": False}})
     wait_for("another task", lambda: team.task_of(violation) != simulated)
@@ -158,7 +158,7 @@ def test_what_cannot_be_done_is_rolled_back_and_raised(fleet, team):
 @pytest.mark.both_modes
 def test_a_destroy_that_the_node_does_not_carry_out_is_forced(team):
     task = team.task_of(team.breach(team.policy(DESTROY, retryFor="1s"), pod=team.pods[0]))
-    team.until(task, "Completed", "destroyed")
+    team.until(task, "Failed", "deleted by force")
     assert "force-destroy" in [each["action"] for each in team.steps(task)]
     assert team.eu.api.find(POD.path(team.pods[0], team.name)) is None
     assert set(team.pods[1:]) < team.ready_pods(4).keys()

@@ -229,6 +229,13 @@ def test_a_nodes_pods_of_one_tenant_are_taken_together_and_drift_is_put_right(si
     wait_for("the orphan's thaw", lambda: not is_frozen(pods[0]))
 
 
+def test_a_release_waits_for_an_agent_whose_lease_was_lost(team, hog):
+    task = team.isolated(team.policy(PAUSE), pod="hog")
+    team.eu.api.delete(OWN_LEASE)
+    team.release(task)
+    assert not is_frozen(hog)
+
+
 def test_a_pod_is_thawed_at_its_deadline_by_a_restarted_agent_with_no_hub(site, team, hog):
     task = team.isolated(team.policy(PAUSE, THROTTLE, release={"ttl": "4s"}), pod="hog")
     site.fleet.hub.process.kill()
@@ -246,10 +253,10 @@ def test_a_pod_is_thawed_at_its_deadline_by_a_restarted_agent_with_no_hub(site, 
 @pytest.mark.parametrize(
     ("victim", "step"), [("hub", "Pause"), ("hub", "Destroy"), ("agent", "Destroy")]
 )
-def test_a_destroy_happens_once_through_a_kill_and_spares_a_namesake(site, team, victim, step):
+def test_a_destroy_happens_once_through_a_kill(site, team, victim, step):
     name = f"{victim}-{step.lower()}"
     doomed = started(site, name, "sleep 999")
-    slo = team.policy(PAUSE, DESTROY | {"after": "1s"}, retryFor="1m")
+    slo = team.policy(PAUSE, DESTROY | {"after": "1s"}, retryFor="1m", budget={"maxIsolated": 9})
     task = team.task_of(team.breach(slo, pod=name))
     steps = {"Pause": 1, "Destroy": 2}[step]
     wait_for(
@@ -262,18 +269,33 @@ def test_a_destroy_happens_once_through_a_kill_and_spares_a_namesake(site, team,
         site.agent.kill()
         site.agent.start()
 
-    wait_for("its end", lambda: not team.eu.api.find(doomed.path))
-    namesake = started(site, name, "sleep 999")
     team.until(task, "Completed", "destroyed")
-
+    wait_for("its end", lambda: not team.eu.api.find(doomed.path))
     wait_for("its cgroup to go", lambda: not doomed.gauge.file("cpu.shares").exists())
     assert [it["action"] for it in team.steps(task)].count("destroy") == 1
+
+
+def test_a_pod_that_is_made_again_while_its_destroy_is_ordered_is_spared(site, team):
+    doomed = started(site, "twice", "sleep 999")
+    site.agent.kill()
+    task = team.task_of(team.breach(team.policy(DESTROY, budget={"maxIsolated": 9}), pod="twice"))
+    team.until(task, "Active", "is being tried")
+    site.fleet.hub.process.kill()
+    team.eu.api.delete(f"{doomed.path}?gracePeriodSeconds=0")
+    namesake = started(site, "twice", "sleep 999")
+
+    site.agent.start()
+    site.fleet.hub.start()
+
+    team.until(task, "Completed")
     status = team.eu.api.get(namesake.path)["status"]["containerStatuses"][0]
-    assert (status["restartCount"], status["ready"], is_frozen(namesake)) == (0, True, False)
+    assert (status["restartCount"], status["ready"]) == (0, True)
 
 
 def test_what_the_runtime_would_bypass_is_refused_by_name_and_rolled_back(site, team):
     exposed = started(site, "exposed", "sleep 999", hostNetwork=True)
+    trial = team.task_of(team.breach(team.policy(CUT, dryRun=True), pod="exposed"))
+    team.until(trial, "Simulated", "is on the host's network")
     task = team.task_of(team.breach(team.policy(PAUSE, CUT | {"after": "1s"}), pod="exposed"))
     team.until(task, "Failed", "is on the host's network")
     assert not is_frozen(exposed)
@@ -384,9 +406,13 @@ async def test_jetstream_does_too_and_loses_nothing_while_the_hub_is_away(
             f"nats://127.0.0.1:{NATS_PORT}", reconnect_time_wait=0.1
         ) as it:
             stream = it.jetstream()
-            await stream.add_stream(name="breaches", subjects=["tenantry.violations"])
-            for body in (b"not JSON", *[orjson.dumps(spec)] * 100):
-                await stream.publish("tenantry.violations", body)
+            await stream.add_stream(name="breaches", subjects=["tenantry.*"])
+            await stream.add_consumer(
+                "breaches", durable_name="tenantry", filter_subject="tenantry.old"
+            )
+            past = spec | {"target": spec["target"] | {"pod": "neighbour"}}
+            for body in ("not a spec", past, *[spec] * 300, past | {"resolved": True}):
+                await stream.publish("tenantry.violations", orjson.dumps(body))
 
             await asyncio.to_thread(site.fleet.hub.start)
             await asyncio.to_thread(wait_for, "the pause", lambda: is_frozen(hog))

@@ -13,6 +13,10 @@ from governance.kinds.task import IsolationTask
 from governance.steps import Step
 
 WINDOW = timedelta(minutes=1)
+UNSIGHTED = "the cluster has not reported on its pods"
+
+_PATIENCE = timedelta(seconds=30)
+"""How long a task keeps its place ahead of others while its member is still looking."""
 
 Pool = tuple[str, str, bool]
 """A tenant, a cluster, and whether this is for dry runs, which also count the simulated."""
@@ -25,7 +29,8 @@ class Tally:
         self.starts: Counter[bool] = Counter()
         """Within the window, by whether they count for dry runs."""
         self._isolated: defaultdict[Pool, set[str]] = defaultdict(set)
-        self._destroyed: defaultdict[Pool, set[str]] = defaultdict(set)
+        self._just_destroyed: defaultdict[Pool, set[str]] = defaultdict(set)
+        self._gone: defaultdict[Pool, set[str]] = defaultdict(set)
         self._now = now
         for task in tasks:
             self.add(task)
@@ -37,19 +42,23 @@ class Tally:
         for dry_run in {True, task.spec.rules.dry_run}:
             pool = task.tenant, task.spec.target.cluster, dry_run
             self.starts[dry_run] += self._now - started < WINDOW
-            if task.is_open:
+            if (ended := task.status.ended_at) is None:
                 self._isolated[pool] |= marks
-            elif task.status.phase == "Completed":
-                self._destroyed[pool] |= marks  # A sighting may still have them as healthy.
+            elif task.is_destroying and self._now - ended < WINDOW:
+                self._just_destroyed[pool] |= marks
+            if ended and (task.is_destroying or task.status.phase == "Completed"):
+                self._gone[pool] |= marks  # A sighting may still have them as healthy.
 
     def objection(self, task: IsolationTask, seen: Sighting, *, destroying: bool) -> str | None:
         """A pod that is unready or isolated already costs no quorum anything."""
         pool, own = _pool(task), {mark(each.uid) for each in seen.pods}
         isolated, most = self._isolated[pool], task.spec.rules.budget.most_of(seen.tenant_pods)
-        if own - isolated and len(own | isolated) > most:
+        # A Destroy is over in a moment, so the share would otherwise hold nothing back.
+        taken = isolated | self._just_destroyed[pool] if task.spec.rules.destroys else isolated
+        if own - isolated and len(own | taken) > most:
             return f"budget.maxIsolated allows {most} of the tenant's pods in this cluster"
         for quorum in seen.quorums:
-            spared = set(quorum.healthy) - self._destroyed[pool] - isolated
+            spared = set(quorum.healthy) - self._gone[pool] - isolated
             is_touched = own & (set(quorum.healthy) if destroying else spared)
             if is_touched and (left := len(spared - own)) < quorum.needed:
                 return f"{quorum.name} needs {quorum.needed} healthy, and would have {left}"
@@ -78,21 +87,24 @@ def sighting_for(task: IsolationTask, views: Views) -> Sighting | None:
 def admissions(views: Views, now: datetime) -> Iterator[Step]:
     """In order of rank. What a task needs is kept for it while its member is still looking."""
     tasks, rate = views.view(IsolationTask).list(), settings_in(views).max_per_minute
-    tally, awaited = Tally(tasks, now), Counter[Pool]()
+    tally, awaited, reserved = Tally(tasks, now), Counter[Pool](), Counter[bool]()
     waiting = (each for each in tasks if each.is_waiting and not each.spec.released)
     for task in sorted(waiting, key=lambda it: it.rank):
         seen, pool, dry_run = sighting_for(task, views), _pool(task), task.spec.rules.dry_run
         if cause := hindrance(task, views):
             yield _deferred(task, seen, cause)
+        elif seen is None and now - (task.metadata.creation_timestamp or now) > _PATIENCE:
+            yield _deferred(task, seen, UNSIGHTED)
         elif seen is None:
             awaited[pool] += 1
+            reserved[dry_run] += 1
         elif not seen.pods:
             yield Step.of(task, "complete", phase="Completed", message=seen.missing, ended_at=now)
         elif cause := tally.objection(task, seen, destroying=_destroys_at_once(task)):
             yield _deferred(task, seen, cause)
         elif tally.starts[dry_run] >= rate:
             yield _deferred(task, seen, f"the fleet's rate of {rate} a minute is used up")
-        elif not awaited[pool] and tally.starts[dry_run] + awaited.total() < rate:
+        elif not awaited[pool] and tally.starts[dry_run] + reserved[dry_run] < rate:
             yield (step := _started(task, seen, now))
             tally.add(step.after)
 
@@ -120,4 +132,6 @@ def _started(task: IsolationTask, seen: Sighting, now: datetime) -> Step:
         action, phase, message = "simulate", "Simulated", f"would {plan}"
         if rules.destroys and seen.lacks_room:
             message += f", once a node has room for a replacement of {seen.lacks_room}"
+        if seen.obstacle:
+            message += f"; but {seen.obstacle}"
     return Step.of(task, action, phase=phase, message=message, pods=seen.pods, started_at=now)

@@ -10,7 +10,7 @@ from federation.runtime.controller import Controller
 from federation.store import writes
 from federation.store.store import Store
 from governance import metrics
-from governance.budget import Tally, hindrance, sighting_for
+from governance.budget import UNSIGHTED, Tally, hindrance, sighting_for
 from governance.committing import writes_for
 from governance.kinds.policy import GovernancePolicy, GovernanceSettings
 from governance.kinds.report import IsolationReport
@@ -118,14 +118,13 @@ class Executor:
         if task.status.phase != "Active" or task.is_destroying or not task.spec.rules.destroys:
             return None
         if (seen := sighting_for(task, self._store)) is None:
-            return "the cluster has not reported on its pods"
+            return UNSIGHTED
         tally = Tally(self._tasks.list(task.tenant), datetime.now(UTC))
         return tally.objection(task, seen, destroying=True)
 
     def _tell(self, step: Step, now: datetime) -> None:
         task, order = step.after, step.before.status.order
-        if step.action:
-            metrics.STEPS.labels(step.action, step.result).inc()
+        metrics.count(step)
         if step.action and step.result != "Ordered" and order and not order.confirmed:
             metrics.EXECUTION_DURATION.labels(step.action).observe((now - order.at).total_seconds())
         if step.result == "Failed":

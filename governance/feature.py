@@ -48,7 +48,8 @@ def _in_hub(store: Store, recorder: Recorder) -> HubSide:
 
 def _expired_violations(store: Store) -> Iterator[Resource]:
     for violation in store.view(Violation).list():
-        age = now() - (violation.metadata.creation_timestamp or now())
+        since = violation.status.resolved_at or violation.metadata.creation_timestamp
+        age = now() - (since or now())
         is_old = age > (_RESOLVED_LIFE if violation.spec.resolved else LONGEST)
         if is_old or store.view(Tenant).get(violation.tenant) is None:
             yield violation

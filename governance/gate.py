@@ -8,6 +8,7 @@ from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import Restoration
 from federation.runtime.controller import Controller
 from federation.store.store import MAX_WRITES, Store
+from governance import metrics
 from governance.budget import admissions
 from governance.committing import commit_in_order, writes_for
 from governance.kinds.policy import GovernanceSettings
@@ -43,4 +44,6 @@ class Gate:
             found = admissions(self._store, datetime.now(UTC))
             steps = [*islice((each for each in found if not each.is_idle), MAX_WRITES)]
         await commit_in_order(self._store, map(writes_for, steps))
+        for step in steps:
+            metrics.count(step)
         return _INTERVAL

@@ -1,6 +1,6 @@
 """The next step of a task that has been matched: escalate, release, recover or end. No I/O."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from federation.model.clock import parse_duration
@@ -33,7 +33,7 @@ def advance(task: IsolationTask, world: Circumstances) -> Step | None:
         return _finish_release(task, answer, world.now)
     if task.status.phase != "Active":
         return _end_unused(task, world)
-    step = _heed(task, order, answer, world.now) if order and answer else None
+    step = _heed(task, order, answer, world) if order and answer else None
     return step or _release(task, world) or _note_breach(task, world) or _escalate(task, world)
 
 
@@ -52,14 +52,29 @@ def next_look(task: IsolationTask, now: datetime) -> float | None:
 def _end_unused(task: IsolationTask, world: Circumstances) -> Step | None:
     """For one that waits, or is a dry run."""
     cause = "a person released it" if task.spec.released else world.recall
-    if not (cause := cause or (None if world.in_breach else "the breach ended")):
+    if world.in_breach and not cause:
         return None
     if task.status.phase == "Simulated":
-        return Step.of(task, "", ended_at=world.now)
-    return _ended(task, "release", "Released", f"{cause} before anything was done", world.now)
+        step = Step.of(task, "", ended_at=world.now)
+    else:
+        message = f"{cause or 'the breach ended'} before anything was done"
+        step = _ended(task, "release", "Released", message, world.now)
+    return step if cause else _open_to_appeal(step)
 
 
-def _heed(task: IsolationTask, order: Order, answer: Execution, now: datetime) -> Step | None:
+def _open_to_appeal(step: Step) -> Step:
+    """A new violation can join a task at the very moment that its breach is found to be over."""
+    status = step.after.status.but(superseded=True)
+    return replace(step, after=step.after.but(status=status))
+
+
+def _heed(
+    task: IsolationTask, order: Order, answer: Execution, world: Circumstances
+) -> Step | None:
+    now = world.now
+    if answer.gone and order.force:
+        message = "deleted by force; its node has not confirmed that its processes ended"
+        return _ended(task, "destroy", "Failed", message, now)
     if answer.gone and task.is_destroying:
         return _ended(task, "destroy", "Completed", "destroyed", now)
     if answer.gone:
@@ -76,7 +91,7 @@ def _heed(task: IsolationTask, order: Order, answer: Execution, now: datetime) -
     failure = f"{_listed(task)} failed: {answer.problem}"
     if order.force:
         return _ended(task, "destroy", "Failed", failure, now)
-    if task.is_destroying and not answer.refused:
+    if task.is_destroying and world.in_breach and not (answer.refused or world.hindrance):
         forced = _order(task, order.steps, now).but(force=True)
         return Step.of(task, "force-destroy", "Ordered", order=forced, message=failure)
     return _releasing(task, "roll-back", failure, now)
@@ -84,23 +99,21 @@ def _heed(task: IsolationTask, order: Order, answer: Execution, now: datetime) -
 
 def _release(task: IsolationTask, world: Circumstances) -> Step | None:
     release, resolved = task.spec.rules.release, task.status.resolved_at
-    if task.spec.released:
-        cause = "a person released it"
-    elif world.recall:
-        cause = world.recall
-    elif world.now >= task.deadline:
-        cause = f"its time of {release.ttl} is up"
-    elif (
-        resolved
-        and not world.in_breach
-        and world.now - resolved >= parse_duration(release.when_resolved_for)
-    ):
+    if cause := "a person released it" if task.spec.released else world.recall:
+        return _let_go(task, cause, world.now)
+    if world.now >= task.deadline:
+        return _let_go(task, f"its time of {release.ttl} is up", world.now)
+    calm = parse_duration(release.when_resolved_for)
+    if resolved and not world.in_breach and world.now - resolved >= calm:
         cause = f"the breach has been over for {release.when_resolved_for}"
-    else:
-        return None
+        return _open_to_appeal(_let_go(task, cause, world.now))
+    return None
+
+
+def _let_go(task: IsolationTask, cause: str, now: datetime) -> Step:
     if task.status.order is None:
-        return _ended(task, "release", "Released", cause, world.now)
-    return _releasing(task, "release", cause, world.now)
+        return _ended(task, "release", "Released", cause, now)
+    return _releasing(task, "release", cause, now)
 
 
 def _note_breach(task: IsolationTask, world: Circumstances) -> Step | None:
@@ -124,6 +137,9 @@ def _escalate(task: IsolationTask, world: Circumstances) -> Step | None:
         message = f"ordered {', '.join(map(str, due))}"
         return Step.of(task, "isolate", "Ordered", order=order, message=message)
     notes = [_in_force(task), trouble]
+    leaving = world.execution.leaving if world.execution else ""
+    if leaving and any(each.type == "Pause" for each in task.ordered):
+        notes.append(f"being deleted, and so not paused: {leaving}")
     if not world.in_breach:
         notes.append("the breach is over")
     elif due:

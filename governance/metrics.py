@@ -11,6 +11,7 @@ from federation.runtime.metrics import ViewCollector
 from governance.kinds.policy import settings_in
 from governance.kinds.task import IsolationTask, Phase
 from governance.kinds.violation import Violation
+from governance.steps import Step
 
 RECEIVED = Counter(
     "tenantry_violations_received", "From Alertmanager and NATS, by fate.", ["source", "result"]
@@ -19,10 +20,15 @@ MATCHES = Counter("tenantry_violation_matches", "Violations routed.", ["severity
 MATCH_DURATION = Histogram(
     "tenantry_violation_match_duration_seconds", "From being stored until being routed."
 )
-STEPS = Counter("tenantry_isolation_steps", "Steps of isolations.", ["action", "result"])
+_STEPS = Counter("tenantry_isolation_steps", "Steps of isolations.", ["action", "result"])
 EXECUTION_DURATION = Histogram(
     "tenantry_isolation_execution_duration_seconds", "From an order to its outcome.", ["action"]
 )
+
+
+def count(step: Step) -> None:
+    if step.action:
+        _STEPS.labels(step.action, step.result).inc()
 
 
 class GovernanceCollector(ViewCollector):

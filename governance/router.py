@@ -20,7 +20,7 @@ from governance.kinds.policy import GovernancePolicy
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
 from governance.pacing import Pace
-from governance.routing import Choice, Route, choose, routes
+from governance.routing import Choice, Route, choose, routes, with_severity
 from governance.steps import Step, audit_record
 from tenants.kinds.tenant import Tenant
 
@@ -60,7 +60,10 @@ class Router:
             self._routing.queue.add(new.tenant, bulk=new.spec.severity != "Critical")
 
     def _task_changed(self, old: IsolationTask | None, new: IsolationTask | None) -> None:
-        if old and old.is_waiting and not (new and new.is_waiting):
+        if old is None:
+            return
+        frees_a_place = old.is_waiting and not (new and new.is_waiting)
+        if frees_a_place or (new and new.status.superseded):
             self._routing.queue.add(old.tenant, bulk=old.spec.severity != "Critical")
 
     def _policy_changed(self, old: GovernancePolicy | None, new: GovernancePolicy | None) -> None:
@@ -92,6 +95,8 @@ class Router:
         for change in changes:
             if isinstance(change, Route):
                 self._count(change)
+            else:
+                metrics.count(change)
         if len(changes) == MAX_WRITES or any(isinstance(each, Step) for each in changes):
             self._routing.queue.add(tenant, bulk=True)
 
@@ -109,6 +114,8 @@ def _writes(change: Route | Step) -> list[Write[Any]]:
     if isinstance(change, Step):
         return writes_for(change)
     routed = writes.update(change.violation, change.violation.but(status=change.status))
+    if task := change.hastened:
+        return [routed, writes.update(task, with_severity(task, change.violation.spec.severity))]
     if change.new_task is None:
         return [routed]
     made = writes.create(change.new_task)

@@ -15,12 +15,12 @@ from federation.model.base import digest
 from federation.model.resource import ObjectMeta, Views
 from governance.kinds.policy import ROOT, GovernancePolicy, Match
 from governance.kinds.task import IsolationTask, TaskSpec, TaskStatus
-from governance.kinds.violation import SEVERITIES, Routing, Target, Violation
+from governance.kinds.violation import SEVERITIES, Breach, Routing, Severity, Target, Violation
 from governance.steps import Step
 from tenants.kinds.tenant import Tenant
 
 MAX_WAITING = 20
-"""Tasks of one tenant, policy and severity. Further violations wait their turn without one."""
+"""Tasks of one tenant, policy, cluster and severity. Further violations wait without one."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +35,24 @@ class Route:
     violation: Violation
     status: Routing
     new_task: IsolationTask | None = None
+    hastened: IsolationTask | None = None
+    """A waiting task that it joins, and that takes on its greater severity."""
 
 
 def choose(violation: Violation, views: Views) -> Choice:
     """A policy that acts goes before a dry run, so that trying one out never disarms another."""
     slo, misfits = violation.spec.slo, []
-    named = (it for it in views.view(GovernancePolicy).list() if it.spec.match.slo == slo)
+    # The tenant can read why none fits, so the policies for others are not even named.
+    named = (
+        it
+        for it in views.view(GovernancePolicy).list()
+        if it.spec.match.slo == slo and _is_for(it.spec.match, violation.tenant, views)
+    )
     for policy in sorted(named, key=lambda it: (it.spec.dry_run, -it.spec.priority, it.name)):
         if (misfit := _misfit(policy.spec.match, violation, views)) is None:
             return Choice(policy, Revision.name_for(policy))
         misfits.append(f"{policy.name}: {misfit}")
-    why = "; ".join(misfits) or f"no policy is for the SLO {quoted(slo)}"
+    why = "; ".join(misfits) or f"no policy is for this tenant and the SLO {quoted(slo)}"
     return Choice(why_none=shortened(why, 500))
 
 
@@ -68,41 +75,52 @@ def routes(
         return
 
     joinable = {
-        _subject(it.spec.policy, it.spec.target): it.name
+        _subject(it.spec.policy, it.spec.target): it
         for it in by_name.values()
         if _can_be_joined(it)
     }
-    waiting = Counter(
-        (it.spec.policy, it.spec.severity) for it in by_name.values() if it.is_waiting
-    )
+    waiting = Counter(_lane(it.spec.policy, it.spec) for it in by_name.values() if it.is_waiting)
     unrouted = (each for each in lasting if _needs_a_task(each[0], by_name))
     for violation, choice in sorted(unrouted, key=lambda each: _rank(*each)):
         if (policy := choice.policy) is None:
             if violation.status != (status := Routing(state="Unmatched", message=choice.why_none)):
                 yield Route(violation, status)
             continue
-        subject = _subject(policy.name, violation.spec.target)
-        lane, new = (policy.name, violation.spec.severity), None
-        if subject not in joinable:
+        breach, subject = violation.spec, _subject(policy.name, violation.spec.target)
+        lane, task, new, hastened = _lane(policy.name, breach), joinable.get(subject), None, None
+        if task is None:
             if waiting[lane] >= MAX_WAITING:
                 continue
-            new = _task(violation, policy, choice.revision)
-            joinable[subject] = new.name
+            task = new = joinable[subject] = _task(violation, policy, choice.revision)
             waiting[lane] += 1
-        yield Route(
-            violation, Routing(state="Matched", policy=policy.name, task=joinable[subject]), new
-        )
+        elif task.is_waiting and _is_worse(breach.severity, task.spec.severity):
+            hastened, joinable[subject] = task, with_severity(task, breach.severity)
+        status = Routing(state="Matched", policy=policy.name, task=task.name)
+        yield Route(violation, status, new, hastened)
+
+
+def with_severity(task: IsolationTask, severity: Severity) -> IsolationTask:
+    return task.but(spec=task.spec.but(severity=severity))
+
+
+def _is_worse(one: Severity, other: Severity) -> bool:
+    return SEVERITIES.index(one) < SEVERITIES.index(other)
+
+
+def _lane(policy: str, it: Breach | TaskSpec) -> tuple[str, str, Severity]:
+    return policy, it.target.cluster, it.severity
+
+
+def _is_for(match: Match, name: str, views: Views) -> bool:
+    tenant = views.view(Tenant).get(name)
+    return not match.tenants or bool(tenant and match.tenants.matches(name, tenant.metadata.labels))
 
 
 def _misfit(match: Match, violation: Violation, views: Views) -> str | None:
-    spec, tenant = violation.spec, views.view(Tenant).get(violation.tenant)
+    spec = violation.spec
     cluster = views.view(Cluster).get(spec.target.cluster)
     if match.severities and spec.severity not in match.severities:
         return f"it is not for the severity {spec.severity}"
-    if match.tenants and not (
-        tenant and match.tenants.matches(tenant.name, tenant.metadata.labels)
-    ):
-        return "it is not for this tenant"
     if match.clusters and not (cluster and match.clusters.matches(cluster)):
         return "it is not for this cluster"
     if match.when is None:

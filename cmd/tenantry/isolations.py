@@ -1,13 +1,16 @@
 """What the `tenantry isolation` commands do, through the hub's ordinary API."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Sequence
 
 from federation.errors import TenantryError, quoted, some
+from federation.model.paths import lookup
 from federation.model.selectors import field_selector
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
+from governance.kinds.violation import Violation
 from sync.client import Client
 from sync.objects import name_of
 from tenantry.finding import find_in_any_tenant
@@ -28,6 +31,20 @@ async def chosen(
     ):
         raise TenantryError(f"there is no GovernancePolicy {quoted(policy)}")
     return [task for task in map(IsolationTask.from_document, found) if task.is_open]
+
+
+async def warn_of_those_waiting(client: Client, policy: str, tenant: str | None) -> None:
+    """They have no task to release, and take the places that a release frees."""
+    slo = lookup(await client.find(GovernancePolicy.kind.path(policy)), ("spec", "match", "slo"))
+    selector = field_selector({"spec.slo": slo, "metadata.namespace": tenant})
+    found, _ = await client.list(Violation.kind.path(), {"fieldSelector": selector})
+    violations = map(Violation.from_document, found if slo else ())
+    if count := sum(not (it.spec.resolved or it.status.state) for it in violations):
+        print(
+            f"warning: violations that wait for a task ({count}) will get one now; "
+            "to prevent that, run `tenantry isolation pause`, or make the policy a dry run",
+            file=sys.stderr,
+        )
 
 
 async def release(client: Client, tasks: Sequence[IsolationTask], seconds: float) -> None:

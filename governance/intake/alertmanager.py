@@ -16,6 +16,8 @@ from governance.kinds.violation import SEVERITIES, Full, Violation
 
 PATH = "/alertmanager"
 
+_HINTS = {"target.cluster: is required": "; add ?cluster=NAME to the URL, or the label cluster"}
+
 
 class _Alert(BaseModel):
     status: Literal["firing", "resolved"]
@@ -40,7 +42,8 @@ def alertmanager_endpoint(store: Store) -> Endpoint:
             alerts = _Notification.model_validate(call.body).alerts
         except ValidationError as error:
             cause = blamed(error)
-            raise BadRequest(f"not from Alertmanager: {spelled(cause.path)}: {cause}") from None
+            place = spelled(cause.path) or "the body"
+            raise BadRequest(f"not from Alertmanager: {place}: {cause}") from None
         cluster = call.query.get("cluster")
         fates = await inbox.take([_delivery(each, cluster) for each in alerts], call.user)
         if overflow := next((each for each in fates if each.result == "overflow"), None):
@@ -49,7 +52,9 @@ def alertmanager_endpoint(store: Store) -> Endpoint:
             "stored": sum(each.result == "stored" for each in fates),
             "duplicates": sum(each.result == "duplicate" for each in fates),
             "rejected": [
-                {"alert": at, "cause": each.cause} for at, each in enumerate(fates) if each.cause
+                {"alert": at, "cause": each.cause + _HINTS.get(each.cause, "")}
+                for at, each in enumerate(fates)
+                if each.cause
             ],
         }
 

@@ -47,7 +47,7 @@ class Inbox:
         """Returns once all that can be stored is in etcd, the most severe first."""
         await self._store.catch_up()
         fates: dict[int, Fate] = {}
-        order = sorted(range(len(deliveries)), key=lambda at: _urgency(deliveries[at]))
+        order = sorted(range(len(deliveries)), key=lambda at: _rank(deliveries[at]))
         for first in range(0, len(order), MAX_WRITES - 1):
             chunk = order[first : first + MAX_WRITES - 1]
             fates |= zip(
@@ -96,14 +96,18 @@ class Inbox:
                 spec = spec.but(value=new.spec.value)  # It may meet a policy's condition now.
             if known.spec.resolved or spec == known.spec:
                 return Fate("duplicate")
-            batch[tenant, name] = writes.save(stored, known.but(spec=spec))
+            batch[tenant, name] = writes.save(
+                stored, known.but(spec=spec).defaulted(known, self._store)
+            )
             return Fate("stored")
         try:
             require_room(new.spec.severity, held[tenant], held.total())
         except Full as error:
             return Fate("overflow", str(error))
         held[tenant] += 1
-        batch[tenant, name] = writes.create(new.with_metadata(namespace=tenant))
+        batch[tenant, name] = writes.create(
+            new.with_metadata(namespace=tenant).defaulted(None, self._store)
+        )
         return Fate("stored")
 
     def _holder(self, namespace: str) -> str | None:
@@ -116,6 +120,8 @@ class Inbox:
         return next((it.key[0] for it in requests if it.key[1] == namespace), None)
 
 
-def _urgency(delivery: Delivery) -> int:
+def _rank(delivery: Delivery) -> tuple[int, bool]:
+    """An end goes before its beginning, which is then never in force."""
     severity = delivery.spec.get("severity")
-    return SEVERITIES.index(severity) if severity in SEVERITIES else len(SEVERITIES)
+    urgency = SEVERITIES.index(severity) if severity in SEVERITIES else len(SEVERITIES)
+    return urgency, not delivery.spec.get("resolved")

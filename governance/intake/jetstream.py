@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,8 +24,11 @@ CONSUMER = "tenantry"
 
 _SOURCE = "nats"
 _BATCH = 100
+_BACKLOG = 10_000
 _ACK_SECONDS = 10
 _BACKOFF = Backoff(first=0.5, longest=10)
+
+_Subscription = nats.js.JetStreamContext.PullSubscription
 
 log = structlog.get_logger()
 
@@ -44,12 +47,9 @@ async def consume(store: Store, subject: Subject) -> None:
     while True:
         try:
             async with AsyncExitStack() as stack:
-                fetch = (await _subscribe(subject, stack)).fetch
+                subscription = await _subscribe(subject, stack)
                 while True:
-                    try:
-                        messages = await fetch(_BATCH, timeout=5)
-                    except TimeoutError:
-                        messages = []
+                    messages = await _backlog(subscription)
                     failures = 0
                     await _take(inbox, messages)
         except (nats.errors.Error, TenantryError, OSError) as error:
@@ -58,9 +58,17 @@ async def consume(store: Store, subject: Subject) -> None:
             await asyncio.sleep(_BACKOFF.after(failures))
 
 
-async def _subscribe(
-    subject: Subject, stack: AsyncExitStack
-) -> nats.js.JetStreamContext.PullSubscription:
+async def _backlog(subscription: _Subscription) -> list[Msg]:
+    """All that is waiting, so that no breach is acted on whose end is in the stream already."""
+    messages: list[Msg] = []
+    with suppress(TimeoutError):
+        messages += await subscription.fetch(_BATCH, timeout=5)
+        while messages and messages[-1].metadata.num_pending and len(messages) < _BACKLOG:
+            messages += await subscription.fetch(_BATCH, timeout=1)
+    return messages
+
+
+async def _subscribe(subject: Subject, stack: AsyncExitStack) -> _Subscription:
     async def complain(error: Exception) -> None:
         log.debug("NATS reports an error", error=repr(error))
 
@@ -73,11 +81,16 @@ async def _subscribe(
         tls=ssl.create_default_context(cafile=subject.ca) if subject.ca else None,
     )
     stack.push_async_callback(connection.close)
-    config = ConsumerConfig(ack_wait=_ACK_SECONDS)
+    streams = connection.jetstream()
     try:
-        return await connection.jetstream().pull_subscribe(subject.name, CONSUMER, config=config)
+        stream = await streams.find_stream_name_by_subject(subject.name)
     except NotFoundError:
         raise TenantryError(f"no stream holds the subject {subject.name}; add one") from None
+    config = ConsumerConfig(ack_wait=_ACK_SECONDS, max_ack_pending=2 * _BACKLOG)
+    subscription = await streams.pull_subscribe(subject.name, CONSUMER, stream, config)
+    if (found := (await subscription.consumer_info()).config).filter_subject != subject.name:
+        await streams.add_consumer(stream, found.evolve(filter_subject=subject.name))
+    return subscription
 
 
 async def _take(inbox: Inbox, messages: Sequence[Msg]) -> None:

@@ -20,7 +20,10 @@ from tenants.kinds.choice import TenantChoice
 ROOT = "violation"
 SETTINGS = "default"
 
-_FIELDS = ("slo", "severity", "value", "message", "tenant", "target")
+_SAMPLE = dict.fromkeys(("slo", "severity", "message", "tenant"), "text") | {
+    "value": 1.0,
+    "target": dict.fromkeys(Target.model_fields, "text"),
+}
 
 
 class Match(Model):
@@ -68,13 +71,28 @@ class GovernancePolicy(Resource):
             return
         try:
             engine.check(source, "bool", (ROOT,))
+            _check_types(source)
         except engine.CelError as error:
             yield Cause("spec.match.when", str(error))
-        for prefix, known in ((f"{ROOT}.", _FIELDS), (f"{ROOT}.target.", (*Target.model_fields,))):
+        for prefix, known in (
+            (f"{ROOT}.", (*_SAMPLE,)),
+            (f"{ROOT}.target.", (*Target.model_fields,)),
+        ):
             for name in sorted(it for it in names_in(source) if it.startswith(prefix)):
                 if (field := name.removeprefix(prefix).partition(".")[0]) not in known:
                     cause = f"there is no {prefix}{field}{suggestion(field, known)}"
                     yield Cause("spec.match.when", cause)
+
+
+def _check_types(source: str) -> None:
+    """The checker does not know a violation's types, so the condition is tried on one."""
+    outcome = engine.Evaluation({ROOT: _SAMPLE}, declared=(ROOT,)).outcome(
+        engine.Expression(source)
+    )
+    if not isinstance(outcome, bool | engine.CelError):
+        raise engine.CelError("must give true or false; compare the value with something")
+    if "No matching overload" in str(outcome):
+        raise engine.CelError(f"{outcome}; {ROOT}.value is a number, and the rest is text")
 
 
 class SettingsSpec(Model):

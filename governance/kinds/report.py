@@ -6,8 +6,8 @@ from governance.kinds.task import PinnedPod, Receipt
 
 
 def mark(uid: str) -> str:
-    """Enough of a UID to count by. Two that are taken for one only make a budget stricter."""
-    return uid[:8]
+    """Enough of a UID to count a tenant's pods by, and short enough to list them all."""
+    return uid[:13]
 
 
 class Quorum(Model):
@@ -30,6 +30,8 @@ class Sighting(Model):
     quorums: OmitEmpty[list[Quorum]] = []
     lacks_room: OmitEmpty[str] = ""
     """A pod that is to be destroyed, for whose replacement no node has room."""
+    obstacle: OmitEmpty[str] = ""
+    """For a dry run, why a node would not carry it out."""
 
 
 class Execution(Model):
@@ -44,6 +46,8 @@ class Execution(Model):
     """It has been failing for longer than the policy allows."""
     gone: OmitEmpty[bool] = False
     """No pod is left."""
+    leaving: OmitEmpty[str] = ""
+    """The pods that are being deleted. A node does not keep those paused."""
     receipts: OmitEmpty[list[Receipt]] = []
 
 

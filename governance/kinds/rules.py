@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainValidator, model_validator
@@ -31,6 +31,8 @@ def _count_or_share(value: Any) -> int | str:
         return value
     if isinstance(value, str) and re.fullmatch(r"(100|[1-9][0-9]?)%", value):
         return value
+    if isinstance(value, str) and value.isdigit():
+        raise ValueError("a number of pods goes without quotes, and a share needs its %")
     raise ValueError(
         f'{quoted(value)} is neither a number of pods above 0 nor a share such as "25%"'
     )
@@ -62,9 +64,15 @@ class Action(Model):
     def delay(self) -> timedelta:
         return parse_duration(self.after or "0")
 
+    @property
+    def amount(self) -> Quantity | None:
+        return self.cpu or self.memory
+
+    def is_tighter_than(self, other: Self) -> bool:
+        return bool(self.amount and other.amount and self.amount < other.amount)
+
     def __str__(self) -> str:
-        amount = self.cpu or self.memory
-        return f"{self.type} to {amount}" if amount else self.type
+        return f"{self.type} to {self.amount}" if self.amount else self.type
 
 
 class Release(Model):
@@ -117,6 +125,9 @@ class Rules(Model):
             if action.delay < earlier.delay:
                 cause = f"must be at least {earlier.after}: each counts from the isolation's start"
                 raise FieldError("actions", at, "after", message=cause)
+        for (_, earlier), (at, action) in combinations(enumerate(self.actions), 2):
+            if earlier.type == action.type and not action.is_tighter_than(earlier):
+                raise FieldError("actions", at, message=f"adds nothing to the earlier {earlier}")
         if self.actions[-1].delay >= parse_duration(self.release.ttl):
             cause = f"is never reached, since release.ttl is {self.release.ttl}"
             raise FieldError("actions", len(self.actions) - 1, "after", message=cause)

@@ -80,7 +80,7 @@ class TaskStatus(Model):
     failure: OmitEmpty[str] = ""
     """Why it is being rolled back."""
     superseded: OmitEmpty[bool] = False
-    """The policies changed before it acted, so its violations are matched again."""
+    """The policies changed, or the breach seemed over, so a violation that lasts gets another."""
     started_at: Timestamp | None = None
     resolved_at: Timestamp | None = None
     """Since when the breach has been over."""

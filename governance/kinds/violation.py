@@ -84,10 +84,11 @@ class Routing(Model):
     task: OmitEmpty[str] = ""
     """The IsolationTask that it began or joined."""
     message: OmitEmpty[str] = ""
+    resolved_at: Timestamp | None = None
 
 
 class Violation(Resource):
-    """A breach of an SLO. It is dropped after a day, or after an hour if it is resolved."""
+    """A breach of an SLO. It is dropped after a day, or an hour after it is resolved."""
 
     kind = Kind(
         "Violation",
@@ -115,8 +116,9 @@ class Violation(Resource):
         return min(self.spec.started_at or received, received)
 
     def defaulted(self, old: Self | None, views: Views) -> Self:
-        is_back = old and old.spec.resolved and not self.spec.resolved
-        return self.but(status=Routing()) if is_back else self
+        if self.spec.resolved:
+            return self.but(status=self.status.but(resolved_at=self.status.resolved_at or now()))
+        return self.but(status=Routing()) if old and old.spec.resolved else self
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         target, stored = self.spec.target, views.view(type(self))

@@ -43,6 +43,10 @@ class NodeAgents:
             if announcement := announcement_on(lease):
                 yield name_of(lease).removeprefix(protocol.LEASE_PREFIX), announcement
 
+    def of(self, node: str) -> Announcement | None:
+        self.leases.require_synced()
+        return announcement_on(self.leases.get(protocol.LEASE_PREFIX + node, HUB_NAMESPACE))
+
     async def certify(self) -> grpc.ChannelCredentials:
         """The agents never get the CA's key, so that a node cannot give orders to another."""
         authority = await kept_authority(self._client, protocol.AUTHORITY_SECRET)
@@ -64,12 +68,8 @@ class NodeAgents:
         return self._credentials
 
     async def send(self, node: str, order: NodeOrder) -> Outcome:
-        self.leases.require_synced()
-        agent = announcement_on(self.leases.get(protocol.LEASE_PREFIX + node, HUB_NAMESPACE))
-        if agent is None:
-            if not order.actions:
-                return Outcome()  # What was never there has nothing in force.
-            raise TenantryError(f"{node} has no node agent; install it with nodeAgent.enabled")
+        if (agent := self.of(node)) is None:
+            raise TenantryError(absence(node))
         credentials = self._credentials or await self.certify()
         async with grpc.aio.secure_channel(agent.address, credentials, _OPTIONS) as channel:
             call: grpc.aio.UnaryUnaryMultiCallable[NodeOrder, Outcome] = channel.unary_unary(
@@ -85,6 +85,10 @@ class NodeAgents:
                 is_its_word = error.code() is grpc.StatusCode.ABORTED
                 cause = "failed" if is_its_word else f"cannot be reached at {agent.address}"
                 raise TenantryError(f"the agent of {node} {cause}: {error.details()}") from None
+
+
+def absence(node: str) -> str:
+    return f"{node} has no node agent; install it with nodeAgent.enabled"
 
 
 def announcement_on(lease: Document | None) -> Announcement | None:

@@ -9,6 +9,7 @@ from typing import Any
 from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
 from federation.model.clock import now, parse_duration
+from federation.model.paths import lookup
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from governance.kinds.report import Execution, Findings
@@ -67,7 +68,8 @@ class Isolator:
             self._nodes.queue.add(pod.node)
 
     def _pod_changed(self, key: str) -> None:
-        if not all(map(self._is_there, self._docket.tasks[key].status.pods)):
+        pods = map(self._live, self._docket.tasks[key].status.pods)
+        if any(each is None or each["ending"] for each in pods):
             self._orders.queue.add(key)
 
     def _lease_changed(self, old: Document | None, new: Document | None) -> None:
@@ -107,7 +109,8 @@ class Isolator:
         self._docket.pods.require_synced()
         if key not in self._attempts or self._attempts[key].sequence != order.sequence:
             self._attempts[key] = _Attempt(order.sequence)
-        pods = [each for each in task.status.pods if self._is_there(each)]
+        pods = [each for each in task.status.pods if self._live(each)]
+        leaving = [str(each) for each in pods if lookup(self._live(each), ("ending",))]
         outcomes = await asyncio.gather(*(self._on_pod(task, order, each) for each in pods))
         errors = [each for each in outcomes if isinstance(each, TenantryError)]
         patience = parse_duration(task.spec.rules.retry_for).total_seconds()
@@ -117,6 +120,7 @@ class Isolator:
             refused=any(isinstance(each, Refusal) for each in errors),
             overdue=bool(errors) and time.monotonic() - self._attempts[key].since > patience,
             gone=not pods,
+            leaving=some(leaving),
             receipts=[it for each in outcomes if isinstance(each, list) for it in each],
         )
         await self._docket.answer(task, Findings(execution=execution))
@@ -135,6 +139,8 @@ class Isolator:
             container=task.spec.target.container,
             actions=list(task.ordered),
         )
+        if not (wish.actions or task.status.receipts or self._agents.of(pod.node)):
+            return []  # Nothing was ever in force, so there is nothing to release.
         try:
             receipts = [] if order.force else (await self._agents.send(pod.node, wish)).receipts
             if not task.is_destroying:
@@ -152,6 +158,6 @@ class Isolator:
             if error.code not in (404, 409):  # It has gone, and may have a successor.
                 raise
 
-    def _is_there(self, pod: PinnedPod) -> bool:
+    def _live(self, pod: PinnedPod) -> Document | None:
         live = self._docket.pods.get(pod.name, pod.namespace)
-        return live is not None and live["metadata"]["uid"] == pod.uid
+        return live if live and live["metadata"]["uid"] == pod.uid else None

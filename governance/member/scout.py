@@ -8,8 +8,10 @@ from typing import Any
 from federation.runtime.controller import Controller
 from governance.kinds.report import Findings
 from governance.kinds.task import IsolationTask, PinnedPod
+from governance.member.agents import NodeAgents, absence
 from governance.member.docket import Docket
 from governance.member.sighting import sight
+from governance.node.pods import bypassed
 from sync.informer import Watched
 from sync.member import Member
 from sync.objects import DISRUPTION_BUDGET, POD
@@ -29,6 +31,7 @@ class Scout:
     def __init__(self, member: Member) -> None:
         self._member = member
         self._docket = Docket(member, _needs_a_budget)
+        self._agents = NodeAgents(member)
         self._budgets = member.watch(Watched(DISRUPTION_BUDGET))
         self._nodes = member.watch(NODES)
         self._controller = Controller(
@@ -72,8 +75,23 @@ class Scout:
         )
         if task.spec.rules.destroys and not task.spec.rules.budget.ignore_room:
             seen = seen.but(lacks_room=await self._without_room(seen.pods))
+        if task.spec.rules.dry_run:
+            seen = seen.but(obstacle=await self._obstacle(task, seen.pods))
         await self._docket.answer(task, Findings(sighting=seen))
         return _INTERVAL
+
+    async def _obstacle(self, task: IsolationTask, pods: Sequence[PinnedPod]) -> str:
+        """What a node would answer to any of the task's orders."""
+        actions, container = task.spec.rules.actions, task.spec.target.container
+        orders = [[it for it in actions if it.delay <= last.delay] for last in actions]
+        for pod in pods:
+            if (agent := self._agents.of(pod.node)) is None:
+                return absence(pod.node)
+            live = await self._member.client.find(POD.path(pod.name, pod.namespace))
+            for order in orders:
+                if live and (why := bypassed(order, container, live["spec"], agent.plain_runtimes)):
+                    return f"{pod} {why}"
+        return ""
 
     async def _without_room(self, pods: Sequence[PinnedPod]) -> str:
         """The first for which a replacement would find none, without counting on what it frees."""

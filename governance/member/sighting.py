@@ -13,12 +13,14 @@ from sync.objects import labels_of, name_of
 
 def sight(task: IsolationTask, pods: Collection[Document], budgets: Iterable[Document]) -> Sighting:
     """From the tenant's pods, as the census keeps them, and its PodDisruptionBudgets."""
-    target, live = task.spec.target, [each for each in pods if each["node"] and not each["ending"]]
+    # One that is being deleted can run for as long as its owner likes, so it can be a target.
+    target, bound = task.spec.target, [each for each in pods if each["node"]]
+    live = [each for each in bound if not each["ending"]]
     if target.node:
-        named = [each for each in live if each["node"] == target.node]
+        named = [each for each in bound if each["node"] == target.node]
     else:
         named = [
-            it for it in live if (_namespace(it), name_of(it)) == (target.namespace, target.pod)
+            it for it in bound if (_namespace(it), name_of(it)) == (target.namespace, target.pod)
         ]
     chosen = sorted((each for each in named if _is_meant(task, each)), key=_uid)
     if not chosen:

@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import secrets
+import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,9 @@ from governance.node.pods import NodePods
 from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
 from sync.client import Client, RemoteError
 from sync.informer import Informer, Watched
-from sync.objects import LEASE, MANAGED_BY, NODE, SECRET
+from sync.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
+
+_ANNOUNCEMENT_INTERVAL = 15
 
 log = structlog.get_logger()
 
@@ -68,29 +72,29 @@ class NodeAgent:
                 namespaces=self._pods.namespaces.run(),
                 secret=self._secret.run(),
             ):
-                node = await _until_answered(self._client.get)(NODE.path(self._settings.node))
-                address = _address(node, self._settings.port)
+                address = _address(await self._node(), self._settings.port)
                 async with running(server=self._serve(address)):
-                    await self._announce(node, address, holds)
+                    await self._announce(address, holds)
 
-    async def _announce(self, node: Document, address: str, holds: Holds) -> None:
-        name, run, last = self._settings.node, secrets.token_hex(8), None
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-        metadata = {
-            "name": protocol.LEASE_PREFIX + name,
-            "namespace": HUB_NAMESPACE,
-            "labels": MANAGED_BY | {protocol.LABEL: "true"},
-            "ownerReferences": [owner],
-        }
+    async def _node(self) -> Document:
+        return await _until_answered(self._client.get)(NODE.path(self._settings.node))
+
+    async def _announce(self, address: str, holds: Holds) -> None:
+        """Also when nothing changes, since the Lease is lost with a Node that registers anew."""
+        run, last, due = secrets.token_hex(8), None, 0.0
+        runtimes = sorted(self._settings.plain_runtimes)
         while True:
             self._enforcer.changed.clear()
-            announcement = Announcement(address=address, run=run, holds=holds.in_force())
-            if announcement != last:
-                notes = {protocol.LABEL: protocol.encode(announcement).decode()}
-                lease = LEASE.new(metadata | {"annotations": notes})
+            it = Announcement(
+                address=address, run=run, plain_runtimes=runtimes, holds=holds.in_force()
+            )
+            if it != last or time.monotonic() >= due:
+                lease = _lease(await self._node(), it)
                 await _until_answered(self._client.apply)(LEASE.path_of(lease), lease)
-                last = announcement
-            await self._enforcer.changed.wait()
+                last, due = it, time.monotonic() + _ANNOUNCEMENT_INTERVAL
+            with suppress(TimeoutError):
+                async with asyncio.timeout(due - time.monotonic()):
+                    await self._enforcer.changed.wait()
 
     async def _serve(self, address: str) -> None:
         """Anew with each certificate. The worker issues the first once it has seen the Lease."""
@@ -136,6 +140,19 @@ class NodeAgent:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         except (TenantryError, OSError) as error:
             await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+
+def _lease(node: Document, announcement: Announcement) -> Document:
+    name, uid = name_of(node), node["metadata"]["uid"]
+    return LEASE.new(
+        {
+            "name": protocol.LEASE_PREFIX + name,
+            "namespace": HUB_NAMESPACE,
+            "labels": MANAGED_BY | {protocol.LABEL: "true"},
+            "annotations": {protocol.LABEL: protocol.encode(announcement).decode()},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
+        }
+    )
 
 
 def _address(node: Document, port: int) -> str:

@@ -18,8 +18,8 @@ class Saved(Model):
     """Stored before a limit is changed."""
 
     previous: int
-    loosest: int
-    """Of the values that we have set. A looser one is somebody else's, and is gone back to."""
+    ours: list[int]
+    """The value before our last change and after it, since a crash can leave either."""
 
 
 class PodRecord(Model):

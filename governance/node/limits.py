@@ -34,8 +34,12 @@ class Limit(ABC):
     @abstractmethod
     def shown(self, value: int) -> str: ...
 
-    def value_for(self, action: Action) -> int:
-        return SHUT
+    @abstractmethod
+    def value_for(self, action: Action) -> int: ...
+
+    def free(self, found: int) -> int:
+        """What a release is to leave, given a value that we do not know as ours."""
+        return found
 
     def attainable(self, wanted: int, current: int) -> int:
         return wanted
@@ -49,6 +53,16 @@ class Limit(ABC):
     def _file(self, unified: str, legacy: str) -> Path:
         name = unified if self.cgroup.is_unified else legacy
         return self.cgroup.directory(self.name) / name
+
+
+class Switch(Limit):
+    """Shut or open. Kubernetes shuts none, so it is opened even if our record of it was lost."""
+
+    def value_for(self, action: Action) -> int:
+        return SHUT
+
+    def free(self, found: int) -> int:
+        return UNLIMITED
 
 
 class Cpu(Limit):
@@ -108,7 +122,7 @@ class Memory(Limit):
         return wanted if used < wanted else min(current, _in_pages(used + _HEADROOM))
 
 
-class Freezer(Limit):
+class Freezer(Switch):
     name = "freezer"
 
     async def read(self) -> int:

@@ -8,7 +8,7 @@ import psutil
 
 from federation.errors import TenantryError
 from federation.runtime.process import completed
-from governance.node.limits import SHUT, UNLIMITED, Limit
+from governance.node.limits import SHUT, UNLIMITED, Switch
 from governance.node.protocol import Refusal
 
 _TABLE = "inet tenantry"
@@ -26,7 +26,7 @@ class NoProcesses(TenantryError):
     """The pod has none, and so no network namespace."""
 
 
-class Network(Limit):
+class Network(Switch):
     name = "network"
 
     async def read(self) -> int:

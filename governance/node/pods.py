@@ -1,11 +1,12 @@
 """The pods of this node as the API server has them, and which orders they cannot take."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from federation.errors import TenantryError, quoted
 from federation.model.base import Document
 from federation.model.names import is_system_namespace
 from federation.model.paths import lookup
+from governance.kinds.rules import Action
 from governance.node.protocol import NodeOrder, Refusal
 from sync.client import Client
 from sync.informer import Informer, Watched
@@ -40,21 +41,23 @@ class NodePods:
         owner = labels_of(namespace).get(TENANT) if namespace else None
         if is_system_namespace(name) or owner != order.tenant:
             raise Refusal(f"{title(pod)} is not a pod of the tenant {quoted(order.tenant)}")
-        if bypass := bypassed(order, pod["spec"], self._plain_runtimes):
+        if bypass := bypassed(order.actions, order.container, pod["spec"], self._plain_runtimes):
             raise Refusal(f"{title(pod)} {bypass}")
 
 
-def bypassed(order: NodeOrder, pod: Document, plain_runtimes: Collection[str]) -> str | None:
-    """Why an action would seem to be in force, and not be."""
-    types, runtime = {each.type for each in order.actions}, pod.get("runtimeClassName")
+def bypassed(
+    actions: Iterable[Action], target: str | None, pod: Document, plain_runtimes: Collection[str]
+) -> str | None:
+    """Why an action on the pod, or on its container `target`, would only seem to be in force."""
+    types, runtime = {each.type for each in actions}, pod.get("runtimeClassName")
     lists = ("containers", "initContainers", "ephemeralContainers")
     containers = {each["name"]: each for key in lists for each in pod.get(key, ())}
     is_sandboxed = runtime is not None and runtime not in plain_runtimes
-    if order.container and order.container not in containers:
-        return f"has no container {quoted(order.container)}"
+    if target and target not in containers:
+        return f"has no container {quoted(target)}"
     if "Destroy" in types:
         return None
-    if order.container and is_sandboxed and types - {"IsolateNetwork"}:
+    if target and is_sandboxed and types - {"IsolateNetwork"}:
         return f"has the runtime class {runtime}, whose containers have no cgroups on the node"
     if "IsolateNetwork" not in types:
         return None

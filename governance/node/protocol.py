@@ -51,6 +51,7 @@ class Announcement(Model):
     address: str
     run: str
     """Tells this process from the last."""
+    plain_runtimes: list[str]
     holds: list[Hold]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from federation.errors import TenantryError
+from governance.kinds.rules import Action
 from governance.kinds.task import Receipt
 from governance.node.cgroups import Cgroup
 from governance.node.holds import Holds, Saved
@@ -33,17 +34,17 @@ class Sandbox:
         self._holds = holds
         self._orders = holds[uid].orders.values()
         self._is_doomed = any(it.type == "Destroy" for each in self._orders for it in each.actions)
-        # A frozen process cannot end.
-        self._may_freeze = not (is_leaving or self._is_doomed)
+        self._is_leaving = is_leaving
 
     async def settle(self) -> dict[str, TenantryError]:
         """Returns what has failed, by task. A limit that will not go back counts for all."""
         wanted: dict[str, int] = {}
         askers: dict[str, list[str]] = {}
         failures: dict[str, TenantryError] = {}
-        for order in self._orders:
+        # Each action apart, so that a container that is down does not open the network.
+        for order, action in ((each, it) for each in self._orders for it in each.actions):
             try:
-                for key, value in self._wishes(order):
+                for key, value in self._wishes(order, action):
                     wanted[key] = min(value, wanted.get(key, value))
                     askers.setdefault(key, []).append(order.task)
             except (TenantryError, OSError) as error:
@@ -62,7 +63,7 @@ class Sandbox:
 
     async def receipts(self, order: NodeOrder) -> list[Receipt]:
         record, found = self._holds[self._uid], []
-        for key in dict(self._wishes(order)) if not self._is_doomed else ():
+        for key in dict(wish for it in order.actions for wish in self._wishes(order, it)):
             limit, child = self._limit(key), key.partition("/")[2]
             name = next((name for name, it in record.containers.items() if it in child), "sandbox")
             found.append(
@@ -75,17 +76,18 @@ class Sandbox:
             )
         return found
 
-    def _wishes(self, order: NodeOrder) -> Iterator[tuple[str, int]]:
-        for action in () if self._is_doomed else order.actions:
-            type_, scopes = _LIMITS[action.type], [self._cgroup]
-            if order.container and type_ is not Network:
-                identifier = self._holds[self._uid].containers.get(order.container)
-                scopes = [self._cgroup.container(order.container, identifier)]
-            elif type_ is Cpu and not self._cgroup.is_unified:
-                scopes = [*self._cgroup.children(), self._cgroup]
-            for scope in scopes if self._may_freeze or type_ is not Freezer else ():
-                key = type_.name if scope is self._cgroup else f"{type_.name}/{scope.path.name}"
-                yield key, type_(scope).value_for(action)
+    def _wishes(self, order: NodeOrder, action: Action) -> Iterator[tuple[str, int]]:
+        if self._is_doomed or (self._is_leaving and action.type == "Pause"):
+            return  # A frozen process cannot end.
+        type_, scopes = _LIMITS[action.type], [self._cgroup]
+        if order.container and type_ is not Network:
+            identifier = self._holds[self._uid].containers.get(order.container)
+            scopes = [self._cgroup.container(order.container, identifier)]
+        elif type_ is Cpu and not self._cgroup.is_unified:
+            scopes = [*self._cgroup.children(), self._cgroup]
+        for scope in scopes:
+            key = type_.name if scope is self._cgroup else f"{type_.name}/{scope.path.name}"
+            yield key, type_(scope).value_for(action)
 
     def _limit(self, key: str) -> Limit:
         name, _, child = key.partition("/")
@@ -110,12 +112,10 @@ class Sandbox:
 
     async def _adjust(self, key: str, limit: Limit, wanted: int | None) -> None:
         current, saved = await limit.read(), self._holds[self._uid].saved.get(key)
-        if saved is None or current > saved.loosest:
-            saved = Saved(previous=current, loosest=0)  # As after a reload of systemd, or a resize.
-        value = saved.previous
-        if wanted is not None:
-            value = limit.attainable(min(wanted, saved.previous), current)
-            self._save(key, saved.but(loosest=max(saved.loosest, value)))
+        # What we did not set, as after a resize or a reload of systemd, is what comes back.
+        previous = saved.previous if saved and current in saved.ours else limit.free(current)
+        value = previous if wanted is None else limit.attainable(min(wanted, previous), current)
+        self._save(key, Saved(previous=previous, ours=sorted({current, value})))
         if value != current:
             await limit.set(value)
         if wanted is None:

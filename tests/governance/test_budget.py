@@ -6,6 +6,7 @@ from federation.model.views import FixedViews
 from governance.budget import admissions
 from governance.kinds.policy import GovernanceSettings, SettingsSpec
 from governance.kinds.report import Quorum
+from governance.kinds.task import Order
 from governance.kinds.violation import SEVERITIES
 from tests.builders import cluster
 from tests.governance.builders import DESTROY, active, at, report, task
@@ -67,6 +68,24 @@ def test_a_destroyed_pod_is_not_healthy_even_if_the_sighting_still_has_it():
     gone = gone.but(status=gone.status.but(phase="Completed", ended_at=at(0)))
     quorum = Quorum(name="web", needed=1, healthy=["gone", "web"])
     assert begun(gone, task(), report("web", quorums=[quorum])) == []
+
+
+def test_a_destroyed_pod_keeps_its_part_of_the_share_for_a_minute():
+    rules = {"actions": [DESTROY], "budget": {"maxIsolated": 1}}
+    gone, order = active("gone", **rules), Order(sequence=1, steps=1, at=at(0))
+    gone = gone.but(status=gone.status.but(phase="Completed", order=order, ended_at=at(0)))
+    objects = gone, task(**rules), report("web")
+    assert [begun(*objects, seconds=it) for it in (59, 60)] == [[], ["web"]]
+
+
+def test_a_task_that_its_member_never_answers_gives_up_its_place():
+    objects = (
+        task("mute").with_metadata(creation_timestamp=at(0)),
+        task("web", "Info"),
+        report("web"),
+    )
+    assert [begun(*objects, seconds=it) for it in (30, 31)] == [[], ["web"]]
+    assert begun(task("trial", dryRun=True), task("web", "Info"), report("web"), max_per_minute=1)
 
 
 def test_only_a_destroy_waits_for_room_and_nothing_begins_on_a_lost_cluster():

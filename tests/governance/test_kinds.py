@@ -5,6 +5,8 @@ from federation.model.views import FixedViews
 from governance.kinds.violation import Full, require_room
 from tests.governance.builders import DESTROY, PAUSE, policy, violation
 
+THROTTLE = {"type": "ThrottleCPU", "cpu": 1}
+
 
 @pytest.mark.parametrize(
     ("spec", "complaint"),
@@ -16,6 +18,8 @@ from tests.governance.builders import DESTROY, PAUSE, policy, violation
         ({"actions": [DESTROY, PAUSE]}, "nothing can follow a Destroy"),
         ({"actions": [PAUSE | {"after": "2m"}, DESTROY]}, "after: must be at least 2m"),
         ({"actions": [PAUSE | {"after": "2h"}]}, "is never reached, since release.ttl is 1h"),
+        ({"actions": [THROTTLE, THROTTLE | {"cpu": 2}]}, "adds nothing to the earlier ThrottleCPU"),
+        ({"budget": {"maxIsolated": "2"}}, "goes without quotes"),
         ({"release": {"ttl": "0"}}, "ttl: must be between 1s and 24h"),
         ({"budget": {"maxIsolated": "120%"}}, "maxIsolated: .* is neither a number of pods"),
     ],
@@ -31,6 +35,9 @@ def test_a_policy_that_cannot_work_is_refused_by_field(spec, complaint):
         ("violation.target.pod.startsWith('web') && violation.value > 1", ""),
         ("violation.value >", "line 1"),
         ("'text'", "must give a bool"),
+        ("violation.value", "must give true or false"),
+        ("violation.value > '0.9'", "value is a number"),
+        ("int(violation.message) > 3", ""),
         ("object.value > 1", "undeclared reference to 'object"),
         ("violation.valeu > 1", 'there is no violation.valeu; did you mean "value"?'),
         ("violation.target.pods == 'a'", "there is no violation.target.pods"),

@@ -66,5 +66,15 @@ def test_a_destroy_is_forced_if_it_fails_but_never_if_it_is_refused(paused):
     assert settled(ordered, 630, failure | {"refused": True}).status.phase == "Releasing"
 
 
+@pytest.mark.parametrize("world", [{"hindrance": "it is paused"}, {"in_breach": False}])
+def test_a_destroy_is_not_forced_past_the_pause_switch_or_the_end_of_the_breach(paused, world):
+    stuck = settled(settled(paused, 600), 630, {"problem": "stuck", "overdue": True}, **world)
+    assert (stuck.status.phase, stuck.status.order.force) == ("Releasing", False)
+
+
+def test_a_task_does_not_claim_to_pause_a_pod_that_is_being_deleted(paused):
+    assert "not paused: team/web" in settled(paused, 1, {"leaving": "team/web"}).status.message
+
+
 def test_a_task_that_waits_ends_with_its_breach():
     assert settled(task(), 1, in_breach=False).status.phase == "Released"

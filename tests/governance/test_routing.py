@@ -1,6 +1,7 @@
 from functools import partial
 
 from federation.model.views import FixedViews
+from governance.lifecycle import Circumstances, advance
 from governance.routing import MAX_WAITING, choose, routes
 from tests.builders import cluster, tenant
 from tests.governance.builders import NOON, policy, violation
@@ -23,16 +24,15 @@ def test_the_highest_priority_wins_but_a_dry_run_never_disarms():
     assert [each.status.policy for each in routed([violation()], policies)] == ["high"]
 
 
-def test_an_unmatched_violation_says_what_each_policy_lacks():
+def test_an_unmatched_violation_says_what_each_policy_lacks_and_names_none_of_other_tenants():
     policies = [
         policy("a", match=CPU | {"when": "violation.value > 1"}),
         policy("b", match=CPU | {"severities": ["Info"]}),
         policy("c", match=CPU | {"tenants": {"names": ["other"]}}),
     ]
     [route] = routed([violation(value=0.5)], policies)
-    assert route.status.message == (
-        "a: its condition is false; b: it is not for the severity Critical; "
-        "c: it is not for this tenant"
+    assert (
+        route.status.message == "a: its condition is false; b: it is not for the severity Critical"
     )
 
 
@@ -61,3 +61,25 @@ def test_a_changed_policy_replaces_a_task_that_waits_but_not_one_that_acts():
     [step] = routed(stored, changed, [route.new_task])
     [again] = routed(stored, changed, [step.after])
     assert again.new_task.spec.revision.endswith(".2")
+
+
+def test_a_flood_on_one_cluster_holds_up_no_other():
+    lost = {"cluster": "us", "namespace": "team"}
+    flood = [violation(target=lost | {"pod": f"pod-{number}"}) for number in range(100)]
+    assert routed([*flood, violation()], [policy()])[-1].new_task.spec.target.cluster == "eu"
+
+
+def test_a_waiting_task_is_hastened_by_a_worse_violation_that_joins_it():
+    [mild] = routed([violation(severity="Info")], [policy()])
+    found = routed([violation(severity="Warning"), violation()], [policy()], [mild.new_task])
+    assert [(it.violation.spec.severity, it.hastened) for it in found] == [
+        ("Critical", mild.new_task),
+        ("Warning", None),
+    ]
+
+
+def test_a_violation_that_joins_a_task_as_its_breach_ends_gets_another():
+    [first] = routed([violation()], [policy()])
+    [late] = routed([violation()], [policy()], [first.new_task])
+    ended = advance(first.new_task, Circumstances(NOON, in_breach=False)).after
+    assert routed([late.violation.but(status=late.status)], [policy()], [ended])[0].new_task

@@ -38,6 +38,8 @@ async def release(
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
         tasks = await isolations.chosen(client, names, policy, tenant)
+        if policy:
+            await isolations.warn_of_those_waiting(client, policy, tenant)
         await isolations.release(client, tasks, seconds)
 
 

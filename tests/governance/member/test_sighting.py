@@ -31,3 +31,9 @@ def test_the_replicas_of_a_deployment_count_together_during_a_rollout():
     pods = [pod("web", template="a"), pod("new", template="b"), pod("bare")]
     [quorum] = sight(task(budget={"minHealthy": 1}), pods, []).quorums
     assert (quorum.name, quorum.healthy) == ("by budget.minHealthy, Deployment web", ["new", "web"])
+
+
+def test_a_pod_that_is_being_deleted_can_be_isolated_but_is_not_healthy():
+    pods = [pod("web", template="a") | {"ending": True}, pod("new", template="a")]
+    seen = sight(task(budget={"minHealthy": 1}), pods, [])
+    assert (seen.pods, seen.quorums[0].healthy) == ([pinned("web")], ["new"])

@@ -118,6 +118,28 @@ async def test_what_a_reload_erased_is_set_again_and_a_resize_is_what_comes_back
     assert node.limits()["cpu.max"] == "50000 100000"
 
 
+async def test_a_resize_to_below_the_throttle_is_kept(node):
+    await node.hold(wish := order(throttle("500m")))
+    (node.pod / "cpu.max").write_text("10000 100000")
+    await node.hold(wish)
+    await node.hold()
+    assert node.limits()["cpu.max"] == "10000 100000"
+
+
+async def test_a_pod_is_thawed_even_if_its_record_was_lost(node):
+    await node.hold(wish := order(PAUSE))
+    (node.state / f"{UID}.json").write_text("")
+    await node.hold(wish)
+    await node.hold()
+    assert node.limits() == ORIGINAL
+
+
+async def test_a_container_that_is_down_does_not_keep_the_network_from_being_cut(node):
+    failures = await node.hold(order(throttle("100m"), CUT, container="down"))
+    # A directory tree has no network to cut, so the attempt shows as its failure.
+    assert ["cannot set the pod's network" in str(it) for it in failures.values()] == [True]
+
+
 async def test_a_pod_that_is_being_deleted_is_thawed_and_stays_throttled(node):
     await node.hold(wish := order(throttle("100m"), PAUSE))
     await node.hold(wish, is_leaving=True)
@@ -143,5 +165,5 @@ async def test_a_freeze_that_does_not_take_fails_its_own_task_alone(node):
 )
 def test_a_cut_that_would_not_hold_is_refused_by_name(spec, context, cause):
     pod = spec | {"containers": [{"name": "main", "securityContext": context}]}
-    assert cause in str(bypassed(order(CUT), pod, ["runc"]))
-    assert bypassed(order(PAUSE), pod, ["runc"]) is None
+    assert cause in str(bypassed(order(CUT).actions, None, pod, ["runc"]))
+    assert bypassed(order(PAUSE).actions, None, pod, ["runc"]) is None
