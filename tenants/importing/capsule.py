@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
+from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.objects import ObjectType, name_of
+from sync.objects import ObjectType, labels_of, name_of
 from tenants.importing.proposal import Proposal
 
 CAPSULE_TENANT = ObjectType("capsule.clastix.io/v1beta2", "Tenant", "tenants")
@@ -23,7 +24,6 @@ _DEFAULTS = {
     "serviceOptions.allowedServices.externalName": True,
     "serviceOptions.allowedServices.loadBalancer": True,
 }
-_ACCOUNT = "system:serviceaccount:"
 
 
 def propose(tenant: Document, cluster: str) -> Proposal:
@@ -40,6 +40,8 @@ def propose(tenant: Document, cluster: str) -> Proposal:
     _members(proposal, spec)
     _sizes(proposal, spec, max(1, len(namespaces)))
     _isolation(proposal, spec)
+    if labels := sorted(labels_of(tenant).keys() - {"kubernetes.io/metadata.name"}):
+        proposal.note(f"its labels are not carried over: {some(labels, 20)}")
     for field in _leftovers(spec):
         proposal.note(f"spec.{field} is not carried over")
     return proposal
@@ -48,9 +50,6 @@ def propose(tenant: Document, cluster: str) -> Proposal:
 def _members(proposal: Proposal, spec: Document) -> None:
     for owner in spec.pop("owners", None) or ():
         subject = {"kind": owner["kind"], "name": owner["name"]}
-        if owner["kind"] == "ServiceAccount":
-            namespace, _, name = owner["name"].removeprefix(_ACCOUNT).partition(":")
-            subject |= {"name": name, "namespace": namespace}
         for role in owner.get("clusterRoles", ["admin"]):
             if role != "capsule-namespace-deleter":
                 proposal.admit(subject, role)
@@ -66,7 +65,6 @@ def _sizes(proposal: Proposal, spec: Document, namespaces: int) -> None:
     copies = namespaces if quotas.get("scope") == "Namespace" else 1
     hard = proposal.tightest(quotas.get("items") or ())
     proposal.budget({name: amount * copies for name, amount in hard.items()})
-    proposal.offer(("limits",), [])
     ranges = _taken(spec, "limitRanges", "items") or ()
     proposal.offer(("limits",), [item for each in ranges for item in each["limits"]])
     if (most := _taken(spec, "namespaceOptions", "quota")) is None:

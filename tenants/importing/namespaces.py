@@ -1,6 +1,7 @@
 """Tenants from a cluster's namespaces, with their quotas, limits and bindings."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from federation.errors import some
 from federation.model.base import Document
@@ -16,7 +17,7 @@ from sync.objects import (
     name_of,
 )
 from tenants.importing.proposal import Proposal
-from tenants.labels import BOUNDARY, POD_SECURITY, TENANT
+from tenants.labels import BOUNDARY, POD_SECURITY, boundary_labels
 
 TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, ROLE_BINDING, NETWORK_POLICY)
 
@@ -24,6 +25,7 @@ Contents = Mapping[tuple[str, str], Sequence[Document]]
 """The objects of each kind in each namespace."""
 
 _LOOSEST_FIRST = ("privileged", "baseline", "restricted")
+_USUAL_LEVEL = "baseline"
 
 
 def grouped(
@@ -34,9 +36,11 @@ def grouped(
     skipped: dict[str, list[str]] = {}
     for namespace in namespaces:
         name, labels = name_of(namespace), labels_of(namespace)
-        if is_system_namespace(name) or is_terminating(namespace):
+        if is_terminating(namespace) or (is_system_namespace(name) and label not in labels):
             continue
-        if BOUNDARY in labels:
+        if is_system_namespace(name):
+            skipped.setdefault("the cluster's own", []).append(name)
+        elif BOUNDARY in labels:
             skipped.setdefault("a tenant's already", []).append(name)
         elif group := labels.get(label) if label else name:
             groups.setdefault(group, []).append(namespace)
@@ -54,22 +58,38 @@ def propose(
     _members(proposal, held[ROLE_BINDING.kind])
     _budget(proposal, held[RESOURCE_QUOTA.kind])
     _limits(proposal, held[LIMIT_RANGE.kind])
-    levels = {labels_of(each).get(f"{POD_SECURITY}enforce") for each in namespaces}
-    if None not in levels:
-        level = next(each for each in _LOOSEST_FIRST if each in levels)
-        proposal.offer(("isolation", "podSecurity"), level)
+    _pod_security(proposal, namespaces)
     if policies := [
         f"{at}/{name_of(it)}" for at, own in held[NETWORK_POLICY.kind].items() for it in own
     ]:
         proposal.note(
             f"the peers of these NetworkPolicies belong in spec.network: {some(policies)}"
         )
-    for namespace in namespaces:
-        if labels_of(namespace).get(TENANT, proposal.name) != proposal.name:
+    for namespace, (key, ours) in product(namespaces, boundary_labels(proposal.name).items()):
+        if (theirs := labels_of(namespace).get(key, ours)) != ours:
             proposal.note(
-                f"the label {TENANT} of {name_of(namespace)} will be set to {proposal.name}"
+                f"the label {key} of {name_of(namespace)} will change from {theirs} to {ours}, "
+                "also under Observe"
             )
     return proposal
+
+
+def _pod_security(proposal: Proposal, namespaces: Sequence[Document]) -> None:
+    """A tenant has one level. The loosest refuses nothing that runs now."""
+    levels = {name_of(it): labels_of(it).get(f"{POD_SECURITY}enforce") for it in namespaces}
+    level = next((it for it in _LOOSEST_FIRST if it in levels.values()), _USUAL_LEVEL)
+    if None in levels.values() and level != "privileged":
+        level = _USUAL_LEVEL
+    proposal.offer(("isolation", "podSecurity"), level)
+    stricter = _LOOSEST_FIRST[_LOOSEST_FIRST.index(level) + 1 :]
+    if lowered := [f"{name} ({it})" for name, it in levels.items() if it in stricter]:
+        proposal.note(
+            f"Pod Security is LOWERED to {level} in {some(lowered, 20)}; "
+            "raise isolation.podSecurity, or make those a tenant of their own"
+        )
+    pins = {name_of(it): labels_of(it).get(f"{POD_SECURITY}enforce-version") for it in namespaces}
+    if pinned := [name for name, it in pins.items() if it not in (None, "latest")]:
+        proposal.note(f"the version of Pod Security will no longer be pinned in {some(pinned)}")
 
 
 def _members(proposal: Proposal, bindings: Mapping[str, Sequence[Document]]) -> None:
@@ -103,8 +123,9 @@ def _limits(proposal: Proposal, ranges: Mapping[str, Sequence[Document]]) -> Non
     first, *others = (
         [item for it in own for item in it["spec"]["limits"]] for own in ranges.values()
     )
-    proposal.offer(("limits",), [])
     if all(each == first for each in others):
         proposal.offer(("limits",), first)
     else:
-        proposal.note("the LimitRanges differ between its namespaces, and are left out")
+        proposal.note(
+            "the LimitRanges differ between its namespaces; the hub's defaults take their place"
+        )

@@ -12,6 +12,7 @@ from federation.model.quantity import Amounts, parse_amounts, written
 from federation.model.validation import validated
 from tenants.kinds.tenant import Tenant
 
+_ACCOUNT = re.compile("system:serviceaccount:(?P<namespace>[^:]+):(?P<name>.+)")
 _ROLES = {"admin": "owner", "edit": "editor", "view": "viewer"}
 
 
@@ -61,6 +62,8 @@ class Proposal:
             self.offer(path, [*known, item])
 
     def admit(self, subject: Document, cluster_role: str, only: Sequence[str] = ()) -> None:
+        if account := _ACCOUNT.fullmatch(str(subject.get("name"))):
+            subject = {"kind": "ServiceAccount", **account.groupdict()}
         who = f"{subject.get('kind')} {subject.get('name')}"
         if cluster_role not in _ROLES:
             self.note(f"{who} has the role {cluster_role}, which is none of {', '.join(_ROLES)}")
@@ -72,6 +75,11 @@ class Proposal:
             }
             member |= {"role": _ROLES[cluster_role]} | ({"namespaces": [*only]} if only else {})
             self.offer_more(("members",), member)
+            if prefix := re.match(r"[^:]+:", member.get("name", "")):
+                self.note(
+                    f"if the Cluster's spec.platform adds the prefix {prefix[0]} to members, "
+                    "take it out of their names here"
+                )
 
     def budget(self, hard: Amounts) -> None:
         for resource, amount in written(hard).items():
