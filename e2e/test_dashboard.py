@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 
+import orjson
+import psutil
 import pytest
 import urllib3
 from playwright.sync_api import expect, sync_playwright
@@ -152,7 +154,44 @@ def test_the_editor_submits_only_what_a_dry_run_has_shown(page, fleet):
     tried(good).to_contain_text("would be changed")
     fleet.edit(name, adopt=True)
     submit.click()
-    expect(page.get_by_role("alert")).to_contain_text("somebody has changed it")
+    expect(page.get_by_role("alert")).to_contain_text("changed it since the dry run")
+
+    page.reload()
+    expect(text).to_have_value(good)
+    text.press("Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("changed it since it was loaded")
+    page.get_by_label("Template").select_option("TenantClass")
+    page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
+    tried(orjson.dumps(manifest(name)).decode()).to_contain_text("since it was loaded")
+    page.get_by_role("button", name="Start over").click()
+    page.get_by_role("dialog").get_by_role("button", name="Discard").click()
+    tried(good).to_contain_text("It exists already")
+
+
+def test_a_long_list_has_pages_and_a_hub_without_etcd_is_not_taken_for_live(
+    page, programs, tmp_path
+):
+    with Hub(tmp_path / "hub") as hub:
+        for number in range(60):
+            hub.api.create(Tenant.kind.path(), manifest(f"team-{number}"))
+        sign_in(page, hub.api)
+        (turner := page.get_by_role("button", name="Next")).press("Enter")
+        expect(page.get_by_text("60 of 60")).to_be_visible()
+        expect(turner).to_be_focused()
+
+        page.get_by_role("link", name="team-59").hover()
+        page.mouse.down()
+        hub.api.create(Tenant.kind.path(), manifest("zulu"))
+        page.wait_for_timeout(500)
+        page.mouse.up()
+        expect(page.get_by_role("heading", name="team-59")).to_be_visible()
+
+        [etcd] = psutil.Process(hub.process.pid).children()
+        etcd.suspend()
+        try:
+            expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+        finally:
+            etcd.resume()
 
 
 @pytest.mark.own_members

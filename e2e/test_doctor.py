@@ -24,8 +24,9 @@ from e2e.harness import (
 from e2e.policies import tried
 from e2e.workloads import Applied, app
 from federation.kinds.cluster import Cluster
-from sync.objects import CONFIG_MAP, NETWORK_POLICY, WEBHOOK
+from sync.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, RESOURCE_QUOTA, WEBHOOK
 from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant_namespace import TenantNamespace
 from testbed.agent import as_the_hubs_account
 from testbed.etcd import EtcdServer, etcd_cluster
 from testbed.hub import Hub
@@ -73,11 +74,13 @@ def test_a_lost_cluster_is_the_cause_of_what_its_tenants_suffer(fleet, tmp_path)
     name = fleet.synced(members=[person("ada")])
     with fleet.fault("eu", "refuse"):
         fleet.await_tenant(name, "ClusterNotReady")
+        stranded = Applied(fleet, name, app(1), placement={"clusters": ON_EU})
+        stranded.until("Pending", "not ready")
         said, problem = diagnosed(fleet.hub, "cluster", "eu")
         own = signed_in(fleet.hub, "ada").write_kubeconfig(tmp_path / "ada", "hub")
-        [seen_by_ada] = problems(own, "tenant", name)
+        seen_by_ada, *_ = problems(own, "tenant", name)
     assert said.startswith("member, eu: cannot reach")
-    assert {"cluster/eu", f"tenant/{name}"} <= set(problem["affects"])
+    assert {"cluster", "tenant", "workload"} == {it.split("/")[0] for it in problem["affects"]}
     assert (seen_by_ada["affects"], "ask an admin" in seen_by_ada["fix"]) == (
         [f"tenant/{name}"],
         True,
@@ -91,6 +94,34 @@ def test_an_exhausted_quota(fleet, eu):
     said, problem = diagnosed(fleet.hub, "tenant", name)
     assert said == f"budget, tenant/{name}: its quota is exhausted"
     assert "the budget is spent" in problem["symptoms"][0]["message"]
+
+
+def test_a_foreign_quota_that_is_exhausted(fleet, eu):
+    name = fleet.synced(clusters=ON_EU)
+    quota = RESOURCE_QUOTA.new({"name": "old"}, spec={"hard": {"pods": "1"}})
+    eu.api.create(RESOURCE_QUOTA.path("", name), quota)
+    deploy(eu, name, 2)
+    said, _ = diagnosed(fleet.hub, name)
+    assert said == f"budget, eu: the ResourceQuota {name}/old, which is not the hub's, is exhausted"
+
+
+def test_a_failed_rollout_and_a_namespace_that_is_taken(fleet, eu):
+    waves = {"waves": [{"clusters": {"names": ["typo"]}}]}
+    name = fleet.synced(clusters=ON_EU, rollout=waves, selfService={"maxNamespaces": 1})
+    eu.api.create(NAMESPACE.path(), NAMESPACE.new({"name": f"{name}-it"}))
+    request = {"metadata": {"name": f"{name}-it"}}
+    fleet.hub.api.create(TenantNamespace.kind.path("", name), request)
+    assert "is not available" in diagnosed(fleet.hub, "tns", f"{name}-it")[0]
+
+    fleet.hub.api.delete(TenantNamespace.kind.path(f"{name}-it", name))
+    fleet.edit(name, isolation={"podSecurity": "restricted"})
+    fleet.await_tenant(name, "RolloutFailed")
+    assert "matches no registered cluster" in diagnosed(fleet.hub, name)[0]
+
+
+def test_a_user_without_a_role_is_not_told_that_all_is_well(hub, tmp_path):
+    [problem] = problems(signed_in(hub, "nobody").write_kubeconfig(tmp_path / "it", "hub"))
+    assert (problem["link"], "ask an admin for a role" in problem["fix"]) == ("API", True)
 
 
 def test_an_api_version_that_is_not_served(fleet):

@@ -2,7 +2,7 @@
 
 import yaml
 
-from e2e.harness import Kubectl, can, create_pod, deploy, one_line_error, tenantry, unique
+from e2e.harness import Kubectl, admitted, can, create_pod, deploy, one_line_error, tenantry, unique
 from sync.objects import (
     LIMIT_RANGE,
     NAMESPACE,
@@ -91,6 +91,14 @@ def test_what_is_imported_and_applied_refuses_and_restarts_nothing(fleet, eu, tm
     create_pod(eu, web, **UNRULY)
     assert (can(eu, "ada", web), can(eu, "ada", jobs), can(eu, "bob", jobs)) == (True, False, True)
     assert strict.items() <= eu.api.get(NAMESPACE.path(jobs))["metadata"]["labels"].items()
+    assert "Not measured on eu" in fleet.hub.run("usage", "-n", team)
+
+    fleet.edit(team, enforcement=None)
+    fleet.await_tenant(team, "Synced")
+    for type_, name in ((RESOURCE_QUOTA, "it"), (LIMIT_RANGE, "it"), (ROLE_BINDING, "edit-ada")):
+        eu.api.delete(type_.path(name, web))
+    wait_for("a pod that states nothing", lambda: admitted(create_pod, eu, web))
+    assert (can(eu, "ada", web), before.items() <= pods().items()) == (True, True)
 
 
 def test_capsules_tenants_are_read_from_a_cluster_that_has_them(members):

@@ -10,6 +10,10 @@ class TenantryError(Exception):
     """An expected failure. Its message is the whole story, so nobody needs the traceback."""
 
 
+class UsageError(TenantryError):
+    """A mistake in the command line."""
+
+
 @dataclass(frozen=True)
 class Cause:
     """What is wrong with one field."""

@@ -23,6 +23,7 @@ from tenants.guards.keeper import GuardKeeper
 from tenants.kinds.plan import TenantPlan
 from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, TENANT
 from tenants.render import FENCE_TYPES
+from tenants.weaknesses import trimmed_quota
 
 # Our objects are known by their names, which unlike labels cannot be taken off them.
 BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, indexed_by=TENANT)
@@ -56,7 +57,7 @@ class Site:
         self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)
         self.foreign_quotas = member.watch(
-            Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=metadata_only)
+            Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=trimmed_quota)
         )
         self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))
         self.foreign_bindings = member.watch(

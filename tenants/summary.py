@@ -50,7 +50,8 @@ def summarize(
         answers = {name: reports[name] for name in plan.clusters if name in reports}
         sights = sights_of(plan, clusters, reports)
         standing = Standing(plan.tenant.quota, books.restricted_to(sights), sights, answers)
-        quota = standing.status(tenant.status.quota)
+        unmeasured = [name for name in sorted(plan.clusters) if not plan.has_quota_on(name)]
+        quota = standing.status(tenant.status.quota).but(unmeasured_clusters=unmeasured)
         alarms = list(standing.alarms(quota, tenant.status, now()))
         granted = standing.granted(quota)
         # A cluster's own trouble says more than that its quota is late.
@@ -93,6 +94,7 @@ def _state(name: str, verdict: Finding, plan: Decisions, report: Observation) ->
     return ClusterState(
         name=name,
         ready=verdict.holds,
+        reason="" if verdict.holds else verdict.reason,
         message=shortened(verdict.message, 400),
         warnings=warnings[:10],
         would_refuse=report.would_refuse,

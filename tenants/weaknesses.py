@@ -5,16 +5,28 @@ from collections.abc import Collection, Iterable, Iterator
 from federation.errors import some
 from federation.kinds.cluster import Exempt
 from federation.model.base import Document
-from sync.objects import labels_of, name_of
+from federation.model.paths import lookup
+from federation.model.quantity import ZERO, parse_amounts
+from sync.objects import labels_of, metadata_only, name_of
 from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
+
+EXHAUSTED = "has no room for more"
 
 _EVERYWHERE = ("0.0.0.0/0", "::/0")
 
 
+def trimmed_quota(quota: Document) -> Document:
+    """Of its figures, only which resources are used up."""
+    hard, used = (parse_amounts(lookup(quota, ("status", it))) for it in ("hard", "used"))
+    spent = [name for name, most in sorted(hard.items()) if ZERO < most <= used.get(name, ZERO)]
+    return metadata_only(quota) | {"spent": spent}
+
+
 def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) -> list[str]:
     found = [
-        f"ResourceQuota {_place(each)} is not the hub's, and also limits the tenant"
+        f"ResourceQuota {_place(each)} is not the hub's, and "
+        + (f"{EXHAUSTED} {some(each['spent'])}" if each["spent"] else "also limits the tenant")
         for each in quotas
     ]
     found += [

@@ -1,12 +1,9 @@
-"""What the processes that run beside a member share: reaching it, and stopping."""
+"""How a process that runs beside a member reaches it."""
 
-import asyncio
 import os
-import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from yarl import URL
 
@@ -21,15 +18,6 @@ async def member_connection(kubeconfig: Path | None, account: Path) -> Callable[
         return partial(_of_this_pod, account)
     fixed = await read_kubeconfig(kubeconfig)
     return lambda: fixed
-
-
-async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.create_task(work)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await asyncio.wait([task])
-    if not task.cancelled():
-        task.result()
 
 
 def _of_this_pod(directory: Path) -> Connection:

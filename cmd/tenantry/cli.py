@@ -6,7 +6,7 @@ from typing import Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, UsageError
 from tenantry.commands import (
     agent,
     audit,
@@ -81,7 +81,7 @@ def run() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app(exit_on_error=False, print_error=False)
-    except CycloptsError as error:
+    except (CycloptsError, UsageError) as error:
         _fail(error, status=2)
     except BrokenPipeError:
         os._exit(141)

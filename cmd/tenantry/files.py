@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from federation.errors import BadRequest, TenantryError, quoted
 from federation.model.base import Document
 from federation.model.parsing import parse_yaml
-from federation.model.paths import lookup
 
 
 def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Document]:
@@ -16,7 +16,7 @@ def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Docum
         parsed = parse_yaml(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
     except BadRequest as error:
         raise TenantryError(f"{path}: {error}") from error
-    documents = [each for it in parsed for each in (lookup(it, ("items",)) or [it])]
+    documents = [each for it in parsed for each in _items(it, path)]
     for document in documents:
         if not isinstance(document, dict):
             raise TenantryError(f"{path}: holds something that is not an object")
@@ -25,3 +25,11 @@ def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Docum
     if not documents:
         raise TenantryError(f"{path} is empty")
     return documents
+
+
+def _items(document: Any, path: Path) -> list[Any]:
+    if not (isinstance(document, dict) and "items" in document):
+        return [document]
+    if not isinstance(items := document["items"] or [], list):
+        raise TenantryError(f"{path}: items: must be a list")
+    return items

@@ -1,6 +1,8 @@
-"""Finding an object by its name alone."""
+"""Finding an object by what a person calls it."""
 
-from federation.errors import TenantryError, quoted, some
+from collections.abc import Sequence
+
+from federation.errors import TenantryError, UsageError, quoted, some
 from federation.model.base import Document
 from federation.model.names import dns_label
 from federation.model.resource import Kind
@@ -8,13 +10,24 @@ from federation.model.selectors import field_selector
 from sync.client import Client
 
 
+def named(words: Sequence[str], kinds: Sequence[Kind], tenant: str | None) -> tuple[Kind, str]:
+    """From KIND NAME, KIND/NAME, or the NAME of a tenant."""
+    *before, name = "/".join(words).split("/")
+    wanted = "/".join(before).lower() or "tenant"
+    for kind in kinds:
+        if wanted in (kind.name.lower(), kind.plural, *kind.short_names):
+            if tenant and not kind.namespaced:
+                raise UsageError(f"a {kind.name} is in no namespace; leave out -n")
+            return kind, name
+    known = ", ".join(kind.name.lower() for kind in kinds)
+    raise UsageError(f"this does not take a {quoted(wanted)}; KIND is one of {known}")
+
+
 async def find_in_any_tenant(client: Client, kind: Kind, name: str, tenant: str | None) -> Document:
     try:
         path = kind.path(dns_label(name), dns_label(tenant) if tenant else "")
     except ValueError as error:
-        raise TenantryError(str(error)) from error
-    if tenant and not kind.namespaced:
-        raise TenantryError(f"a {kind.name} is in no namespace; leave out -n")
+        raise UsageError(str(error)) from error
     if tenant or not kind.namespaced:
         return await client.get(path)
     found, _ = await client.list(

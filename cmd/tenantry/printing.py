@@ -1,10 +1,12 @@
-"""What commands print: tables laid out as kubectl's are, JSON and YAML."""
+"""What commands print: tables laid out as kubectl's are, JSON, YAML and progress."""
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Literal
+
+from federation.errors import TenantryError
 
 Style = Literal["table", "json", "yaml"]
 
@@ -39,3 +41,16 @@ def waiting(what: str) -> Iterator[None]:
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
         progress.add_task(what, total=None)
         yield
+
+
+@asynccontextmanager
+async def within(seconds: float) -> AsyncIterator[None]:
+    """The same while clusters answer, with a limit."""
+    import asyncio
+
+    try:
+        async with asyncio.timeout(seconds):
+            with waiting("Waiting for the clusters"):
+                yield
+    except TimeoutError:
+        raise TenantryError(f"not every cluster has answered after {seconds:g} s") from None

@@ -15,7 +15,7 @@ from federation.rollout import PAUSED_ANNOTATION
 from governance.kinds.policy import GovernancePolicy
 from sync.client import Client
 from tenantry.features import FEATURES
-from tenantry.finding import find_in_any_tenant
+from tenantry.finding import find_in_any_tenant, named
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.workload import Workload
@@ -42,14 +42,9 @@ class Subject:
 
 
 async def resolve(client: Client, words: Sequence[str], tenant: str | None) -> Subject:
-    *kinds, name = "/".join(words).split("/")
-    wanted = "/".join(kinds).lower() or "tenant"
-    for kind in _KINDS:
-        if wanted in (kind.name.lower(), kind.plural, *kind.short_names):
-            found = await find_in_any_tenant(client, kind, name, tenant)
-            return Subject(kind, name, found["metadata"].get("namespace", ""))
-    known = ", ".join(kind.name.lower() for kind in _KINDS)
-    raise TenantryError(f"{quoted(wanted)} has no rollouts; these have: {known}")
+    kind, name = named(words, _KINDS, tenant)
+    found = await find_in_any_tenant(client, kind, name, tenant)
+    return Subject(kind, name, found["metadata"].get("namespace", ""))
 
 
 async def history(client: Client, subject: Subject) -> tuple[Document, list[Revision]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from federation.errors import some
 from federation.model.base import Document
 from federation.model.quantity import ZERO, total, written
 from sync.client import Client
@@ -79,6 +80,9 @@ def _table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
             rows.append([*place, *cells(slot["used"], slot["granted"]), state])
         state = "Stale in part" if any(slot["stale"] for slot in summary["namespaces"]) else ""
         totals = cells(summary["used"], summary["budget"])
+        if unmeasured := summary["unmeasuredClusters"]:
+            totals = [each if each == "-" else f"≥{each}" for each in totals]
+            state = f"Not measured on {some(unmeasured)}, under Observe"
         rows.append([summary["tenant"], "(total)", "-", *totals, state])
     return ["TENANT", "CLUSTER", "NAMESPACE", *map(str.upper, resources), "STATE"], rows
 
@@ -92,6 +96,7 @@ def _summary(tenant: Tenant, reports: Sequence[UsageReport]) -> Document:
         "budget": written(budget),
         "used": written({resource: used.get(resource, ZERO) for resource in budget}),
         "available": written(quota.available),
+        "unmeasuredClusters": quota.unmeasured_clusters,
         "shortages": [each.document() for each in quota.shortages],
         "namespaces": [
             {

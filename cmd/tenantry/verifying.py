@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from federation.errors import TenantryError, some
@@ -16,16 +15,6 @@ from tenants.kinds.verification import CheckResult, Verification
 from tenants.verify.run import verify
 
 Results = dict[str, list[CheckResult]]
-
-
-@asynccontextmanager
-async def within(seconds: float) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(seconds):
-            with printing.waiting("Waiting for the clusters"):
-                yield
-    except TimeoutError:
-        raise TenantryError(f"not every cluster has answered after {seconds:g} s") from None
 
 
 async def directly(

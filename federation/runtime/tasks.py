@@ -1,6 +1,7 @@
 """Long-lived tasks, and waking them."""
 
 import asyncio
+import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Generic, ParamSpec
@@ -75,3 +76,12 @@ class Subscribers(Generic[P]):
     def notify(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for callback in self._callbacks:
             callback(*args, **kwargs)
+
+
+async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await asyncio.wait([task])
+    if not task.cancelled():
+        task.result()

@@ -27,8 +27,10 @@ class ClusterState(Model):
     name: str
     ready: bool
     """Everything there is as the current spec says."""
+    reason: OmitEmpty[str] = ""
+    """If not, why not, in the word that the Ready condition would use."""
     message: str
-    """If not, why not."""
+    """The same in full."""
     warnings: OmitEmpty[list[str]] = []
     """What weakens the boundary there, but is not the hub's to change."""
     would_refuse: OmitEmpty[list[str]] = []
@@ -69,6 +71,8 @@ class QuotaStatus(Model):
     """A digest of the last budget and slots whose shares were all in force."""
     stale_clusters: OmitEmpty[list[str]] = []
     """Clusters whose part of the sum is their last known use."""
+    unmeasured_clusters: OmitEmpty[list[str]] = []
+    """Clusters that are not in the sum: under enforcement: Observe no quota counts there."""
 
 
 class TenantStatus(ConditionedStatus):
@@ -90,7 +94,7 @@ class TenantStatus(ConditionedStatus):
 
 def _used_and_budget(tenant: "Tenant") -> tuple[Amounts, Amounts]:
     quota = tenant.status.quota
-    return (quota.used, quota.hard) if quota else ({}, {})
+    return (quota.used, quota.hard) if quota and not quota.unmeasured_clusters else ({}, {})
 
 
 def _ready_clusters(tenant: "Tenant") -> str:

@@ -22,6 +22,22 @@ def test_a_command_has_an_example_and_takes_the_usual_formats_if_any(name):
             assert {"-o", "table", "json", "yaml"} <= {*argument.names, *argument.get_choices()}
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("cluster", "leave", ""),
+        ("verify", "a", "--timeout", "soon"),
+        ("verify", "a", "--member-kubeconfig", "it", "--context", "hub"),
+        ("audit", "-n", "a", "--since", "then"),
+        ("import", "--cluster", "a"),
+    ],
+    ids=" ".join,
+)
+def test_a_mistake_in_the_command_line_is_one_line_and_status_2(words):
+    done = subprocess.run([*TENANTRY, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:7], done.stderr.count("\n")) == (2, "error: ", 1)
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "tenantry", "serve", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr

@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from federation.errors import TenantryError, quoted
+from federation.errors import TenantryError, UsageError, quoted
 from tenantry.commands.flags import LogFormat, LogLevel
 from tenantry.commands.values import duration
 
@@ -52,20 +52,20 @@ async def agent(
     import asyncio
 
     from federation.runtime.logs import configure_logs
-    from federation.runtime.tasks import running
+    from federation.runtime.tasks import running, until_signalled
     from sync.agent import Agent
     from sync.kubeconfig import read_kubeconfig
-    from tenantry.beside import member_connection, until_signalled
+    from tenantry.beside import member_connection
     from tenantry.features import FEATURES
     from tenantry.listening import monitored
 
     every = duration("--renew-every", renew_every)
     if not 1 <= every.total_seconds() <= 20 * 86400:
-        raise TenantryError("--renew-every: must be between 1s and 20d")
+        raise UsageError("--renew-every: must be between 1s and 20d")
     if not (hub_kubeconfig or webhook_url):
-        raise TenantryError("give --hub-kubeconfig, --webhook-url, or both")
+        raise UsageError("give --hub-kubeconfig, --webhook-url, or both")
     if (takeover and not hub_kubeconfig) or (webhook_listen and not webhook_url):
-        raise TenantryError(
+        raise UsageError(
             "--takeover needs --hub-kubeconfig, and --webhook-listen needs --webhook-url"
         )
     hub = await read_kubeconfig(hub_kubeconfig) if hub_kubeconfig else None
@@ -94,9 +94,7 @@ def _webhook(
     from tenantry.listening import listen
 
     if not re.fullmatch(r"https://([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", text):
-        raise TenantryError(
-            f"--webhook-url: {quoted(text)} is not https://HOST or https://HOST:PORT"
-        )
+        raise UsageError(f"--webhook-url: {quoted(text)} is not https://HOST or https://HOST:PORT")
     url = URL(text)
     return serve_webhook(
         member, url, listen(address or f"{url.host}:{url.port}", "--webhook-listen")[1]

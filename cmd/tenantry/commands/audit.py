@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
-from tenantry.commands.flags import Output
+from tenantry.commands.flags import Output, Tenant
 from tenantry.commands.values import moment
 
 app = App(name="audit")
@@ -17,7 +17,7 @@ app = App(name="audit")
 @app.default
 async def show(
     *,
-    tenant: str | None = None,
+    tenant: Tenant = None,
     actor: str | None = None,
     since: str | None = None,
     until: str | None = None,
@@ -30,8 +30,6 @@ async def show(
 
     Parameters
     ----------
-    tenant
-        Only about this tenant.
     actor
         Only by this user.
     since
@@ -47,7 +45,7 @@ async def show(
 
     start, end = moment("--since", since), moment("--until", until)
     if start and end and start > end:
-        raise TenantryError("--since is later than --until")
+        raise UsageError("--since is later than --until")
     selector = field_selector({"spec.tenant": tenant, "spec.actor": actor})
     async with hub.client() as client:
         listed, _ = await client.list(AuditRecord.kind.path(), {"fieldSelector": selector})

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from cyclopts import App
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Name
 from tenantry.commands.values import duration, pairs
 from tenantry.printing import waiting
 
@@ -14,7 +15,7 @@ app = App(name="cluster", help="Add and remove member clusters.")
 
 @app.command
 async def join(
-    name: str,
+    name: Name,
     /,
     *,
     member_kubeconfig: Path,
@@ -69,7 +70,7 @@ async def join(
 
 @app.command
 async def invite(
-    name: str, /, *, label: list[str] | None = None, ttl: str = "1h", hub: HubAccess = AS_KUBECTL
+    name: Name, /, *, label: list[str] | None = None, ttl: str = "1h", hub: HubAccess = AS_KUBECTL
 ) -> None:
     """Register a cluster that the hub cannot reach, and print a kubeconfig for its agent.
 
@@ -91,7 +92,7 @@ async def invite(
 
     labels, life = pairs("--label", label or ()), duration("--ttl", ttl)
     if not life:
-        raise TenantryError("--ttl: must be more than 0")
+        raise UsageError("--ttl: must be more than 0")
     async with hub.client() as client:
         token = await joining.invite(client, name, labels, life)
     print(kubeconfig_text("tenantry", client.connection, token), end="")
@@ -99,7 +100,7 @@ async def invite(
 
 @app.command
 async def leave(
-    name: str, /, *, force: bool = False, timeout: str = "60s", hub: HubAccess = AS_KUBECTL
+    name: Name, /, *, force: bool = False, timeout: str = "60s", hub: HubAccess = AS_KUBECTL
 ) -> None:
     """Withdraw tenant access and the hub's account from a cluster, and unregister it.
 
@@ -134,7 +135,7 @@ async def leave(
 
 
 @app.command
-async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def confirm(name: Name, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """Let the tenants go that a change of labels or of a class would take off a cluster at once.
 
     Example: `tenantry cluster confirm eu-1`
@@ -158,7 +159,7 @@ async def confirm(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 
 
 @app.command
-async def cordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def cordon(name: Name, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """Place no more replicas of Workloads on a cluster. Those that it has stay.
 
     Example: `tenantry cluster cordon eu-1`
@@ -168,7 +169,7 @@ async def cordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 
 
 @app.command
-async def uncordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
+async def uncordon(name: Name, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """Let a cluster take replicas again, after a cordon or a drain. Nothing moves back.
 
     Example: `tenantry cluster uncordon eu-1`
@@ -178,7 +179,7 @@ async def uncordon(name: str, /, *, hub: HubAccess = AS_KUBECTL) -> None:
 
 
 @app.command
-async def drain(name: str, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBECTL) -> None:
+async def drain(name: Name, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBECTL) -> None:
     """Move the replicas of Workloads off a cluster, each once its replacement is ready.
 
     Example: `tenantry cluster drain eu-1`

@@ -26,7 +26,7 @@ async def dashboard(
     """
     import webbrowser
 
-    from tenantry.beside import until_signalled
+    from federation.runtime.tasks import until_signalled
     from tenantry.dashboard.relay import Relay
     from tenantry.listening import listen
 

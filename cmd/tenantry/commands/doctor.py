@@ -10,7 +10,9 @@ from tenantry.commands.flags import Output, Tenant
 
 
 async def doctor(
-    *subject: Annotated[str, Parameter(help="KIND NAME, or KIND/NAME. By default, everything.")],
+    *subject: Annotated[
+        str, Parameter(help="NAME of a tenant, KIND/NAME, or KIND NAME. All if omitted.")
+    ],
     tenant: Tenant = None,
     output: Output = "table",
     hub: HubAccess = AS_KUBECTL,

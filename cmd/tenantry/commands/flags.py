@@ -5,12 +5,27 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+
+def _check_name(_: object, name: str | None) -> None:
+    from federation.model.names import dns_label
+
+    if name is not None:
+        dns_label(name)
+
+
+Name = Annotated[str, Parameter(validator=_check_name)]
+"""Of a tenant or a cluster. An empty one, as from an unset variable, would address them all."""
 Output = Annotated[
     Literal["table", "json", "yaml"], Parameter(name="--output", alias="-o", help="The format.")
 ]
 Tenant = Annotated[
     str | None,
-    Parameter(name="--namespace", alias="-n", help="The tenant, if the name alone is not enough."),
+    Parameter(
+        name=("--tenant", "--namespace"),
+        alias="-n",
+        validator=_check_name,
+        help="Only in this tenant.",
+    ),
 ]
 Files = Annotated[list[Path], Parameter(name="--filename", alias="-f", allow_leading_hyphen=True)]
 LogLevel = Annotated[

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from federation.errors import TenantryError
-from tenantry.commands.flags import Files
+from federation.errors import UsageError
+from tenantry.commands.flags import Files, Name
 
 
 async def import_(
     *,
-    cluster: str,
+    cluster: Name,
     member_kubeconfig: Path | None = None,
     member_context: str | None = None,
     group_by: str | None = None,
@@ -40,19 +40,14 @@ async def import_(
     directory
         Write a file for each tenant here, and not all to standard output.
     """
-    from federation.model.names import dns_label
     from sync.client import Client
     from sync.kubeconfig import read_kubeconfig
     from tenantry import imports
 
     if bool(filename) == bool(member_kubeconfig) or (filename and member_context):
-        raise TenantryError("give either --member-kubeconfig, or -f FILE")
+        raise UsageError("give either --member-kubeconfig, or -f FILE")
     if group_by and (capsule or filename):
-        raise TenantryError("--group-by has no use with Capsule's Tenants")
-    try:
-        dns_label(cluster)
-    except ValueError as error:
-        raise TenantryError(f"--cluster: {error}") from error
+        raise UsageError("--group-by has no use with Capsule's Tenants")
     if filename:
         drafts = imports.from_files(filename, cluster)
     else:

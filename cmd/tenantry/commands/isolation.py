@@ -2,7 +2,7 @@
 
 from cyclopts import App
 
-from federation.errors import TenantryError
+from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Tenant
 from tenantry.commands.values import duration
@@ -34,7 +34,7 @@ async def release(
     from tenantry import isolations
 
     if bool(names) == bool(policy):
-        raise TenantryError("give either the names of tasks, or --policy")
+        raise UsageError("give either the names of tasks, or --policy")
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
         tasks = await isolations.chosen(client, names, policy, tenant)

@@ -2,7 +2,7 @@
 
 import sys
 
-from federation.errors import TenantryError
+from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.values import duration
 
@@ -30,10 +30,10 @@ async def kubeconfig(
 
     life, groups = duration("--ttl", ttl), group or []
     if life.total_seconds() < 1:
-        raise TenantryError("--ttl: must be at least 1s")
+        raise UsageError("--ttl: must be at least 1s")
     for name in groups:
         if name.startswith("tenantry:") and name not in list(HubRole):
-            raise TenantryError(f"--group: {name} is not a hub role; they are {', '.join(HubRole)}")
+            raise UsageError(f"--group: {name} is not a hub role; they are {', '.join(HubRole)}")
     token, document = new_token(user, groups, life)
     async with hub.client() as client:
         stored = await client.create(AccessToken.kind.path(), document)

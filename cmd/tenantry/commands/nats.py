@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, UsageError
 
 if TYPE_CHECKING:
     from governance.intake.jetstream import Subject
@@ -31,7 +31,7 @@ class NatsFlags:
         from governance.intake.jetstream import Subject
 
         if not all(each.startswith(("nats://", "tls://")) for each in self.nats_url.split(",")):
-            raise TenantryError("--nats-url: must be nats://HOST:PORT or tls://HOST:PORT")
+            raise UsageError("--nats-url: must be nats://HOST:PORT or tls://HOST:PORT")
         for path in filter(None, (self.nats_credentials, self.nats_ca)):
             path.stat()
         return Subject(self.nats_subject, self.nats_url, self.nats_credentials, self.nats_ca)

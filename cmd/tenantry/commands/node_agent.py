@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from federation.errors import TenantryError, some
+from federation.errors import TenantryError, UsageError, some
 from tenantry.commands.flags import LogFormat, LogLevel
 
 
@@ -47,10 +47,11 @@ async def node_agent(
     """
     from federation.model.names import dns_subdomain
     from federation.runtime.logs import configure_logs
+    from federation.runtime.tasks import until_signalled
     from governance.node.agent import NodeAgent, NodeSettings
     from governance.node.cgroups import Cgroup
     from sync.tokens import kept_signed_in
-    from tenantry.beside import member_connection, until_signalled
+    from tenantry.beside import member_connection
 
     if not Cgroup(cgroup_root).exists():
         raise TenantryError(f"--cgroup-root: {cgroup_root} holds no cgroups")
@@ -58,11 +59,11 @@ async def node_agent(
         await _self_test(cgroup_root)
         return
     if node_name is None:
-        raise TenantryError("give --node-name, or --self-test")
+        raise UsageError("give --node-name, or --self-test")
     try:
         node = dns_subdomain(node_name)
     except ValueError as error:
-        raise TenantryError(f"--node-name: {error}") from error
+        raise UsageError(f"--node-name: {error}") from error
     plain = [each.strip() for each in plain_runtime_classes.split(",")]
     member = await member_connection(member_kubeconfig, service_account_dir)
     configure_logs(log_level, log_format)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
-from federation.errors import TenantryError, quoted
+from federation.errors import UsageError, quoted
 
 if TYPE_CHECKING:
     from federation.auth.oidc import OidcSettings
@@ -35,13 +35,13 @@ class OidcFlags:
         from federation.auth.oidc import OidcSettings
 
         if not (self.oidc_issuer and self.oidc_audience):
-            raise TenantryError("OpenID Connect needs both --oidc-issuer and --oidc-audience")
+            raise UsageError("OpenID Connect needs both --oidc-issuer and --oidc-audience")
         known = {role.name.lower(): role for role in HubRole}
         roles: dict[str, frozenset[HubRole]] = {}
         for text in self.oidc_role or ():
             role, _, group = text.partition("=")
             if role not in known or not group:
-                raise TenantryError(f"--oidc-role: {quoted(text)} is not {'|'.join(known)}=GROUP")
+                raise UsageError(f"--oidc-role: {quoted(text)} is not {'|'.join(known)}=GROUP")
             roles[group] = roles.get(group, frozenset()) | {known[role]}
         return OidcSettings(
             issuer=self.oidc_issuer,

@@ -1,8 +1,9 @@
 """`tenantry policy`."""
 
 from pathlib import Path
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
@@ -13,7 +14,12 @@ app = App(name="policy", help="Port, test and try out admission policies.")
 
 
 @app.command(name="import")
-def import_(files: list[Path], /, *, whole_cluster: bool = False) -> None:
+def import_(
+    files: Annotated[list[Path], Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    whole_cluster: bool = False,
+) -> None:
     """Print Kyverno policies and ValidatingAdmissionPolicies as AdmissionPolicies. Needs no hub.
 
     A rule that cannot be ported faithfully is named on standard error, and the status is then 1.
@@ -23,7 +29,7 @@ def import_(files: list[Path], /, *, whole_cluster: bool = False) -> None:
     Parameters
     ----------
     files
-        With the bindings and the parameters that they need.
+        With the bindings and the parameters that they need. - is standard input.
     whole_cluster
         Bind whole clusters, as the originals did, and not only tenants' namespaces.
     """
@@ -81,7 +87,7 @@ async def preview(
         How long to wait for the clusters.
     """
     from tenantry import policy_preview
-    from tenantry.verifying import within
+    from tenantry.printing import within
 
     async with hub.client() as client, within(duration("--timeout", timeout).total_seconds()):
         audits = await policy_preview.ask(client, filename)

@@ -5,7 +5,7 @@ from typing import Annotated, get_args
 
 from cyclopts import Parameter, validators
 
-from federation.errors import TenantryError, quoted
+from federation.errors import UsageError, quoted
 from tenantry.commands.flags import LogFormat, LogLevel
 from tenantry.commands.nats import NatsFlags
 from tenantry.commands.oidc import OidcFlags
@@ -68,17 +68,17 @@ def serve(
 
     named = {each.strip() for each in roles.split(",")}
     if unknown := named - set(get_args(Role)):
-        raise TenantryError(f"--roles: {quoted(min(unknown))} is not {' or '.join(get_args(Role))}")
+        raise UsageError(f"--roles: {quoted(min(unknown))} is not {' or '.join(get_args(Role))}")
     if len(named) < len(get_args(Role)) and not storage.urls():
-        raise TenantryError("--roles: replicas that share the work need --etcd")
+        raise UsageError("--roles: replicas that share the work need --etcd")
     if nats and "api" not in named:
-        raise TenantryError("--nats-url needs the role api")
+        raise UsageError("--nats-url needs the role api")
     if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert) or (tls_cert and tls_name):
-        raise TenantryError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
+        raise UsageError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
     if external_url is not None and not (
         external_url.startswith("https://") and URL(external_url).host
     ):
-        raise TenantryError(f"--external-url: {quoted(external_url)} is not an https URL")
+        raise UsageError(f"--external-url: {quoted(external_url)} is not an https URL")
     settings = HubSettings(
         data_dir=storage.data_dir.absolute(),
         keys_dir=storage.keys,

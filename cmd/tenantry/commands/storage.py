@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
-from federation.errors import TenantryError
+from federation.errors import UsageError
 
 if TYPE_CHECKING:
     from federation.store.etcd import EtcdTls
@@ -35,7 +35,7 @@ class StorageFlags:
     def urls(self) -> list[str]:
         urls = [url.strip() for url in (self.etcd or "").split(",") if url.strip()]
         if self.etcd is not None and not urls:
-            raise TenantryError("--etcd: give at least one URL")
+            raise UsageError("--etcd: give at least one URL")
         return urls
 
     def tls(self) -> "EtcdTls":
@@ -43,7 +43,7 @@ class StorageFlags:
 
         files = (self.etcd_ca, self.etcd_cert, self.etcd_key)
         if any(files) and not self.urls():
-            raise TenantryError("--etcd-ca, --etcd-cert and --etcd-key need --etcd")
+            raise UsageError("--etcd-ca, --etcd-cert and --etcd-key need --etcd")
         if bool(self.etcd_cert) != bool(self.etcd_key):
-            raise TenantryError("--etcd-cert and --etcd-key go together")
+            raise UsageError("--etcd-cert and --etcd-key go together")
         return EtcdTls(*(file.read_bytes() if file else None for file in files))

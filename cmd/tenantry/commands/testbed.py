@@ -41,7 +41,7 @@ def up(
     directory
         An empty or new directory for their state. By default, one in the user's cache.
     """
-    from federation.errors import TenantryError
+    from federation.errors import UsageError
     from tenantry.printing import print_data, print_table, waiting
     from testbed import detached, kind
     from testbed.hub import Hub
@@ -49,7 +49,7 @@ def up(
 
     if driver == "kind":
         if real_nodes:
-            raise TenantryError("--real-nodes: the nodes of --driver kind are always real")
+            raise UsageError("--real-nodes: the nodes of --driver kind are always real")
         kind.require_docker()
     directory = _resolved(directory)
     names = [f"member-{number}" for number in range(1, clusters + 1)]

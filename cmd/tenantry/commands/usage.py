@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from tenantry.commands.access import AS_KUBECTL, HubAccess
+from tenantry.commands.flags import Tenant
 
 
 async def usage(
-    tenant: str | None = None,
-    /,
+    tenant: Tenant = None,
     *,
     from_: Annotated[str | None, Parameter(name="--from")] = None,
     to: str | None = None,
@@ -23,8 +23,6 @@ async def usage(
 
     Parameters
     ----------
-    tenant
-        Only this tenant.
     from_
         A date, an RFC 3339 time, or a duration before now. By default, the start of the month.
     to

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from federation.errors import TenantryError, quoted
+from federation.errors import UsageError, quoted
 
 
 def duration(flag: str, text: str) -> timedelta:
@@ -12,7 +12,7 @@ def duration(flag: str, text: str) -> timedelta:
     try:
         return parse_duration(text)
     except ValueError as error:
-        raise TenantryError(f"{flag}: {error}") from error
+        raise UsageError(f"{flag}: {error}") from error
 
 
 def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
@@ -20,9 +20,9 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
     for text in texts:
         key, equals, value = text.partition("=")
         if not equals:
-            raise TenantryError(f"{flag}: {quoted(text)} is not KEY=VALUE")
+            raise UsageError(f"{flag}: {quoted(text)} is not KEY=VALUE")
         if found.setdefault(key, value) != value:
-            raise TenantryError(f"{flag}: {quoted(key)} is given two values")
+            raise UsageError(f"{flag}: {quoted(key)} is given two values")
     return found
 
 
@@ -32,4 +32,4 @@ def moment(flag: str, text: str | None) -> datetime | None:
     try:
         return None if text is None else parse_moment(text)
     except ValueError as error:
-        raise TenantryError(f"{flag}: {error}") from error
+        raise UsageError(f"{flag}: {error}") from error

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from federation.errors import TenantryError
+from federation.errors import TenantryError, UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
-from tenantry.commands.flags import Output
+from tenantry.commands.flags import Name, Output
 from tenantry.commands.values import duration
 
 
 async def verify(
-    tenant: str,
+    tenant: Name,
     /,
     *,
     cluster: list[str] | None = None,
@@ -42,16 +42,18 @@ async def verify(
     timeout
         How long to wait for the clusters.
     """
-    from tenantry import verifying
+    from tenantry import printing, verifying
 
     if (image and not network) or (member_context and not member_kubeconfig):
-        raise TenantryError(
-            "--image needs --network, and --member-context needs --member-kubeconfig"
-        )
+        raise UsageError("--image needs --network, and --member-context needs --member-kubeconfig")
     if cluster and member_kubeconfig:
-        raise TenantryError("--cluster and --member-kubeconfig both choose clusters; give one")
+        raise UsageError("--cluster and --member-kubeconfig both choose clusters; give one")
+    if member_kubeconfig and hub != AS_KUBECTL:
+        raise UsageError(
+            "--member-kubeconfig goes past the hub; leave out --kubeconfig and --context"
+        )
     probe_image = (image or "docker.io/library/busybox:1.37") if network else None
-    async with verifying.within(duration("--timeout", timeout).total_seconds()):
+    async with printing.within(duration("--timeout", timeout).total_seconds()):
         if member_kubeconfig:
             results = await verifying.directly(
                 tenant, member_kubeconfig, member_context, probe_image

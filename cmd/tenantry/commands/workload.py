@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from federation.errors import TenantryError
+from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Output, Tenant
 from tenantry.commands.values import duration
@@ -38,7 +38,7 @@ async def explain_workload(
     from tenantry import workloads
 
     if (name is None) == (filename is None):
-        raise TenantryError("give either the name of a workload, or -f FILE")
+        raise UsageError("give either the name of a workload, or -f FILE")
     async with hub.client() as client:
         await workloads.explain(client, name, tenant, filename, output)
 
@@ -81,7 +81,7 @@ async def move(
     from tenantry import workloads
 
     if bool(to) + copied + abort != 1 or (from_ and not to) or (image and abort):
-        raise TenantryError("give one of --to (with --from if need be), --copied and --abort")
+        raise UsageError("give one of --to (with --from if need be), --copied and --abort")
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
         workload = await workloads.find(client, name, tenant)

@@ -7,9 +7,11 @@ from federation.model.clock import now
 from federation.model.conditions import READY
 from federation.vitals import Vitals
 from tenantry.doctor.chain import Cause, Link
+from tenants.weaknesses import EXHAUSTED
 
 _JOIN = "`tenantry cluster join {cluster} --member-kubeconfig FILE`"
 _RBAC = f"restore its rights: run {_JOIN} again, or apply manifests/chart/member-rbac.yaml there"
+_REACH = "see that its API server answers, and that the hub can reach it"
 STALLED = (
     "the cluster's quota controller does not publish quotas",
     "see that kube-controller-manager runs there, holds its lease, and can reach every API group",
@@ -29,13 +31,19 @@ _SIGNS = (
         "exempt the account tenantry-system/tenantry-hub there, or change what it objects to",
     ),
     (
+        r"ValidatingAdmissionPolicy 'tenantry-(?!policy)",
+        Link.ADMISSION,
+        "the tenant's boundary refuses a write",
+        "change what it objects to, or widen the tenant's spec.isolation",
+    ),
+    (
         r"ValidatingAdmissionPolicy '(?P<it>[^']+)'",
         Link.ADMISSION,
         "the policy {it} refuses a write",
         "change what it objects to, or add an exemption to it",
     ),
     (
-        r"exceeded quota: (?P<it>(?!tenantry,)[^,]+)",
+        rf"(?:exceeded quota:|ResourceQuota(?=.*{EXHAUSTED})) (?!tenantry,)(?P<it>[^, ]+)",
         Link.BUDGET,
         "the ResourceQuota {it}, which is not the hub's, is exhausted",
         "raise or delete it",
@@ -94,7 +102,8 @@ _OF_A_CLUSTER = {
     "Forbidden": (Link.CREDENTIALS, _RBAC),
     "OwnedByAnotherHub": (Link.MEMBER, f"run {_JOIN} with --takeover, or delete the Cluster"),
     "WrongCluster": (Link.MEMBER, "correct spec.endpoint, or delete the Cluster"),
-    "Unreachable": (Link.MEMBER, "see that its API server runs, and that the hub can reach it"),
+    "Unreachable": (Link.MEMBER, _REACH),
+    "WatchFailed": (Link.MEMBER, _REACH),
 }
 
 

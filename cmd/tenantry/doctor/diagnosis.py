@@ -9,6 +9,7 @@ from admission.kinds.findings import PolicyReport
 from admission.kinds.policy import AdmissionPolicy
 from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import is_held
+from federation.model import conditions
 from federation.model.clock import now
 from federation.model.conditions import READY, Condition
 from federation.model.resource import Resource
@@ -19,7 +20,9 @@ from tenantry.doctor import causes
 from tenantry.doctor.chain import Cause, Link, Problem, Symptom
 from tenants.budget.standing import OVER_BUDGET, STALLED
 from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.kinds.workload import Workload
+from tenants.weaknesses import EXHAUSTED
 
 _PATIENCE = timedelta(seconds=10)
 """For what is merely on its way."""
@@ -94,12 +97,19 @@ class _Examination:
             if cause := self._clusters[cluster.name]:
                 yield Symptom(subject_of(cluster), cluster.status.explanation, cause)
         for tenant in view(Tenant).list():
-            behind = {it.name: it.message for it in tenant.status.clusters if not it.ready}
-            yield from self._unready(tenant, behind)
+            troubled = (it for it in tenant.status.clusters if it.reason not in ("", *_INTENDED))
+            yield from self._unready(tenant, {it.name: it.message for it in troubled})
             yield from self._about_the_quota(tenant)
+        for request in view(TenantNamespace).list():
+            if request.status.condition(conditions.STALLED):
+                yield from self._unready(request, {})
         for workload in view(Workload).list():
             behind = {it.cluster: it.message for it in workload.status.placements if it.message}
             yield from self._unready(workload, behind)
+        yield from self._about_policies()
+
+    def _about_policies(self) -> Iterator[Symptom]:
+        view = self._views.view
         for policy in view(AdmissionPolicy).list():
             behind = {it.name: it.message for it in policy.status.clusters if not it.ready}
             yield from self._unready(policy, behind)
@@ -112,7 +122,7 @@ class _Examination:
                 yield self._on(task.spec.target.cluster, subject_of(task), task.status.message)
 
     def _unready(
-        self, it: Tenant | Workload | AdmissionPolicy, behind: dict[str, str]
+        self, it: Tenant | TenantNamespace | Workload | AdmissionPolicy, behind: dict[str, str]
     ) -> Iterator[Symptom]:
         subject, ready = subject_of(it), it.status.condition(READY)
         is_unread = it.status.observed_generation != it.metadata.generation
@@ -125,8 +135,13 @@ class _Examination:
         elif "budget" in ready.message and isinstance(it, Workload):
             yield Symptom(subject, ready.message, _spent(it.tenant))
         else:
-            cause = causes.recognised(ready.message, "") or _of_itself(subject, ready.message)
-            yield Symptom(subject, ready.message, cause)
+            cause = self._lost_in(ready.message) or causes.recognised(ready.message, "")
+            yield Symptom(subject, ready.message, cause or _of_itself(subject, ready.message))
+
+    def _lost_in(self, message: str) -> Cause | None:
+        """Of a cluster that the scheduler has passed over because it is not ready."""
+        words = re.findall(r"[\w-]+", message) if "not ready" in message else ()
+        return next(filter(None, map(self._clusters.get, words)), None)
 
     def _about_the_quota(self, tenant: Tenant) -> Iterator[Symptom]:
         subject, status = subject_of(tenant), tenant.status
@@ -134,6 +149,9 @@ class _Examination:
             for cluster in dict.fromkeys(re.findall(r"([\w-]+)/", stalled.message)):
                 cause = Cause(Link.QUOTA_CONTROLLER, cluster, *causes.STALLED)
                 yield Symptom(subject, stalled.message, self._clusters.get(cluster) or cause)
+        for state in status.clusters:
+            for warning in (each for each in state.warnings if EXHAUSTED in each):
+                yield self._on(state.name, subject, warning)
         if over := status.condition(OVER_BUDGET):
             yield Symptom(subject, over.message, _spent(tenant.name))
         for it in status.quota.shortages if status.quota else ():

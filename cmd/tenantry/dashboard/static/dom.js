@@ -20,6 +20,8 @@ function filled(element, properties, children) {
 
 const isShown = (value) => value !== null && value !== undefined && value !== false;
 
+export const isPressed = () => document.querySelector("a:active, button:active") !== null;
+
 const FOCUSABLE = "a, button, input, select";
 
 /** A part of a page that is drawn again when something changes, and keeps the keyboard's place. */
@@ -33,12 +35,12 @@ export function region(draw) {
     element.replaceChildren(...fresh.childNodes);
     element.querySelectorAll(".scroll").forEach((it, at) => (it.scrollLeft = scrolled[at] ?? 0));
     if (focused) {
-      const twin = [...element.querySelectorAll(FOCUSABLE)].find((it) => isSame(it, focused));
-      twin?.focus({ preventScroll: true });
+      const twins = [...element.querySelectorAll(FOCUSABLE)].filter((it) => identity(it) === identity(focused));
+      (twins.find((it) => rowOf(it) === rowOf(focused)) ?? twins[0])?.focus({ preventScroll: true });
     }
   };
   return element;
 }
 
 const identity = (element) => element.ariaLabel ?? element.href ?? element.textContent;
-const isSame = (one, other) => identity(one) === identity(other);
+const rowOf = (element) => element.closest("tr")?.textContent;

@@ -3,6 +3,7 @@
 const SCALES = { n: 1e-9, u: 1e-6, m: 1e-3, k: 1e3, M: 1e6, G: 1e9, T: 1e12, P: 1e15, E: 1e18 };
 const BINARY = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const UNITS = { d: 86400, h: 3600, m: 60, s: 1 };
+const ALARMS = { QuotaNearLimit: "busy", UsageStale: "busy", QuotaOverBudget: "bad", QuotaStalled: "bad", QuotaTampered: "bad" };
 const WAITING = ["Progressing", "RollingOut", "Deleting", "RolloutPaused", "Starting"];
 
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: Math.abs(value) < 1 ? 3 : 1 });
@@ -36,9 +37,21 @@ export function standing(object) {
   return { ...ready, tone };
 }
 
-/** How a tenant stands on one cluster. Its status gives a reason only for the worst of them. */
-export function toneOn(tenant, state) {
-  if (state.ready) return "good";
-  const isWaiting = /^(waiting|keeps the earlier)/.test(state.message);
-  return standing(tenant).tone === "bad" && !isWaiting ? "bad" : "busy";
+/** What a tenant's budget gives cause for, the worst first. It is Ready all the same. */
+export function alarms({ status }) {
+  const denied = (status.quota?.shortages ?? [])
+    .filter((it) => it.state === "Denied")
+    .map((it) => ({ tone: "bad", reason: "OutOfQuota", message: `${it.owner} in ${it.cluster}/${it.namespace}: ${it.message}` }));
+  const raised = (status.conditions ?? []).filter((it) => it.type in ALARMS);
+  const all = [...denied, ...raised.map((it) => ({ tone: ALARMS[it.type], reason: it.type, message: it.message }))];
+  return all.sort((one, other) => (other.tone === "bad") - (one.tone === "bad"));
 }
+
+/** A tenant's standing, unless its budget is in worse trouble. */
+export function outlook(tenant) {
+  const [ready, [alarm]] = [standing(tenant), alarms(tenant)];
+  return ready.tone !== "bad" && alarm?.tone === "bad" ? alarm : ready;
+}
+
+/** How a tenant stands on one cluster. */
+export const toneOn = (state) => (state.ready ? "good" : WAITING.includes(state.reason) ? "busy" : "bad");

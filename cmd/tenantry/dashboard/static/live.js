@@ -3,7 +3,8 @@
 import { ApiError, call, send } from "./api.js";
 
 // A browser has six connections to a host. Short watches let several windows take turns.
-const WATCH_SECONDS = 10;
+const WATCH_SECONDS = 2;
+const SILENCE_MILLISECONDS = 20_000;
 const RETRY_MILLISECONDS = 2000;
 
 export class Collection {
@@ -24,14 +25,14 @@ export class Collection {
   async follow(signal) {
     while (!signal.aborted) {
       try {
-        if (this.#version === null) await this.#list(signal);
-        await this.#watch(signal);
+        if (this.#version === null) await this.#list(impatient(signal));
+        await this.#watch(impatient(signal));
       } catch (error) {
         if (signal.aborted) return;
         this.#version = null;
         if (error.code === 410) continue;
         if (error.code === 403) this.#objects.clear();
-        this.error = error;
+        this.error = error.name === "TimeoutError" ? new ApiError(0, { message: "it does not answer" }) : error;
         this.changed();
         await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
       }
@@ -59,6 +60,8 @@ export class Collection {
     }
   }
 }
+
+const impatient = (signal) => AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MILLISECONDS)]);
 
 async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();

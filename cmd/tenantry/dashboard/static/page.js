@@ -1,11 +1,13 @@
 // What a page works with while it is shown: its watches, and the regions that they redraw.
 
-import { h, region } from "./dom.js";
+import { send } from "./api.js";
+import { h, isPressed, region } from "./dom.js";
 import { Collection } from "./live.js";
-import { notice } from "./parts.js";
+import { code, notice } from "./parts.js";
 
 const REDRAW_MILLISECONDS = 150;
 const CLOCK_MILLISECONDS = 30_000;
+const PULSE_MILLISECONDS = 5000;
 
 export class Page {
   #collections = [];
@@ -13,10 +15,12 @@ export class Page {
   #timers = [];
   #watching = new AbortController();
   #pending = null;
+  #isHubUnwell = false;
 
   constructor(viewer, signedOut) {
     Object.assign(this, { viewer, signedOut });
     this.every(CLOCK_MILLISECONDS, this.redraw); // For the ages that it shows.
+    this.every(PULSE_MILLISECONDS, () => this.#feelPulse());
   }
 
   watch(path, query) {
@@ -38,9 +42,12 @@ export class Page {
   trouble() {
     return this.#keep(() => {
       const failing = this.#collections.find((it) => it.error);
+      if (!failing && this.#isHubUnwell) {
+        return notice("bad", "The hub is not ready, so this may be out of date. ", code("tenantry doctor"), " says why.");
+      }
       if (!failing) return this.#collections.some((it) => !it.isLoaded) && h("p", { class: "muted" }, "Loading…");
-      const { code, message } = failing.error;
-      const advice = code === 403 ? "Ask an admin for a role." : "What is shown may be out of date. Trying again.";
+      const { message } = failing.error;
+      const advice = failing.error.code === 403 ? "Ask an admin for a role." : "What is shown may be out of date. Trying again.";
       return notice("bad", `Cannot read from the hub: ${message}. ${advice}`);
     });
   }
@@ -50,6 +57,7 @@ export class Page {
     if (rejection) return this.signedOut(rejection.message);
     this.#pending ??= setTimeout(() => {
       this.#pending = null;
+      if (isPressed()) return this.redraw(); // A click is lost if its element is replaced halfway.
       this.#regions.forEach((it) => it.redraw());
     }, REDRAW_MILLISECONDS);
   };
@@ -64,6 +72,13 @@ export class Page {
   close() {
     this.#watching.abort();
     this.#timers.forEach(clearInterval);
+  }
+
+  /** A hub that has lost etcd still serves watches, from its cache. */
+  async #feelPulse() {
+    const answer = send("GET", "/readyz", { signal: AbortSignal.timeout(2 * PULSE_MILLISECONDS) });
+    this.#isHubUnwell = await answer.then(() => false, () => true);
+    this.redraw();
   }
 
   #keep(draw) {

@@ -72,6 +72,8 @@ export class Listing {
     if (!found.length) return items.length ? empty("Nothing matches", "Try fewer words.") : otherwise;
     if (this.#first >= found.length) this.#first = 0;
     const [first, end] = [this.#first, Math.min(found.length, this.#first + PAGE_SIZE)];
+    // Not `disabled`, which would take the keyboard's focus away on the last page.
+    const turner = (label, can, to) => h("button", { "aria-disabled": `${!can}`, onclick: () => can && this.#turn(to) }, label);
     const pager = h(
       "div",
       { class: "pager row" },
@@ -79,8 +81,8 @@ export class Listing {
       h(
         "div",
         { class: "row" },
-        h("button", { disabled: !first, onclick: () => this.#turn(first - PAGE_SIZE) }, "Previous"),
-        h("button", { disabled: end === found.length, onclick: () => this.#turn(end) }, "Next"),
+        turner("Previous", first > 0, first - PAGE_SIZE),
+        turner("Next", end < found.length, end),
       ),
     );
     return [table(columns, found.slice(first, end)), found.length > PAGE_SIZE && pager];

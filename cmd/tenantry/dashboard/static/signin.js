@@ -24,6 +24,12 @@ export async function arrive() {
 }
 
 export function signInForm(problem, signedIn) {
+  const complaint = problem && notice("bad", `You are not signed in: ${problem}.`);
+  if (location.protocol === "http:") {
+    // This is the relay, which takes no token but its own.
+    const advice = muted("Run ", code("tenantry dashboard"), " again to sign in.");
+    return h("div", { class: "gate card stack" }, brand(), h("h1", null, "Signed out"), complaint, advice);
+  }
   const field = h("input", { type: "password", required: true, autocomplete: "off", pattern: " *[!-~]+ *" });
   const issuer = h("div", { class: "region" });
   call("GET", "oidc").then(
@@ -41,7 +47,7 @@ export function signInForm(problem, signedIn) {
     { class: "gate card stack", onsubmit },
     brand(),
     h("h1", null, "Sign in"),
-    problem && notice("bad", `You are not signed in: ${problem}.`),
+    complaint,
     h("label", null, "Token", field),
     h("button", { class: "primary" }, "Sign in"),
     issuer,

@@ -39,7 +39,7 @@ function one(page, name) {
   function residents() {
     const here = tenants.items.sort(byName).flatMap((tenant) => {
       const on = tenant.status.clusters.filter((it) => it.name === name);
-      return on.map((it) => ({ ...it, name: tenant.metadata.name, tone: toneOn(tenant, it) }));
+      return on.map((it) => ({ ...it, name: tenant.metadata.name, tone: toneOn(it) }));
     });
     const columns = [
       ["Tenant", (it) => link("tenants", it.name)],

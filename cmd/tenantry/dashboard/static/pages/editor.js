@@ -2,7 +2,7 @@
 
 import { call, pathOf } from "../api.js";
 import { h } from "../dom.js";
-import { card, empty, heading, link, notice, select } from "../parts.js";
+import { card, dialog, empty, heading, link, notice, select } from "../parts.js";
 import { difference, yamlLines } from "../yaml.js";
 
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
@@ -20,11 +20,12 @@ const KINDS = {
 };
 
 export function editor(page, plural, name) {
-  let tried = null;
-  const result = h("div", { "aria-live": "polite" });
-  const text = h("textarea", { "aria-label": "YAML", spellcheck: "false", oninput: forget, onkeydown });
+  const draftKey = `draft:${page.viewer.name}:${location.hash}`;
+  let [tried, loaded] = [null, null]; // The last dry run, and the stored object that the text began as.
+  const result = h("div", { "aria-live": "polite", tabindex: -1 });
+  const text = h("textarea", { "aria-label": "YAML", spellcheck: "false", oninput, onkeydown });
   const submit = h("button", { class: "primary", onclick: () => attempt(send) }, "Submit");
-  const template = select("Template", Object.keys(KINDS), () => load(sample(template.value)));
+  const template = select("Template", Object.keys(KINDS), () => startOver(async () => sample(template.value)));
   const say = (...notices) => result.replaceChildren(h("div", { class: "inset stack" }, notices));
   const attempt = (action) => action().catch((error) => say(complaints(error)));
 
@@ -34,7 +35,19 @@ export function editor(page, plural, name) {
   }
 
   function load(object) {
-    text.value = `${yamlLines(editable(object)).join("\n")}\n`;
+    [loaded, text.value] = [object.metadata.uid ? editable(object) : null, `${yamlLines(editable(object)).join("\n")}\n`];
+    sessionStorage.removeItem(draftKey);
+    forget();
+  }
+
+  function startOver(find) {
+    const run = async () => load(await find());
+    if (!sessionStorage.getItem(draftKey)) return attempt(run);
+    dialog("Discard your changes?", "They have not been submitted.", { label: "Discard", run });
+  }
+
+  function oninput() {
+    sessionStorage.setItem(draftKey, JSON.stringify([loaded, text.value]));
     forget();
   }
 
@@ -47,11 +60,16 @@ export function editor(page, plural, name) {
     const source = text.value;
     const outcome = await dryRun(source);
     if (source !== text.value) return;
+    const isTheLoaded = Boolean(outcome.before && loaded) && title(outcome.before) === title(loaded);
+    if (isTheLoaded && !isSame(outcome.before, loaded)) {
+      throw new Error("somebody has changed it since it was loaded, which this would undo; copy your changes, and start over");
+    }
     const lines = difference(...[outcome.before, outcome.after].map((it) => (it ? yamlLines(editable(it)) : [])));
     const changes = lines.some(([sign]) => sign !== " ");
     const doomed = outcome.after.status?.deletingNamespaces;
     say(
       notice(changes ? "good" : "idle", `${title(outcome.after)} would ${!changes ? "stay as it is" : outcome.before ? "be changed" : "be created"}.`),
+      outcome.before && !isTheLoaded && notice("busy", "It exists already, and this replaces all of it."),
       doomed && notice("bad", `These namespaces would be deleted, with all that is in them: ${doomed.join(", ")}.`),
     );
     result.append(h("pre", { class: "diff" }, lines.map(([sign, line]) => h("span", { class: TONES[sign] }, `${sign} ${line}`))));
@@ -61,23 +79,31 @@ export function editor(page, plural, name) {
   async function send() {
     const outcome = tried;
     forget();
+    result.focus();
     const stored = await outcome.commit();
+    loaded = editable(stored);
+    sessionStorage.removeItem(draftKey);
     say(notice("good", `${title(stored)} is submitted. `, stored.kind === "Tenant" && link("tenants", stored.metadata.name, "Follow it")));
   }
 
-  if (name) attempt(async () => load(await call("GET", pathOf(plural, name))));
+  const first = async () => (name ? call("GET", pathOf(plural, name)) : sample(template.value));
+  const draft = JSON.parse(sessionStorage.getItem(draftKey));
+  forget();
+  if (draft) [loaded, text.value] = draft;
+  else if (name) startOver(first);
   else load(sample("Tenant"));
-  submit.disabled = true;
+  const again = h("button", { onclick: () => startOver(first) }, "Start over");
   const actions = [h("button", { onclick: () => attempt(tryOut) }, "Dry run"), submit];
   return [
     heading("Editor", "Write a tenant or a policy, see what it would change, and submit it."),
-    h("div", { class: "columns" }, card("Object", text, !name && template), card("Result", result, actions)),
+    h("div", { class: "columns" }, card("Object", text, !name && template, again), card("Result", result, actions)),
   ];
 }
 
 async function dryRun(source) {
-  const kind = /^(?:kind|\s{0,4}"kind"):\s*["']?(\w+)/m.exec(source)?.[1];
-  if (!Object.hasOwn(KINDS, kind)) throw new Error(`kind: must be ${Object.keys(KINDS).join(", ")}; kubectl applies the others`);
+  const kinds = [...source.matchAll(/(?:^kind|"kind"):\s*["']?(\w+)/gm)].map((it) => it[1]);
+  const kind = kinds.find((it) => Object.hasOwn(KINDS, it));
+  if (!kind) throw new Error(`kind: must be ${Object.keys(KINDS).join(", ")}; kubectl applies the others`);
   const [plural] = KINDS[kind];
   const write = (method, name, body, query) =>
     call(method, pathOf(plural, name), { body, type: typeof body === "string" ? YAML : undefined, query: { fieldManager: "dashboard", ...query } });
@@ -90,9 +116,12 @@ async function dryRun(source) {
   const before = name && (await call("GET", pathOf(plural, name)).catch(() => null));
   if (!before) throw made;
   const after = await write("PUT", name, source, { dryRun: "All" });
+  if (after.metadata.finalizers?.some((it) => !before.metadata.finalizers?.includes(it))) {
+    throw new Error("metadata.finalizers: the editor does not change these; kubectl does");
+  }
   async function commit() {
     const { metadata, ...current } = await call("GET", pathOf(plural, name));
-    if (JSON.stringify(editable({ metadata, ...current })) !== JSON.stringify(editable(before))) {
+    if (!isSame({ metadata, ...current }, before)) {
       throw new Error("somebody has changed it since the dry run; try it again");
     }
     const annotations = { ...after.metadata.annotations, [LAST_APPLIED]: metadata.annotations?.[LAST_APPLIED] };
@@ -107,6 +136,7 @@ function editable({ apiVersion, kind, metadata: { name, labels, annotations = {}
   return { apiVersion, kind, metadata, spec };
 }
 
+const isSame = (one, other) => JSON.stringify(editable(one)) === JSON.stringify(editable(other));
 const sample = (kind) => ({ apiVersion: "tenantry.io/v1alpha1", kind, metadata: { name: "example" }, spec: KINDS[kind][1] });
 const title = ({ kind, metadata }) => `${kind} ${metadata.name}`;
 const complaints = ({ message, details }) => (details?.causes?.map((it) => `${it.field}: ${it.message}`) ?? [message]).map((it) => notice("bad", it));

@@ -2,11 +2,10 @@
 
 import { call, pathOf } from "../api.js";
 import { h } from "../dom.js";
-import { amount, byName, shown, standing, sum, toneOn } from "../format.js";
+import { alarms, amount, byName, shown, standing, sum, toneOn } from "../format.js";
 import { badge, card, chips, code, dialog, empty, facts, heading, link, meter, muted, notice, pairs, table } from "../parts.js";
 import { history } from "./history.js";
 
-const ALARMS = { QuotaNearLimit: "busy", UsageStale: "busy", QuotaOverBudget: "bad", QuotaStalled: "bad", QuotaTampered: "bad" };
 const ROLLOUT_TONES = { Complete: "good", Failed: "bad" };
 
 export function tenant(page, name = "") {
@@ -14,10 +13,10 @@ export function tenant(page, name = "") {
   const reports = page.watch(pathOf("usagereports", "", name));
   const workloads = page.watch(pathOf("workloads", "", name));
   const about = (draw) => page.live(() => found.items.map(draw));
-  const edit = page.viewer.may("update", "tenants") && h("a", { class: "button", href: `#/editor/tenants/${name}` }, "Edit");
+  const edit = () => page.viewer.may("update", "tenants") && h("a", { class: "button", href: `#/editor/tenants/${name}` }, "Edit");
   const charts = history(page, name);
   return [
-    heading(name, about((it) => standing(it).message), about((it) => badge(standing(it).tone, standing(it).reason)), edit),
+    heading(name, about((it) => standing(it).message), about((it) => badge(standing(it).tone, standing(it).reason)), about(edit)),
     page.live(() => {
       charts.hidden = !found.items[0]?.status.quota;
       return !found.items.length && empty("There is no such tenant", "It may have been deleted.");
@@ -31,17 +30,14 @@ export function tenant(page, name = "") {
   ];
 }
 
-function warnings({ status }) {
-  const alarms = (status.conditions ?? []).filter((it) => it.type in ALARMS);
-  const denied = (status.quota?.shortages ?? []).filter((it) => it.state === "Denied");
-  return [
-    alarms.map((it) => notice(ALARMS[it.type], `${it.type}: ${it.message}`)),
-    denied.map((it) => notice("bad", `${it.owner} in ${it.cluster}/${it.namespace} is refused: ${it.message}`)),
-  ];
-}
+const warnings = (it) => alarms(it).map(({ tone, reason, message }) => notice(tone, `${reason}: ${message}`));
 
 function budget({ status: { quota } }, reports) {
   if (!quota) return empty("No budget is enforced", "Use is limited and measured once it has a ", code("spec.quota"), ".");
+  if (quota.unmeasuredClusters) {
+    const clusters = quota.unmeasuredClusters.join(", ");
+    return empty("Use is not measured yet", `The tenant is only observed on ${clusters}, so no quota counts there.`);
+  }
   const inCluster = ({ status }, field, resource) => sum(status.namespaces.map((it) => amount(it[field]?.[resource])));
   const figures = (resource, used, granted, whole) => [
     shown(resource, used),
@@ -95,16 +91,17 @@ function boundary({ metadata, spec }) {
   const peer = (it) => [it.tenant ?? it.namespace ?? it.cidr, it.ports?.map(({ port }) => port).join(",")].filter(Boolean).join(" :");
   const { podSecurity, ...isolation } = spec.isolation ?? {};
   const unless = (usual) => (spec.class ? `as in the class ${spec.class}` : usual);
+  const added = (values) => (spec.class && values?.length ? [...values, `and any of the class ${spec.class}`] : values);
   const rules = Object.entries(isolation).map(([field, it]) => `${field}: ${Array.isArray(it) ? it.join(", ") || "none" : JSON.stringify(it)}`);
   return facts({
     Class: spec.class,
-    Enforcement: spec.enforcement ?? unless("Enforce"),
+    Enforcement: spec.enforcement === "Observe" ? "Observe: no rule below is imposed" : (spec.enforcement ?? unless("Enforce")),
     Namespaces: chips(spec.namespaces.map((it) => it.name ?? it)),
-    Members: chips(spec.members?.map((it) => `${it.name}: ${it.role}`), unless("nobody")),
+    Members: chips(added(spec.members?.map((it) => `${it.name}: ${it.role}`)), unless("nobody")),
     "Pod Security": podSecurity ?? unless("baseline"),
-    Isolation: rules.length > 0 && chips(rules),
-    "Traffic in": chips(spec.network?.ingress?.map(peer), unless("only its own and the platform's")),
-    "Traffic out": chips(spec.network?.egress?.map(peer), unless("only its own and the platform's")),
+    Isolation: chips(added(rules), unless("the defaults")),
+    "Traffic in": chips(added(spec.network?.ingress?.map(peer)), unless("only its own and the platform's")),
+    "Traffic out": chips(added(spec.network?.egress?.map(peer)), unless("only its own and the platform's")),
     Overrides: spec.overrides && `${spec.overrides.length}, on some clusters`,
     "On deletion": spec.deletionPolicy,
     Labels: metadata.labels && pairs(metadata.labels),
@@ -116,7 +113,7 @@ function rollout(tenant, viewer) {
   const notes = (it) => [it.message, ...(it.warnings ?? []), ...(it.wouldRefuse ?? []).map((each) => `would refuse ${each}`)];
   const columns = [
     ["Cluster", ({ name }) => (viewer.may("list", "clusters") ? link("clusters", name) : name)],
-    ["State", (it) => badge(toneOn(tenant, it), it.ready ? "Ready" : "Not ready")],
+    ["State", (it) => badge(toneOn(it), it.ready ? "Ready" : "Not ready")],
     ["Status", (it) => notes(it).map((each) => h("p", { class: "muted" }, each)), "prose"],
   ];
   const body = clusters.length ? table(columns, clusters) : empty("It is on no cluster", standing(tenant).message);
