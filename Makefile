@@ -2,21 +2,26 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-# The tests spend half their time waiting. Each process starts members of its own.
-SIDE_BY_SIDE := --numprocesses=2 --dist=loadfile $(ARGS)
-# They start hundreds of processes, which must not each compile the source anew.
+# The tests start hundreds of processes, which must not each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test unit lint format docs bench chaos corpora constraints
+.PHONY: install demo test test-push test-pull unit lint format docs bench chaos corpora constraints
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	@exec $(BIN)/tenantry demo $(ARGS)
 
+# The tests spend half their time waiting, so three processes run them, each with its own members.
 test: lint
-	$(BIN)/pytest $(SIDE_BY_SIDE)
-	$(BIN)/pytest $(SIDE_BY_SIDE) --pull -m both_modes e2e
+	$(MAKE) --jobs=2 test-push test-pull
+
+# In the order of the files, which leaves the short ones for the end.
+test-push: $(INSTALLED)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
+
+test-pull: $(INSTALLED)
+	$(BIN)/pytest --quiet --pull -m both_modes e2e $(ARGS)
 
 unit: $(INSTALLED)
 	$(BIN)/pytest tests -m "not programs" $(ARGS)
