@@ -2,26 +2,24 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Each process starts members of its own. The order of the files leaves the short ones for the end.
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, which must not each compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-push test-pull unit lint format docs bench chaos corpora constraints
+.PHONY: install demo test test-slow unit lint format docs bench chaos corpora constraints
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	@exec $(BIN)/tenantry demo $(ARGS)
 
-# The tests spend half their time waiting, so three processes run them, each with its own members.
 test: lint
-	$(MAKE) --jobs=2 test-push test-pull
+	$(PYTEST) -m "not slow" $(ARGS)
 
-# In the order of the files, which leaves the short ones for the end.
-test-push: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder $(ARGS)
-
-test-pull: $(INSTALLED)
-	$(BIN)/pytest --quiet --pull -m both_modes e2e $(ARGS)
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow e2e $(ARGS)
+	$(PYTEST) --pull -m both_modes e2e $(ARGS)
 
 unit: $(INSTALLED)
 	$(BIN)/pytest tests -m "not programs" $(ARGS)

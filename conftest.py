@@ -17,7 +17,8 @@ def programs():
     directories = [str(fetch(name).parent) for name in ("etcd", "kubectl", "kube-apiserver")]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PATH", os.pathsep.join([*directories, os.environ["PATH"]]))
-        patch.setenv("GOGC", "400")  # Memory for time, which the tests are shorter of.
+        patch.setenv("GOGC", "800")  # Memory for time, which the tests are shorter of.
+        patch.setenv("GOMEMLIMIT", "700MiB")
         patch.setenv("NO_PROXY", "127.0.0.1,localhost")
         yield
 

@@ -110,6 +110,7 @@ def test_it_repairs_drift_while_the_hub_is_away(pulled):
     wait_for("the event", lambda: fleet.hub.api.get(events)["items"])
 
 
+@pytest.mark.slow
 def test_it_writes_nothing_of_a_backup_until_the_restore_is_accepted(pulled, tmp_path):
     fleet, agent = pulled
     hub, backup = fleet.hub, tmp_path / "backup"

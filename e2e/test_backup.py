@@ -68,6 +68,7 @@ def test_a_restored_hub_shows_the_difference_and_writes_nothing_until_it_is_acce
     assert "Traceback" not in hub.log.read_text()
 
 
+@pytest.mark.slow
 def test_a_restore_needs_an_empty_store_a_whole_file_and_the_right_keys(lost):
     directory = lost[0]
     content = (directory / "backup").read_bytes()

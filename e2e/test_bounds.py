@@ -40,6 +40,7 @@ def test_yaml_that_expands_without_end_is_refused(front):
     assert (answer.status, b"aliases" in answer.data) == (400, True)
 
 
+@pytest.mark.slow
 def test_a_watcher_that_does_not_read_is_dropped_and_can_resume(front):
     path = Tenant.kind.path(name := unique())
     start = front.api.create(TENANTS, manifest(name))["metadata"]["resourceVersion"]
@@ -58,6 +59,7 @@ def test_a_watcher_that_does_not_read_is_dropped_and_can_resume(front):
 
 
 @pytest.mark.parametrize("root", ["apis/tenantry.io/v1alpha1", "api/v1"])
+@pytest.mark.slow
 def test_schemathesis_gets_no_server_error(front, tmp_path, root):
     (tmp_path / "ca.crt").write_text(front.api.ca)
     # A watch would hold each request open for as long as it is allowed to.

@@ -187,7 +187,9 @@ def test_a_lost_clusters_share_is_held_and_under_reclaim_lent_and_taken_back(fle
 
         fleet.edit(name, quota={"onClusterLoss": "Reclaim", "reclaimAfter": "1s"})
         await_pods(us, name, 4)
-        assert "requests.cpu=20 more" in await_alarm(fleet, name, "QuotaOverBudget")
+        await_alarm(fleet, name, "QuotaOverBudget")
+        excess = {"requests.cpu": "20"}
+        wait_for("the risk", lambda: fleet.status(name)["quota"].get("possibleExcess") == excess)
         assert "may still use requests.cpu=20" in fleet.audited(name, "lend-quota")[0]["detail"]
 
     wait_for(

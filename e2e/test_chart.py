@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import orjson
+import pytest
 import urllib3
 import yaml
 
@@ -186,6 +187,7 @@ def test_the_installed_hub_and_agent_start_and_have_every_metric_that_is_named(m
         assert (missing(), len(named) > 10) == (set(), True)
 
 
+@pytest.mark.slow
 def test_prometheus_evaluates_the_alerts_and_the_panels_and_sees_a_lost_cluster(hub, tmp_path):
     panels = orjson.loads(DASHBOARD.read_bytes())["panels"]
     queries = [it["expr"] for panel in panels for it in panel["targets"]]

@@ -107,6 +107,7 @@ def test_namespaces_and_pods_survive_leaving_and_joining_again(new_hub, spare):
     assert spare.api.get(POD.path_of(pod))["metadata"]["uid"] == pod["metadata"]["uid"]
 
 
+@pytest.mark.slow
 def test_a_dead_cluster_leaves_only_by_force_and_is_tidied_if_it_rejoins(new_hub, spare):
     fleet = new_hub()
     fleet.join("spare")
@@ -128,6 +129,7 @@ def test_a_dead_cluster_leaves_only_by_force_and_is_tidied_if_it_rejoins(new_hub
     wait_for("the leftover access to end", lambda: not can(spare, "ada", name))
 
 
+@pytest.mark.slow
 def test_a_cluster_cannot_join_twice(new_hub, spare):
     fleet = new_hub()
     fleet.join("spare")
@@ -161,6 +163,7 @@ def test_another_hub_needs_a_takeover_which_locks_the_first_out(new_hub, spare):
     assert spare.api.find(HUB_ACCOUNT)
 
 
+@pytest.mark.slow
 def test_a_rotated_token_is_used_without_a_restart(new_hub, spare):
     fleet = new_hub()
     apply_cluster(fleet, spare, account_token(spare))
@@ -178,6 +181,7 @@ def test_a_rotated_token_is_used_without_a_restart(new_hub, spare):
     wait_for("the account to go", lambda: not spare.api.find(HUB_ACCOUNT))
 
 
+@pytest.mark.slow
 def test_joining_again_keeps_the_endpoint_that_was_given(new_hub, spare):
     fleet = new_hub()
     fleet.join("spare")
@@ -188,6 +192,7 @@ def test_joining_again_keeps_the_endpoint_that_was_given(new_hub, spare):
 
 
 @pytest.mark.parametrize("scheme", ["http", "socks5"])
+@pytest.mark.slow
 def test_a_member_behind_a_proxy_with_a_login_can_join(new_hub, spare, tmp_path, scheme):
     config = yaml.safe_load(spare.kubeconfig.read_text())
     with login_proxy(spare.port, b"me", b"hunter2") as (port, tunnels):

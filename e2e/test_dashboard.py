@@ -189,7 +189,7 @@ def test_a_long_list_has_pages_and_a_hub_without_etcd_is_not_taken_for_live(
         [etcd] = psutil.Process(hub.process.pid).children()
         etcd.suspend()
         try:
-            expect(page.get_by_role("alert")).to_contain_text("may be out of date")
+            expect(page.get_by_text("may be out of date")).to_be_visible()
         finally:
             etcd.resume()
 

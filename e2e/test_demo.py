@@ -62,6 +62,7 @@ def test_the_tutorial_does_what_it_says(tmp_path):
     assert [each for each in promised if " ".join(each.split()) not in printed] == [], done.stdout
 
 
+@pytest.mark.slow
 def test_a_test_bed_stays_up_until_it_is_taken_down(tmp_path):
     bed = tmp_path / "bed"
     try:

@@ -197,6 +197,7 @@ def test_a_stalled_quota_controller(fleet, eu):
     assert said.startswith("quota controller, eu:")
 
 
+@pytest.mark.slow
 def test_a_finalizer_that_is_stuck_in_a_member_or_on_the_hub(fleet, eu):
     name, held = (
         fleet.synced(deletionPolicy="Delete", clusters=ON_EU),

@@ -3,6 +3,8 @@
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
+
 from e2e.harness import can, hard, person, uids, unique, without_rights
 from federation.model.resource import FORCE_ANNOTATION
 from sync.objects import (
@@ -35,6 +37,7 @@ def test_a_member_that_was_cut_off_keeps_its_objects_and_catches_up(fleet, eu):
     wait_for("the new access", lambda: can(eu, "bob", name) and not can(eu, "ada", name))
 
 
+@pytest.mark.slow
 def test_a_member_that_never_answers_holds_up_no_other_even_at_start_up(fleet, us):
     def arrive_elsewhere():
         # More than there are workers for one cluster, so shared workers would all be stuck.

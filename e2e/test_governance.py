@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from e2e.harness import Kubectl, deploy, metric, one_line_error, person, signed_in, tenantry
+from e2e.harness import Kubectl, deploy, metric, one_line_error, person, signed_in, tenantry, unique
 from e2e.isolations import DESTROY, PAUSE, THROTTLE, Governed
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
@@ -12,6 +12,7 @@ from governance.kinds.violation import Violation
 from sync.client import Refused
 from sync.objects import DISRUPTION_BUDGET, POD
 from testbed.samples import alert
+from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
 
 pytestmark = pytest.mark.own_members
@@ -136,10 +137,15 @@ def test_healthy_replicas_and_disruption_budgets_are_kept(team):
 
 def test_nothing_is_destroyed_whose_replacement_would_have_no_room(fleet):
     team = Governed(fleet)
-    deploy(team.eu, team.name, 2, cpu="20")
-    pod, _ = team.ready_pods(2)
-    task = team.task_of(team.breach(team.policy(DESTROY), pod=pod))
-    team.until(task, "Deferred", "no node has room for a replacement")
+    rare = {"example.com/rare": "1"}
+    node = add_node(team.eu.api, unique(), size=rare)
+    try:
+        deploy(team.eu, team.name, 1, limits=rare)
+        [pod] = team.ready_pods(1)
+        task = team.task_of(team.breach(team.policy(DESTROY), pod=pod))
+        team.until(task, "Deferred", "no node has room for a replacement")
+    finally:
+        team.eu.api.delete(node)
 
 
 def test_what_cannot_be_done_is_rolled_back_and_raised(fleet, team):

@@ -229,6 +229,7 @@ def test_a_nodes_pods_of_one_tenant_are_taken_together_and_drift_is_put_right(si
     wait_for("the orphan's thaw", lambda: not is_frozen(pods[0]))
 
 
+@pytest.mark.slow
 def test_a_release_waits_for_an_agent_whose_lease_was_lost(team, hog):
     task = team.isolated(team.policy(PAUSE), pod="hog")
     team.eu.api.delete(OWN_LEASE)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import orjson
+import pytest
 import yaml
 
 from e2e.harness import can, person, tenantry, unique
@@ -133,6 +134,7 @@ def simulated_node(member, namespaces, *, enforces):
         thread.join()
 
 
+@pytest.mark.slow
 def test_only_a_probe_that_shows_it_marks_network_policy_as_enforced(fleet, eu):
     name = usable(fleet, members=[person("ada")], **ON_EU)
 

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       # These runners have cgroup v2, so the tests on real nodes are skipped.
-      - run: make test
+      - run: make test test-slow
         env:
           TENANTRY_KUBERNETES: ${{ matrix.kubernetes }}
 
