@@ -13,6 +13,8 @@ from sync.objects import CLAIM, POD, SERVICE_ACCOUNT, STORAGE_CLASS, VOLUME
 from testbed import real_node
 from testbed.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 FIRST_EU = {"preferences": [{"names": ["eu"]}], "failover": {"after": "1s", "backAfter": "1h"}}
 
 
