@@ -127,14 +127,16 @@ class AdmissionBenchmark:
         [path] = self._constrain(["Rego"], [0], tenant="crowd")
         wait_for("the first audit", lambda: "totalViolations" in self._status(path), 300)
         ask = self._asker("rego.rule-0")
+        hub = psutil.Process(self._hub.process.pid)
         await quiet()
+        wait_for("no audit to run", lambda: not _scan_in(hub), 300)  # One that rests seems quiet.
         alone = _p95([ask() for _ in range(_REVIEWS)])
         yield Result(
             "One Rego verdict from the webhook, p95", duration(alone), "≤ 5 ms", alone <= 0.005
         )
 
         self._audit_every("1s")
-        hub, times = psutil.Process(self._hub.process.pid), []
+        times = []
         for audit in range(3):
             scan = wait_for(f"audit {audit + 1}", lambda: _scan_in(hub))
             while scan.is_running():
