@@ -20,6 +20,8 @@ def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Docum
     for document in documents:
         if not isinstance(document, dict):
             raise TenantryError(f"{path}: holds something that is not an object")
+        if kinds and not document.get("kind"):
+            raise TenantryError(f"{path}: kind: is required")
         if kinds and (kind := str(document.get("kind"))) not in kinds:
             raise TenantryError(f"{path}: this takes a {' or a '.join(kinds)}, not {quoted(kind)}")
     if not documents:
