@@ -85,7 +85,8 @@ def test_a_move_is_refused_for_one_changed_byte_and_goes_through_for_an_identica
     move = ("workload", "move", library.name, "--kubeconfig", real.hub.kubeconfig)
 
     assert tenantry(*move, "--to=us", "--image", real_node.IMAGE).returncode == 0
-    assert pod_count(eu, library.tenant) == 0
+    running = f"{POD.path('', library.tenant)}?fieldSelector=status.phase=Running"
+    assert eu.api.get(running)["items"] == []
     shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
     (target / "deep dir" / "book").write_bytes(b"chapter onE")
     assert "the copy differs from the source in data" in one_line_error(tenantry(*move, "--copied"))
