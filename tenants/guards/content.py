@@ -57,7 +57,9 @@ CLAIMS = Guard(
             "'volumeName and selector could take a foreign volume; ask for a storage class'",
         ),
         Rule(
-            "object.spec.?dataSourceRef.?namespace.orValue(request.namespace) == request.namespace",
+            # The type checker of Kubernetes 1.30 does not know a field that is named `namespace`.
+            "dyn(object.spec).?dataSourceRef.?namespace.orValue(request.namespace)"
+            " == request.namespace",
             "'a data source must be in the namespace of the claim'",
         ),
     ],
