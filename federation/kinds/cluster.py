@@ -15,7 +15,14 @@ from federation.errors import Cause
 from federation.model.base import USER_INPUT, FieldError, Model, OmitEmpty
 from federation.model.clock import Duration, Timestamp, parse_duration
 from federation.model.conditions import ConditionedStatus
-from federation.model.names import DnsLabel, LabelValue, PrintableName, QualifiedName, Registry
+from federation.model.names import (
+    DnsLabel,
+    DnsSubdomain,
+    LabelValue,
+    PrintableName,
+    QualifiedName,
+    Registry,
+)
 from federation.model.network import Cidr, Peer
 from federation.model.price import Prices
 from federation.model.quantity import Amounts
@@ -102,6 +109,8 @@ class Platform(Model):
     """Where every tenant's pods may connect."""
     registries: OmitEmpty[list[Registry]] = []
     """Allowed beside each tenant's own, for sidecars that the platform injects."""
+    csi_drivers: OmitEmpty[list[DnsSubdomain]] = []
+    """The CSI drivers that every tenant's pods may use for inline volumes, beside its own."""
     exempt: Exempt = Field(default_factory=Exempt)
     """Who may change boundary objects and write any RoleBinding, beside cluster admins."""
     roles: Roles = Field(default_factory=Roles)
