@@ -8,13 +8,14 @@ permissions:
 jobs:
   processes:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         kubernetes: ["1.30.3", "1.34.3"]
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0} # The upgrade tests run the release from the history.
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       # These runners have cgroup v2, so the tests on real nodes are skipped.
@@ -27,6 +28,7 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       - uses: actions/setup-python@v5
         with: {python-version: "3.11"}
       - run: make install
