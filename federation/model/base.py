@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterable
 from typing import Annotated, Any, Self, TypeVar
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 from federation.errors import quoted, suggestion
+from federation.model import unknown_fields
 
 Document = dict[str, Any]
 """A Kubernetes object, or a part of one, as JSON."""
@@ -57,8 +58,23 @@ class Model(BaseModel):
         # In Kubernetes a null field is an absent one.
         return {key: value for key, value in data.items() if value is not None}
 
+    @classmethod
+    def from_stored(cls, document: Any) -> Self:
+        """Read what a hub stored or sent. Fields from a later release are kept, not refused."""
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            if not any(problem["type"] == "extra_forbidden" for problem in error.errors()):
+                raise
+        model = cls.model_validate(document, extra="allow")
+        unknown_fields.mark(model)
+        return model
+
     def document(self) -> Document:
-        return self.model_dump(mode="json", exclude_none=True)
+        document = self.model_dump(mode="json", exclude_none=True)
+        for path, value in unknown_fields.found_in(self):
+            unknown_fields.put(document, path, value)
+        return document
 
     def but(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

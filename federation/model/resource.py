@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
-from federation.errors import Cause
+from federation.errors import Cause, some
 from federation.model.base import Document, Model, OmitEmpty
 from federation.model.clock import Timestamp, now
 from federation.model.names import Annotations, Labels, QualifiedName, dns_label
-from federation.model.paths import FieldPath
+from federation.model.paths import FieldPath, spelled
+from federation.model.unknown_fields import found_in
 
 GROUP = "tenantry.io"
 VERSION = "v1alpha1"
@@ -170,7 +171,7 @@ class Resource(Model):
     @classmethod
     def from_document(cls, document: Document, context: str | None = None) -> Self:
         fields = {key: item for key, item in document.items() if key not in ("apiVersion", "kind")}
-        return cls.model_validate(fields, context=context)
+        return cls.model_validate(fields, context=context) if context else cls.from_stored(fields)
 
     def document(self) -> Document:
         return {"apiVersion": self.kind.api_version, "kind": self.kind.name, **super().document()}
@@ -182,6 +183,11 @@ class Resource(Model):
     @property
     def tenant(self) -> str:
         return self.name if self.kind.names_tenant else self.metadata.namespace
+
+    @property
+    def unknown_fields(self) -> list[str]:
+        """The fields that a later release wrote, and that this one does not know."""
+        return [spelled(path) for path, _ in found_in(self)]
 
     @property
     def terminating(self) -> bool:
@@ -227,6 +233,24 @@ class Resource(Model):
     def claims(self) -> Iterable[Claim]:
         """The names that this object holds. They are taken in the transaction that stores it."""
         return ()
+
+
+UNKNOWN_FIELD = "UnknownField"
+"""The reason that a status gives for what `unknown_spec` finds."""
+
+
+def unknown_spec(*resources: Resource | None) -> str | None:
+    """Why a controller must not act on these objects, or None if it knows all of their specs.
+
+    A field from a later release may be a restriction, which acting on the rest would lift.
+    """
+    for resource in filter(None, resources):
+        if fields := [path for path in resource.unknown_fields if path.startswith("spec")]:
+            return (
+                f'{resource.kind.name} "{resource.name}" has {some(fields)} from a later release '
+                "of Tenantry; upgrade to that release"
+            )
+    return None
 
 
 @dataclass(frozen=True)
