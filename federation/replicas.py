@@ -12,16 +12,16 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Sequ
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import orjson
 import structlog
 from prometheus_client import Gauge
 
 from federation.errors import TenantryError, Unavailable
-from federation.runtime.tasks import Signal, Subscribers, running
+from federation.runtime.tasks import Signal, Subscribers, restarted_on_failure, running
 from federation.store import layout
-from federation.store.etcd import Guard, NothingNew, Unchanged
+from federation.store.etcd import Guard, KeyValue, NothingNew, Unchanged
 from federation.store.store import Store
 
 Role = Literal["api", "controllers", "scheduler"]
@@ -55,6 +55,11 @@ class Peer:
     """The encryption keys that it has."""
     run: str
     """Tells this process from an earlier one of the same name."""
+
+    @classmethod
+    def from_record(cls, name: str, record: KeyValue) -> Self:
+        fields = orjson.loads(record.value or b"")
+        return cls(name, record.revision, fields["roles"], fields["keys"], fields["run"])
 
 
 class Replica:
@@ -108,7 +113,8 @@ class Replica:
             for duty in duties if self._record() else ():
                 names = [each.name for each in peers if duty.role in each.roles]
                 if self.name in names and (duty.sharded or _owner(names, duty.name) == self.name):
-                    services[duty.name] = duty.run(self._term_store(names))
+                    start = partial(duty.run, self._term_store(names))
+                    services[duty.name] = restarted_on_failure(duty.name, start)
             async with running(**services):
                 while self.peers == peers:
                     await self._changed.wait()
@@ -136,9 +142,7 @@ class Replica:
 
     def _peers_changed(self) -> None:
         records = sorted(self._store.cache.replicas.items())
-        self.peers = [
-            Peer(name, it.revision, **orjson.loads(it.value or b"")) for name, it in records
-        ]
+        self.peers = [Peer.from_record(name, record) for name, record in records]
         if record := self._record():
             self._registered_at = record.revision
         _LIVE.set(len(self.peers))

@@ -42,7 +42,7 @@ from federation.replicas import Duty, Replica, Role
 from federation.retention import expired_tokens, old_revisions, oldest, sweep_periodically
 from federation.rotation import follow_keys, reseal
 from federation.runtime.files import exclusive
-from federation.runtime.tasks import running
+from federation.runtime.tasks import restarted_on_failure, running
 from federation.store import layout
 from federation.store.cache import Projection
 from federation.store.compaction import compact_periodically
@@ -148,10 +148,10 @@ async def run_hub(settings: HubSettings) -> None:
 
             duties.append(Duty("nats", lambda it: consume(it, subject), role="api", sharded=True))
         services = running(
-            recorder=recorder.run(),
+            recorder=restarted_on_failure("recorder", recorder.run),
             certificate=certificate.run(),
             keys=follow_keys(store, replica, settings.keys_dir),
-            fleet=Fleet(replica, recorder, FEATURES).run(),
+            fleet=restarted_on_failure("fleet", lambda: Fleet(replica, recorder, FEATURES).run()),
             duties=replica.perform(duties),
         )
         await stack.enter_async_context(services)
