@@ -5,6 +5,7 @@ import pytest
 from e2e.existing import ExistingCluster
 from e2e.harness import Fleet, Kubectl
 from e2e.policies import Policies
+from e2e.release import unpack_release
 from tenantry.features import MEMBER_RULES
 from testbed.agent import Agent
 from testbed.hub import Hub
@@ -68,6 +69,12 @@ def hub(programs, tmp_path_factory):
     with Hub(tmp_path_factory.mktemp("lone") / "hub") as running:
         yield running
     assert "Traceback" not in running.log.read_text()
+
+
+@pytest.fixture(scope="session")
+def release(programs, tmp_path_factory):
+    """The command that runs `tenantry` as it was released."""
+    return unpack_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

@@ -84,8 +84,8 @@ async def restore(
     """Everything is checked before the first write, and the store opens only after the last."""
     old_id, sealer.key_id = layout.readable_format(backup.entries[layout.FORMAT], sealer.key_ids)
     entries = dict(_as_restored(backup, sealer, {each.kind.resource: each for each in models}))
-    renamed = orjson.loads(entries[layout.FORMAT]) | {"hub": hub_id.heir_of(old_id)}
-    entries[layout.FORMAT] = orjson.dumps(renamed)
+    renamed = {"hub": hub_id.heir_of(old_id), "version": layout.FORMAT_VERSION}
+    entries[layout.FORMAT] = orjson.dumps(orjson.loads(entries[layout.FORMAT]) | renamed)
     if await etcd.get(layout.RESTORING):
         await etcd.delete_between(layout.ARCHIVE, f"{layout.ARCHIVE}~")
         await etcd.delete_between(layout.ROOT, layout.RESTORING)

@@ -24,8 +24,11 @@ def as_the_hubs_account(member: MemberCluster) -> Api:
 
 
 class Agent:
-    def __init__(self, member: MemberCluster, directory: Path, *flags: str) -> None:
+    def __init__(
+        self, member: MemberCluster, directory: Path, *flags: str, program: Sequence[str] = TENANTRY
+    ) -> None:
         directory.mkdir()
+        self.program = program
         self.member = member
         self.log = directory / "agent.log"
         self.invitation = directory / "invitation"
@@ -67,4 +70,4 @@ class Agent:
             f"--member-kubeconfig={self._kubeconfig}",
             f"--listen={self.address}",
         ]
-        self.process = Process([*TENANTRY, "agent", *flags, *self.flags], self.log)
+        self.process = Process([*self.program, "agent", *flags, *self.flags], self.log)

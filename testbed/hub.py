@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,14 @@ TENANTRY = (sys.executable, "-m", "tenantry")
 
 
 class Hub:
-    def __init__(self, directory: Path, *flags: str, detached: bool = False) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        *flags: str,
+        detached: bool = False,
+        program: Sequence[str] = TENANTRY,
+    ) -> None:
+        self.program = program
         self.directory = directory.absolute()
         self.kubeconfig = self.directory / "admin.kubeconfig"
         self.log = self.directory.with_suffix(".log")
@@ -36,7 +43,7 @@ class Hub:
         """Start it, or start it again with the same data and address."""
         self.kubeconfig.unlink(missing_ok=True)
         serve = ["serve", "--data-dir", str(self.directory), "--listen", self.address, *self._flags]
-        self.process = Process([*TENANTRY, *serve], self.log, detached=self._detached)
+        self.process = Process([*self.program, *serve], self.log, detached=self._detached)
         try:
             wait_for("the hub", self._has_started, seconds=180)
         except BaseException:
@@ -45,7 +52,7 @@ class Hub:
 
     def run(self, *arguments: str | Path) -> str:
         """Run a `tenantry` command against this hub, and return what it prints."""
-        command = [*TENANTRY, *arguments, "--kubeconfig", self.kubeconfig]
+        command = [*self.program, *arguments, "--kubeconfig", self.kubeconfig]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise TenantryError(done.stderr.strip().removeprefix("error: "))

@@ -18,6 +18,8 @@ class AuditEntry(Model):
 
     actor: str
     """The user, or system:tenantry for the hub's own controllers."""
+    role: Literal["admin", "gitops", "reporter", "tenant"] | None = None
+    """For a write through the API, the highest role that the user had on the hub."""
     action: str
     """An API verb, or a controller's step such as force-delete."""
     object: ObjectReference

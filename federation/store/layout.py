@@ -7,9 +7,10 @@ import orjson
 from federation.errors import TenantryError
 from federation.model import hub_id
 from federation.model.resource import Claim, Kind
-from federation.store.etcd import Etcd, Unchanged
+from federation.store.etcd import Etcd, KeyValue, Unchanged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 2 only adds fields with defaults to format 1, so no stored object needs a migration."""
 
 ROOT = "/tenantry/"
 FORMAT = f"{ROOT}format"
@@ -22,6 +23,8 @@ RESTORING = f"{ROOT}restoring"
 """Present while a restore is writing, and so also after one that was cut short."""
 ARCHIVE = "/tenantry-archive/"
 """What is too large to cache, and is read from etcd when somebody asks."""
+
+_EVICTION_SECONDS = 6
 
 
 def object_key(kind: Kind, namespace: str, name: str) -> str:
@@ -39,21 +42,40 @@ def claim_key(claim: Claim) -> str:
 
 
 async def open_format(etcd: Etcd, key_ids: Sequence[str]) -> tuple[str, str]:
-    """Mark an empty store as ours, or check that we can read a used one.
+    """Mark an empty store as ours, or check that we can read a used one and raise its format.
 
     Returns the hub's ID, and that of the key which every replica is known to have.
     """
     if await etcd.get(RESTORING):
         raise TenantryError("a restore into this store has not finished; run it again")
-    while (stored := await etcd.get(FORMAT)) is None or stored.value is None:
-        record = {"version": FORMAT_VERSION, "hub": hub_id.new(), "key": key_ids[0]}
-        await etcd.transact([Unchanged(FORMAT, 0)], {FORMAT: orjson.dumps(record), HEAD: b""})
-    return readable_format(stored.value, key_ids)
+    while True:
+        stored = await etcd.get(FORMAT)
+        record = {"hub": hub_id.new(), "key": key_ids[0]}
+        if stored and stored.value:
+            identities = readable_format(stored.value, key_ids)
+            record = orjson.loads(stored.value)
+            if record["version"] == FORMAT_VERSION:
+                return identities
+        _, replicas = await etcd.scan(REPLICAS)
+        raised = orjson.dumps(record | {"version": FORMAT_VERSION})
+        guard = Unchanged(FORMAT, stored.revision if stored else 0)
+        if await etcd.transact([guard], {FORMAT: raised, HEAD: b""}):
+            for replica in replicas:
+                await _evict(etcd, replica)
+
+
+async def _evict(etcd: Etcd, replica: KeyValue) -> None:
+    """Stop a running replica that reads only the previous format.
+
+    A replica's writes are fenced off, and it exits, when another process registers under its name.
+    """
+    record = orjson.loads(replica.value or b"") | {"roles": [], "run": "upgrade"}
+    await etcd.put_leased(replica.key, orjson.dumps(record), _EVICTION_SECONDS)
 
 
 def readable_format(stored: bytes, key_ids: Sequence[str]) -> tuple[str, str]:
     record = orjson.loads(stored)
-    if record["version"] != FORMAT_VERSION:
+    if record["version"] > FORMAT_VERSION:
         raise TenantryError(
             f"the store has format {record['version']}, but this version of Tenantry reads "
             f"format {FORMAT_VERSION}; run the newer version that wrote it"
