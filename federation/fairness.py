@@ -1,0 +1,118 @@
+"""Sharing the event loop, so that one user or tenant cannot keep it from the others.
+
+One thread serves the API and runs the controllers. Work is timed in steps, each from one
+suspension of a coroutine to the next, and charged to a `LoopShare`. After a step, its share has to
+rest for a multiple of the time that the step took. A step cannot be interrupted, so a long loop
+calls `pause_if_due`, and the size limits bound the steps that cannot be divided.
+"""
+
+import asyncio
+import time
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.002
+"""For how long a loop that can pause runs without one."""
+_CREDIT_SECONDS = 0.05
+"""Rest that idleness earns in advance, so that occasional light work never waits."""
+_TENANT_SHARE = 0.2
+_LIGHT_PASS_SECONDS = 0.005
+
+
+class LoopShare:
+    """A fraction of the event loop's time. Steps shorter than `free_below` cost nothing."""
+
+    def __init__(self, fraction: float, free_below: float = 0) -> None:
+        self._fraction = fraction
+        self._free_below = free_below
+        self._rested_at = 0.0
+        self._queue = asyncio.Lock()
+
+    @property
+    def rest_due(self) -> float:
+        return max(0, self._rested_at - time.monotonic())
+
+    def charge(self, seconds: float) -> None:
+        if seconds >= self._free_below:
+            start = max(self._rested_at, time.monotonic() - seconds - _CREDIT_SECONDS)
+            self._rested_at = start + seconds / self._fraction
+
+    async def rest(self) -> None:
+        """Waiters leave one at a time, so each is charged before the next may go on."""
+        if self.rest_due or self._queue.locked():
+            async with self._queue:
+                while seconds := self.rest_due:  # noqa: ASYNC110
+                    await asyncio.sleep(max(seconds, 0.001))
+
+
+@dataclass
+class _Timer:
+    share: LoopShare | None
+    step_started: float = 0
+
+
+_TIMER: ContextVar[_Timer | None] = ContextVar("timer", default=None)
+
+
+async def charged_to(share: LoopShare | None, work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine at a share's cost. Without a share it pauses, but never has to rest."""
+    timer = _Timer(share)
+    token = _TIMER.set(timer)
+    try:
+        return await _timed(timer, work)
+    finally:
+        _TIMER.reset(token)
+
+
+@types.coroutine
+def _timed(timer: _Timer, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
+    """What `await work` does, with a clock around each step."""
+    thrown: BaseException | None = None
+    while True:
+        timer.step_started, cpu_before = time.monotonic(), time.thread_time()
+        try:
+            awaited = work.throw(thrown) if thrown else work.send(None)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        finally:
+            thrown = None
+            if timer.share:
+                timer.share.charge(time.thread_time() - cpu_before)
+        try:
+            yield awaited
+        except BaseException as error:  # noqa: BLE001 (It is thrown into the coroutine.)
+            thrown = error
+
+
+async def pause_if_due() -> None:
+    """Let others run, if this step has lasted long enough or its share has to rest."""
+    if timer := _TIMER.get():
+        if time.monotonic() - timer.step_started > _SLICE_SECONDS:
+            await asyncio.sleep(0)
+        if timer.share:
+            await timer.share.rest()
+
+
+_tenant_shares: dict[str, LoopShare] = {}
+"""One for all controllers of the process, since they run on one loop."""
+
+
+def fair_among_tenants(
+    reconcile: Callable[[str], Coroutine[Any, Any, float | None]],
+) -> Callable[[str], Awaitable[float | None]]:
+    """Put a key off while its tenant has to rest. A key is `tenant` or `tenant/name`."""
+
+    async def attempt(key: str) -> float | None:
+        tenant = key.partition("/")[0]
+        if tenant not in _tenant_shares:
+            _tenant_shares[tenant] = LoopShare(_TENANT_SHARE, free_below=_LIGHT_PASS_SECONDS)
+        share = _tenant_shares[tenant]
+        return share.rest_due or await charged_to(share, reconcile(key))
+
+    return attempt
