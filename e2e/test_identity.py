@@ -62,6 +62,7 @@ PLATFORM_READS = OBSERVED | dict.fromkeys(
         "revisions",
         "tenantclasses",
         "tenantplans",
+        "deletedtenants",
         "quotaledgers",
         "workloadplans",
         "capacityreports",

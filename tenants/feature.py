@@ -27,6 +27,7 @@ from tenants.classes import ClassKeeper
 from tenants.comparison import Comparison
 from tenants.history.endpoint import usage_endpoint
 from tenants.history.meter import Meter
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
@@ -71,13 +72,17 @@ TENANTS = Feature(
         QuotaLedger,
         UsageReport,
         Verification,
+        DeletedTenant,
     ),
     in_hub=_in_hub,
     member_controllers=(TenantSync, ObserveScan, Verifier),
     grants=GRANTS,
     shared=OF_TENANTS,
     comparisons=(Comparison,),
-    retention=[oldest(Verification, timedelta(hours=1), max_count=5000)],
+    retention=[
+        oldest(Verification, timedelta(hours=1), max_count=5000),
+        oldest(DeletedTenant, timedelta.max, max_count=10_000),
+    ],
     member_rules=(
         *(
             type_.rule("get", "list", "watch", "create", "patch", "delete")

@@ -1,6 +1,7 @@
 """The names and labels that mark a tenant's objects in a member."""
 
-from sync.objects import MANAGED_BY
+from federation.model.base import Document
+from sync.objects import MANAGED_BY, labels_of
 
 FENCE_NAME = "tenantry"
 BINDING_NAMES = {role: f"tenantry-{role}" for role in ("owner", "editor", "viewer")}
@@ -11,6 +12,10 @@ WORKLOAD = "tenantry.io/workload"
 TENANT = "tenant-id"
 BOUNDARY = "tenantry.io/boundary"
 ENFORCEMENT = "tenantry.io/enforcement"
+LEFT_BEHIND = "tenantry.io/left-behind"
+"""A label on a deleted tenant's namespace. Its value is that tenant's UID."""
+OWNER = "tenantry.io/owner"
+"""An annotation on a namespace: <tenant UID>/<namespace>. A copy has the wrong name in it."""
 POD_SECURITY = "pod-security.kubernetes.io/"
 
 RESERVED_KEYS = (TENANT, *MANAGED_BY, "kubernetes.io/metadata.name")
@@ -19,6 +24,12 @@ RESERVED_PREFIXES = (POD_SECURITY, "tenantry.io/")
 
 def boundary_labels(tenant: str) -> dict[str, str]:
     return {**MANAGED_BY, TENANT: tenant, BOUNDARY: "true"}
+
+
+def tenant_of(namespace: Document) -> str | None:
+    """The tenant that has a namespace. None for a stray label, and for a deleted tenant's."""
+    labels = labels_of(namespace)
+    return labels.get(TENANT) if BOUNDARY in labels and LEFT_BEHIND not in labels else None
 
 
 def deployer(tenant: str) -> str:

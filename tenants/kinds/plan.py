@@ -6,6 +6,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.base import Model, OmitEmpty
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
+from tenants.kinds.deleted_tenant import DeletedTenantSpec
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
 
 BACKLOG = "tenantry.io/backlog"
@@ -75,6 +76,8 @@ class Decisions(Model):
     clusters: dict[str, Assignment] = {}
     unplaced: OmitEmpty[dict[str, Literal["NeverReached", "TooManySlots"]]] = {}
     """Selected clusters that have no slots, and why."""
+    deleted: DeletedTenantSpec | None = None
+    """The deleted tenants of this name. It includes this one once its deletion has begun."""
 
     def is_from(self, tenant: Resource) -> bool:
         """Whether these decisions answer the tenant's current spec."""

@@ -98,6 +98,11 @@ _OF_A_CLUSTER = {
         Link.AGENT,
         "see its log in tenantry-system; if it is locked out, `tenantry cluster invite {cluster}`",
     ),
+    "AgentTooOld": (
+        Link.AGENT,
+        "upgrade the agent in {cluster} to the hub's release; "
+        "until then the cluster keeps enforcing what it has",
+    ),
     "CredentialRejected": (Link.CREDENTIALS, f"give the hub a new token: run {_JOIN} again"),
     "Forbidden": (Link.CREDENTIALS, _RBAC),
     "OwnedByAnotherHub": (Link.MEMBER, f"run {_JOIN} with --takeover, or delete the Cluster"),

@@ -1,0 +1,35 @@
+"""The DeletedTenant kind: what the hub remembers of the tenants that once had a name."""
+
+from typing import Self
+
+from federation.kinds.cluster import Cluster
+from federation.model.base import Model, OmitEmpty
+from federation.model.resource import Column, Kind, Resource
+from tenants.kinds.spec import TenantMember
+
+
+class DeletedTenantSpec(Model):
+    """The deleted tenants of one name."""
+
+    uids: list[str]
+    """The UIDs of the last 100, oldest first."""
+    members: OmitEmpty[list[TenantMember]] = []
+    """The members of the last one. Adopting its namespaces with these undoes the deletion."""
+
+    def on(self, cluster: Cluster) -> Self:
+        """With only the members that had access on this cluster."""
+        members = [it for it in self.members if not it.clusters or it.clusters.matches(cluster)]
+        return self.but(members=members)
+
+
+class DeletedTenant(Resource):
+    """The record of a deletion. A new tenant of this name inherits nothing without `adopt`."""
+
+    kind = Kind(
+        "DeletedTenant",
+        "deletedtenants",
+        read_only=True,
+        columns=(Column("Deletions", lambda record: len(record.spec.uids)),),
+    )
+
+    spec: DeletedTenantSpec
