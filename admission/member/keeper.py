@@ -20,7 +20,7 @@ from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.runtime.controller import Controller
 from sync.applier import Applier, ApplyError, Change, Outdated
-from sync.client import Refused
+from sync.client import Client, Refused
 from sync.informer import Watched
 from sync.member import Member
 from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, NAMESPACE, WEBHOOK, name_of
@@ -153,27 +153,13 @@ class PolicyKeeper:
         live = [each.until > now() for each in order.assignment.exemptions]
         inputs = order.assignment, live, webhook and webhook.client_config
         if self._rendered.get(name, [None])[0] != inputs:
-            users = await self._users_outside_the_hubs_namespace()
+            if self._own_users is None:
+                self._own_users = await users_outside_the_hubs_namespace(self._member.client)
             self._rendered[name] = (
                 inputs,
-                [*objects.objects_for(name, order, webhook, now(), users)],
+                [*objects.objects_for(name, order, webhook, now(), self._own_users)],
             )
         return self._rendered[name][1]
-
-    async def _users_outside_the_hubs_namespace(self) -> list[str]:
-        """Policies let that namespace's accounts through, but a Cluster may have another token."""
-        if self._own_users is None:
-            client = self._member.client
-            sent = dict(client.connection.headers).get("Authorization", "")
-            token = ExpiringToken.read(sent.removeprefix("Bearer "))
-            if token and token.namespace == HUB_NAMESPACE:
-                self._own_users = []
-            else:
-                review = await client.create(
-                    "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}
-                )
-                self._own_users = [review["status"]["userInfo"]["username"]]
-        return self._own_users
 
     async def _write(self, documents: Sequence[Document]) -> None:
         """Each is replaced in place. Deleting one to make it anew would leave a gap."""
@@ -253,6 +239,16 @@ class PolicyKeeper:
             shortened(f"{it['fieldRef']}: {it['warning'].strip().splitlines()[0]}", 300)
             for it in found
         ]
+
+
+async def users_outside_the_hubs_namespace(client: Client) -> list[str]:
+    """Policies let that namespace's accounts through, but a Cluster may have another token."""
+    sent = dict(client.connection.headers).get("Authorization", "")
+    token = ExpiringToken.read(sent.removeprefix("Bearer "))
+    if token and token.namespace == HUB_NAMESPACE:
+        return []
+    review = await client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+    return [review["status"]["userInfo"]["username"]]
 
 
 def orders_for(member: Member) -> dict[str, Order]:
