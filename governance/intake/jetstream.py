@@ -40,14 +40,24 @@ class Subject:
     credentials: Path | None = None
     ca: Path | None = None
 
+    @property
+    def needs_tls(self) -> bool:
+        """The client refuses a server without TLS once it is given an SSL context."""
+        urls = self.url.split(",")
+        return bool(self.ca) or any(url.startswith(("tls://", "wss://")) for url in urls)
+
 
 async def consume(store: Store, subject: Subject) -> None:
     """Every replica with the API takes part, through one durable consumer."""
     inbox, failures = Inbox(store, _SOURCE), 0
+    tls: ssl.SSLContext | None = None
     while True:
         try:
             async with AsyncExitStack() as stack:
-                subscription = await _subscribe(subject, stack)
+                if tls is None and subject.needs_tls:
+                    # Loading the CAs is slow, so it is done once, and not on the event loop.
+                    tls = await asyncio.to_thread(ssl.create_default_context, cafile=subject.ca)
+                subscription = await _subscribe(subject, tls, stack)
                 while True:
                     messages = await _backlog(subscription)
                     failures = 0
@@ -68,7 +78,9 @@ async def _backlog(subscription: _Subscription) -> list[Msg]:
     return messages
 
 
-async def _subscribe(subject: Subject, stack: AsyncExitStack) -> _Subscription:
+async def _subscribe(
+    subject: Subject, tls: ssl.SSLContext | None, stack: AsyncExitStack
+) -> _Subscription:
     async def complain(error: Exception) -> None:
         log.debug("NATS reports an error", error=repr(error))
 
@@ -78,7 +90,7 @@ async def _subscribe(subject: Subject, stack: AsyncExitStack) -> _Subscription:
         max_reconnect_attempts=1,
         error_cb=complain,
         user_credentials=subject.credentials and str(subject.credentials),
-        tls=ssl.create_default_context(cafile=subject.ca) if subject.ca else None,
+        tls=tls,
     )
     stack.push_async_callback(connection.close)
     streams = connection.jetstream()
