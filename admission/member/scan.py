@@ -31,7 +31,7 @@ from federation.model.resource import api_path
 from federation.runtime.process import completed
 from sync.client import Client, Connection, RemoteError
 from sync.objects import NAMESPACE, labels_of, name_of
-from tenants.labels import BOUNDARY, TENANT
+from tenants.labels import BOUNDARY, tenant_of
 
 _PAGE = 200
 _REST = 4
@@ -198,7 +198,7 @@ class _Scan:
         is_theirs = not (is_furniture or BOUNDARY in labels_of(request.object or {}))
         return Breach(
             cluster=self._cluster,
-            tenant=labels_of(namespace).get(TENANT, "") if namespace and is_theirs else "",
+            tenant=(tenant_of(namespace) or "") if namespace and is_theirs else "",
             namespace=request.fields.get("namespace", ""),
             kind=request.type.kind,
             name=request.fields["name"],

@@ -10,8 +10,8 @@ from governance.kinds.rules import Action
 from governance.node.protocol import NodeOrder, Refusal
 from sync.client import Client
 from sync.informer import Informer, Watched
-from sync.objects import NAMESPACE, POD, is_terminating, labels_of, metadata_only, name_of
-from tenants.labels import BOUNDARY, TENANT
+from sync.objects import NAMESPACE, POD, is_terminating, metadata_only, name_of
+from tenants.labels import BOUNDARY, tenant_of
 
 
 class NodePods:
@@ -38,7 +38,7 @@ class NodePods:
             raise TenantryError("the pod is not on this node")
         name = pod["metadata"]["namespace"]
         namespace = self.namespaces.get(name)
-        owner = labels_of(namespace).get(TENANT) if namespace else None
+        owner = tenant_of(namespace) if namespace else None
         if is_system_namespace(name) or owner != order.tenant:
             raise Refusal(f"{title(pod)} is not a pod of the tenant {quoted(order.tenant)}")
         if bypass := bypassed(order.actions, order.container, pod["spec"], self._plain_runtimes):
