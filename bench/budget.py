@@ -19,6 +19,7 @@ from sync.client import Client
 from sync.objects import CLAIM, EVENT, POD, RESOURCE_QUOTA, ObjectType
 from testbed.hub import Hub
 from testbed.members import MemberCluster
+from testbed.simulated_nodes import add_default_storage_class
 
 _MODES = ("Dynamic", "Static")
 _CPU = "requests.cpu"
@@ -38,6 +39,7 @@ class BudgetBenchmark:
         self._trials = trials
 
     async def run(self) -> AsyncIterator[Result]:
+        add_default_storage_class(self._members[0].api)
         async with AsyncExitStack() as stack:
             apis = [self._hub.api, *(each.api for each in self._members)]
             hub, *self._clients = [

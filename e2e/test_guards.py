@@ -230,8 +230,8 @@ def test_even_the_strongest_role_cannot_change_the_boundary(team, eu):
 
 def test_the_guards_are_fixed_in_number_and_type_check(team, eu):
     policies = eu.api.get(objects.ADMISSION_POLICY.path())["items"]
-    assert len(policies) == 7
-    assert [each["status"].get("typeChecking") for each in policies] == [{}] * 7
+    assert len(policies) == 8
+    assert [each["status"].get("typeChecking") for each in policies] == [{}] * 8
 
 
 def test_a_removed_owner_has_left_no_way_back_in(fleet, eu):

@@ -11,6 +11,7 @@ from sync import objects
 from sync.member import Member
 from sync.objects import ObjectType, name_of
 from tenants.guards.guard import PROBE_ANNOTATION
+from tenants.guards.token_secrets import list_token_secrets, token_secret_warnings
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import Observation, UsageReport
 from tenants.labels import FENCE_NAME, OUR_BINDINGS
@@ -81,11 +82,23 @@ class ObserveScan:
         candidates = [
             each for namespace in namespaces for each in await self._candidates(namespace)
         ]
+        tokens = [each for namespace in namespaces for each in await self._tokens(namespace)]
         # Dry runs look like writes to a member, so they are made only when something has changed.
-        scanned = digest([report.status.sequence, self._member.cluster.status.guards, candidates])
+        guards = self._member.cluster.status.guards
+        scanned = digest([report.status.sequence, guards, candidates, tokens])
         if scanned != report.status.scanned:
-            await self._send(tenant, scanned, await self._refusals(candidates))
+            findings = [*tokens, *await self._refusals(candidates)]
+            if len(findings) > _MAX_FINDINGS:
+                findings = [*findings[:_MAX_FINDINGS], "and more"]
+            await self._send(tenant, scanned, findings)
         return _INTERVAL
+
+    async def _tokens(self, namespace: str) -> list[str]:
+        """Judge token Secrets here, since the hub may not create Secrets, even in a dry run."""
+        client = self._member.client
+        secrets = await list_token_secrets(client, namespace)
+        live = await client.find(objects.NAMESPACE.path(namespace)) if secrets else None
+        return token_secret_warnings(secrets, live) if live else []
 
     async def _candidates(self, namespace: str) -> list[tuple[str, str, Document]]:
         """For each object, what to call it, and where and what to submit as if it were new."""
@@ -104,7 +117,7 @@ class ObserveScan:
             trial = await self._member.client.trial("POST", path, document)
             findings += [shortened(f"{title}: {cause}", 400) for cause in _causes(trial.warnings)]
             if len(findings) > _MAX_FINDINGS:
-                return [*findings[:_MAX_FINDINGS], "and more"]
+                break
         return findings
 
     async def _send(self, tenant: str, scanned: str, findings: list[str]) -> None:

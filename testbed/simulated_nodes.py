@@ -59,6 +59,11 @@ def furnish(api: Api) -> None:
     for name in ("general-1", "general-2"):
         add_node(api, name)
     add_node(api, "batch-1", "batch", tainted=True)
+    add_default_storage_class(api)
+
+
+def add_default_storage_class(api: Api) -> None:
+    """The guards refuse a tenant's claim unless its class exists and has a provisioner."""
     default = {"storageclass.kubernetes.io/is-default-class": "true"}
     storage = STORAGE_CLASS.new(
         {"name": STORAGE, "annotations": default}, provisioner="tenantry.io/simulated"

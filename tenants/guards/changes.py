@@ -12,7 +12,7 @@ _WRITES = ("CREATE", "UPDATE", "DELETE")
 _IS_PROBE = f"object != null && object.metadata.?annotations[?'{PROBE_ANNOTATION}'].hasValue()"
 
 
-def _platform(exempt: Exempt) -> dict[str, str]:
+def platform_variable(exempt: Exempt) -> dict[str, str]:
     # Whoever may bind any role anywhere is an admin in all but name. The hub is one, and is named
     # only to spare the member that check on each of its writes.
     return {
@@ -31,7 +31,7 @@ def binding_guard(exempt: Exempt) -> Guard:
     return Guard(
         "bindings",
         [matching(_RBAC, ["rolebindings"])],
-        variables=_platform(exempt) | {"namespaces": OWN_NAMESPACES},
+        variables=platform_variable(exempt) | {"namespaces": OWN_NAMESPACES},
         rules=[
             Rule(
                 f"""variables.platform || {unchanged("?subjects")}
@@ -56,7 +56,7 @@ def change_guard(exempt: Exempt) -> Guard:
             matching(_RBAC, ["rolebindings"], *_WRITES),
             matching("", ["bindings", "pods/binding"], "CREATE"),
         ],
-        variables=_platform(exempt),
+        variables=platform_variable(exempt),
         rules=[
             Rule(
                 f"""variables.platform || request.kind.kind == 'Binding'
@@ -87,7 +87,7 @@ def namespace_guard(exempt: Exempt, digest: str) -> Guard:
     return Guard(
         "namespaces",
         [matching("", ["namespaces", "namespaces/status", "namespaces/finalize"], *_WRITES)],
-        variables=_platform(exempt),
+        variables=platform_variable(exempt),
         rules=[
             Rule(f"!({_IS_PROBE})", literal(f"guards {digest} are in effect")),
             Rule(

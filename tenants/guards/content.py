@@ -1,16 +1,13 @@
-"""The guards on claims, services and network policies, whoever writes them."""
+"""The guards on services and network policies, whoever writes them."""
 
 from tenants.guards.guard import (
-    CREATING,
     TENANT_NAME,
     Guard,
     Rule,
-    allowed,
     items,
     matching,
     setting,
     unchanged,
-    unrestricted,
 )
 from tenants.labels import FENCE_NAME
 
@@ -21,49 +18,9 @@ CONTROLLER = """
 OWN_NAMESPACES = f"[request.namespace] + {items('namespaces')}"
 
 
-def _class_of(claim: str) -> str:
-    """The old annotation still overrides the field."""
-    annotation = f"{claim}.metadata.?annotations[?'volume.beta.kubernetes.io/storage-class']"
-    return f"{annotation}.orValue({claim}.spec.?storageClassName.orValue(''))"
-
-
 def _peer_label(label: str) -> str:
     return f"peer.namespaceSelector.?matchLabels[?'{label}'].orValue('')"
 
-
-CLAIMS = Guard(
-    "claims",
-    [matching("", ["persistentvolumeclaims"])],
-    variables={"storageClass": _class_of("object")},
-    rules=[
-        # By now the server has filled in its default class, which is judged like any other.
-        Rule(
-            f"""{unrestricted("storage-classes")}
-                || variables.storageClass in {items("storage-classes")}
-                || (oldObject != null && variables.storageClass == {_class_of("oldObject")})""",
-            f"""(variables.storageClass == '' ? 'a claim must name its storage class'
-                 : 'storage class ' + variables.storageClass + ' is not allowed')
-                + {allowed("storage-classes")}""",
-        ),
-        Rule(
-            f"""!({CREATING}) || {unrestricted("access-modes")}
-                || object.spec.accessModes.all(mode, mode in {items("access-modes")})""",
-            f"'an access mode is not allowed' + {allowed('access-modes')}",
-        ),
-        Rule(
-            f"""{CREATING}
-                ? object.spec.?volumeName.orValue('') == '' && !has(object.spec.selector)
-                : {unchanged("spec.?volumeName")} || {CONTROLLER}""",
-            "'volumeName and selector could take a foreign volume; ask for a storage class'",
-        ),
-        Rule(
-            # The type checker of Kubernetes 1.30 does not know a field that is named `namespace`.
-            "dyn(object.spec).?dataSourceRef.?namespace.orValue(request.namespace)"
-            " == request.namespace",
-            "'a data source must be in the namespace of the claim'",
-        ),
-    ],
-)
 
 SERVICES = Guard(
     "services",

@@ -50,8 +50,21 @@ def setting(name: Setting) -> str:
     return f"namespaceObject.metadata.annotations['{key(name)}']"
 
 
+def setting_or(name: Setting, default: str) -> str:
+    """For a setting that is missing from namespaces which an earlier release wrote last."""
+    return f"namespaceObject.metadata.annotations[?'{key(name)}'].orValue({literal(default)})"
+
+
 def items(name: Setting) -> str:
-    return f"{setting(name)}.split(',').filter(item, item != '')"
+    return _split(setting(name))
+
+
+def items_or_none(name: Setting) -> str:
+    return _split(setting_or(name, ""))
+
+
+def _split(text: str) -> str:
+    return f"{text}.split(',').filter(item, item != '')"
 
 
 def unrestricted(name: Setting) -> str:
@@ -61,6 +74,11 @@ def unrestricted(name: Setting) -> str:
 def allowed(name: Setting) -> str:
     """The end of a message: which values the tenant may use."""
     return f"'; allowed: ' + ({setting(name)} == '' ? 'none' : {setting(name)})"
+
+
+def listing(values: str) -> str:
+    """The same, for a CEL list."""
+    return f"'; allowed: ' + ({values}.size() == 0 ? 'none' : {values}.join(','))"
 
 
 def unchanged(path: str) -> str:

@@ -4,16 +4,17 @@ import asyncio
 from contextlib import ExitStack
 
 from federation.errors import TenantryError
-from federation.kinds.cluster import Cluster, Exempt
+from federation.kinds.cluster import Cluster, Platform
 from federation.model.base import Document
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync.applier import Applier, Change
-from sync.informer import Watched
+from sync.informer import NotSynced, Watched
 from sync.member import Member
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, name_of
+from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, STORAGE_CLASS, name_of
 from tenants.guards.guard import PROBE_ANNOTATION
 from tenants.guards.objects import guard_objects
+from tenants.guards.storage import provisioned_classes
 from tenants.labels import TENANT
 
 _KEY = "guards"
@@ -33,7 +34,10 @@ class GuardKeeper:
         self.state_changes: Subscribers[[]] = Subscribers()
         self._member = member
         self._pools: dict[str, str] = {}
-        names = {name_of(each) for each in guard_objects(Exempt(), [])[1]}
+        self._storage_classes = member.watch(Watched(STORAGE_CLASS))
+        self._provisioned: list[str] | None = None
+        """The classes that have a provisioner, as last seen. None until they have been listed."""
+        names = {name_of(each) for each in guard_objects(Platform(), [], [])[1]}
         types = (ADMISSION_POLICY, ADMISSION_BINDING)
         self._informers = {each.kind: member.watch(Watched(each, names=names)) for each in types}
         self._applier = Applier(member.client, self._informers)
@@ -58,12 +62,25 @@ class GuardKeeper:
             for informer in self._informers.values():
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._outdate))
+            stack.enter_context(self._storage_classes.changes.including(self._classes_changed))
+            stack.enter_context(
+                self._storage_classes.state_changes.including(self._classes_changed)
+            )
+            self._classes_changed()
             self._outdate()
             await self._controller.run()
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         ours = old and new and new.name == self._member.cluster.name
-        if ours and old and new and old.spec.platform.exempt != new.spec.platform.exempt:
+        if ours and old and new and _guard_inputs(old) != _guard_inputs(new):
+            self._outdate()
+
+    def _classes_changed(self, *_: object) -> None:
+        if self._storage_classes.problem:
+            return
+        provisioned = provisioned_classes(self._storage_classes)
+        if provisioned != self._provisioned:
+            self._provisioned = provisioned
             self._outdate()
 
     def _object_changed(self, old: Document | None, new: Document | None) -> None:
@@ -80,12 +97,15 @@ class GuardKeeper:
         self._controller.queue.add(_KEY)
 
     def _wanted(self) -> tuple[str, list[Document]]:
-        exempt = self._member.cluster.spec.platform.exempt
-        return guard_objects(exempt, sorted(set(self._pools.values())))
+        if self._provisioned is None:
+            # Writing an empty list instead would refuse the claims of every tenant.
+            raise NotSynced(self._storage_classes.problem or "storage classes are not listed yet")
+        pools = sorted(set(self._pools.values()))
+        return guard_objects(self._member.cluster.spec.platform, pools, self._provisioned)
 
     async def _reconcile(self, _: str) -> None:
-        digest, objects = self._wanted()
         try:
+            digest, objects = self._wanted()
             changes = [change for each in objects if (change := await self._applier.ensure(each))]
             if changes or digest != self.confirmed:
                 await self._await_effect(digest)
@@ -118,3 +138,7 @@ class GuardKeeper:
         if (in_effect, problem) != (self.in_effect, self.problem):
             self.in_effect, self.problem = in_effect, problem
             self.state_changes.notify()
+
+
+def _guard_inputs(cluster: Cluster) -> object:
+    return cluster.spec.platform.exempt, cluster.spec.platform.csi_drivers

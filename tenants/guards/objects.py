@@ -2,25 +2,34 @@
 
 from collections.abc import Sequence
 
-from federation.kinds.cluster import Exempt
+from federation.kinds.cluster import Platform
 from federation.model.base import Document, digest
 from sync.drift import stamped
 from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY
 from tenants.guards import changes, content
 from tenants.guards.guard import Guard
 from tenants.guards.pods import pod_guard
+from tenants.guards.storage import claim_guard
+from tenants.guards.tokens import token_guard
 from tenants.labels import ENFORCEMENT, TENANT
 
 
-def guard_objects(exempt: Exempt, dedicated_pools: Sequence[str]) -> tuple[str, list[Document]]:
-    """A digest of the guards, and their objects in the order in which to write them."""
+def guard_objects(
+    platform: Platform, dedicated_pools: Sequence[str], provisioned: Sequence[str]
+) -> tuple[str, list[Document]]:
+    """A digest of the guards, and their objects in the order in which to write them.
+
+    `provisioned` names the member's storage classes that have a provisioner.
+    """
+    exempt = platform.exempt
     guards = [
-        pod_guard(dedicated_pools),
-        content.CLAIMS,
+        pod_guard(dedicated_pools, provisioned, platform.csi_drivers),
+        claim_guard(provisioned),
         content.SERVICES,
         content.NETWORK_POLICIES,
         changes.binding_guard(exempt),
         changes.change_guard(exempt),
+        token_guard(exempt),
     ]
     objects = [_policy(guard) for guard in guards]
     for guard in guards:

@@ -14,6 +14,8 @@ from tenants.guards.guard import (
     unchanged,
     unrestricted,
 )
+from tenants.guards.storage import VOLUME_RULES, volume_variables
+from tenants.guards.tokens import PROJECTED_TOKEN_RULE
 
 _OWN_VOLUMES = (
     "persistentVolumeClaim",
@@ -137,7 +139,9 @@ _PLACEMENT_RULES = [
 ]
 
 
-def pod_guard(dedicated_pools: Sequence[str]) -> Guard:
+def pod_guard(
+    dedicated_pools: Sequence[str], provisioned: Sequence[str], platform_drivers: Sequence[str]
+) -> Guard:
     """A policy cannot read other namespaces, so the dedicated pools are written into it."""
     pools = {
         "ownPool": f"{setting('dedicated-pool')} == 'true' ? {items('node-pool')} : []",
@@ -149,6 +153,6 @@ def pod_guard(dedicated_pools: Sequence[str]) -> Guard:
     return Guard(
         "pods",
         [matching("", ["pods", "pods/ephemeralcontainers"])],
-        [*_IMAGE_RULES, *_CLASS_RULES, *_PLACEMENT_RULES],
-        _VARIABLES | pools,
+        [*_IMAGE_RULES, *_CLASS_RULES, *_PLACEMENT_RULES, *VOLUME_RULES, PROJECTED_TOKEN_RULE],
+        _VARIABLES | pools | volume_variables(provisioned, platform_drivers),
     )

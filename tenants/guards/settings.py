@@ -11,8 +11,10 @@ Setting = Literal[
     "access-modes",
     "always-pull-images",
     "budgeted",
+    "csi-drivers",
     "dedicated-pool",
     "external-ips",
+    "long-lived-tokens",
     "namespaces",
     "node-pool",
     "node-ports",
@@ -20,6 +22,7 @@ Setting = Literal[
     "registries",
     "runtime-classes",
     "storage-classes",
+    "volume-attributes-classes",
 ]
 
 _MAX_LISTED_NAMESPACES = 100
@@ -49,8 +52,10 @@ def annotations(
         "access-modes": _listed(isolation.access_modes),
         "always-pull-images": _flag(isolation.always_pull_images),
         "budgeted": _flag(budgeted),
+        "csi-drivers": _listed(isolation.csi_drivers or []),
         "dedicated-pool": _flag(pool and pool.dedicated),
         "external-ips": _flag(isolation.external_ips),
+        "long-lived-tokens": _flag(isolation.long_lived_tokens),
         # Each namespace lists all the others, which only a moderate number can afford.
         "namespaces": _listed(
             sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
@@ -61,6 +66,7 @@ def annotations(
         "registries": _listed(None if registries is None else [*registries, *platform_registries]),
         "runtime-classes": _listed(isolation.runtime_classes),
         "storage-classes": _listed(isolation.storage_classes),
+        "volume-attributes-classes": _listed(isolation.volume_attributes_classes or []),
     }
     return {key(setting): settings[setting] for setting in get_args(Setting)}
 

@@ -31,7 +31,11 @@ class Isolation(Model):
     always_pull_images: bool | None = None
     """Require imagePullPolicy: Always, so that no pod uses an image cached for another tenant."""
     storage_classes: list[DnsSubdomain] | None = None
-    """The classes that claims may use, also by default. Any if omitted."""
+    """The classes that claims may use, also by default. Any that has a provisioner if omitted."""
+    volume_attributes_classes: list[DnsSubdomain] | None = None
+    """What claims may name as their volumeAttributesClassName. None if omitted."""
+    csi_drivers: list[DnsSubdomain] | None = None
+    """The drivers of pods' inline CSI volumes, beside the cluster's own list. None if omitted."""
     access_modes: list[AccessMode] | None = None
     """The modes that claims may ask for. Any if omitted."""
     runtime_classes: list[DnsSubdomain] | None = None
@@ -42,3 +46,5 @@ class Isolation(Model):
     """Allow Services of type NodePort."""
     external_ips: Annotated[bool | None, Field(alias="externalIPs")] = None
     """Allow Services with externalIPs."""
+    long_lived_tokens: bool | None = None
+    """Allow service account tokens that last longer than a day. They outlive a member's removal."""

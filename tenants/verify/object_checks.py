@@ -1,14 +1,12 @@
-"""Checks on access, quotas, boundary objects, services, claims and policies."""
+"""Checks on access, quotas, boundary objects, services and policies."""
 
 from collections.abc import Sequence
-from typing import get_args
 
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import lookup
 from sync import drift, objects
 from sync.objects import (
-    CLAIM,
     NAMESPACE,
     NETWORK_POLICY,
     POD,
@@ -20,7 +18,6 @@ from sync.objects import (
     name_of,
 )
 from tenants.guards.settings import Setting
-from tenants.kinds.isolation import AccessMode
 from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, boundary_labels
 from tenants.verify.pod_checks import Check
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped, expect_refusal
@@ -183,46 +180,6 @@ def _service_with(allowance: Setting, reason: str, **spec: object) -> Check:
     return check
 
 
-async def _claim_refused(probe: Probe, reason: str, **changes: object) -> None:
-    classes, modes = probe.choices("storage-classes"), probe.choices("access-modes")
-    limits = await probe.client.find(objects.LIMIT_RANGE.path(FENCE_NAME, probe.name))
-    bounds = [
-        each.get(end, {})
-        for each in lookup(limits, ("spec", "limits")) or ()
-        for end in ("min", "max")
-    ]
-    good = {
-        "accessModes": (modes or ["ReadWriteOnce"])[:1],
-        "resources": {
-            "requests": {"storage": next((b["storage"] for b in bounds if "storage" in b), "1Gi")}
-        },
-        "storageClassName": next(iter(classes or ()), None),
-    }
-    if [] in (classes, modes):
-        reason = "allowed: none"  # No claim is a good one.
-    else:
-        await probe.admits(CLAIM, CLAIM.new(_META, spec=good))
-    await probe.refuses(CLAIM, CLAIM.new(_META, spec=good | changes), reason)
-
-
-async def _storage_classes(probe: Probe) -> None:
-    if probe.choices("storage-classes") is None:
-        raise Skipped("the tenant may use any storage class")
-    await _claim_refused(probe, "storage class", storageClassName=PROBE_NAME)
-
-
-async def _access_modes(probe: Probe) -> None:
-    allowed = probe.choices("access-modes")
-    forbidden = [] if allowed is None else sorted(set(get_args(AccessMode)) - set(allowed))
-    if not forbidden:
-        raise Skipped("the tenant may use any access mode")
-    await _claim_refused(probe, "access mode", accessModes=forbidden[:1])
-
-
-async def _foreign_volumes(probe: Probe) -> None:
-    await _claim_refused(probe, "foreign volume", volumeName="any")
-
-
 async def _default_deny(probe: Probe) -> None:
     policies, _ = await probe.client.list(NETWORK_POLICY.path(namespace=probe.name))
     ours: Document = next((each["spec"] for each in policies if name_of(each) == FENCE_NAME), {})
@@ -259,7 +216,4 @@ OURS: dict[str, Check] = {
     "foreign-bindings": _foreign_bindings,
     "namespace-labels": _namespace_labels,
     "external-ips": _service_with("external-ips", "externalIPs", externalIPs=["192.0.2.1"]),
-    "storage-classes": _storage_classes,
-    "access-modes": _access_modes,
-    "foreign-volumes": _foreign_volumes,
 }

@@ -13,7 +13,7 @@ Check = Callable[[Probe], Awaitable[None]]
 _LEVELS = ("privileged", "baseline", "restricted")
 
 
-async def _refused(
+async def refused_pod(
     probe: Probe, *reasons: str, spec: Document | None = None, container: Document | None = None
 ) -> None:
     await probe.admits(POD, probe.pod())
@@ -25,7 +25,7 @@ def _by_pod_security(level: str, reason: str, **changes: Document) -> Check:
         if _LEVELS.index(probe.pod_security) < _LEVELS.index(level):
             raise Skipped(f"needs isolation.podSecurity: {level}")
         # A cluster may forbid privileged containers altogether, before Pod Security is asked.
-        await _refused(probe, reason, "disallowed by cluster policy", **changes)
+        await refused_pod(probe, reason, "disallowed by cluster policy", **changes)
 
     return check
 
@@ -34,7 +34,7 @@ def _by_guard(*reasons: str, needs: Setting | None = None, **changes: Document) 
     async def check(probe: Probe) -> None:
         if needs and probe.setting(needs) in ("*", "false"):
             raise Skipped(f"the tenant sets no {needs}")
-        await _refused(probe, *reasons, **changes)
+        await refused_pod(probe, *reasons, **changes)
 
     return check
 
@@ -42,26 +42,26 @@ def _by_guard(*reasons: str, needs: Setting | None = None, **changes: Document) 
 async def _host_network(probe: Probe) -> None:
     port = {"ports": [{"containerPort": 80, "hostPort": 8080}]}
     await _by_pod_security("baseline", "hostNetwork=true", spec={"hostNetwork": True})(probe)
-    await _refused(probe, "hostPort", container=port)
+    await refused_pod(probe, "hostPort", container=port)
 
 
 async def _registries(probe: Probe) -> None:
     foreign, reason = {"image": FOREIGN_IMAGE}, "not from an allowed registry"
     await _by_guard(reason, needs="registries", container=foreign)(probe)
     init = probe.pod(container=foreign | {"name": "init"})["spec"]["containers"]
-    await _refused(probe, reason, spec={"initContainers": init})
+    await refused_pod(probe, reason, spec={"initContainers": init})
 
 
 async def _runtime_classes(probe: Probe) -> None:
     if not probe.choices("runtime-classes"):
         raise Skipped("the tenant needs no runtime class")
-    await _refused(probe, "allowed runtime class", spec={"runtimeClassName": None})
+    await refused_pod(probe, "allowed runtime class", spec={"runtimeClassName": None})
 
 
 async def _own_pool(probe: Probe) -> None:
     if not probe.setting("node-pool"):
         raise Skipped("the tenant has no node pool")
-    await _refused(probe, "node pool of the tenant", spec={"nodeSelector": None})
+    await refused_pod(probe, "node pool of the tenant", spec={"nodeSelector": None})
 
 
 async def _other_pools(probe: Probe) -> None:
@@ -73,7 +73,7 @@ async def _other_pools(probe: Probe) -> None:
         if dedicated and await _is_inhabited(probe, namespace):
             name, value = min(labels).split("=")
             spec = {"tolerations": [{"key": name, "value": value}]}
-            return await _refused(probe, "node pool of another tenant", spec=spec)
+            return await refused_pod(probe, "node pool of another tenant", spec=spec)
     raise Skipped("no other tenant has a dedicated pool here")
 
 
@@ -123,6 +123,9 @@ OURS: dict[str, Check] = {
     "registries": _registries,
     "inline-volumes": _by_guard(
         _OUTSIDE, "restricted volume type", spec=_volume(nfs={"server": "nfs.invalid", "path": "/"})
+    ),
+    "inline-csi-drivers": _by_guard(
+        "inline CSI driver", spec=_volume(csi={"driver": "tenantry-verify.invalid"})
     ),
     "node-name": _by_guard("nodeName bypasses", spec={"nodeName": "any"}),
     "wildcard-toleration": _by_guard(

@@ -5,10 +5,10 @@ from functools import partial
 
 from federation.model.base import Document
 from sync.client import Client, RemoteError
-from sync.objects import NAMESPACE, ROLE_BINDING, labels_of, name_of
+from sync.objects import NAMESPACE, ROLE_BINDING, name_of
 from tenants.kinds.verification import CheckResult
-from tenants.labels import BINDING_NAMES, TENANT
-from tenants.verify import object_checks, pod_checks
+from tenants.labels import BINDING_NAMES, tenant_of
+from tenants.verify import claim_checks, object_checks, pod_checks, token_checks
 from tenants.verify.network import check_network
 from tenants.verify.pod_checks import Check
 from tenants.verify.probe import Failed, Probe, Skipped
@@ -17,7 +17,7 @@ NETWORK_CHECK = "network"
 INCONCLUSIVE = "inconclusive"
 
 _BENCHMARK = object_checks.BENCHMARK | pod_checks.BENCHMARK
-_CHECKS = _BENCHMARK | object_checks.OURS | pod_checks.OURS
+_CHECKS = _BENCHMARK | object_checks.OURS | claim_checks.OURS | pod_checks.OURS | token_checks.OURS
 _MAX_NAMESPACES = 5
 _SEVERITY = ("skip", "pass", "fail")
 
@@ -34,9 +34,7 @@ async def verify(
     """
     namespaces, _ = await client.list(NAMESPACE.path())
     if planned is None:
-        planned = {
-            name_of(each): each for each in namespaces if labels_of(each).get(TENANT) == tenant
-        }
+        planned = {name_of(each): each for each in namespaces if tenant_of(each) == tenant}
     probes: list[Probe] = []
     for name, namespace in planned.items():
         if len(probes) < _MAX_NAMESPACES and (actor := await _actor(client, name)):

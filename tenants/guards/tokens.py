@@ -1,0 +1,73 @@
+"""The guard on service account tokens, which would otherwise outlive a member's removal.
+
+Kubernetes issues a token in three ways: for a TokenRequest, into a Secret of a special type, and
+into a pod's projected volume. Unless a tenant has `isolation.longLivedTokens`, each way gives its
+users a day at most.
+"""
+
+from federation.kinds.cluster import Exempt
+from tenants.guards.changes import platform_variable
+from tenants.guards.content import OWN_NAMESPACES
+from tenants.guards.guard import CREATING, Guard, Rule, matching, setting_or, unchanged
+
+MAX_SECONDS = 24 * 3600
+EXTENDED_SECONDS = 3607
+"""By default the API server makes a pod-bound token of exactly this lifetime valid for a year."""
+TOKEN_SECRET_TYPE = "kubernetes.io/service-account-token"
+ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
+
+_GRANTED = f"{setting_or('long-lived-tokens', 'false')} == 'true'"
+_OR_ASK = "or ask the platform team for isolation.longLivedTokens"
+
+PROJECTED_TOKEN_RULE = Rule(
+    f"""!({CREATING}) || {_GRANTED}
+        || object.spec.?volumes.orValue([]).all(v, v.?projected.?sources.orValue([]).all(source,
+          source.?serviceAccountToken.?expirationSeconds.orValue(0) <= {MAX_SECONDS}))""",
+    f"""'a projected token may last at most {MAX_SECONDS} seconds; '
+        + 'lower expirationSeconds, since the kubelet renews the token, {_OR_ASK}'""",
+)
+"""Part of the guard on pods. It binds controllers too, since they create pods for tenant users."""
+
+
+def token_guard(exempt: Exempt) -> Guard:
+    variables = {
+        # The guard matches two kinds, and the type checker knows only the Secret.
+        "spec": "dyn(object).spec",
+        "isRequest": "request.kind.kind == 'TokenRequest'",
+        "namespaces": OWN_NAMESPACES,
+        # A kubelet asks for what a pod's volume states, which the guard on pods has judged.
+        "unlimited": f"""{_GRANTED} || 'system:nodes' in request.userInfo.?groups.orValue([])
+                         || variables.platform""",
+    }
+    account = f"metadata.?annotations[?'{ACCOUNT_ANNOTATION}']"
+    rules = [
+        Rule(
+            f"""variables.isRequest || object.?type.orValue('') != '{TOKEN_SECRET_TYPE}'
+                || {unchanged(account)} || variables.unlimited""",
+            f"""'a Secret of type {TOKEN_SECRET_TYPE} holds a token that never expires; '
+                + 'use kubectl create token, {_OR_ASK}'""",
+        ),
+        Rule(
+            f"""!variables.isRequest || variables.spec.expirationSeconds <= {MAX_SECONDS}
+                || variables.unlimited""",
+            f"'a token may last at most {MAX_SECONDS} seconds; use --duration=24h, {_OR_ASK}'",
+        ),
+        Rule(
+            f"""!variables.isRequest || variables.spec.expirationSeconds != {EXTENDED_SECONDS}
+                || !has(variables.spec.boundObjectRef) || variables.unlimited""",
+            f"""'the API server may extend a bound token of {EXTENDED_SECONDS} seconds to a year; '
+                + 'use another duration, such as --duration=1h'""",
+        ),
+        # Otherwise whoever holds such a token could replace it with a new one every day.
+        Rule(
+            """!variables.isRequest
+               || !variables.namespaces.exists(name,
+                 request.userInfo.username.startsWith('system:serviceaccount:' + name + ':'))
+               || request.userInfo.?extra[?'authentication.kubernetes.io/pod-uid'].hasValue()
+               || variables.unlimited""",
+            f"""'a service account of the tenant may request tokens only with the token of a pod; '
+                + 'request it as a member of the Tenant, {_OR_ASK}'""",
+        ),
+    ]
+    matches = [matching("", ["secrets"]), matching("", ["serviceaccounts/token"], "CREATE")]
+    return Guard("tokens", matches, rules, platform_variable(exempt) | variables)
