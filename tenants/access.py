@@ -5,23 +5,33 @@ from contextlib import contextmanager
 
 from federation.auth.authorizer import EDIT, READ, WRITE, Grant
 from federation.auth.identity import HubRole, Identity
+from federation.model.base import digest
 from federation.model.resource import Resource, Views
 from tenants.kinds.spec import TenantMember
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 
 _SPECS = ("tenants", "tenantclasses", "tenantnamespaces")
-_OUTCOMES = ("tenantplans", "quotaledgers", "usagereports", "verifications")
+_OUTCOMES = ("tenantplans", "quotaledgers", "usagereports", "verifications", "deletedtenants")
+
+_Subject = tuple[str, str]
+"""A member's kind and name."""
 
 
 def _members(tenant: Resource | None) -> list[TenantMember]:
     return tenant.spec.members if isinstance(tenant, Tenant) else []
 
 
+def _system_entries(tenant: Resource | None) -> dict[str, str]:
+    """The name of each member that has a reserved one, by a digest of its whole entry."""
+    reserved = (member for member in _members(tenant) if member.name.startswith("system:"))
+    return {digest(member.document()): member.name for member in reserved}
+
+
 def _system_members(old: Resource | None, new: Resource) -> str | None:
     """A group such as system:authenticated would open the tenant to everybody."""
-    added = (member for member in _members(new) if member not in _members(old))
-    name = next((member.name for member in added if member.name.startswith("system:")), None)
+    before = _system_entries(old)
+    name = next((name for entry, name in _system_entries(new).items() if entry not in before), None)
     return f"may not add {name}; ask a platform admin" if name else None
 
 
@@ -49,34 +59,56 @@ class Memberships:
 
     def __init__(self, views: Views) -> None:
         self._views = views
-        self._index: dict[tuple[str, str], list[tuple[str, str]]] | None = None
+        self._roles: dict[_Subject, dict[str, set[str]]] = {}
+        """For each subject, its roles by tenant."""
+        self._subjects: dict[str, set[_Subject]] = {}
+        """For each tenant, its subjects in that index."""
+        self._stale: set[str] = set()
+        """The tenants to index again. The handlers only add to it, and so cannot fail halfway."""
+        self._all_stale = True
 
     def roles_of(self, identity: Identity) -> dict[str, set[str]]:
-        if self._index is None:
-            self._index = self._indexed()
+        if self._all_stale:
+            self._stale.update(self._subjects, (it.name for it in self._views.view(Tenant).list()))
+            self._all_stale = False
+        for name in list(self._stale):
+            self._index(name)
+            self._stale.remove(name)
         roles: dict[str, set[str]] = {}
         for subject in (("User", identity.user), *(("Group", name) for name in identity.groups)):
-            for role, tenant in self._index.get(subject, ()):
-                roles.setdefault(role, set()).add(tenant)
+            for tenant, held in self._roles.get(subject, {}).items():
+                for role in held:
+                    roles.setdefault(role, set()).add(tenant)
         return roles
 
     @contextmanager
     def following(self) -> Iterator[None]:
         tenants, classes = self._views.view(Tenant), self._views.view(TenantClass)
-        with tenants.subscribed(self._changed), classes.subscribed(self._changed):
+        with tenants.subscribed(self._tenant_changed), classes.subscribed(self._class_changed):
             yield
 
-    def _changed(self, old: Tenant | TenantClass | None, new: Tenant | TenantClass | None) -> None:
-        if old is None or new is None or old.spec != new.spec:
-            self._index = None
+    def _tenant_changed(self, old: Tenant | None, new: Tenant | None) -> None:
+        if (tenant := new or old) and _spec(old) != _spec(new):
+            self._stale.add(tenant.name)
 
-    def _indexed(self) -> dict[tuple[str, str], list[tuple[str, str]]]:
-        index: dict[tuple[str, str], list[tuple[str, str]]] = {}
-        for tenant in self._views.view(Tenant).list():
-            class_ = tenant.class_in(self._views)
-            for member in (*tenant.spec.members, *(class_.spec.members if class_ else ())):
-                # The hub's objects span the whole tenant, so a role in a part of it only reads.
-                partial = member.namespaces is not None or member.clusters is not None
-                role = "viewer" if partial else member.role
-                index.setdefault((member.kind, member.name), []).append((role, tenant.name))
-        return index
+    def _class_changed(self, old: TenantClass | None, new: TenantClass | None) -> None:
+        self._all_stale |= _spec(old) != _spec(new)
+
+    def _index(self, name: str) -> None:
+        for subject in self._subjects.pop(name, ()):
+            del self._roles[subject][name]
+            if not self._roles[subject]:
+                del self._roles[subject]
+        if (tenant := self._views.view(Tenant).get(name)) is None:
+            return
+        class_ = tenant.class_in(self._views)
+        for member in (*tenant.spec.members, *(class_.spec.members if class_ else ())):
+            # The hub's objects span the whole tenant, so a role in a part of it only reads.
+            partial = member.namespaces is not None or member.clusters is not None
+            subject, role = (member.kind, member.name), "viewer" if partial else member.role
+            self._roles.setdefault(subject, {}).setdefault(name, set()).add(role)
+            self._subjects.setdefault(name, set()).add(subject)
+
+
+def _spec(resource: Tenant | TenantClass | None) -> object:
+    return resource and resource.spec
