@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import itertools
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 
 import structlog
 
@@ -48,7 +48,7 @@ class Recorder:
         )
         self._pending[name] = _counted(self._pending.get(name), event)
         if len(self._pending) > _MAX_PENDING:
-            self._pending.popitem(last=False)
+            self._drop_one_of_the_busiest()
         self._added.notify()
 
     def audit(self, record: AuditRecord) -> None:
@@ -65,6 +65,12 @@ class Recorder:
             except TenantryError as error:
                 log.warning("cannot store an event or an audit record", error=str(error))
                 await asyncio.sleep(1)
+
+    def _drop_one_of_the_busiest(self) -> None:
+        """Drop the oldest Event of the tenant that has most waiting, so that no other loses any."""
+        namespaces = {name: event.metadata.namespace for name, event in self._pending.items()}
+        [(busiest, _)] = Counter(namespaces.values()).most_common(1)
+        del self._pending[next(name for name in namespaces if namespaces[name] == busiest)]
 
     async def _save_steps(self) -> None:
         batch = list(itertools.islice(self._steps, MAX_WRITES))

@@ -2,14 +2,15 @@
 
 import hashlib
 import operator
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from functools import cache
 from typing import Annotated, Any, Self, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
-from federation.errors import quoted, suggestion
+from federation.errors import quoted
 from federation.model import unknown_fields
 
 Document = dict[str, Any]
@@ -32,6 +33,14 @@ class FieldError(ValueError):
         self.path = path
 
 
+class UnknownField(FieldError):
+    """A hint at the right name is costly to find, so it is added only to the errors shown."""
+
+    def __init__(self, name: str, known: Collection[str]) -> None:
+        super().__init__(name, message="unknown field")
+        self.known = known
+
+
 class Model(BaseModel):
     """Immutable, strictly typed, camelCase in JSON, and closed to unknown fields."""
 
@@ -50,11 +59,10 @@ class Model(BaseModel):
     def _tidy_user_input(cls, data: Any, info: ValidationInfo) -> Any:
         if info.context != USER_INPUT or not isinstance(data, dict):
             return data
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        known = _json_names(cls)
         for key in data:
             if key not in known:
-                hint = suggestion(key, known) or f"; the fields here are {', '.join(known)}"
-                raise FieldError(key, message=f"unknown field{hint}")
+                raise UnknownField(key, known)
         # In Kubernetes a null field is an absent one.
         return {key: value for key, value in data.items() if value is not None}
 
@@ -83,6 +91,11 @@ class Model(BaseModel):
     def under(self, layer: "Model | None") -> Self:
         """A copy with each field that the layer states."""
         return self.but(**{field: value for field, value in layer or () if value is not None})
+
+
+@cache
+def _json_names(model: type[Model]) -> Collection[str]:
+    return dict.fromkeys(field.alias or name for name, field in model.model_fields.items())
 
 
 def digest(content: Any) -> str:

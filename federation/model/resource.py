@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 from federation.errors import Cause, some
 from federation.model.base import Document, Model, OmitEmpty
 from federation.model.clock import Timestamp, now
+from federation.model.limits import SizeLimit
 from federation.model.names import Annotations, Labels, QualifiedName, dns_label
 from federation.model.paths import FieldPath, spelled
 from federation.model.unknown_fields import found_in
@@ -164,6 +165,8 @@ class Resource(Model):
     """An object of the API. A kind is a subclass that sets `kind` and adds its fields."""
 
     kind: ClassVar[Kind]
+    size_limits: ClassVar[tuple[SizeLimit, ...]] = ()
+    """Set for the kinds that tenant users can write."""
 
     metadata: ObjectMeta
     """The object's name, labels and lifecycle."""
