@@ -1,5 +1,6 @@
 """Starting, stopping and operating the hub."""
 
+import re
 import signal
 import socket
 import stat
@@ -79,7 +80,9 @@ def test_without_etcd_writes_get_503_until_it_returns(tmp_path, fault):
 
 def test_health_checks_are_named_and_need_no_token(hub):
     answer = hub.api.send("GET", "/readyz?verbose", Authorization="")
-    assert answer.data.decode().splitlines() == [
+    lines = answer.data.decode().splitlines()
+    assert re.fullmatch(r"\[\+\]etcd-space ok: \d+ MiB of \d+ MiB in use", lines.pop(3))
+    assert lines == [
         "[+]ping ok",
         "[+]etcd ok",
         "[+]cache ok",

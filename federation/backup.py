@@ -4,6 +4,7 @@ A backup is JSON lines: a header, one line for each key, and an HMAC of all that
 What is sealed in etcd stays sealed, so a backup is of use only together with the hub's keys.
 """
 
+import asyncio
 import base64
 import hashlib
 import hmac
@@ -12,8 +13,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import orjson
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
-from federation.errors import TenantryError
+from federation.errors import Expired, TenantryError
 from federation.kinds import restoration
 from federation.kinds.audit import AuditRecord
 from federation.kinds.restoration import Restoration, RestorationSpec
@@ -21,14 +23,14 @@ from federation.model import hub_id
 from federation.model.clock import now
 from federation.model.resource import ObjectMeta, Resource
 from federation.store import layout, writes
-from federation.store.etcd import MAX_GUARDS, Etcd, NothingNew
+from federation.store.etcd import MAX_GUARDS, Etcd, KeyValue, NothingNew
 from federation.store.sealing import Sealer
 
 PATH = "/backup"
 
 _VERSION = 1
 _BYTES_A_WRITE = 1024 * 1024
-_NOT_KEPT = (layout.REPLICAS, layout.HEAD)
+_NOT_KEPT = (layout.REPLICAS, layout.SERIALIZED, layout.HEAD)
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,15 @@ class Backup:
     entries: dict[str, bytes]
 
 
+@retry(retry=retry_if_exception_type(Expired), stop=stop_after_attempt(3), reraise=True)
 async def take(etcd: Etcd, key: bytes) -> bytes:
+    """Starts again if another replica compacts the revision away meanwhile."""
     revision, found = await etcd.scan(layout.ROOT)
     found += (await etcd.scan(layout.ARCHIVE, revision))[1]
+    return await asyncio.to_thread(_encode, revision, found, key)
+
+
+def _encode(revision: int, found: Sequence[KeyValue], key: bytes) -> bytes:
     header = {"tenantryBackup": _VERSION, "revision": revision, "takenAt": now().isoformat()}
     # In the order of their writing, by which retention goes.
     kept = sorted(

@@ -21,7 +21,7 @@ from prometheus_client import Gauge
 from federation.errors import TenantryError, Unavailable
 from federation.runtime.tasks import Signal, Subscribers, restarted_on_failure, running
 from federation.store import layout
-from federation.store.etcd import Guard, KeyValue, NothingNew, Unchanged
+from federation.store.etcd import Guard, KeyValue, NoSpace, NothingNew, Unchanged
 from federation.store.store import Store
 
 Role = Literal["api", "controllers", "scheduler"]
@@ -83,14 +83,18 @@ class Replica:
     async def registered(self) -> AsyncIterator[None]:
         """Giving the lease back at the end lets the others take over at once."""
         with self._store.cache.replica_changes.including(self._peers_changed):
-            await self._register()
+            try:
+                await self._register()
+            except NoSpace as error:
+                log.error("serving only reads and deletions for now", error=str(error))
             self._peers_changed()
             try:
                 async with running(lease=self._keep_lease()):
                     yield
             finally:
                 try:
-                    await self._store.etcd.revoke(self._lease)
+                    if self._lease:
+                        await self._store.etcd.revoke(self._lease)
                 except Unavailable as error:
                     log.warning("cannot give the lease back", error=str(error))
 
@@ -154,6 +158,7 @@ class Replica:
         self.changes.notify()
 
     async def _register(self) -> None:
+        await self._store.prepare_to_write()
         asked, keys = time.monotonic(), self._store.sealer.key_ids
         record = orjson.dumps({"roles": self._roles, "keys": keys, "run": self._run})
         self._lease = await self._store.etcd.put_leased(
@@ -175,8 +180,8 @@ class Replica:
                 if is_current and await self._store.etcd.renew(self._lease):
                     self._good_until = asked + _LEASE_SECONDS
                 else:
-                    log.warning("registering anew: the lease has run out, or the keys have changed")
                     await self._register()
+                    log.warning("registered anew: the lease had run out, or the keys had changed")
             except Unavailable as error:
                 log.debug("cannot renew the lease", error=str(error))
                 delay = _RETRY_INTERVAL

@@ -84,9 +84,9 @@ class Api:
     def delete(self, path: str) -> Document:
         return self.request("DELETE", path)
 
-    def is_ready(self) -> bool:
+    def is_ready(self, query: str = "") -> bool:
         try:
-            return self.send("GET", "/readyz").status == 200
+            return self.send("GET", f"/readyz{query}").status == 200
         except Unreachable:
             return False
 

@@ -69,4 +69,4 @@ class Hub:
         if not self.kubeconfig.exists():
             return False
         self.api = Api.from_kubeconfig(self.kubeconfig)
-        return self.api.is_ready()
+        return self.api.is_ready("?exclude=etcd-space")

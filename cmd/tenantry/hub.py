@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
-from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
 from yarl import URL
 
 from federation import backup, vitals
@@ -24,7 +23,6 @@ from federation.auth.authorizer import HUB_GRANTS, Authorizer
 from federation.auth.oidc import Oidc, OidcSettings
 from federation.auth.tokens import AdminToken, IssuedTokens
 from federation.certificates import CertificateFiles, ServingCertificate
-from federation.errors import Unavailable
 from federation.keys import Keys
 from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditChain, AuditRecord
@@ -46,10 +44,10 @@ from federation.runtime.tasks import restarted_on_failure, running
 from federation.store import layout
 from federation.store.cache import Projection
 from federation.store.compaction import compact_periodically
-from federation.store.etcd import Etcd, EtcdTls
+from federation.store.endpoint import EtcdTls
 from federation.store.sealing import Sealer
+from federation.store.space import SpaceManager
 from federation.store.store import Store
-from federation.store.supervised import supervised_etcd
 from sync.agent_gateway import AgentGateway
 from sync.agent_protocol import SHARED_BY_THE_HUB
 from sync.client import Connection
@@ -58,6 +56,7 @@ from sync.kubeconfig import write_kubeconfig
 from tenantry.dashboard.routes import dashboard_routes
 from tenantry.features import FEATURES
 from tenantry.listening import listen
+from tenantry.storage import reached_etcd, require_no_unfinished_restore
 from tenants.access import Memberships
 from tenants.kinds.tenant import Tenant
 
@@ -77,7 +76,6 @@ _RETENTION = [
     *(rule for feature in FEATURES for rule in feature.retention),
 ]
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
-_ETCD_PATIENCE = 15
 
 log = structlog.get_logger()
 
@@ -132,6 +130,7 @@ async def run_hub(settings: HubSettings) -> None:
         await stack.enter_async_context(replica.registered())
 
         recorder = Recorder(store)
+        stack.enter_context(store.deferred_records.including(recorder.audit))
         sides = [feature.in_hub(store, recorder) for feature in FEATURES]
         duties = [
             Duty("retention", lambda it: sweep_periodically(it, _RETENTION)),
@@ -150,6 +149,7 @@ async def run_hub(settings: HubSettings) -> None:
         services = running(
             recorder=restarted_on_failure("recorder", recorder.run),
             certificate=certificate.run(),
+            space=store.space.run(lambda: replica.owns("controllers", "etcd-space")),
             keys=follow_keys(store, replica, settings.keys_dir),
             fleet=restarted_on_failure("fleet", lambda: Fleet(replica, recorder, FEATURES).run()),
             duties=replica.perform(duties),
@@ -157,9 +157,9 @@ async def run_hub(settings: HubSettings) -> None:
         await stack.enter_async_context(services)
 
         async def back_up(_: Call) -> Text:
-            return Text(
-                (await backup.take(store.etcd, keys.audit_key)).decode(), "application/jsonl"
-            )
+            with store.space.keeping_history():
+                content = await backup.take(store.etcd, keys.audit_key)
+            return Text(content.decode(), "application/jsonl")
 
         memberships, gateway = Memberships(store), AgentGateway(store, recorder, _SHARED)
         stack.enter_context(memberships.following())
@@ -171,7 +171,11 @@ async def run_hub(settings: HubSettings) -> None:
                 *issuers,
             ],
             Authorizer(_GRANTS, memberships.roles_of),
-            {"etcd": store.catch_up, "cache": store.cache.require_watching},
+            {
+                "etcd": store.catch_up,
+                "cache": store.cache.require_watching,
+                "etcd-space": partial(vitals.check_space, store),
+            },
             [
                 Endpoint("/audit/verification", lambda _: audit(store).verification()),
                 Endpoint(backup.PATH, back_up),
@@ -201,28 +205,14 @@ async def _opened_store(settings: HubSettings, keys: Keys) -> AsyncIterator[Stor
     async with reached_etcd(settings.data_dir, settings.etcd_urls, settings.etcd_tls) as etcd:
         namespaces = Projection(Tenant, Namespace, Namespace.of)
         families = [each for feature in FEATURES for each in feature.families]
-        store = await Store.open(etcd, Sealer(keys.encryption_keys), KINDS, [namespaces], families)
+        await require_no_unfinished_restore(settings.data_dir, etcd)
+        space = SpaceManager(
+            etcd,
+            compacts=bool(settings.compact_every),
+            directory=None if settings.etcd_urls else settings.data_dir,
+        )
+        await space.maintain(defragment=not (await etcd.scan(layout.REPLICAS))[1])
+        sealer = Sealer(keys.encryption_keys)
+        store = await Store.open(etcd, sealer, KINDS, [namespaces], families, space)
         async with running(cache=store.cache.run()):
             yield store
-
-
-@asynccontextmanager
-async def reached_etcd(data_dir: Path, urls: list[str], tls: EtcdTls) -> AsyncIterator[Etcd]:
-    """The external one, or else the hub's own, once it answers."""
-    async with AsyncExitStack() as stack:
-        etcd = Etcd(
-            urls or [await stack.enter_async_context(supervised_etcd(data_dir / "etcd"))], tls
-        )
-        stack.push_async_callback(etcd.close)
-        await _await_answer(etcd)
-        yield etcd
-
-
-@retry(
-    retry=retry_if_exception_type(Unavailable),
-    wait=wait_fixed(0.1),
-    stop=stop_after_delay(_ETCD_PATIENCE),
-    reraise=True,
-)
-async def _await_answer(etcd: Etcd) -> None:
-    await etcd.get(layout.HEAD)

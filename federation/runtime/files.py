@@ -12,7 +12,14 @@ from federation.errors import TenantryError
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Replace a file all at once and durably, readable by its owner alone."""
+    """Replace a file all at once and durably, readable by its owner alone.
+
+    A link is followed, and a pipe or a device is written to, so that none of them is replaced.
+    """
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    path = path.resolve() if path.is_symlink() else path
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         with open(draft, "xb", opener=partial(os.open, mode=0o600)) as new:

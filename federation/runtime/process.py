@@ -24,6 +24,10 @@ if os.getppid() == int(sys.argv[1]):
 """
 
 
+class Exited(TenantryError):
+    """A process that should be running has ended."""
+
+
 class Process:
     def __init__(
         self,
@@ -61,7 +65,7 @@ class Process:
     def require_alive(self) -> None:
         if self.exit_code is not None:
             lines = self.log.read_text(errors="replace").strip().splitlines() or ["no output"]
-            raise TenantryError(
+            raise Exited(
                 f"{self.log.stem} exited with status {self.exit_code}: {lines[-1]} (see {self.log})"
             )
 

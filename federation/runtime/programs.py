@@ -31,10 +31,18 @@ _PACKAGES = {
 
 
 def start_program(
-    program: str, flags: Mapping[str, object], directory: Path, *, detached: bool = False
+    program: str,
+    flags: Mapping[str, object],
+    directory: Path,
+    *,
+    detached: bool = False,
+    executable: Path | None = None,
 ) -> Process:
     """Run a program in a directory, where it also logs."""
-    command = [str(locate(program)), *(f"--{flag}={value}" for flag, value in flags.items())]
+    command = [
+        str(executable or locate(program)),
+        *(f"--{flag}={value}" for flag, value in flags.items()),
+    ]
     # etcd refuses to start if a variable that was meant for another etcd shadows a flag.
     env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
     return Process(command, directory / f"{program}.log", cwd=directory, env=env, detached=detached)

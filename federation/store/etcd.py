@@ -1,49 +1,32 @@
-"""The etcd client: the only module that speaks gRPC to it."""
+"""The etcd client. It returns from a write, and reports a change, only once that is on disk."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import grpc
+import structlog
 from aetcd import rpc
 
-from federation.errors import ApiError, Expired, TenantryError, TooLarge, Unavailable, quoted
+from federation.errors import ApiError, Expired, TooLarge, Unavailable
+from federation.store.endpoint import CALL_TIMEOUT, REQUIRE_LEADER, Endpoint, EtcdTls, MemberStatus
 
 MAX_GUARDS = 64
 """etcd allows 128 operations on the way from a transaction down to any nested one. With 64 at each
 of two levels, 64 guards can protect 4,096 changes."""
 
-_CALL_TIMEOUT = 3.0
 _CONNECT_TIMEOUT = 1.0
 _RENEWAL_TIMEOUT = 1.5
 _PAGE_TIMEOUT = 30.0
 _PAGE_SIZE = 500
-# A member that is cut off from its peers then fails at once, instead of going silent.
-_REQUIRE_LEADER = (("hasleader", "true"),)
-_CHANNEL_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.max_receive_message_length", -1),
-    ("grpc.initial_reconnect_backoff_ms", 50),
-    ("grpc.max_reconnect_backoff_ms", 500),
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 5_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    # Each of these costs CPU on every call, for something that we do ourselves or do not need.
-    ("grpc.enable_retries", 0),
-    ("grpc.enable_channelz", 0),
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
-    ("grpc.use_local_subchannel_pool", 1),
-)
+
+log = structlog.get_logger()
 
 
-@dataclass(frozen=True)
-class EtcdTls:
-    ca: bytes | None = None
-    certificate: bytes | None = None
-    key: bytes | None = None
+class NoSpace(Unavailable):
+    """etcd is full, or so nearly that the hub keeps the rest for deletions."""
+
+    code, reason = 507, "InsufficientStorage"
 
 
 class KeyValue(NamedTuple):
@@ -71,32 +54,21 @@ class NothingNew(NamedTuple):
 Guard = Unchanged | NothingNew
 
 
-class _Endpoint:
-    def __init__(self, url: str, tls: EtcdTls) -> None:
-        self.url = url
-        self.channel = _open_channel(url, tls)
-        self.kv = rpc.KVStub(self.channel)
-        self.watch = rpc.WatchStub(self.channel)
-        self.lease = rpc.LeaseStub(self.channel)
-        self.maintenance = rpc.MaintenanceStub(self.channel)
-        self.streams: set[Any] = set()
-
-    def is_connected(self) -> bool:
-        return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY
-
-
 class Etcd:
     """Talks to one endpoint at a time, and moves to the next when that one fails."""
 
     def __init__(self, urls: Sequence[str], tls: EtcdTls | None = None) -> None:
-        self._endpoints = [_Endpoint(url, tls or EtcdTls()) for url in urls]
+        self._endpoints = [Endpoint(url, tls or EtcdTls()) for url in urls]
+        self.bytes_sent = 0
+        """The size of all transactions so far."""
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
             await endpoint.channel.close(None)
 
     async def get(self, key: str) -> KeyValue | None:
-        response = await self._read(rpc.RangeRequest(key=key.encode()), _CALL_TIMEOUT)
+        """Unlike a scan, this may see a write that is not on disk yet."""
+        response = await self._read(rpc.RangeRequest(key=key.encode()), CALL_TIMEOUT, synced=False)
         return _key_value(response.kvs[0]) if response.kvs else None
 
     async def scan(self, prefix: str, revision: int = 0) -> tuple[int, list[KeyValue]]:
@@ -105,7 +77,7 @@ class Etcd:
         request.revision = revision
         found: list[KeyValue] = []
         while True:
-            response = await self._read(request, _PAGE_TIMEOUT)
+            response = await self._read(request, _PAGE_TIMEOUT, synced=not request.revision)
             found.extend(map(_key_value, response.kvs))
             request.revision = request.revision or response.header.revision
             if not response.more:
@@ -123,9 +95,15 @@ class Etcd:
                 for at in range(0, len(operations), MAX_GUARDS)
             ]
         request = rpc.TxnRequest(compare=map(_comparison, guards), success=operations)
+        self.bytes_sent += sum(len(key) + len(value or b"") for key, value in changes.items())
         # Never repeated: a transaction whose answer was lost may have been committed.
-        response = await self._call("Txn", request, _CALL_TIMEOUT)
+        response = await self._call("Txn", request, CALL_TIMEOUT)
         return int(response.header.revision) if response.succeeded else None
+
+    async def delete(self, key: str) -> int:
+        """Returns the new revision. Unlike a transaction, this works while etcd is full."""
+        request = rpc.DeleteRangeRequest(key=key.encode())
+        return int((await self._call("DeleteRange", request, CALL_TIMEOUT)).header.revision)
 
     async def delete_between(self, first: str, end: str) -> None:
         """Delete the keys from `first` up to, but not including, `end`."""
@@ -134,16 +112,16 @@ class Etcd:
 
     async def put_leased(self, key: str, value: bytes, seconds: int) -> int:
         """Write a key that lasts for as long as its lease is renewed. Returns the lease."""
-        granted = await self._call("LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds), _CALL_TIMEOUT)
+        granted = await self._call("LeaseGrant", rpc.LeaseGrantRequest(TTL=seconds), CALL_TIMEOUT)
         request = rpc.PutRequest(key=key.encode(), value=value, lease=granted.ID)
-        await self._call("Put", request, _CALL_TIMEOUT)
+        await self._call("Put", request, CALL_TIMEOUT)
         return int(granted.ID)
 
     async def renew(self, lease: int) -> bool:
         """False if it has run out."""
         endpoint, requests = await self._connected(), iter([rpc.LeaseKeepAliveRequest(ID=lease)])
         stream = endpoint.lease.LeaseKeepAlive(
-            requests, timeout=_RENEWAL_TIMEOUT, metadata=_REQUIRE_LEADER
+            requests, timeout=_RENEWAL_TIMEOUT, metadata=REQUIRE_LEADER
         )
         try:
             response = await _next_response(stream)
@@ -160,23 +138,51 @@ class Etcd:
 
     async def compact(self, revision: int) -> None:
         """Discard history before a revision. Raises `Expired` if that was already done."""
-        await self._call("Compact", rpc.CompactionRequest(revision=revision), _PAGE_TIMEOUT)
+        request = rpc.CompactionRequest(revision=revision, physical=True)
+        await self._call("Compact", request, _PAGE_TIMEOUT)
+
+    async def statuses(self) -> dict[Endpoint, MemberStatus]:
+        """Of the endpoints that answer. Raises `Unavailable` if none does."""
+        found = await self._ask_for_statuses()
+        if answers := {at: it for at, it in found.items() if isinstance(it, MemberStatus)}:
+            return answers
+        raise Unavailable("; ".join(map(str, found.values())))
 
     async def complaints(self) -> dict[str, list[str]]:
-        """What each endpoint says is wrong, such as having no leader or an alarm."""
+        """What is wrong with each endpoint, by its URL."""
+        return {
+            endpoint.url: status.errors
+            if isinstance(status, MemberStatus)
+            else ["it does not answer"]
+            for endpoint, status in (await self._ask_for_statuses()).items()
+        }
 
-        async def of(endpoint: _Endpoint) -> list[str]:
-            try:
-                status = await endpoint.maintenance.Status(
-                    rpc.StatusRequest(), timeout=_CALL_TIMEOUT
+    async def defragment(self) -> None:
+        """Defragment the members one by one, also those that only a load balancer leads to."""
+        listed = {status.id: endpoint for endpoint, status in (await self.statuses()).items()}
+        first = next(iter(listed.values()))
+        for member in (await first.ask(first.cluster.MemberList, rpc.MemberListRequest())).members:
+            if member.ID in listed:
+                await listed[member.ID].defragment()
+            elif member.clientURLs:
+                unlisted = Endpoint(member.clientURLs[0], first.tls)
+                try:
+                    await unlisted.defragment()
+                except Unavailable as error:
+                    log.warning("cannot defragment a member of etcd", error=str(error))
+                finally:
+                    await unlisted.channel.close(None)
+
+    async def disarm(self) -> None:
+        """Clear the NOSPACE alarms. A member that is still full raises its own again."""
+        endpoint = await self._connected()
+        alarm, request = endpoint.maintenance.Alarm, rpc.AlarmRequest
+        for raised in (await endpoint.ask(alarm, request(action=request.GET))).alarms:
+            if raised.alarm == rpc.NOSPACE:
+                await endpoint.ask(
+                    alarm,
+                    request(action=request.DEACTIVATE, memberID=raised.memberID, alarm=rpc.NOSPACE),
                 )
-            except grpc.aio.AioRpcError as error:
-                return [f"it does not answer ({error.code().name.lower()})"]
-            return [" ".join(each.split()) for each in status.errors]
-
-        endpoints = sorted(self._endpoints, key=lambda each: each.url)
-        found = await asyncio.gather(*map(of, endpoints))
-        return {endpoint.url: it for endpoint, it in zip(endpoints, found, strict=True)}
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[list[KeyValue], None]:
         """Changes under a prefix, in whole revisions, starting with an empty batch once live.
@@ -188,7 +194,7 @@ class Etcd:
             key=prefix.encode(), range_end=_end(prefix), start_revision=after + 1
         )
         requests = iter([rpc.WatchRequest(create_request=create)])
-        stream = endpoint.watch.Watch(requests, metadata=_REQUIRE_LEADER)
+        stream = endpoint.watch.Watch(requests, metadata=REQUIRE_LEADER)
         endpoint.streams.add(stream)
         try:
             while (response := await _next_response(stream)) is not None:
@@ -196,6 +202,8 @@ class Etcd:
                     raise Expired(f"etcd has compacted revision {after}")
                 if response.canceled:
                     break
+                if response.events:
+                    await endpoint.barrier.wait(response.header)
                 yield [_change(event) for event in response.events]
         except grpc.aio.AioRpcError as error:
             raise self._failure(endpoint, error) from error
@@ -204,23 +212,37 @@ class Etcd:
             stream.cancel()
         raise Unavailable(f"the watch on etcd at {endpoint.url} has ended")
 
-    async def _read(self, request: Any, timeout: float) -> Any:
+    async def _ask_for_statuses(self) -> dict[Endpoint, MemberStatus | Unavailable]:
+        async def ask(endpoint: Endpoint) -> MemberStatus | Unavailable:
+            try:
+                return await endpoint.status()
+            except Unavailable as error:
+                return error
+
+        endpoints = sorted(self._endpoints, key=lambda endpoint: endpoint.url)
+        return dict(zip(endpoints, await asyncio.gather(*map(ask, endpoints)), strict=True))
+
+    async def _read(self, request: Any, timeout: float, *, synced: bool) -> Any:
         try:
-            return await self._call("Range", request, timeout)
+            return await self._call("Range", request, timeout, synced=synced)
         except Unavailable:
             if len(self._endpoints) == 1 or not self._endpoints[0].is_connected():
                 raise
-        return await self._call("Range", request, timeout)
+        return await self._call("Range", request, timeout, synced=synced)
 
-    async def _call(self, method: str, request: Any, timeout: float) -> Any:
+    async def _call(self, method: str, request: Any, timeout: float, *, synced: bool = True) -> Any:
+        """With `synced`, return only once the revision of the response is on disk."""
         endpoint = await self._connected()
         try:
             call = getattr(endpoint.lease if method.startswith("Lease") else endpoint.kv, method)
-            return await call(request, timeout=timeout, metadata=_REQUIRE_LEADER)
+            response = await call(request, timeout=timeout, metadata=REQUIRE_LEADER)
+            if synced:
+                await endpoint.barrier.wait(response.header)
         except grpc.aio.AioRpcError as error:
             raise self._failure(endpoint, error) from error
+        return response
 
-    async def _connected(self) -> _Endpoint:
+    async def _connected(self) -> Endpoint:
         """The first endpoint with a connection. Failing that, any: its error will say why."""
         deadline = asyncio.get_running_loop().time() + _CONNECT_TIMEOUT
         while True:
@@ -231,12 +253,18 @@ class Etcd:
                 return self._endpoints[0]
             await asyncio.sleep(0.02)
 
-    def _failure(self, endpoint: _Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
+    def _failure(self, endpoint: Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
         details = error.details() or error.code().name
         if error.code() == grpc.StatusCode.OUT_OF_RANGE:
             return Expired(details)
         if "too large" in details or "larger than max" in details or "too many op" in details:
             return TooLarge(f"the write is more than etcd takes in one transaction: {details}")
+        if "database space exceeded" in details:
+            return NoSpace(
+                f"etcd at {endpoint.url} is full and takes no writes; if that lasts, "
+                "raise its --quota-backend-bytes"
+            )
+        endpoint.barrier.reset()
         if endpoint is not self._endpoints[-1]:
             self._endpoints.remove(endpoint)
             self._endpoints.append(endpoint)
@@ -256,18 +284,6 @@ async def _next_response(stream: Any) -> Any:
             raise
         return None
     return None if response is grpc.aio.EOF else response
-
-
-def _open_channel(url: str, tls: EtcdTls) -> grpc.aio.Channel:
-    parts = urlsplit(url)
-    if parts.scheme == "https" and parts.netloc:
-        credentials = grpc.ssl_channel_credentials(tls.ca, tls.key, tls.certificate)
-        return grpc.aio.secure_channel(parts.netloc, credentials, _CHANNEL_OPTIONS)
-    if not (parts.scheme == "unix" or (parts.scheme == "http" and parts.netloc)):
-        raise TenantryError(f"{quoted(url)} is not an etcd URL, such as https://host:2379")
-    if tls != EtcdTls():
-        raise TenantryError(f"TLS files were given for etcd, but {url} is not an https URL")
-    return grpc.aio.insecure_channel(parts.netloc or url, _CHANNEL_OPTIONS)
 
 
 def _end(prefix: str) -> bytes:

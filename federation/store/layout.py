@@ -19,6 +19,8 @@ HEAD = f"{ROOT}head"
 OBJECTS = f"{ROOT}objects/"
 CLAIMS = f"{ROOT}claims/"
 REPLICAS = f"{ROOT}replicas/"
+SERIALIZED = f"{ROOT}serialized/"
+"""Empty keys. Commits that write the same one, and are guarded by it, cannot overlap."""
 RESTORING = f"{ROOT}restoring"
 """Present while a restore is writing, and so also after one that was cut short."""
 ARCHIVE = "/tenantry-archive/"
@@ -42,24 +44,27 @@ def claim_key(claim: Claim) -> str:
 
 
 async def open_format(etcd: Etcd, key_ids: Sequence[str]) -> tuple[str, str]:
-    """Mark an empty store as ours, or check that we can read a used one and raise its format.
+    """Mark an empty store as ours, or check that we can read a used one.
 
     Returns the hub's ID, and that of the key which every replica is known to have.
     """
     if await etcd.get(RESTORING):
         raise TenantryError("a restore into this store has not finished; run it again")
-    while True:
-        stored = await etcd.get(FORMAT)
-        record = {"hub": hub_id.new(), "key": key_ids[0]}
-        if stored and stored.value:
-            identities = readable_format(stored.value, key_ids)
-            record = orjson.loads(stored.value)
-            if record["version"] == FORMAT_VERSION:
-                return identities
+    while (stored := await etcd.get(FORMAT)) is None or stored.value is None:
+        record = {"version": FORMAT_VERSION, "hub": hub_id.new(), "key": key_ids[0]}
+        await etcd.transact([Unchanged(FORMAT, 0)], {FORMAT: orjson.dumps(record), HEAD: b""})
+    return readable_format(stored.value, key_ids)
+
+
+async def raise_format(etcd: Etcd) -> None:
+    """Shut out the releases that cannot read what this one writes. Call it before any write."""
+    while (stored := await etcd.get(FORMAT)) and stored.value:
+        record = orjson.loads(stored.value)
+        if record["version"] >= FORMAT_VERSION:
+            return
         _, replicas = await etcd.scan(REPLICAS)
         raised = orjson.dumps(record | {"version": FORMAT_VERSION})
-        guard = Unchanged(FORMAT, stored.revision if stored else 0)
-        if await etcd.transact([guard], {FORMAT: raised, HEAD: b""}):
+        if await etcd.transact([Unchanged(FORMAT, stored.revision)], {FORMAT: raised, HEAD: b""}):
             for replica in replicas:
                 await _evict(etcd, replica)
 

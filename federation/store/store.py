@@ -10,12 +10,15 @@ import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 from federation.errors import LostRace, TooLarge, Unavailable
+from federation.kinds.audit import AuditRecord
 from federation.model.resource import Family, R, Resource
+from federation.runtime.tasks import Subscribers
 from federation.store import layout, writes
 from federation.store.cache import Cache, Projection
 from federation.store.claims import claim_changes, claim_guards
-from federation.store.etcd import MAX_GUARDS, Etcd, Guard, Unchanged
+from federation.store.etcd import MAX_GUARDS, Etcd, Guard, NoSpace, NothingNew, Unchanged
 from federation.store.sealing import Sealer
+from federation.store.space import SpaceManager
 from federation.store.table import Table
 from federation.store.writes import Write
 
@@ -36,7 +39,14 @@ log = structlog.get_logger()
 
 
 class Store:
-    def __init__(self, etcd: Etcd, sealer: Sealer, cache: Cache, hub_id: str) -> None:
+    def __init__(
+        self, etcd: Etcd, sealer: Sealer, cache: Cache, hub_id: str, space: SpaceManager
+    ) -> None:
+        self.space = space
+        self.deferred_records: Subscribers[[AuditRecord]] = Subscribers()
+        """Of each audit record that a full etcd did not take, though it took the deletion."""
+        self._format_raised = asyncio.Event()
+        self._is_fenced = False
         self.cache = cache
         self.hub_id = hub_id
         self.etcd = etcd
@@ -54,12 +64,13 @@ class Store:
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
         families: Sequence[Family] = (),
+        space: SpaceManager | None = None,
     ) -> Self:
         """Load the store. It stays current while `cache.run()` is running."""
         hub_id, sealer.key_id = await layout.open_format(etcd, sealer.key_ids)
         cache = Cache(etcd, sealer, models, projections, families)
         await cache.load()
-        return cls(etcd, sealer, cache, hub_id)
+        return cls(etcd, sealer, cache, hub_id, space or SpaceManager(etcd))
 
     @property
     def revision(self) -> int:
@@ -72,6 +83,7 @@ class Store:
         """The same store, whose every commit also depends on these guards."""
         twin = copy(self)
         twin._fence, twin.owns, twin._next_head = fence, owns, None
+        twin._is_fenced = True
         return twin
 
     async def catch_up(self) -> None:
@@ -86,15 +98,34 @@ class Store:
         head = await self.etcd.get(layout.HEAD)
         return head.revision if head else 0
 
-    async def commit(self, *batch: Write[Any], dry_run: bool = False) -> int:
+    async def prepare_to_write(self) -> None:
+        """Raise the store's format, once. That waits for a write, so a full store still opens."""
+        if not self._format_raised.is_set():
+            await layout.raise_format(self.etcd)
+            self._format_raised.set()
+
+    async def require_room(self, batch: Iterable[Write[Any]]) -> None:
+        """Raise `NoSpace` if a user's writes would grow a store that is nearly full."""
+        await self.space.require_room(batch)
+
+    async def commit(
+        self, *batch: Write[Any], dry_run: bool = False, serialized_by: str = ""
+    ) -> int:
         """Make all the writes or none. Returns their revision, which the cache then shows.
 
         Raises `LostRace` if an object has changed since it was read, and `Invalid` if a claim is
         taken. A dry run checks all that it can without etcd, and returns the current revision.
+
+        Of two commits with the same `serialized_by`, the later loses the race unless the cache
+        already showed the earlier. That protects a check over many objects, such as a total.
         """
         changes = claim_changes(batch, self.cache.claims)
         taken = [key for key, holder in changes.items() if holder is not None]
         guards = list(self._fence())
+        if serialized_by:
+            serial_key = layout.SERIALIZED + serialized_by
+            guards.append(NothingNew(serial_key, serial_key, self.revision))
+            changes[serial_key] = b""
         guards += claim_guards(taken, self.revision, MAX_GUARDS - MAX_WRITES - len(guards))
         for write in batch:
             target, before = write.after, write.before
@@ -104,7 +135,13 @@ class Store:
         if dry_run:
             return self.revision
 
-        revision = await self.etcd.transact(guards, {**changes, layout.HEAD: b""})
+        try:
+            await self.prepare_to_write()
+            revision = await self.etcd.transact(guards, {**changes, layout.HEAD: b""})
+        except NoSpace:
+            if self._is_fenced or not _only_removes(batch):
+                raise
+            revision = await self._remove_while_full(batch, changes)
         if revision is None:
             await self.catch_up()
             raise LostRace("the object was changed by somebody else at the same time; try again")
@@ -113,6 +150,24 @@ class Store:
         except Unavailable as error:
             log.warning("a write is committed but not yet in the cache", error=str(error))
         return revision
+
+    async def _remove_while_full(
+        self, batch: Sequence[Write[Any]], changes: dict[str, bytes | None]
+    ) -> int | None:
+        """Delete without a transaction, which a full etcd refuses, so that tokens can be revoked.
+
+        Nobody can change an object meanwhile, so the cache can stand in for the guards.
+        """
+        await self.catch_up()
+        for removed in (write.after for write in batch if write.removes):
+            current = self.view(type(removed)).get(removed.name, removed.metadata.namespace)
+            if current and current.metadata.resource_version != removed.metadata.resource_version:
+                return None
+        revisions = [await self.etcd.delete(key) for key in changes if changes[key] is None]
+        for record in (write.after for write in batch if isinstance(write.after, AuditRecord)):
+            log.warning("etcd is full, so an audit record waits", record=record.spec.document())
+            self.deferred_records.notify(record)
+        return revisions[-1]
 
     @retry_lost_races
     async def modify(
@@ -134,3 +189,9 @@ class Store:
                 f"and etcd holds at most {_MAX_VALUE_BYTES // 1024}"
             )
         return self.sealer.seal(key, value) if target.kind.is_encrypted else value
+
+
+def _only_removes(batch: Sequence[Write[Any]]) -> bool:
+    """Whether the batch removes objects, and stores nothing but the audit records of that."""
+    stored = [write.after for write in batch if not write.removes]
+    return len(stored) < len(batch) and all(isinstance(new, AuditRecord) for new in stored)

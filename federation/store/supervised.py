@@ -1,6 +1,7 @@
 """A single etcd of the hub's own, kept running under its data directory."""
 
 import asyncio
+import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
@@ -10,16 +11,24 @@ from urllib.parse import quote
 
 import structlog
 
+from federation.errors import TenantryError, Unavailable
 from federation.runtime.backoff import Backoff
-from federation.runtime.process import Process
+from federation.runtime.process import Exited, Process
 from federation.runtime.programs import start_program
 from federation.runtime.tasks import running
+from federation.store.etcd_program import choose_etcd
 
 # etcd wants host:port in a unix URL, and makes a socket of that name in its working directory.
 _CLIENT_SOCKET = "client:0"
 _PEER_URL = "unix://peer:0"
 _MAX_SOCKET_PATH = 100
 _HEALTHY_AFTER = 30
+_QUOTA_BYTES = 3 * 1024**3
+"""Above etcd's default of 2 GiB, so that a store which has filled that opens with room to spare."""
+_SNAPSHOT_COUNT = 5000
+"""etcd keeps every write since its last snapshot in memory and in its log, outside the quota."""
+_LOG_FILE_BYTES = 128 * 1024**2
+"""etcd allocates its current log file and the next one in advance."""
 _BACKOFF = Backoff(first=0.5, longest=10)
 
 log = structlog.get_logger()
@@ -32,6 +41,13 @@ async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
     It listens only on sockets in a private directory, so no other user of the machine reaches it.
     """
     directory.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 - nothing else runs yet
+    with _blaming_a_full_disk(directory):
+        async with _supervised(directory) as url:
+            yield url
+
+
+@asynccontextmanager
+async def _supervised(directory: Path) -> AsyncIterator[str]:
     supervisor = _Supervisor(directory)
     try:
         await supervisor.listening()
@@ -62,12 +78,14 @@ def single_member_flags(client_url: str, peer_url: str) -> dict[str, object]:
 class _Supervisor:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
+        self._executable = choose_etcd(directory)
         self.process = self._start()
 
     def _start(self) -> Process:
         (self._directory / _CLIENT_SOCKET).unlink(missing_ok=True)
         flags = single_member_flags(f"unix://{_CLIENT_SOCKET}", _PEER_URL)
-        return start_program("etcd", flags, self._directory)
+        flags |= {"quota-backend-bytes": _QUOTA_BYTES, "snapshot-count": _SNAPSHOT_COUNT}
+        return start_program("etcd", flags, self._directory, executable=self._executable)
 
     async def listening(self) -> None:
         while not (self._directory / _CLIENT_SOCKET).exists():
@@ -81,9 +99,28 @@ class _Supervisor:
             while self.process.exit_code is None:  # noqa: ASYNC110 - there is no event to wait for
                 await asyncio.sleep(0.2)
             failures = 1 if time.monotonic() - started > _HEALTHY_AFTER else failures + 1
-            log.error("etcd exited", status=self.process.exit_code, log=str(self.process.log))
+            cause = _lack_of_disk(self._directory) or f"see {self.process.log}"
+            log.error("etcd exited", status=self.process.exit_code, cause=cause)
             await asyncio.sleep(_BACKOFF.after(failures))
             self.process = self._start()
+
+
+@contextmanager
+def _blaming_a_full_disk(directory: Path) -> Iterator[None]:
+    """On a full disk etcd exits, and cannot even log why."""
+    try:
+        yield
+    except (Unavailable, Exited) as error:
+        if cause := _lack_of_disk(directory):
+            raise TenantryError(f"{cause}: {error}") from error
+        raise
+
+
+def _lack_of_disk(directory: Path) -> str | None:
+    free = shutil.disk_usage(directory).free
+    if free >= _LOG_FILE_BYTES:
+        return None
+    return f"the disk of {directory} is too full for etcd, with {free // 1024**2} MiB free"
 
 
 @contextmanager

@@ -13,6 +13,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Over 5% of API requests fail. Look at etcd first.
+      - alert: TenantryEtcdFillingUp
+        expr: max(tenantry_etcd_bytes{measure="in_use"}) / min(tenantry_etcd_bytes{measure="quota"}) > 0.6
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 60% of etcd's quota is in use. At 75% the hub refuses new objects.
+      - alert: TenantryEtcdNearlyFull
+        expr: max(tenantry_etcd_bytes{measure="in_use"}) / min(tenantry_etcd_bytes{measure="quota"}) > 0.75
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The hub refuses new objects. Delete some, or give etcd a larger quota or disk.
+      - alert: TenantryControllerFailing
+        expr: sum by (controller) (increase(tenantry_controller_restarts_total[15m])) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: The controller {{ $labels.controller }} keeps failing. The hub's log has the traceback.
       - alert: TenantryClusterNotReady
         expr: max by (cluster) (tenantry_cluster_ready) == 0
         for: 5m

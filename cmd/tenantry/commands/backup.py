@@ -1,5 +1,6 @@
 """`tenantry backup`, `restore` and `keys`."""
 
+import sys
 from pathlib import Path
 
 from cyclopts import App
@@ -27,7 +28,9 @@ async def backup(file: Path, /, *, hub: HubAccess = AS_KUBECTL) -> None:
             content = await client.download(backup.PATH)
     taken = backup.read(content)
     write_private(file, content)
-    print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}")
+    # A pipe may be our own standard output, which must carry nothing but the backup.
+    report = sys.stdout if file.is_file() else sys.stderr  # noqa: ASYNC240 - nothing else runs
+    print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}", file=report)
 
 
 @restore.default
@@ -36,9 +39,9 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
 
     Example: `tenantry restore hub.backup --data-dir hub`
     """
-    from tenantry import restoring
+    from tenantry.restore_store import restore_store
 
-    await restoring.restore(file, storage)
+    await restore_store(file, storage)
     print("Restored. Start the hub; it writes nothing to members until you have run")
     print("`tenantry restore diff` and `tenantry restore accept`.")
 

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from federation.errors import UsageError
 
 if TYPE_CHECKING:
-    from federation.store.etcd import EtcdTls
+    from federation.store.endpoint import EtcdTls
 
 
 @Parameter(name="*", group="Storage")
@@ -39,7 +39,7 @@ class StorageFlags:
         return urls
 
     def tls(self) -> "EtcdTls":
-        from federation.store.etcd import EtcdTls
+        from federation.store.endpoint import EtcdTls
 
         files = (self.etcd_ca, self.etcd_cert, self.etcd_key)
         if any(files) and not self.urls():

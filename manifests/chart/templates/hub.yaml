@@ -72,7 +72,8 @@ spec:
             httpGet: {path: /livez, port: https, scheme: HTTPS}
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            # While etcd is full, the hub must stay reachable for deletions and backups.
+            httpGet: {path: "/readyz?exclude=etcd-space", port: https, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 5
           {{- end }}

@@ -6,7 +6,8 @@ import pytest
 from federation.errors import TenantryError, Unavailable
 from federation.pki import KeyPair
 from federation.store import writes
-from federation.store.etcd import Etcd, EtcdTls
+from federation.store.endpoint import EtcdTls
+from federation.store.etcd import Etcd
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from tests.builders import tenant

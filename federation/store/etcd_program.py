@@ -1,0 +1,54 @@
+"""Choosing which etcd program the hub runs on its data directory."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from federation.errors import TenantryError
+from federation.runtime.files import write_private
+from federation.runtime.programs import fetch
+from federation.store.durability import parse_version, syncs_before_answering
+
+_OLDEST = (3, 4)
+
+
+def choose_etcd(directory: Path) -> Path:
+    """The first etcd on PATH that has the durability fix, or else any, or else the pinned one.
+
+    etcd opens only data of its own minor version or the one before, so the directory records which
+    version ran last, and a program that cannot open the data is passed over.
+    """
+    on_path = dict.fromkeys(shutil.which("etcd", path=entry) for entry in os.get_exec_path())
+    versions = {Path(it).absolute(): _version_of(Path(it)) for it in filter(None, on_path)}
+    versions = {path: it for path, it in versions.items() if parse_version(it) >= _OLDEST}
+    record = directory / "version"
+    last = record.read_text() if record.exists() else None
+    if last is None and (directory / "etcd-data" / "member").exists():
+        last = next(iter(versions.values()), "3.4.0")  # Without a record, the first one ran.
+
+    usable = [path for path, version in versions.items() if _opens(version, last)]
+    if not usable:
+        usable = [pinned := fetch("etcd")]
+        versions[pinned] = _version_of(pinned)
+        if not _opens(versions[pinned], last):
+            raise TenantryError(
+                f"the data in {directory} is from etcd {last}; put an etcd of that minor version "
+                "or the next on PATH"
+            )
+    chosen = min(usable, key=lambda path: not syncs_before_answering(versions[path]))
+    if versions[chosen] != last or not record.exists():
+        write_private(record, versions[chosen].encode())
+    return chosen
+
+
+def _version_of(program: Path) -> str:
+    done = subprocess.run([program, "--version"], capture_output=True, text=True, check=False)
+    return ".".join(map(str, parse_version(done.stdout)))
+
+
+def _opens(version: str, data_version: str | None) -> bool:
+    if data_version is None:
+        return True
+    major, minor = parse_version(data_version)[:2]
+    return parse_version(version)[:2] in ((major, minor), (major, minor + 1))
