@@ -3,12 +3,12 @@
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from federation.errors import Cause, Invalid, quoted, shortened
-from federation.model.base import USER_INPUT, Document, FieldError
+from federation.errors import Cause, Invalid, quoted, shortened, suggestion
+from federation.model.base import USER_INPUT, Document, FieldError, UnknownField
 from federation.model.paths import Spelled, lookup, spelled
 from federation.model.resource import R
 
-_MAX_CAUSES = 20
+MAX_CAUSES = 20
 _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a map",
@@ -33,7 +33,7 @@ def validated(model: type[R], document: Document) -> R:
         return model.from_document(document, context=USER_INPUT)
     except ValidationError as error:
         name = shortened(str(lookup(document, ("metadata", "name")) or ""), 80)
-        causes = [_cause(each) for each in error.errors(include_url=False)[:_MAX_CAUSES]]
+        causes = [_cause(each) for each in error.errors(include_url=False)[:MAX_CAUSES]]
         # Not chained: pydantic's own message quotes the input, which may hold a credential.
         raise Invalid(model.kind.name, name, causes) from None
 
@@ -44,6 +44,14 @@ def blamed(error: ValidationError) -> FieldError:
     return FieldError(Spelled(cause.field), message=cause.message)
 
 
+def _hint(error: Exception) -> str:
+    """Finding a similar name is slow, so it is done only for the causes that are shown."""
+    if not isinstance(error, UnknownField):
+        return ""
+    known = error.known
+    return suggestion(str(error.path[-1]), known) or f"; the fields here are {', '.join(known)}"
+
+
 def _cause(error: ErrorDetails) -> Cause:
     # pydantic adds steps of its own for a map's key and for the branch of a union.
     path = [step for step in error["loc"] if step not in ("[key]", "[string]", "[object]")]
@@ -52,7 +60,7 @@ def _cause(error: ErrorDetails) -> Cause:
         case "value_error":
             if isinstance(context["error"], FieldError):
                 path.extend(context["error"].path)
-            return Cause(spelled(path), str(context["error"]))
+            return Cause(spelled(path), f"{context['error']}{_hint(context['error'])}")
         case "extra_forbidden":
             return Cause(spelled(path), "is not allowed here")
         case "missing":
