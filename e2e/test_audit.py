@@ -52,27 +52,54 @@ def test_the_controllers_destructive_steps_are_recorded(fleet):
     assert f"eu: Namespace {name}" in [each.get("detail") for each in steps]
 
 
+KEPT = [1, 2, 3, 4, 20, *range(30, 42), *range(51, 61)]
+
+
 @pytest.fixture(scope="module")
 def small_log(programs, tmp_path_factory):
-    """A hub that has written more records than it keeps, and its etcd."""
+    """A hub on which one tenant has written more records than it may keep, and its etcd."""
     directory = tmp_path_factory.mktemp("audit")
     with (
         EtcdServer(directory / "etcd") as server,
         Hub(directory / "hub", "--etcd", server.url, "--audit-max-records=10") as hub,
     ):
-        hub.api.create(Tenant.kind.path(), manifest("team"))
-        for number in range(59):
-            hub.api.merge(Tenant.kind.path("team"), {"spec": {"members": [person(f"u{number}")]}})
-        wait_for("retention", lambda: len(hub.api.get(AuditRecord.kind.path())["items"]) == 10)
+        owners = [person("olga", "owner")]
+        for name in ("quiet", "noisy"):
+            hub.api.create(Tenant.kind.path(), manifest(name, members=owners))
+        olga = signed_in(hub, "olga")
+        for number in range(4, 61):
+            name = "quiet" if number in (4, 20) else "noisy"
+            patch = {"spec": {"members": [*owners, person(f"u{number}")]}}
+            (hub.api if 30 <= number < 42 else olga).merge(Tenant.kind.path(name), patch)
+        wait_for("retention", lambda: [*filter(None, numbers_in(hub))] == KEPT)
         yield hub, server
 
 
+def numbers_in(hub):
+    records = hub.api.get(AuditRecord.kind.path())["items"]
+    return [record.get("seal", {}).get("sequence") for record in records]
+
+
+def test_a_tenants_volume_costs_only_its_own_history(small_log):
+    hub, _ = small_log
+
+    assert len(exported(hub, "--tenant", "quiet", "--actor", "olga")) == 2
+    assert len(exported(hub, "--tenant", "noisy", "--actor", "admin")) == 13
+    assert len(exported(hub, "--tenant", "noisy", "--actor", "olga")) == 10
+    assert "33 more were dropped early" in hub.run("audit", "verify")
+
+
 def altered(records):
-    records[3]["spec"]["actor"] = "somebody-else"
+    records[-7]["spec"]["actor"] = "somebody-else"
+
+
+def hidden_in_a_gap(records):
+    records.pop(4)
+    records[4]["gap"]["first"] = 5
 
 
 def swapped(records):
-    records[3]["seal"], records[4]["seal"] = records[4]["seal"], records[3]["seal"]
+    records[-7]["seal"], records[-6]["seal"] = records[-6]["seal"], records[-7]["seal"]
 
 
 @pytest.mark.parametrize(
@@ -80,14 +107,16 @@ def swapped(records):
     [
         (altered, "record 54 "),
         (swapped, "moved in the order"),
-        (lambda records: records.pop(3), "record 54 is missing"),
-        (lambda records: records.pop(0), "record 51 is missing"),
+        (lambda records: records.pop(-7), "record 54 is missing"),
+        (lambda records: records.pop(0), "record 1 is missing"),
+        (lambda records: records.pop(4), "records 5 to 29 are missing"),
+        (hidden_in_a_gap, "records 5 to 29 are missing"),
         (lambda records: records.pop(), "record 60 is missing"),
     ],
 )
 async def test_verify_finds_tampering(small_log, tamper, told):
     hub, server = small_log
-    assert hub.run("audit", "verify").startswith("10 records are intact, up to 60")
+    assert hub.run("audit", "verify").startswith("27 records are intact, up to 60")
     etcd = Etcd([server.url], None)
     _, found = await etcd.scan(layout.object_key(AuditRecord.kind, "", ""))
     original = {each.key: each.value for each in found}

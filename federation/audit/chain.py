@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from federation.kinds.audit import AuditChain, Link
+from federation.kinds.audit import AuditChain, Gap, Link
 from federation.model.base import Document
-from federation.model.paths import assigned, lookup
+from federation.model.paths import FieldPath, assigned, lookup
 
 
 @dataclass(frozen=True)
@@ -17,9 +17,17 @@ class Chain:
     key: bytes = field(repr=False)
 
     def link(self, previous: Link, record: Document) -> Link:
-        content = assigned(assigned(record, ("seal",), None), ("metadata", "resourceVersion"), None)
+        content = {key: value for key, value in record.items() if key not in ("seal", "gap")}
+        content = assigned(content, ("metadata", "resourceVersion"), None)
         sequence = previous.sequence + 1
         return Link(sequence=sequence, mac=self._mac(["record", sequence, previous.mac, content]))
+
+    def gap(self, first: int, last: Link) -> Gap:
+        return Gap(first=first, last=last, mac=self._mac(["gap", first, last.sequence, last.mac]))
+
+    def follows(self, previous: Link, record: Document) -> bool:
+        """Whether the record is unaltered, and the next after that link but for a signed gap."""
+        return _seal_of(record) == self.link(self._past_gap(previous, record), record)
 
     def signed(self, ends: AuditChain) -> AuditChain:
         content = ends.model_dump(mode="json", exclude={"metadata", "mac"}, exclude_none=True)
@@ -36,7 +44,7 @@ class Chain:
         previous = ends.dropped
         for record in sealed:
             name = lookup(record, ("metadata", "name"))
-            found = Link(sequence=sequence_of(record), mac=str(lookup(record, ("seal", "mac"))))
+            found, previous = _seal_of(record), self._past_gap(previous, record)
             if found.sequence <= previous.sequence or found.sequence > ends.newest.sequence:
                 yield f"record {name} is out of place: it claims the number {found.sequence}"
                 continue
@@ -48,6 +56,15 @@ class Chain:
         if previous.sequence < ends.newest.sequence:
             yield _missing(previous.sequence + 1, ends.newest.sequence)
 
+    def _past_gap(self, previous: Link, record: Document) -> Link:
+        """The end of the record's gap, if that is genuine and starts right after `previous`."""
+        if "gap" not in record:
+            return previous
+        last = _link_at(record, ("gap", "last"))
+        return (
+            last if record["gap"] == self.gap(previous.sequence + 1, last).document() else previous
+        )
+
     def _mac(self, content: Any) -> str:
         encoded = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
         return hmac.new(self.key, encoded, "sha256").hexdigest()
@@ -55,8 +72,16 @@ class Chain:
 
 def sequence_of(record: Document) -> int:
     """0 for a record that has no seal."""
-    sequence = lookup(record, ("seal", "sequence"))
-    return sequence if type(sequence) is int else 0
+    return _seal_of(record).sequence
+
+
+def _seal_of(record: Document) -> Link:
+    return _link_at(record, ("seal",))
+
+
+def _link_at(record: Document, path: FieldPath) -> Link:
+    sequence, mac = (lookup(record, (*path, field)) for field in ("sequence", "mac"))
+    return Link(sequence=sequence if type(sequence) is int else 0, mac=str(mac))
 
 
 def _missing(first: int, last: int) -> str:

@@ -1,16 +1,17 @@
 """Sealing records after their commit, so that no writer queues on the chain; dropping old ones."""
 
 import asyncio
-import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 
 import structlog
 from pydantic import ValidationError
 
-from federation.audit.chain import Chain, sequence_of
-from federation.errors import Expired, LostRace, TenantryError
+from federation.audit.chain import Chain
+from federation.audit.retention import SealedRecords, plan_removal
+from federation.errors import Expired, LostRace, TenantryError, Unavailable
 from federation.kinds.audit import AuditChain, AuditRecord, Link
 from federation.model.base import Document
 from federation.model.clock import now
@@ -23,7 +24,8 @@ from federation.store.writes import Write
 _ENDS = "ends"
 _BATCH = MAX_WRITES - 1
 _SEAL_INTERVAL = 1.0
-_SEALS_A_SWEEP = 60
+_RECORDS_A_TURN = 200
+"""How many records are parsed before other tasks get the event loop."""
 
 log = structlog.get_logger()
 
@@ -36,6 +38,8 @@ class AuditKeeper:
         self._max_count = max_count
         self._records = store.view(AuditRecord)
         self._sealed_through = -1
+        self._index = SealedRecords()
+        self._indexed_through = -1
         self._is_new = False
         self._turn = asyncio.Lock()
 
@@ -49,11 +53,10 @@ class AuditKeeper:
             self._is_new = False
 
     async def run(self) -> None:
-        for round_ in itertools.count():
+        while True:
             try:
                 await self.seal()
-                if round_ % _SEALS_A_SWEEP == 0 or self._surplus() > _BATCH:
-                    await self.sweep()
+                await self.sweep()
             except LostRace:
                 log.debug("another replica has sealed these records")
             except (TenantryError, ValidationError) as error:
@@ -63,7 +66,9 @@ class AuditKeeper:
     async def seal(self) -> None:
         async with self._turn:
             revision = self._store.revision
-            unsealed = sorted(self._unsealed(), key=lambda entry: (entry.revision, entry.key))
+            written = self._written_after(self._sealed_through)
+            unsealed = [entry for entry in written if "seal" not in entry.document()]
+            unsealed.sort(key=lambda entry: (entry.revision, entry.key))
             stored, ends = self._ends()
             if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
                 await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
@@ -71,23 +76,20 @@ class AuditKeeper:
                 stored, ends = self._ends()
                 batch, link = [], ends.newest
                 for entry in unsealed[at : at + _BATCH]:
-                    record = AuditRecord.from_document(entry.document())
+                    record = _parsed(entry)
                     link = self._chain.link(link, record.document())
                     batch.append(writes.update(record, record.but(seal=link)))
                 await self._commit(batch, stored, ends.but(newest=link))
             self._sealed_through = revision
 
     async def sweep(self) -> None:
-        """Drop the oldest records, but never past a break in the chain, which is evidence."""
+        """Drop the records that are too old, or are beyond their tenant's limit."""
         async with self._turn:
-            by_age = sorted(self._records.entries(), key=lambda entry: entry.revision)
-            while batch := self._expired(by_age[: 2 * MAX_WRITES]):
-                stored, ends = self._ends()
-                await self._commit(
-                    [*map(writes.delete, batch)], stored, ends.but(dropped=batch[-1].seal)
-                )
-                gone = {record.name for record in batch}
-                by_age = [entry for entry in by_age if entry.key[1] not in gone]
+            await self._update_index()
+            expired = self._index.expired(now() - self._max_age, self._max_count)
+            # Each removal may also write the record after it.
+            for at in range(0, len(expired), _BATCH // 2):
+                await self._remove(expired[at : at + _BATCH // 2])
 
     async def verification(self) -> Document:
         await self._store.catch_up()
@@ -97,32 +99,52 @@ class AuditKeeper:
         except (TenantryError, ValidationError) as error:
             problems = [f"new records cannot be sealed: {error}"]
         ends = self._store.view(AuditChain).get(_ENDS)
-        records = [entry.document() for entry in self._records.entries()]
-        problems += self._chain.problems(ends, records)
-        newest = ends.newest if ends else Link()
-        return {"records": len(records), "newest": newest.document(), "problems": problems[:100]}
+        entries, newest = list(self._records.entries()), ends.newest if ends else Link()
+        # Checking a long log takes seconds, and the entries do not change.
+        documents = (entry.document() for entry in entries)
+        problems += await asyncio.to_thread(list, self._chain.problems(ends, documents))
+        in_range = newest.sequence - (ends.dropped.sequence if ends else 0)
+        return {
+            "records": len(entries),
+            "overLimit": 0 if problems else max(0, in_range - len(entries)),
+            "newest": newest.document(),
+            "problems": problems[:100],
+        }
 
-    def _unsealed(self) -> list[Entry[AuditRecord]]:
+    def _written_after(self, revision: int) -> list[Entry[AuditRecord]]:
         try:
-            changed = {change.key for change in self._records.changes_after(self._sealed_through)}
-            candidates = [entry for key in changed if (entry := self._records.entry(key))]
+            changed = {change.key for change in self._records.changes_after(revision)}
         except Expired:
-            candidates = list(self._records.entries())
-        return [entry for entry in candidates if "seal" not in entry.document()]
+            return [entry for entry in self._records.entries() if entry.revision > revision]
+        return [entry for key in changed if (entry := self._records.entry(key))]
 
-    def _expired(self, oldest: Sequence[Entry[AuditRecord]]) -> list[AuditRecord]:
-        link, surplus, expired = self._ends()[1].dropped, self._surplus(), list[AuditRecord]()
-        for document in sorted((entry.document() for entry in oldest), key=sequence_of)[:_BATCH]:
-            record, link = AuditRecord.from_document(document), self._chain.link(link, document)
-            too_old = now() - (record.metadata.creation_timestamp or now()) > self._max_age
-            if record.seal != link or not (too_old or len(expired) < surplus):
-                break
-            expired.append(record)
-        return expired
+    async def _update_index(self) -> None:
+        revision, entries = self._store.revision, self._written_after(self._indexed_through)
+        for at in range(0, len(entries), _RECORDS_A_TURN):
+            for entry in entries[at : at + _RECORDS_A_TURN]:
+                self._index.add(_parsed(entry))
+            await asyncio.sleep(0)
+        self._indexed_through = revision
 
-    def _surplus(self) -> int:
-        ends = self._ends()[1]
-        return ends.newest.sequence - ends.dropped.sequence - self._max_count
+    async def _remove(self, numbers: Sequence[int]) -> None:
+        @cache
+        def read(number: int) -> AuditRecord | None:
+            entry = self._records.entry(("", self._index.name_of(number)))
+            return _parsed(entry) if entry else None
+
+        stored, ends = self._ends()
+        removal = plan_removal(numbers, self._index, read, self._chain, ends.dropped)
+        batch = [writes.delete(record) for record in map(read, removal.deleted) if record]
+        batch += [writes.update(record, record) for record in removal.with_new_gaps.values()]
+        if batch:
+            try:
+                await self._commit(batch, stored, ends.but(dropped=removal.dropped))
+            except Unavailable:
+                # It may have been committed all the same, so the index is made again.
+                self._index, self._indexed_through = SealedRecords(), -1
+                raise
+        for number in removal.deleted:
+            self._index.remove(number)
 
     def _ends(self) -> tuple[AuditChain | None, AuditChain]:
         """The stored ends, if any, and the ends to go on from."""
@@ -137,3 +159,8 @@ class AuditKeeper:
         self, batch: Sequence[Write[AuditRecord]], stored: AuditChain | None, ends: AuditChain
     ) -> None:
         await self._store.commit(*batch, writes.save(stored, self._chain.signed(ends)))
+
+
+def _parsed(entry: Entry[AuditRecord]) -> AuditRecord:
+    """Not `entry.object`, which would keep a parsed copy of the whole log in memory."""
+    return AuditRecord.from_document(entry.document())

@@ -50,6 +50,17 @@ class Link(Model):
     """An HMAC of the record there, and of the link before it."""
 
 
+class Gap(Model):
+    """A run of records that retention has removed from the middle of the chain."""
+
+    first: int
+    """The number of the first of them."""
+    last: Link
+    """The place of the last of them."""
+    mac: str
+    """An HMAC of the rest."""
+
+
 class AuditRecord(Resource):
     """One change, stored in the same transaction as the change itself."""
 
@@ -75,6 +86,8 @@ class AuditRecord(Resource):
     spec: AuditEntry
     seal: Link | None = None
     """Added a moment after the record is stored."""
+    gap: Gap | None = None
+    """The records just before this one, if retention has removed them."""
 
     @classmethod
     def of(cls, target: Resource, action: str, detail: str = "", **more: str) -> Self:
@@ -105,7 +118,7 @@ class AuditChain(Resource):
     )
 
     dropped: Link = Link()
-    """The last record that retention has removed."""
+    """The last record that retention has removed from the start."""
     newest: Link = Link()
     lost_at: Timestamp | None = None
     """When the chain was found to be gone, and was begun anew."""

@@ -86,5 +86,7 @@ async def verify(*, output: Output = "table", hub: HubAccess = AS_KUBECTL) -> No
     else:
         count, newest = outcome["records"], outcome["newest"]
         print(f"{count} records are intact, up to {newest['sequence']} ({newest['mac']})")
+        if dropped := outcome.get("overLimit"):
+            print(f"{dropped} more were dropped early, since their tenants reached the limit")
     if outcome["problems"]:
         raise TenantryError("the audit log was tampered with")

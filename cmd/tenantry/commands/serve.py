@@ -56,7 +56,7 @@ def serve(
     audit_max_age
         How long audit records are kept.
     audit_max_records
-        How many are kept at most.
+        How many are kept for each tenant. Admins' and GitOps' records do not count.
     """
     import uvloop
     from yarl import URL
