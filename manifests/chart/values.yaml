@@ -29,7 +29,7 @@ hub:
     # With a name here, cert-manager is asked to fill that Secret.
     issuerRef: {}
   etcd:
-    # If empty, the hub runs a single etcd of its own, on a claim.
+    # If empty, the hub runs a single etcd of its own on a claim: 3.5.16, which the image pins.
     endpoints: []
     # A Secret with ca.crt, tls.crt and tls.key, for an https endpoint.
     secret: ""
