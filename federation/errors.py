@@ -80,6 +80,10 @@ class NotAcceptable(ApiError):
     code, reason = 406, "NotAcceptable"
 
 
+class RequestTimeout(ApiError):
+    code, reason = 408, "Timeout"
+
+
 class Conflict(ApiError):
     code, reason = 409, "Conflict"
 

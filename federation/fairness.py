@@ -90,13 +90,18 @@ def _timed(timer: _Timer, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T
             thrown = error
 
 
+def has_run_for(seconds: float) -> bool:
+    """Whether the current step of work under `charged_to` has lasted that long."""
+    timer = _TIMER.get()
+    return timer is not None and time.monotonic() - timer.step_started > seconds
+
+
 async def pause_if_due() -> None:
     """Let others run, if this step has lasted long enough or its share has to rest."""
-    if timer := _TIMER.get():
-        if time.monotonic() - timer.step_started > _SLICE_SECONDS:
-            await asyncio.sleep(0)
-        if timer.share:
-            await timer.share.rest()
+    if has_run_for(_SLICE_SECONDS):
+        await asyncio.sleep(0)
+    if (timer := _TIMER.get()) and timer.share:
+        await timer.share.rest()
 
 
 _tenant_shares: dict[str, LoopShare] = {}

@@ -1,23 +1,25 @@
 """Dropping the objects of kinds that would otherwise only grow."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from itertools import chain, groupby
+from itertools import groupby
 
 import structlog
 
 from federation.errors import TenantryError
+from federation.fairness import charged_to, pause_if_due
 from federation.kinds.access_token import AccessToken
 from federation.kinds.revision import NamespacedRevision, Revision
+from federation.model.base import digest
 from federation.model.clock import now
 from federation.model.resource import R, Resource
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store
 from federation.store.table import Entry
 
-Rule = Callable[[Store], Iterator[Resource]]
-"""Yields what is to go."""
+Rule = Callable[[Store], Iterator[Resource | None]]
+"""Yields what is to go. A rule with much to look at yields None in between, to allow a pause."""
 
 _INTERVAL = 60
 _REVISIONS_KEPT = 10
@@ -32,13 +34,20 @@ def oldest(
     max_count: int,
     date: Callable[[R], datetime | None] = lambda stored: stored.metadata.creation_timestamp,
 ) -> Rule:
-    def rule(store: Store) -> Iterator[Resource]:
-        entries = sorted(store.view(model).entries(), key=lambda entry: entry.revision)
-        for index, entry in enumerate(entries):
-            surplus = index < len(entries) - max_count
-            if not surplus and now() - (date(entry.object) or now()) <= max_age:
-                return
-            yield entry.object
+    """The count is for each tenant, so that one tenant's volume costs only its own history."""
+
+    def rule(store: Store) -> Iterator[Resource | None]:
+        by_tenant: dict[str, list[Entry[R]]] = {}
+        for entry in store.view(model).entries():
+            by_tenant.setdefault(entry.key[0], []).append(entry)
+        for entries in by_tenant.values():
+            entries.sort(key=lambda entry: entry.revision)
+            for index, entry in enumerate(entries):
+                surplus = index < len(entries) - max_count
+                if not surplus and now() - (date(entry.object) or now()) <= max_age:
+                    break
+                yield entry.object
+            yield None
 
     return rule
 
@@ -47,39 +56,72 @@ def expired_tokens(store: Store) -> Iterator[Resource]:
     return (token for token in store.view(AccessToken).list() if token.spec.expires_at <= now())
 
 
-def old_revisions(store: Store) -> Iterator[Resource]:
-    models = {model.kind.name: model for model in store.cache.models}
-    histories: dict[tuple[str, str, str], list[Entry[Revision]]] = {}
-    entries = chain.from_iterable(store.view(it).entries() for it in (Revision, NamespacedRevision))
-    for entry in sorted(entries, key=lambda entry: int(entry.key[1].rpartition(".")[2])):
-        kind, name, uid = (entry.fields[f"spec.object.{key}"] for key in ("kind", "name", "uid"))
-        histories.setdefault((kind, name, uid), []).append(entry)
-    for (kind, name, uid), history in histories.items():
-        owner = store.view(models[kind]).get(name, history[0].key[0]) if kind in models else None
-        if owner and owner.metadata.uid == uid:
+def history_of(revision_name: str) -> str:
+    """What the names of one object's Revisions have in common: its kind, name and short UID."""
+    return revision_name.rpartition(".")[0]
+
+
+def number_of(revision_name: str) -> int:
+    return int(revision_name.rpartition(".")[2])
+
+
+def old_revisions(store: Store) -> Iterator[Resource | None]:
+    models = {model.kind.name.lower(): model for model in store.cache.models}
+    histories: dict[tuple[str, str], list[Entry[Revision]]] = {}
+    for entry in [
+        it for kind in (Revision, NamespacedRevision) for it in store.view(kind).entries()
+    ]:
+        histories.setdefault((entry.key[0], history_of(entry.key[1])), []).append(entry)
+        yield None
+    for (namespace, prefix), history in histories.items():
+        history.sort(key=lambda entry: number_of(entry.key[1]))
+        kind, _, name_and_uid = prefix.partition(".")
+        name, _, uid = name_and_uid.rpartition(".")
+        owner = store.view(models[kind]).get(name, namespace) if kind in models else None
+        if owner and owner.metadata.uid.startswith(uid):
             kept = history[-_REVISIONS_KEPT:]
             if len(kept) < len(history):
-                kept += _last_of_each_boundary(history, owner.kind.rolled_out or ())[
-                    -_REVISIONS_KEPT:
-                ]
+                ends = yield from _last_of_each_boundary(history, owner.kind.rolled_out or ())
+                kept += ends[-_REVISIONS_KEPT:]
         else:
-            written = history[-1].object.metadata.creation_timestamp or now()
+            written = _parsed(history[-1]).metadata.creation_timestamp or now()
             kept = [] if now() - written > _REVISIONS_OUTLIVE_THEIR_OBJECT else history[-1:]
-        yield from (entry.object for entry in history if entry not in kept)
+        yield from (_parsed(entry) for entry in history if entry not in kept)
+        yield None
+
+
+def _parsed(entry: Entry[Revision]) -> Revision:
+    """From a copy of the entry, so that the cache does not keep what is seldom read."""
+    return entry.at(entry.revision).object
 
 
 def _last_of_each_boundary(
     history: Sequence[Entry[Revision]], fields: Sequence[str]
-) -> list[Entry[Revision]]:
+) -> Generator[None, None, list[Entry[Revision]]]:
     """What an undo goes back to. A run of other edits must not push those out."""
-    runs = groupby(history, lambda entry: [entry.object.spec.content.get(it) for it in fields])
-    return [list(run)[-1] for _, run in runs]
+    boundaries = {}
+    for entry in history:
+        content = _parsed(entry).spec.content
+        boundaries[entry] = digest([content.get(field) for field in fields])
+        yield None
+    return [list(run)[-1] for _, run in groupby(history, boundaries.get)]
+
+
+async def drop(store: Store, doomed: Iterable[Resource | None]) -> None:
+    batch = []
+    for resource in doomed:
+        if resource:
+            batch.append(writes.delete(resource))
+        if len(batch) == MAX_WRITES:
+            await store.commit(*batch)
+            batch = []
+        await pause_if_due()
+    if batch:
+        await store.commit(*batch)
 
 
 async def sweep(store: Store, rule: Rule) -> None:
-    doomed = list(rule(store))
-    for at in range(0, len(doomed), MAX_WRITES):
-        await store.commit(*map(writes.delete, doomed[at : at + MAX_WRITES]))
+    await charged_to(None, drop(store, rule(store)))
 
 
 async def sweep_periodically(store: Store, rules: Sequence[Rule]) -> None:

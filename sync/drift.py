@@ -1,5 +1,6 @@
 """Whether a live object is as wanted. No I/O."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -70,15 +71,41 @@ def _is_owned(wanted: Any, fields: Document) -> bool:
             _is_owned(it, fields[f"f:{key}"]) if f"f:{key}" in fields else not it
             for key, it in wanted.items()
         )
-    members = [(orjson.loads(key[2:]), within) for key, within in fields.items() if key[0] in "kv"]
-    return isinstance(wanted, list) and all(
-        any(_is_keyed(item, key) and _is_owned(item, within) for key, within in members)
-        for item in wanted
-    )
+    if not isinstance(wanted, list):
+        return False
+    members = _ListMembers(fields)
+    return all(any(_is_owned(item, within) for within in members.of(item)) for item in wanted)
 
 
-def _is_keyed(item: Any, key: Any) -> bool:
-    """A key may have parts that the member filled in, such as a port's protocol."""
-    if isinstance(item, dict) and isinstance(key, dict):
-        return all(item.get(part, value) == value for part, value in key.items())
-    return bool(item == key)
+class _ListMembers:
+    """The owned fields of a list's items, found by each item's key without a search."""
+
+    def __init__(self, fields: Document) -> None:
+        self._by_value: dict[bytes, Document] = {}
+        self._by_parts: dict[tuple[str, ...], list[tuple[Document, Document]]] = {}
+        self._indexes: dict[object, dict[bytes, list[Document]]] = {}
+        for name, within in fields.items():
+            if name[0] in "kv":
+                key = orjson.loads(name[2:])
+                if isinstance(key, dict):
+                    self._by_parts.setdefault(tuple(key), []).append((key, within))
+                else:
+                    self._by_value[orjson.dumps(key)] = within
+
+    def of(self, item: Any) -> Iterator[Document]:
+        if not isinstance(item, dict):
+            if (within := self._by_value.get(orjson.dumps(item))) is not None:
+                yield within
+            return
+        for parts, members in self._by_parts.items():
+            # A key may have parts that the member filled in, such as a port's protocol.
+            stated = tuple(part for part in parts if part in item)
+            if (index := self._indexes.get((parts, stated))) is None:
+                index = self._indexes[parts, stated] = {}
+                for key, within in members:
+                    index.setdefault(_values_of(key, stated), []).append(within)
+            yield from index.get(_values_of(item, stated), ())
+
+
+def _values_of(document: Document, parts: tuple[str, ...]) -> bytes:
+    return orjson.dumps([document[part] for part in parts], option=orjson.OPT_SORT_KEYS)

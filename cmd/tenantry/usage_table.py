@@ -22,7 +22,7 @@ async def show_history(
 ) -> None:
     document = await client.get(statement.PATH, period | ({"tenant": tenant} if tenant else {}))
     if output == "csv":
-        print(statement.as_csv(document), end="")
+        print("".join(statement.csv_lines(document)), end="")
     elif output != "table":
         printing.print_data(document, output)
     else:

@@ -2,16 +2,29 @@
 
 import secrets
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import orjson
 
-from federation.errors import BadRequest, Cause, Conflict, Invalid, NotFound, TooLarge, quoted
+from federation.errors import (
+    BadRequest,
+    Cause,
+    Conflict,
+    Invalid,
+    NotFound,
+    TooLarge,
+    quoted,
+    shortened,
+)
+from federation.model import unknown_fields
 from federation.model.base import Document
+from federation.model.limits import MANAGED_FIELDS_LIMIT, exceeded
 from federation.model.paths import assigned, lookup, spelled
 from federation.model.redaction import without_echoed_secrets
 from federation.model.resource import Kind, Resource, Views
-from federation.model.validation import validated
+from federation.model.validation import MAX_CAUSES, validated
+from federation.model.views import FixedViews
 
 MAX_OBJECT_BYTES = 512 * 1024
 
@@ -106,7 +119,8 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
             document = assigned(document, ("metadata", field), lookup(current, ("metadata", field)))
         document = without_echoed_secrets(target.kind, document)
 
-    new = validated(target.model, _with_kept_secrets(target, document, current))
+    check_limits(target, current, document, views)
+    new = _validated(target, old, _with_kept_secrets(target, document, current))
     if causes := _metadata_objections(old, new):
         raise Invalid(target.kind.name, new.name, causes)
     new = _with_finalizer(new.defaulted(old, views))
@@ -114,8 +128,47 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
     return new
 
 
+def check_limits(target: Target, current: Document, proposed: Document, views: Views) -> None:
+    limits = target.model.size_limits
+    if limits and (cause := exceeded([*limits, MANAGED_FIELDS_LIMIT], current, proposed, views)):
+        name = shortened(str(lookup(proposed, ("metadata", "name"))), 80)
+        raise Invalid(target.kind.name, name, [cause])
+
+
+def check_managed_fields(old: Resource | None, new: Resource) -> None:
+    """The server adds to them, so they are checked once more when the object is complete."""
+    before, after = ({"metadata": it.metadata.document()} if it else {} for it in (old, new))
+    if new.size_limits and (cause := exceeded([MANAGED_FIELDS_LIMIT], before, after, FixedViews())):
+        raise Invalid(new.kind.name, new.name, [cause])
+
+
+def _validated(target: Target, old: Resource | None, document: Document) -> Resource:
+    """A field that a later release stored is kept, as long as the client leaves it as it is."""
+    if not (unknown := list(unknown_fields.found_in(old))):
+        return validated(target.model, document)
+    document, kept = orjson.loads(orjson.dumps(document)), []
+    for path, value in unknown:
+        holder = _holder_of(document, path)
+        if isinstance(holder, dict) and path[-1] in holder and holder[path[-1]] == value:
+            kept.append((path, holder.pop(path[-1])))
+    document = validated(target.model, document).document()
+    for path, value in kept:
+        unknown_fields.put(document, path, value)
+    return target.model.from_document(document)
+
+
+def _holder_of(document: Any, path: unknown_fields.Path) -> Any:
+    try:
+        for step in path[:-1]:
+            document = document[step]
+    except (LookupError, TypeError):
+        return None
+    return document
+
+
 def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
-    if _has_a_new_spec(old, new) and (causes := list(new.objections(old, views))):
+    objections = new.objections(old, views) if _has_a_new_spec(old, new) else ()
+    if causes := list(islice(objections, MAX_CAUSES)):
         raise Invalid(new.kind.name, new.name, causes)
 
 

@@ -8,22 +8,31 @@ from federation.api import wire
 from federation.api.intake import Target, addressed
 from federation.api.patches import json_patched
 from federation.api.registry import Registry, Writer
-from federation.errors import BadRequest, UnsupportedMediaType, quoted
+from federation.api.throttle import Throttle
+from federation.errors import BadRequest, TooLarge, UnsupportedMediaType, quoted
 from federation.model.paths import merge_patched
+from federation.store.store import MAX_WRITES
 
 PATCH_TYPES = (wire.MERGE_PATCH, wire.JSON_PATCH, wire.APPLY_PATCH)
 
 _MAX_MANAGER_LENGTH = 128
+_MAX_DOCUMENTS = MAX_WRITES // 3
+"""Each is stored with an audit record and a Revision."""
 
 
 class Mutations:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, throttle: Throttle) -> None:
+        self._throttle = throttle
         self._registry = registry
 
     async def create(self, request: web.Request, target: Target) -> web.StreamResponse:
         bodies = await wire.documents(request)
         if not bodies:
             raise BadRequest(f"the body is empty; send a {target.kind.name}")
+        if len(bodies) > _MAX_DOCUMENTS:
+            raise TooLarge(f"one request may create at most {_MAX_DOCUMENTS} objects")
+        # The request was counted as one write before its body was read.
+        self._throttle.admit_writes(request[wire.IDENTITY], len(bodies) - 1)
         created = await self._registry.create(target, bodies, _writer(request))
         listed = {"apiVersion": "v1", "kind": "List", "metadata": {}, "items": created}
         return wire.respond(request, created[0] if len(created) == 1 else listed, status=201)

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from federation.errors import Cause, Conflict
+from federation.errors import Cause, Conflict, shortened
 from federation.model.base import Document
 from federation.model.clock import now
-from federation.model.paths import FieldPath, assigned, lookup
+from federation.model.paths import FieldPath, lookup
 from federation.model.resource import ManagedFields
+from federation.model.validation import MAX_CAUSES
 
 _OWNED_METADATA = ("labels", "annotations", "finalizers")
 _FINALIZERS = ("metadata", "finalizers")
@@ -33,7 +34,7 @@ class Owner:
 
     @classmethod
     def decode(cls, entry: ManagedFields) -> Self:
-        fields = frozenset(_decode(entry.fields_v1, ()))
+        fields = frozenset(_decode(entry.fields_v1))
         return cls(entry.manager, entry.operation, entry.subresource, fields, entry.time)
 
     def encode(self, api_version: str) -> ManagedFields:
@@ -41,14 +42,14 @@ class Owner:
         for path in sorted(self.fields):
             node = tree
             for step in path:
-                node = node.setdefault(f"f:{step}", {})
+                node = node.setdefault(step, {})
         return ManagedFields(
             manager=self.manager,
             operation=self.operation,
             subresource=self.subresource,
             api_version=api_version,
             time=self.time,
-            fields_v1=tree,
+            fields_v1=_prefixed(tree),
         )
 
     @property
@@ -76,26 +77,42 @@ def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Ow
     """Lay a configuration over the live object, less what only its writer held and now omits."""
     previous = _same(writer, owners).fields
     kept = writer.fields.union(*(owner.fields for owner in _others(writer, owners)))
-    needed = {path[:depth] for path in kept for depth in range(len(path) + 1)}
+    needed: set[FieldPath] = set()
+    for path in kept:
+        while path not in needed:
+            needed.add(path)
+            path = path[:-1]
+    dropped: Document = {}
     for path in previous - needed - {_FINALIZERS}:
         # A section in which nobody needs anything goes as a whole, its defaults with it.
-        while len(path) > 2 and path[:-1] not in needed and path[0] != "metadata":
-            path = path[:-1]
-        live = assigned(live, path, None)
+        depth = len(path) if path[0] == "metadata" else min(2, len(path))
+        while depth < len(path) and path[:depth] in needed:
+            depth += 1
+        _mark(dropped, path[:depth])
+    live = _without(live, dropped)
     merged: Document = _overlaid(live, config)
     return merged
 
 
 def refuse_conflicts(changed: Iterable[FieldPath], writer: Owner, owners: Sequence[Owner]) -> None:
-    causes = [
-        Cause("." + ".".join(path), f'conflict with "{owner.manager}"', "FieldManagerConflict")
-        for path in sorted(changed)
+    paths = set(changed)
+    conflicts = sorted(
+        (path, owner.manager)
         for owner in _others(writer, owners)
-        if path in owner.fields and (owner.manager, writer.manager) != _KUBECTL_UPGRADE
-    ]
-    if causes:
+        if (owner.manager, writer.manager) != _KUBECTL_UPGRADE
+        for path in owner.fields & paths
+    )
+    if conflicts:
+        causes = [
+            Cause(
+                shortened("." + ".".join(path), 1000),
+                f'conflict with "{shortened(manager, 128)}"',
+                "FieldManagerConflict",
+            )
+            for path, manager in conflicts[:MAX_CAUSES]
+        ]
         listed = "; ".join(f"{cause.message}: {cause.field}" for cause in causes)
-        count = f"{len(causes)} conflict{'s' if len(causes) > 1 else ''}"
+        count = f"{len(conflicts)} conflict{'s' if len(conflicts) > 1 else ''}"
         raise Conflict(f"Apply failed with {count}: {listed}", causes)
 
 
@@ -131,12 +148,32 @@ def _values(document: Document, subresource: str) -> dict[FieldPath, Any]:
     return {path: value for path, value in leaves if value != {} or path not in roots}
 
 
-def _leaves(value: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from _leaves(item, (*path, key))
-    elif value is not None:
-        yield path, value
+def _leaves(root: Any, root_path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
+    pending = [(root_path, root)]
+    while pending:
+        path, value = pending.pop()
+        if isinstance(value, dict) and value:
+            pending += [((*path, key), item) for key, item in value.items()]
+        elif value is not None:
+            yield path, value
+
+
+def _mark(tree: Document, path: FieldPath) -> None:
+    """Put None at a path, unless it is there already higher up."""
+    for step in path[:-1]:
+        if (tree := tree.setdefault(step, {})) is None:
+            return
+    tree[path[-1]] = None
+
+
+def _without(document: Any, marked: Document) -> Any:
+    if not isinstance(document, dict):
+        return document
+    return {
+        key: _without(value, marked[key]) if key in marked else value
+        for key, value in document.items()
+        if marked.get(key, {}) is not None
+    }
 
 
 def _overlaid(base: Any, config: Any) -> Any:
@@ -146,9 +183,15 @@ def _overlaid(base: Any, config: Any) -> Any:
     return base | {key: value for key, value in laid.items() if value is not None}
 
 
-def _decode(tree: Any, path: FieldPath) -> Iterator[FieldPath]:
-    children = [key for key in tree if key.startswith("f:")] if isinstance(tree, dict) else []
-    for key in children:
-        yield from _decode(tree[key], (*path, key.removeprefix("f:")))
-    if path and not children:
-        yield path
+def _prefixed(tree: Document) -> Document:
+    return {f"f:{step}": _prefixed(below) for step, below in tree.items()}
+
+
+def _decode(root: Document) -> Iterator[FieldPath]:
+    pending: list[tuple[FieldPath, Any]] = [((), root)]
+    while pending:
+        path, tree = pending.pop()
+        children = [key for key in tree if key.startswith("f:")] if isinstance(tree, dict) else []
+        pending += [((*path, key.removeprefix("f:")), tree[key]) for key in children]
+        if path and not children:
+            yield path

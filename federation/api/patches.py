@@ -1,6 +1,5 @@
 """JSON patch (RFC 6902), within bounds."""
 
-import copy
 from typing import Any
 
 import jsonpatch
@@ -9,10 +8,12 @@ import orjson
 
 from federation.errors import BadRequest, Cause, Invalid, TooLarge, shortened
 from federation.model.base import Document
+from federation.model.limits import count_values
 from federation.model.parsing import check_depth
 
 _MAX_OPERATIONS = 1000
 _MAX_COPIED_BYTES = 1024 * 1024
+_MAX_COPIED_VALUES = 10_000
 
 
 def json_patched(target: Document, operations: Any) -> Any:
@@ -20,15 +21,18 @@ def json_patched(target: Document, operations: Any) -> Any:
         raise BadRequest("a JSON patch must be a list of operations")
     if len(operations) > _MAX_OPERATIONS:
         raise TooLarge(f"a JSON patch may have at most {_MAX_OPERATIONS} operations")
-    result, copied = copy.deepcopy(target), 0
-    for index, operation in enumerate(copy.deepcopy(operations)):
+    result, operations = orjson.loads(orjson.dumps([target, operations]))  # Both are changed.
+    copied_bytes = copied_values = 0
+    for index, operation in enumerate(operations):
         try:
             if operation.get("op") in ("copy", "move"):
                 source = jsonpointer.resolve_pointer(result, operation["from"])
-                copied += len(orjson.dumps(source))
+                copied_bytes += len(orjson.dumps(source))
+                copied_values += count_values(source)
             # Copying a value into itself doubles it, so a short patch could fill the memory.
-            if copied > _MAX_COPIED_BYTES:
-                raise TooLarge("a JSON patch may copy or move at most 1 MiB")
+            if copied_bytes > _MAX_COPIED_BYTES or copied_values > _MAX_COPIED_VALUES:
+                limits = f"1 MiB and {_MAX_COPIED_VALUES:,} values"
+                raise TooLarge(f"a JSON patch may copy or move at most {limits}")
             result = jsonpatch.apply_patch(result, [operation], in_place=True)
         except (
             jsonpatch.JsonPatchException,

@@ -17,6 +17,7 @@ from federation.store.table import Entry
 _NAME = Column("Name", lambda resource: resource.name)
 _AGE = Column("Age", lambda resource: age(resource.metadata.creation_timestamp))
 _PLAIN_TYPES = ("", "*/*", "application/*", wire.JSON, wire.YAML)
+_MAX_CACHED_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -40,39 +41,59 @@ class Presentation:
     def one(self, entry: Entry[Any]) -> bytes:
         if self.table_includes is None:
             return self._public(entry)
-        return self.many([entry], {"resourceVersion": str(entry.revision)})
+        metadata = {"resourceVersion": str(entry.revision)}
+        return self.many([self.item(entry)], metadata)
 
-    def many(self, entries: Sequence[Entry[Any]], metadata: Document) -> bytes:
+    @property
+    def items_field(self) -> str:
+        return "items" if self.table_includes is None else "rows"
+
+    def many(self, items: Sequence[bytes], metadata: Document) -> bytes:
+        fragments = [orjson.Fragment(item) for item in items]
+        return orjson.dumps(self.head(metadata) | {self.items_field: fragments})
+
+    def head(self, metadata: Document) -> Document:
+        """A list without its items."""
         if self.table_includes is None:
-            head = {"apiVersion": self.kind.api_version, "kind": f"{self.kind.name}List"}
-            items = [orjson.Fragment(self._public(entry)) for entry in entries]
-            return orjson.dumps({**head, "metadata": metadata, "items": items})
-        columns = self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
-        table = {
+            kind = f"{self.kind.name}List"
+            return {"apiVersion": self.kind.api_version, "kind": kind, "metadata": metadata}
+        return {
             "apiVersion": "meta.k8s.io/v1",
             "kind": "Table",
             "metadata": metadata,
-            "columnDefinitions": [_definition(column) for column in columns],
-            "rows": [self._row(entry, columns) for entry in entries],
+            "columnDefinitions": [_definition(column) for column in self._columns],
         }
-        return orjson.dumps(table)
+
+    def item(self, entry: Entry[Any]) -> bytes:
+        return self._public(entry) if self.table_includes is None else self._row(entry)
+
+    @property
+    def _columns(self) -> Sequence[Column]:
+        return self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
 
     def _public(self, entry: Entry[Any]) -> bytes:
+        public = (_copy(entry) if len(entry.stored) > _MAX_CACHED_BYTES else entry).public
         if self.kind.version == entry.model.kind.version:
-            return entry.public
-        return orjson.dumps(orjson.loads(entry.public) | {"apiVersion": self.kind.api_version})
+            return public
+        return orjson.dumps(orjson.loads(public) | {"apiVersion": self.kind.api_version})
 
-    def _row(self, entry: Entry[Any], columns: Sequence[Column]) -> Document:
-        row: Document = {"cells": [column.cell(entry.object) for column in columns]}
+    def _row(self, entry: Entry[Any]) -> bytes:
+        resource = (entry if "object" in vars(entry) else _copy(entry)).object
+        row: Document = {"cells": [column.cell(resource) for column in self._columns]}
         if self.table_includes == "Object":
             row["object"] = orjson.Fragment(self._public(entry))
         elif self.table_includes == "Metadata":
             row["object"] = {
                 "apiVersion": "meta.k8s.io/v1",
                 "kind": "PartialObjectMetadata",
-                "metadata": entry.document()["metadata"],
+                "metadata": resource.metadata.document(),
             }
-        return row
+        return orjson.dumps(row)
+
+
+def _copy(entry: Entry[Any]) -> Entry[Any]:
+    """An entry keeps each form that it is asked for. A reader must not make the cache grow so."""
+    return entry.at(entry.revision)
 
 
 def _definition(column: Column) -> Document:

@@ -2,13 +2,15 @@
 
 import base64
 from collections.abc import Iterator
+from itertools import islice
 
-from federation.errors import BadRequest
+from federation.errors import BadRequest, TooLarge
 from federation.model.base import Document
 
 MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 
 _MAGIC = b"k8s\0"
+_MAX_FIELDS = 1000
 _RESOURCE_ATTRIBUTES = {
     1: "namespace",
     2: "verb",
@@ -78,7 +80,8 @@ def _strings(message: bytes, names: dict[int, str]) -> Document:
 
 
 def _map(message: bytes, number: int) -> dict[str, bytes]:
-    entries = (_fields(it) for at, it in _repeated(message) if at == number)
+    # An entry has a key and a value.
+    entries = (dict(islice(_repeated(it), 2)) for at, it in _repeated(message) if at == number)
     return {_text(entry.get(1, b"")): entry.get(2, b"") for entry in entries}
 
 
@@ -88,8 +91,10 @@ def _fields(message: bytes) -> dict[int, bytes]:
 
 def _repeated(message: bytes) -> Iterator[tuple[int, bytes]]:
     """The strings and nested messages, each with its field number. Numbers are skipped."""
-    at = 0
+    at = count = 0
     while at < len(message):
+        if (count := count + 1) > _MAX_FIELDS:
+            raise TooLarge(f"a protobuf message may have at most {_MAX_FIELDS:,} fields; send JSON")
         tag, at = _varint(message, at)
         value, at = _varint(message, at)
         if tag & 7 == 2 and at + value <= len(message):

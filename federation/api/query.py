@@ -10,8 +10,11 @@ from aiohttp import web
 from federation.api.intake import Target
 from federation.auth.authorizer import Scope
 from federation.errors import BadRequest
+from federation.fairness import pause_if_due
 from federation.model.selectors import FieldSelector, LabelSelector
-from federation.store.table import Entry, Key
+from federation.store.table import Entry, Key, Table
+
+_MAX_SELECTOR_TERMS = 500
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,9 @@ class Selection:
     def of(cls, request: web.Request, target: Target, scope: Scope) -> Self:
         labels = fields = None
         try:
+            for name in ("labelSelector", "fieldSelector"):
+                if request.query.get(name, "").count(",") >= _MAX_SELECTOR_TERMS:
+                    raise ValueError(f"has more than the limit of {_MAX_SELECTOR_TERMS} terms")
             if text := request.query.get(name := "labelSelector"):
                 labels = LabelSelector.parse(text)
             if text := request.query.get(name := "fieldSelector"):
@@ -40,6 +46,20 @@ class Selection:
             and (self.fields is None or self.fields.matches(entry.fields))
             and (self.labels is None or self.labels.matches(entry.labels))
         )
+
+    async def among(self, table: Table[Any], revision: int) -> list[Entry[Any]]:
+        """The objects that matched at a revision, in the order of their keys."""
+        namespaces = [self.namespace]
+        if self.namespace is None and table.model.kind.namespaced and not self.scope.everywhere:
+            namespaces = [*sorted(self.scope.tenants)]
+        entries = [entry for each in namespaces for entry in table.snapshot(revision, each)]
+        matching = []
+        for entry in entries:
+            if self.matches(entry):
+                matching.append(entry)
+            if self.labels or self.fields:
+                await pause_if_due()
+        return matching
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,22 @@
 """Get, list and watch, served from the cache."""
 
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from typing import Any
+
+import orjson
 from aiohttp import web
 
-from federation.api import wire
+from federation.api import sending, wire
 from federation.api.intake import Target
 from federation.api.presentation import Presentation
 from federation.api.query import Continuation, Selection
 from federation.api.watch import Watch
 from federation.auth.authorizer import Authorizer, Scope
 from federation.errors import BadRequest, Cause, Expired, Unauthorized
+from federation.fairness import pause_if_due
 from federation.model.base import Document
 from federation.store.store import Store
+from federation.store.table import Entry
 
 
 class Reads:
@@ -33,14 +39,20 @@ class Reads:
         limit = wire.number(request, "limit")
         start = await self._start_of_page(request)
 
-        snapshot = self._store.view(target.model).snapshot(start.revision, selection.namespace)
-        entries = [each for each in snapshot if each.key > start.after and selection.matches(each)]
+        matching = await selection.among(self._store.view(target.model), start.revision)
+        entries = [entry for entry in matching if entry.key > start.after]
         metadata: Document = {"resourceVersion": str(start.revision)}
         if limit and len(entries) > limit:
             metadata["continue"] = str(Continuation(start.revision, entries[limit - 1].key))
             metadata["remainingItemCount"] = len(entries) - limit
             del entries[limit:]
-        return wire.respond(request, presentation.many(entries, metadata))
+        if sum(len(entry.stored) for entry in entries) <= sending.PIECE_BYTES:
+            items = [presentation.item(entry) for entry in entries]
+            return wire.respond(request, presentation.many(items, metadata))
+        if wire.wants_yaml(request):
+            pieces = _in_yaml(request, presentation, entries, metadata)
+            return await sending.streamed(request, pieces, f"{wire.YAML}; charset=utf-8")
+        return await sending.streamed(request, _in_json(presentation, entries, metadata), wire.JSON)
 
     async def watch(self, request: web.Request, target: Target) -> web.StreamResponse:
         scope = self._scope(request, target, "watch")
@@ -100,3 +112,40 @@ class Reads:
             message = f"Too large resource version: {revision}, current: {self._store.revision}"
             # Where kube-apiserver cannot tell and times out, we have just asked etcd.
             raise Expired(message, [Cause("", message, "ResourceVersionTooLarge")])
+
+
+async def _in_json(
+    presentation: Presentation, entries: Sequence[Entry[Any]], metadata: Document
+) -> AsyncGenerator[bytes, None]:
+    before = presentation.many([], metadata).removesuffix(b"]}")
+    async for batch in _batches(presentation, entries):
+        yield before + batch
+        before = b","
+    yield b"]}"
+
+
+async def _in_yaml(
+    request: web.Request,
+    presentation: Presentation,
+    entries: Sequence[Entry[Any]],
+    metadata: Document,
+) -> AsyncGenerator[bytes, None]:
+    """The items of a list in YAML are not indented, so those of each batch can be appended."""
+    head = await wire.as_yaml(request, orjson.dumps(presentation.head(metadata)))
+    yield head + f"{presentation.items_field}:\n".encode()
+    async for batch in _batches(presentation, entries):
+        yield await wire.as_yaml(request, b"[%s]" % batch)
+
+
+async def _batches(
+    presentation: Presentation, entries: Sequence[Entry[Any]]
+) -> AsyncIterator[bytes]:
+    """The items in JSON, with commas between them, about a piece at a time."""
+    items, size = [], 0
+    for entry in entries:
+        items.append(presentation.item(entry))
+        size += len(items[-1])
+        if size >= sending.PIECE_BYTES or entry is entries[-1]:
+            batch, items, size = b",".join(items), [], 0
+            yield batch
+        await pause_if_due()

@@ -4,19 +4,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import orjson
+
 from federation.api import ownership
 from federation.api.intake import (
     Target,
     addressed,
     admitted,
+    check_limits,
+    check_managed_fields,
     check_objections,
     check_preconditions,
     check_slow_objections,
 )
 from federation.api.ownership import Owner
+from federation.api.storage import TenantStorage, is_counted
+from federation.api.throttle import Throttle
 from federation.auth.authorizer import Authorizer
-from federation.auth.identity import Identity
-from federation.errors import AlreadyExists, TooLarge, some
+from federation.auth.identity import HubRole, Identity
+from federation.errors import AlreadyExists, some
+from federation.fairness import pause_if_due
 from federation.kinds.audit import AuditRecord
 from federation.kinds.revision import revisions_of
 from federation.model.base import Document
@@ -24,10 +31,14 @@ from federation.model.paths import FieldPath, assigned, spelled
 from federation.model.redaction import LAST_APPLIED, redacted
 from federation.model.resource import Resource
 from federation.store import writes
-from federation.store.store import MAX_WRITES, Store, retry_lost_races
+from federation.store.store import Store, retry_lost_races
 from federation.store.writes import Write
 
-_MAX_DOCUMENTS = MAX_WRITES // 3
+_AUDITED_ROLES: dict[HubRole, Literal["admin", "gitops", "reporter"]] = {
+    HubRole.ADMIN: "admin",
+    HubRole.GITOPS: "gitops",
+    HubRole.REPORTER: "reporter",
+}
 
 
 @dataclass(frozen=True)
@@ -47,18 +58,19 @@ class _Step:
 
 
 class Registry:
-    def __init__(self, store: Store, authorizer: Authorizer) -> None:
+    def __init__(self, store: Store, authorizer: Authorizer, throttle: Throttle) -> None:
         self._store = store
+        self._storage = TenantStorage(store)
+        self._throttle = throttle
         self._authorizer = authorizer
 
     @retry_lost_races
     async def create(self, target: Target, bodies: Sequence[Any], writer: Writer) -> list[Document]:
         """Create all the objects, or none."""
-        if len(bodies) > _MAX_DOCUMENTS:
-            raise TooLarge(f"one request may create at most {_MAX_DOCUMENTS} objects")
         await self._store.catch_up()
         steps: dict[str, _Step] = {}
         for body in bodies:
+            await pause_if_due()
             proposed = assigned(addressed(target, body), ("metadata", "managedFields"), None)
             step = self._updating(target, None, proposed, writer, "create")
             named = replace(target, name=step.write.after.name)
@@ -86,6 +98,7 @@ class Registry:
     ) -> tuple[Document, bool]:
         """Server-side apply. Returns the object, and whether this created it."""
         await self._store.catch_up()
+        await pause_if_due()
         old = self._current(target)
         config = assigned(addressed(target, body), ("metadata", "managedFields"), None)
         if old:
@@ -93,9 +106,10 @@ class Registry:
         elif target.subresource:
             raise target.not_found()
 
-        owners = _owners(old)
+        live, owners = _public(target, old) if old else {}, _owners(old)
+        check_limits(target, live, config, self._store)
         owner = _owner(writer, "Apply", target, config)
-        proposed = ownership.applied(_public(target, old) if old else {}, config, owner, owners)
+        proposed = ownership.applied(live, config, owner, owners)
         new, changed = self._admit(target, old, proposed, writer, "patch" if old else "create")
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
@@ -117,6 +131,7 @@ class Registry:
 
     async def _existing(self, target: Target) -> Resource:
         await self._store.catch_up()
+        await pause_if_due()
         if (current := self._current(target)) is None:
             raise target.not_found()
         return current
@@ -147,13 +162,30 @@ class Registry:
         results = [step.write.after for step in steps]
         if effective := [step for step in steps if not step.write.is_idle]:
             for step in effective:
+                check_managed_fields(step.write.before, step.write.after)
                 await check_slow_objections(step.write.before, step.write.after)
-            records = [writes.create(each) for step in effective for each in _records(step, writer)]
-            batch = (step.write for step in effective)
-            revision = await self._store.commit(*batch, *records, dry_run=writer.dry_run)
+            revision = await self._store_steps(target, effective, writer)
             if not writer.dry_run:
                 results = [each.with_metadata(resource_version=str(revision)) for each in results]
         return [_public(target, result) for result in results]
+
+    async def _store_steps(self, target: Target, steps: Sequence[_Step], writer: Writer) -> int:
+        changes = [step.write for step in steps]
+        records = [writes.create(each) for step in steps for each in _records(step, writer)]
+        await self._store.require_room(changes)
+        if steps[0].verb == "delete":
+            return await self._store.commit(*changes, *records, dry_run=writer.dry_run)
+
+        size = sum(len(orjson.dumps(each.after.document())) for each in changes)
+        self._throttle.require_bytes(writer.identity, size)
+        if is_counted(target.model):
+            tenant = target.namespace
+            revision = await self._storage.commit(tenant, changes, records, dry_run=writer.dry_run)
+        else:
+            revision = await self._store.commit(*changes, *records, dry_run=writer.dry_run)
+        if not writer.dry_run:
+            self._throttle.charge_bytes(writer.identity, size)
+        return revision
 
 
 def _public(target: Target, resource: Resource) -> Document:
@@ -179,13 +211,15 @@ def _owned_by(resource: Resource, owners: Sequence[Owner]) -> Resource:
 def _records(step: _Step, writer: Writer) -> list[Resource]:
     """The audit record of a write, and the Revision that it makes, if it makes one."""
     old, new, actor = step.write.before, step.write.after, writer.identity.user
+    held = (name for role, name in _AUDITED_ROLES.items() if role in writer.identity.groups)
+    author = {"actor": actor, "role": next(held, "tenant")}
     detail = some(sorted(spelled(path) for path in step.changed if path != LAST_APPLIED), limit=12)
     if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
-        return [AuditRecord.of(new, step.verb, detail, actor=actor)]
+        return [AuditRecord.of(new, step.verb, detail, **author)]
     revision, undo = revisions_of(new.kind).of(new, actor, detail if old else "created"), ""
     if old and any(path[0] == "spec" and path[1] in new.kind.rolled_out for path in step.changed):
         subject = f"{new.kind.name.lower()}/{new.name}"
         subject += f" -n {new.tenant}" if new.kind.namespaced else ""
         undo = f"tenantry rollout undo {subject} --to-revision {old.metadata.generation}"
-    record = AuditRecord.of(new, step.verb, detail, actor=actor, revision=revision.name, undo=undo)
+    record = AuditRecord.of(new, step.verb, detail, **author, revision=revision.name, undo=undo)
     return [record, revision]

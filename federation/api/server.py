@@ -4,7 +4,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, nullcontext
 from functools import cached_property, partial
 
 import prometheus_client
@@ -13,8 +13,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
-from federation.api import health, wire
+from federation.api import health, sending, wire
+from federation.api.callers import Caller, Callers, IdleConnections
 from federation.api.catalog import Catalog
+from federation.api.converter import Converter
 from federation.api.endpoints import Call, Endpoint, Text
 from federation.api.mutations import Mutations
 from federation.api.reads import Reads
@@ -22,13 +24,15 @@ from federation.api.registry import Registry
 from federation.api.reviews import Reviews
 from federation.api.throttle import Throttle
 from federation.auth.authorizer import READ, Authorizer
-from federation.auth.identity import Authenticator
+from federation.auth.identity import Authenticator, Identity
 from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized, Unavailable
+from federation.fairness import charged_to, pause_if_due
 from federation.model.resource import Resource
 from federation.store.store import Store
 
 _ANONYMOUS = ("livez", "readyz", "healthz", "version")
 _SHUTDOWN_SECONDS = 5
+_READ_BUFFER_BYTES = 32 * 1024
 _OPERATION = web.RequestKey("operation", tuple[str, str])
 
 _REQUESTS = Counter("tenantry_api_requests", "API requests.", ["verb", "resource", "code"])
@@ -60,11 +64,15 @@ class ApiServer:
         self._authorizer = authorizer
         self._readiness = readiness
         self._endpoints = endpoints
+        self._endpoint_paths = {endpoint.path for endpoint in endpoints}
         self._throttle = Throttle()
+        self._callers = Callers()
+        self._idle = IdleConnections()
+        self._converter = Converter()
         self._hub_id = store.hub_id
         self._cache = store.cache
         self._reads = Reads(store, authorizer)
-        mutations = Mutations(Registry(store, authorizer))
+        mutations = Mutations(Registry(store, authorizer, self._throttle), self._throttle)
         self._handlers = {
             "get": self._reads.get,
             "list": self._reads.list,
@@ -81,7 +89,9 @@ class ApiServer:
         runner = web.AppRunner(
             self._application(),
             access_log=None,
+            auto_decompress=False,
             handler_cancellation=True,
+            read_bufsize=_READ_BUFFER_BYTES,
             shutdown_timeout=_SHUTDOWN_SECONDS,
         )
         await runner.setup()
@@ -95,6 +105,7 @@ class ApiServer:
         finally:
             self._reads.close_watches()
             await runner.cleanup()
+            await self._converter.close()
 
     @cached_property
     def _catalog(self) -> Catalog:
@@ -105,7 +116,8 @@ class ApiServer:
             vars(self).pop("_catalog", None)
 
     def _application(self) -> web.Application:
-        app = web.Application(middlewares=[self._front], client_max_size=wire.MAX_BODY_BYTES)
+        app = web.Application(middlewares=[self._front])
+        app[wire.CONVERTER] = self._converter
         for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self._readiness)):
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
@@ -126,19 +138,25 @@ class ApiServer:
     @web.middleware
     async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
+        self._idle.now_busy(request)
+        # Probes have no token and no body, and must not wait for others who have no token.
+        request[wire.CALLER] = self._callers.anonymous if request.body_exists else Caller()
         try:
             if self._needs_a_token(request):
-                await self._authenticate(request)
-            response = await handler(request)
+                request[wire.IDENTITY] = await self._authenticate(request)
+                request[wire.CALLER] = self._callers.of(request[wire.IDENTITY])
+            response = await charged_to(request[wire.CALLER].share, self._serve(request, handler))
         except ApiError as error:
-            response = wire.respond(request, error.status(), error.code)
-            if isinstance(error, TooManyRequests):
-                response.headers["Retry-After"] = str(error.retry_after)
+            response = await _refusal(request, error)
         except ConnectionError:
             raise  # The client has gone, and aiohttp knows what to do about that.
         except Exception:
             log.exception("request crashed", method=request.method, path=request.path)
+            if request.writer.output_size:
+                sending.abort(request)  # A part of the answer is out.
             response = wire.respond(request, ApiError("see the hub's log").status(), 500)
+        if (identity := request.get(wire.IDENTITY)) and not identity.is_platform:
+            self._idle.now_idle(request, identity.user)
 
         verb, resource = request.get(_OPERATION, ("other", ""))
         _REQUESTS.labels(verb, resource, response.status).inc()
@@ -147,11 +165,26 @@ class ApiServer:
         log.debug("request", method=request.method, path=request.path, code=response.status)
         return response
 
+    async def _serve(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """The answer is sent in here, so it counts as in flight until the client has read it."""
+        caller = request[wire.CALLER]
+        if identity := request.get(wire.IDENTITY):
+            self._throttle.admit_request(identity)
+        is_watch = request.method == "GET" and bool(wire.flag(request, "watch"))
+        is_costly = request.body_exists or request.path in self._endpoint_paths
+        with caller.counted(is_watch=is_watch):
+            async with caller.costly if is_costly and caller.costly else nullcontext():
+                await pause_if_due()
+                try:
+                    return await sending.delivered(request, await handler(request))
+                except ApiError as error:
+                    return await _refusal(request, error)
+
     def _needs_a_token(self, request: web.Request) -> bool:
         first, *rest = request.path.split("/")[1:]
         return first not in self._anonymous or (not first and bool(rest))
 
-    async def _authenticate(self, request: web.Request) -> None:
+    async def _authenticate(self, request: web.Request) -> Identity:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthorized("send a bearer token in the Authorization header")
@@ -159,9 +192,7 @@ class ApiServer:
             raise BadRequest("the hub does not impersonate; use `tenantry kubeconfig --user`")
         for authenticator in self._authenticators:
             if identity := await authenticator.identify(token.strip()):
-                self._throttle.admit_request(identity)
-                request[wire.IDENTITY] = identity
-                return
+                return identity
         raise Unauthorized("the bearer token is not valid for this hub")
 
     async def _metrics(self, request: web.Request) -> web.Response:
@@ -186,8 +217,19 @@ class ApiServer:
         identity = request[wire.IDENTITY]
         self._authorizer.require(identity, verb, target.resource, target.namespace, target.name)
         if verb not in READ:
-            self._throttle.admit_write(identity)
+            self._throttle.admit_writes(identity, 1)
         return await self._handlers[verb](request, target)
+
+
+async def _refusal(request: web.Request, error: ApiError) -> web.StreamResponse:
+    response = wire.respond(request, error.status(), error.code)
+    if isinstance(error, TooManyRequests):
+        response.headers["Retry-After"] = str(error.retry_after)
+    try:
+        return await sending.delivered(request, response)
+    except Unavailable as failure:
+        log.warning("cannot write a refusal as YAML, so it is sent as JSON", error=str(failure))
+        return response
 
 
 async def _no_api(_: web.Request) -> web.Response:

@@ -6,24 +6,21 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import orjson
-import structlog
 from aiohttp import web
 
-from federation.api import wire
+from federation.api import sending, wire
 from federation.api.presentation import Presentation
 from federation.api.query import Selection
 from federation.errors import ApiError, BadRequest
+from federation.fairness import pause_if_due
 from federation.model.base import Document
 from federation.store.cache import Cache
 from federation.store.table import Change, Table
 
 _DEFAULT_SECONDS = (1800, 3600)
 _BOOKMARK_INTERVAL = 10
-_WRITE_TIMEOUT = 15
 _ACCESS_CHECK_INTERVAL = 1
 """For a watch that is quiet. A busy one is checked before each batch of events."""
-
-log = structlog.get_logger()
 
 
 class Watch:
@@ -58,16 +55,12 @@ class Watch:
         self._table.changed.notify()
 
     async def serve(self) -> web.StreamResponse:
-        await self._response.prepare(self._request)
-        try:
+        with sending.dropping_slow_reader(self._request):
+            await sending.begin(self._request, self._response)
             try:
                 await self._follow(await self._begin())
             except ApiError as error:
                 await self._send([_event("ERROR", orjson.dumps(error.status()))])
-        except (TimeoutError, ConnectionError) as error:
-            log.debug("dropping a watcher that is slow or gone", error=repr(error))
-            if self._request.transport:
-                self._request.transport.abort()
         return self._response
 
     async def _begin(self) -> int:
@@ -77,8 +70,7 @@ class Watch:
             return self._from_revision or self._cache.revision
         self._check_access()
         revision = self._cache.revision
-        existing = self._table.snapshot(revision, self._selection.namespace)
-        matching = filter(self._selection.matches, existing)
+        matching = await self._selection.among(self._table, revision)
         await self._send(_event("ADDED", self._presentation.one(entry)) for entry in matching)
         if self._send_initial and self._bookmarks:
             annotations = {"k8s.io/initial-events-end": "true"}
@@ -89,10 +81,13 @@ class Watch:
         clock = asyncio.get_running_loop().time
         end, next_bookmark = clock() + self._seconds, clock() + _BOOKMARK_INTERVAL
         while True:
+            await pause_if_due()
             self._check_access()
             changes = self._table.changes_after(revision)
             revision = self._cache.revision
-            await self._send(self._events(changes))
+            for change in changes:
+                await self._send(self._events(change))
+                await pause_if_due()
             over = self._closing or clock() >= end
             if over or clock() >= next_bookmark:
                 next_bookmark = clock() + _BOOKMARK_INTERVAL
@@ -102,14 +97,16 @@ class Watch:
             if revision == self._cache.revision and not self._closing:
                 await self._table.changed.wait(min(end - clock(), _ACCESS_CHECK_INTERVAL))
 
-    def _events(self, changes: Iterable[Change[Any]]) -> Iterator[bytes]:
+    def _events(self, change: Change[Any]) -> Iterator[bytes]:
         """To a selector, an object that starts or stops matching is added or deleted."""
-        for change in changes:
-            was = change.old if change.old and self._selection.matches(change.old) else None
-            if change.new and self._selection.matches(change.new):
-                yield _event("MODIFIED" if was else "ADDED", self._presentation.one(change.new))
-            elif was:
-                yield _event("DELETED", self._presentation.one(was.at(change.revision)))
+        was = change.old if change.old and self._selection.matches(change.old) else None
+        if change.new and self._selection.matches(change.new):
+            # A copy, or the history would keep the JSON of each version that a watcher is late for.
+            is_current = self._table.entry(change.key) is change.new
+            new = change.new if is_current else change.new.at(change.new.revision)
+            yield _event("MODIFIED" if was else "ADDED", self._presentation.one(new))
+        elif was:
+            yield _event("DELETED", self._presentation.one(was.at(change.revision)))
 
     def _bookmark(self, revision: int, **more: Document) -> bytes:
         kind, metadata = self._presentation.kind, {"resourceVersion": str(revision), **more}
@@ -120,8 +117,7 @@ class Watch:
 
     async def _send(self, events: Iterable[bytes]) -> None:
         for event in events:
-            async with asyncio.timeout(_WRITE_TIMEOUT):
-                await self._response.write(event)
+            await sending.write(self._response, event)
 
 
 def _event(type_: str, content: bytes) -> bytes:

@@ -1,20 +1,28 @@
 """Reading a request's body and query, and writing a response."""
 
+import asyncio
+import zlib
 from collections.abc import Collection
 from typing import Any
 
 import orjson
-import yaml
 from aiohttp import web
 
 from federation.api import protobuf
+from federation.api.callers import Caller
+from federation.api.converter import Converter, Job, convert, is_small
 from federation.auth.identity import Identity
-from federation.errors import BadRequest, TooLarge, UnsupportedMediaType, quoted
-from federation.model.parsing import parse_json, parse_yaml
+from federation.errors import BadRequest, RequestTimeout, TooLarge, UnsupportedMediaType, quoted
+from federation.fairness import pause_if_due
 
 MAX_BODY_BYTES = 1024 * 1024
 
 IDENTITY = web.RequestKey("identity", Identity)
+CALLER = web.RequestKey("caller", Caller)
+CONVERTER = web.AppKey("converter", Converter)
+
+_BODY_TIMEOUT = 30
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 JSON = "application/json"
 YAML = "application/yaml"
@@ -35,26 +43,74 @@ _YAML_TYPES = (
 
 
 async def body(request: web.Request) -> bytes:
+    limit, received = request[CALLER].max_body_bytes or MAX_BODY_BYTES, bytearray()
+    _check_length(request.content_length or 0, limit)
     try:
-        return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise TooLarge("the request body is larger than the limit of 1 MiB") from None
+        async with asyncio.timeout(_BODY_TIMEOUT):
+            async for piece in request.content.iter_any():
+                received += piece
+                _check_length(len(received), limit)
+    except TimeoutError:
+        problem = f"the request body did not arrive within the limit of {_BODY_TIMEOUT} s"
+        raise RequestTimeout(problem) from None
     except web.RequestPayloadError as error:
         raise BadRequest("the request body cannot be decoded") from error
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    return bytes(received) if encoding == "identity" else _inflated(received, encoding, limit)
+
+
+def _inflated(compressed: bytearray, encoding: str, limit: int) -> bytes:
+    """aiohttp would also inflate the bodies of requests that were refused, to their end."""
+    if encoding not in ("gzip", "deflate"):
+        raise UnsupportedMediaType(f"Content-Encoding: cannot read {quoted(encoding)}; use gzip")
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        inflated = inflater.decompress(compressed, limit + 1)
+    except zlib.error as error:
+        raise BadRequest(f"the request body cannot be decoded as {encoding}") from error
+    _check_length(len(inflated), limit)
+    if not inflater.eof or inflater.unused_data:
+        raise BadRequest(f"the request body cannot be decoded as one {encoding} stream")
+    return inflated
+
+
+def _check_length(length: int, limit: int) -> None:
+    if length > limit:
+        size = "1 MiB" if limit == MAX_BODY_BYTES else f"{limit // 1024} KiB"
+        raise TooLarge(f"the request body is larger than the limit of {size}")
 
 
 async def documents(request: web.Request) -> list[Any]:
     """The documents in the body: one in JSON, or any number in YAML."""
-    raw = await body(request)
+    raw, max_values = await body(request), request[CALLER].max_body_values
     if not raw.strip():
         return []
-    if request.content_type in _JSON_TYPES:
-        return [parse_json(raw)]
-    if request.content_type in _YAML_TYPES:
-        return parse_yaml(raw)
     if request.content_type == protobuf.MEDIA_TYPE:
         return [protobuf.document(raw)]
-    raise UnsupportedMediaType(f"cannot read {quoted(request.content_type)}; send {JSON} or {YAML}")
+    if request.content_type not in (*_JSON_TYPES, *_YAML_TYPES):
+        found = quoted(request.content_type)
+        raise UnsupportedMediaType(f"cannot read {found}; send {JSON} or {YAML}")
+    is_json = request.content_type in _JSON_TYPES
+    job = Job(action="parse-json" if is_json else "parse-yaml", max_values=max_values)
+    parsed: list[Any] = orjson.loads(await _converted(request, job, raw))
+    await pause_if_due()
+    return parsed
+
+
+def wants_yaml(request: web.Request) -> bool:
+    return request.headers.get("Accept", "").startswith(YAML)
+
+
+async def as_yaml(request: web.Request, encoded_json: bytes) -> bytes:
+    return await _converted(request, Job(action="write-yaml", max_values=None), encoded_json)
+
+
+async def _converted(request: web.Request, job: Job, content: bytes) -> bytes:
+    converter = request.app[CONVERTER]
+    if is_small(job, content):
+        return convert(job, content)
+    async with request[CALLER].converting:
+        return await converter.run(job, content)
 
 
 async def document(request: web.Request) -> Any:
@@ -87,9 +143,9 @@ def number(request: web.Request, name: str) -> int | None:
 
 
 def respond(request: web.Request, content: Any, status: int = 200) -> web.Response:
-    """Answer with a document, or with JSON that is already encoded."""
+    """Answer with a document, or with JSON that is already encoded.
+
+    The server turns it into YAML if that was asked for.
+    """
     body = content if isinstance(content, bytes) else orjson.dumps(content)
-    if request.headers.get("Accept", "").startswith(YAML):
-        text = yaml.dump(orjson.loads(body), Dumper=yaml.CSafeDumper, allow_unicode=True)
-        return web.Response(text=text, status=status, content_type=YAML)
     return web.Response(body=body, status=status, content_type=JSON)

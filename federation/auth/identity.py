@@ -20,12 +20,20 @@ class HubRole(StrEnum):
     REPORTER = "tenantry:reporters"
 
 
+_PLATFORM = frozenset([HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER, AGENTS])
+
+
 @dataclass(frozen=True)
 class Identity:
     user: str
     groups: frozenset[str]
     is_valid: Callable[[], bool] = field(default=lambda: True, compare=False)
     """Whether the credential still holds. A watch outlives the moment at which it was checked."""
+
+    @property
+    def is_platform(self) -> bool:
+        """An admin, or a program that the platform runs. The limits on users spare these."""
+        return not _PLATFORM.isdisjoint(self.groups)
 
 
 class Authenticator(Protocol):

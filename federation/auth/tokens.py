@@ -11,7 +11,7 @@ from federation.errors import Unauthorized
 from federation.kinds.access_token import AccessToken
 from federation.model.base import Document
 from federation.model.clock import now
-from federation.model.resource import View
+from federation.model.resource import View, unknown_spec
 
 _PREFIX = "tnt_"
 
@@ -43,6 +43,8 @@ class IssuedTokens:
             raise Unauthorized("the token is unknown, or was revoked")
         if issued.spec.expires_at <= now():
             raise Unauthorized("the token has expired")
+        if problem := unknown_spec(issued):
+            raise Unauthorized(problem)
 
         def is_valid() -> bool:
             current = self._tokens.get(name)

@@ -68,11 +68,11 @@ def value_limit(path: FieldPath, most: int, advice: str) -> SizeLimit:
     )
 
 
-_RESET_OWNERS = "set it to [{}] to start afresh"
-
 METADATA_LIMITS = (
     entry_limit(("metadata", "labels"), 200, "remove some"),
     entry_limit(("metadata", "annotations"), 200, "remove some"),
     entry_limit(("metadata", "finalizers"), 200, "remove some"),
 )
-MANAGED_FIELDS_LIMITS = (value_limit(("metadata", "managedFields"), 5000, _RESET_OWNERS),)
+MANAGED_FIELDS_LIMIT = value_limit(
+    ("metadata", "managedFields"), 5000, "set it to [{}] to clear it"
+)

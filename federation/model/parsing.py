@@ -3,12 +3,15 @@
 import codecs
 import json
 import math
+import re
 from collections.abc import Hashable
+from itertools import chain
 from typing import Any
 
 import yaml
 
-from federation.errors import BadRequest, quoted
+from federation.errors import BadRequest, TooLarge, quoted, shortened
+from federation.model.limits import count_values
 from federation.model.paths import spelled
 
 MAX_DEPTH = 64
@@ -16,41 +19,62 @@ MAX_EXPANDED_SIZE = 2 * 1024 * 1024
 """How large YAML may become through aliases, in characters plus a little for each value."""
 
 _TOO_DEEP = f"the document is nested more than {MAX_DEPTH} levels deep"
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NODE_COST = 8
+_MAX_NUMBER_LENGTH = 1000
+"""YAML has numbers in base 60, which take quadratic time to read."""
 
 
-def parse_json(raw: bytes) -> Any:
+def parse_json(raw: bytes, max_values: int | None = None) -> Any:
     try:
-        return _plain(json.loads(_decode(raw), object_pairs_hook=_Pairs), ())
+        document = _plain(json.loads(_decode(raw), object_pairs_hook=_Pairs), ())
     except RecursionError:
         raise BadRequest(_TOO_DEEP) from None
     except ValueError as error:
         raise BadRequest(f"not valid JSON: {error}") from error
+    _check_count([document], max_values)
+    return document
 
 
-def parse_yaml(raw: bytes) -> list[Any]:
+def parse_yaml(raw: bytes, max_values: int | None = None) -> list[Any]:
     """Every document that is not empty. JSON is accepted as well."""
     text = _decode(raw)
     if _is_json(text):
         # Not left to the YAML parser, which refuses JSON's surrogate pairs.
-        return [parse_json(raw)]
+        return [parse_json(raw, max_values)]
     try:
-        _check_bounds(text)
-        documents = list(yaml.load_all(text, _Loader))
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
-        # The last three are PyYAML's answer to a value that does not fit its tag.
+        _check_bounds(text, max_values)
+        loaded = list(yaml.load_all(text, _Loader))
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
+        # The last four are PyYAML's answer to a value that does not fit its tag.
         problem = _located(error) if isinstance(error, yaml.MarkedYAMLError) else error
-        raise BadRequest(f"not valid YAML: {problem}") from error
-    return [_plain(document, ()) for document in documents if document is not None]
+        raise BadRequest(f"not valid YAML: {shortened(str(problem), 300)}") from error
+    documents = [_plain(document, ()) for document in loaded if document is not None]
+    _check_count(documents, max_values)
+    return documents
 
 
-def check_depth(value: Any, depth: int = 0) -> None:
+def _check_count(documents: list[Any], max_values: int | None) -> None:
+    if max_values is not None and sum(map(count_values, documents)) > max_values:
+        raise _too_many(max_values)
+
+
+def _too_many(max_values: int) -> TooLarge:
+    return TooLarge(f"the body has more than the limit of {max_values:,} values")
+
+
+def check_depth(value: Any) -> None:
     """Refuse a value, such as the result of a patch, that no parser would have let in."""
-    if isinstance(value, dict | list):
-        if depth == MAX_DEPTH:
-            raise BadRequest(_TOO_DEEP)
-        for item in value.values() if isinstance(value, dict) else value:
-            check_depth(item, depth + 1)
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        items = (
+            it.values() if type(it) is dict else it for it in level if type(it) in (dict, list)
+        )
+        level = list(chain.from_iterable(items))
+        if not level:
+            return
+    if any(type(it) in (dict, list) for it in level):
+        raise BadRequest(_TOO_DEEP)
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -71,7 +95,15 @@ class _Loader(yaml.CSafeLoader):
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
+    def construct_number(self, node: yaml.ScalarNode) -> float:
+        if len(node.value) > _MAX_NUMBER_LENGTH:
+            raise yaml.MarkedYAMLError(None, None, "the number is too long", node.start_mark)
+        is_whole = node.tag.endswith(":int")
+        return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
 
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 # JSON has no dates: what looks like one is text.
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
@@ -100,12 +132,14 @@ def _located(error: yaml.MarkedYAMLError) -> str:
     return f"{where}{error.problem}"
 
 
-def _check_bounds(text: str) -> None:
+def _check_bounds(text: str, max_values: int | None) -> None:
     """Measure the stream of events, before anything is built from it."""
-    size = 0
+    size = nodes = 0
     anchored: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, _Loader):
+        nodes += isinstance(event, yaml.NodeEvent)
+        size += len(getattr(event, "tag", None) or "")  # A %TAG directive can make each one long.
         if isinstance(event, yaml.ScalarEvent):
             anchored[event.anchor] = _NODE_COST + len(event.value)
             size += anchored[event.anchor]
@@ -121,6 +155,8 @@ def _check_bounds(text: str) -> None:
             raise BadRequest(_TOO_DEEP)
         if size > MAX_EXPANDED_SIZE:
             raise BadRequest("the YAML expands to more than 2 MiB; use fewer aliases or values")
+        if max_values is not None and nodes > 2 * max_values:  # A value in a map has a key.
+            raise _too_many(max_values)
 
 
 def _plain(value: Any, path: tuple[str | int, ...]) -> Any:
@@ -143,7 +179,7 @@ def _plain(value: Any, path: tuple[str | int, ...]) -> Any:
 
 def _unrepresentable(value: Any) -> str | None:
     if isinstance(value, str):
-        lone_surrogate = not value.isascii() and any("\ud800" <= c <= "\udfff" for c in value)
+        lone_surrogate = not value.isascii() and _SURROGATE.search(value)
         return "the text is not valid Unicode" if lone_surrogate else None
     if isinstance(value, float):
         return None if math.isfinite(value) else "the number is not finite"

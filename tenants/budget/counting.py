@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.paths import lookup
-from federation.model.quantity import Amounts, Quantity, highest, parse_amounts, total
+from federation.model.quantity import ZERO, Amounts, Quantity, highest, parse_amounts, total
 from sync.objects import CLAIM, POD, SERVICE, ObjectType
 from tenants.budget import resources
 
@@ -48,10 +48,11 @@ def _pod_total(spec: Document, side: str) -> Amounts:
     sidecars: Amounts = {}
     at_start: Amounts = {}
     for container in spec.get("initContainers") or ():
-        running = total([sidecars, of(container)])
-        at_start = highest(at_start, running)
+        # Only what this container names: for the rest, the sum with all sidecars below is higher.
+        running = {name: sidecars.get(name, ZERO) + it for name, it in of(container).items()}
+        at_start |= {name: max(it, at_start.get(name, it)) for name, it in running.items()}
         if container.get("restartPolicy") == "Always":
-            sidecars = running
+            sidecars |= running
     found = highest(at_start, total([sidecars, *map(of, spec["containers"])])) | of(spec)
     overhead = parse_amounts(spec.get("overhead")).items()
     return total(

@@ -1,9 +1,10 @@
 """The buckets in etcd. They are too many to cache, so they lie outside the watched store."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from federation.errors import LostRace
+from federation.fairness import pause_if_due
 from federation.store import layout
 from federation.store.etcd import MAX_GUARDS, Etcd, Unchanged
 from federation.store.store import retry_lost_races
@@ -34,16 +35,22 @@ class Archive:
                 await self._add(_prefix(scale, start), by_tenant)
         await self._etcd.transact([], {_THROUGH: str(now).encode()})
 
-    async def read(self, scale: Scale, start: int, tenant: str | None) -> dict[str, Bucket]:
+    async def read(
+        self, scale: Scale, start: int, tenants: Collection[str] | None
+    ) -> dict[str, Bucket]:
+        """The buckets of these tenants, or of all."""
         prefix = _prefix(scale, start)
         found = (
-            [await self._etcd.get(prefix + tenant)]
-            if tenant
-            else (await self._etcd.scan(prefix))[1]
+            (await self._etcd.scan(prefix))[1]
+            if tenants is None
+            else [await self._etcd.get(prefix + tenant) for tenant in tenants]
         )
-        return {
-            it.key.removeprefix(prefix): Bucket.decode(it.value) for it in found if it and it.value
-        }
+        buckets = {}
+        for stored in found:
+            if stored and stored.value:
+                buckets[stored.key.removeprefix(prefix)] = Bucket.decode(stored.value)
+                await pause_if_due()
+        return buckets
 
     async def drop_old(self, now: int) -> None:
         for scale in (DAYS, HOURS):

@@ -1,9 +1,10 @@
 """`GET /usage`: use and cost over a period."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from federation.api.endpoints import Call, Endpoint, Text
 from federation.errors import BadRequest, Forbidden, quoted
+from federation.fairness import pause_if_due
 from federation.model.base import Document
 from federation.model.clock import parse_moment
 from federation.model.resource import Views
@@ -14,6 +15,8 @@ from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
 _PARAMETERS = ("from", "to", "by", "tenant", "format")
+_MAX_ROWS = 10_000
+"""For tenant users. A statement is held in memory whole."""
 
 
 def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
@@ -32,24 +35,51 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
         start, end = statement.widened(*_period(query, moment), moment)
         if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(moment):
             raise BadRequest("by: hours are kept for 7 days; give a later from, or use day")
-        recent = meter.unsaved(moment)
-        unsaved = {scale: cut(recent, scale, moment) for scale in (DAYS, HOURS)}
+        tenants = [only] if only else None if scope.everywhere else scope.tenants
         rows: dict[tuple[str, ...], Tally] = {}
-        for scale, at in statement.buckets_between(start, end, hourly=hourly):
-            buckets = await meter.archive.read(scale, at, only)
-            for tenant, stretches in unsaved[scale].get(at, {}).items():
-                buckets.setdefault(tenant, Bucket()).take_in(stretches)
-            for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
-                if is_shown(point):
-                    rows.setdefault(by.key(point, at), Tally()).add(tally)
-        document = statement.statement(start, max(start, min(end, moment)), by, rows)
-        return (
-            Text(statement.as_csv(document), "text/csv")
-            if query.get("format") == "csv"
-            else document
-        )
+        async for at, point, tally in _tallies(meter, tenants, (start, end), moment, hourly=hourly):
+            if is_shown(point):
+                rows.setdefault(by.key(point, at), Tally()).add(tally)
+            if len(rows) > _MAX_ROWS and not scope.everywhere:
+                raise BadRequest(
+                    f"the statement has more than the limit of {_MAX_ROWS:,} rows; "
+                    "give a shorter period, or group by less"
+                )
+        written = []
+        for key in sorted(rows):
+            written.append(statement.row(by, key, rows.pop(key)))
+            await pause_if_due()
+        document = statement.statement(start, max(start, min(end, moment)), by, written)
+        if query.get("format") != "csv":
+            return document
+        lines = []
+        for line in statement.csv_lines(document):
+            lines.append(line)
+            await pause_if_due()
+        return Text("".join(lines), "text/csv")
 
     return Endpoint(statement.PATH, answer, needs=("list", UsageReport.kind.plural))
+
+
+async def _tallies(
+    meter: Meter,
+    tenants: Collection[str] | None,
+    period: tuple[int, int],
+    moment: int,
+    *,
+    hourly: bool,
+) -> AsyncIterator[tuple[int, Meterpoint, Tally]]:
+    """The stored and the unsaved use of these tenants, each with the start of its bucket."""
+    recent = meter.unsaved(moment, tenants)
+    unsaved = {scale: cut(recent, scale, moment) for scale in (DAYS, HOURS)}
+    for scale, at in statement.buckets_between(*period, hourly=hourly):
+        buckets = await meter.archive.read(scale, at, tenants)
+        for tenant, stretches in unsaved[scale].get(at, {}).items():
+            buckets.setdefault(tenant, Bucket()).take_in(stretches)
+            await pause_if_due()
+        for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
+            yield at, point, tally
+            await pause_if_due()
 
 
 def _check(query: Mapping[str, str]) -> None:

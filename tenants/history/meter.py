@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 
 import structlog
@@ -55,8 +55,11 @@ class Meter:
             finally:
                 await self._try_to_save(_LAST_WRITE_TIMEOUT)
 
-    def unsaved(self, now: int) -> list[Stretch]:
-        return [*self._ended, *(each for key in self._running for each in self._so_far(key, now))]
+    def unsaved(self, now: int, tenants: Collection[str] | None = None) -> list[Stretch]:
+        """Of these tenants, or of all."""
+        ended = [it for it in self._ended if tenants is None or it.point.tenant in tenants]
+        running = [key for key in self._running if tenants is None or key[0] in tenants]
+        return [*ended, *(each for key in running for each in self._so_far(key, now))]
 
     async def _note_the_gap(self) -> None:
         started = dict(self._running)

@@ -4,7 +4,7 @@ import calendar
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -18,6 +18,8 @@ from tenants.history.buckets import DAY, DAYS, HOUR, HOURS, Meterpoint, Scale, T
 PATH = "/usage"
 
 _PLACES = 6
+_MAX_WAYS = 20
+_FIGURES = ("cost", "observedHours", "gapHours")
 _MONTH = "|".join(f"{name[:3]}|{name}" for name in calendar.month_name[1:]) + "|sept"
 _NOT_TEXT = re.compile(rf"[^a-z].*|true|false|(?:{_MONTH})[-.]?[0-9][-.0-9]*", re.IGNORECASE)
 _COLUMNS = {
@@ -40,6 +42,8 @@ class Grouping:
 def grouping(by: str) -> Grouping:
     """Several ways, with commas between them, give a row for each combination."""
     titles: dict[str, None] = {}
+    if by.count(",") >= _MAX_WAYS:
+        raise BadRequest(f"by: has more than the limit of {_MAX_WAYS} entries")
     for way in by.split(","):
         if way.startswith("label:"):
             try:
@@ -87,54 +91,56 @@ def buckets_between(start: int, end: int, *, hourly: bool = False) -> Iterator[t
         start += scale.length
 
 
-def statement(
-    start: int, end: int, by: Grouping, rows: Mapping[tuple[str, ...], Tally]
-) -> Document:
-    resources = sorted({name for tally in rows.values() for name in tally.used})
+def row(by: Grouping, key: tuple[str, ...], tally: Tally) -> Document:
+    return dict(zip(by.titles, key, strict=True)) | {
+        "hours": {name: _number(in_hours(name, it)) for name, it in sorted(tally.used.items())},
+        "cost": _number(tally.cost),
+        "observedHours": _number(Fraction(tally.observed, HOUR)),
+        "gapHours": _number(Fraction(tally.gap, HOUR)),
+    }
+
+
+def statement(start: int, end: int, by: Grouping, rows: list[Document]) -> Document:
+    resources = sorted({name for each in rows for name in each["hours"]})
     return {
         "from": _time(start),
         "to": _time(end),
         "by": list(by.titles),
         "units": {name: _unit(name) for name in resources},
-        "rows": [
-            dict(zip(by.titles, key, strict=True))
-            | {
-                "hours": {
-                    name: _number(in_hours(name, it)) for name, it in sorted(tally.used.items())
-                },
-                "cost": _number(tally.cost),
-                "observedHours": _number(Fraction(tally.observed, HOUR)),
-                "gapHours": _number(Fraction(tally.gap, HOUR)),
-            }
-            for key, tally in sorted(rows.items())
-        ],
+        "rows": rows,
     }
 
 
 def as_table(document: Document) -> tuple[list[str], list[list[str]]]:
+    return _titles(document), [_cells(document, each) for each in document["rows"]]
+
+
+def _titles(document: Document) -> list[str]:
+    resources = (f"{name} ({unit})" for name, unit in document["units"].items())
+    return [*document["by"], *resources, *_FIGURES]
+
+
+def _cells(document: Document, row: Document) -> list[str]:
     """An empty cell is a resource that was not measured, which is not the same as 0."""
-    units, figures = document["units"], ("cost", "observedHours", "gapHours")
-    titles = [*document["by"], *(f"{name} ({unit})" for name, unit in units.items()), *figures]
-    rows = [
-        [
-            *(row[title] for title in document["by"]),
-            *(_decimal(row["hours"][name]) if name in row["hours"] else "" for name in units),
-            *(_decimal(row[figure]) for figure in figures),
-        ]
-        for row in document["rows"]
+    hours = row["hours"]
+    return [
+        *(row[title] for title in document["by"]),
+        *(_decimal(hours[name]) if name in hours else "" for name in document["units"]),
+        *(_decimal(row[figure]) for figure in _FIGURES),
     ]
-    return titles, rows
 
 
-def as_csv(document: Document) -> str:
-    titles, rows = as_table(document)
-    names, text = len(document["by"]), io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["from", "to", *titles])
-    for row in rows:
-        writer.writerow(
-            [document["from"], document["to"], *map(_as_text, row[:names]), *row[names:]]
-        )
+def csv_lines(document: Document) -> Iterator[str]:
+    yield _csv_line(["from", "to", *_titles(document)])
+    period, names = (document["from"], document["to"]), len(document["by"])
+    for each in document["rows"]:
+        cells = _cells(document, each)
+        yield _csv_line([*period, *map(_as_text, cells[:names]), *cells[names:]])
+
+
+def _csv_line(cells: list[str]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerow(cells)
     return text.getvalue()
 
 

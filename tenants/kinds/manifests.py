@@ -8,13 +8,15 @@ from typing import Annotated, Any, Literal, Self
 
 import jsonpatch
 import jsonpointer
+import orjson
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from federation.errors import quoted, some
+from federation.errors import BadRequest, quoted, some
 from federation.kinds.cluster import ClusterChoice
-from federation.model.base import Document, FieldError, Model, OmitEmpty, require_unique
+from federation.model.base import Document, FieldError, Model, OmitEmpty, T, require_unique
 from federation.model.names import DnsLabel, DnsSubdomain, Labels
+from federation.model.parsing import check_depth
 from federation.model.paths import lookup, merge_patched, spelled
 from federation.model.quantity import Quantity
 from federation.model.validation import blamed
@@ -27,6 +29,12 @@ COMPANIONS = (objects.CONFIG_MAP, objects.SECRET, objects.SERVICE, objects.CLAIM
 TYPES = {each.kind: each for each in (*COMPANIONS, *CONTROLLERS)}
 
 _SET_BY_A_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_DROPPED_UNDER = {
+    "": ("status",),
+    "volumeClaimTemplates": ("status",),
+    "metadata": _SET_BY_A_SERVER,
+}
+_COLLECTIONS = (dict, list)
 _MAX_REPLICAS = 100_000
 
 
@@ -225,15 +233,14 @@ def checked(manifest: Document) -> Document:
 
 
 def _tidied(value: Any, key: str = "") -> Any:
-    if isinstance(value, list):
-        return [_tidied(each, key) for each in value]
-    if not isinstance(value, dict):
-        return value
-    dropped = {"": ("status",), "volumeClaimTemplates": ("status",), "metadata": _SET_BY_A_SERVER}
-    kept = (
-        name for name, it in value.items() if it is not None and name not in dropped.get(key, ())
-    )
-    return {name: _tidied(value[name], name) for name in kept}
+    if type(value) is list:
+        return [_tidied(it, key) if type(it) in _COLLECTIONS else it for it in value]
+    dropped = _DROPPED_UNDER.get(key, ())
+    return {
+        name: _tidied(it, name) if type(it) in _COLLECTIONS else it
+        for name, it in value.items()
+        if it is not None and name not in dropped
+    }
 
 
 def title(manifest: Document) -> str:
@@ -308,25 +315,49 @@ class Patch(Model):
 
     def applied_to(self, manifest: Document) -> Document:
         """Raises `ValueError` if it does not apply, or if the result is not allowed."""
+        return checked_result(manifest, self.applied_in_place(copy_of(manifest)))
+
+    def applied_in_place(self, manifest: Document) -> Document:
+        """The result is not checked. Raises `ValueError` if the patch does not apply."""
         if any(each.get("op") == "copy" for each in self.json_):
             raise ValueError("the operation copy is not supported")
+        if not self.json_:
+            merged: Document = merge_patched(manifest, copy_of(self.merge))
+            return merged
         try:
-            patched = jsonpatch.apply_patch(manifest, self.json_) if self.json_ else None
-        except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
+            patched: Document = jsonpatch.apply_patch(manifest, copy_of(self.json_), in_place=True)
+        except (
+            jsonpatch.JsonPatchException,
+            jsonpointer.JsonPointerException,
+            TypeError,
+            RecursionError,
+        ) as error:
             raise ValueError(f"does not apply: {quoted(str(error), 120)}") from error
-        patched = patched if self.json_ else merge_patched(manifest, self.merge)
-        fixed = [("kind",), ("metadata", "name"), ("metadata", "namespace")]
-        fixed += [("spec", "replicas"), ("spec", "parallelism")]
-        for path in fixed:
-            if lookup(patched, path) != lookup(manifest, path):
-                raise ValueError(f"may not change {'.'.join(path)}")
-        try:
-            patched = checked(patched or {})
-        except FieldError as error:
-            raise ValueError(f"makes {spelled(error.path)} wrong: {error}") from error
-        if _claim_names(patched) != _claim_names(manifest):
-            raise ValueError("may not add, remove or rename claims, which decide where it stays")
         return patched
+
+
+def copy_of(value: T) -> T:
+    copied: T = orjson.loads(orjson.dumps(value))
+    return copied
+
+
+def checked_result(manifest: Document, patched: Document) -> Document:
+    """What patches have made of a manifest. Raises `ValueError` if it is not allowed."""
+    fixed = [("kind",), ("metadata", "name"), ("metadata", "namespace")]
+    fixed += [("spec", "replicas"), ("spec", "parallelism")]
+    for path in fixed:
+        if lookup(patched, path) != lookup(manifest, path):
+            raise ValueError(f"may not change {'.'.join(path)}")
+    try:
+        check_depth(patched)
+        patched = checked(patched)
+    except BadRequest as error:
+        raise ValueError(f"is not allowed: {error}") from error
+    except FieldError as error:
+        raise ValueError(f"makes {spelled(error.path)} wrong: {error}") from error
+    if _claim_names(patched) != _claim_names(manifest):
+        raise ValueError("may not add, remove or rename claims, which decide where it stays")
+    return patched
 
 
 def _claim_names(manifest: Document) -> list[str]:

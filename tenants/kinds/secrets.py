@@ -19,6 +19,7 @@ PREFIX = "hidden:"
 
 _GENERATIONS_KEPT = 20
 _BYTES_KEPT = 400 * 1024
+_VALUES_KEPT = 2000
 
 
 class Hidden(Model):
@@ -39,9 +40,10 @@ def hide(
 
     def token_for(value: str) -> str:
         if not value.startswith(PREFIX) and _is_base64(value):
-            token = tokens.setdefault(value, f"{PREFIX}{secrets.token_hex(8)}")
-            kept.setdefault(token, Hidden(value=value, generation=generation))
-            return token
+            if value not in tokens:
+                tokens[value] = f"{PREFIX}{secrets.token_hex(8)}"
+                kept[tokens[value]] = Hidden(value=value, generation=generation)
+            return tokens[value]
         return value
 
     hidden = [
@@ -58,12 +60,12 @@ def pruned(vault: Vault, manifests: Sequence[Document], generation: int) -> dict
     dated = {
         token: it.but(generation=generation) if token in used else it for token, it in vault.items()
     }
-    kept, size = {}, 0
+    kept: dict[str, Hidden] = {}
+    size = 0
     for token, each in sorted(dated.items(), key=lambda it: -it[1].generation):
         size += len(each.value)
-        if token in used or (
-            size < _BYTES_KEPT and generation - each.generation < _GENERATIONS_KEPT
-        ):
+        has_room = size < _BYTES_KEPT and len(kept) < _VALUES_KEPT
+        if token in used or (has_room and generation - each.generation < _GENERATIONS_KEPT):
             kept[token] = each
     return kept
 

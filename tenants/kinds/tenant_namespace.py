@@ -8,6 +8,7 @@ from pydantic import Field
 from federation.errors import Cause
 from federation.model.base import Model
 from federation.model.conditions import ConditionedStatus
+from federation.model.limits import METADATA_LIMITS
 from federation.model.names import dns_label
 from federation.model.resource import Claim, Column, Kind, Resource, Views
 from tenants.kinds.plan import TenantPlan
@@ -34,6 +35,7 @@ class TenantNamespace(Resource):
             Column("Status", lambda it: it.status.explanation),
         ),
     )
+    size_limits = METADATA_LIMITS
 
     spec: TenantNamespaceSpec = TenantNamespaceSpec()
     status: ConditionedStatus = Field(default_factory=ConditionedStatus)

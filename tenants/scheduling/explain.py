@@ -5,6 +5,7 @@ from typing import cast
 from federation.api.endpoints import Call, Endpoint
 from federation.api.intake import Target, addressed, admitted, check_objections
 from federation.errors import BadRequest, Forbidden, Unavailable, quoted
+from federation.fairness import pause_if_due
 from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.resource import Views
@@ -15,6 +16,7 @@ from tenants.scheduling.board import Board, Unsettled
 from tenants.scheduling.choice import offers_for
 from tenants.scheduling.decision import basis, decide, ordered
 from tenants.scheduling.offers import Offer
+from tenants.scheduling.preparation import size_variants
 
 PATH = "/explain"
 
@@ -27,7 +29,7 @@ def explain_endpoint(views: Views) -> Endpoint:
         if not call.scope.covers(tenant):
             raise Forbidden(f"you may not see the workloads of {quoted(tenant)}")
         try:
-            return _explanation(
+            return await _explanation(
                 _as_stored(call.body, tenant, views), views, whole_fleet=call.scope.everywhere
             )
         except Unsettled:
@@ -45,11 +47,13 @@ def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
     return cast(Workload, writes.save(old, new).after)
 
 
-def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -> Document:
+async def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -> Document:
     board, plan = Board(views), views.view(WorkloadPlan).get(workload.name, workload.tenant)
     board.load()
     previous = plan.spec if plan else None
     scene = board.scene((workload.tenant, workload.name), workload.target_namespace, previous)
+    for _ in size_variants(workload, previous, scene):
+        await pause_if_due()
     decided = decide(workload, previous, scene, 0)
     order, schedule = ordered(workload, basis(workload, previous))
     found = offers_for(order, schedule, scene)

@@ -9,6 +9,7 @@ from typing import Any
 from prometheus_client import Counter
 
 from federation.errors import some
+from federation.fairness import fair_among_tenants, has_run_for
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.quantity import Amounts
@@ -31,12 +32,14 @@ from tenants.kinds.workload_plan import Schedule, WorkloadPlan, WorkloadReport
 from tenants.scheduling import failover
 from tenants.scheduling.board import Board, Key, Unsettled
 from tenants.scheduling.decision import decide
+from tenants.scheduling.preparation import size_variants
 from tenants.scheduling.scene import Scene
 
 _EVICTIONS_AT_ONCE = 50
 _EVICTIONS_A_SECOND = 5
 _TIME_TO_RECONNECT = 10
 _RETRY = 0.5
+_PREPARATION_SECONDS = 0.02
 
 _DECISIONS = Counter("tenantry_placements", "Changes of a workload's placement.", ["reason"])
 
@@ -52,7 +55,7 @@ class Scheduler:
         """Those whose decision more room could change."""
         self._started = time.monotonic()
         self._evictions_paid_until = 0.0
-        self._controller = Controller("scheduler", self._reconcile, workers=1)
+        self._controller = Controller("scheduler", fair_among_tenants(self._reconcile), workers=1)
 
     async def run(self) -> None:
         subscriptions: dict[type[Resource], Any] = {
@@ -136,6 +139,9 @@ class Scheduler:
             scene = self._board.scene(key, workload.target_namespace, previous)
         except Unsettled:
             return _RETRY / 10
+        for _ in size_variants(workload, previous, scene):
+            if has_run_for(_PREPARATION_SECONDS):
+                return 0  # The board keeps those that are done, and other tenants get their turn.
         if not scene.no_evictions:
             scene = replace(scene, no_evictions=self._brake())
         move = self._store.view(WorkloadMove).get(name, tenant)

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+from federation.fairness import fair_among_tenants
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import READY
 from federation.recorder import Recorder
@@ -26,7 +27,7 @@ class WorkloadStatusKeeper:
         self._reports = store.view(WorkloadReport)
         self._clusters = store.view(Cluster)
         self._controller = Controller(
-            "workload-status", self._reconcile, workers=4, owns=store.owns
+            "workload-status", fair_among_tenants(self._reconcile), workers=4, owns=store.owns
         )
 
     async def run(self) -> None:

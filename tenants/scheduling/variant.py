@@ -13,7 +13,7 @@ from tenants.budget.counting import claim_size, pod_size, service_size
 from tenants.kinds.capacity import Milli
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
-from tenants.kinds.manifests import TYPES, claims_of, controller_in, title
+from tenants.kinds.manifests import TYPES, checked_result, claims_of, controller_in, copy_of, title
 from tenants.kinds.workload_plan import Content
 
 POD_SPEC = ("spec", "template", "spec")
@@ -68,12 +68,19 @@ class Variant:
 def objects_for(content: Content, cluster: Cluster, isolation: Isolation) -> list[Document]:
     """With the cluster's patches and the tenant's node pool. Raises `ValueError` if one fails."""
     by_title = {title(each): each for each in content.manifests}
-    for index, patch in enumerate(content.patches):
-        if patch.clusters.matches(cluster):
-            try:
-                by_title[patch.target] = patch.applied_to(by_title[patch.target])
-            except ValueError as error:
-                raise ValueError(f"patches[{index}] {error}") from error
+    # Each target is checked once, after the last of its patches, whose index is kept with it.
+    patched: dict[str, tuple[int, Document]] = {}
+    try:
+        for index, patch in enumerate(content.patches):
+            if patch.clusters.matches(cluster):
+                target = patch.target
+                so_far = patched[target][1] if target in patched else copy_of(by_title[target])
+                patched[target] = index, patch.applied_in_place(so_far)
+        for target in patched:
+            index, result = patched[target]
+            by_title[target] = checked_result(by_title[target], result)
+    except ValueError as error:
+        raise ValueError(f"patches[{index}] {error}") from error
     if controller := controller_in([*by_title.values()]):
         pod = in_pool(lookup(controller, POD_SPEC), isolation)
         by_title[title(controller)] = assigned(controller, POD_SPEC, pod)

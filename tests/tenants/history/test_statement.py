@@ -20,9 +20,8 @@ def summed(*stretches, by="tenant"):
     bucket, grouping = Bucket(), statement.grouping(by)
     bucket.take_in(stretches)
     tallies = Bucket.decode(bucket.encode()).tallies
-    return statement.statement(
-        0, DAY, grouping, {grouping.key(at, 0): it for at, it in tallies.items()}
-    )
+    rows = [statement.row(grouping, grouping.key(at, 0), it) for at, it in tallies.items()]
+    return statement.statement(0, DAY, grouping, rows)
 
 
 def test_use_is_integrated_and_priced_and_a_gap_is_neither():
@@ -74,7 +73,7 @@ def test_a_period_is_widened_to_hours_when_recent_and_to_days_when_old():
 )
 def test_a_name_stays_text_in_a_spreadsheet(name, cell):
     point = POINT._replace(labels=(("team", name),))
-    text = statement.as_csv(summed(Stretch(point, RATE, 0, HOUR), by="label:team"))
+    text = "".join(statement.csv_lines(summed(Stretch(point, RATE, 0, HOUR), by="label:team")))
     [row] = csv.DictReader(io.StringIO(text))
     assert (row["label:team"], row["requests.cpu (core-hours)"]) == (cell, "1.5")
 

@@ -1,0 +1,83 @@
+"""Sending large answers piece by piece, and dropping clients that do not read them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing, contextmanager
+
+import structlog
+from aiohttp import web
+
+from federation.api import wire
+from federation.errors import ApiError
+from federation.fairness import pause_if_due
+
+PIECE_BYTES = 64 * 1024
+
+_WRITE_TIMEOUT = 15
+
+log = structlog.get_logger()
+
+
+async def begin(request: web.Request, response: web.StreamResponse) -> None:
+    if request.transport:
+        # By default, half a megabyte is buffered for each client that does not read.
+        request.transport.set_write_buffer_limits(PIECE_BYTES)
+    await response.prepare(request)
+
+
+async def write(response: web.StreamResponse, content: bytes) -> None:
+    """Raises `TimeoutError` if the client stops reading."""
+    for start in range(0, len(content), PIECE_BYTES):
+        async with asyncio.timeout(_WRITE_TIMEOUT):
+            await response.write(content[start : start + PIECE_BYTES])
+        await pause_if_due()
+
+
+@contextmanager
+def dropping_slow_reader(request: web.Request) -> Iterator[None]:
+    try:
+        yield
+    except (TimeoutError, ConnectionError) as error:
+        log.debug("dropping a client that is slow or gone", error=repr(error))
+        abort(request)
+
+
+def abort(request: web.Request) -> None:
+    if request.transport:
+        request.transport.abort()
+
+
+async def streamed(
+    request: web.Request, pieces: AsyncGenerator[bytes, None], content_type: str
+) -> web.StreamResponse:
+    """Each piece is made only when the client has read the one before."""
+    response = web.StreamResponse(headers={"Content-Type": content_type})
+    async with aclosing(pieces):
+        first = await anext(pieces)  # Until now, a failure can still be answered with a Status.
+        with dropping_slow_reader(request):
+            await begin(request, response)
+            await write(response, first)
+            try:
+                async for piece in pieces:
+                    await write(response, piece)
+            except ApiError as error:
+                log.warning("cannot finish an answer", path=request.path, error=str(error))
+                abort(request)
+    return response
+
+
+async def delivered(request: web.Request, response: web.StreamResponse) -> web.StreamResponse:
+    """A handler's answer in the format that was asked for. A large one is sent here."""
+    if not (isinstance(response, web.Response) and isinstance(body := response.body, bytes)):
+        return response
+    if response.content_type == wire.JSON and wire.wants_yaml(request):
+        response.body = body = await wire.as_yaml(request, body)
+        response.content_type, response.charset = wire.YAML, "utf-8"
+    if len(body) <= PIECE_BYTES or request.method == "HEAD":
+        return response
+    headers: Mapping[str, str] = {**response.headers, "Content-Length": str(len(body))}
+    response = web.StreamResponse(status=response.status, headers=headers)
+    with dropping_slow_reader(request):
+        await begin(request, response)
+        await write(response, body)
+    return response
