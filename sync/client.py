@@ -3,11 +3,12 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, Self
 
 import aiohttp
@@ -26,6 +27,7 @@ _DOWNLOAD_TIMEOUT = 600.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
 _MAX_THROTTLED_RETRIES = 3
+_MAX_TLS_CONTEXTS = 4096
 _TRANSPORT_ERRORS = (
     aiohttp.ClientError,
     TimeoutError,
@@ -92,21 +94,38 @@ class Connection:
         )
 
     def tls(self) -> ssl.SSLContext:
+        """The context is shared by all connections with these settings. Do not change it."""
+        files = self.client_certificate
         try:
-            context = ssl.create_default_context(cadata=self.ca)
-            if self.client_certificate:
-                context.load_cert_chain(*self.client_certificate)
-        except (ssl.SSLError, TypeError) as error:
+            written_at = tuple(Path(file).stat().st_mtime_ns for file in files or ())
+            return _tls_context(self.ca, self.insecure, files, written_at)
+        except (OSError, TypeError) as error:
             raise Unreachable(
                 f"the certificates for {self.server} are unusable: {error}"
             ) from error
-        # Trust what kubectl trusts: any certificate in the bundle, however it was made.
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if self.insecure:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
+
+
+@lru_cache(maxsize=_MAX_TLS_CONTEXTS)
+def _tls_context(
+    ca: str | None,
+    insecure: bool,
+    client_certificate: tuple[str, str] | None,
+    _written_at: tuple[int, ...],
+) -> ssl.SSLContext:
+    """Cached, because loading CAs blocks the event loop, and every retry makes a new client.
+
+    `_written_at` is part of the cache's key, so that a rotated client certificate is read again.
+    """
+    context = ssl.create_default_context(cadata=ca)
+    if client_certificate:
+        context.load_cert_chain(*client_certificate)
+    # Trust what kubectl trusts: any certificate in the bundle, however it was made.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 @dataclass(frozen=True)
@@ -271,7 +290,7 @@ class Client:
         async with self._open("GET", path, None, _DOWNLOAD_TIMEOUT) as response:
             return await response.read()
 
-    async def lines(self, path: str, silence: float) -> AsyncIterator[Document]:
+    async def lines(self, path: str, silence: float) -> AsyncGenerator[Document, None]:
         """A stream of JSON lines without end. It fails if nothing comes for so many seconds."""
         async with self._open(
             "GET", path, None, aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
