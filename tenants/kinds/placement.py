@@ -76,7 +76,7 @@ class Placement(Model):
     strategy: Literal["Divided", "Duplicated", "Packed"] = "Divided"
     """Duplicated runs all replicas on each cluster. Packed uses as few clusters as it can."""
     clusters: ClusterChoice | None = None
-    """Only these of the tenant's clusters."""
+    """Only these of the tenant's clusters. Required where those differ in who has access."""
     weights: OmitEmpty[dict[DnsLabel, Annotated[int, Field(ge=1, le=1_000_000)]]] = {}
     """For Divided, by cluster. Others take only what these cannot. By room if omitted."""
     preferences: OmitEmpty[Annotated[list[ClusterChoice], Field(max_length=20)]] = []
@@ -89,6 +89,12 @@ class Placement(Model):
     """Such as monitoring.coreos.com/v1. A cluster must serve them all."""
     failover: Failover = Failover()
     """When replicas leave a cluster, and when they return."""
+
+    @property
+    def says_where(self) -> bool:
+        """Weights and preferences do not: other clusters take what theirs have no room for."""
+        choice = self.clusters
+        return choice is not None and (choice.names is not None or choice.selector is not None)
 
     @model_validator(mode="after")
     def _weights_are_for_dividing(self) -> Self:

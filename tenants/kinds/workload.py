@@ -1,14 +1,16 @@
 """The Workload kind: manifests, and a rule for where they run."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import orjson
 from pydantic import Field, model_validator
 
 from federation.errors import Cause, quoted, shortened, suggestion
+from federation.kinds.cluster import Cluster
 from federation.model.base import FieldError, Model, OmitEmpty
 from federation.model.conditions import ConditionedStatus
+from federation.model.limits import SizeLimit
 from federation.model.names import DnsLabel
 from federation.model.paths import assigned, lookup
 from federation.model.redaction import LAST_APPLIED, last_applied
@@ -16,6 +18,7 @@ from federation.model.resource import Claim, Column, Kind, Resource, Views, Writ
 from federation.rollout import Progress, Rollout
 from sync.objects import JOB
 from tenants.kinds import secrets
+from tenants.kinds.access_differences import extra_access, first_difference
 from tenants.kinds.manifests import (
     Manifests,
     Patch,
@@ -26,6 +29,7 @@ from tenants.kinds.manifests import (
 )
 from tenants.kinds.placement import Placement
 from tenants.kinds.secrets import Hidden
+from tenants.kinds.sizes import WORKLOAD_LIMITS
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 
@@ -101,6 +105,7 @@ class Workload(Resource):
             Column("Status", lambda it: shortened(it.status.explanation, 100)),
         ),
     )
+    size_limits: ClassVar[tuple[SizeLimit, ...]] = WORKLOAD_LIMITS
 
     spec: WorkloadSpec
     status: WorkloadStatus = Field(default_factory=WorkloadStatus)
@@ -139,6 +144,7 @@ class Workload(Resource):
             yield Cause("spec.mode", "cannot be changed; make a new Workload")
         if len(orjson.dumps(spec.document())) > _MAX_CONTENT_BYTES:
             yield Cause("spec.manifests", f"may take at most {_MAX_CONTENT_BYTES // 1024} KiB")
+            return
         for index, key, value in secrets.values_in(spec.manifests):
             if value not in self.status.secrets:
                 is_token = value.startswith(secrets.PREFIX)
@@ -155,6 +161,23 @@ class Workload(Resource):
         if spec.mode == "DecideOnly" and spec.rollout:
             yield Cause("spec.rollout", "nothing is rolled out in the mode DecideOnly")
         yield from self._about_the_spread()
+        yield from self._about_who_has_access(old, views)
+
+    def _about_who_has_access(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        """One that was stored without clusters can still be edited. It spreads no further."""
+        tenant = views.view(Tenant).get(self.tenant)
+        was_stored_so = old is not None and not old.spec.placement.says_where
+        if tenant is None or was_stored_so or self.spec.placement.says_where:
+            return
+        spec = tenant.effective_spec(views)
+        clusters = filter(spec.selects, views.view(Cluster).list())
+        if example := first_difference(extra_access(spec.members, self.target_namespace, clusters)):
+            yield Cause(
+                "spec.placement.clusters",
+                f"is required, because the tenant's clusters differ in who has access ({example}); "
+                "give names or a selector, or `selector: {}` for all of them",
+                "FieldValueRequired",
+            )
 
     def _about_the_namespace(self, old: Self | None, views: Views) -> Iterator[Cause]:
         tenant, target = views.view(Tenant).get(self.tenant), self.target_namespace

@@ -1,12 +1,13 @@
 """The WorkloadMove kind: taking a workload that has volumes to another cluster."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from federation.errors import Cause, quoted, some
 from federation.model.base import Model, OmitEmpty
+from federation.model.limits import METADATA_LIMITS, SizeLimit
 from federation.model.names import DnsLabel, PrintableName
 from federation.model.resource import Column, Kind, Resource, Views
 from tenants.kinds.manifests import has_volumes
@@ -51,6 +52,7 @@ class WorkloadMove(Resource):
             Column("Message", lambda it: it.status.message),
         ),
     )
+    size_limits: ClassVar[tuple[SizeLimit, ...]] = METADATA_LIMITS
 
     spec: MoveSpec
     status: MoveStatus = Field(default_factory=MoveStatus)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from federation.kinds.cluster import Cluster
 from federation.model.resource import Views
 from tenants.budget.sights import sights_of
+from tenants.kinds.access_differences import ExtraAccess, extra_access
 from tenants.kinds.capacity import Capacity, CapacityReport
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import Decisions, TenantPlan
@@ -33,12 +34,17 @@ class Board:
         self._sites: dict[str, Site] = {}
         self._pending: dict[str, dict[Key, tuple[Variant, int]]] = {}
         self._variants: dict[Key, tuple[object, dict[tuple[str, str], Variant]]] = {}
+        self._access: dict[str, dict[str, tuple[object, dict[str, ExtraAccess]]]] = {}
+        """By tenant and namespace, with what it was worked out from."""
         self._cluster_changes = 0
 
     def load(self) -> None:
         for plan in self._views.view(WorkloadPlan).list():
-            key = plan.tenant, plan.name
-            self.note(key, plan.spec, self.scene(key, plan.spec.namespace, plan.spec, priced=False))
+            self.take_in(plan)
+
+    def take_in(self, plan: WorkloadPlan) -> None:
+        key = plan.tenant, plan.name
+        self.note(key, plan.spec, self.scene(key, plan.spec.namespace, plan.spec, priced=False))
 
     def cluster_changed(self, name: str, *, in_kind: bool = False) -> None:
         """`in_kind` if more than its free capacity may have changed."""
@@ -68,6 +74,7 @@ class Board:
                 has_freed = True
         if schedule is None:
             self._variants.pop(key, None)
+            self._access.pop(key[0], None)
         return has_freed
 
     def scene(
@@ -102,9 +109,20 @@ class Board:
                 for usage in report.status.namespaces
                 if usage.name == namespace
             },
+            access=self._extra_access(plan, namespace, clusters) if plan else {},
             no_evictions=mass_loss(sites.values()),
             variants=self._variants[key][1],
         )
+
+    def _extra_access(
+        self, plan: TenantPlan, namespace: str, clusters: Mapping[str, Cluster]
+    ) -> dict[str, ExtraAccess]:
+        inputs = plan.metadata.resource_version, self._cluster_changes
+        known = self._access.setdefault(plan.name, {})
+        if known.get(namespace, [None])[0] != inputs:
+            members = plan.spec.tenant.members
+            known[namespace] = inputs, extra_access(members, namespace, clusters.values())
+        return known[namespace][1]
 
     def _site(self, cluster: Cluster) -> Site:
         report = self._views.view(CapacityReport).get(cluster.name)

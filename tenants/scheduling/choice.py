@@ -1,6 +1,6 @@
 """The placement that an order gets in a scene: filter, score, choose, and check the budget."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 
 from federation.errors import some
 from federation.model.base import Document
@@ -15,6 +15,7 @@ from tenants.scheduling.variant import claims_for
 
 PINNED = "a workload with volumes stays where its data is"
 WAY_OUT = "which has left the hub; join it again, or delete the Workload and make it anew"
+ACCESS_DIFFERS = "the tenant's clusters differ in who has access, so set spec.placement.clusters"
 
 
 def offers_for(
@@ -31,10 +32,29 @@ def offers_for(
     }
     crowded = {name: each.most for name, each in schedule.crowded.items()}
     found = offers(Request(order.placement, slots, current, given_up, crowded), scene.own_sites)
+    if scene.access and not order.placement.says_where:
+        found = _without_new_readers(
+            found, current.keys() | schedule.wanted.keys(), schedule, scene
+        )
     manifests = schedule.versions[order.version].manifests
     if has_volumes(manifests) and not is_pinned(schedule):
         return _near_the_data(order, manifests, found, scene)
     return found
+
+
+def _without_new_readers(
+    found: list[Offer], occupied: Set[str], schedule: Schedule, scene: Scene
+) -> list[Offer]:
+    """Where access differs, a workload that does not say where it goes stays on its clusters."""
+    kinds_of_access = {
+        scene.access[it] for it in scene.access if it in scene.terms or it in occupied
+    }
+    if schedule.order and occupied.isdisjoint(scene.access):
+        # Its clusters have left the hub. Only those who have access everywhere surely had it there.
+        kinds_of_access.add(frozenset())
+    if len(kinds_of_access) <= 1:
+        return found
+    return [it if it.cluster in occupied else Offer(it.cluster, 0, ACCESS_DIFFERS) for it in found]
 
 
 def is_pinned(schedule: Schedule) -> bool:

@@ -5,6 +5,9 @@ from contextlib import suppress
 
 from federation.errors import shortened, some
 from federation.model.base import digest
+from federation.model.paths import spelled
+from federation.model.resource import unknown_spec
+from federation.model.unknown_fields import found_in
 from federation.rollout import Standing, advance, is_paused
 from tenants.kinds.manifests import has_volumes, replicas_in
 from tenants.kinds.workload import Workload
@@ -27,6 +30,8 @@ def decide(
     move: WorkloadMove | None = None,
 ) -> Schedule:
     """`sequence` marks the allotments that change, and must be above any that was used before."""
+    if unknown_field_in(workload, previous):
+        return basis(workload, previous)
     schedule = _still_standing(basis(workload, previous), scene)
     if workload.terminating:
         schedule = schedule.but(wanted={}, awaited=[], home={}, move=None)
@@ -49,6 +54,13 @@ def decide(
     return schedule.but(
         allotments=allotments, versions={it: schedule.versions[it] for it in sorted(needed)}
     )
+
+
+def unknown_field_in(workload: Workload, schedule: Schedule | None) -> str | None:
+    """Why the plan must stay as it is: a later release wrote a field that may restrict it."""
+    if fields := [spelled(path) for path, _ in found_in(schedule, ("spec",))]:
+        return f"its plan has {some(fields)} from a later release; upgrade to that release"
+    return None if workload.terminating else unknown_spec(workload)
 
 
 def basis(workload: Workload, previous: Schedule | None) -> Schedule:

@@ -9,6 +9,7 @@ from federation.model.quantity import Amounts, Quantity
 from tenants.budget import resources
 from tenants.budget.books import Sight
 from tenants.budget.reservations import overdraft, rooms
+from tenants.kinds.access_differences import ExtraAccess
 from tenants.kinds.capacity import Milli
 from tenants.kinds.ledger import Books, Place, place
 from tenants.kinds.quota import Quota
@@ -49,6 +50,8 @@ class Scene:
     outcomes: Mapping[str, Outcome] = field(default_factory=dict)
     claims: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Those that exist in the namespace, by cluster."""
+    access: Mapping[str, ExtraAccess] = field(default_factory=dict)
+    """For the whole fleet. Empty if the same people have access on every cluster."""
     no_evictions: str | None = None
     """Why no replica may be moved off a cluster just now."""
     variants: dict[tuple[str, str], Variant] = field(default_factory=dict)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from federation.errors import some
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import Finding
-from federation.model.resource import FORCE_ANNOTATION
+from federation.model.resource import FORCE_ANNOTATION, UNKNOWN_FIELD
 from tenants.kinds.workload import PlacementState, Workload, WorkloadStatus
 from tenants.kinds.workload_plan import Outcome, Schedule
+from tenants.scheduling.decision import unknown_field_in
 from tenants.scheduling.health import JOB_FAILED
 from tenants.scheduling.moves import is_under_way
 from tenants.summary import PROGRESSING, pending_changes
@@ -85,6 +86,8 @@ def _verdict(schedule: Schedule, cluster: Cluster | None, outcome: Outcome | Non
 
 
 def _scheduling(workload: Workload, schedule: Schedule) -> Finding:
+    if unknown := unknown_field_in(workload, schedule):
+        return Finding(SCHEDULED, False, UNKNOWN_FIELD, unknown, stalls=True)
     if workload.terminating:
         way_out = f"to finish without them, annotate it with {FORCE_ANNOTATION}=true"
         return Finding(

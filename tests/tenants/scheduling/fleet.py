@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from federation.model.validation import validated
+from tenants.kinds.access_differences import extra_access
 from tenants.kinds.capacity import Capacity, NodeGroup
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.workload import Workload
@@ -45,7 +46,9 @@ def ready(schedule, *names, **census):
     }
 
 
-def decided(wanted, sites, previous=None, outcomes=None, minutes=0, isolation=None, claims=None):
+def decided(
+    wanted, sites, previous=None, outcomes=None, minutes=0, isolation=None, claims=None, members=()
+):
     terms = Terms(Isolation.model_validate(isolation or {}), [])
     scene = Scene(
         now=START + timedelta(minutes=minutes),
@@ -54,6 +57,7 @@ def decided(wanted, sites, previous=None, outcomes=None, minutes=0, isolation=No
         terms={each.name: terms for each in sites},
         outcomes=outcomes or {},
         claims=claims or {},
+        access=extra_access(members, "team", [each.cluster for each in sites]),
         no_evictions=mass_loss(sites),
     )
     sequence = (
