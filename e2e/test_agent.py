@@ -1,6 +1,7 @@
 """Pull mode: joining, renewing, what an agent may see, and life without the hub."""
 
 import base64
+import re
 import shutil
 from dataclasses import replace
 
@@ -75,7 +76,8 @@ async def test_it_can_read_and_report_only_what_concerns_its_cluster(pulled):
     api = as_the_agent(fleet, agent)
 
     async with Client(api.connection) as client:
-        lines = client.lines(protocol.FEED, 10)
+        agents = client.with_headers(((protocol.PROTOCOL_HEADER, str(protocol.PROTOCOL)),))
+        lines = agents.lines(protocol.FEED, 10)
         seen = orjson.dumps(await anext(lines)).decode()
         await lines.aclose()
 
@@ -91,8 +93,14 @@ async def test_it_can_read_and_report_only_what_concerns_its_cluster(pulled):
         ("tenantplans", "", mine, []),
     ):
         report = {"resource": f"{resource}.tenantry.io", "namespace": namespace, "name": name}
-        with pytest.raises(Refused, match=r"does not concern|may not report"):
-            api.create(protocol.REPORTS, report | {"status": {}, "fields": fields})
+        body = orjson.dumps(report | {"status": {}, "fields": fields})
+        headers = {
+            "Content-Type": "application/json",
+            protocol.PROTOCOL_HEADER: str(protocol.PROTOCOL),
+        }
+        answer = api.send("POST", protocol.REPORTS, body, **headers)
+        assert answer.status == 403
+        assert re.search("does not concern|may not report", answer.json()["message"])
     fleet.hub.api.delete(Cluster.kind.path("other"))
 
 

@@ -48,7 +48,8 @@ class Agent:
 
     async def run(self) -> None:
         """Returns when its cluster has left the hub."""
-        async with Client(replace(self._hub, headers=())) as hub:
+        headers = ((protocol.PROTOCOL_HEADER, str(protocol.PROTOCOL)),)
+        async with Client(replace(self._hub, headers=headers)) as hub:
             credential = AgentCredential(hub, self._member, self._hub.headers, self._renew_every)
             await _patiently(credential.obtain)
             shared = [

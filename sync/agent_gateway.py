@@ -1,8 +1,9 @@
 """The hub's side of pull mode: an agent reads and reports only what concerns its cluster."""
 
 import asyncio
+import re
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from federation.errors import BadRequest, Forbidden, Unauthorized, Unavailable
 from federation.kinds.access_token import AccessToken, AccessTokenSpec
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
+from federation.kinds.heartbeat import Beat, Heartbeat
 from federation.kinds.restoration import is_held
 from federation.model.base import Model
 from federation.model.clock import now
@@ -23,11 +25,12 @@ from federation.model.paths import spelled
 from federation.model.resource import ObjectMeta, Resource
 from federation.model.validation import blamed
 from federation.recorder import Recorder
+from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store, retry_lost_races
 from federation.store.writes import Write
 from sync import agent_protocol as protocol
-from sync.agent_protocol import Batch, Credential, Note, Report
+from sync.agent_protocol import Batch, Credential, Note, ProtocolMismatch, Report
 from sync.feature import Audience, Sharing
 from sync.feed import Feed
 from sync.local_link import LocalLink
@@ -78,26 +81,45 @@ class AgentGateway:
         # A replica that is behind must not take the agent back to an earlier state.
         await self._store.catch_up()
         cluster = self._cluster_of(identity)
+        if (spoken := _protocol_of(request)) != protocol.PROTOCOL:
+            await self._record_refused_agent(cluster, spoken)
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
         response, feed = web.StreamResponse(), Feed(self._store, self._shared)
         await response.prepare(request)
-        with ExitStack() as stack:
-            feed.follow(stack)
-            self._feeds.add(feed)
-            stack.callback(self._feeds.remove, feed)
-            try:
+        try:
+            async with interrupted_by_failed_handlers(), AsyncExitStack() as stack:
+                feed.follow(stack)
+                self._feeds.add(feed)
+                stack.callback(self._feeds.remove, feed)
                 while not feed.closed and not self._store.cache.problem:
-                    batch = Batch.model_construct(hub=self._store.hub_id, items=feed.news(cluster))
+                    batch = Batch.model_construct(
+                        protocol=protocol.PROTOCOL, hub=self._store.hub_id, items=feed.news(cluster)
+                    )
                     async with asyncio.timeout(_WRITE_TIMEOUT):
                         await response.write(orjson.dumps(batch.document()) + b"\n")
                     await feed.wait(cluster.name)
                     cluster = self._cluster_of(identity)
-            except (Unauthorized, TimeoutError):
-                response.force_close()  # It learns why when it connects again.
+        except (Unauthorized, TimeoutError, HandlerFailed):
+            response.force_close()  # When it connects again, it gets everything, or learns why not.
         return response
+
+    async def _record_refused_agent(self, cluster: Cluster, spoken: int) -> None:
+        """An agent that starts without a feed sends no heartbeat, so its request counts as one."""
+        last = self._store.view(Heartbeat).get(cluster.name)
+        same = last.status if last and last.status.protocol == spoken else None
+        if same is None or abs(now() - same.at).total_seconds() >= protocol.BEAT_INTERVAL:
+            beat = Beat(at=now(), version=same.version if same else "", protocol=spoken)
+            await self._link.report(Heartbeat, cluster.name, beat)
 
     async def _report(self, request: web.Request) -> web.Response:
         audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
-        report = _parsed(Report, await wire.document(request))
+        report, spoken = _parsed(Report, await wire.document(request)), _protocol_of(request)
+        if spoken != protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
+            # This agent gets no plans, so its reports would show as current what is not. It would
+            # repeat a refused report on its Cluster five times a second, so that one is dropped.
+            if report.resource == Cluster.kind.resource:
+                return wire.respond(request, {"revision": 0})
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
         model = next((it for it in self._shared if it.kind.resource == report.resource), None)
         if model is None or not self._shared[model].reportable(
             report.name, report.namespace, audience
@@ -105,9 +127,13 @@ class AgentGateway:
             raise Forbidden(f"that object does not concern the cluster {audience.cluster.name}")
         shape: Any = model.model_fields["status"].annotation
         status, fields = _parsed(shape, report.status), set(report.fields)
-        if not fields <= shape.model_fields.keys() - _ONLY_THE_HUBS:
+        fields &= shape.model_fields.keys()  # A later agent may report more than this hub knows.
+        if fields & _ONLY_THE_HUBS:
             raise Forbidden("an agent may not report those fields")
-        stated = shape.model_construct(_fields_set=fields, **dict(status))
+        known = {name: getattr(status, name) for name in shape.model_fields}
+        stated = shape.model_construct(_fields_set=fields, **known)
+        if model is Heartbeat:
+            stated = stated.but(protocol=spoken)
         await self._link.report(model, report.name, stated, report.namespace)
         stored = self._store.view(model).get(report.name, report.namespace)
         return wire.respond(
@@ -180,9 +206,18 @@ class AgentGateway:
         return spec.expires_at.isoformat()
 
 
+def _protocol_of(request: web.Request) -> int:
+    text = request.headers.get(protocol.PROTOCOL_HEADER, str(protocol.UNSTATED_PROTOCOL))
+    if not re.fullmatch("[0-9]{1,6}", text):
+        raise BadRequest(
+            f"{protocol.PROTOCOL_HEADER}: must be a number, such as {protocol.PROTOCOL}"
+        )
+    return int(text)
+
+
 def _parsed(model: type[M], document: Any) -> M:
     try:
-        return model.model_validate(document)
+        return model.from_stored(document)
     except ValidationError as error:
         cause = blamed(error)
         raise BadRequest(f"{spelled(cause.path)}: {cause}") from None

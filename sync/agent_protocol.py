@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from federation.errors import ApiError
 from federation.kinds.cluster import Cluster
 from federation.kinds.event import ObjectReference
 from federation.kinds.heartbeat import Heartbeat
@@ -12,6 +13,13 @@ from federation.model.base import Document, Model
 from federation.model.names import DnsSubdomain
 from federation.model.resource import Resource
 from sync.feature import Audience, Sharing
+
+PROTOCOL = 2
+"""Raise it when an agent of the previous number could not follow what the hub sends."""
+UNSTATED_PROTOCOL = 1
+"""That of a hub or an agent which sends no number."""
+PROTOCOL_HEADER = "Tenantry-Protocol"
+"""An agent sends its number with every request. The hub sends its own in every `Batch`."""
 
 FEED = "/agent/v1/feed"
 """JSON lines, each a `Batch`. The first holds everything, and an empty one is a sign of life."""
@@ -33,6 +41,7 @@ class Item(Model):
 
 
 class Batch(Model):
+    protocol: int
     hub: str
     items: list[Item]
 
@@ -63,6 +72,18 @@ class Credential(Model):
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
+class ProtocolMismatch(ApiError):
+    """Agents of every protocol take this status as a reason to keep running and to try again."""
+
+    code, reason = 426, "UpgradeRequired"
+
+    def __init__(self, *, agent: int, hub: int) -> None:
+        older = "agent" if agent < hub else "hub"
+        super().__init__(
+            f"the agent speaks protocol {agent} and the hub speaks {hub}; upgrade the {older}"
+        )
+
+
 def if_named_after_it(resource: Resource, audience: Audience) -> Resource | None:
     return resource if resource.name == audience.cluster.name else None
 
@@ -74,5 +95,5 @@ def is_named_after_it(name: str, namespace: str, audience: Audience) -> bool:
 SHARED_BY_THE_HUB: dict[type[Resource], Sharing] = {
     Cluster: Sharing(if_named_after_it, is_named_after_it),
     Heartbeat: Sharing(lambda *_: None, is_named_after_it),
-    Restoration: Sharing(lambda restoration, _: restoration),
+    Restoration: Sharing(lambda it, _: it.but(spec=it.spec.but(shown={}))),
 }

@@ -10,7 +10,7 @@ from prometheus_client import Gauge
 
 from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
-from federation.kinds.cluster import CONNECTED, WATCHING, Cluster
+from federation.kinds.cluster import AGENT_TOO_OLD, CONNECTED, NO_AGENT, WATCHING, Cluster
 from federation.kinds.heartbeat import Heartbeat
 from federation.kinds.restoration import HELD, Restoration, is_held
 from federation.model.clock import now
@@ -21,7 +21,7 @@ from federation.runtime.controller import Controller
 from federation.runtime.tasks import stop
 from federation.store import writes
 from sync import enrolment
-from sync.agent_protocol import BEAT_INTERVAL, SILENCE
+from sync.agent_protocol import BEAT_INTERVAL, PROTOCOL, SILENCE
 from sync.client import Client, Connection, Refused, RemoteError
 from sync.feature import Feature
 from sync.local_link import LocalLink
@@ -64,7 +64,7 @@ class Fleet:
             with (
                 self._clusters.subscribed(self._changed),
                 self._replica.changes.including(self._resync),
-                self._store.view(Restoration).subscribed(lambda *_: self._resync()),
+                self._store.view(Restoration).subscribed(self._restoration_changed),
             ):
                 self._resync()
                 await asyncio.gather(self._staffing.run(), self._upkeep.run())
@@ -78,6 +78,10 @@ class Fleet:
         self._last_beats.clear()
         for cluster in self._clusters.list():
             self._changed(None, cluster)
+
+    def _restoration_changed(self, old: Restoration | None, new: Restoration | None) -> None:
+        if old is None or new is None:
+            self._resync()
 
     def _changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if cluster := new or old:
@@ -120,9 +124,9 @@ class Fleet:
             return None
         if cluster.is_pulled and not cluster.terminating:
             return await self._listen_for_agent(cluster)
-        if is_held(self._store) and cluster.seconds_until_forced is None:
-            return None  # A renewal and a leave both write to the member.
-        if cluster.terminating:
+        # A leave waits until a restore is accepted. A renewal changes nothing in the member.
+        leave_must_wait = is_held(self._store) and cluster.seconds_until_forced is None
+        if cluster.terminating and not leave_must_wait:
             return await self._finish_leave(cluster)
         return await self._renew_token(cluster)
 
@@ -130,24 +134,38 @@ class Fleet:
         await self._store.catch_up()  # Silence means nothing while we cannot hear.
         beat, moment = self._store.view(Heartbeat).get(cluster.name), time.monotonic()
         version = beat.metadata.resource_version if beat else ""
-        if self._last_beats.get(cluster.name, [None])[0] != version:
+        has_just_beaten = self._last_beats.setdefault(cluster.name, (version, moment))[0] != version
+        if has_just_beaten:
             self._last_beats[cluster.name] = version, moment
         is_silent = moment - self._last_beats[cluster.name][1] > SILENCE
-        if not cluster.status.conditions or (is_silent and cluster.status.holds(CONNECTED)):
+        status = cluster.status
+        was_there = status.holds(CONNECTED) or status.connection_reason == AGENT_TOO_OLD
+        if beat and has_just_beaten and beat.status.protocol < PROTOCOL:
+            cause = (
+                f"its agent speaks protocol {beat.status.protocol} and the hub speaks {PROTOCOL}; "
+                "upgrade the agent. Until then the cluster keeps enforcing, and takes no changes"
+            )
+            too_old = Finding(CONNECTED, False, AGENT_TOO_OLD, cause, stalls=True, is_unknown=True)
+            await self._mark_disconnected(cluster, too_old, warning=True)
+        elif not status.conditions or (is_silent and was_there):
             cause = (
                 f"its agent has been silent for {SILENCE} s" if beat else "its agent has not joined"
             )
-            findings = [
-                Finding(CONNECTED, False, "NoAgent", cause),
-                Finding(WATCHING, False, "NotConnected"),
-            ]
-            conditions = cluster.status.concluding(findings, cluster.metadata.generation)
-            status = cluster.status.but(
-                conditions=conditions, observed_generation=cluster.metadata.generation
-            )
-            await self._store.commit(writes.update(cluster, cluster.but(status=status)))
-            self._recorder.record(cluster, "NoAgent", cause, warning=beat is not None)
+            absent = Finding(CONNECTED, False, NO_AGENT, cause)
+            await self._mark_disconnected(cluster, absent, warning=beat is not None)
         return BEAT_INTERVAL / 2
+
+    async def _mark_disconnected(self, cluster: Cluster, why: Finding, *, warning: bool) -> None:
+        generation = cluster.metadata.generation
+        findings = [why, Finding(WATCHING, False, "NotConnected")]
+        status = cluster.status.but(
+            conditions=cluster.status.concluding(findings, generation),
+            observed_generation=generation,
+            restore_differences=None,
+        )
+        if status != cluster.status:
+            await self._store.commit(writes.update(cluster, cluster.but(status=status)))
+            self._recorder.record(cluster, why.reason, why.message, warning=warning)
 
     async def _renew_token(self, cluster: Cluster) -> float | None:
         token = ExpiringToken.read(cluster.token)

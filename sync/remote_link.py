@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, aclosing
 from typing import Any, Generic
 
 import structlog
@@ -16,7 +16,7 @@ from federation.model.resource import R, Resource
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import Signal, Subscribers
 from sync import agent_protocol as protocol
-from sync.agent_protocol import Batch, Note, Report
+from sync.agent_protocol import Batch, Note, ProtocolMismatch, Report
 from sync.client import Client, Refused, RemoteError
 
 _BACKOFF = Backoff(first=0.2, longest=3)
@@ -112,18 +112,20 @@ class RemoteLink:
 
     async def follow(self) -> None:
         """Ends with `HubRestored`, or `Refused` when the hub no longer takes the credential."""
-        failures = 0
+        failures, last_problem = 0, ""
         while True:
             try:
                 is_first = True
-                async for line in self._client().lines(protocol.FEED, protocol.SILENCE):
-                    self._take_in(Batch.model_validate(line), is_whole=is_first)
-                    is_first, failures = False, 0
-            except RemoteError as error:
+                async with aclosing(self._client().lines(protocol.FEED, protocol.SILENCE)) as lines:
+                    async for line in lines:
+                        self._take_in(_batch_in(line), is_whole=is_first)
+                        is_first, failures, last_problem = False, 0, ""
+            except (RemoteError, ProtocolMismatch) as error:
                 if isinstance(error, Refused) and error.code in (401, 403):
                     raise
-                if not failures:
-                    log.warning("lost the hub; carrying on with its last word", error=str(error))
+                if str(error) != last_problem:
+                    last_problem = str(error)
+                    log.warning("waiting for the hub; the cluster stays as it is", error=str(error))
             failures += 1
             await asyncio.sleep(_BACKOFF.after(failures))
 
@@ -172,6 +174,14 @@ class RemoteLink:
                 mirror.subscribers.notify(old, new)
         self.synced.set()
         self._advanced.notify()
+
+
+def _batch_in(line: Document) -> Batch:
+    """The number is checked first, since nothing else is known of another protocol's batch."""
+    spoken = line.get("protocol", protocol.UNSTATED_PROTOCOL)
+    if spoken != protocol.PROTOCOL:
+        raise ProtocolMismatch(agent=protocol.PROTOCOL, hub=spoken)
+    return Batch.from_stored(line)
 
 
 def _as_the_hubs(error: RemoteError, model: type[Resource], name: str) -> ApiError:

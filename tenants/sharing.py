@@ -7,6 +7,7 @@ from sync.agent_protocol import if_named_after_it, is_named_after_it
 from sync.feature import Audience, Sharing
 from tenants.kinds import secrets
 from tenants.kinds.capacity import CapacityReport
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.ledger import QuotaLedger, cluster_of
 from tenants.kinds.plan import Decisions, TenantPlan
 from tenants.kinds.report import UsageReport
@@ -14,11 +15,12 @@ from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.verification import Verification
 from tenants.kinds.workload import Workload, WorkloadSpec, WorkloadStatus
-from tenants.kinds.workload_plan import Content, WorkloadPlan, WorkloadReport
+from tenants.kinds.workload_plan import WorkloadPlan, WorkloadReport
 
 
 def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
     spec, cluster = plan.spec, audience.cluster
+    deleted = spec.deleted.on(cluster) if spec.deleted else None
     if assignment := spec.assignment(cluster):
         members = [
             it for it in spec.tenant.members if not it.clusters or it.clusters.matches(cluster)
@@ -34,19 +36,32 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
             rollout=None,
             unplaced={},
             held_on=[],
+            deleted=deleted,
         )
         return plan.but(spec=own)
-    if spec.tenant.selects(cluster) or not (
-        audience.has_seen or plan.name in cluster.status.unknown_tenants
-    ):
+    if spec.tenant.selects(cluster) or not _was_there(plan.name, audience):
         return None
     # It has namespaces there from earlier. All that matters is that it is to have no access.
     nowhere = TenantSpec(clusters=ClusterChoice(names=[]))
     return plan.but(
         spec=Decisions(
-            tenant_uid=spec.tenant_uid, tenant_generation=0, own_choice="", tenant=nowhere
+            tenant_uid=spec.tenant_uid,
+            tenant_generation=0,
+            own_choice="",
+            tenant=nowhere,
+            deleted=deleted,
         )
     )
+
+
+def _deleted_tenant(record: DeletedTenant, audience: Audience) -> DeletedTenant | None:
+    if not _was_there(record.name, audience):
+        return None
+    return record.but(spec=record.spec.on(audience.cluster))
+
+
+def _was_there(tenant: str, audience: Audience) -> bool:
+    return audience.has_seen or tenant in audience.cluster.status.unknown_tenants
 
 
 def _ledger(ledger: QuotaLedger, audience: Audience) -> QuotaLedger | None:
@@ -78,7 +93,7 @@ def _workload_plan(plan: WorkloadPlan | None, audience: Audience) -> WorkloadPla
         return None
     content = plan.spec.versions[allotment.version]
     patches = [each for each in content.patches if each.clusters.matches(cluster)]
-    versions = {allotment.version: Content(manifests=content.manifests, patches=patches)}
+    versions = {allotment.version: content.but(patches=patches)}
     own = plan.spec.but(
         allotments={cluster.name: allotment}, versions=versions, order=None, rollout=None
     )
@@ -95,12 +110,10 @@ def _workload(workload: Workload, audience: Audience) -> Workload | None:
     manifests = plan.spec.versions[allotment.version].manifests
     tokens = {value for _, _, value in secrets.values_in(manifests)}
     vault = {token: it for token, it in workload.status.secrets.items() if token in tokens}
-    # The newer of the two versions, since either object changes what is shown.
-    version = max(workload.metadata.resource_version, plan.metadata.resource_version, key=int)
     shown = workload.but(
         spec=WorkloadSpec.model_construct(manifests=manifests), status=WorkloadStatus(secrets=vault)
     )
-    return shown.with_metadata(resource_version=version, annotations={}, managed_fields=[])
+    return shown.with_metadata(annotations={}, managed_fields=[])
 
 
 def _is_its_outcome(name: str, tenant: str, audience: Audience) -> bool:
@@ -112,6 +125,7 @@ def _is_its_outcome(name: str, tenant: str, audience: Audience) -> bool:
 OF_TENANTS: dict[type[Resource], Sharing] = {
     Tenant: Sharing(lambda *_: None),
     TenantPlan: Sharing(_tenant_plan),
+    DeletedTenant: Sharing(_deleted_tenant),
     QuotaLedger: Sharing(_ledger),
     UsageReport: Sharing(if_named_after_it, is_about_its_tenant),
     Verification: Sharing(_verification, _is_its_verification),

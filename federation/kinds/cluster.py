@@ -34,6 +34,9 @@ CONNECTED = "Connected"
 WATCHING = "Watching"
 """Every watch on the member is live."""
 OWNED_BY_ANOTHER_HUB = "OwnedByAnotherHub"
+CREDENTIAL_REJECTED = "CredentialRejected"
+NO_AGENT = "NoAgent"
+AGENT_TOO_OLD = "AgentTooOld"
 MAX_UNKNOWN_TENANTS = 1000
 CONFIRM_ANNOTATION = "tenantry.io/confirm-removals"
 
@@ -219,11 +222,26 @@ class NetworkProbe(Model):
     probed_at: Timestamp | None = None
 
 
+class LeftBehind(Model):
+    """A namespace that carries a tenant's label, and is not in use by that tenant."""
+
+    namespace: str
+    tenant: str
+    """The value of its tenant-id label."""
+    reason: Literal["Retained", "TenantDeleted", "UnknownTenant", "StrayLabel"]
+    still_granting: OmitEmpty[list[str]] = []
+    """Bindings that still give access to it, or to its service accounts."""
+
+
 class RestoreDifferences(Model):
     """How the member differs from what a restored hub would make of it."""
 
     count: int
     first: list[str]
+    digest: OmitEmpty[str] = ""
+    """Of all the differences, also those that are not listed."""
+    request: OmitEmpty[int] = 0
+    """The Restoration's request that this answers."""
 
 
 class RenewedToken(Model):
@@ -256,6 +274,10 @@ class ClusterStatus(ConditionedStatus):
     """DNS and the API server, as found in the member. Open to every tenant."""
     unknown_tenants: OmitEmpty[list[str]] = []
     """Tenants that namespaces here are labelled with but the hub does not know. Left alone."""
+    left_behind: OmitEmpty[list[LeftBehind]] = []
+    """Up to 200 namespaces that carry a tenant's label and are not in use by it."""
+    left_behind_count: OmitEmpty[int] = 0
+    """How many there are in all."""
     guards: str | None = None
     """A digest of the admission guards that were last seen to be in effect."""
     network_policy: NetworkProbe = Field(default_factory=NetworkProbe)
@@ -263,13 +285,23 @@ class ClusterStatus(ConditionedStatus):
     held_removals: OmitEmpty[list[str]] = []
     """Tenants that stay here until somebody runs `tenantry cluster confirm`."""
     restore_differences: RestoreDifferences | None = None
-    """Only while a Restoration awaits acceptance."""
+    """Only while a Restoration awaits acceptance, and the cluster is Ready."""
     released: OmitEmpty[bool] = False
     """The cluster is leaving, and all tenant access has been withdrawn from it."""
     token_expires_at: Timestamp | None = None
     """When the hub's token runs out, if it does. It is renewed at half its life."""
     renewed_token: RenewedToken | None = None
     """Never returned."""
+
+    @property
+    def connection_reason(self) -> str | None:
+        connected = self.condition(CONNECTED)
+        return connected.reason if connected else None
+
+    @property
+    def is_lost(self) -> bool:
+        """Ready is Unknown, not False, for a cluster that just joined or whose agent is too old."""
+        return self.readiness == "False"
 
 
 _ADDRESS = ("endpoint", "caBundle", "tlsServerName", "insecureSkipTLSVerify", "proxyURL")
@@ -320,8 +352,7 @@ class Cluster(Resource):
 
     @property
     def belongs_elsewhere(self) -> bool:
-        connected = self.status.condition(CONNECTED)
-        return connected is not None and connected.reason == OWNED_BY_ANOTHER_HUB
+        return self.status.connection_reason == OWNED_BY_ANOTHER_HUB
 
     def with_renewed(self, token: str) -> Self:
         renewed = RenewedToken(token=token, replaces=self._digest)

@@ -9,7 +9,9 @@ class Beat(Model):
     at: Timestamp
     """By the agent's clock, which the hub does not rely on."""
     version: str
-    """Of the agent."""
+    """Of the agent. Empty if the hub has only seen it ask for its feed."""
+    protocol: int = 1
+    """The protocol number that the agent speaks."""
 
 
 class Heartbeat(Resource):
@@ -22,6 +24,7 @@ class Heartbeat(Resource):
         columns=(
             Column("Last", lambda it: age(it.status.at)),
             Column("Version", lambda it: it.status.version),
+            Column("Protocol", lambda it: it.status.protocol),
         ),
     )
 

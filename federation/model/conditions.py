@@ -1,7 +1,7 @@
 """Status conditions, with `Ready` derived from the others."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from federation.errors import shortened
@@ -41,6 +41,8 @@ class Finding:
     message: str = ""
     stalls: bool = False
     """If it does not hold, no amount of waiting will change that."""
+    is_unknown: bool = False
+    """It does not hold because nobody can tell, which is no sign of a failure."""
 
 
 class ConditionedStatus(Model):
@@ -79,7 +81,7 @@ class ConditionedStatus(Model):
         `Reconciling` or `Stalled` is there too, as tools that follow kstatus expect.
         """
         decisive = next((finding for finding in findings if not finding.holds), findings[-1])
-        ready = Finding(READY, decisive.holds, decisive.reason, decisive.message)
+        ready = replace(decisive, type=READY)
         conditions = [ready, *findings, *alarms]
         if not ready.holds:
             type_ = STALLED if decisive.stalls else RECONCILING
@@ -87,7 +89,9 @@ class ConditionedStatus(Model):
         return [self._dated(finding, generation) for finding in conditions]
 
     def _dated(self, finding: Finding, generation: int) -> Condition:
-        status: Literal["True", "False"] = "True" if finding.holds else "False"
+        status: Literal["True", "False", "Unknown"] = (
+            "True" if finding.holds else "Unknown" if finding.is_unknown else "False"
+        )
         before = self.condition(finding.type)
         since = before.last_transition_time if before and before.status == status else now()
         return Condition(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 
-from federation.kinds.cluster import Cluster
+from federation.kinds.cluster import AGENT_TOO_OLD, Cluster
 from federation.model.conditions import READY
 from tenants.budget.books import Sight
 from tenants.kinds.ledger import Place, place
@@ -23,7 +23,7 @@ def sights_of(
     for name, assignment in plan.clusters.items():
         if name not in clusters or not plan.has_quota_on(name):
             continue
-        reachable, report = not _is_lost(clusters[name]), reports.get(name) or Observation()
+        reachable, report = _follows_the_ledger(clusters[name]), reports.get(name) or Observation()
         answers = {each.name: each for each in report.namespaces}
         for namespace, slot in assignment.slots.items():
             where = place(name, namespace)
@@ -48,10 +48,10 @@ def reclaim_times(quota: Quota, clusters: Mapping[str, Cluster]) -> dict[str, da
     return {
         name: condition.last_transition_time + quota.patience
         for name, cluster in clusters.items()
-        if (condition := cluster.status.condition(READY)) and _is_lost(cluster)
+        if (condition := cluster.status.condition(READY)) and cluster.status.is_lost
     }
 
 
-def _is_lost(cluster: Cluster) -> bool:
-    """One that has only just joined is not lost, though it is not Ready yet."""
-    return cluster.status.readiness == "False"
+def _follows_the_ledger(cluster: Cluster) -> bool:
+    """A cluster that has only just joined does, though it is not Ready yet."""
+    return not (cluster.status.is_lost or cluster.status.connection_reason == AGENT_TOO_OLD)

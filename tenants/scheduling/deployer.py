@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from federation.errors import TenantryError, shortened, some
+from federation.fairness import fair_among_tenants
+from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.paths import lookup
+from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from sync.applier import ApplyError, Change, FightWatch, Outdated
@@ -60,13 +63,14 @@ class Deployer:
         self._as_mutated: dict[str, tuple[str | None, Document]] = {}
         self._fights = FightWatch()
         self._controller = Controller(
-            "deploy", self._reconcile, workers=_WORKERS, cluster=self._name
+            "deploy", fair_among_tenants(self._reconcile), workers=_WORKERS, cluster=self._name
         )
 
     async def run(self) -> None:
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
             stack.enter_context(self._tenants.subscribed(self._tenant_changed))
+            stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
             stack.enter_context(self._census.news.including(self._pods_counted))
             for informer in self._informers.values():
                 stack.enter_context(informer.changes.including(self._object_changed))
@@ -97,6 +101,11 @@ class Deployer:
     def _tenant_changed(self, _: TenantPlan | None, new: TenantPlan | None) -> None:
         if new:
             self._resync(new.name)
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
+        """The cluster's labels select a Workload's patches, and its tenant's overrides."""
+        if old and new and new.name == self._name and old.metadata.labels != new.metadata.labels:
+            self._resync()
 
     def _object_changed(self, old: Document | None, new: Document | None) -> None:
         labels = labels_of(new or old or {})
@@ -134,7 +143,9 @@ class Deployer:
             self._progress[key] = _Progress(inputs)
         progress, failure, retry = self._progress[key], None, None
 
-        if not plan.spec.deploys:
+        if unknown := unknown_spec(plan, owner):
+            outcome = Outcome(state="Failed", message=unknown)
+        elif not plan.spec.deploys:
             outcome = self._observe(key, plan, allotment)
         elif self._bindings.get(DEPLOYER_BINDING, plan.spec.namespace) is None:
             outcome = Outcome(message="the tenant's boundary is not in place yet")

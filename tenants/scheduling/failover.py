@@ -15,15 +15,16 @@ _MAX_DOUBLINGS = 5
 
 def mass_loss(sites: Iterable[Site]) -> str | None:
     """If most clusters look dead at once, it is more likely the hub that is cut off."""
-    states = [site.ready for site in sites if site.cluster.status.id]
-    if states.count(False) > max(1, len(states) / 2):
-        return f"{states.count(False)} of {len(states)} clusters look lost at once"
+    joined = [site for site in sites if site.cluster.status.id]
+    lost = sum(site.is_lost for site in joined)
+    if lost > max(1, len(joined) / 2):
+        return f"{lost} of {len(joined)} clusters look lost at once"
     return None
 
 
 def deadlines(failover: Failover, schedule: Schedule, scene: Scene) -> dict[str, datetime]:
     """When each lost cluster's replicas are to be started elsewhere."""
-    lost = (site for name in schedule.wanted if (site := scene.sites.get(name)) and not site.ready)
+    lost = (site for name in schedule.wanted if (site := scene.sites.get(name)) and site.is_lost)
     due = {site.name: site.since + failover.patience for site in lost if site.since}
     return due if failover.enabled else {}
 

@@ -38,6 +38,7 @@ class Site:
         self.scheduling = cluster.spec.scheduling or "Open"
         self.taints = cluster.spec.taints
         self.ready = cluster.status.ready
+        self.is_lost = cluster.status.is_lost
         condition = cluster.status.condition(READY)
         self.since: datetime | None = condition.last_transition_time if condition else None
         """When it became ready, or was lost."""

@@ -1,6 +1,9 @@
 from datetime import timedelta
 
+from federation.model.conditions import Finding
+from tenants.kinds.capacity import Capacity
 from tenants.kinds.workload_plan import Census, Outcome
+from tenants.scheduling.site import Site
 from tests.tenants.scheduling.fleet import START, decided, ready, running, site, workload
 
 WEB = workload(4, strategy="Packed", preferences=[{"names": ["a"]}])
@@ -131,3 +134,12 @@ def test_a_drain_keeps_the_spread():
     drained = decided(wide, [site("a", 9, scheduling="Draining"), B], decided(wide, [A, B]))
     assert drained.wanted == {"a": 1, "b": 3}
     assert "replicas stay on a" in drained.note
+
+
+def test_a_cluster_whose_agent_is_too_old_is_not_lost():
+    too_old = Finding("Connected", False, "AgentTooOld", is_unknown=True)
+    status = A.cluster.status.but(conditions=A.cluster.status.concluding([too_old], 1))
+    waiting = Site(A.cluster.but(status=status), Capacity())
+    waiting.since = START
+    first = decided(WEB, [A, B, C])
+    assert decided(WEB, [waiting, B, C], first, minutes=60) == first
