@@ -138,7 +138,9 @@ async def record_hub(client: Client, hub_id: str) -> None:
 
 
 async def take_over(client: Client, hub_id: str) -> None:
-    if _hub_in(await client.find(_RECORD)) != hub_id:
+    """The record of the hub that this one was restored from stays until that is accepted."""
+    recorded = _hub_in(await client.find(_RECORD))
+    if recorded and recorded != hub_id and not succeeds(hub_id, recorded):
         await erase_record(client)
 
 

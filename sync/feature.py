@@ -8,6 +8,7 @@ from federation.auth.authorizer import Grant
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.resource import Family, Resource, Views
+from sync.comparison import ComparisonFactory
 from sync.member import MemberControllerFactory
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Feature:
     """Who may do what with its kinds."""
     shared: Mapping[type[Resource], Sharing] = field(default_factory=dict)
     """The kinds that its member controllers read, as an agent gets them."""
-    comparisons: Sequence[MemberControllerFactory] = ()
-    """What runs in place of its member controllers while a restore awaits acceptance."""
+    comparisons: Sequence[ComparisonFactory] = ()
+    """List what its member controllers would change, while a restore awaits acceptance."""
     retention: Sequence["Rule"] = ()
     families: Sequence[Family] = ()

@@ -12,7 +12,8 @@ from federation.auth.identity import INVITED
 from federation.auth.tokens import new_token
 from federation.errors import TenantryError
 from federation.kinds.access_token import AccessToken
-from federation.kinds.cluster import Cluster
+from federation.kinds.cluster import CONNECTED, CREDENTIAL_REJECTED, Cluster
+from federation.kinds.restoration import Restoration
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.resource import FORCE_ANNOTATION
@@ -37,30 +38,34 @@ async def join(
 ) -> None:
     """Register a member, or refresh the account and token of one that is registered.
 
-    Everything that can be refused is tried before anything is changed.
+    Everything that can be refused is tried before anything is changed. While a restore is pending,
+    the old hub keeps its tokens and the member's record, unless this takes the member from a third.
     """
     hub_id = await identify_hub(hub)
+    is_restoring = bool((await hub.list(Restoration.kind.path()))[0])
     async with Client(member, timeout=10) as client:
         known = _registered(name, await enrolment.member_id(client), await _clusters(hub))
+        keeps_address = known and not endpoint and _needs_only_a_token(known, is_restoring)
         if known and _OWN_ENDPOINT in known.metadata.annotations:
             endpoint = endpoint or known.spec.endpoint
-        address = replace(member, server=endpoint, proxy=None) if endpoint else member
+        reached = replace(member, server=endpoint, proxy=None) if endpoint else member
+        address = {} if keeps_address else _address_fields(reached)
         annotations = {_OWN_ENDPOINT: "true"} if endpoint else {}
         metadata = {"name": name, "labels": dict(labels), "annotations": annotations}
         try:
-            ours = await enrolment.is_recorded(client, hub_id)
+            must_claim = not (await enrolment.is_recorded(client, hub_id) or is_restoring)
         except enrolment.OtherHub:
             if not takeover:
                 raise
-            ours = False
-        await _register(hub, known, metadata, address, "placeholder", dry_run=True)
+            must_claim = True
+        await _register(hub, known, metadata, address | {"token": "placeholder"}, dry_run=True)
 
-        await enrolment.install_account(client, rules, anew=not ours)
-        if not ours:
+        await enrolment.install_account(client, rules, anew=must_claim)
+        if must_claim:
             await enrolment.erase_record(client)
             await enrolment.record_hub(client, hub_id)
         token = await request_token(client, HUB_NAMESPACE, enrolment.ACCOUNT)
-    await _register(hub, known, metadata, address, token)
+    await _register(hub, known, metadata, address | {"token": token})
 
 
 async def invite(hub: Client, name: str, labels: Mapping[str, str], life: timedelta) -> str:
@@ -133,25 +138,28 @@ def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Clust
     return next((cluster for cluster in clusters if cluster.name == name), None)
 
 
-async def _register(
-    hub: Client,
-    known: Cluster | None,
-    metadata: Document,
-    address: Connection,
-    token: str,
-    *,
-    dry_run: bool = False,
-) -> None:
+def _needs_only_a_token(cluster: Cluster, is_restoring: bool) -> bool:
+    """The hub reaches this member, perhaps by another way than the user's kubeconfig does."""
+    status = cluster.status
+    is_rejected = status.connection_reason == CREDENTIAL_REJECTED
+    return not cluster.is_pulled and (is_rejected or (is_restoring and status.holds(CONNECTED)))
+
+
+def _address_fields(address: Connection) -> Document:
     proxy = URL(address.proxy) if address.proxy else None
-    spec = {
+    return {
         "endpoint": address.server,
         "caBundle": None if address.insecure else address.ca,
         "insecureSkipTLSVerify": address.insecure,
         "tlsServerName": address.server_name,
         "proxyURL": proxy and str(proxy.with_user(None)),
         "proxyLogin": f"{proxy.user}:{proxy.password or ''}" if proxy and proxy.user else "",
-        "token": token,
     }
+
+
+async def _register(
+    hub: Client, known: Cluster | None, metadata: Document, spec: Document, *, dry_run: bool = False
+) -> None:
     document = {"metadata": metadata, "spec": spec}
     if known:
         await hub.merge(Cluster.kind.path(known.name), document, dry_run=dry_run)

@@ -10,17 +10,19 @@ import structlog
 from federation.errors import ApiError, Invalid, TenantryError
 from federation.kinds.cluster import (
     CONNECTED,
+    CREDENTIAL_REJECTED,
     OWNED_BY_ANOTHER_HUB,
     WATCHING,
     Cluster,
     ClusterStatus,
 )
-from federation.kinds.restoration import HELD, Restoration, is_held
+from federation.kinds.restoration import HELD, Restoration, pending_in
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
-from federation.runtime.tasks import running
+from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers, running
 from sync import enrolment
 from sync.client import Client, Connection, Refused, Unreachable
+from sync.comparison import RestoreComparer
 from sync.enrolment import OtherHub
 from sync.feature import Feature
 from sync.link import HubLink
@@ -28,10 +30,10 @@ from sync.member import Member, MemberController
 from sync.survey import StartAgain, Survey
 from sync.tokens import ExpiringToken
 
-_CREDENTIAL_REJECTED = "CredentialRejected"
 _PROBE_INTERVAL = 3.0
 _PROBE_TIMEOUT = 5.0
 _STATUS_INTERVAL = 0.2
+_TOLERATED_HANDLER_FAILURES = 2
 _BACKOFF = Backoff(first=0.5, longest=5)
 
 log = structlog.get_logger()
@@ -60,7 +62,12 @@ class MemberWorker:
         self._features = features
         self._member: Member | None = None
         self._failures = 0
-        self._is_held = False
+        self._restore_request: int | None = None
+        """The pending restore's request as of this connection's start. None if none is pending."""
+
+    @property
+    def _is_held(self) -> bool:
+        return self._restore_request is not None
 
     async def run(self) -> None:
         structlog.contextvars.clear_contextvars()
@@ -69,9 +76,14 @@ class MemberWorker:
             self._cluster_changed(None, self._hub.view(Cluster).get(self._cluster.name))
             while True:
                 try:
-                    await self._connect_and_work()
+                    async with interrupted_by_failed_handlers():
+                        await self._connect_and_work()
                 except StartAgain:
                     continue
+                except HandlerFailed as error:
+                    # Listing again makes up for the missed event, so one failure loses nothing.
+                    if self._failures >= _TOLERATED_HANDLER_FAILURES:
+                        await self._report_lost("WorkerCrashed", str(error))
                 except TenantryError as error:
                     await self._report_lost(_reason(error), str(error))
                 except Exception as error:
@@ -92,15 +104,12 @@ class MemberWorker:
             Client(self._connection, timeout=_PROBE_TIMEOUT) as prober,
             Client(self._connection) as client,
         ):
-            self._is_held = is_held(self._hub)
+            self._restore_request = _restore_request(self._hub)
             await self._identify(prober)
             member = self._member = Member(self._cluster, self._hub, client)
             survey = Survey(member)
             member.served = await survey.discover()
-            chosen = (
-                it.comparisons if self._is_held else it.member_controllers for it in self._features
-            )
-            controllers = [survey, *(make(member) for each in chosen for make in each)]
+            controllers = [survey, *self._controllers_for(member)]
             informers = {f"informer-{at}": each.run() for at, each in enumerate(member.informers)}
             async with running(probe=self._probe(prober), **informers):
                 for informer in member.informers:
@@ -108,6 +117,12 @@ class MemberWorker:
                 work = {f"controller-{at}": each.run() for at, each in enumerate(controllers)}
                 async with running(**work):
                     await self._publish(member, controllers)
+
+    def _controllers_for(self, member: Member) -> list[MemberController]:
+        if self._restore_request is None:
+            return [make(member) for it in self._features for make in it.member_controllers]
+        comparisons = [make for it in self._features for make in it.comparisons]
+        return [RestoreComparer(member, self._restore_request, comparisons)]
 
     async def _identify(self, client: Client) -> None:
         """Write nothing to a cluster before it is claimed on the hub and records this hub."""
@@ -149,7 +164,8 @@ class MemberWorker:
                 subscriptions.enter_context(informer.state_changes.including(member.changed.set))
             while True:
                 member.changed.clear()
-                if is_held(self._hub) != self._is_held:
+                # A new request lists everything again, since a watch can go silent unnoticed.
+                if _restore_request(self._hub) != self._restore_request:
                     raise StartAgain
                 problems = [each.problem for each in member.informers if each.problem]
                 watching = Finding(WATCHING, True, "Healthy", HELD if self._is_held else "healthy")
@@ -165,13 +181,13 @@ class MemberWorker:
                 await asyncio.sleep(_STATUS_INTERVAL)
 
     async def _report_lost(self, reason: str, message: str) -> None:
-        if reason == _CREDENTIAL_REJECTED and self._cluster.belongs_elsewhere:
+        if reason == CREDENTIAL_REJECTED and self._cluster.belongs_elsewhere:
             return  # A takeover also voids our token. The first cause is the one to keep.
         findings = [
             Finding(CONNECTED, False, reason, message),
             Finding(WATCHING, False, "NotConnected"),
         ]
-        await self._report(findings)
+        await self._report(findings, restore_differences=None)
 
     async def _report(self, findings: Sequence[Finding], **facts: Any) -> bool:
         """Returns whether the hub has it. While the hub is away, work in the member goes on."""
@@ -195,6 +211,11 @@ class MemberWorker:
         return True
 
 
+def _restore_request(hub: HubLink) -> int | None:
+    pending = pending_in(hub)
+    return pending.spec.request if pending else None
+
+
 def _reason(error: TenantryError) -> str:
     match error:
         case OtherHub():
@@ -202,7 +223,7 @@ def _reason(error: TenantryError) -> str:
         case WrongMember():
             return "WrongCluster"
         case Refused(code=401):
-            return _CREDENTIAL_REJECTED
+            return CREDENTIAL_REJECTED
         case Refused(code=403):
             return "Forbidden"
         case _:

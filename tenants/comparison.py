@@ -1,56 +1,81 @@
 """After a restore: what the hub would change in a member, if it were let. It writes nothing."""
 
-import asyncio
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from federation.errors import shortened, some
-from federation.kinds.cluster import RestoreDifferences
+from federation.errors import some
+from federation.kinds.cluster import Platform
 from federation.model.base import Document
+from federation.model.quantity import listed
 from sync import drift
+from sync.informer import Watched
 from sync.member import Member
-from sync.objects import CLAIM, NAMESPACE, ROLE_BINDING, labels_of, name_of
+from sync.objects import (
+    ADMISSION_BINDING,
+    ADMISSION_POLICY,
+    CILIUM_POLICY,
+    CLAIM,
+    NAMESPACE,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    STORAGE_CLASS,
+    ObjectType,
+    labels_of,
+    name_of,
+)
+from tenants.budget.quota_object import read_quota
+from tenants.guards.objects import guard_objects
+from tenants.guards.settings import pool_text
+from tenants.guards.storage import provisioned_classes
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.workload_plan import WorkloadPlan
-from tenants.labels import BINDING_NAMES, TENANT, WORKLOAD
-from tenants.render import render
+from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, WORKLOAD
+from tenants.render import FENCE_TYPES, cilium_name, render, render_cilium
 from tenants.scheduling import objects
 from tenants.scheduling.writer import WATCHED
 from tenants.site import WRITTEN
-
-_INTERVAL = 2
-_MAX_LINES = 200
 
 
 class Comparison:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._boundary = {each.type.kind: member.watch(each) for each in WRITTEN}
+        written = [*WRITTEN, *map(Watched, member.served & {CILIUM_POLICY})]
+        self._boundary = {each.type.kind: member.watch(each) for each in written}
         self._workloads = {each.type.kind: member.watch(each) for each in WATCHED}
-        self._found: RestoreDifferences | None = None
+        self._storage_classes = member.watch(Watched(STORAGE_CLASS))
+        names = {name_of(each) for each in guard_objects(Platform(), [], [])[1]}
+        self._guards = {
+            type_.kind: member.watch(Watched(type_, names=names))
+            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING)
+        }
 
-    async def run(self) -> None:
-        while True:
-            informers = (*self._boundary.values(), *self._workloads.values())
-            if self._member.cluster.status.essentials and not any(it.problem for it in informers):
-                # What could let somebody in, or lose data, comes first.
-                lines = sorted(self._differences(), key=lambda line: " would be " not in line)
-                shown = [shortened(each, 300) for each in lines[:_MAX_LINES]]
-                self._found = RestoreDifferences(count=len(lines), first=shown)
-                self._member.changed.set()
-            await asyncio.sleep(_INTERVAL)
+    async def differences(self) -> list[str]:
+        return [*self._of_guards(), *self._of_tenants()]
 
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {"restore_differences": self._found} if self._found else {}
+    def _of_guards(self) -> Iterator[str]:
+        cluster = self._member.cluster
+        pools = {
+            pool_text(pool.labels)
+            for plan in self._member.hub.view(TenantPlan).list()
+            if plan.spec.assignment(cluster)
+            and (pool := plan.spec.version_on(cluster).on(cluster)[2].node_pool)
+            and pool.dedicated
+        }
+        classes = provisioned_classes(self._storage_classes)
+        _, wanted = guard_objects(cluster.spec.platform, sorted(pools), classes)
+        if not all(
+            drift.satisfies(self._guards[each["kind"]].get(name_of(each)) or {}, each)
+            for each in wanted
+        ):
+            yield "the guards would be rewritten from the backup's spec.platform and node pools"
 
-    def has_let_go(self) -> bool:
-        return False
-
-    def _differences(self) -> Iterator[str]:
+    def _of_tenants(self) -> Iterator[str]:
         hub, cluster = self._member.hub, self._member.cluster
         plans = {each.name: each for each in hub.view(TenantPlan).list()}
         for tenant in sorted(self._boundary[NAMESPACE.kind].label_values()):
-            if tenant not in plans:
+            if tenant in plans or hub.view(DeletedTenant).get(tenant):
+                yield from self._withdrawals(tenant, plans.get(tenant))
+            else:
                 yield f"{tenant}: is not in the backup, and is left as it is"
         for name, plan in sorted(plans.items()):
             yield from (f"{name}: {each}" for each in self._of_tenant(plan))
@@ -63,6 +88,16 @@ class Comparison:
             ):
                 yield from (f"{owner.name}: {each}" for each in self._of_workload(workload, owner))
         yield from self._strays()
+
+    def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
+        """The tenant's namespaces that are in use now, and that it does not have in the backup."""
+        bindings = self._boundary[ROLE_BINDING.kind].labelled(tenant)
+        for name in sorted({each["metadata"]["namespace"] for each in bindings}):
+            if not (plan and plan.spec.has_namespace(name, self._member.cluster)):
+                yield (
+                    f"{tenant}: Namespace {name} would be withdrawn, "
+                    "so that its members and service accounts lose their access"
+                )
 
     def _strays(self) -> Iterator[str]:
         """Workloads that came here after the backup."""
@@ -84,19 +119,65 @@ class Comparison:
         for name in assignment.namespaces("Deleting") if assignment else ():
             if self._boundary[NAMESPACE.kind].get(name):
                 yield f"Namespace {name} would be deleted"
-        for boundary in render(plan.name, plan.spec, cluster).values() if assignment else ():
-            for each in (boundary.namespace, *boundary.fences, *boundary.access):
-                namespace = each["metadata"].get("namespace", "")
-                live = self._boundary[each["kind"]].get(name_of(each), namespace)
-                if each["kind"] == ROLE_BINDING.kind:
-                    wanted.add((namespace, name_of(each)))
-                    yield from _of_access(each, live)
-                elif live is None or not drift.satisfies(live, each):
-                    yield f"{_title(each['kind'], each)} {'differs' if live else 'is missing'}"
+        boundaries = render(plan.name, plan.spec, cluster) if assignment else {}
+        for name, boundary in boundaries.items():
+            yield from self._of_namespace(boundary.namespace)
+            yield from self._of_fences(name, boundary.fences)
+            yield from self._of_quota(plan, name)
+            for binding in boundary.access:
+                wanted.add((name, name_of(binding)))
+                live = self._boundary[ROLE_BINDING.kind].get(name_of(binding), name)
+                yield from _of_access(binding, live)
         for live in self._boundary[ROLE_BINDING.kind].labelled(plan.name):
             is_of_a_role = name_of(live) in BINDING_NAMES.values()
             if is_of_a_role and (live["metadata"]["namespace"], name_of(live)) not in wanted:
                 yield from _of_access(live | {"subjects": []}, live)
+        if boundaries and CILIUM_POLICY.kind in self._boundary:
+            policy = render_cilium(plan.name, plan.spec, cluster)
+            yield from self._of_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
+
+    def _of_namespace(self, wanted: Document) -> Iterator[str]:
+        name, level = name_of(wanted), f"{POD_SECURITY}enforce"
+        live = self._boundary[NAMESPACE.kind].get(name)
+        before, after = (labels_of(each).get(level, "none") for each in (live or wanted, wanted))
+        if before != after:
+            yield f"Pod Security of {name} would be changed from {before} to {after}"
+        yield from self._of_object(NAMESPACE, name, "", wanted)
+
+    def _of_fences(self, namespace: str, fences: Sequence[Document]) -> Iterator[str]:
+        by_kind = {each["kind"]: each for each in fences}
+        for type_ in FENCE_TYPES:
+            if type_ is not RESOURCE_QUOTA:
+                yield from self._of_object(type_, FENCE_NAME, namespace, by_kind.get(type_.kind))
+
+    def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
+        """Shares are worked out anew on acceptance, so only what is certain to change is listed."""
+        live = self._boundary[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
+        title, quota = f"ResourceQuota {namespace}/{FENCE_NAME}", plan.spec.tenant.quota
+        if quota is None or not plan.spec.has_quota_on(self._member.cluster.name):
+            yield from self._of_object(RESOURCE_QUOTA, FENCE_NAME, namespace, None)
+        elif live is None:
+            yield f"{title} is missing"
+        else:
+            share = read_quota(plan.name, live).terms.hard
+            if unlimited := sorted(share.keys() - quota.hard.keys()):
+                yield f"the limit on {some(unlimited, 10)} would be removed from {title}"
+            lower = {
+                name: budget
+                for name, budget in quota.hard.items()
+                if name not in share or share[name].milli > budget.milli
+            }
+            if lower:
+                yield f"{title} would be lowered to fit the backup's budget ({listed(lower)})"
+
+    def _of_object(
+        self, type_: ObjectType, name: str, namespace: str, wanted: Document | None
+    ) -> Iterator[str]:
+        live = self._boundary[type_.kind].get(name, namespace)
+        if live and wanted is None:
+            yield f"{_title(type_.kind, live)} would be deleted"
+        elif wanted and not (live and drift.satisfies(live, wanted)):
+            yield f"{_title(type_.kind, wanted)} {'differs' if live else 'is missing'}"
 
     def _of_workload(self, plan: WorkloadPlan, owner: TenantPlan) -> Iterator[str]:
         cluster, wanted = self._member.cluster, set[str]()
@@ -125,6 +206,9 @@ def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
     for people, fate in ((after - before, "let in"), (before - after, "removed")):
         if people:
             yield f"{some(sorted(people), 10)} would be {fate} as {role} of {namespace}"
+    if live and after and live["roleRef"] != wanted["roleRef"]:
+        old, new = live["roleRef"]["name"], wanted["roleRef"]["name"]
+        yield f"each {role} of {namespace} would be bound to the ClusterRole {new}, not {old}"
 
 
 def _title(kind: str, document: Document) -> str:

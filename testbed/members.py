@@ -76,7 +76,12 @@ class Members:
     """Stops every process that it started when its `with` block ends, unless it is detached."""
 
     def __init__(
-        self, directory: Path, *, nodes: Nodes = "simulated", detached: bool = False
+        self,
+        directory: Path,
+        *,
+        nodes: Nodes = "simulated",
+        detached: bool = False,
+        api_server_flags: Mapping[str, str] | None = None,
     ) -> None:
         if nodes == "real" and (obstacle := real_node.obstacle()):
             raise TenantryError(obstacle)
@@ -86,6 +91,7 @@ class Members:
         self.processes: list[Process] = []
         self._directory = directory.absolute()
         self._detached = detached
+        self._api_server_flags = api_server_flags or {}
 
     def __enter__(self) -> Self:
         return self
@@ -197,6 +203,7 @@ class Members:
             "service-account-issuer": f"https://{name}.invalid",
             "audit-policy-file": "audit-policy.json",
             "audit-log-path": "audit.log",
+            **self._api_server_flags,
         }
         api = Api(f"https://{LOOPBACK}:{port}", authority.certificate_pem.decode(), token)
         process = self._run("kube-apiserver", directory, flags)

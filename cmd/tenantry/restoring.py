@@ -1,27 +1,13 @@
-"""What the `tenantry restore` commands do."""
+"""What `tenantry restore diff` and `tenantry restore accept` do."""
 
-from pathlib import Path
 
-from federation import backup
 from federation.errors import TenantryError, some
-from federation.keys import Keys
 from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import Restoration
 from federation.model.base import Document
-from federation.runtime.files import exclusive
-from federation.store.sealing import Sealer
 from sync.client import Client
 from sync.objects import name_of
 from tenantry import printing
-from tenantry.commands.storage import StorageFlags
-from tenantry.hub import KINDS, reached_etcd
-
-
-async def restore(file: Path, storage: StorageFlags) -> None:
-    keys, saved = _read(file, storage.keys)
-    with exclusive(storage.data_dir):
-        async with reached_etcd(storage.data_dir.absolute(), storage.urls(), storage.tls()) as etcd:
-            await backup.restore(etcd, Sealer(keys.encryption_keys), saved, KINDS)
 
 
 async def show_differences(client: Client, style: printing.Style) -> None:
@@ -54,16 +40,6 @@ async def accept(client: Client, *, force: bool) -> None:
         raise TenantryError(f"{some(unseen)} has not been compared; wait for that, or add --force")
     for mark in marks:
         await client.delete(Restoration.kind.path(name_of(mark)), mark["metadata"]["uid"])
-
-
-def _read(file: Path, directory: Path) -> tuple[Keys, backup.Backup]:
-    if not (directory / "encryption.key").exists():
-        raise TenantryError(f"first copy the keys of the hub that wrote the backup to {directory}")
-    keys = Keys.load(directory)
-    try:
-        return keys, backup.read(file.read_bytes(), keys.audit_key)
-    except TenantryError as error:
-        raise TenantryError(f"{file}: {error}") from error
 
 
 async def _pending(client: Client) -> tuple[list[Document], list[Cluster]]:
