@@ -14,6 +14,7 @@ from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, Views
 from federation.rollout import Progress
 from tenants.kinds.columns import usage_columns
+from tenants.kinds.sizes import TENANT_LIMITS
 from tenants.kinds.spec import ROLLED_OUT, TenantSpec, not_a_system_namespace
 from tenants.kinds.tenant_class import TenantClass
 
@@ -122,6 +123,7 @@ class Tenant(Resource):
             Column("Namespaces", lambda tenant: some(tenant.spec.namespace_names), wide=True),
         ),
     )
+    size_limits = TENANT_LIMITS
 
     spec: TenantSpec = Field(default_factory=TenantSpec)
     status: TenantStatus = Field(default_factory=TenantStatus)
@@ -164,8 +166,9 @@ class Tenant(Resource):
             hint = suggestion(wanted, (each.name for each in views.view(TenantClass).list()))
             yield Cause("spec.class", f"there is no TenantClass {quoted(wanted)}{hint}")
         names = self.spec.namespace_names
+        listed = set(names)
         for index, member in enumerate(self.spec.members):
-            unlisted = sorted(set(member.namespaces or ()) - set(names))
+            unlisted = sorted(set(member.namespaces or ()) - listed)
             # One with the tenant's prefix may be a TenantNamespace, now or later.
             for name in (each for each in unlisted if not each.startswith(f"{self.name}-")):
                 message = (
