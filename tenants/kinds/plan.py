@@ -79,6 +79,15 @@ class Decisions(Model):
     deleted: DeletedTenantSpec | None = None
     """The deleted tenants of this name. It includes this one once its deletion has begun."""
 
+    @property
+    def is_deleted(self) -> bool:
+        return self.deleted is not None and self.tenant_uid in self.deleted.uids
+
+    @property
+    def deleted_namesakes(self) -> list[str]:
+        """The UIDs of the earlier tenants of this name."""
+        return [uid for uid in self.deleted.uids if uid != self.tenant_uid] if self.deleted else []
+
     def is_from(self, tenant: Resource) -> bool:
         """Whether these decisions answer the tenant's current spec."""
         metadata = tenant.metadata
