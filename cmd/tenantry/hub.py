@@ -53,6 +53,7 @@ from sync.agent_protocol import SHARED_BY_THE_HUB
 from sync.client import Connection
 from sync.fleet import Fleet
 from sync.kubeconfig import write_kubeconfig
+from sync.restore_requests import comparison_endpoint
 from tenantry.dashboard.routes import dashboard_routes
 from tenantry.features import FEATURES
 from tenantry.listening import listen
@@ -179,6 +180,7 @@ async def run_hub(settings: HubSettings) -> None:
             [
                 Endpoint("/audit/verification", lambda _: audit(store).verification()),
                 Endpoint(backup.PATH, back_up),
+                comparison_endpoint(store),
                 Endpoint(vitals.PATH, lambda _: vitals.vitals(store, replica)),
                 *(each for side in sides for each in side.endpoints),
             ],

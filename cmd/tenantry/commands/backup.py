@@ -9,6 +9,7 @@ from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Output
 from tenantry.commands.storage import StorageFlags
+from tenantry.commands.values import duration
 
 restore = App(name="restore")
 keys = App(name="keys", help="Make and rotate the hub's keys.")
@@ -47,19 +48,25 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
 
 
 @restore.command
-async def diff(*, output: Output = "table", hub: HubAccess = AS_KUBECTL) -> None:
+async def diff(*, timeout: str = "60s", output: Output = "table", hub: HubAccess = AS_KUBECTL) -> None:
     """Show what a restored hub would change in each member.
 
     Example: `tenantry restore diff`
+
+    Parameters
+    ----------
+    timeout
+        How long to wait for the clusters to be compared.
     """
     from tenantry import restoring
 
+    seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
-        await restoring.show_differences(client, output)
+        await restoring.show_differences(client, output, seconds)
 
 
 @restore.command
-async def accept(*, force: bool = False, hub: HubAccess = AS_KUBECTL) -> None:
+async def accept(*, force: bool = False, timeout: str = "60s", hub: HubAccess = AS_KUBECTL) -> None:
     """Let a restored hub write to the members, and begin a new quota epoch.
 
     Example: `tenantry restore accept`
@@ -67,12 +74,16 @@ async def accept(*, force: bool = False, hub: HubAccess = AS_KUBECTL) -> None:
     Parameters
     ----------
     force
-        Also if a cluster has not been compared.
+        Also if a cluster has not been compared, or its differences have changed since they
+        were shown.
+    timeout
+        How long to wait for the clusters to be compared.
     """
     from tenantry import restoring
 
+    seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
-        await restoring.accept(client, force=force)
+        await restoring.accept(client, seconds, force=force)
     print("accepted")
 
 
