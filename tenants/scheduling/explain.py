@@ -49,7 +49,9 @@ def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
 
 async def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -> Document:
     board, plan = Board(views), views.view(WorkloadPlan).get(workload.name, workload.tenant)
-    board.load()
+    for other in views.view(WorkloadPlan).list():
+        await pause_if_due()
+        board.take_in(other)
     previous = plan.spec if plan else None
     scene = board.scene((workload.tenant, workload.name), workload.target_namespace, previous)
     for _ in size_variants(workload, previous, scene):
