@@ -1,7 +1,7 @@
 import pytest
 
 from federation.model.paths import assigned
-from sync.drift import must_be_replaced, satisfies, stamped
+from sync.drift import is_owned, must_be_replaced, satisfies, stamped
 from sync.objects import NETWORK_POLICY, RESOURCE_QUOTA
 
 WANTED = stamped(
@@ -37,3 +37,23 @@ def test_a_quota_that_was_given_a_scope_must_be_made_anew():
     assert not must_be_replaced(RESOURCE_QUOTA, wanted, wanted)
     scoped = assigned(wanted, ("spec", "scopes"), ["BestEffort"])
     assert must_be_replaced(RESOURCE_QUOTA, scoped, wanted)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"ports": [{"port": 80, "name": "web"}, {"port": 53, "protocol": "UDP"}]}, True),
+        ({"ports": [{"port": 80, "protocol": "UDP"}]}, False),
+        ({"ports": [{"port": 53, "name": "dns"}]}, False),
+        ({"ports": [{"port": 443}]}, False),
+        ({"finalizers": ["a"]}, True),
+        ({"finalizers": ["a", "b"]}, False),
+    ],
+)
+def test_the_items_of_a_list_are_owned_by_their_key_or_value(spec, expected):
+    ports = {
+        'k:{"port":53,"protocol":"UDP"}': {".": {}, "f:port": {}, "f:protocol": {}},
+        'k:{"port":80,"protocol":"TCP"}': {".": {}, "f:port": {}, "f:name": {}},
+    }
+    fields = {"f:spec": {"f:ports": ports, "f:finalizers": {'v:"a"': {}}}}
+    assert is_owned({"metadata": {}, "spec": spec}, fields | {"f:metadata": {}}) is expected

@@ -47,6 +47,8 @@ def billion_laughs():
         (parse_yaml, billion_laughs(), "expands to more than"),
         (parse_yaml, b"a: !!python/name:os.system", "could not determine a constructor"),
         (parse_yaml, b"a: !!bool maybe", "not valid YAML"),
+        (parse_yaml, b"a: 1" + b":1" * 1000, "the number is too long"),
+        (parse_yaml, b"%TAG ! tag:" + b"x" * 9999 + b"\n---\n" + b"- !a b\n" * 300, "expands to"),
         (parse_yaml, b"a: .nan", "a: the number is not finite"),
         (parse_json, b'{"a": 99999999999999999999}', "does not fit in 64 bits"),
         (parse_json, b'{"a": "\\ud800"}', "not valid Unicode"),

@@ -3,9 +3,10 @@ from datetime import timedelta
 from federation.auth.tokens import new_token
 from federation.kinds.access_token import AccessToken
 from federation.kinds.revision import Revision
-from federation.retention import expired_tokens, old_revisions, sweep
+from federation.retention import expired_tokens, old_revisions, oldest, sweep
 from federation.store import writes
 from tenants.kinds.tenant import Tenant
+from tenants.kinds.verification import Verification
 from tests.builders import tenant
 
 
@@ -39,3 +40,21 @@ async def test_ten_revisions_and_earlier_boundaries_are_kept_and_the_last_outliv
     assert await left() == [2, *range(5, 15)]
     await store.commit(writes.delete(stored))
     assert await left() == [14]
+
+
+async def test_one_tenants_volume_costs_only_its_own_history(server, open_store):
+    store = await open_store(server.url)
+    for namespace, count in (("quiet", 2), ("noisy", 5)):
+        for number in range(count):
+            metadata = {"name": f"check-{number}", "namespace": namespace}
+            document = {"metadata": metadata, "spec": {"cluster": "eu"}}
+            await store.commit(writes.create(Verification.from_document(document)))
+
+    await sweep(store, oldest(Verification, timedelta(hours=1), max_count=2))
+
+    assert sorted(entry.key for entry in store.view(Verification).entries()) == [
+        ("noisy", "check-3"),
+        ("noisy", "check-4"),
+        ("quiet", "check-0"),
+        ("quiet", "check-1"),
+    ]
