@@ -1,49 +1,129 @@
 """What `tenantry restore diff` and `tenantry restore accept` do."""
 
+import asyncio
+import time
+from collections.abc import Sequence
 
 from federation.errors import TenantryError, some
-from federation.kinds.cluster import Cluster
-from federation.kinds.restoration import Restoration
-from federation.model.base import Document
-from sync.client import Client
-from sync.objects import name_of
+from federation.kinds.cluster import CREDENTIAL_REJECTED, NO_AGENT, Cluster
+from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration
+from sync.client import Client, Refused
 from tenantry import printing
 
+_POLL_INTERVAL = 0.25
 
-async def show_differences(client: Client, style: printing.Style) -> None:
-    marks, clusters = await _pending(client)
-    if style != "table":
+
+async def show_differences(client: Client, style: printing.Style, seconds: float) -> None:
+    pending = await _pending(client)
+    clusters = await _compared_now(client, seconds)
+    backup_time = pending.spec.document()["backupTakenAt"]
+    if style == "table":
+        print(f"The backup is from {backup_time}. Accepting it would do this:")
+        for cluster in clusters:
+            _print_comparison(cluster)
+    else:
         compared = {it.name: it.status.document().get("restoreDifferences") for it in clusters}
-        printing.print_data(marks[0]["spec"] | {"clusters": compared}, style)
-        return
-    print(f"The backup is from {marks[0]['spec']['backupTakenAt']}. Accepting it would do this:")
-    for cluster in clusters:
-        found = cluster.status.restore_differences
-        if cluster.is_pulled:
-            print(
-                f"{cluster.name}: its agent's token is from the backup; "
-                "if that was locked out since, invite the cluster again"
+        causes = {it.name: _why_not(it) for it in clusters if not it.status.restore_differences}
+        printing.print_data(
+            {"backupTakenAt": backup_time, "clusters": compared, "notCompared": causes}, style
+        )
+    await _record_as_shown(client, pending, clusters)
+
+
+async def accept(client: Client, seconds: float, *, force: bool) -> None:
+    pending = await _pending(client)
+    if not force:
+        _require_current_comparisons(pending, await _compared_now(client, seconds))
+    await client.delete(Restoration.kind.path(pending.name), pending.metadata.uid)
+
+
+def _require_current_comparisons(pending: Restoration, clusters: Sequence[Cluster]) -> None:
+    missing = [it for it in clusters if it.status.id and not it.status.restore_differences]
+    if missing:
+        raise TenantryError(
+            f"{some([it.name for it in missing])} has not been compared "
+            f"({missing[0].name}: {_why_not(missing[0])}); "
+            "to accept without a comparison, add --force"
+        )
+    changed = [
+        cluster.name
+        for cluster in clusters
+        if (found := cluster.status.restore_differences)
+        and found.count
+        and pending.spec.shown.get(cluster.name, found.digest) != found.digest
+    ]
+    if changed:
+        raise TenantryError(
+            f"the differences in {some(changed)} have changed since they were shown; "
+            "run `tenantry restore diff` again"
+        )
+
+
+async def _compared_now(client: Client, seconds: float) -> list[Cluster]:
+    """Every Cluster, with its differences only if it has been compared since this call began."""
+    request = (await client.create(COMPARISONS_PATH, {}))["request"]
+    deadline = time.monotonic() + seconds
+    with printing.waiting("Comparing the clusters with the backup"):
+        while True:
+            documents, _ = await client.list(Cluster.kind.path())
+            clusters = [_without_older(request, Cluster.from_document(it)) for it in documents]
+            is_awaited = any(
+                it.status.ready and not it.status.restore_differences for it in clusters
             )
-        if found is None:
-            cause = "no report has come" if cluster.status.ready else cluster.status.explanation
-            print(f"{cluster.name}: not compared yet: {cause}")
-            continue
-        print(f"{cluster.name}: {found.count or 'no'} differences", *found.first, sep="\n  ")
-        if found.count > len(found.first):
-            print(f"  and {found.count - len(found.first)} more")
+            if not is_awaited or time.monotonic() > deadline:
+                return clusters
+            await asyncio.sleep(_POLL_INTERVAL)
 
 
-async def accept(client: Client, *, force: bool) -> None:
-    marks, clusters = await _pending(client)
-    unseen = [it.name for it in clusters if it.status.id and not it.status.restore_differences]
-    if unseen and not force:
-        raise TenantryError(f"{some(unseen)} has not been compared; wait for that, or add --force")
-    for mark in marks:
-        await client.delete(Restoration.kind.path(name_of(mark)), mark["metadata"]["uid"])
+def _without_older(request: int, cluster: Cluster) -> Cluster:
+    found = cluster.status.restore_differences
+    if found and found.request >= request and cluster.status.ready:
+        return cluster
+    return cluster.but(status=cluster.status.but(restore_differences=None))
 
 
-async def _pending(client: Client) -> tuple[list[Document], list[Cluster]]:
-    marks, _ = await client.list(Restoration.kind.path())
-    if not marks:
-        raise TenantryError("no restore is waiting to be accepted")
-    return marks, [*map(Cluster.from_document, (await client.list(Cluster.kind.path()))[0])]
+async def _record_as_shown(
+    client: Client, pending: Restoration, clusters: Sequence[Cluster]
+) -> None:
+    shown = {it.name: found.digest for it in clusters if (found := it.status.restore_differences)}
+    try:
+        await client.merge(Restoration.kind.path(pending.name), {"spec": {"shown": shown}})
+    except Refused as error:
+        if error.code != 403:  # An auditor cannot accept, so what they saw does not count.
+            raise
+
+
+def _print_comparison(cluster: Cluster) -> None:
+    found = cluster.status.restore_differences
+    if found is None:
+        print(f"{cluster.name}: not compared yet: {_why_not(cluster)}")
+        return
+    if cluster.is_pulled:
+        print(
+            f"{cluster.name}: its agent's token may be from the backup; "
+            f"if that was locked out since, run `tenantry cluster invite {cluster.name}`"
+        )
+    print(f"{cluster.name}: {found.count or 'no'} differences", *found.first, sep="\n  ")
+    if found.count > len(found.first):
+        print(f"  and {found.count - len(found.first)} more")
+
+
+def _why_not(cluster: Cluster) -> str:
+    """Why it has no comparison, and the command that mends that, if there is one."""
+    status = cluster.status
+    if status.ready:
+        return "it has not answered in time; try again with a longer --timeout"
+    if status.connection_reason == NO_AGENT:
+        invite = f"`tenantry cluster invite {cluster.name}`"
+        return f"{status.explanation}; if the hub refuses the agent's token, run {invite}"
+    if status.connection_reason == CREDENTIAL_REJECTED and not cluster.is_pulled:
+        join = f"`tenantry cluster join {cluster.name} --member-kubeconfig FILE`"
+        return f"{status.explanation}; for a new token, run {join}"
+    return status.explanation
+
+
+async def _pending(client: Client) -> Restoration:
+    documents, _ = await client.list(Restoration.kind.path())
+    if not documents:
+        raise TenantryError(NONE_PENDING)
+    return Restoration.from_document(documents[0])
