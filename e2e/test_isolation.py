@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import select
 import shutil
 import socket
 import subprocess
@@ -104,7 +105,7 @@ def started(site, name, script=BUSY, namespace=None, **spec):
     eu, namespace = site.team.eu, namespace or site.team.name
     container = {"name": "main", "image": real_node.IMAGE, "command": ["sh", "-c", script]}
     container["resources"] = {"limits": LIMITS, "requests": {"cpu": "100m", "memory": "8Mi"}}
-    spec |= {"containers": [container], "terminationGracePeriodSeconds": 1}
+    spec = {"containers": [container], "terminationGracePeriodSeconds": 1} | spec
     wait_for("the account", lambda: eu.api.find(SERVICE_ACCOUNT.path("default", namespace)))
     path = POD.path_of(eu.api.create(POD.path("", namespace), POD.new({"name": name}, spec=spec)))
     wait_for(name, lambda: eu.api.get(path)["status"]["phase"] == "Running")
@@ -177,6 +178,54 @@ def test_it_escalates_to_a_cut_and_a_pause_and_is_released_once_resolved(team, h
     team.until(task, "Released", "the breach has been over for 1s")
     assert answers(hog)
     assert uses(hog, FREE)
+
+
+def test_a_cut_also_stops_the_packet_sockets_of_net_raw(site, team):
+    # arping sends through a packet socket, and the node's bridge answers it.
+    script = "gateway=$(ip route | awk '/default/ {print $3}'); arping -I eth0 $gateway"
+    raw = started(site, "raw", script)
+
+    def frames_since(before):
+        return [now - then for now, then in zip(raw.gauge.frames(), before, strict=True)]
+
+    before = raw.gauge.frames()
+    wait_for("its frames", lambda: min(frames_since(before)) >= 2)
+    task = team.isolated(team.policy(CUT), pod="raw")
+
+    before = raw.gauge.frames()
+    assert not answers(raw, 2.5)
+    assert frames_since(before) == [0, 0]
+
+    def nft(*arguments):
+        return subprocess.check_output(site.agent.inside("nft", *arguments), text=True)
+
+    nft("flush", "ruleset", "netdev")
+    wait_for("the repair", lambda: "drop" in nft("list", "ruleset", "netdev"))
+
+    before = raw.gauge.frames()
+    team.release(task)
+    wait_for("its frames again", lambda: min(frames_since(before)) >= 2)
+    assert nft("list", "ruleset", "netdev") == ""
+
+
+def test_a_paused_pod_that_is_deleted_never_runs_again(site, team):
+    script = "nc -ll -p 80 -e sh -c 'while :; do echo; sleep 0.05; done'"
+    stubborn = started(site, "stubborn", script, terminationGracePeriodSeconds=600)
+
+    def connected():
+        with suppress(ConnectionRefusedError):
+            return socket.create_connection(stubborn.address, 30)
+
+    with wait_for("its server", connected) as ticks:
+        assert ticks.recv(1) == b"\n"
+        task = team.isolated(team.policy(PAUSE), pod="stubborn")
+        while select.select([ticks], [], [], 0.2)[0]:
+            assert ticks.recv(4096)
+
+        team.eu.api.delete(stubborn.path)
+
+        assert ticks.recv(1) == b""
+    team.until(task, "Completed")
 
 
 def test_the_memory_limit_binds(site, team):

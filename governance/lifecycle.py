@@ -139,7 +139,7 @@ def _escalate(task: IsolationTask, world: Circumstances) -> Step | None:
     notes = [_in_force(task), trouble]
     leaving = world.execution.leaving if world.execution else ""
     if leaving and any(each.type == "Pause" for each in task.ordered):
-        notes.append(f"being deleted, and so not paused: {leaving}")
+        notes.append(f"being deleted, and so killed, not paused: {leaving}")
     if not world.in_breach:
         notes.append("the breach is over")
     elif due:

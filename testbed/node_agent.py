@@ -82,3 +82,11 @@ class PodGauge:
         before, started = int(self.read("cpuacct.usage")), time.monotonic_ns()
         time.sleep(seconds)
         return (int(self.read("cpuacct.usage")) - before) / (time.monotonic_ns() - started)
+
+    def frames(self) -> tuple[int, int]:
+        """How many frames the pod's eth0 has received and sent."""
+        listings = self.file("cpu.shares").parent.glob("*/cgroup.procs")
+        pid = min(int(each) for listing in listings for each in listing.read_text().split())
+        devices = Path(f"/proc/{pid}/net/dev").read_text()
+        counters = devices.partition("eth0:")[2].split()
+        return int(counters[1]), int(counters[9])

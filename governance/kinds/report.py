@@ -47,7 +47,7 @@ class Execution(Model):
     gone: OmitEmpty[bool] = False
     """No pod is left."""
     leaving: OmitEmpty[str] = ""
-    """The pods that are being deleted. A node does not keep those paused."""
+    """The pods that are being deleted. A node kills what it had paused of them."""
     receipts: OmitEmpty[list[Receipt]] = []
 
 

@@ -15,6 +15,10 @@ _POD = re.compile(r"(?:.*-)?pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12
 _MAX_DEPTH = 6
 
 
+class NotRunning(TenantryError):
+    """A container has no cgroup."""
+
+
 @dataclass(frozen=True)
 class Cgroup:
     root: Path
@@ -69,4 +73,4 @@ class Cgroup:
             # CRI-O keeps its monitor beside the container, under the same ID.
             if identifier and identifier in child.path.name and "conmon" not in child.path.name:
                 return child
-        raise TenantryError(f"the container {name} is not running")
+        raise NotRunning(f"the container {name} is not running")

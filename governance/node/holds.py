@@ -5,11 +5,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+import orjson
 import structlog
 
 from federation.model.base import Model
 from federation.runtime.files import write_private
-from governance.node.protocol import Hold, NodeOrder, encode
+from governance.node.protocol import Hold, NodeOrder
 
 log = structlog.get_logger()
 
@@ -42,7 +43,7 @@ class Holds:
         self._records: dict[str, PodRecord] = {}
         for path in directory.glob("*.json"):
             try:
-                self._records[path.stem] = PodRecord.model_validate_json(path.read_bytes())
+                self._records[path.stem] = PodRecord.from_stored(orjson.loads(path.read_bytes()))
             except ValueError as error:
                 # The other pods must still be released on time.
                 log.error(
@@ -61,7 +62,7 @@ class Holds:
             path.unlink(missing_ok=True)
             self._records.pop(uid, None)
         elif record != self._records.get(uid):
-            write_private(path, encode(record))
+            write_private(path, orjson.dumps(record.document()))
             self._records[uid] = record
 
     def in_force(self) -> list[Hold]:

@@ -1,7 +1,18 @@
-"""Cutting a pod off, in its own network namespace. A NetworkPolicy could only open more."""
+"""Cutting a pod off with nftables. A NetworkPolicy could only open more.
 
+An `inet` table in the pod's network namespace drops its IP traffic. A process with NET_RAW can open
+a packet socket, which bypasses that table, so `netdev` tables also drop whole frames: one as they
+leave the pod's devices, and one on the node's end of each veth pair. The second is needed because a
+packet socket sees an incoming frame before any hook in its own namespace does.
+"""
+
+import asyncio
 import os
-from contextlib import suppress
+import re
+import socket
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -9,50 +20,62 @@ import psutil
 from federation.errors import TenantryError
 from federation.runtime.process import completed
 from governance.node.limits import SHUT, UNLIMITED, Switch
+from governance.node.links import Link, links_into
 from governance.node.protocol import Refusal
 
-_TABLE = "inet tenantry"
-_OPEN = f"add table {_TABLE}\ndelete table {_TABLE}\n"
-# Ahead of connection tracking, and with no rule for what is established: open connections stop too.
-_SHUT = f"""{_OPEN}
-table {_TABLE} {{
-  chain inbound {{ type filter hook prerouting priority -500; policy drop; iifname "lo" accept; }}
-  chain outbound {{ type filter hook postrouting priority -500; policy drop; oifname "lo" accept; }}
-}}
-"""
+_PARTLY_SHUT = 1
+"""Some rules are missing, as after a crash or an upgrade. Both a cut and a release rewrite them."""
+
+_IP_TABLE = "inet tenantry"
+_FRAME_TABLE = "netdev tenantry"
+_LINK_TABLE = "netdev tenantry_link_"
+"""On the node, followed by the index of the device."""
+_LISTED_TABLE = re.compile(r"^table (\w+ \w+) \{$(.*?)^\}", re.MULTILINE | re.DOTALL)
+
+Tables = dict[str, list[str]]
+"""The definitions of each table's chains, by the table's family and name."""
 
 
 class NoProcesses(TenantryError):
     """The pod has none, and so no network namespace."""
 
 
+@dataclass(frozen=True)
+class _Sandbox:
+    namespace: int
+    """A file descriptor of the pod's network namespace."""
+    devices: list[str]
+
+
 class Network(Switch):
     name = "network"
 
     async def read(self) -> int:
-        rules = await self._nft(f"list ruleset {_TABLE.split()[0]}")
-        ours = rules.partition(f"table {_TABLE} {{")[2].partition("\n}")[0]
-        return SHUT if ours.count("policy drop") == ours.count("accept") == 2 else UNLIMITED
+        with self._sandbox() as sandbox:
+            in_pod, on_node = await _tables_for(sandbox)
+            listed = await _listed("", sandbox.namespace) | await _listed("netdev")
+        wanted = in_pod | on_node
+        if not any(name in listed for name in wanted):
+            return UNLIMITED
+        is_whole = all(_is_whole(listed.get(name, ""), chains) for name, chains in wanted.items())
+        return SHUT if is_whole else _PARTLY_SHUT
 
     async def write(self, value: int) -> None:
-        await self._nft(_SHUT if value == SHUT else _OPEN)
+        with self._sandbox() as sandbox:
+            in_pod, on_node = await _tables_for(sandbox)
+            for wanted, obsolete, namespace in (
+                (in_pod, [], sandbox.namespace),
+                (on_node, await _tables_of_removed_links(), None),
+            ):
+                script = _deleting([*wanted, *obsolete])
+                await _nft(script + _defining(wanted) if value == SHUT else script, namespace)
 
     def shown(self, value: int) -> str:
-        return "cut off" if value == SHUT else "open"
+        return {SHUT: "cut off", _PARTLY_SHUT: "partly cut off"}.get(value, "open")
 
-    async def _nft(self, script: str) -> str:
-        namespace = self._open_namespace()
-        try:
-            place = f"--net=/proc/{os.getpid()}/fd/{namespace}"
-            done = await completed(["nsenter", place, "nft", "--file", "-"], script.encode())
-        finally:
-            os.close(namespace)
-        if done.returncode != 0:
-            raise TenantryError(f"nft: {' '.join(done.stderr.decode(errors='replace').split())}")
-        return done.stdout.decode(errors="replace")
-
-    def _open_namespace(self) -> int:
-        """That of the oldest process, the sandbox, which is not the tenant's to move."""
+    @contextmanager
+    def _sandbox(self) -> Iterator[_Sandbox]:
+        """The network of the pod's oldest process, which is not the tenant's to move."""
         births = []
         for pid in self.cgroup.processes():
             with suppress(psutil.NoSuchProcess):
@@ -62,11 +85,86 @@ class Network(Switch):
         pid = min(births)[1]
         namespace = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
         try:
+            _, _, *rows = Path(f"/proc/{pid}/net/dev").read_text().splitlines()
             if pid not in self.cgroup.processes():  # Its number may be a stranger's by now.
                 raise TenantryError("the pod's sandbox is being replaced")
             if os.fstat(namespace).st_ino == Path("/proc/self/ns/net").stat().st_ino:
                 raise Refusal("the pod is on the node's own network")
-        except TenantryError:
+            devices = {row.partition(":")[0].strip() for row in rows}
+            yield _Sandbox(namespace, sorted(devices - {"lo"}))
+        finally:
             os.close(namespace)
-            raise
-        return namespace
+
+
+def _has_egress_hook() -> bool:
+    """Linux has had the hook for outgoing frames since 5.16."""
+    version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    return version >= (5, 16)
+
+
+async def _tables_for(sandbox: _Sandbox) -> tuple[Tables, Tables]:
+    """The tables that cut a pod off: those in its own namespace, and those on the node."""
+    # Ahead of connection tracking, with no rule for what is established: open connections stop too.
+    in_pod = {
+        _IP_TABLE: [
+            _chain("inbound", "prerouting", 'policy drop; iifname "lo" accept'),
+            _chain("outbound", "postrouting", 'policy drop; oifname "lo" accept'),
+        ]
+    }
+    if sandbox.devices and _has_egress_hook():
+        in_pod[_FRAME_TABLE] = [
+            _chain(f"outbound{at}", f'egress device "{device}"', "policy drop")
+            for at, device in enumerate(sandbox.devices)
+        ]
+    links = await asyncio.to_thread(links_into, sandbox.namespace)
+    return in_pod, {f"{_LINK_TABLE}{link.index}": _link_chains(link) for link in links}
+
+
+def _link_chains(link: Link) -> list[str]:
+    """The rules name the index, so they cannot cut off a later pod whose device has this name."""
+    chains = [_chain("from_pod", f'ingress device "{link.name}"', f"iif {link.index} drop")]
+    if _has_egress_hook():
+        chains.append(_chain("to_pod", f'egress device "{link.name}"', f"oif {link.index} drop"))
+    return chains
+
+
+def _chain(name: str, hook: str, rules: str) -> str:
+    return f"chain {name} {{ type filter hook {hook} priority -500; {rules}; }}\n"
+
+
+def _is_whole(listing: str, chains: list[str]) -> bool:
+    """nft lists a table in its own words, so only the verdicts are compared."""
+    found, wanted = (
+        re.findall(r"(?<!policy )\baccept\b|\bdrop\b", text) for text in (listing, "".join(chains))
+    )
+    return found == wanted
+
+
+def _defining(tables: Tables) -> str:
+    return "".join(f"table {name} {{\n{''.join(chains)}}}\n" for name, chains in tables.items())
+
+
+def _deleting(tables: Iterable[str]) -> str:
+    """Each is added first, since deleting a table that does not exist is an error."""
+    return "".join(f"add table {name}\ndelete table {name}\n" for name in tables)
+
+
+async def _tables_of_removed_links() -> list[str]:
+    """A pod that ends while it is cut off leaves its table on the node, where it has no effect."""
+    ours = [name for name in await _listed("netdev") if name.startswith(_LINK_TABLE)]
+    present = {f"{_LINK_TABLE}{index}" for index, _ in socket.if_nameindex()}
+    return [name for name in ours if name not in present]
+
+
+async def _listed(family: str, namespace: int | None = None) -> dict[str, str]:
+    """The text of each table of a family, or of all, by its family and name."""
+    return dict(_LISTED_TABLE.findall(await _nft(f"list ruleset {family}", namespace)))
+
+
+async def _nft(script: str, namespace: int | None) -> str:
+    """Run a script in a network namespace, or else on the node."""
+    entering = [] if namespace is None else ["nsenter", f"--net=/proc/{os.getpid()}/fd/{namespace}"]
+    done = await completed([*entering, "nft", "--file", "-"], script.encode())
+    if done.returncode != 0:
+        raise TenantryError(f"nft: {' '.join(done.stderr.decode(errors='replace').split())}")
+    return done.stdout.decode(errors="replace")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from federation.errors import TenantryError
 from governance.kinds.rules import Action
 from governance.kinds.task import Receipt
-from governance.node.cgroups import Cgroup
+from governance.node.cgroups import Cgroup, NotRunning
 from governance.node.holds import Holds, Saved
 from governance.node.limits import Cpu, Freezer, Limit, Memory
 from governance.node.network import Network, NoProcesses
@@ -49,14 +49,14 @@ class Sandbox:
                     askers.setdefault(key, []).append(order.task)
             except (TenantryError, OSError) as error:
                 failures[order.task] = TenantryError(str(error))
-        if self._is_doomed:
-            self._kill()  # Before the thaw, so that nothing gets to run again.
+        condemned = self._condemned()
+        _kill(condemned)  # Before the thaw, so that nothing gets to run again.
         keys = [*(self._holds[self._uid].saved | wanted)]
         # Under version 1 a quota may not pass its parent's, so one change can wait on another.
         errors = await self._adjust_all([*await self._adjust_all(keys, wanted)], wanted)
         for key, problem in errors.items():
             failures |= dict.fromkeys(askers.get(key) or (it.task for it in self._orders), problem)
-        if self._is_doomed and not await self._has_died():
+        if not await _have_died(condemned):
             problem = TenantryError(f"its processes did not end within {_KILL_SECONDS} s")
             failures |= {each.task: problem for each in self._orders if each.actions}
         return failures
@@ -76,13 +76,33 @@ class Sandbox:
             )
         return found
 
+    def _condemned(self) -> list[Cgroup]:
+        """The cgroups whose processes must be killed.
+
+        Beside a Destroy, those are the paused ones of a pod that is being deleted. If they were
+        only thawed, they would run through a grace period whose length the tenant chooses.
+        """
+        if self._is_doomed:
+            return [self._cgroup]
+        found = []
+        for order in self._orders if self._is_leaving else ():
+            if any(action.type == "Pause" for action in order.actions):
+                with suppress(NotRunning):
+                    found.append(self._scope_of(order))
+        return found
+
+    def _scope_of(self, order: NodeOrder) -> Cgroup:
+        if order.container is None:
+            return self._cgroup
+        identifier = self._holds[self._uid].containers.get(order.container)
+        return self._cgroup.container(order.container, identifier)
+
     def _wishes(self, order: NodeOrder, action: Action) -> Iterator[tuple[str, int]]:
         if self._is_doomed or (self._is_leaving and action.type == "Pause"):
-            return  # A frozen process cannot end.
+            return  # Its processes are killed, and under cgroup v1 they end only once thawed.
         type_, scopes = _LIMITS[action.type], [self._cgroup]
         if order.container and type_ is not Network:
-            identifier = self._holds[self._uid].containers.get(order.container)
-            scopes = [self._cgroup.container(order.container, identifier)]
+            scopes = [self._scope_of(order)]
         elif type_ is Cpu and not self._cgroup.is_unified:
             scopes = [*self._cgroup.children(), self._cgroup]
         for scope in scopes:
@@ -126,16 +146,19 @@ class Sandbox:
         others = {name: it for name, it in record.saved.items() if name != key}
         self._holds[self._uid] = record.but(saved=others | ({key: saved} if saved else {}))
 
-    def _kill(self) -> bool:
-        """Returns whether there was anything to kill."""
-        for pid in (found := self._cgroup.processes()):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        return bool(found)
 
-    async def _has_died(self) -> bool:
-        for _ in range(_KILL_SECONDS * 100):
-            if not self._kill():
-                return True
-            await asyncio.sleep(0.01)
-        return False
+def _kill(cgroups: list[Cgroup]) -> bool:
+    """Returns whether there was anything to kill."""
+    found = [pid for cgroup in cgroups for pid in cgroup.processes()]
+    for pid in found:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return bool(found)
+
+
+async def _have_died(cgroups: list[Cgroup]) -> bool:
+    for _ in range(_KILL_SECONDS * 100):
+        if not _kill(cgroups):
+            return True
+        await asyncio.sleep(0.01)
+    return False

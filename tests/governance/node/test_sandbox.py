@@ -1,9 +1,13 @@
 """Version 2 and the systemd driver, on directory trees that are laid out as theirs are."""
 
+import asyncio
 import itertools
+import signal
 import uuid
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
+import orjson
 import pytest
 
 from governance.node.cgroups import Cgroup
@@ -24,6 +28,8 @@ LAYOUTS = [
 ]
 ORIGINAL = {"cpu.max": "max 100000", "memory.max": "1073741824", "cgroup.freeze": "0"}
 PAUSE, CUT = {"type": "Pause"}, {"type": "IsolateNetwork"}
+RELEASED_FILE = Path(__file__).with_name("format_1.json").read_bytes()
+"""What the first release wrote for a pod that it had throttled and paused."""
 
 
 def throttle(cpu):
@@ -144,6 +150,43 @@ async def test_a_pod_that_is_being_deleted_is_thawed_and_stays_throttled(node):
     await node.hold(wish := order(throttle("100m"), PAUSE))
     await node.hold(wish, is_leaving=True)
     assert node.limits() == ORIGINAL | {"cpu.max": "10000 100000"}
+
+
+async def test_deleting_a_pod_kills_its_paused_container_and_no_other(node):
+    paused, other = [await asyncio.create_subprocess_exec("sleep", "60") for _ in range(2)]
+    (node.container / "cgroup.procs").write_text(str(paused.pid))
+    (node.pod / "cgroup.procs").write_text(str(other.pid))
+
+    async def reap():
+        await paused.wait()
+        (node.container / "cgroup.procs").write_text("")
+
+    try:
+        await node.hold(wish := order(PAUSE, container="main"))
+        assert paused.returncode is None
+        failures, _ = await asyncio.gather(node.hold(wish, is_leaving=True), reap())
+        assert (failures, paused.returncode, other.returncode) == ({}, -signal.SIGKILL, None)
+    finally:
+        other.kill()
+        await other.wait()
+
+
+@pytest.mark.parametrize("later_field", [{}, {"fromALaterRelease": {"a": 1}}])
+async def test_a_file_of_the_release_opens_and_its_pod_is_released(node, later_field):
+    stored = orjson.loads(RELEASED_FILE)
+    [stored_order] = stored["orders"].values()
+    for part in (stored, stored_order, stored_order["actions"][0], stored["saved"]["cpu"]):
+        part |= later_field
+    (node.state / f"{UID}.json").write_bytes(orjson.dumps(stored))
+    (node.pod / "cpu.max").write_text("10000 100000")
+    (node.pod / "cgroup.freeze").write_text("1")
+
+    holds = Holds(node.state)
+    assert holds[UID].document() == stored
+    assert [each.pod for each in holds.in_force()] == [UID]
+
+    assert await node.hold() == {}
+    assert node.limits() == ORIGINAL
 
 
 async def test_a_freeze_that_does_not_take_fails_its_own_task_alone(node):
