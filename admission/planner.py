@@ -18,7 +18,7 @@ from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import READY, Finding
-from federation.model.resource import ObjectMeta, Resource
+from federation.model.resource import UNKNOWN_FIELD, ObjectMeta, Resource, unknown_spec
 from federation.model.validation import blamed
 from federation.recorder import Recorder
 from federation.runtime.controller import Controller
@@ -106,22 +106,35 @@ class PolicyPlanner:
         return next((it.get(own) for it in tables if it.model.kind.plural == plural), None)
 
     async def _reconcile(self, name: str) -> float | None:
-        policy = self._policy(name)
+        policy, plan = self._policy(name), self._plans.get(name)
+        if policy and (problem := unknown_spec(policy, plan, *self._other_inputs(policy))):
+            await self._stall(policy, UNKNOWN_FIELD, problem)
+            return None
         try:
-            return await self._plan(name, policy, self._plans.get(name))
+            return await self._plan(name, policy, plan)
         except (ValidationError, TooLarge, Invalid) as error:
             if policy is None:
                 raise
             cause = blamed(error) if isinstance(error, ValidationError) else error
-            finding = Finding(
-                ENFORCED, False, "Failed", f"{cause}; the last plan stays in force", stalls=True
-            )
-            generation = policy.metadata.generation
-            conditions = policy.status.concluding([finding], generation)
-            status = policy.status.but(observed_generation=generation, conditions=conditions)
-            if status != policy.status:
-                await self._store.commit(writes.update(policy, policy.but(status=status)))
+            await self._stall(policy, "Failed", str(cause))
             return None
+
+    def _other_inputs(self, policy: Policy) -> list[Resource | None]:
+        """The other objects that a constraint's plan is made from."""
+        if not isinstance(policy, Constraint):
+            return []
+        view = self._store.view
+        return [policy.template_in(self._store), *view(Config).list(), *view(SyncSet).list()]
+
+    async def _stall(self, policy: Policy, reason: str, cause: str) -> None:
+        message = f"{cause}; the last plan stays in force"
+        generation = policy.metadata.generation
+        conditions = policy.status.concluding(
+            [Finding(ENFORCED, False, reason, message, stalls=True)], generation
+        )
+        status = policy.status.but(observed_generation=generation, conditions=conditions)
+        if status != policy.status:
+            await self._store.commit(writes.update(policy, policy.but(status=status)))
 
     async def _plan(
         self, name: str, policy: Policy | None, plan: PolicyPlan | None

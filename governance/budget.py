@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import is_held
-from federation.model.resource import Views
-from governance.kinds.policy import settings_in
+from federation.model.resource import Views, unknown_spec
+from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings, settings_in
 from governance.kinds.report import IsolationReport, Sighting, mark
 from governance.kinds.task import IsolationTask
 from governance.steps import Step
@@ -76,7 +76,8 @@ def hindrance(task: IsolationTask, views: Views) -> str | None:
         return "a restore awaits acceptance"
     if not (cluster and cluster.status.ready) or cluster.terminating:
         return "the cluster is not Ready"
-    return None
+    policy = views.view(GovernancePolicy).get(task.spec.policy)
+    return unknown_spec(task, policy, views.view(GovernanceSettings).get(SETTINGS))
 
 
 def sighting_for(task: IsolationTask, views: Views) -> Sighting | None:

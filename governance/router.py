@@ -8,7 +8,7 @@ from typing import Any
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import Finding
-from federation.model.resource import Resource
+from federation.model.resource import UNKNOWN_FIELD, Resource, unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from federation.store import writes
@@ -124,9 +124,10 @@ def _writes(change: Route | Step) -> list[Write[Any]]:
 
 def _acknowledged(policy: GovernancePolicy) -> GovernancePolicy:
     generation, message = policy.metadata.generation, "dry run" if policy.spec.dry_run else "armed"
-    conditions = policy.status.concluding(
-        [Finding("Routing", True, "InForce", message)], generation
-    )
+    finding = Finding("Routing", True, "InForce", message)
+    if problem := unknown_spec(policy):
+        finding = Finding("Routing", False, UNKNOWN_FIELD, problem, stalls=True)
+    conditions = policy.status.concluding([finding], generation)
     return policy.but(
         status=policy.status.but(observed_generation=generation, conditions=conditions)
     )

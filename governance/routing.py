@@ -12,7 +12,7 @@ from federation.errors import quoted, shortened
 from federation.kinds.cluster import Cluster
 from federation.kinds.revision import Revision
 from federation.model.base import digest
-from federation.model.resource import ObjectMeta, Views
+from federation.model.resource import ObjectMeta, Views, unknown_spec
 from governance.kinds.policy import ROOT, GovernancePolicy, Match
 from governance.kinds.task import IsolationTask, TaskSpec, TaskStatus
 from governance.kinds.violation import SEVERITIES, Breach, Routing, Severity, Target, Violation
@@ -50,6 +50,8 @@ def choose(violation: Violation, views: Views) -> Choice:
     )
     for policy in sorted(named, key=lambda it: (it.spec.dry_run, -it.spec.priority, it.name)):
         if (misfit := _misfit(policy.spec.match, violation, views)) is None:
+            if problem := unknown_spec(policy):
+                return Choice(why_none=shortened(problem, 500))
             return Choice(policy, Revision.name_for(policy))
         misfits.append(f"{policy.name}: {misfit}")
     why = "; ".join(misfits) or f"no policy is for this tenant and the SLO {quoted(slo)}"

@@ -10,7 +10,7 @@ from prometheus_client import Counter
 
 from admission.kinds.findings import Audit, Compliance, ComplianceReport, Outcome, PolicyReport
 from admission.kinds.plan import Order, PolicyPlan, PolicyPreview, PreviewStatus
-from admission.member.keeper import orders_for, report
+from admission.member.keeper import orders_for, plans_with_unknown_fields, report
 from admission.member.scan import Result, scan_apart
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
@@ -78,7 +78,8 @@ class Auditor:
         if key != _ALL:
             await self._preview(key)
             return None
-        orders = orders_for(self._member)
+        unknown = plans_with_unknown_fields(self._member)
+        orders = {name: it for name, it in orders_for(self._member).items() if name not in unknown}
         results = await self._scan(orders) if orders else {}
         await self._tell_the_platform(results)
         await self._tell_the_tenants(results)

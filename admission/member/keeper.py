@@ -18,6 +18,7 @@ from federation.model.base import Document, digest
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
+from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from sync.applier import Applier, ApplyError, Change, Outdated
 from sync.client import Client, Refused
@@ -85,8 +86,11 @@ class PolicyKeeper:
         self._rendered = {name: it for name, it in self._rendered.items() if name in orders}
         calling = [it for it in orders if objects.enforcer_of(orders[it], webhook) == "Webhook"]
         trouble = await self._try_the_webhook(webhook) if webhook and calling else ""
-        failures = dict.fromkeys(calling if trouble else (), trouble)
+        unknown = plans_with_unknown_fields(self._member)
+        failures = dict.fromkeys(calling if trouble else (), trouble) | unknown
         for name, order in orders.items():
+            if name in unknown:
+                continue
             try:
                 wanted[name] = await self._render(name, order, webhook)
                 # A new one would refuse all that it matches. One that is there is kept up to date.
@@ -116,7 +120,7 @@ class PolicyKeeper:
     def _webhook(self) -> Announcement | None:
         lease = self._leases.get(WEBHOOK_NAME, HUB_NAMESPACE)
         text = lookup(lease, ("metadata", "annotations", ANNOUNCEMENT))
-        return Announcement.model_validate_json(text) if text else None
+        return Announcement.model_validate_json(text, extra="ignore") if text else None
 
     async def _try_the_webhook(self, webhook: Announcement) -> str:
         """Why the API server cannot call it, if it cannot."""
@@ -255,6 +259,12 @@ def orders_for(member: Member) -> dict[str, Order]:
     """A cluster that is leaving keeps none."""
     plans = () if member.cluster.terminating else member.hub.view(PolicyPlan).list()
     return {it.name: order for it in plans if (order := it.order_for(member.cluster.name))}
+
+
+def plans_with_unknown_fields(member: Member) -> dict[str, str]:
+    """Why each plan that a later release wrote must be left as it is in the member."""
+    plans = () if member.cluster.terminating else member.hub.view(PolicyPlan).list()
+    return {plan.name: problem for plan in plans if (problem := unknown_spec(plan))}
 
 
 async def report(member: Member, plan: str, outcome: Outcome) -> None:

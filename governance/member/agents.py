@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterator
+from functools import partial
 
 import grpc
 import structlog
@@ -75,7 +76,7 @@ class NodeAgents:
             call: grpc.aio.UnaryUnaryMultiCallable[NodeOrder, Outcome] = channel.unary_unary(
                 f"/{protocol.SERVICE}/{protocol.METHOD}",
                 protocol.encode,
-                Outcome.model_validate_json,
+                partial(Outcome.model_validate_json, extra="ignore"),
             )
             try:
                 return await call(order, timeout=_TIMEOUT)
@@ -94,7 +95,7 @@ def absence(node: str) -> str:
 def announcement_on(lease: Document | None) -> Announcement | None:
     text = lookup(lease, ("metadata", "annotations", protocol.LABEL))
     try:
-        return Announcement.model_validate_json(text) if text else None
+        return Announcement.model_validate_json(text, extra="ignore") if text else None
     except ValueError as error:
         log.warning("a node agent's Lease cannot be read", error=str(error))
         return None

@@ -10,6 +10,7 @@ from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
 from federation.model.clock import now, parse_duration
 from federation.model.paths import lookup
+from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from governance.kinds.report import Execution, Findings
@@ -141,6 +142,8 @@ class Isolator:
         )
         if not (wish.actions or task.status.receipts or self._agents.of(pod.node)):
             return []  # Nothing was ever in force, so there is nothing to release.
+        if wish.actions and (problem := unknown_spec(task)):
+            return Refusal(problem)
         try:
             receipts = [] if order.force else (await self._agents.send(pod.node, wish)).receipts
             if not task.is_destroying:
