@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from admission.cel.logic import TRUE, all_of, any_of, negated
-from admission.cel.requests import NAME, NAMESPACE, USER, is_in_a_group, is_one_of
+from admission.cel.requests import NAMESPACE, USER, is_in_a_group, is_one_of
+from admission.exemptions import is_exempt, is_listed
 from admission.kinds.native import MatchConstraints, Named, NativePolicy
 from admission.kinds.plan import Order, Program
 from admission.kinds.policy import Exemption
@@ -122,7 +123,7 @@ def _conditions(
         "housekeeping": is_one_of(USER, _HOUSEKEEPERS, ""),
         "a-review": "request.kind.group in ['authentication.k8s.io', 'authorization.k8s.io']",
         "finalizing": _ONLY_FINALIZERS_GO,
-        "exempt": any_of(*map(_exempt, exemptions)),
+        "exempt": is_exempt(exemptions) if process == "webhook" else is_listed(exemptions),
     }
     kept = {name: negated(each) for name, each in left_out.items()}
     return [
@@ -130,22 +131,6 @@ def _conditions(
         for name, it in kept.items()
         if it != TRUE
     ]
-
-
-def _exempt(exemption: Exemption) -> str:
-    lists = (
-        (NAMESPACE, exemption.namespaces, ""),
-        (NAME, exemption.names, "*"),
-        (USER, exemption.users, ""),
-    )
-    return all_of(
-        *(
-            is_one_of(subject, names, wildcards)
-            for subject, names, wildcards in lists
-            if names is not None
-        ),
-        TRUE if exemption.groups is None else is_in_a_group(exemption.groups),
-    )
 
 
 def _with_ephemeral_containers(constraints: MatchConstraints) -> MatchConstraints:

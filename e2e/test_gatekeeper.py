@@ -27,6 +27,13 @@ violation[{"msg": "the namespace has no policy of its own"}] {
     not data.inventory.namespace[input.review.namespace]["networking.k8s.io/v1"].NetworkPolicy.own
 }
 """
+UNIQUE_HOST = """
+violation[{"msg": msg}] {
+    other := data.inventory.namespace[namespace].v1.ConfigMap[name]
+    other.data.host == input.review.object.metadata.labels.host
+    msg := sprintf("the host is taken by %v/%v", [namespace, name])
+}
+"""
 ENDLESS = """
 violation[{"msg": "never"}] {
     many := numbers.range(1, 3000)
@@ -235,3 +242,29 @@ def test_the_inventory_follows_the_member_and_a_long_rule_is_cut_off(fleet, poli
     policies.in_force(constraint("Endless", "it", on(other)))
     assert "was cut off" in tried(eu, other)
     assert "no policy of its own" in tried(eu, tenant)
+
+
+@pytest.mark.both_modes
+def test_a_tenant_is_never_told_of_another_tenants_object(fleet, policies, eu, webhook):
+    tenant, other = fleet.synced(), fleet.synced()
+    for namespace, name, host in ((other, "secret-plan", "theirs"), (tenant, "mine", "ours")):
+        claim = CONFIG_MAP.new({"name": name}, data={"host": host})
+        eu.api.create(CONFIG_MAP.path("", namespace), claim)
+    create(eu, tenant, pod("early", {"host": "theirs"}))
+    kinds = [{"version": "v1", "kind": "ConfigMap", "group": ""}]
+    policies.api.create(SyncSet.kind.path(), {"metadata": {"name": "it"}, "spec": {"gvks": kinds}})
+    policies.paths[SyncSet.kind.path("it")] = None
+    policies.apply(template("UniqueHost", UNIQUE_HOST))
+    path = policies.in_force(constraint("UniqueHost", "warn", on(tenant), enforcementAction="warn"))
+    warning = tried(eu, tenant, pod(labels={"host": "theirs"}))
+    policies.in_force(constraint("UniqueHost", "deny", on(tenant)))
+    refusal = tried(eu, tenant, pod(labels={"host": "theirs"}))
+    report = wait_for("it", lambda: policies.api.find(ComplianceReport.kind.path("eu", tenant)))
+
+    assert (warning.split(":")[0], refusal.split(":")[0]) == ("warned", "refused")
+    for told in (warning, refusal, str(report)):
+        assert "secret-plan" not in told
+        assert "shown only to the platform" in told
+    assert f"taken by {tenant}/mine" in tried(eu, tenant, pod(labels={"host": "ours"}))
+    assert f"taken by {other}/secret-plan" in webhook.log.read_text()
+    assert f"taken by {other}/secret-plan" in str(policies.audited(path, 1)["violations"])

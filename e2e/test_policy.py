@@ -90,6 +90,35 @@ def test_an_exemption_lets_only_its_own_through_and_ends_by_itself(fleet, polici
     wait_for("its end", lambda: "says no" in tried(eu, lucky, pod("old-1")))
 
 
+@pytest.mark.both_modes
+def test_an_exemption_ends_while_the_hub_is_down(fleet, policies, eu):
+    tenant = fleet.synced(clusters=ON_EU)
+    old, kept = (create(eu, tenant, pod(name)) for name in ("old-1", "kept-1"))
+    until = now() + timedelta(seconds=8)
+    exemptions = [
+        {"names": ["old-*", "kept-*"], "until": until.isoformat(), "reason": "migrating"},
+        {"names": ["kept-*"], "until": (until + timedelta(days=1)).isoformat(), "reason": "later"},
+    ]
+    path = policies.in_force(policy("labels", HAS_APP, exemptions=exemptions, **only(tenant)))
+    assert not [it for it in policies.status(path)["clusters"] if "warnings" in it]
+    relabel = {"metadata": {"labels": {"changed": "yes"}}}
+
+    fleet.hub.process.stop()
+    try:
+        wait_for("its time", lambda: now() >= until)
+        assert "says no" in tried(eu, tenant, pod("old-2"))
+        backdated = pod("old-3")
+        backdated["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
+        assert "says no" in tried(eu, tenant, backdated)
+        with pytest.raises(Refused, match="says no"):
+            eu.api.merge(old, relabel)
+
+        assert tried(eu, tenant, pod("kept-2")) == ""
+        assert eu.api.merge(kept, relabel)
+    finally:
+        fleet.hub.start()
+
+
 def test_a_policy_against_everything_locks_out_neither_the_system_nor_the_hub(fleet, policies, eu):
     document = policy("nothing", "false", wholeCluster=True, clusters=ON_EU)
     anything = {field: ["*"] for field in ("apiGroups", "apiVersions", "operations", "resources")}

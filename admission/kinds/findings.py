@@ -12,6 +12,9 @@ from federation.rollout import Progress
 LISTED = 20
 """Violations in one list. The totals are exact all the same."""
 
+WITHHELD = "the message is shown only to the platform, since it may name other tenants' objects"
+"""What a tenant is told in place of a message that Rego made from data.inventory."""
+
 Enforcer = Literal["Native", "Webhook", "AuditOnly"]
 
 

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, field, replace
 import orjson
 
 from admission.judge import Judge, Request, Served
-from admission.kinds.findings import LISTED, Audit, Breach, Tally
+from admission.kinds.findings import LISTED, WITHHELD, Audit, Breach, Tally
 from admission.kinds.plan import Order, Rego
 from admission.member.discovery import as_an_object, discover, is_among
 from admission.reach import Reach
@@ -41,7 +41,6 @@ _REGO_SECONDS = 20
 """For a page."""
 _FOR_A_TENANT = 5
 _NICENESS = 19
-_WITHHELD = "the message is shown only to the platform, since it may name other tenants' objects"
 _IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
 
 
@@ -82,7 +81,8 @@ class _Case:
         self.totals[breach.tenant] += 1
         own = self.first_by_tenant.setdefault(breach.tenant, [])
         rego = self.order.program.rego
-        discreet = breach.but(message=_WITHHELD) if rego and rego.inventory else breach
+        is_withheld = rego and rego.modules.use_the_inventory
+        discreet = breach.but(message=WITHHELD) if is_withheld else breach
         for kept, shown, most in ((self.first, breach, LISTED), (own, discreet, _FOR_A_TENANT)):
             bisect.insort(kept, shown, key=lambda each: each.rank)
             del kept[most:]

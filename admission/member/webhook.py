@@ -16,6 +16,8 @@ from prometheus_client import Histogram
 from yarl import URL
 
 from admission.judge import as_review
+from admission.kinds.findings import WITHHELD
+from admission.kinds.plan import Rego
 from admission.member import objects
 from admission.member.inventory import Inventory
 from admission.member.objects import WEBHOOK_NAME, Announcement, Duty
@@ -148,18 +150,45 @@ class _Webhook:
         return _review(response)
 
     async def _messages(self, name: str, asked: Document) -> list[str]:
+        deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
         try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
+            async with asyncio.timeout_at(deadline):
                 while (duty := self._duties.get(name)) is None:
                     await self._changed.wait()  # The API server can hear of it before we do.
                 await self._inventory.has(duty.rego.inventory)
                 review = as_review(asked, self._namespaces.get(asked.get("namespace", "")))
                 [messages] = await self._opa.verdicts(duty.rego, [review], _RULE_SECONDS)
-                return messages
         except TimeoutError:
             raise RegoError(
                 self._inventory.problem or "the webhook is not ready for it yet"
             ) from None
+        if not (messages and duty.rego.modules.use_the_inventory):
+            return messages
+        harmless = await self._confined_messages(duty.rego, review, deadline)
+        shown = [each for each in messages if each in harmless]
+        if len(shown) == len(messages):
+            return messages
+        log.info(
+            "withheld a message from the requester",
+            policy=name,
+            namespace=asked.get("namespace", ""),
+            name=asked.get("name", ""),
+            messages=some([each for each in messages if each not in harmless], 20, "; "),
+        )
+        return [*shown, f"the object violates this constraint; {WITHHELD}"]
+
+    async def _confined_messages(self, rego: Rego, review: Document, deadline: float) -> list[str]:
+        """What the rule says when it sees nothing of other tenants, and so cannot disclose them.
+
+        A failure here must not change the verdict, which the failure policy could otherwise do.
+        """
+        try:
+            async with asyncio.timeout_at(deadline):
+                [messages] = await self._opa.verdicts(rego, [review], _RULE_SECONDS, confined=True)
+        except (TenantryError, TimeoutError) as error:
+            log.warning("cannot tell which messages are safe to show", error=repr(error))
+            return []
+        return messages
 
     def _configuration_changed(self, old: Document | None, new: Document | None) -> None:
         notes = lookup(new or old, ("metadata", "annotations")) or {}

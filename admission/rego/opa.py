@@ -24,6 +24,7 @@ Shelf = tuple[str, ...]
 
 _START_SECONDS = 30
 _ONE_BY_ONE = 8
+_SHARED_KINDS = '["IngressClass", "PriorityClass", "RuntimeClass", "StorageClass"]'
 _VERDICTS = """
 package {key}.verdicts
 
@@ -31,6 +32,23 @@ each := [messages |
     review := input.reviews[_]
     asked := {{"review": review, "parameters": input.parameters}}
     found := data.{key}.main.violation with input as asked
+    messages := [it.msg | it := found[_]]
+]
+
+# The same, from an inventory of only the request's own namespace and the cluster's classes.
+confined := [messages |
+    review := input.reviews[_]
+    own := object.get(review, "namespace", "")
+    namespaced := {{own: objects | objects := data.inventory.namespace[own]}}
+    itself := {{own: namespace | namespace := data.inventory.cluster.v1.Namespace[own]}}
+    classes := {{version: kinds |
+        served := data.inventory.cluster[version]
+        kinds := object.filter(served, {shared})
+    }}
+    cluster := object.union(classes, {{"v1": {{"Namespace": itself}}}})
+    visible := {{"namespace": namespaced, "cluster": cluster}}
+    asked := {{"review": review, "parameters": input.parameters}}
+    found := data.{key}.main.violation with input as asked with data.inventory as visible
     messages := [it.msg | it := found[_]]
 ]
 """
@@ -95,16 +113,20 @@ class Opa:
                     await self._send("DELETE", f"/v1/policies/{name}")
 
     async def verdicts(
-        self, rego: Rego, reviews: Sequence[Document], seconds: float
+        self, rego: Rego, reviews: Sequence[Document], seconds: float, *, confined: bool = False
     ) -> list[list[str]]:
-        """The messages for each review. OPA stops working on a question that is given up."""
+        """The messages for each review. OPA stops working on a question that is given up.
+
+        With `confined`, the rule sees no object that could be another tenant's.
+        """
+        rule = "confined" if confined else "each"
         question = orjson.dumps({"input": {"reviews": reviews, "parameters": rego.parameters}})
         for attempts_left in (1, 0):
             await self.prepare(rego.modules)
             try:
                 async with asyncio.timeout(seconds):
                     answer = await self._send(
-                        "POST", f"/v1/data/{rego.modules.key}/verdicts/each", question
+                        "POST", f"/v1/data/{rego.modules.key}/verdicts/{rule}", question
                     )
             except TimeoutError:
                 raise RegoError(f"it ran for more than {seconds:g} s, and was cut off") from None
@@ -155,7 +177,7 @@ class Opa:
     async def _load(self, modules: Modules) -> None:
         """A module is taken only once those that it uses are there."""
         waiting = modules.files() | {
-            f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key)
+            f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key, shared=_SHARED_KINDS)
         }
         main, *libraries, last = waiting
         order, loaded, failures = [*libraries, main, last], [], 0

@@ -1,0 +1,56 @@
+"""Exemptions as CEL. No I/O.
+
+A member's worker removes an exemption when it ends, but in push mode no worker runs while the hub
+is down. CEL has no clock, so the condition also compares `until` with the times that the API server
+has stamped on the object: `creationTimestamp` for a create, and `managedFields` for an update.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from admission.cel.logic import FALSE, TRUE, all_of, any_of
+from admission.cel.requests import NAME, NAMESPACE, USER, is_in_a_group, is_one_of
+from admission.kinds.policy import Exemption
+from federation.cel.text import literal
+
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC)
+"""A later time can be out of the range of a CEL timestamp."""
+_METADATA = "dyn(object).?metadata"
+# A request without an object, or one for a subresource such as an eviction, has no such time.
+_STAMPS = (
+    f"(object == null ? [] : [{_METADATA}.?creationTimestamp.orValue(null)]"
+    f" + {_METADATA}.?managedFields.orValue([]).map(entry, entry.?time.orValue(null)))"
+)
+
+
+def is_listed(exemptions: Sequence[Exemption]) -> str:
+    """CEL that is true if any of the exemptions covers the request, whatever the time."""
+    return any_of(*map(_covers, exemptions))
+
+
+def is_exempt(exemptions: Sequence[Exemption]) -> str:
+    """The same, unless the object shows that the exemption has ended. For an API server."""
+    if not exemptions:
+        return FALSE
+    ends = ", ".join(
+        f"({_covers(each)}) ? {literal(min(each.until, _LATEST).isoformat())} : ''"
+        for each in exemptions
+    )
+    is_before = "stamp == null || timestamp(stamp) < timestamp(until)"
+    return f"[{ends}].exists(until, until != '' && {_STAMPS}.all(stamp, {is_before}))"
+
+
+def _covers(exemption: Exemption) -> str:
+    lists = (
+        (NAMESPACE, exemption.namespaces, ""),
+        (NAME, exemption.names, "*"),
+        (USER, exemption.users, ""),
+    )
+    return all_of(
+        *(
+            is_one_of(subject, names, wildcards)
+            for subject, names, wildcards in lists
+            if names is not None
+        ),
+        TRUE if exemption.groups is None else is_in_a_group(exemption.groups),
+    )
