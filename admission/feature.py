@@ -10,6 +10,7 @@ from admission.kinds.plan import PolicyPlan, PolicyPreview
 from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
 from admission.member.auditor import Auditor
+from admission.member.comparison import PolicyComparison
 from admission.member.keeper import PolicyKeeper
 from admission.member.objects import WEBHOOK_NAME
 from admission.metrics import ViolationCollector
@@ -67,6 +68,7 @@ ADMISSION = Feature(
     families=(CONSTRAINTS,),
     in_hub=_in_hub,
     member_controllers=(PolicyKeeper, Auditor),
+    comparisons=(PolicyComparison,),
     shared=SHARED,
     retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _spent_reports),
     grants=(

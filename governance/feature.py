@@ -18,6 +18,7 @@ from governance.kinds.report import IsolationReport
 from governance.kinds.rules import LONGEST
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
+from governance.member.comparison import IsolationComparison
 from governance.member.isolator import Isolator
 from governance.member.scout import Scout
 from governance.metrics import GovernanceCollector
@@ -85,6 +86,7 @@ GOVERNANCE = Feature(
     kinds=(GovernancePolicy, GovernanceSettings, Violation, IsolationTask, IsolationReport),
     in_hub=_in_hub,
     member_controllers=(Scout, Isolator),
+    comparisons=(IsolationComparison,),
     shared={
         IsolationTask: Sharing(_if_about_its_task),
         IsolationReport: Sharing(_if_about_its_task, _is_its_task),
