@@ -251,7 +251,7 @@ def test_a_removed_owner_has_left_no_way_back_in(fleet, eu):
 
 
 def test_a_tightened_rule_still_lets_old_objects_be_finalized(fleet, eu):
-    name = fleet.synced(clusters=ON_EU)
+    name = fleet.synced(clusters=ON_EU, isolation={"storageClasses": ["ssd"]})
     held = submit(
         eu.api, name, CLAIM, {"metadata": {"finalizers": ["example.com/x"]}}, for_real=True
     )

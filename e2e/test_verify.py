@@ -16,6 +16,7 @@ from sync.objects import (
     NETWORK_POLICY,
     POD,
     RESOURCE_QUOTA,
+    SECRET,
     SERVICE_ACCOUNT,
 )
 from testbed.waiting import wait_for
@@ -51,7 +52,9 @@ def test_the_example_tenant_passes_all_19_on_every_cluster(fleet):
     assert failures == {}
     assert [each["result"] for each in checks if each["benchmark"]] == ["pass"] * 19 * 3
     skipped = {each["check"] for each in checks if each["result"] == "skip"}
-    assert skipped == {"own-node-pool", "runtime-classes"}
+    is_old = int(fleet.members["eu"].api.get("/version")["minor"].rstrip("+")) < 34
+    unserved = {"volume-attributes-classes"} if is_old else set()
+    assert skipped == {"own-node-pool", "runtime-classes"} | unserved
 
 
 def test_what_a_plain_tenant_does_not_ask_for_is_skipped_even_with_a_full_quota(fleet):
@@ -80,6 +83,29 @@ def test_a_guard_removed_while_the_hub_is_stopped_fails_its_own_checks(fleet, eu
     finally:
         fleet.hub.start()
     wait_for("the repair", lambda: verified(name, "--kubeconfig", fleet.hub.kubeconfig)[1] == {})
+
+
+def test_tokens_and_storage_that_get_past_their_guards_fail(fleet, eu):
+    name = usable(fleet, members=[person("olga", "owner")], **ON_EU)
+    wait_for("access", lambda: can(eu, "olga", name))
+    through_the_hub = (name, "--kubeconfig", fleet.hub.kubeconfig)
+    account = {"kubernetes.io/service-account.name": "default"}
+    secret = SECRET.new(
+        {"name": "old", "annotations": account}, type="kubernetes.io/service-account-token"
+    )
+    eu.api.create(SECRET.path(namespace=name), secret)
+    [(check, detail)] = verified(*through_the_hub)[1].items()
+    assert (check, f"Secret {name}/old" in detail) == ("token-secrets", True)
+
+    fleet.edit(name, enforcement="Observe")
+    fleet.await_tenant(name, "Synced")
+    warned = {"token-requests", "projected-tokens", "static-volumes", "inline-csi-drivers"}
+
+    def only_warn():
+        failures = verified(*through_the_hub)[1]
+        return all("with only a warning" in failures.get(each, "") for each in warned)
+
+    wait_for("the guards to only warn", only_warn)
 
 
 def test_an_unreachable_cluster_fails(fleet):
