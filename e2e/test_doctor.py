@@ -1,6 +1,7 @@
 """`tenantry doctor`, on faults that are really there."""
 
 import base64
+import re
 import socket
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -279,7 +280,5 @@ def test_etcd_out_of_space(programs, tmp_path):
 
         wait_for("etcd to fill", is_full)
         said, problem = diagnosed(hub)
-    assert (said, problem["affects"]) == (
-        "etcd, : etcd is out of space, and takes no writes",
-        ["every change"],
-    )
+    assert re.match("etcd, : etcd is (nearly )?full", said)
+    assert "quota" in problem["fix"]

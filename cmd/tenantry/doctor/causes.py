@@ -5,6 +5,7 @@ import re
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import READY
+from federation.store.space import StoreSpace
 from federation.vitals import Vitals
 from tenantry.doctor.chain import Cause, Link
 from tenants.weaknesses import EXHAUSTED
@@ -74,6 +75,12 @@ _SIGNS = (
     ),
     (r"awaits the quota controller", Link.QUOTA_CONTROLLER, *STALLED),
     (
+        r"Namespace (?P<it>\S+) already exists and was left by",
+        Link.OBJECT,
+        "the namespace {it} holds what a deleted tenant of this name left",
+        "delete it in the member, or set spec.adopt to take it over with all that is in it",
+    ),
+    (
         r"Namespace (?P<it>\S+) already exists",
         Link.OBJECT,
         "the namespace {it} exists, and is not the tenant's",
@@ -137,11 +144,8 @@ def of_a_cluster(cluster: Cluster) -> Cause | None:
 def of_the_hub(vitals: Vitals) -> Cause | None:
     """One that stops everything."""
     said = " ".join(each for complaints in vitals.etcd.values() for each in complaints)
-    if "NOSPACE" in said:
-        fix = (
-            "compact and defragment it, or raise --quota-backend-bytes; then `etcdctl alarm disarm`"
-        )
-        return Cause(Link.ETCD, "", "etcd is out of space, and takes no writes", fix)
+    if vitals.space and vitals.space.has_alarm:
+        return of_the_space(vitals.space)
     if vitals.store and "no leader" in f"{said} {vitals.store}":
         silent = [url for url, it in vitals.etcd.items() if "not answer" in "".join(it)]
         fix = f"bring back a majority of its members; silent: {', '.join(silent) or 'none listed'}"
@@ -151,6 +155,11 @@ def of_the_hub(vitals: Vitals) -> Cause | None:
             Link.ETCD, "", vitals.store, "see that etcd runs, and that the hub can reach it"
         )
     return lacking("controllers", vitals)
+
+
+def of_the_space(space: StoreSpace) -> Cause:
+    what, _, fix = space.problem.partition("; ")
+    return Cause(Link.ETCD, "", what, fix)
 
 
 def lacking(role: str, vitals: Vitals) -> Cause | None:

@@ -7,12 +7,13 @@ from datetime import timedelta
 
 from admission.kinds.findings import PolicyReport
 from admission.kinds.policy import AdmissionPolicy
+from federation.errors import some
 from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import is_held
 from federation.model import conditions
 from federation.model.clock import now
 from federation.model.conditions import READY, Condition
-from federation.model.resource import Resource
+from federation.model.resource import UNKNOWN_FIELD, Resource
 from federation.model.views import FixedViews
 from federation.vitals import Vitals
 from governance.kinds.task import IsolationTask
@@ -34,6 +35,12 @@ _RESTORE = Cause(
     "",
     "a restore awaits acceptance, so nothing is written to members",
     "read `tenantry restore diff`, then run `tenantry restore accept`",
+)
+_LATER_RELEASE = Cause(
+    Link.OBJECT,
+    "",
+    "a later release of Tenantry wrote fields that this one does not know",
+    "upgrade the hub, its agents and this command to that release",
 )
 
 
@@ -75,6 +82,8 @@ def _weaknesses(vitals: Vitals | None, only: Resource | None) -> Iterator[Cause]
     """Those of the hub that may have no symptom yet."""
     if vitals and only is None:
         yield from filter(None, [causes.lacking("scheduler", vitals)])
+        if vitals.space and vitals.space.problem:
+            yield causes.of_the_space(vitals.space)
         for url, complaints in vitals.etcd.items():
             if complaints:
                 what = f"the endpoint {url} is not well: {'; '.join(complaints)}"
@@ -93,6 +102,9 @@ class _Examination:
         view = self._views.view
         for resource in self._views.resources:
             yield from _held_by_a_finalizer(resource)
+            if resource.unknown_fields:
+                message = f"it has {some(resource.unknown_fields)}"
+                yield Symptom(subject_of(resource), message, _LATER_RELEASE)
         for cluster in view(Cluster).list():
             if cause := self._clusters[cluster.name]:
                 yield Symptom(subject_of(cluster), cluster.status.explanation, cause)
@@ -130,6 +142,8 @@ class _Examination:
             yield Symptom(subject, "it is not placed", self._no_scheduler)
         elif ready is None or it.is_finalized or _is_fine(ready):
             return
+        elif ready.reason == UNKNOWN_FIELD:
+            yield Symptom(subject, ready.message, _LATER_RELEASE)
         elif behind:
             yield from (self._on(cluster, subject, text) for cluster, text in behind.items())
         elif "budget" in ready.message and isinstance(it, Workload):

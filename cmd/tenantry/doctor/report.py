@@ -1,21 +1,43 @@
 """The chain and its problems, as they are printed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from federation.errors import some
 from federation.model.base import Document
 from tenantry import printing
 from tenantry.doctor.chain import Link, Problem
+from tenantry.doctor.leftovers import NEXT_STEPS, Leftovers
 
 _MAX_SYMPTOMS = 5
 
 
-def show(problems: Sequence[Problem], unseen: Sequence[Link], style: printing.Style) -> None:
-    chain = _states(problems, unseen)
+@dataclass(frozen=True)
+class Findings:
+    problems: Sequence[Problem]
+    unseen: Sequence[Link] = ()
+    """The links that the user may not see."""
+    leftovers: Leftovers = field(default_factory=lambda: Leftovers([]))
+    store_size: str = ""
+
+
+def show(findings: Findings, style: printing.Style) -> None:
+    chain = _states(findings.problems, findings.unseen)
     if style == "table":
-        _print(chain, problems)
-    else:
-        printing.print_data({"chain": chain, "problems": [*map(_document, problems)]}, style)
+        _print(chain, findings)
+        return
+    leftovers = findings.leftovers
+    document = {
+        "chain": chain,
+        "problems": [*map(_document, findings.problems)],
+        "leftBehind": [
+            {"cluster": cluster, **entry.document(), "nextStep": NEXT_STEPS[entry.reason]}
+            for cluster, entry in leftovers.by_cluster
+        ],
+        "leftBehindNotListed": leftovers.not_listed,
+    }
+    size = {"storeSize": findings.store_size} if findings.store_size else {}
+    printing.print_data(document | size, style)
 
 
 def _states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, str]:
@@ -40,8 +62,30 @@ def _document(problem: Problem) -> Document:
     }
 
 
-def _print(chain: dict[str, str], problems: Sequence[Problem]) -> None:
-    printing.print_table(["LINK", "STATE"], [*chain.items()])
+def _print_leftovers(leftovers: Leftovers) -> None:
+    print("\nLeft behind:")
+    printing.print_table(
+        ["CLUSTER", "NAMESPACE", "TENANT", "REASON", "STILL GRANTING"],
+        [
+            (cluster, it.namespace, it.tenant, it.reason, ", ".join(it.still_granting) or "-")
+            for cluster, it in leftovers.by_cluster
+        ],
+    )
+    if leftovers.not_listed:
+        command = "kubectl get namespaces -l tenant-id -L tenant-id,tenantry.io/left-behind"
+        print(f"and {leftovers.not_listed} more, which `{command}` shows in a member")
+    for reason in sorted({entry.reason for _, entry in leftovers.by_cluster}):
+        print(f"   {reason}: {NEXT_STEPS[reason]}")
+
+
+def _print(chain: dict[str, str], findings: Findings) -> None:
+    problems, etcd = findings.problems, str(Link.ETCD)
+    sized = {etcd: f"ok ({findings.store_size})"} if findings.store_size else {}
+    printing.print_table(
+        ["LINK", "STATE"], [*(chain | sized if chain[etcd] == "ok" else chain).items()]
+    )
+    if findings.leftovers.by_cluster:
+        _print_leftovers(findings.leftovers)
     for number, problem in enumerate(problems, start=1):
         cause, symptoms = problem.cause, problem.symptoms
         print(

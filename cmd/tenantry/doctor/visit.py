@@ -19,6 +19,7 @@ from tenantry import printing
 from tenantry.doctor import report
 from tenantry.doctor.chain import Cause, Link, Problem
 from tenantry.doctor.diagnosis import Evidence, diagnose
+from tenantry.doctor.leftovers import leftovers_in
 from tenantry.finding import named
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
@@ -45,13 +46,18 @@ async def visit(
         await identify_hub(client)
         evidence = await _gather(client)
     except RemoteError as error:
-        problems, unseen = [Problem(_of_the_api(error), stops_everything=True)], []
+        findings = report.Findings([Problem(_of_the_api(error), stops_everything=True)])
     else:
         only = _found(evidence.views, *wanted, tenant) if wanted else None
-        problems = diagnose(evidence, only)
-        unseen = [] if evidence.vitals else [Link.ETCD, Link.SHARD_OWNER]
-    report.show(problems, unseen, style)
-    return len(problems)
+        space = evidence.vitals.space if evidence.vitals else None
+        findings = report.Findings(
+            diagnose(evidence, only),
+            unseen=[] if evidence.vitals else [Link.ETCD, Link.SHARD_OWNER],
+            leftovers=leftovers_in(evidence.views, only),
+            store_size=space.description if space else "",
+        )
+    report.show(findings, style)
+    return len(findings.problems)
 
 
 async def _gather(client: Client) -> Evidence:
@@ -71,7 +77,7 @@ async def _gather(client: Client) -> Evidence:
     views = FixedViews(
         model.from_document(it) for model, each in found for it in each.get("items", ())
     )
-    return Evidence(views, vitals.Vitals.model_validate(own) if own else None)
+    return Evidence(views, vitals.Vitals.from_stored(own) if own else None)
 
 
 def _found(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Resource:
