@@ -54,6 +54,12 @@ def test_a_member_that_starts_to_serve_cilium_gets_the_same_rules(fleet, us):
 
     policy = wait_for("the policy", lambda: us.api.find(path))
     sources = [rule["fromEndpoints"][0]["matchLabels"] for rule in policy["spec"]["ingress"]]
-    assert [tenant for labels in sources for tenant in labels.values()] == [name, peer]
+    label = "k8s:io.cilium.k8s.namespace.labels.tenant-id"
+    assert [labels[label] for labels in sources] == [name, peer]
     us.api.delete(path)
     wait_for("the repair", lambda: us.api.find(path))
+
+    fleet.synced(name, clusters={"names": ["eu"]})
+    assert us.api.find(path)
+    fleet.delete(name)
+    wait_for("the policy to go with its tenant", lambda: not us.api.find(path))

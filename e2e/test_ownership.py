@@ -96,7 +96,7 @@ def test_by_default_deleting_a_tenant_removes_only_its_access(fleet, eu):
     assert uids(eu, name) == without_access(before)
     assert is_intact(eu, pod)
 
-    fleet.synced(name, **FULL)
+    fleet.synced(name, adopt=True, **FULL)
     assert without_access(uids(eu, name)) == without_access(before)
 
 

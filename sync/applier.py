@@ -135,6 +135,26 @@ class Applier:
         self._informers[type_.kind].wrote(result)
         return change, result
 
+    async def patch(self, type_: ObjectType, live: Document, changes: Document) -> Change:
+        """Merge changes into the very version that was cached, leaving its other fields alone."""
+        informer = self._informers[type_.kind]
+        informer.require_synced()
+        change = _change("updated", type_, live)
+        self.refuse_a_fight(change)
+        version = live["metadata"]["resourceVersion"]
+        request = assigned(changes, ("metadata", "resourceVersion"), version)
+        try:
+            async with self._turns:
+                result = await self._client.merge(type_.path_of(live), request)
+        except RemoteError as error:
+            outdated = isinstance(error, Refused) and error.code in (404, 409)
+            raise (Outdated if outdated else ApplyError)(
+                f"cannot write {change}: {error}"
+            ) from error
+        log.debug(change.action, object=str(change))
+        informer.wrote(result)
+        return change
+
     async def delete(self, type_: ObjectType, live: Document) -> Change | None:
         """Delete this very object, and no later one of its name. It is gone when the watch says.
 

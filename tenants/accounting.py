@@ -21,6 +21,10 @@ def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_syn
         _account(member, _tenant(member, plan), changes, repairs)
 
 
+def account_for_leftovers(member: Member, record: Resource, changes: list[Change]) -> None:
+    _account(member, record, changes, [])
+
+
 def account_for_workload(member: Member, workload: Resource, changes: list[Change]) -> None:
     _account(member, workload, changes, [each for each in changes if each.action == "restored"])
 

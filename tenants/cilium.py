@@ -2,20 +2,18 @@
 
 from federation.model.base import Document
 from federation.model.network import Peer
-from federation.model.selectors import LabelSelector
 from tenants.kinds.spec import TenantPeer
-from tenants.labels import TENANT
-from tenants.network import Rules
+from tenants.network import Rules, tenant_selector
 
 _NAMESPACE = "k8s:io.kubernetes.pod.namespace"
-_TENANT = f"k8s:io.cilium.k8s.namespace.labels.{TENANT}"
+_NAMESPACE_LABELS = "k8s:io.cilium.k8s.namespace.labels."
 
 
 def cilium_spec(tenant: str, rules: Rules) -> Document:
     # Cilium matches no CIDR against the cluster's own nodes, where an API server often runs.
     api_server = [{"toEntities": ["kube-apiserver"]}] if rules.opens_api_server else []
     return {
-        "endpointSelector": {"matchLabels": {_TENANT: tenant}},
+        "endpointSelector": _prefixed(_NAMESPACE_LABELS, tenant_selector(tenant)),
         "ingress": [_rule("from", peer) for peer in rules.ingress],
         "egress": [_rule("to", peer) for peer in rules.egress] + api_server,
     }
@@ -32,11 +30,20 @@ def _rule(direction: str, peer: Peer) -> Document:
 
 
 def _endpoints(peer: Peer) -> Document:
-    tenant = peer.tenant if isinstance(peer, TenantPeer) else None
-    pods = peer.pod_selector or LabelSelector()
-    labels: Document = {f"k8s:{key}": value for key, value in pods.match_labels.items()}
-    place = {_TENANT: tenant} if tenant else {_NAMESPACE: peer.namespace}
-    expressions = [each.document() | {"key": f"k8s:{each.key}"} for each in pods.match_expressions]
-    return {"matchLabels": labels | place} | (
+    if isinstance(peer, TenantPeer) and peer.tenant:
+        place = _prefixed(_NAMESPACE_LABELS, tenant_selector(peer.tenant))
+    else:
+        place = {"matchLabels": {_NAMESPACE: peer.namespace}, "matchExpressions": []}
+    pods = _prefixed("k8s:", peer.pod_selector.document() if peer.pod_selector else {})
+    expressions = pods["matchExpressions"] + place["matchExpressions"]
+    return {"matchLabels": pods["matchLabels"] | place["matchLabels"]} | (
         {"matchExpressions": expressions} if expressions else {}
     )
+
+
+def _prefixed(prefix: str, selector: Document) -> Document:
+    labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
+    return {
+        "matchLabels": {prefix + key: value for key, value in labels.items()},
+        "matchExpressions": [each | {"key": prefix + each["key"]} for each in expressions],
+    }

@@ -13,12 +13,14 @@ from sync.objects import (
     CILIUM_POLICY,
     CLAIM,
     CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     EVENT,
     NAMESPACE,
     POD,
     RESOURCE_QUOTA,
     ROLE_BINDING,
     SERVICE,
+    SERVICE_ACCOUNT,
 )
 from tenants.access import GRANTS
 from tenants.budget.refusals import OWNER_TYPES
@@ -93,6 +95,9 @@ TENANTS = Feature(
         EVENT.rule("list", "watch"),
         *(type_.rule("get") for type_ in OWNER_TYPES),
         CLUSTER_ROLE.rule("list", "watch", "bind"),
+        # For offboarding. The policy audit's right to list every kind has always covered these.
+        CLUSTER_ROLE_BINDING.rule("list", "watch"),
+        SERVICE_ACCOUNT.rule("list"),
         # For dry runs, and for the probe pods of `tenantry verify --network`.
         POD.rule("get", "list", "create", "delete"),
         *(type_.rule("list", "create") for type_ in (CLAIM, SERVICE)),

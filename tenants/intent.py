@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from federation.model.base import digest
-from federation.model.resource import Views
+from federation.model.resource import Views, unknown_spec
 from federation.rollout import is_paused
-from tenants.kinds.plan import Decisions
+from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.plan import Decisions, TenantPlan
 from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
@@ -48,6 +49,18 @@ def gather(
         given_up=frozenset(each.name for each in asked if each.terminating),
         paused=is_paused(tenant, class_),
         held_on=held_on,
+    )
+
+
+def unknown_inputs(name: str, views: Views) -> str | None:
+    """Why a tenant cannot be planned, if a later release wrote one of the objects for that."""
+    tenant = views.view(Tenant).get(name)
+    return unknown_spec(
+        tenant,
+        tenant.class_in(views) if tenant else None,
+        *views.view(TenantNamespace).list(name),
+        views.view(TenantPlan).get(name),
+        views.view(DeletedTenant).get(name),
     )
 
 

@@ -4,31 +4,37 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from prometheus_client import Histogram
 
 from federation.errors import TenantryError, shortened, some
+from federation.fairness import fair_among_tenants
 from federation.kinds.cluster import MAX_UNKNOWN_TENANTS, Cluster
 from federation.model.base import Document
 from federation.model.clock import now
+from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from sync.informer import NotSynced
 from sync.member import Member
 from sync.objects import CILIUM_POLICY, NAMESPACE, ROLE_BINDING, labels_of, name_of
-from tenants.accounting import account_for
+from tenants.accounting import account_for, account_for_leftovers
 from tenants.converge import Pass
 from tenants.guards.settings import pool_text
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.plan import BACKLOG, Assignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
 from tenants.kinds.workload_plan import WorkloadPlan
 from tenants.labels import TENANT
+from tenants.offboarding.leftovers import Leftovers, account_homes, close_deleted
 from tenants.pacing import Pacing
 from tenants.render import Boundary, render, render_cilium
 from tenants.site import Site
-from tenants.weaknesses import pool_warnings
+from tenants.steps import Steps
+from tenants.weaknesses import pool_warnings, stray_warnings
 
 _WORKERS = 16
 
@@ -49,6 +55,8 @@ class _Progress:
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
     facts: tuple[set[str], set[str]] | None = None
     """What the boundaries were rendered from, beside the plan and the Cluster."""
+    recorded: set[str] = field(default_factory=set)
+    """Namespaces that record the tenant. One more may bring back bindings in any of the others."""
     funded: set[str] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     pacing: Pacing = field(default_factory=Pacing)
@@ -62,7 +70,12 @@ class TenantSync:
         self._reports = member.hub.view(UsageReport)
         self._site = Site(member)
         self._informers = self._site.informers
-        self._controller = Controller("sync", self._reconcile, workers=_WORKERS, cluster=self._name)
+        self._controller = Controller(
+            "sync", fair_among_tenants(self._reconcile), workers=_WORKERS, cluster=self._name
+        )
+        self._leftovers = Leftovers(self._site)
+        self._closing: set[str] = set()
+        """Tenants with no assignment here, whose leftover access may not have ended yet."""
         self._progress: dict[str, _Progress] = {}
         self._tenants_by_namespace: dict[str, set[str]] = {}
 
@@ -70,6 +83,7 @@ class TenantSync:
         site = self._site
         with ExitStack() as stack:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
+            stack.enter_context(site.deleted.subscribed(self._deletion_recorded))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
             stack.enter_context(
                 self._member.hub.view(WorkloadPlan).subscribed(self._workload_changed)
@@ -81,6 +95,7 @@ class TenantSync:
             stack.enter_context(site.vacancies.news.including(self._touch))
             stack.enter_context(site.refusals.news.including(self._touch))
             stack.enter_context(site.cluster_roles.changes.including(self._role_changed))
+            stack.enter_context(site.cluster_bindings.changes.including(self._grant_changed))
             stack.enter_context(site.nodes.changes.including(self._node_changed))
             stack.enter_context(site.guards.state_changes.including(self._guards_changed))
             for plan in self._plans.list():
@@ -100,12 +115,15 @@ class TenantSync:
         return {
             "unknown_tenants": unknown[:MAX_UNKNOWN_TENANTS],
             "guards": self._site.guards.confirmed,
+            **self._leftovers.cluster_status(),
         }
 
     def has_let_go(self) -> bool:
         bindings = self._informers[ROLE_BINDING.kind]
         granting = (labels_of(each).get(TENANT, "") for each in bindings if each.get("subjects"))
         if bindings.problem or any(map(self._plans.get, granting)):
+            return False
+        if self._closing:
             return False
         return all(self._is_withdrawn(plan) for plan in self._plans.list())
 
@@ -129,10 +147,15 @@ class TenantSync:
         if plan := new or old:
             assignment = new.spec.assignment(self._member.cluster) if new else None
             known = self._progress.get(plan.name)
-            if assignment is None or known is None or known.assignment != assignment:
+            is_same = old and new and _identity(old) == _identity(new)
+            if assignment is None or known is None or known.assignment != assignment or not is_same:
                 is_late = old is None and BACKLOG in plan.metadata.annotations
                 for tenant in self._follow(plan.name, new, time.monotonic()):
                     self._controller.queue.add(tenant, bulk=is_late)
+
+    def _deletion_recorded(self, _: DeletedTenant | None, new: DeletedTenant | None) -> None:
+        if new:
+            self._controller.queue.add(new.name)
 
     def _follow(
         self, tenant: str, plan: TenantPlan | None, changed_at: float | None = None
@@ -172,6 +195,16 @@ class TenantSync:
             self._site.refusals.use_changed(namespace)
             if labelled := labels_of(document).get(TENANT):
                 self._controller.queue.add(labelled)
+            self._queue_labelled_tenant(namespace)
+
+    def _grant_changed(self, old: Document | None, new: Document | None) -> None:
+        for namespace in account_homes(old or {}) | account_homes(new or {}):
+            self._queue_labelled_tenant(namespace)
+
+    def _queue_labelled_tenant(self, namespace: str) -> None:
+        live = self._informers[NAMESPACE.kind].get(namespace)
+        if live and (tenant := labels_of(live).get(TENANT)):
+            self._controller.queue.add(tenant)
 
     def _touch(self, namespace: str) -> None:
         for tenant in self._tenants_by_namespace.get(namespace, ()):
@@ -203,34 +236,55 @@ class TenantSync:
     def _resync(self) -> None:
         for progress in self._progress.values():
             progress.touched.update(progress.assignment.slots)
-        for plan in self._plans.list():
-            self._controller.queue.add(plan.name, bulk=True)
+        labelled = self._informers[NAMESPACE.kind].label_values()
+        self._closing.update(tenant for tenant in labelled if tenant not in self._progress)
+        for tenant in dict.fromkeys([*(plan.name for plan in self._plans.list()), *labelled]):
+            self._controller.queue.add(tenant, bulk=True)
 
     async def _reconcile(self, tenant: str) -> float | None:
+        plan, progress = self._plans.get(tenant), self._progress.get(tenant)
         try:
-            plan = self._plans.get(tenant)
-            # Of a tenant that the hub does not know, nothing is touched: absence is no order.
-            return await self._sync(plan) if plan else None
+            if plan and progress:
+                self._closing.discard(tenant)
+                return await self._sync(plan, progress)
+            await self._close(tenant, plan)
+            return None
         finally:
-            if self._member.cluster.terminating or tenant not in self._progress:
+            active = progress.assignment.namespaces("Active") if progress else ()
+            has_changed = self._leftovers.refresh(tenant, active)
+            if has_changed or self._member.cluster.terminating or tenant not in self._progress:
                 self._member.changed.set()
 
-    async def _sync(self, plan: TenantPlan) -> float | None:
-        cluster, progress = self._member.cluster, self._progress.get(plan.name)
-        last = self._last_report(plan.name)
-        this = Pass(self._site, plan, {each.name: each for each in last.namespaces})
-        if progress is None:
-            # Unless the planner is about to place it here, whatever access it has is left over.
-            if not plan.spec.tenant.selects(cluster):
-                await this.run({}, {}, {})
-                account_for(self._member, plan, this.changes, was_synced=False)
-                _raise_failures(this)
-            return None
+    async def _close(self, tenant: str, plan: TenantPlan | None) -> None:
+        """End what access is left of a tenant that has no assignment here.
 
+        Of a tenant that the hub neither knows nor has deleted, nothing is touched.
+        """
+        self._closing.add(tenant)
+        steps, record = Steps(), self._site.deleted.get(tenant)
+        if plan is None and record and not unknown_spec(record):
+            await close_deleted(self._site, steps, record)
+            account_for_leftovers(self._member, record, steps.changes)
+        elif plan and not unknown_spec(plan):
+            is_about_to_be_placed = plan.spec.tenant.selects(self._member.cluster)
+            if plan.spec.is_deleted or not is_about_to_be_placed:
+                await Pass(self._site, plan, {}, steps=steps).run({}, {}, {})
+                account_for(self._member, plan, steps.changes, was_synced=False)
+        _raise_failures(steps)
+        if not steps.waits:
+            self._closing.discard(tenant)
+
+    async def _sync(self, plan: TenantPlan, progress: _Progress) -> float | None:
+        cluster, last = self._member.cluster, self._last_report(plan.name)
+        if problem := unknown_spec(plan):
+            await self._report_failure(plan.name, progress.assignment, problem)
+            return None
         if cluster.status.essentials is None:
             return None  # A network policy made now would cut off DNS. The survey is on its way.
 
-        assignment = progress.assignment
+        assignment, steps = progress.assignment, Steps()
+        known = last.namespaces if _is_about(last, plan) else []
+        this = Pass(self._site, plan, {each.name: each for each in known}, steps=steps)
         was_synced = self._is_synced(plan.name, assignment)
         facts = this.foreign(assignment.slots), self._deployed_to(plan.name)
         if facts != progress.facts:
@@ -238,26 +292,32 @@ class TenantSync:
             progress.facts, progress.boundaries, progress.settled = facts, None, {}
         boundaries = progress.boundaries or render(plan.name, plan.spec, cluster, *facts)
         progress.boundaries, this.funded = boundaries, progress.funded
+        if (recorded := this.recorded(boundaries)) != progress.recorded:
+            progress.recorded, progress.settled = recorded, {}
         touched, progress.touched = progress.touched, set()
         settled = {name: each for name, each in progress.settled.items() if name not in touched}
         progress.settled = settled
-        uses_cilium = boundaries and CILIUM_POLICY in self._member.served
+        uses_cilium = CILIUM_POLICY in self._member.served
         cilium = render_cilium(plan.name, plan.spec, cluster) if uses_cilium else None
         try:
             namespaces = await this.run(assignment.slots, boundaries, settled, cilium)
         except NotSynced as error:
-            this.failures.append(str(error))
-            namespaces = [each.but(phase="Pending") for each in last.namespaces]
+            steps.failures.append(str(error))
+            namespaces = [each.but(phase="Pending") for each in known]
         progress.settled = {each.name: each for each in namespaces if each.phase == "Active"}
-        account_for(self._member, plan, this.changes, was_synced)
+        account_for(self._member, plan, steps.changes, was_synced)
 
-        problems = list(dict.fromkeys(this.failures or this.waits))
+        problems = list(dict.fromkeys(steps.failures or steps.waits))
         observation = Observation(
             sequence=assignment.sequence,
-            state="Failed" if this.failures else "Progressing" if this.waits else "Synced",
+            tenant_uid=plan.spec.tenant_uid,
+            state="Failed" if steps.failures else "Progressing" if steps.waits else "Synced",
             message=shortened(some(problems, limit=3, separator="; "), 1024),
             namespaces=namespaces,
-            warnings=self._pool_warnings(plan.name, progress.pool if boundaries else None),
+            warnings=[
+                *self._pool_warnings(plan.name, progress.pool if boundaries else None),
+                *self._stray_warnings(plan.name, this.recorded(boundaries)),
+            ],
         )
         if observation.state == "Synced" and progress.changed_at is not None:
             _LAG.labels(self._name).observe(time.monotonic() - progress.changed_at)
@@ -269,8 +329,18 @@ class TenantSync:
         if delay == 0:
             dated = observation.but(observed_at=now())
             await self._member.hub.report(UsageReport, self._name, dated, plan.name)
-        _raise_failures(this)
+        _raise_failures(steps)
         return delay or None
+
+    async def _report_failure(self, tenant: str, assignment: Assignment, problem: str) -> None:
+        last = self._last_report(tenant)
+        if (last.sequence, last.state, last.message) != (assignment.sequence, "Failed", problem):
+            # The namespaces of an earlier report must not pass for an answer to this assignment.
+            namespaces = [each.but(phase="Pending") for each in last.namespaces]
+            failure = Observation(
+                sequence=assignment.sequence, state="Failed", message=problem, namespaces=namespaces
+            )
+            await self._member.hub.report(UsageReport, self._name, failure, tenant)
 
     def _deployed_to(self, tenant: str) -> set[str]:
         workloads = self._member.hub.view(WorkloadPlan).list(tenant)
@@ -289,11 +359,26 @@ class TenantSync:
         shared = pool is not None and self._site.guards.is_anothers(tenant, pool_text(pool.labels))
         return list(pool_warnings(pool, self._site.nodes, shared=shared)) if pool else []
 
+    def _stray_warnings(self, tenant: str, own: set[str]) -> list[str]:
+        strays = self._leftovers.not_owned(tenant)
+        policies = (it for name in sorted(own) for it in self._site.foreign_policies.within(name))
+        return list(islice(stray_warnings(tenant, strays, policies), 5)) if strays else []
+
+
+def _identity(plan: TenantPlan) -> object:
+    return plan.spec.tenant_uid, plan.spec.deleted, plan.unknown_fields
+
+
+def _is_about(report: Observation, plan: TenantPlan) -> bool:
+    if report.tenant_uid is None:  # The first release wrote it.
+        return not plan.spec.deleted_namesakes
+    return report.tenant_uid == plan.spec.tenant_uid
+
 
 def _render_inputs(cluster: Cluster) -> object:
     return cluster.spec, cluster.metadata.labels, cluster.status.essentials, cluster.terminating
 
 
-def _raise_failures(this: Pass) -> None:
-    if this.failures:
-        raise TenantryError(some(this.failures, limit=3, separator="; "))
+def _raise_failures(steps: Steps) -> None:
+    if steps.failures:
+        raise TenantryError(some(steps.failures, limit=3, separator="; "))

@@ -1,13 +1,14 @@
 """The rules of a tenant's NetworkPolicy."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.network import Peer
+from federation.model.paths import lookup
 from tenants.kinds.spec import Network, TenantPeer
-from tenants.labels import TENANT
+from tenants.labels import BOUNDARY, LEFT_BEHIND, TENANT
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,47 @@ def policy_spec(rules: Rules) -> Document:
     }
 
 
+def tenant_selector(tenant: str) -> Document:
+    """The tenant's namespaces, but none that merely has its label or that a deleted tenant left.
+
+    Every release has set the boundary label, so changing to this selector interrupts no traffic.
+    """
+    return {
+        "matchLabels": {TENANT: tenant, BOUNDARY: "true"},
+        "matchExpressions": [{"key": LEFT_BEHIND, "operator": "DoesNotExist"}],
+    }
+
+
+def left_behind_selector(tenant: str, uid: str) -> Document:
+    return {"matchLabels": {TENANT: tenant, LEFT_BEHIND: uid}}
+
+
+def selected_tenant(peer: Document) -> str | None:
+    """The tenant that a peer of a NetworkPolicy selects by its label."""
+    tenant: str | None = lookup(peer, ("namespaceSelector", "matchLabels", TENANT))
+    return tenant
+
+
+def with_own_peers(spec: Document, tenant: str, own: Sequence[Document]) -> Document:
+    """A policy whose peers select its own tenant by these selectors, and others as usual."""
+
+    def rewritten(peers: list[Document]) -> list[Document]:
+        result: list[Document] = []
+        for peer in peers:
+            variants = [peer]
+            if named := selected_tenant(peer):
+                selectors = own if named == tenant else [tenant_selector(named)]
+                variants = [peer | {"namespaceSelector": each} for each in selectors]
+            result += [each for each in variants if each not in result]
+        return result
+
+    return spec | {
+        section: [it | {side: rewritten(it[side])} if side in it else it for it in spec[section]]
+        for section, side in (("ingress", "from"), ("egress", "to"))
+        if section in spec
+    }
+
+
 def _rules(direction: str, peers: Iterable[Peer]) -> list[Document]:
     rules = []
     for peer in peers:
@@ -59,8 +101,8 @@ def _place(peer: Peer) -> Document:
     if peer.cidr:
         return {"ipBlock": {"cidr": peer.cidr}}
     if isinstance(peer, TenantPeer) and peer.tenant:
-        labels = {TENANT: peer.tenant}
+        namespaces = tenant_selector(peer.tenant)
     else:
-        labels = {"kubernetes.io/metadata.name": str(peer.namespace)}
+        namespaces = {"matchLabels": {"kubernetes.io/metadata.name": str(peer.namespace)}}
     pods = {"podSelector": peer.pod_selector.document()} if peer.pod_selector else {}
-    return {"namespaceSelector": {"matchLabels": labels}, **pods}
+    return {"namespaceSelector": namespaces, **pods}

@@ -9,7 +9,7 @@ from federation.errors import TooLarge, some
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
 from federation.model.conditions import Finding
-from federation.model.resource import ObjectMeta
+from federation.model.resource import UNKNOWN_FIELD, ObjectMeta
 from federation.recorder import Recorder
 from federation.rollout import is_paused
 from federation.runtime.controller import Controller
@@ -18,7 +18,8 @@ from federation.store import writes
 from federation.store.store import MAX_WRITES, Store
 from federation.store.writes import Write
 from tenants.brake import RemovalBrake
-from tenants.intent import Intent, gather
+from tenants.intent import Intent, gather, unknown_inputs
+from tenants.kinds.deleted_tenant import DeletedTenant, DeletedTenantSpec
 from tenants.kinds.plan import BACKLOG, Decisions, TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
@@ -26,7 +27,7 @@ from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.planning import decide
 from tenants.summary import PLACED
-from tenants.withdrawal import new_orders, new_withdrawals
+from tenants.withdrawal import deletions, new_orders, new_withdrawals, with_deletions
 
 _PROMPT = timedelta(seconds=2)
 
@@ -39,6 +40,7 @@ class Planner:
         self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
         self._requests = store.view(TenantNamespace)
+        self._deleted = store.view(DeletedTenant)
         self._brake = RemovalBrake(store, recorder)
         self._controller = Controller("planner", self._reconcile, owns=store.owns)
 
@@ -88,6 +90,10 @@ class Planner:
     async def _reconcile(self, name: str) -> float | None:
         tenant, plan = self._tenants.get(name), self._plans.get(name)
         tenant = None if tenant and tenant.is_finalized else tenant
+        if problem := unknown_inputs(name, self._store):
+            if tenant:
+                await self._give_up(tenant, UNKNOWN_FIELD, problem)
+            return None
         if (
             tenant
             and tenant.spec.class_
@@ -105,6 +111,9 @@ class Planner:
         decided = decide(
             intent, previous, self._clusters.list(), reports, self._store.revision, moment
         )
+        record = self._deleted.get(name)
+        deleted = deletions(intent, previous, record.spec if record else None)
+        decided = decided and with_deletions(decided, deleted)
 
         batch = _plan_writes(name, plan, decided)
         if (
@@ -116,6 +125,7 @@ class Planner:
                 replace(it, after=it.after.with_metadata(annotations={BACKLOG: "true"}))
                 for it in batch
             ]
+        batch += _record_writes(name, record, deleted)
         if tenant:
             batch += _tenant_writes(tenant, previous, decided)
         if batch:
@@ -174,6 +184,16 @@ def _plan_writes(name: str, plan: TenantPlan | None, decided: Decisions | None) 
     if plan is None:
         return [writes.create(TenantPlan(metadata=ObjectMeta(name=name), spec=decided))]
     return [writes.update(plan, plan.but(spec=decided))] if decided != plan.spec else []
+
+
+def _record_writes(
+    name: str, record: DeletedTenant | None, deleted: DeletedTenantSpec | None
+) -> list[Write[Any]]:
+    if deleted is None or (record and record.spec == deleted):
+        return []
+    if record is None:
+        return [writes.create(DeletedTenant(metadata=ObjectMeta(name=name), spec=deleted))]
+    return [writes.update(record, record.but(spec=deleted))]
 
 
 def _tenant_writes(

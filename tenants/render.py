@@ -1,7 +1,7 @@
 """The objects that a tenant has in one member: a pure function of its plan and the Cluster."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
@@ -33,6 +33,7 @@ from tenants.labels import (
     deployer,
 )
 from tenants.network import network_rules, policy_spec
+from tenants.ownership import owner_mark
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
 
@@ -50,6 +51,15 @@ class Boundary:
     access: list[Document]
 
 
+@dataclass
+class _Grant:
+    """Where one subject has a role."""
+
+    subject: Document
+    everywhere: bool = False
+    namespaces: set[str] = field(default_factory=set)
+
+
 def render(
     tenant: str,
     plan: Decisions,
@@ -63,9 +73,7 @@ def render(
     if limits is None:
         limits = default_limits(plan)
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
-    members = [
-        each for each in plan.tenant.members if not each.clusters or each.clusters.matches(cluster)
-    ]
+    grants = _grants(plan.tenant.members, cluster)
     described = {each.name: each for each in version.namespaces}
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
@@ -85,7 +93,7 @@ def render(
         metadata = {
             "name": name,
             "labels": own.labels | labels,
-            "annotations": own.annotations | annotations,
+            "annotations": own.annotations | annotations | owner_mark(plan.tenant_uid, name),
         }
         boundaries[name] = Boundary(
             namespace=stamped(NAMESPACE.new(metadata)),
@@ -95,7 +103,7 @@ def render(
                 if type_ in fences and not version.observes
             ],
             access=[
-                *_bindings(tenant, name, members, cluster),
+                *_bindings(tenant, name, grants, cluster),
                 *([_deployers_binding(tenant, name, cluster)] if name in deployed_to else []),
             ],
         )
@@ -121,10 +129,20 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
     """The part of a binding that grants nothing new, or None if even the role is new."""
     if live is None or live["roleRef"] != binding["roleRef"]:
         return None
-    kept = [each for each in binding["subjects"] if each in live.get("subjects", ())]
+    present = set(map(_key, live.get("subjects", ())))
+    kept = [each for each in binding["subjects"] if _key(each) in present]
     if kept == binding["subjects"]:
         return binding
     return stamped({**binding, "subjects": kept})
+
+
+def subject_of(member: TenantMember, cluster: Cluster) -> Document:
+    if member.namespace:
+        return {"kind": member.kind, "name": member.name, "namespace": member.namespace}
+    platform = cluster.spec.platform
+    prefix = platform.user_prefix if member.kind == "User" else platform.group_prefix
+    name = f"{prefix or ''}{member.name}"
+    return {"kind": member.kind, "name": name, "apiGroup": ROLE_BINDING.group}
 
 
 def default_limits(plan: Decisions) -> list[Limit]:
@@ -144,16 +162,28 @@ def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> di
     return labels | boundary_labels(tenant) | {ENFORCEMENT: version.enforcement or "Enforce"}
 
 
+def _grants(members: list[TenantMember], cluster: Cluster) -> dict[str, list[_Grant]]:
+    """By role. Sorted and unique, so that the order of a list never causes a write."""
+    by_role: dict[str, dict[tuple[str, str, str], _Grant]] = {role: {} for role in BINDING_NAMES}
+    for member in members:
+        if not member.clusters or member.clusters.matches(cluster):
+            subject = subject_of(member, cluster)
+            grant = by_role[member.role].setdefault(_key(subject), _Grant(subject))
+            grant.everywhere |= member.namespaces is None
+            grant.namespaces.update(member.namespaces or ())
+    return {role: [found[key] for key in sorted(found)] for role, found in by_role.items()}
+
+
 def _bindings(
-    tenant: str, namespace: str, members: list[TenantMember], cluster: Cluster
+    tenant: str, namespace: str, grants: dict[str, list[_Grant]], cluster: Cluster
 ) -> Iterator[Document]:
-    present = [each for each in members if each.namespaces is None or namespace in each.namespaces]
     for role, binding_name in BINDING_NAMES.items():
-        # Sorted and unique, so that the order of a list never causes a write.
-        subjects = sorted({_subject(each, cluster) for each in present if each.role == role})
+        subjects = [
+            it.subject for it in grants[role] if it.everywhere or namespace in it.namespaces
+        ]
         if subjects:
             bound = getattr(cluster.spec.platform.roles, role)
-            yield _binding(tenant, namespace, binding_name, bound, [*map(dict, subjects)])
+            yield _binding(tenant, namespace, binding_name, bound, subjects)
 
 
 def _deployers_binding(tenant: str, namespace: str, cluster: Cluster) -> Document:
@@ -170,13 +200,8 @@ def _binding(
     return _object(ROLE_BINDING, tenant, namespace, name, roleRef=reference, subjects=subjects)
 
 
-def _subject(member: TenantMember, cluster: Cluster) -> tuple[tuple[str, str], ...]:
-    if member.namespace:
-        return ("kind", member.kind), ("name", member.name), ("namespace", member.namespace)
-    platform = cluster.spec.platform
-    prefix = platform.user_prefix if member.kind == "User" else platform.group_prefix
-    name = f"{prefix or ''}{member.name}"
-    return ("kind", member.kind), ("name", name), ("apiGroup", ROLE_BINDING.group)
+def _key(subject: Document) -> tuple[str, str, str]:
+    return subject["kind"], subject["name"], subject.get("namespace", "")
 
 
 def _object(

@@ -1,5 +1,7 @@
 """What the tenants' controller watches in one member, and writes through."""
 
+from collections.abc import Iterable
+
 from federation.kinds.cluster import Exempt
 from federation.model.resource import View
 from sync.applier import Applier
@@ -9,6 +11,7 @@ from sync.objects import (
     CILIUM_POLICY,
     CLAIM,
     CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
     NAMESPACE,
     NETWORK_POLICY,
     RESOURCE_QUOTA,
@@ -20,9 +23,14 @@ from tenants.budget.enforcer import QuotaEnforcer
 from tenants.budget.refusals import Refusals
 from tenants.budget.vacancy import Vacancies
 from tenants.guards.keeper import GuardKeeper
+from tenants.guards.token_secrets import TOKEN_SECRETS
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
-from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, TENANT
-from tenants.render import FENCE_TYPES
+from tenants.kinds.spec import TenantMember
+from tenants.labels import FENCE_NAME, OUR_BINDINGS, TENANT
+from tenants.offboarding.rights import TemporaryRights
+from tenants.offboarding.subjects import Identity, identity_of
+from tenants.render import FENCE_TYPES, subject_of
 from tenants.weaknesses import trimmed_quota
 
 # Our objects are known by their names, which unlike labels cannot be taken off them.
@@ -43,6 +51,7 @@ class Site:
         self.informers: dict[str, Informer] = {
             each.type.kind: member.watch(each) for each in written
         }
+        self.client = member.client
         self.applier = Applier(member.client, self.informers)
         self.quotas = QuotaEnforcer(
             member,
@@ -54,20 +63,23 @@ class Site:
         self.vacancies = Vacancies(member)
         self.guards = GuardKeeper(member)
         self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
+        self.deleted: View[DeletedTenant] = member.hub.view(DeletedTenant)
         self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)
         self.foreign_quotas = member.watch(
             Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=trimmed_quota)
         )
         self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))
-        self.foreign_bindings = member.watch(
-            Watched(ROLE_BINDING, selectors={"labelSelector": f"!{BOUNDARY}"})
-        )
+        self.all_bindings = member.watch(Watched(ROLE_BINDING))
+        self.cluster_bindings = member.watch(Watched(CLUSTER_ROLE_BINDING))
+        self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
+        self.token_secrets = member.watch(TOKEN_SECRETS)
         self.claims = member.watch(Watched(CLAIM, trim=metadata_only))
         self.foreign = (
             self.foreign_quotas,
             self.foreign_policies,
-            self.foreign_bindings,
+            self.all_bindings,
+            self.token_secrets,
             self.claims,
         )
         self._member = member
@@ -75,3 +87,14 @@ class Site:
     @property
     def exempt(self) -> Exempt:
         return self._member.cluster.spec.platform.exempt
+
+    @property
+    def exempt_identities(self) -> set[Identity]:
+        users, groups = self.exempt.users, self.exempt.groups
+        return {("User", name) for name in users} | {("Group", name) for name in groups}
+
+    def identities(self, members: Iterable[TenantMember]) -> set[Identity]:
+        """As this cluster knows those who have access on it."""
+        cluster = self._member.cluster
+        present = (it for it in members if not it.clusters or it.clusters.matches(cluster))
+        return {identity_of(subject_of(member, cluster)) for member in present}

@@ -11,6 +11,7 @@ from federation.runtime.controller import Controller
 from federation.store import writes
 from federation.store.store import Store
 from tenants.budget.standing import ALARMS, TAMPERED
+from tenants.intent import unknown_inputs
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
@@ -85,7 +86,8 @@ class StatusKeeper:
         tenant, plan = self._tenants.get(name), self._plans.get(name)
         if tenant is None or plan is None or not plan.spec.is_from(tenant):
             return None
-        if tenant.spec.class_ and not tenant.class_in(self._store):
+        lacks_its_class = tenant.spec.class_ and not tenant.class_in(self._store)
+        if lacks_its_class or unknown_inputs(name, self._store):
             return None  # The planner has said so, and the plan is only the last good one.
         ledger = self._ledgers.get(name)
         books = ledger.spec if ledger and ledger.spec.tenant_uid == plan.spec.tenant_uid else None

@@ -10,6 +10,9 @@ from federation.model.quantity import ZERO, parse_amounts
 from sync.objects import labels_of, metadata_only, name_of
 from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
+from tenants.labels import BOUNDARY, TENANT
+from tenants.network import selected_tenant, tenant_selector
+from tenants.offboarding.subjects import SUSPENDED
 
 EXHAUSTED = "has no room for more"
 
@@ -46,19 +49,38 @@ def foreign_subjects(
         if subject["kind"] == "Group":
             return subject["name"] in exempt.groups
         if subject["kind"] == "User":
-            return subject["name"] in exempt.users
+            return subject["name"] in exempt.users or subject["name"].startswith(SUSPENDED)
         account = f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"
         return (
             not subject.get("namespace") or subject["namespace"] in own or account in exempt.users
         )
 
     found = []
-    for binding in bindings:
+    for binding in (each for each in bindings if BOUNDARY not in labels_of(each)):
         if names := [it["name"] for it in binding.get("subjects") or () if not is_expected(it)]:
             found.append(
                 f"RoleBinding {_place(binding)} is not the hub's, and lets in {some(names)}"
             )
     return sorted(found)
+
+
+def stray_warnings(
+    tenant: str, strays: Collection[str], policies: Iterable[Document]
+) -> Iterator[str]:
+    """For namespaces that carry the tenant's label without being its own."""
+    label = f"{TENANT}={tenant}"
+    yield (
+        f"the label {label} is also on {some(sorted(strays))}, which is not the tenant's and is "
+        "no network peer; see `tenantry doctor`"
+    )
+    for policy in policies:
+        peers = (peer for peers in _peer_lists(policy) for peer in peers or ())
+        own = (it["namespaceSelector"] for it in peers if selected_tenant(it) == tenant)
+        if any(selector != tenant_selector(tenant) for selector in own):
+            yield (
+                f"NetworkPolicy {_place(policy)} is not the hub's, and selects every namespace "
+                f"with {label}; drop that rule, since the tenant's namespaces are open already"
+            )
 
 
 def pool_warnings(
@@ -87,11 +109,14 @@ def _place(document: Document) -> str:
     return f"{document['metadata']['namespace']}/{name_of(document)}"
 
 
-def _is_open(policy: Document) -> bool:
+def _peer_lists(policy: Document) -> list[list[Document] | None]:
     spec = policy["spec"]
-    rules = [rule.get("from") for rule in spec.get("ingress") or ()]
-    rules += [rule.get("to") for rule in spec.get("egress") or ()]
-    return any(not peers or any(map(_is_anybody, peers)) for peers in rules)
+    incoming = [rule.get("from") for rule in spec.get("ingress") or ()]
+    return incoming + [rule.get("to") for rule in spec.get("egress") or ()]
+
+
+def _is_open(policy: Document) -> bool:
+    return any(not peers or any(map(_is_anybody, peers)) for peers in _peer_lists(policy))
 
 
 def _is_anybody(peer: Document) -> bool:

@@ -5,8 +5,11 @@ from typing import Literal
 
 from federation.kinds.cluster import Cluster
 from tenants.intent import Intent
+from tenants.kinds.deleted_tenant import DeletedTenantSpec
 from tenants.kinds.plan import Decisions, Slot
 from tenants.kinds.report import NamespaceUsage, Observation
+
+_MAX_UIDS = 100
 
 
 def leftover_slots(
@@ -32,6 +35,24 @@ def leftover_slots(
         if slot := _withdrawn(before.slots[name], answers.get(name), doomed=doomed, going=going):
             slots[name] = slot
     return slots
+
+
+def deletions(
+    intent: Intent | None, previous: Decisions | None, known: DeletedTenantSpec | None
+) -> DeletedTenantSpec | None:
+    """The record of a name, with the last plan's tenant in it if that has been deleted."""
+    alive = intent.tenant.metadata.uid if intent and not intent.tenant.terminating else None
+    uids = known.uids if known else []
+    if previous is None or previous.tenant_uid == alive or previous.tenant_uid in uids:
+        return known
+    uids = [*uids, previous.tenant_uid][-_MAX_UIDS:]
+    return DeletedTenantSpec(uids=uids, members=previous.tenant.members)
+
+
+def with_deletions(plan: Decisions, record: DeletedTenantSpec | None) -> Decisions:
+    """A deleted tenant's members are in its plan already, which may have no room for a copy."""
+    is_deleted = record is not None and plan.tenant_uid in record.uids
+    return plan.but(deleted=record.but(members=[]) if record and is_deleted else record)
 
 
 def new_orders(previous: Decisions | None, decided: Decisions | None) -> Iterator[str]:

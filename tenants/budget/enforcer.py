@@ -24,6 +24,7 @@ from tenants.kinds.ledger import Entry, QuotaLedger, Receipt, cluster_of, namesp
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
 from tenants.labels import FENCE_NAME, TENANT
+from tenants.ownership import owner_uid
 
 _WORKERS = 16
 """Also the most quotas that are closed at one time."""
@@ -43,7 +44,7 @@ class _Slot:
 
 
 class QuotaEnforcer:
-    """Its keys are namespaces. The tenant of each is the one that it is labelled with."""
+    """Its keys are namespaces. The tenant of each is the one that it records as its owner."""
 
     def __init__(
         self, member: Member, applier: Applier, namespaces: Informer, quotas: Informer
@@ -199,7 +200,7 @@ class QuotaEnforcer:
         live = self._namespaces.get(namespace)
         tenant = labels_of(live).get(TENANT, "") if live and not is_terminating(live) else ""
         plan, entry = self._plans.get(tenant), self._entry(tenant, namespace)
-        if plan is None or entry is None:
+        if not (live and plan and entry and owner_uid(live) == plan.spec.tenant_uid):
             self._slots.pop(namespace, None)
             return None
         slot = self._slots.setdefault(namespace, _Slot())

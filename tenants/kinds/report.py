@@ -48,13 +48,15 @@ class Observation(Model):
 
     sequence: int = 0
     """The step of the plan that this answers."""
+    tenant_uid: str | None = None
+    """The tenant that it is about. A report can outlast a tenant that was deleted by force."""
     state: Literal["Synced", "Progressing", "Failed"] = "Progressing"
     """Whether the cluster has carried that step out."""
     message: str = ""
     """If not, why not."""
     namespaces: list[NamespaceUsage] = []
     warnings: OmitEmpty[list[str]] = []
-    """What is amiss with its node pool."""
+    """What is amiss with its node pool, and namespaces that merely carry its label."""
     would_refuse: OmitEmpty[list[str]] = []
     """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
     scanned: OmitEmpty[str] = ""

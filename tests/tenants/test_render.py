@@ -1,7 +1,10 @@
+import orjson
 import pytest
 
+from federation.model.selectors import LabelSelector
 from sync.inventory import api_server_peers, dns_peers
-from tenants.render import narrowed, render
+from tenants.labels import LEFT_BEHIND, TENANT, boundary_labels
+from tenants.render import narrowed, render, render_cilium
 from tests.builders import cluster, plan_for, tenant
 from tests.reachability import Endpoint, Network
 
@@ -124,3 +127,29 @@ def test_only_what_is_declared_or_essential_is_reachable(source, target, port, p
         [fence(each, "NetworkPolicy") for each in boundaries.values()],
     )
     assert network.allows(source, target, port, protocol) is allowed
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_selected"),
+    [
+        (boundary_labels, True),
+        (lambda name: {TENANT: name}, False),
+        (lambda name: boundary_labels(name) | {LEFT_BEHIND: "uid"}, False),
+    ],
+    ids=["the tenant's", "a stray label", "a deleted tenant's"],
+)
+def test_cilium_selects_only_namespaces_that_a_tenant_has(labels, is_selected):
+    peers = [{"tenant": "shop"}]
+    pay = tenant("pay", network={"ingress": peers, "egress": peers})
+    spec = render_cilium("pay", plan_for(pay, [EU]), EU)["spec"]
+    selectors = [
+        ("pay", spec["endpointSelector"]),
+        ("pay", spec["ingress"][0]["fromEndpoints"][0]),
+        ("pay", spec["egress"][0]["toEndpoints"][0]),
+        ("shop", spec["ingress"][1]["fromEndpoints"][0]),
+        ("shop", spec["egress"][-2]["toEndpoints"][0]),
+    ]
+    for name, selector in selectors:
+        # Cilium gives a pod each label of its namespace, under this prefix.
+        plain = orjson.dumps(selector).replace(b"k8s:io.cilium.k8s.namespace.labels.", b"")
+        assert LabelSelector.model_validate_json(plain).matches(labels(name)) is is_selected

@@ -1,0 +1,1 @@
+"""Taking namespaces from a team, and giving them back or to another."""

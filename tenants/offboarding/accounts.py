@@ -1,0 +1,84 @@
+"""Replacing a namespace's service accounts, which is the only way to void their tokens.
+
+A token names the UID of its account, so each account is deleted and created again. Copies of all
+are first saved in an annotation of the namespace, so that a pass that is cut short loses none.
+"""
+
+import orjson
+
+from federation.model.base import Document
+from sync.applier import ApplyError, Change
+from sync.client import Client, Refused, RemoteError
+from sync.objects import NAMESPACE, SERVICE_ACCOUNT, name_of
+from tenants.ownership import annotations_of
+from tenants.site import Site
+from tenants.steps import Steps
+
+SAVED_ACCOUNTS = "tenantry.io/replacing-service-accounts"
+
+_KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+async def save_accounts(site: Site, namespace: Document) -> Change | None:
+    if SAVED_ACCOUNTS in annotations_of(namespace):
+        return None
+    try:
+        accounts, _ = await site.client.list(SERVICE_ACCOUNT.path(namespace=name_of(namespace)))
+    except RemoteError as error:
+        raise ApplyError(f"cannot list the accounts of {name_of(namespace)}: {error}") from error
+    saved = orjson.dumps({it["metadata"]["uid"]: _copy(it) for it in accounts}).decode()
+    patch = {"metadata": {"annotations": {SAVED_ACCOUNTS: saved}}}
+    return await site.applier.patch(NAMESPACE, namespace, patch)
+
+
+async def replace_saved_accounts(site: Site, steps: Steps, namespace: Document) -> bool:
+    saved = orjson.loads(annotations_of(namespace).get(SAVED_ACCOUNTS, "{}"))
+    replaced: list[bool] = []
+
+    async def replace_all() -> None:
+        for uid, account in saved.items():
+            replaced.append(await steps.attempt(_replace(site.client, uid, account)))
+
+    if not saved:
+        return True
+    had_rights = await steps.attempt(site.rights.run_as_admin(name_of(namespace), replace_all))
+    return had_rights and all(replaced)
+
+
+def _copy(account: Document) -> Document:
+    metadata = {key: it for key, it in account["metadata"].items() if key in _KEPT_METADATA}
+    # That one repeats the whole object, and a namespace's annotations hold only 256 KiB.
+    metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
+    return account | SERVICE_ACCOUNT.new(metadata)
+
+
+async def _replace(client: Client, old_uid: str, account: Document) -> Change | None:
+    path, namespace = SERVICE_ACCOUNT.path_of(account), account["metadata"]["namespace"]
+    change = Change("deleted", SERVICE_ACCOUNT.kind, namespace, name_of(account))
+    try:
+        live = await client.find(path)
+        is_old = live is not None and live["metadata"]["uid"] == old_uid
+        if live and is_old:
+            if live["metadata"].get("finalizers"):
+                await client.merge(path, {"metadata": {"uid": old_uid, "finalizers": None}})
+            await client.delete(path, old_uid)
+        # After an earlier pass it is there, and a full quota would refuse to create it again.
+        is_there = live is not None and not is_old
+        new = await (client.merge(path, account) if is_there else _create(client, account))
+    except RemoteError as error:
+        raise ApplyError(f"cannot replace {change}: {error}") from error
+    if new["metadata"]["uid"] == old_uid:
+        raise ApplyError(f"cannot replace {change}: a finalizer keeps it from being deleted")
+    return change if is_old else None
+
+
+async def _create(client: Client, account: Document) -> Document:
+    """Kubernetes creates `default` by itself, and may be quicker."""
+    try:
+        collection = SERVICE_ACCOUNT.path(namespace=account["metadata"]["namespace"])
+        return await client.create(collection, account)
+    except Refused as error:
+        if error.code != 409:
+            raise
+        return await client.merge(SERVICE_ACCOUNT.path_of(account), account)
