@@ -288,3 +288,25 @@ def test_doctor_names_a_cluster_wide_grant_and_shows_a_team_its_own_retained(fle
 
     kubeconfig = signed_in(fleet.hub, "old").write_kubeconfig(tmp_path / "config", "old")
     assert list(left_behind(kubeconfig)) == [taken]
+
+
+def test_a_binding_that_is_too_large_to_suspend_still_stops_granting(fleet, eu):
+    name = fleet.synced(**OLD)
+    robot = robot_for(eu, name, "default")
+    others = ({"kind": "ServiceAccount", "name": f"account-{at}"} for at in range(15_000))
+    bind(eu, name, robot.subject, *others)
+    robot.await_status(200)
+    offboard(fleet, name)
+    robot.await_status(403)
+
+
+def test_the_old_tenants_quota_does_not_keep_its_accounts_from_being_replaced(fleet, eu):
+    name = fleet.synced(quota={"hard": {"count/serviceaccounts": 2}}, **OLD)
+    robot = add_robot(eu, name)
+    offboard(fleet, name)
+    none = {"spec": {"hard": {"count/serviceaccounts": "0"}}}
+    eu.api.merge(RESOURCE_QUOTA.path("tenantry", name), none)
+    wait_for("the quota", lambda: hard(eu, name) == none["spec"]["hard"])
+
+    fleet.synced(name, adopt=True, **NEW)
+    assert robot_for(eu, name, robot.name).status_in(name) == 403

@@ -127,10 +127,7 @@ class Applier:
                 "PUT" if exists else "POST", path, document, {"fieldManager": FIELD_MANAGER}
             )
         except RemoteError as error:
-            outdated = isinstance(error, Refused) and error.code in (404, 409)
-            raise (Outdated if outdated else ApplyError)(
-                f"cannot write {change}: {error}"
-            ) from error
+            raise _write_error(change, error) from error
         log.debug(change.action, object=str(change))
         self._informers[type_.kind].wrote(result)
         return change, result
@@ -147,10 +144,7 @@ class Applier:
             async with self._turns:
                 result = await self._client.merge(type_.path_of(live), request)
         except RemoteError as error:
-            outdated = isinstance(error, Refused) and error.code in (404, 409)
-            raise (Outdated if outdated else ApplyError)(
-                f"cannot write {change}: {error}"
-            ) from error
+            raise _write_error(change, error) from error
         log.debug(change.action, object=str(change))
         informer.wrote(result)
         return change
@@ -197,6 +191,12 @@ class Applier:
     def refuse_a_fight(self, change: Change) -> None:
         self._fights.require_calm(str(change))
         self._fights.count(str(change))
+
+
+def _write_error(change: Change, error: RemoteError) -> ApplyError:
+    """For a write to the very version of an object that was cached."""
+    outdated = isinstance(error, Refused) and error.code in (404, 409)
+    return (Outdated if outdated else ApplyError)(f"cannot write {change}: {error}")
 
 
 def _refuse_lingering(type_: ObjectType, live: Document) -> None:

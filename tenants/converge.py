@@ -25,6 +25,7 @@ from tenants.kinds.report import NamespaceUsage, Phase
 from tenants.labels import FENCE_NAME, TENANT, tenant_of
 from tenants.network import tenant_selector
 from tenants.offboarding.access import TeamAccess
+from tenants.offboarding.accounts import has_old_accounts, replace_old_accounts
 from tenants.offboarding.leftovers import close_leftovers
 from tenants.offboarding.subjects import Team
 from tenants.offboarding.transfer import Transfer
@@ -73,30 +74,35 @@ class Pass:
         leaving = [it for it in labelled if name_of(it) not in boundaries and self._owns(it)]
         # Their bindings may be all that shows whose they are, so that is recorded first.
         transfer = Transfer(self.site, self.steps, self.plan)
-        recorded = all([await transfer.keep(each) for each in leaving if not is_terminating(each)])
+        kept = all([await transfer.keep(each) for each in leaving if not is_terminating(each)])
         await self._remove_stray_bindings(slots)
         self._namespaces.require_synced()
 
-        withdrawn = await self._offboard(slots, boundaries) and recorded
+        withdrawn = await self._offboard(slots, boundaries) and kept
         # Until it is closed, what a deleted tenant of this name left counts as a network peer.
         others = [it for it in self._current(others) if self._ownership.is_labelled(it)]
         closed = await close_leftovers(self.site, self.steps, others)
         walled = await self._keep_cilium_policy(cilium, at_home=bool(boundaries)) and closed
-        access = self._access(self.recorded(boundaries))
+        taken_before = self.taken_over(boundaries)
 
         async def converge(name: str) -> NamespaceUsage:
-            if name not in boundaries:
+            if name in boundaries:
+                phase = await self._establish(name, slots[name], boundaries[name], walled)
+            else:
                 phase = await self._withdraw(name, slots[name]) if withdrawn else "Pending"
-                return self._usage(name, phase)
-            phase = await self._establish(name, slots[name], boundaries[name], walled)
-            if phase == "Active" and not await access.resume(name):
-                phase = "Pending"
             return self._usage(name, phase)
 
         usage, due = dict(settled), [name for name in slots if name not in settled]
         for at in range(0, len(due), _NAMESPACES_AT_ONCE):
             batch = await asyncio.gather(*map(converge, due[at : at + _NAMESPACES_AT_ONCE]))
             usage |= {each.name: each for each in batch}
+
+        # A namespace that comes back may have suspended subjects in any of the others.
+        taken = self.taken_over(boundaries)
+        access = self._access(taken)
+        for name in due if taken == taken_before else slots:
+            if usage[name].phase == "Active" and not await access.resume(name):
+                usage[name] = usage[name].but(phase="Pending")
         return [usage[name] for name in slots]
 
     def foreign(self, slots: Mapping[str, Slot]) -> set[str]:
@@ -104,7 +110,12 @@ class Pass:
         found = ((name, slot, self._namespaces.get(name)) for name, slot in slots.items())
         return {name for name, slot, live in found if live and self._refusal(live, slot)}
 
-    def recorded(self, names: Iterable[str]) -> set[str]:
+    def taken_over(self, names: Iterable[str]) -> set[str]:
+        """Those of these namespaces whose service accounts are all the tenant's."""
+        found = filter(None, map(self._namespaces.get, self._recorded(names)))
+        return {name_of(live) for live in found if not has_old_accounts(live)}
+
+    def _recorded(self, names: Iterable[str]) -> set[str]:
         """Those of these namespaces that record the tenant as their owner."""
         found = filter(None, map(self._namespaces.get, names))
         return {name_of(live) for live in found if owner_uid(live) == self.plan.spec.tenant_uid}
@@ -136,7 +147,7 @@ class Pass:
         if not await access.withdraw(leaving):
             return False
         # Another tenant may have adopted one meanwhile.
-        staying = self.recorded(leaving)
+        staying = self._recorded(leaving)
         staying -= {name for name, slot in slots.items() if slot.state == "Deleting"}
         if self.plan.spec.is_deleted:
             return await access.leave_behind(staying)
@@ -176,7 +187,7 @@ class Pass:
         fenced = await self.steps.attempt(applier.ensure(boundary.namespace, exclusive=True))
         if fenced:
             fenced = await self._put_up_fences(name, boundary) and walled and self._is_guarded()
-        if not fenced:
+        if not (fenced and await replace_old_accounts(self.site, self.steps, name)):
             return await self._keep_access_narrow(name, boundary, self._namespaces.get(name))
         return "Active" if await self._set_access(name, boundary.access) else "Pending"
 

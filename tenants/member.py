@@ -55,8 +55,6 @@ class _Progress:
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
     facts: tuple[set[str], set[str]] | None = None
     """What the boundaries were rendered from, beside the plan and the Cluster."""
-    recorded: set[str] = field(default_factory=set)
-    """Namespaces that record the tenant. One more may bring back bindings in any of the others."""
     funded: set[str] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
     pacing: Pacing = field(default_factory=Pacing)
@@ -292,8 +290,6 @@ class TenantSync:
             progress.facts, progress.boundaries, progress.settled = facts, None, {}
         boundaries = progress.boundaries or render(plan.name, plan.spec, cluster, *facts)
         progress.boundaries, this.funded = boundaries, progress.funded
-        if (recorded := this.recorded(boundaries)) != progress.recorded:
-            progress.recorded, progress.settled = recorded, {}
         touched, progress.touched = progress.touched, set()
         settled = {name: each for name, each in progress.settled.items() if name not in touched}
         progress.settled = settled
@@ -316,7 +312,7 @@ class TenantSync:
             namespaces=namespaces,
             warnings=[
                 *self._pool_warnings(plan.name, progress.pool if boundaries else None),
-                *self._stray_warnings(plan.name, this.recorded(boundaries)),
+                *self._stray_warnings(plan.name, this.taken_over(boundaries)),
             ],
         )
         if observation.state == "Synced" and progress.changed_at is not None:

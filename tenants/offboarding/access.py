@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
+import orjson
+
 from federation.errors import some
 from federation.model.base import Document
 from sync.objects import (
@@ -17,7 +19,14 @@ from sync.objects import (
 from tenants.labels import FENCE_NAME, LEFT_BEHIND, OUR_BINDINGS
 from tenants.network import left_behind_selector, tenant_selector, with_own_peers
 from tenants.offboarding.rights import is_temporary
-from tenants.offboarding.subjects import Team, home_of, identity_of, original_of, suspended
+from tenants.offboarding.subjects import (
+    SUSPENDED,
+    Team,
+    home_of,
+    identity_of,
+    original_of,
+    suspended,
+)
 from tenants.site import Site
 from tenants.steps import Steps
 
@@ -25,6 +34,9 @@ Rewrite = Callable[[Document, str], Document]
 """From a subject and the namespace of its binding, to what the subject is to be."""
 Edits = Mapping[str, Sequence[tuple[Document, list[Document]]]]
 """By namespace: bindings, each with its new subjects."""
+
+_MAX_BINDING_BYTES = 2**20
+"""By default a member's etcd stores objects of up to 1.5 MiB."""
 
 
 class TeamAccess:
@@ -126,14 +138,15 @@ class TeamAccess:
         edits: dict[str, list[tuple[Document, list[Document]]]] = {}
         for name in names:
             namespace = self._namespaces.get(name)
-            # Kubernetes is deleting a terminating namespace's bindings, and admits no new one.
-            if namespace is None or is_terminating(namespace):
-                continue
-            for binding in self._site.all_bindings.within(name):
-                if name_of(binding) not in OUR_BINDINGS and not is_temporary(binding):
-                    before = binding.get("subjects") or []
-                    if (after := [rewrite(subject, name) for subject in before]) != before:
-                        edits.setdefault(name, []).append((binding, after))
+            for binding in self._site.all_bindings.within(name) if namespace else ():
+                if name_of(binding) in OUR_BINDINGS or is_temporary(binding):
+                    continue
+                # The hub can take no rights in a terminating namespace: it admits no binding.
+                if namespace and is_terminating(namespace) and _is_to_a_role(binding):
+                    continue
+                before = binding.get("subjects") or []
+                if (after := [rewrite(subject, name) for subject in before]) != before:
+                    edits.setdefault(name, []).append((binding, _storable(binding, after)))
         return edits
 
     async def _write(self, edits: Edits) -> bool:
@@ -151,12 +164,23 @@ class TeamAccess:
             patches = (
                 applier.patch(ROLE_BINDING, binding, {"subjects": subjects})
                 for binding, subjects in edits
-                if (binding["roleRef"]["kind"] == ROLE.kind) == of_roles
+                if _is_to_a_role(binding) == of_roles
             )
             results.append(await self._steps.attempt(*patches))
 
         await write(of_roles=False)
-        if any(binding["roleRef"]["kind"] == ROLE.kind for binding, _ in edits):
+        if any(_is_to_a_role(binding) for binding, _ in edits):
             as_admin = self._site.rights.run_as_admin(namespace, lambda: write(of_roles=True))
             results.append(await self._steps.attempt(as_admin))
         return all(results)
+
+
+def _is_to_a_role(binding: Document) -> bool:
+    return bool(binding["roleRef"]["kind"] == ROLE.kind)
+
+
+def _storable(binding: Document, subjects: list[Document]) -> list[Document]:
+    """Suspended subjects are longer. A binding with no room for them must still stop granting."""
+    if len(orjson.dumps(binding | {"subjects": subjects})) <= _MAX_BINDING_BYTES:
+        return subjects
+    return [subject for subject in subjects if not subject["name"].startswith(SUSPENDED)]

@@ -20,30 +20,35 @@ _KEPT_METADATA = ("name", "namespace", "labels", "annotations", "ownerReferences
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
-async def save_accounts(site: Site, namespace: Document) -> Change | None:
-    if SAVED_ACCOUNTS in annotations_of(namespace):
-        return None
+async def copy_accounts(client: Client, namespace: str) -> str:
+    """The value for the annotation."""
     try:
-        accounts, _ = await site.client.list(SERVICE_ACCOUNT.path(namespace=name_of(namespace)))
+        accounts, _ = await client.list(SERVICE_ACCOUNT.path(namespace=namespace))
     except RemoteError as error:
-        raise ApplyError(f"cannot list the accounts of {name_of(namespace)}: {error}") from error
-    saved = orjson.dumps({it["metadata"]["uid"]: _copy(it) for it in accounts}).decode()
-    patch = {"metadata": {"annotations": {SAVED_ACCOUNTS: saved}}}
-    return await site.applier.patch(NAMESPACE, namespace, patch)
+        raise ApplyError(f"cannot list the service accounts of {namespace}: {error}") from error
+    return orjson.dumps({it["metadata"]["uid"]: _copy(it) for it in accounts}).decode()
 
 
-async def replace_saved_accounts(site: Site, steps: Steps, namespace: Document) -> bool:
-    saved = orjson.loads(annotations_of(namespace).get(SAVED_ACCOUNTS, "{}"))
+def has_old_accounts(namespace: Document) -> bool:
+    return SAVED_ACCOUNTS in annotations_of(namespace)
+
+
+async def replace_old_accounts(site: Site, steps: Steps, name: str) -> bool:
+    """Returns whether the namespace is rid of the accounts of its earlier tenant."""
+    namespace = site.informers[NAMESPACE.kind].get(name)
+    if namespace is None or not has_old_accounts(namespace):
+        return True
+    saved = orjson.loads(annotations_of(namespace)[SAVED_ACCOUNTS])
     replaced: list[bool] = []
 
     async def replace_all() -> None:
         for uid, account in saved.items():
             replaced.append(await steps.attempt(_replace(site.client, uid, account)))
 
-    if not saved:
-        return True
-    had_rights = await steps.attempt(site.rights.run_as_admin(name_of(namespace), replace_all))
-    return had_rights and all(replaced)
+    if not (await steps.attempt(site.rights.run_as_admin(name, replace_all)) and all(replaced)):
+        return False
+    done = {"metadata": {"annotations": {SAVED_ACCOUNTS: None}}}
+    return await steps.attempt(site.applier.patch(NAMESPACE, namespace, done))
 
 
 def _copy(account: Document) -> Document:

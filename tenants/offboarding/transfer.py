@@ -1,15 +1,16 @@
 """Recording a tenant as a namespace's owner, and what must happen first if it had another."""
 
 from federation.model.base import Document
+from sync.applier import Change
 from sync.objects import NAMESPACE, labels_of, name_of
 from tenants.kinds.plan import TenantPlan
 from tenants.labels import LEFT_BEHIND, TENANT
 from tenants.network import left_behind_selector, tenant_selector
 from tenants.offboarding.access import TeamAccess
-from tenants.offboarding.accounts import SAVED_ACCOUNTS, replace_saved_accounts, save_accounts
+from tenants.offboarding.accounts import SAVED_ACCOUNTS, copy_accounts, has_old_accounts
 from tenants.offboarding.leftovers import former_team
 from tenants.offboarding.subjects import Team
-from tenants.ownership import annotations_of, owner_mark, owner_uid
+from tenants.ownership import owner_mark, owner_uid
 from tenants.site import Site
 from tenants.steps import Steps
 
@@ -27,27 +28,23 @@ class Transfer:
         """For one that is the same team's, perhaps under an earlier UID."""
         spec, name, earlier = self._plan.spec, name_of(namespace), owner_uid(namespace)
         if earlier == spec.tenant_uid:
-            is_mislabelled = LEFT_BEHIND in labels_of(namespace) and not spec.is_deleted
-            if not (is_mislabelled or SAVED_ACCOUNTS in annotations_of(namespace)):
+            if spec.is_deleted or LEFT_BEHIND not in labels_of(namespace):
                 return True
         elif earlier and not await self._access.inherit(name, earlier):
             return False
-        return await self._finish(namespace)
+        return await self._record(namespace, is_new_team=False)
 
     async def adopt(self, namespace: Document) -> bool:
-        """For one that a hub set up for another tenant, whose tokens must not work here again."""
-        site, name = self._site, name_of(namespace)
-        if not await TeamAccess(site, self._steps, former_team(site, namespace)).withdraw({name}):
+        """For one that a hub set up for another tenant, whose tokens must not work here again.
+
+        Its accounts are only marked for replacement here. The old quota may have no room for that.
+        """
+        former = TeamAccess(self._site, self._steps, former_team(self._site, namespace))
+        if not await former.withdraw({name_of(namespace)}):
             return False
         if self._undoes_a_deletion(namespace):
             return await self.keep(namespace)
-        if not await self._steps.attempt(save_accounts(site, namespace)):
-            return False
-        saved = site.informers[NAMESPACE.kind].get(name)
-        if saved is None or SAVED_ACCOUNTS not in annotations_of(saved):
-            self._steps.waits.append(f"Namespace {name} is being handed over")
-            return False
-        return await self._finish(saved)
+        return await self._record(namespace, is_new_team=True)
 
     def _undoes_a_deletion(self, namespace: Document) -> bool:
         """Whoever could hold one of the old tokens is a member again, and nobody else is."""
@@ -61,18 +58,20 @@ class Transfer:
         # Two tenants that have only viewers, or nobody, need not be the same team.
         return before == after and any(role != "viewer" for _, role in before)
 
-    async def _finish(self, namespace: Document) -> bool:
+    async def _record(self, namespace: Document, *, is_new_team: bool) -> bool:
         plan, name, labels = self._plan, name_of(namespace), labels_of(namespace)
-        if not await replace_saved_accounts(self._site, self._steps, namespace):
-            return False
         if LEFT_BEHIND in labels and labels.get(TENANT) == plan.name:
             # Its pods must reach each other with the label and without it.
             both = tenant_selector(plan.name), left_behind_selector(plan.name, labels[LEFT_BEHIND])
             if not await self._access.set_own_peers([name], *both):
                 return False
-        metadata = {
-            "labels": {TENANT: plan.name, LEFT_BEHIND: None},
-            "annotations": {**owner_mark(plan.spec.tenant_uid, name), SAVED_ACCOUNTS: None},
-        }
-        patch = self._site.applier.patch(NAMESPACE, namespace, {"metadata": metadata})
-        return await self._steps.attempt(patch)
+        return await self._steps.attempt(self._write_owner(namespace, is_new_team=is_new_team))
+
+    async def _write_owner(self, namespace: Document, *, is_new_team: bool) -> Change:
+        plan, name = self._plan, name_of(namespace)
+        annotations = owner_mark(plan.spec.tenant_uid, name)
+        # Copies from a handover that never ended may be all that is left of some accounts.
+        if is_new_team and not has_old_accounts(namespace):
+            annotations[SAVED_ACCOUNTS] = await copy_accounts(self._site.client, name)
+        metadata = {"labels": {TENANT: plan.name, LEFT_BEHIND: None}, "annotations": annotations}
+        return await self._site.applier.patch(NAMESPACE, namespace, {"metadata": metadata})
