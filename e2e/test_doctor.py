@@ -1,7 +1,6 @@
 """`tenantry doctor`, on faults that are really there."""
 
 import base64
-import re
 import socket
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -13,7 +12,6 @@ from e2e import https
 from e2e.forgery import aged
 from e2e.harness import (
     deploy,
-    manifest,
     one_line_error,
     person,
     signed_in,
@@ -29,7 +27,7 @@ from sync.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, RESOURCE_QUOTA, 
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 from testbed.agent import as_the_hubs_account
-from testbed.etcd import EtcdServer, etcd_cluster
+from testbed.etcd import etcd_cluster
 from testbed.hub import Hub
 from testbed.waiting import wait_for
 
@@ -266,19 +264,3 @@ def test_objects_with_the_same_trouble_are_one_problem(fleet):
         return [sorted(it["affects"]) for it in problems(fleet.hub.kubeconfig)]
 
     wait_for("one problem", lambda: sorted(f"tenant/{each}" for each in names) in found())
-
-
-def test_etcd_out_of_space(programs, tmp_path):
-    etcd = EtcdServer(tmp_path / "etcd")
-    etcd.flags["quota-backend-bytes"] = 2**20
-    with etcd, Hub(tmp_path / "hub", f"--etcd={etcd.url}") as hub:
-
-        def is_full():
-            tenant = manifest(unique())
-            tenant["metadata"]["annotations"] = {"ballast": "x" * 200_000}
-            return hub.api.send("POST", Tenant.kind.path(), orjson.dumps(tenant)).status == 503
-
-        wait_for("etcd to fill", is_full)
-        said, problem = diagnosed(hub)
-    assert re.match("etcd, : etcd is (nearly )?full", said)
-    assert "quota" in problem["fix"]

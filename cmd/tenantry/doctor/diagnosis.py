@@ -126,7 +126,8 @@ class _Examination:
             behind = {it.name: it.message for it in policy.status.clusters if not it.ready}
             yield from self._unready(policy, behind)
         for report in view(PolicyReport).list():
-            if report.status.failure and not report.plan.startswith("admissionpolicy."):
+            # A constraint's plan is named KIND.NAME. An AdmissionPolicy has its own status, above.
+            if report.status.failure and "." in report.plan:
                 subject = report.plan.replace(".", "/", 1)
                 yield self._on(report.cluster, subject, report.status.failure)
         for task in view(IsolationTask).list():
@@ -175,6 +176,8 @@ class _Examination:
 
     def _on(self, cluster: str, subject: str, message: str) -> Symptom:
         cause = self._clusters.get(cluster) or causes.recognised(message, cluster)
+        if cause is None and "from a later release" in message:
+            cause = _LATER_RELEASE
         if cause is None and message.startswith("cluster not ready"):
             fix = f"ask an admin to run `tenantry doctor cluster {cluster}`"
             cause = Cause(Link.MEMBER, cluster, message, fix)

@@ -1,0 +1,31 @@
+from admission.kinds.findings import PolicyReport
+from federation.model.views import FixedViews
+from tenantry.doctor.diagnosis import Evidence, diagnose
+from tenants.kinds.tenant import Tenant
+from tests.builders import tenant
+
+
+def failed(plan, failure):
+    document = {"metadata": {"name": PolicyReport.name_for(plan, "eu")}}
+    return PolicyReport.from_document(document | {"status": {"failure": failure}})
+
+
+def problems(*resources):
+    return diagnose(Evidence(FixedViews(resources), None))
+
+
+def test_a_failed_report_is_a_symptom_of_a_constraint_but_not_again_of_a_policy():
+    [problem] = problems(failed("no-latest", "refused"), failed("requiredlabels.owner", "refused"))
+    assert problem.affected == ["requiredlabels/owner"]
+
+
+def test_all_that_a_later_release_wrote_is_one_problem():
+    document = tenant().document()
+    document["spec"]["fromLater"] = True
+    report = failed("requiredlabels.owner", 'PolicyPlan "it" has spec.new from a later release')
+
+    [problem] = problems(Tenant.from_document(document), report)
+
+    assert problem.affected == ["tenant/team", "requiredlabels/owner"]
+    assert "spec.fromLater" in problem.symptoms[0].message
+    assert problem.cause.fix.startswith("upgrade")
