@@ -1,6 +1,7 @@
 """By default a tenant gets only volumes that are provisioned for it."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -94,10 +95,10 @@ def test_no_form_of_claim_reaches_a_static_volume(fleet, editor, eu):
         for class_name in (static, "", "no-such-class"):
             old_style = {"annotations": {"volume.beta.kubernetes.io/storage-class": class_name}}
             for attempt in (
-                lambda: claim(editor, name, class_name),  # noqa: B023
-                lambda: claim(editor, name, metadata=old_style),  # noqa: B023
-                lambda: pod(editor, name, ephemeral=ephemeral(class_name)),  # noqa: B023
-                lambda: pod(editor, name, ephemeral=ephemeral(metadata=old_style)),  # noqa: B023
+                partial(claim, editor, name, class_name),
+                partial(claim, editor, name, metadata=old_style),
+                partial(pod, editor, name, ephemeral=ephemeral(class_name)),
+                partial(pod, editor, name, ephemeral=ephemeral(metadata=old_style)),
             ):
                 with pytest.raises(Refused, match=r"allowed: simulated. A class without a prov"):
                     attempt()

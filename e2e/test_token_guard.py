@@ -142,7 +142,14 @@ def test_a_class_grants_long_lived_tokens_and_what_exists_survives_its_end(fleet
             assert owner.merge(path, {"metadata": {"labels": {"still": "editable"}}})
         with pytest.raises(Refused, match="never expires"):
             owner.merge(secret, token_secret(account="another"))
+
+        def warnings():
+            return fleet.status(name)["clusters"][0].get("warnings", [])
+
+        [warning] = wait_for("a warning", warnings)
+        assert warning.startswith(f"Secret {name}/token holds a token that never expires")
         owner.delete(secret)
+        wait_for("the warning to go", lambda: not warnings())
 
 
 def test_observe_lists_long_lived_tokens_and_refuses_none(fleet, owner, eu):
