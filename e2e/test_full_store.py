@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -32,7 +33,7 @@ def small_hub(directory, program=TENANTRY):
 
 
 def padding():
-    return {"annotations": {"padding": os.urandom(100_000).hex()}}
+    return {"annotations": {"padding": os.urandom(25_000).hex()}}
 
 
 def refusal_of(request, *arguments):
@@ -62,12 +63,13 @@ def test_growth_is_refused_early_and_deletions_make_room(programs, tmp_path):
     with small_hub(tmp_path) as (hub, _):
         olga, numbers = signed_in(hub, "olga"), itertools.count()
 
-        def is_nearly_full():
-            create_large(hub, f"t{next(numbers)}")
-            return "nearly full" in readiness(hub)[1] and create_large(hub, "one-more")
+        refused_since = time.monotonic()
+        while time.monotonic() - refused_since < 4:  # A defragmentation may make room once more.
+            if not (refusal := create_large(hub, f"t{next(numbers)}")):
+                refused_since = time.monotonic()
 
-        refusal = wait_for("the limit", is_nearly_full)
-
+        assert len(hub.api.get(TENANTS)["items"]) > 60, "history should not count as use"
+        assert "nearly full" in readiness(hub)[1]
         assert (refusal.code, readiness(hub)[0]) == (507, 200)
         assert "of 16 MiB in use; the limit for growth is 75%" in str(refusal)
         assert metric(hub, "tenantry_etcd_bytes", measure="quota") == QUOTA
@@ -76,26 +78,27 @@ def test_growth_is_refused_early_and_deletions_make_room(programs, tmp_path):
         revoke(hub, olga)
         hub.process.stop()
         hub.start()
-        for tenant in hub.api.get(TENANTS)["items"][:20]:
+        for tenant in hub.api.get(TENANTS)["items"][:60]:
             hub.api.delete(Tenant.kind.path(tenant["metadata"]["name"]))
         wait_for("room", lambda: readiness(hub) == (200, "ok"))
         wait_for("a new tenant", lambda: not create_large(hub, "afterwards"))
-    assert "disarmed" not in hub.log.read_text(), "etcd should never have raised its alarm"
 
 
 def test_history_of_several_times_the_quota_never_fills_it(programs, tmp_path):
     with small_hub(tmp_path) as (hub, _):
-        for _ in range(200):
-            wait_for(
-                "the edit",
-                lambda: not refusal_of(hub.api.merge, f"{TENANTS}/team", {"metadata": padding()}),
-            )
-    assert "disarmed" not in hub.log.read_text(), "etcd should never have raised its alarm"
+        for _ in range(600):
+            hub.api.merge(f"{TENANTS}/team", {"metadata": padding()})
+        assert readiness(hub) == (200, "ok")
 
 
 def test_a_full_etcd_still_serves_revocations_and_backups_and_then_recovers(programs, tmp_path):
     with small_hub(tmp_path) as (hub, etcd):
         ada = signed_in(hub, "ada")
+        asyncio.run(etcd.fill())
+        etcd.process.stop()
+        etcd.flags["quota-backend-bytes"] = QUOTA // 2  # So that no defragmentation is enough.
+        etcd.start()
+        wait_for("etcd", lambda: refusal_of(hub.api.get, TENANTS) is None)
         asyncio.run(etcd.fill())
         wait_for("the alarm", lambda: "[-]etcd-space failed" in readiness(hub)[1])
         hub.process.stop()

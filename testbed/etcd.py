@@ -1,12 +1,15 @@
 """Real etcd servers that can be stopped and started."""
 
-import itertools
+import asyncio
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Self
 
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from federation.errors import TenantryError, Unavailable
 from federation.runtime.programs import start_program
 from federation.store.etcd import Etcd, NoSpace
 from federation.store.supervised import single_member_flags
@@ -14,6 +17,7 @@ from testbed.ports import LOOPBACK, free_port
 from testbed.waiting import wait_for
 
 _FILLING = "/filling/"
+_MAX_FILLING_WRITES = 300
 
 
 class EtcdServer:
@@ -39,10 +43,18 @@ class EtcdServer:
     async def fill(self) -> None:
         """Write keys that are not the hub's until etcd raises its alarm."""
         async with self._client() as etcd:
-            with suppress(NoSpace):
-                for number in itertools.count():
+            for number in range(_MAX_FILLING_WRITES):
+                try:
                     await etcd.transact([], {f"{_FILLING}{number}": bytes(1_000_000)})
+                except NoSpace:
+                    return
+                except Unavailable:  # An election or a defragmentation is under way.
+                    await asyncio.sleep(0.1)
+        raise TenantryError(f"etcd at {self.url} did not fill up; give it a small quota")
 
+    @retry(
+        retry=retry_if_exception_type(Unavailable), stop=stop_after_delay(60), wait=wait_fixed(0.1)
+    )
     async def remove_filling(self) -> None:
         async with self._client() as etcd:
             await etcd.delete_between(_FILLING, f"{_FILLING}~")

@@ -13,7 +13,7 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from federation.errors import Expired, Unavailable
 from federation.model.base import Model
 from federation.model.redaction import LAST_APPLIED
 from federation.model.resource import Resource
+from federation.store import layout
 from federation.store.endpoint import Endpoint
 from federation.store.etcd import Etcd, NoSpace
 from federation.store.writes import Write
@@ -32,7 +33,7 @@ from federation.store.writes import Write
 # Shares of the quota.
 _COMPACT_ABOVE = 0.5
 _REFUSE_GROWTH_ABOVE = 0.75
-_DEFRAGMENT_ABOVE = 0.85
+_DEFRAGMENT_ABOVE = 0.8
 _REFUSE_EDITS_ABOVE = 0.9
 _DISARM_BELOW = 0.99
 _WORTH_RECLAIMING = 0.05
@@ -47,7 +48,12 @@ _STATUS_LAG_SECONDS = 0.2
 """etcd's figures include a write only after its next commit, which comes every 100 ms."""
 _QUOTA_SECONDS = 60.0
 _COMPACT_SECONDS = 2.0
-_DEFRAGMENT_SECONDS = 5.0
+_DEFRAGMENT_SECONDS = 2.0
+_RECLAIM_WAIT_SECONDS = 5.0
+"""How long a write waits for room that a compaction or a defragmentation is about to make."""
+_BEING_RECLAIMED = (
+    "etcd is near its quota until the hub has compacted and defragmented it; try again"
+)
 
 _BYTES = Gauge("tenantry_etcd_bytes", "Of etcd's fullest member.", ["measure"])
 
@@ -74,16 +80,12 @@ class StoreSpace(Model):
                 "frees enough, raise its --quota-backend-bytes, and the hub recovers by itself"
             )
         if self.in_use > self.quota * _REFUSE_GROWTH_ABOVE:
-            return nearly_full(self)
+            return (
+                f"etcd is nearly full ({self.description}; the limit for growth is "
+                f"{_REFUSE_GROWTH_ABOVE:.0%}), so objects cannot be created or grow; "
+                "delete some, or give etcd a larger quota or disk"
+            )
         return ""
-
-
-def nearly_full(space: StoreSpace) -> str:
-    return (
-        f"etcd is nearly full ({space.description}; the limit for growth is "
-        f"{_REFUSE_GROWTH_ABOVE:.0%}), so objects cannot be created or grow; "
-        "delete some, or give etcd a larger quota or disk"
-    )
 
 
 class SpaceManager:
@@ -122,10 +124,24 @@ class SpaceManager:
     async def require_room(self, writes: Iterable[Write[Any]]) -> None:
         """Refuse a user's writes if they would use up the headroom. Deletions always pass."""
         edits = [write for write in writes if not _is_deletion(write)]
-        if edits and not self._has_room_for(edits):
+        deadline = time.monotonic() + _RECLAIM_WAIT_SECONDS
+        while self.space and not self._has_room_for(edits, self.space):
             await self._refresh()
-            if self.space and not self._has_room_for(edits):
-                raise NoSpace(self.space.problem or nearly_full(self.space))
+            if self._has_room_for(edits, self.space):
+                return
+            if self.space.problem or time.monotonic() > deadline:
+                raise NoSpace(self.space.problem or _BEING_RECLAIMED)
+            await asyncio.sleep(_STATUS_LAG_SECONDS)
+
+    async def recovers(self) -> bool:
+        """Wait a little for etcd's alarm to be disarmed. A compaction can raise it for a moment."""
+        deadline = time.monotonic() + _RECLAIM_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            await asyncio.sleep(_STATUS_LAG_SECONDS)
+            await self._refresh()
+            if self.space and not self.space.has_alarm:
+                return True
+        return False
 
     @contextmanager
     def keeping_history(self) -> Iterator[None]:
@@ -136,12 +152,12 @@ class SpaceManager:
         finally:
             self._backups -= 1
 
-    def _has_room_for(self, edits: list[Write[Any]]) -> bool:
-        if self.space is None:
-            return True
+    def _has_room_for(self, edits: list[Write[Any]], space: StoreSpace) -> bool:
         unmeasured = self._etcd.bytes_sent - self._sent_and_measured
-        share = (self.space.in_use + unmeasured) / self.space.quota
-        if share <= _REFUSE_GROWTH_ABOVE:
+        share = (space.in_use + unmeasured) / space.quota
+        # Free pages may be too scattered to hold a large value, so the file's size counts too.
+        file_share = (space.size + unmeasured) / space.quota
+        if share <= _REFUSE_GROWTH_ABOVE and file_share <= _DEFRAGMENT_ABOVE:
             return True
         allowed = _SMALL_EDIT_BYTES if share <= _REFUSE_EDITS_ABOVE else -1
         return all(
@@ -156,7 +172,8 @@ class SpaceManager:
             self._sent_and_measured = self._sent_at_last_measure
             self._sent_at_last_measure = self._etcd.bytes_sent
             if self._should_compact(space):
-                await self._compact()
+                space = await self._compact(space)
+            self._publish(space)
             self._measured_at = time.monotonic()
 
     async def _measure(self) -> StoreSpace:
@@ -171,16 +188,17 @@ class SpaceManager:
                 StoreSpace(in_use=status.in_use, size=status.size, quota=quota, has_alarm=alarm)
             )
             self._revision = status.revision
-        space = max(members, key=lambda member: member.in_use / member.quota).but(
+        return max(members, key=lambda member: member.in_use / member.quota).but(
             size=max(member.size for member in members),
             has_alarm=any(member.has_alarm for member in members),
         )
+
+    def _publish(self, space: StoreSpace) -> None:
         if space.problem and not (self.space and self.space.problem):
             log.error(space.problem)
         for measure in ("in_use", "size", "quota"):
             _BYTES.labels(measure).set(getattr(space, measure))
         self.space = space
-        return space
 
     async def _quota_of(self, endpoint: Endpoint) -> int:
         """Read again now and then, and sooner while somebody may be raising it."""
@@ -200,16 +218,26 @@ class SpaceManager:
         grown = space.in_use - self._in_use_after_compaction > space.quota * _WORTH_RECLAIMING
         if grown and space.in_use > space.quota * _COMPACT_ABOVE:
             return True
-        return bool(space.problem) and time.monotonic() - self._compacted_at > _COMPACT_SECONDS
+        is_news = not (self.space and self.space.problem)
+        is_due = time.monotonic() - self._compacted_at > _COMPACT_SECONDS
+        return bool(space.problem) and (is_news or is_due)
 
-    async def _compact(self) -> None:
-        revision = self._revision
+    async def _compact(self, before: StoreSpace) -> StoreSpace:
+        await self._compact_to(self._revision)
+        if not before.has_alarm:
+            # etcd counts pages as free only after later commits, which an idle hub never causes.
+            with suppress(NoSpace):  # The alarm is new. The next measurement shows it.
+                await self._compact_to(await self._etcd.transact([], {layout.HEAD: b""}) or 0)
+        space = await self._measure()
+        self._in_use_after_compaction = space.in_use
+        return space
+
+    async def _compact_to(self, revision: int) -> None:
         try:
             await self._etcd.compact(revision)
         except Expired:
             log.debug("history is already compacted", revision=revision)
         self._compacted_revision, self._compacted_at = revision, time.monotonic()
-        self._in_use_after_compaction = (await self._measure()).in_use
 
     async def _recover(self) -> None:
         space = self.space
@@ -221,14 +249,14 @@ class SpaceManager:
             try:
                 await self._etcd.defragment()
             finally:
-                # A member serves nothing while it is defragmented, so that must stay rare.
-                pause = max(_DEFRAGMENT_SECONDS, 10 * (time.monotonic() - started))
+                # A member serves nothing while it is defragmented, so it gets time in between.
+                pause = max(_DEFRAGMENT_SECONDS, 3 * (time.monotonic() - started))
                 self._defragment_after = time.monotonic() + pause
-            space = await self._measure()
+            self._publish(space := await self._measure())
         if space.has_alarm and space.size < space.quota * _DISARM_BELOW:
             await self._etcd.disarm()
             log.warning("disarmed etcd's alarm, since it has room again", size=space.size)
-            await self._measure()
+            self._publish(await self._measure())
 
     def _should_defragment(self, space: StoreSpace) -> bool:
         if (

@@ -135,13 +135,18 @@ class Store:
         if dry_run:
             return self.revision
 
+        changes[layout.HEAD] = b""
         try:
-            await self.prepare_to_write()
-            revision = await self.etcd.transact(guards, {**changes, layout.HEAD: b""})
+            revision = await self._transact(guards, changes)
         except NoSpace:
-            if self._is_fenced or not _only_removes(batch):
-                raise
-            revision = await self._remove_while_full(batch, changes)
+            if self._is_fenced:
+                raise  # A controller tries again by itself.
+            if _only_removes(batch):
+                revision = await self._remove_while_full(batch, changes)
+            elif not (
+                await self.space.recovers() and (revision := await self._transact(guards, changes))
+            ):
+                raise  # Not a lost race: etcd may have applied the write that it refused.
         if revision is None:
             await self.catch_up()
             raise LostRace("the object was changed by somebody else at the same time; try again")
@@ -150,6 +155,10 @@ class Store:
         except Unavailable as error:
             log.warning("a write is committed but not yet in the cache", error=str(error))
         return revision
+
+    async def _transact(self, guards: list[Guard], changes: dict[str, bytes | None]) -> int | None:
+        await self.prepare_to_write()
+        return await self.etcd.transact(guards, changes)
 
     async def _remove_while_full(
         self, batch: Sequence[Write[Any]], changes: dict[str, bytes | None]
