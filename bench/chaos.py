@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import signal
 import sys
 import tempfile
 import threading
@@ -10,34 +9,38 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import cyclopts
-import uvloop
 
-from federation.errors import ApiError, TenantryError
+from bench import faults
+from bench.offboarding_kills import OffboardingKills
+from federation.errors import TenantryError
 from federation.keys import Keys
 from federation.model.base import Document
 from federation.model.paths import lookup
-from federation.store import layout
-from federation.store.etcd import Etcd
 from sync.client import Refused, RemoteError
 from sync.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING
 from tenants.kinds.tenant import Tenant
 from tenants.labels import BINDING_NAMES, FENCE_NAME
+from testbed import failing_handler
 from testbed.api import Api
-from testbed.etcd import EtcdServer, etcd_cluster
+from testbed.etcd import etcd_cluster
 from testbed.hub import Hub
 from testbed.members import Members
-from testbed.proxy import FaultProxy, Mode
+from testbed.proxy import FaultProxy
 from testbed.samples import pod_spec
+from testbed.simulated_nodes import add_default_storage_class
 from testbed.waiting import wait_for
 
 _TENANTS = ("chaos-a", "chaos-b", "chaos-c", "chaos-d")
 _BUDGET = 24
-_AT_ONCE = 2
+_ETCD_QUOTA = 24 * 1024**2
+_ROUNDS_AN_OFFBOARDING = 20
+_FIRST_OFFBOARDING_ROUND = 3
 _LONG_PAUSE = 8
 """Longer than a lease."""
 
@@ -53,12 +56,18 @@ class Campaign:
             ["eu", "us", "ap"]
         )
         self._proxies = [stack.enter_context(FaultProxy(each.port)) for each in self._members]
-        self._etcds = [stack.enter_context(each) for each in etcd_cluster(directory, 3)]
+        for member in self._members:
+            add_default_storage_class(member.api)
+        self._etcds = etcd_cluster(directory, 3)
+        for etcd in self._etcds:
+            etcd.flags |= {"quota-backend-bytes": _ETCD_QUOTA, "snapshot-count": 500}
+            stack.enter_context(etcd)
         Keys.load(directory / "keys")
         self._hubs = []
         for number in range(3):
             urls = ",".join(each.url for each in self._etcds[number:] + self._etcds[:number])
-            hub = Hub(directory / f"hub-{number}", f"--etcd={urls}", f"--keys-dir={directory}/keys")
+            flags = f"--etcd={urls}", f"--keys-dir={directory}/keys"
+            hub = Hub(directory / f"hub-{number}", *flags, program=failing_handler.PROGRAM)
             self._hubs.append(stack.enter_context(hub))
         for member, proxy in zip(self._members, self._proxies, strict=True):
             self._hubs[0].join(
@@ -67,8 +76,9 @@ class Campaign:
         self._apis = [each.api for each in self._hubs]
         self._acknowledged: dict[str, set[str]] = {name: set() for name in _TENANTS}
         self._data = self._settle_in()
+        self._offboarding = OffboardingKills(self._hubs, self._members[0], self._proxies[0])
 
-    def run(self, faults: int, seed: int) -> None:
+    def run(self, count: int, seed: int) -> None:
         loads = [
             partial(self._edit, seed),
             *(partial(self._burst, name, seed) for name in _TENANTS[:2]),
@@ -76,7 +86,9 @@ class Campaign:
         with ThreadPoolExecutor(len(loads)) as pool:
             running = [pool.submit(each) for each in loads]
             try:
-                self._inject(faults, random.Random(seed))
+                self._inject(count, random.Random(seed))
+            except TenantryError as error:
+                self.problems.append(str(error))
             finally:
                 self._over.set()
             for each in running:
@@ -109,41 +121,53 @@ class Campaign:
 
     def _inject(self, count: int, dice: random.Random) -> None:
         """Two at a time, each in another layer, so that etcd keeps its quorum."""
-        layers: list[dict[str, Fault]] = [
-            {
-                "replica killed": lambda it: _killed(it.choice(self._hubs)),
-                "replica paused": lambda it: _paused(it.choice(self._hubs)),
-            },
-            {
-                "etcd node killed": lambda it: _killed(it.choice(self._etcds)),
-                "etcd node paused": lambda it: _paused(it.choice(self._etcds)),
-                "history compacted": lambda _: self._compacted(),
-            },
-            {
-                "member cut off": lambda it: _switched(it.choice(self._proxies), "refuse"),
-                "member slowed": lambda it: _switched(it.choice(self._proxies), "slow"),
-                "member hung": lambda it: _switched(it.choice(self._proxies), "hang"),
-            },
-        ]
-        for _ in range(-(-count // _AT_ONCE)):
-            with ExitStack() as faults:
-                for layer in dice.sample(layers, _AT_ONCE):
-                    name = dice.choice(list(layer))
-                    faults.enter_context(layer[name](dice))
+        layers = [_in_turn(layer, dice) for layer in self._layers()]
+        injected = 0
+        for round_ in itertools.count(1):
+            if injected >= count:
+                return
+            if round_ % _ROUNDS_AN_OFFBOARDING == _FIRST_OFFBOARDING_ROUND:
+                self.tally[self._offboarding.kill_at_next_step()] += 1
+                injected += 1
+                continue
+            with ExitStack() as active:
+                for at in (round_, round_ + dice.randint(1, 2)):
+                    name, fault = next(layers[at % len(layers)])
+                    active.enter_context(fault(dice))
                     self.tally[name] += 1
+                    injected += 1
                 time.sleep(_LONG_PAUSE if dice.random() < 0.08 else dice.uniform(0.1, 1))
+            for hub in self._hubs:
+                hub.process.require_alive()
+            wait_for("the hub to disarm etcd", self._has_room, seconds=120)
             time.sleep(dice.uniform(0, 1))
 
-    @contextmanager
-    def _compacted(self) -> Iterator[None]:
-        async def compact() -> None:
-            etcd = Etcd([each.url for each in self._etcds])
-            with suppress(ApiError):  # An election is under way, or it is compacted already.
-                await etcd.compact((await etcd.scan(layout.HEAD))[0])
-            await etcd.close()
+    def _layers(self) -> list[dict[str, Fault]]:
+        hubs, etcds, proxies = self._hubs, self._etcds, self._proxies
+        return [
+            {
+                "replica killed": lambda dice: faults.killed(dice.choice(hubs)),
+                "replica paused": lambda dice: faults.paused(dice.choice(hubs)),
+                "handler failed": lambda dice: faults.handler_failed(dice.choice(hubs)),
+            },
+            {
+                "etcd node killed": lambda dice: faults.killed(dice.choice(etcds)),
+                "etcd node paused": lambda dice: faults.paused(dice.choice(etcds)),
+                "etcd disk slowed": lambda dice: faults.disk_slowed(dice.choice(etcds)),
+                "etcd filled": lambda dice: faults.filled(dice.choice(etcds)),
+                "history compacted": lambda _: faults.compacted(etcds),
+            },
+            {
+                "member cut off": lambda dice: faults.switched(dice.choice(proxies), "refuse"),
+                "member slowed": lambda dice: faults.switched(dice.choice(proxies), "slow"),
+                "member hung": lambda dice: faults.switched(dice.choice(proxies), "hang"),
+            },
+        ]
 
-        uvloop.run(compact())
-        yield
+    def _has_room(self) -> bool:
+        with suppress(RemoteError):
+            return self._apis[0].send("GET", "/readyz/etcd-space").data == b"ok"
+        return False
 
     def _edit(self, seed: int) -> None:
         """Each write adds an annotation, so that a lost one shows, and changes the spec."""
@@ -229,8 +253,17 @@ class Campaign:
             f"{it.log.name} has a traceback: {line}"
             for it in self._hubs
             for line in it.log.read_text().splitlines()
-            if "Traceback" in line
+            if "Traceback" in line and failing_handler.MESSAGE not in line
         ][:3]
+        self.tally["handler failures logged"] = sum(
+            hub.log.read_text().count('"an event handler failed"') for hub in self._hubs
+        )
+
+
+def _in_turn(layer: dict[str, Fault], dice: random.Random) -> Iterator[tuple[str, Fault]]:
+    """Shuffled anew for each pass, so that even a short run has every fault."""
+    while True:
+        yield from dice.sample(list(layer.items()), len(layer))
 
 
 def _owner(name: str) -> list[Document]:
@@ -245,34 +278,13 @@ def _try_a_pod(namespace: str, api: Api) -> None:
             raise
 
 
-@contextmanager
-def _killed(server: Hub | EtcdServer) -> Iterator[None]:
-    server.process.kill()
-    yield
-    server.start()
-
-
-@contextmanager
-def _paused(server: Hub | EtcdServer) -> Iterator[None]:
-    server.process.send(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        server.process.send(signal.SIGCONT)
-
-
-@contextmanager
-def _switched(proxy: FaultProxy, mode: Mode) -> Iterator[None]:
-    proxy.switch(mode)
-    yield
-    proxy.switch("pass")
-
-
-def main(*, faults: int = 200, seed: int = 1) -> None:
+def main(
+    *, count: Annotated[int, cyclopts.Parameter(name="--faults")] = 1000, seed: int = 1
+) -> None:
     """Run three replicas, three etcd nodes and three members through faults."""
     with tempfile.TemporaryDirectory(prefix="tenantry-") as scratch, ExitStack() as stack:
         campaign = Campaign(stack, Path(scratch))
-        campaign.run(faults, seed)
+        campaign.run(count, seed)
     print(*(f"{count:6} {what}" for what, count in sorted(campaign.tally.items())), sep="\n")
     print(*campaign.problems or ["No harm was found."], sep="\n")
     sys.exit(bool(campaign.problems))

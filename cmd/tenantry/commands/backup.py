@@ -48,7 +48,9 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
 
 
 @restore.command
-async def diff(*, timeout: str = "60s", output: Output = "table", hub: HubAccess = AS_KUBECTL) -> None:
+async def diff(
+    *, timeout: str = "60s", output: Output = "table", hub: HubAccess = AS_KUBECTL
+) -> None:
     """Show what a restored hub would change in each member.
 
     Example: `tenantry restore diff`
