@@ -104,6 +104,13 @@ async def test_it_can_read_and_report_only_what_concerns_its_cluster(pulled):
     fleet.hub.api.delete(Cluster.kind.path("other"))
 
 
+def test_a_later_protocol_and_a_number_that_is_none_are_refused(pulled):
+    api = as_the_agent(*pulled)
+    for number, code, cause in (("99", 426, "upgrade the hub"), ("two", 400, "must be a number")):
+        answer = api.send("GET", protocol.FEED, **{protocol.PROTOCOL_HEADER: number})
+        assert (answer.status, cause in answer.json()["message"]) == (code, True)
+
+
 def test_it_repairs_drift_while_the_hub_is_away(pulled):
     fleet, agent = pulled
     name, member = fleet.synced(), agent.member

@@ -3,19 +3,22 @@
 import shutil
 import signal
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import orjson
 import pytest
 
 from e2e.alone import borrowed, fleet_of
 from e2e.forgery import aged
-from e2e.harness import can, one_line_error, person, signed_in, tenantry
+from e2e.harness import can, create_pod, one_line_error, person, signed_in, tenantry
 from e2e.policies import Policies, ours_in
 from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import Restoration
+from federation.model.clock import now
+from federation.rollout import PAUSED_ANNOTATION
+from governance.node.protocol import LABEL, LEASE_PREFIX, Announcement, Hold
 from sync.enrolment import ACCOUNT
-from sync.objects import CONFIG_MAP, NETWORK_POLICY
+from sync.objects import CONFIG_MAP, LEASE, NETWORK_POLICY
 from tenantry.features import MEMBER_RULES
 from testbed import samples
 from testbed.agent import Agent, as_the_hubs_account
@@ -62,7 +65,7 @@ def recorded_hub(member):
 
 def token_life(hub):
     expiry = hub.api.get(CLUSTER)["status"]["tokenExpiresAt"]
-    return datetime.fromisoformat(expiry) - datetime.now(UTC)
+    return datetime.fromisoformat(expiry) - now()
 
 
 def give_token(hub, member, seconds_left):
@@ -87,11 +90,17 @@ def test_the_diff_lists_what_would_go_back_in_time_and_is_never_stale(member, tm
             policies.in_force(
                 samples.constraint("Strict", "hardened", {}, enforcementAction="warn")
             )
+            paused = policies.in_force(samples.policy("paused", allows_all))
+            pause = {"metadata": {"annotations": {PAUSED_ANNOTATION: "true"}}}
+            old.api.merge(paused, pause | {"spec": samples.policy("paused", "true")["spec"]})
+            wait_for("the pause", lambda: "Paused" in str(policies.status(paused)))
             old.run("backup", backup)
             change_after_the_backup(fleet, policies, name, unlimited, dropped)
+        pod, lease = isolated_pod(member, name)
         with restored(old, backup) as hub:
             written = len(member.hub_writes())
-            heading, *lines = hub.run("restore", "diff").splitlines()[1:]
+            _, heading, *lines, _, rollout = hub.run("restore", "diff").splitlines()
+            assert rollout.strip() == "policy/paused"
             lines = [line.strip() for line in lines]
             assert heading == f"capped: {len(lines)} differences"
             for expected in (
@@ -100,6 +109,7 @@ def test_the_diff_lists_what_would_go_back_in_time_and_is_never_stale(member, tm
                 "the policy edited would be put back to the backup's rules",
                 "strict.hardened would be put back to the backup's version (Deny to Warn)",
                 "the guards would be rewritten",
+                f"the isolation of the pod {name}/{pod} would be lifted",
                 f"{name}: Pod Security of {name} would be changed from restricted to baseline",
                 f"{name}: each editor of {name} would be bound to the ClusterRole edit, not view",
                 f"{name}: ResourceQuota {name}/tenantry would be lowered",
@@ -108,6 +118,7 @@ def test_the_diff_lists_what_would_go_back_in_time_and_is_never_stale(member, tm
                 assert any(expected in line for line in lines), (expected, lines)
             assert not [line for line in lines if "same" in line]
 
+            member.api.delete(lease)
             member.api.delete(NETWORK_POLICY.path("tenantry", name))
             assert "have changed since they were shown" in refused_accept(hub)
             auditor = signed_in(hub, "eve", "tenantry:auditors")
@@ -127,6 +138,30 @@ def test_the_diff_lists_what_would_go_back_in_time_and_is_never_stale(member, tm
             hub.run("restore", "diff")
             hub.run("restore", "accept")
             wait_for("the policy to go", lambda: "tenantry-policy.added" not in ours_in(member))
+
+
+def isolated_pod(member, namespace):
+    """A pod, and the Lease of a node agent that says that it holds that pod."""
+    security = {
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    metadata = create_pod(member, namespace, securityContext=security)["metadata"]
+    hold = Hold(
+        task=metadata["uid"], pod=metadata["uid"], sequence=1, deadline=now() + timedelta(hours=1)
+    )
+    said = Announcement(address="node.invalid:1", run="1", plain_runtimes=[], holds=[hold])
+    lease = LEASE.new(
+        {
+            "name": f"{LEASE_PREFIX}one",
+            "labels": {LABEL: "true"},
+            "annotations": {LABEL: orjson.dumps(said.document()).decode()},
+        }
+    )
+    created = member.api.create(LEASE.path(namespace="tenantry-system"), lease)
+    return metadata["name"], LEASE.path_of(created)
 
 
 def change_after_the_backup(fleet, policies, name, unlimited, dropped):

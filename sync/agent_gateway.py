@@ -82,7 +82,8 @@ class AgentGateway:
         await self._store.catch_up()
         cluster = self._cluster_of(identity)
         if (spoken := _protocol_of(request)) != protocol.PROTOCOL:
-            await self._record_refused_agent(cluster, spoken)
+            if spoken < protocol.PROTOCOL:
+                await self._record_old_agent(cluster, spoken)
             raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
         response, feed = web.StreamResponse(), Feed(self._store, self._shared)
         await response.prepare(request)
@@ -103,7 +104,7 @@ class AgentGateway:
             response.force_close()  # When it connects again, it gets everything, or learns why not.
         return response
 
-    async def _record_refused_agent(self, cluster: Cluster, spoken: int) -> None:
+    async def _record_old_agent(self, cluster: Cluster, spoken: int) -> None:
         """An agent that starts without a feed sends no heartbeat, so its request counts as one."""
         last = self._store.view(Heartbeat).get(cluster.name)
         same = last.status if last and last.status.protocol == spoken else None
@@ -114,7 +115,9 @@ class AgentGateway:
     async def _report(self, request: web.Request) -> web.Response:
         audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
         report, spoken = _parsed(Report, await wire.document(request)), _protocol_of(request)
-        if spoken != protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
+        if spoken > protocol.PROTOCOL:
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
+        if spoken < protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
             # This agent gets no plans, so its reports would show as current what is not. It would
             # repeat a refused report on its Cluster five times a second, so that one is dropped.
             if report.resource == Cluster.kind.resource:

@@ -4,28 +4,42 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from admission.kinds.plan import PolicyPlan
 from federation.errors import TenantryError, some
 from federation.kinds.cluster import CREDENTIAL_REJECTED, NO_AGENT, Cluster
 from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration
+from federation.model.paths import lookup
 from sync.client import Client, Refused
 from tenantry import printing
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.workload_plan import WorkloadPlan
 
 _POLL_INTERVAL = 0.25
+_ROLLED_OUT = {"tenant": TenantPlan.kind, "policy": PolicyPlan.kind, "workload": WorkloadPlan.kind}
 
 
 async def show_differences(client: Client, style: printing.Style, seconds: float) -> None:
     pending = await _pending(client)
     clusters = await _compared_now(client, seconds)
+    rollouts = await _unfinished_rollouts(client)
     backup_time = pending.spec.document()["backupTakenAt"]
     if style == "table":
         print(f"The backup is from {backup_time}. Accepting it would do this:")
         for cluster in clusters:
             _print_comparison(cluster)
+        if rollouts:
+            print("Unfinished rollouts can make further changes:", *rollouts, sep="\n  ")
     else:
         compared = {it.name: it.status.document().get("restoreDifferences") for it in clusters}
         causes = {it.name: _why_not(it) for it in clusters if not it.status.restore_differences}
         printing.print_data(
-            {"backupTakenAt": backup_time, "clusters": compared, "notCompared": causes}, style
+            {
+                "backupTakenAt": backup_time,
+                "clusters": compared,
+                "notCompared": causes,
+                "unfinishedRollouts": rollouts,
+            },
+            style,
         )
     await _record_as_shown(client, pending, clusters)
 
@@ -80,6 +94,18 @@ def _without_older(request: int, cluster: Cluster) -> Cluster:
     if found and found.request >= request and cluster.status.ready:
         return cluster
     return cluster.but(status=cluster.status.but(restore_differences=None))
+
+
+async def _unfinished_rollouts(client: Client) -> list[str]:
+    """A cluster is compared with the version that it is assigned now, not with a later wave's."""
+    found = []
+    for word, kind in _ROLLED_OUT.items():
+        async for page in client.pages(kind.path()):
+            for plan in page["items"]:
+                if lookup(plan, ("spec", "rollout", "phase")) not in (None, "Complete"):
+                    name, tenant = plan["metadata"]["name"], plan["metadata"].get("namespace")
+                    found.append(f"{word}/{name} of {tenant}" if tenant else f"{word}/{name}")
+    return found
 
 
 async def _record_as_shown(
