@@ -28,8 +28,10 @@ from tenants.guards.settings import pool_text
 from tenants.guards.storage import provisioned_classes
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
+from tenants.kinds.report import UsageReport
 from tenants.kinds.workload_plan import WorkloadPlan
 from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, WORKLOAD
+from tenants.ownership import Ownership
 from tenants.render import FENCE_TYPES, cilium_name, render, render_cilium
 from tenants.scheduling import objects
 from tenants.scheduling.writer import WATCHED
@@ -91,8 +93,7 @@ class Comparison:
 
     def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
         """The tenant's namespaces that are in use now, and that it does not have in the backup."""
-        bindings = self._boundary[ROLE_BINDING.kind].labelled(tenant)
-        for name in sorted({each["metadata"]["namespace"] for each in bindings}):
+        for name in sorted(self._bound_namespaces(tenant)):
             if not (plan and plan.spec.has_namespace(name, self._member.cluster)):
                 yield (
                     f"{tenant}: Namespace {name} would be withdrawn, "
@@ -120,7 +121,13 @@ class Comparison:
             if self._boundary[NAMESPACE.kind].get(name):
                 yield f"Namespace {name} would be deleted"
         boundaries = render(plan.name, plan.spec, cluster) if assignment else {}
+        ownership = self._ownership(plan)
         for name, boundary in boundaries.items():
+            if (found := self._boundary[NAMESPACE.kind].get(name)) and not ownership.owns(found):
+                if not (plan.spec.tenant.adopt or ownership.is_offered(found)):
+                    yield f"Namespace {name} is not this tenant's, and is not taken over"
+                    continue
+                yield f"Namespace {name} would be adopted"
             yield from self._of_namespace(boundary.namespace)
             yield from self._of_fences(name, boundary.fences)
             yield from self._of_quota(plan, name)
@@ -135,6 +142,15 @@ class Comparison:
         if boundaries and CILIUM_POLICY.kind in self._boundary:
             policy = render_cilium(plan.name, plan.spec, cluster)
             yield from self._of_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
+
+    def _ownership(self, plan: TenantPlan) -> Ownership:
+        report = self._member.hub.view(UsageReport).get(self._member.cluster.name, plan.name)
+        reported = {each.name: each for each in report.status.namespaces} if report else {}
+        return Ownership(plan, reported, self._bound_namespaces(plan.name))
+
+    def _bound_namespaces(self, tenant: str) -> set[str]:
+        bindings = self._boundary[ROLE_BINDING.kind].labelled(tenant)
+        return {each["metadata"]["namespace"] for each in bindings}
 
     def _of_namespace(self, wanted: Document) -> Iterator[str]:
         name, level = name_of(wanted), f"{POD_SECURITY}enforce"

@@ -16,15 +16,16 @@ from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from sync.applier import ApplyError, Change, FightWatch, Outdated
-from sync.informer import NotSynced
+from sync.informer import NotSynced, Watched
 from sync.member import Member
-from sync.objects import JOB, POD, labels_of, name_of
+from sync.objects import JOB, NAMESPACE, POD, labels_of, name_of
 from tenants.accounting import account_for_workload
 from tenants.kinds.manifests import controller_in, title
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.workload import Workload
 from tenants.kinds.workload_plan import Allotment, Outcome, WorkloadPlan, WorkloadReport
 from tenants.labels import DEPLOYER_BINDING, TENANT, WORKLOAD, deployer
+from tenants.ownership import Ownership
 from tenants.scheduling.census import CensusTaker, census_of
 from tenants.scheduling.health import JOB_FAILED, Health, health_of
 from tenants.scheduling.objects import CHECKED_CLAIM, render
@@ -56,6 +57,7 @@ class Deployer:
         self._tenants = member.hub.view(TenantPlan)
         self._informers = {each.type.kind: member.watch(each) for each in WATCHED}
         self._bindings = member.watch(BINDINGS)
+        self._namespaces = member.watch(Watched(NAMESPACE, indexed_by=TENANT))
         self._census = CensusTaker(member)
         self._progress: dict[str, _Progress] = {}
         self._watched_only: dict[str, set[str]] = {}
@@ -143,11 +145,12 @@ class Deployer:
             self._progress[key] = _Progress(inputs)
         progress, failure, retry = self._progress[key], None, None
 
+        is_own = self._is_owned_by(owner, plan.spec.namespace)
         if unknown := unknown_spec(plan, owner):
             outcome = Outcome(state="Failed", message=unknown)
-        elif not plan.spec.deploys:
+        elif is_own and not plan.spec.deploys:
             outcome = self._observe(key, plan, allotment)
-        elif self._bindings.get(DEPLOYER_BINDING, plan.spec.namespace) is None:
+        elif not (is_own and self._bindings.get(DEPLOYER_BINDING, plan.spec.namespace)):
             outcome = Outcome(message="the tenant's boundary is not in place yet")
             retry = min(2, 0.02 + (time.monotonic() - progress.since) / 4)
         else:
@@ -159,7 +162,8 @@ class Deployer:
                     state="Progressing" if _will_pass(error, progress) else "Failed",
                     message=str(error),
                 )
-        pods = self._pods_of(plan, allotment, self._census.counted(plan.spec.namespace))
+        counted = self._census.counted(plan.spec.namespace) if is_own else []
+        pods = self._pods_of(plan, allotment, counted)
         message = shortened(outcome.message, 600)
         outcome = outcome.but(sequence=allotment.sequence, census=census_of(pods), message=message)
         complete = Outcome(**dict(outcome))  # With every field set, it replaces the whole report.
@@ -167,6 +171,14 @@ class Deployer:
         if failure:
             raise TenantryError(str(failure))
         return min(filter(None, (delay, retry)), default=None)
+
+    def _is_owned_by(self, tenant: TenantPlan, namespace: str) -> bool:
+        """A binding does not show that: a deleted tenant of the same name may have left it."""
+        live, bindings = self._namespaces.get(namespace), self._bindings.within(namespace)
+        is_bound = any(labels_of(each).get(TENANT) == tenant.name for each in bindings)
+        return live is not None and Ownership(tenant, {}, [namespace] if is_bound else []).owns(
+            live
+        )
 
     async def _deploy(
         self, plan: WorkloadPlan, allotment: Allotment, owner: TenantPlan, progress: _Progress
