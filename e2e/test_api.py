@@ -66,7 +66,7 @@ def encoded(name="x", **spec):
     return orjson.dumps(manifest(name, **spec))
 
 
-BULKY = [{"kind": "User", "name": f"{'u' * 200}{n}", "role": "viewer"} for n in range(2500)]
+BULKY = [{"kind": "User", "name": f"{'語' * 200}{n}", "role": "viewer"} for n in range(1000)]
 LIMITED = {"kind": "User", "name": "a", "role": "viewer", "namespaces": ["y"]}
 BAD_REQUESTS = [
     ("POST", "", b'{"metadata": {"name": "a", "name": "b"}}', 400, "metadata.name: duplicate key"),

@@ -7,6 +7,8 @@ calls `pause_if_due`, and the size limits bound the steps that cannot be divided
 """
 
 import asyncio
+import gc
+import threading
 import time
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -16,10 +18,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS = 0.003
 """For how long a loop that can pause runs without one."""
-_CREDIT_SECONDS = 0.05
-"""Rest that idleness earns in advance, so that occasional light work never waits."""
+_CREDIT_SECONDS = 0.6
+"""Rest that idleness earns in advance. It pays only for steps that are shorter than a slice."""
 _TENANT_SHARE = 0.2
 _LIGHT_PASS_SECONDS = 0.005
 
@@ -39,7 +41,8 @@ class LoopShare:
 
     def charge(self, seconds: float) -> None:
         if seconds >= self._free_below:
-            start = max(self._rested_at, time.monotonic() - seconds - _CREDIT_SECONDS)
+            credit = _CREDIT_SECONDS if seconds < _SLICE_SECONDS else 0
+            start = max(self._rested_at, time.monotonic() - seconds - credit)
             self._rested_at = start + seconds / self._fraction
 
     async def rest(self) -> None:
@@ -48,6 +51,22 @@ class LoopShare:
             async with self._queue:
                 while seconds := self.rest_due:  # noqa: ASYNC110
                     await asyncio.sleep(max(seconds, 0.001))
+
+
+class _CpuClock(threading.local):
+    """The thread's CPU time without garbage collection, which interrupts whoever is running."""
+
+    _collecting = 0.0
+
+    def now(self) -> float:
+        return time.thread_time() - self._collecting
+
+    def note_collection(self, phase: str, _: object) -> None:
+        self._collecting += time.thread_time() * (1 if phase == "stop" else -1)
+
+
+_cpu = _CpuClock()
+gc.callbacks.append(_cpu.note_collection)
 
 
 @dataclass
@@ -74,7 +93,7 @@ def _timed(timer: _Timer, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T
     """What `await work` does, with a clock around each step."""
     thrown: BaseException | None = None
     while True:
-        timer.step_started, cpu_before = time.monotonic(), time.thread_time()
+        timer.step_started, cpu_before = time.monotonic(), _cpu.now()
         try:
             awaited = work.throw(thrown) if thrown else work.send(None)
         except StopIteration as finished:
@@ -83,7 +102,7 @@ def _timed(timer: _Timer, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T
         finally:
             thrown = None
             if timer.share:
-                timer.share.charge(time.thread_time() - cpu_before)
+                timer.share.charge(_cpu.now() - cpu_before)
         try:
             yield awaited
         except BaseException as error:  # noqa: BLE001 (It is thrown into the coroutine.)

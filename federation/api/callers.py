@@ -12,11 +12,11 @@ from federation.auth.identity import Identity
 from federation.errors import TooManyRequests
 from federation.fairness import LoopShare
 
-MAX_REQUESTS = 50
-MAX_WATCHES = 100
+MAX_REQUESTS = 32
+MAX_WATCHES = 50
 MAX_IDLE_CONNECTIONS = 100
 
-_MAX_BODY_VALUES = 20_000
+_MAX_BODY_VALUES = 12_000
 _MAX_ANONYMOUS_BODY_BYTES = 8 * 1024
 _LOOP_FRACTION = 0.15
 _COSTLY_AT_ONCE = 2

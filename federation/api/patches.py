@@ -13,7 +13,7 @@ from federation.model.parsing import check_depth
 
 _MAX_OPERATIONS = 1000
 _MAX_COPIED_BYTES = 1024 * 1024
-_MAX_COPIED_VALUES = 10_000
+_MAX_COPIED_VALUES = 5000
 
 
 def json_patched(target: Document, operations: Any) -> Any:

@@ -119,7 +119,8 @@ async def _in_json(
 ) -> AsyncGenerator[bytes, None]:
     before = presentation.many([], metadata).removesuffix(b"]}")
     async for batch in _batches(presentation, entries):
-        yield before + batch
+        yield before
+        yield batch
         before = b","
     yield b"]}"
 

@@ -72,7 +72,7 @@ class Registry:
         for body in bodies:
             await pause_if_due()
             proposed = assigned(addressed(target, body), ("metadata", "managedFields"), None)
-            step = self._updating(target, None, proposed, writer, "create")
+            step = await self._updating(target, None, proposed, writer, "create")
             named = replace(target, name=step.write.after.name)
             if named.name in steps or self._current(named):
                 raise AlreadyExists(f"{named} already exists", **named.details)
@@ -88,7 +88,7 @@ class Registry:
         proposed = addressed(target, edit(_public(target, old)))
         check_preconditions(target, old, proposed["metadata"])
         [result] = await self._commit(
-            target, [self._updating(target, old, proposed, writer, verb)], writer
+            target, [await self._updating(target, old, proposed, writer, verb)], writer
         )
         return result
 
@@ -110,7 +110,10 @@ class Registry:
         check_limits(target, live, config, self._store)
         owner = _owner(writer, "Apply", target, config)
         proposed = ownership.applied(live, config, owner, owners)
-        new, changed = self._admit(target, old, proposed, writer, "patch" if old else "create")
+        await pause_if_due()
+        new, changed = await self._admit(
+            target, old, proposed, writer, "patch" if old else "create"
+        )
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
         new = _owned_by(new, ownership.after_write(owners, owner, changed))
@@ -136,21 +139,23 @@ class Registry:
             raise target.not_found()
         return current
 
-    def _admit(
+    async def _admit(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> tuple[Resource, set[FieldPath]]:
         new = admitted(target, old, proposed, self._store)
+        await pause_if_due()
         before = old.document() if old else {}
         changed = ownership.changed_fields(before, new.document(), target.subresource)
         # Before the objections, which could tell a stranger about the rest of the hub.
         self._authorizer.require_change(writer.identity, verb, target.resource, (old, new), changed)
         check_objections(old, new, self._store)
+        await pause_if_due()
         return new, changed
 
-    def _updating(
+    async def _updating(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> _Step:
-        new, changed = self._admit(target, old, proposed, writer, verb)
+        new, changed = await self._admit(target, old, proposed, writer, verb)
         # A client may rewrite the owners, as kubectl does to move to server-side apply.
         owners = _owners(new if new.metadata.managed_fields else old)
         owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
@@ -176,6 +181,7 @@ class Registry:
         if steps[0].verb == "delete":
             return await self._store.commit(*changes, *records, dry_run=writer.dry_run)
 
+        await pause_if_due()
         size = sum(len(orjson.dumps(each.after.document())) for each in changes)
         self._throttle.require_bytes(writer.identity, size)
         if is_counted(target.model):

@@ -18,13 +18,6 @@ _WRITE_TIMEOUT = 15
 log = structlog.get_logger()
 
 
-async def begin(request: web.Request, response: web.StreamResponse) -> None:
-    if request.transport:
-        # By default, half a megabyte is buffered for each client that does not read.
-        request.transport.set_write_buffer_limits(PIECE_BYTES)
-    await response.prepare(request)
-
-
 async def write(response: web.StreamResponse, content: bytes) -> None:
     """Raises `TimeoutError` if the client stops reading."""
     for start in range(0, len(content), PIECE_BYTES):
@@ -55,7 +48,7 @@ async def streamed(
     async with aclosing(pieces):
         first = await anext(pieces)  # Until now, a failure can still be answered with a Status.
         with dropping_slow_reader(request):
-            await begin(request, response)
+            await response.prepare(request)
             await write(response, first)
             try:
                 async for piece in pieces:
@@ -78,6 +71,6 @@ async def delivered(request: web.Request, response: web.StreamResponse) -> web.S
     headers: Mapping[str, str] = {**response.headers, "Content-Length": str(len(body))}
     response = web.StreamResponse(status=response.status, headers=headers)
     with dropping_slow_reader(request):
-        await begin(request, response)
+        await response.prepare(request)
         await write(response, body)
     return response

@@ -1,5 +1,6 @@
 """The aiohttp application: authenticate, route, and answer every failure with a `Status`."""
 
+import asyncio
 import socket
 import ssl
 import time
@@ -13,7 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
-from federation.api import health, sending, wire
+from federation.api import buffers, health, sending, wire
 from federation.api.callers import Caller, Callers, IdleConnections
 from federation.api.catalog import Catalog
 from federation.api.converter import Converter
@@ -26,13 +27,14 @@ from federation.api.throttle import Throttle
 from federation.auth.authorizer import READ, Authorizer
 from federation.auth.identity import Authenticator, Identity
 from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized, Unavailable
-from federation.fairness import charged_to, pause_if_due
+from federation.fairness import LoopShare, charged_to, pause_if_due
 from federation.model.resource import Resource
 from federation.store.store import Store
 
 _ANONYMOUS = ("livez", "readyz", "healthz", "version")
 _SHUTDOWN_SECONDS = 5
-_READ_BUFFER_BYTES = 32 * 1024
+_REFUSAL_SECONDS = 0.001
+"""About what it costs to read, authenticate and refuse a request."""
 _OPERATION = web.RequestKey("operation", tuple[str, str])
 
 _REQUESTS = Counter("tenantry_api_requests", "API requests.", ["verb", "resource", "code"])
@@ -91,9 +93,10 @@ class ApiServer:
             access_log=None,
             auto_decompress=False,
             handler_cancellation=True,
-            read_bufsize=_READ_BUFFER_BYTES,
+            read_bufsize=buffers.READ_BUFFER_BYTES,
             shutdown_timeout=_SHUTDOWN_SECONDS,
         )
+        buffers.prepare(listener)
         await runner.setup()
         try:
             with ExitStack() as stack:
@@ -139,6 +142,7 @@ class ApiServer:
     async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
         self._idle.now_busy(request)
+        buffers.limit(request)
         # Probes have no token and no body, and must not wait for others who have no token.
         request[wire.CALLER] = self._callers.anonymous if request.body_exists else Caller()
         try:
@@ -147,6 +151,10 @@ class ApiServer:
                 request[wire.CALLER] = self._callers.of(request[wire.IDENTITY])
             response = await charged_to(request[wire.CALLER].share, self._serve(request, handler))
         except ApiError as error:
+            # A client that ignores refusals would otherwise get them as fast as the hub can run.
+            if share := request[wire.CALLER].share or self._share_of_strangers(request):
+                await share.rest()
+                share.charge(_REFUSAL_SECONDS)
             response = await _refusal(request, error)
         except ConnectionError:
             raise  # The client has gone, and aiohttp knows what to do about that.
@@ -177,8 +185,16 @@ class ApiServer:
                 await pause_if_due()
                 try:
                     return await sending.delivered(request, await handler(request))
-                except ApiError as error:
+                except (ApiError, asyncio.CancelledError) as error:
+                    # A retry makes a cycle of an exception and its frames, whose copies of the
+                    # body would stay in memory until the garbage collector next runs.
+                    error.__traceback__ = None
+                    if not isinstance(error, ApiError):
+                        raise
                     return await _refusal(request, error)
+
+    def _share_of_strangers(self, request: web.Request) -> LoopShare | None:
+        return None if wire.IDENTITY in request else self._callers.anonymous.share
 
     def _needs_a_token(self, request: web.Request) -> bool:
         first, *rest = request.path.split("/")[1:]

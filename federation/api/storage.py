@@ -7,7 +7,6 @@ that is left, and the oldest are dropped to make way. So deleting an object free
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -25,43 +24,33 @@ from federation.store.store import Store
 from federation.store.table import Entry
 from federation.store.writes import Write
 
-MAX_OBJECTS = 2000
-MAX_BYTES = 32 * 1024 * 1024
-MAX_VALUES = 400_000
+MAX_OBJECTS = 1000
+MAX_BYTES = 24 * 1024 * 1024
 MAX_EARLIER_REVISIONS = 10_000
+BYTES_FOR_A_VALUE = 200
+"""Once it is parsed, a small value takes as much of the hub's memory as this much text."""
 
-# A write that shrinks an object can add an entry to its managedFields, and must not be refused.
-_FREE_MANAGED_BYTES = 2048
-_FREE_MANAGED_VALUES = 100
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """What an object counts for. Only what users decide is in it, so no controller changes it."""
-
-    objects: int = 0
-    bytes: int = 0
-    values: int = 0
-
-    def __add__(self, other: "Footprint") -> "Footprint":
-        return Footprint(
-            self.objects + other.objects, self.bytes + other.bytes, self.values + other.values
-        )
+_FREE_MANAGED_BYTES = 20 * 1024
+"""A write that shrinks an object can add an entry to its managedFields, and must not be refused."""
 
 
-def footprint(kind: Kind, document: Document) -> Footprint:
+def footprint(kind: Kind, document: Document) -> int:
+    """The bytes that an object counts for. No write of a controller adds to them."""
     metadata = document["metadata"]
     if lookup(metadata, ("annotations", FORCE_ANNOTATION)) == "true":
         metadata = assigned(metadata, ("annotations", FORCE_ANNOTATION), None)
-    spec, managed = document.get("spec"), metadata.get("managedFields")
-    rest = [
+    content = [
+        document.get("spec"),
         *(metadata.get(field) or {} for field in ("labels", "annotations", "generateName")),
         *(lookup(document, secret.path) or {} for secret in kind.write_only),
     ]
-    size = len(orjson.dumps(spec)) * (1 if kind.rolled_out is None else 2) + len(orjson.dumps(rest))
-    size += max(0, len(orjson.dumps(managed)) - _FREE_MANAGED_BYTES)
-    values = count_values([spec, rest]) + max(0, count_values(managed) - _FREE_MANAGED_VALUES)
-    return Footprint(1, size, values)
+    revision = 0 if kind.rolled_out is None else len(orjson.dumps(document["spec"]))
+    managed = max(0, _weight(metadata.get("managedFields")) - _FREE_MANAGED_BYTES)
+    return _weight(content) + revision + managed
+
+
+def _weight(value: Any) -> int:
+    return len(orjson.dumps(value)) + BYTES_FOR_A_VALUE * count_values(value)
 
 
 def is_counted(model: type[Resource]) -> bool:
@@ -73,7 +62,7 @@ class TenantStorage:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._models = [model for model in store.cache.models if is_counted(model)]
-        self._measured: WeakKeyDictionary[Entry[Any], tuple[Footprint, str]] = WeakKeyDictionary()
+        self._measured: WeakKeyDictionary[Entry[Any], tuple[int, str]] = WeakKeyDictionary()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def commit(
@@ -85,19 +74,19 @@ class TenantStorage:
         dry_run: bool,
     ) -> int:
         """Commit changes of a tenant's objects, with their audit records and Revisions."""
-        before = _total(change.before for change in changes)
-        after = _total(change.after for change in changes)
+        added = sum(change.before is None for change in changes)
+        growth = sum(_footprint_of(it.after) - _footprint_of(it.before) for it in changes)
         # The lock spares writers in one replica the retries. The guard in etcd keeps the limit.
         async with self._locks.setdefault(tenant, asyncio.Lock()):
             for entry in self._entries(tenant):
                 if entry not in self._measured:
                     self._measure(entry)
                     await pause_if_due()
-            room = MAX_BYTES - self._require_fit(tenant, before, after)
+            room = MAX_BYTES - self._require_fit(tenant, added, growth)
             revisions = [it.after for it in records if isinstance(it.after, Revision)]
             if not dry_run and (surplus := self._surplus_revisions(tenant, room, revisions)):
                 await drop(self._store, (entry.at(entry.revision).object for entry in surplus))
-                self._require_fit(tenant, before, after)
+                self._require_fit(tenant, added, growth)
             return await self._store.commit(
                 *changes, *records, dry_run=dry_run, serialized_by=tenant
             )
@@ -105,7 +94,7 @@ class TenantStorage:
     def _entries(self, tenant: str) -> list[Entry[Any]]:
         return [it for model in self._models for it in self._store.view(model).entries(tenant)]
 
-    def _measure(self, entry: Entry[Any]) -> tuple[Footprint, str]:
+    def _measure(self, entry: Entry[Any]) -> tuple[int, str]:
         """The object's footprint, and what the names of its Revisions begin with."""
         if (measured := self._measured.get(entry)) is None:
             kind, document = entry.model.kind, entry.document()
@@ -113,20 +102,19 @@ class TenantStorage:
             measured = self._measured[entry] = footprint(kind, document), history
         return measured
 
-    def _require_fit(self, tenant: str, before: Footprint, after: Footprint) -> int:
-        """Returns the bytes that the tenant's objects will take."""
-        stored = [self._measure(entry)[0] for entry in self._entries(tenant)]
-        totals: dict[str, int] = {}
-        for unit, most in (("objects", MAX_OBJECTS), ("values", MAX_VALUES), ("bytes", MAX_BYTES)):
-            growth = getattr(after, unit) - getattr(before, unit)
-            totals[unit] = sum(getattr(each, unit) for each in stored) + growth
-            if growth > 0 and totals[unit] > most:
-                kinds = ", ".join(sorted(model.kind.plural for model in self._models))
-                raise Forbidden(
-                    f'tenant "{tenant}" would store {totals[unit]:,} {unit}, and the limit is '
-                    f"{most:,}; delete or shrink some of its {kinds}"
-                )
-        return totals["bytes"]
+    def _require_fit(self, tenant: str, added: int, growth: int) -> int:
+        """Returns the bytes that the tenant's objects will count for."""
+        sizes = [self._measure(entry)[0] for entry in self._entries(tenant)]
+        count, size = len(sizes) + added, sum(sizes) + growth
+        if added and count > MAX_OBJECTS:
+            excess = f"{count:,} objects, and the limit is {MAX_OBJECTS:,}; delete"
+        elif growth > 0 and size > MAX_BYTES:
+            limit = f"{MAX_BYTES:,} ({MAX_BYTES // 2**20} MiB)"
+            excess = f"{size:,} bytes, and the limit is {limit}; delete or shrink"
+        else:
+            return size
+        kinds = ", ".join(sorted(model.kind.plural for model in self._models))
+        raise Forbidden(f'tenant "{tenant}" would store {excess} some of its {kinds}')
 
     def _surplus_revisions(
         self, tenant: str, room: int, new: Sequence[Revision]
@@ -141,8 +129,8 @@ class TenantStorage:
         return list(_beyond(sorted(earlier, key=lambda entry: -entry.revision), room))
 
 
-def _total(resources: Iterator[Resource | None]) -> Footprint:
-    return sum((footprint(it.kind, it.document()) for it in resources if it), Footprint())
+def _footprint_of(resource: Resource | None) -> int:
+    return footprint(resource.kind, resource.document()) if resource else 0
 
 
 def _beyond(newest_first: Sequence[Entry[Any]], room: int) -> Iterator[Entry[Any]]:

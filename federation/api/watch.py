@@ -56,7 +56,7 @@ class Watch:
 
     async def serve(self) -> web.StreamResponse:
         with sending.dropping_slow_reader(self._request):
-            await sending.begin(self._request, self._response)
+            await self._response.prepare(self._request)
             try:
                 await self._follow(await self._begin())
             except ApiError as error:

@@ -10,7 +10,8 @@ from aiohttp import web
 
 from federation.api import protobuf
 from federation.api.callers import Caller
-from federation.api.converter import Converter, Job, convert, is_small
+from federation.api.conversion import Job, convert
+from federation.api.converter import Converter, is_small
 from federation.auth.identity import Identity
 from federation.errors import BadRequest, RequestTimeout, TooLarge, UnsupportedMediaType, quoted
 from federation.fairness import pause_if_due

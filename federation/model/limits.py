@@ -74,5 +74,5 @@ METADATA_LIMITS = (
     entry_limit(("metadata", "finalizers"), 200, "remove some"),
 )
 MANAGED_FIELDS_LIMIT = value_limit(
-    ("metadata", "managedFields"), 5000, "set it to [{}] to clear it"
+    ("metadata", "managedFields"), 3000, "set it to [{}] to clear it"
 )

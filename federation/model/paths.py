@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from federation.errors import shortened
-from federation.model.base import Document
 
 FieldPath = tuple[str, ...]
 
@@ -22,7 +21,7 @@ def lookup(document: Any, path: FieldPath) -> Any:
     return document
 
 
-def assigned(document: Document, path: FieldPath, value: Any) -> Document:
+def assigned(document: dict[str, Any], path: FieldPath, value: Any) -> dict[str, Any]:
     """A copy with the value at a path set, or removed if the value is None."""
     step, rest = path[0], path[1:]
     if rest:

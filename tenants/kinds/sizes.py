@@ -18,9 +18,9 @@ from federation.model.resource import Views
 from tenants.kinds.tenant_class import TenantClass
 
 MAX_MEMBERS = 1000
-MAX_SUBJECTS = 25_000
-MAX_WORKLOAD_VALUES = 10_000
-MAX_PLACEMENT_VALUES = 2500
+MAX_SUBJECTS = 10_000
+MAX_WORKLOAD_VALUES = 5000
+MAX_PLACEMENT_VALUES = 1200
 MAX_PATCHED_VALUES = 25_000
 MAX_SECRET_KEYS = 1000
 MAX_CLAIMS = 5000
@@ -77,7 +77,7 @@ def _claims(workload: Document, _: Views) -> int:
 TENANT_LIMITS = (
     *METADATA_LIMITS,
     entry_limit(("spec", "members"), MAX_MEMBERS, _USE_GROUPS),
-    value_limit(("spec", "members"), 10_000, _USE_GROUPS),
+    value_limit(("spec", "members"), 8000, _USE_GROUPS),
     SizeLimit("spec.members", MAX_SUBJECTS, "members times namespaces", _subjects, _USE_GROUPS),
 )
 

@@ -29,21 +29,22 @@ def explain_endpoint(views: Views) -> Endpoint:
         if not call.scope.covers(tenant):
             raise Forbidden(f"you may not see the workloads of {quoted(tenant)}")
         try:
-            return await _explanation(
-                _as_stored(call.body, tenant, views), views, whole_fleet=call.scope.everywhere
-            )
+            workload = await _as_stored(call.body, tenant, views)
+            return await _explanation(workload, views, whole_fleet=call.scope.everywhere)
         except Unsettled:
             raise Unavailable("the tenant's budget is being changed; try again") from None
 
     return Endpoint(PATH, answer, needs=("list", Workload.kind.plural), method="POST")
 
 
-def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
+async def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
     target = Target(Workload, tenant)
     proposed = addressed(target, body)
     old = views.view(Workload).get(str(proposed["metadata"]["name"]), tenant)
     new = admitted(target, old, proposed, views)
+    await pause_if_due()
     check_objections(old, new, views)
+    await pause_if_due()
     return cast(Workload, writes.save(old, new).after)
 
 

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import orjson
+
 from federation.model.base import Document
 from federation.model.paths import assigned, lookup
 from sync import drift
@@ -16,6 +18,7 @@ from tenants.kinds.manifests import CONTROLLERS, TYPES, title
 from tenants.labels import WORKLOAD
 from tenants.scheduling.objects import JOB_SPEC
 
+_COSTLY_OWNED_BYTES = 4096
 _KEPT_METADATA = (
     "name",
     "namespace",
@@ -35,11 +38,15 @@ def _trimmed(live: Document) -> Document:
         "metadata": metadata,
         "digest": drift.digest_of(live),
         "job_spec": lookup(live, ("metadata", "annotations", JOB_SPEC)),
-        "owned": drift.owned_fields(live),
+        "owned": orjson.dumps(drift.owned_fields(live)),  # As maps, they take six times the room.
         "status": live.get("status", {}),
         "updates_itself": strategy.get("type") != "OnDelete"
         and not lookup(strategy, ("rollingUpdate", "partition")),
     }
+
+
+def _is_large(trimmed: Document) -> bool:
+    return len(trimmed["owned"]) > _COSTLY_OWNED_BYTES
 
 
 WATCHED = [
@@ -58,7 +65,11 @@ class Writer:
     workload: str
     vault: secrets.Vault
     as_mutated: dict[str, tuple[str | None, Document]]
-    """By path: what a mutating webhook left of an apply, which is the nearest that we can get."""
+    """By path: an object that is known to be as wanted, and need not be compared again.
+
+    That is a large one, or what a mutating webhook left of an apply, which is the nearest that we
+    can get.
+    """
     changes: list[Change]
 
     def live(self, wanted: Document) -> Document | None:
@@ -105,22 +116,25 @@ class Writer:
         if live and is_terminating(live):
             raise Outdated(f"{title(wanted)} is being deleted, and will be made again")
         is_current = live is not None and live["digest"] == mark
-        if (
-            live
-            and is_current
-            and (
-                drift.is_owned(wanted, live["owned"])
-                or self.as_mutated.get(path) == (mark, live["owned"])
-            )
-        ):
+        if live and is_current and self._is_as_wanted(path, wanted, live):
             return
 
         stored = await self._apply(path, wanted, is_new=live is None)
-        if not drift.is_owned(wanted, owned := drift.owned_fields(stored)):
-            self.as_mutated[path] = mark, owned
+        trimmed = _trimmed(stored)
+        if _is_large(trimmed) or not drift.is_owned(wanted, drift.owned_fields(stored)):
+            self.as_mutated[path] = mark, trimmed
         self.informers[kind].wrote(stored)
         action: Action = "created" if live is None else "restored" if is_current else "updated"
         self.changes.append(Change(action, kind, self.namespace, name_of(wanted)))
+
+    def _is_as_wanted(self, path: str, wanted: Document, live: Document) -> bool:
+        mark, known = self.as_mutated.get(path, (None, {}))
+        if (mark, known.get("owned")) == (live["digest"], live["owned"]):
+            return True
+        is_owned = drift.is_owned(wanted, orjson.loads(live["owned"]))
+        if is_owned and _is_large(live):
+            self.as_mutated[path] = live["digest"], live
+        return is_owned
 
     async def _apply(self, path: str, wanted: Document, *, is_new: bool) -> Document:
         try:
