@@ -12,8 +12,11 @@ import uvloop
 
 from bench.admission import AdmissionBenchmark
 from bench.budget import BudgetBenchmark
+from bench.dead_clusters import dead_cluster_cost
 from bench.governance import StormBenchmark, isolation_latency
 from bench.help import help_times
+from bench.limits import limit_costs
+from bench.noisy import NoisyTenantBenchmark
 from bench.outages import OutageBenchmark
 from bench.reads import read_rates
 from bench.results import Result
@@ -29,6 +32,9 @@ Part = Literal[
     "scheduling",
     "outages",
     "reads",
+    "noisy",
+    "limits",
+    "dead",
     "scale",
     "wide",
     "admission",
@@ -37,8 +43,13 @@ Part = Literal[
     "help",
 ]
 
-_CLUSTERS = {"wide": 15, "admission": 1, "isolation": 1, "help": 0}
-_NODES: dict[Part, Nodes] = {"scheduling": "simulated", "storm": "simulated", "isolation": "real"}
+_CLUSTERS = {"wide": 15, "admission": 1, "isolation": 1, "limits": 0, "dead": 0, "help": 0}
+_NODES: dict[Part, Nodes] = {
+    "scheduling": "simulated",
+    "noisy": "simulated",
+    "storm": "simulated",
+    "isolation": "real",
+}
 
 
 def main(
@@ -50,6 +61,9 @@ def main(
         "budget": lambda hub, members: BudgetBenchmark(hub, members, trials).run(),
         "scheduling": lambda hub, members: SchedulingBenchmark(hub, members, rounds).run(),
         "reads": lambda hub, members: read_rates(hub, members, tenants, rounds),
+        "noisy": lambda hub, members: NoisyTenantBenchmark(hub, len(members)).run(),
+        "limits": lambda hub, _: limit_costs(hub),
+        "dead": lambda hub, _: dead_cluster_cost(hub),
         "scale": lambda hub, members: ScaleBenchmark(hub, members, 10 * tenants, rounds=1).run(),
         "wide": lambda hub, members: WideBenchmark(hub, members, tenants, rounds=1).run(),
         "admission": lambda hub, members: AdmissionBenchmark(hub, members[0]).run(),
