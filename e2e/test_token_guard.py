@@ -75,12 +75,11 @@ def test_a_token_request_gets_a_day_at_most(tenant, owner, eu):
     pod = create_pod(eu, tenant)["metadata"]["name"]
     assert lifetime(mint(owner, tenant)) == 3600
     assert lifetime(mint(owner, tenant, DAY)) == DAY
-    assert lifetime(mint(owner, tenant, 3600, pod)) == 3600
     with pytest.raises(Refused, match=r"at most 86400 seconds.*isolation.longLivedTokens"):
         mint(owner, tenant, DAY + 1)
 
     assert lifetime(mint(eu.api, tenant, 3607, pod)) > 300 * DAY
-    with pytest.raises(Refused, match="to a year"):
+    with pytest.raises(Refused, match="bound to a pod"):
         mint(owner, tenant, 3607, pod)
 
 
@@ -105,7 +104,11 @@ def test_a_minted_token_cannot_renew_itself_but_a_pod_can_request_tokens(tenant,
 
     with pytest.raises(Refused, match="only with the token of a pod"):
         mint(replace(eu.api, token=mint(owner, tenant)), tenant)
-    assert lifetime(mint(replace(eu.api, token=mint(eu.api, tenant, pod=pod)), tenant)) == 3600
+    as_the_pod = replace(eu.api, token=mint(eu.api, tenant, pod=pod))
+    assert lifetime(mint(as_the_pod, tenant)) == 3600
+    for api in (owner, as_the_pod):
+        with pytest.raises(Refused, match="bound to a pod"):
+            mint(api, tenant, DAY, pod)
 
 
 def test_a_projected_token_lasts_a_day_at_most_whoever_creates_the_pod(tenant, owner, eu):

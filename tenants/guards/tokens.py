@@ -11,8 +11,6 @@ from tenants.guards.content import OWN_NAMESPACES
 from tenants.guards.guard import CREATING, Guard, Rule, matching, setting_or, unchanged
 
 MAX_SECONDS = 24 * 3600
-EXTENDED_SECONDS = 3607
-"""By default the API server makes a pod-bound token of exactly this lifetime valid for a year."""
 TOKEN_SECRET_TYPE = "kubernetes.io/service-account-token"
 ACCOUNT_ANNOTATION = "kubernetes.io/service-account.name"
 
@@ -52,11 +50,12 @@ def token_guard(exempt: Exempt) -> Guard:
                 || variables.unlimited""",
             f"'a token may last at most {MAX_SECONDS} seconds; use --duration=24h, {_OR_ASK}'",
         ),
+        # Such a token would pass the next rule, and the API server may extend it to a year.
         Rule(
-            f"""!variables.isRequest || variables.spec.expirationSeconds != {EXTENDED_SECONDS}
-                || !has(variables.spec.boundObjectRef) || variables.unlimited""",
-            f"""'the API server may extend a bound token of {EXTENDED_SECONDS} seconds to a year; '
-                + 'use another duration, such as --duration=1h'""",
+            """!variables.isRequest || variables.spec.?boundObjectRef.?kind.orValue('') != 'Pod'
+               || variables.unlimited""",
+            f"""'only a kubelet may request a token that is bound to a pod; '
+                + 'leave out --bound-object-kind, {_OR_ASK}'""",
         ),
         # Otherwise whoever holds such a token could replace it with a new one every day.
         Rule(
