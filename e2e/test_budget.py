@@ -300,7 +300,7 @@ def test_a_tenant_that_is_made_again_starts_from_what_the_members_hold(fleet, eu
     with never_above(fleet, name, pods=6):
         with fleet.fault("us", "refuse"):
             fleet.await_cluster("us", "Unreachable")
-            fleet.apply(name, **spec)
+            fleet.apply(name, adopt=True, **spec)
             granted = wait_for(
                 "the wait",
                 lambda: fleet.status(name).get("conditions") and alarm(fleet, name, "QuotaGranted"),
