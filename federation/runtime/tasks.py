@@ -76,6 +76,7 @@ async def restarted_on_failure(name: str, start: Callable[[], Coroutine[Any, Any
     A controller begins by listing what it watches, so the restart makes up for missed events.
     """
     failures = 0
+    _RESTARTS.labels(name)  # An alert on its increase sees the first restart only after a 0.
     while True:
         started = time.monotonic()
         try:
