@@ -21,12 +21,12 @@ def robot(fleet, tmp_path):
     return api.write_kubeconfig(tmp_path / "robot.kubeconfig", "hub")
 
 
-def checked_out(fleet, directory, count):
+def checked_out(fleet, directory, count, **spec):
     directory.mkdir(parents=True)
     names = [unique() for _ in range(count)]
     fleet.tenants += names
     for name in names:
-        document = manifest(name, members=[person("olga")], quota={"hard": {"pods": 3}})
+        document = manifest(name, members=[person("olga")], quota={"hard": {"pods": 3}}, **spec)
         (directory / f"{name}.yaml").write_text(yaml.safe_dump(document))
     return names
 
@@ -59,7 +59,7 @@ def test_kubectl_applies_and_prunes_and_a_second_run_changes_nothing(fleet, robo
 
 def test_helm_installs_waits_upgrades_rolls_back_and_uninstalls(fleet, robot, tmp_path):
     chart = tmp_path / "chart"
-    kept, dropped = names = checked_out(fleet, chart / "templates", 2)
+    kept, dropped = names = checked_out(fleet, chart / "templates", 2, adopt=True)
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: teams, version: 1.0.0}")
 
     def helm(*arguments):

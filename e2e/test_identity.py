@@ -131,7 +131,8 @@ def is_allowed(api, kind, verb, tenant):
         "patch": ("PATCH", one),
         "delete": ("DELETE", f"{one}?dryRun=spoiled"),
     }[verb]
-    status = api.send(method, path).status
+    # There are more of these requests than a user may send in one burst.
+    status = wait_for("its turn", lambda: (it := api.send(method, path).status) != 429 and it)
     assert status in (200, 400, 403, 404, 405, 415)
     return status not in (403, 405)
 
