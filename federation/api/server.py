@@ -15,6 +15,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import Counter, Histogram
 
 from federation.api import buffers, health, sending, wire
+from federation.api.accepting import accept_connections
 from federation.api.callers import Caller, Callers, IdleConnections
 from federation.api.catalog import Catalog
 from federation.api.converter import Converter
@@ -29,6 +30,7 @@ from federation.auth.identity import Authenticator, Identity
 from federation.errors import ApiError, BadRequest, TooManyRequests, Unauthorized, Unavailable
 from federation.fairness import LoopShare, charged_to, pause_if_due
 from federation.model.resource import Resource
+from federation.runtime.tasks import running
 from federation.store.store import Store
 
 _ANONYMOUS = ("livez", "readyz", "healthz", "version")
@@ -103,8 +105,9 @@ class ApiServer:
                 for family in self._cache.families.values():
                     definitions = self._cache.table(family.source)
                     stack.enter_context(definitions.subscribed(self._definition_changed))
-                await web.SockSite(runner, listener, ssl_context=tls, backlog=1024).start()
-                yield
+                assert runner.server
+                async with running(accepting=accept_connections(listener, tls, runner.server)):
+                    yield
         finally:
             self._reads.close_watches()
             await runner.cleanup()
