@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -26,6 +26,8 @@ _CONNECT_TIMEOUT = 5.0
 _DOWNLOAD_TIMEOUT = 600.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
+_LARGE_BODY_BYTES = 48 * 1024
+_LARGE_BODIES_IN_FLIGHT = 3
 _MAX_THROTTLED_RETRIES = 3
 _MAX_TLS_CONTEXTS = 4096
 _TRANSPORT_ERRORS = (
@@ -148,6 +150,7 @@ class Client:
         self.server = connection.server.rstrip("/")
         self.connection = connection
         self._timeout = timeout
+        self._large_bodies = asyncio.Semaphore(_LARGE_BODIES_IN_FLIGHT)
         self._headers: tuple[tuple[str, str], ...] = ()
         self._http_proxy = connection.proxy
         connector: Callable[..., aiohttp.TCPConnector] = aiohttp.TCPConnector
@@ -260,8 +263,13 @@ class Client:
         content_type: str = "application/json",
     ) -> Document:
         data = None if body is None else orjson.dumps(body)
-        headers = [("Content-Type", content_type)]
-        async with self._open(method, path, query, self._timeout, data, headers) as response:
+        # A connection's TLS buffers grow to the size of its largest body, and never shrink.
+        is_large = data is not None and len(data) > _LARGE_BODY_BYTES
+        headers = [("Content-Type", content_type), *([("Connection", "close")] if is_large else [])]
+        async with (
+            self._large_bodies if is_large else nullcontext(),
+            self._open(method, path, query, self._timeout, data, headers) as response,
+        ):
             answer: Document = orjson.loads(await response.read())
             return answer
 

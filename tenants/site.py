@@ -1,8 +1,10 @@
 """What the tenants' controller watches in one member, and writes through."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from federation.kinds.cluster import Exempt
+from federation.model.base import Document
 from federation.model.resource import View
 from sync.applier import Applier
 from sync.informer import Informer, Watched
@@ -33,8 +35,21 @@ from tenants.offboarding.subjects import Identity, identity_of
 from tenants.render import FENCE_TYPES, subject_of
 from tenants.weaknesses import trimmed_quota
 
+
+def _with_shared_subjects(binding: Document) -> Document:
+    """A tenant's members are bound in each of its namespaces, and need only one copy in memory."""
+    if subjects := binding.get("subjects"):
+        binding["subjects"] = [_shared_subject(*subject.items()) for subject in subjects]
+    return binding
+
+
+@lru_cache(maxsize=4096)
+def _shared_subject(*fields: tuple[str, str]) -> Document:
+    return dict(fields)
+
+
 # Our objects are known by their names, which unlike labels cannot be taken off them.
-BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, indexed_by=TENANT)
+BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, trim=_with_shared_subjects, indexed_by=TENANT)
 WRITTEN = (
     Watched(NAMESPACE, indexed_by=TENANT),
     BINDINGS,
@@ -70,7 +85,7 @@ class Site:
             Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=trimmed_quota)
         )
         self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))
-        self.all_bindings = member.watch(Watched(ROLE_BINDING))
+        self.all_bindings = member.watch(Watched(ROLE_BINDING, trim=_with_shared_subjects))
         self.cluster_bindings = member.watch(Watched(CLUSTER_ROLE_BINDING))
         self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
         self.token_secrets = member.watch(TOKEN_SECRETS)

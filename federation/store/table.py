@@ -21,7 +21,7 @@ Key = tuple[str, str]
 """A namespace and a name."""
 
 _HISTORY_CHANGES = 4096
-_HISTORY_BYTES = 16 * 1024 * 1024
+_HISTORY_BYTES = 4 * 1024 * 1024
 
 
 class Entry(Generic[R]):
