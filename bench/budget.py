@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack
 from functools import partial
 from statistics import median
 
+from bench.move_kills import kill_at_each_step, summarized
 from bench.results import Result, duration, quiet
 from bench.team import Team, until
 from federation.model.base import Document
 from federation.model.paths import lookup
-from federation.model.quantity import Quantity, parse_amounts
+from federation.model.quantity import ZERO, Quantity, parse_amounts
 from federation.runtime.tasks import running
 from sync.client import Client
 from sync.objects import CLAIM, EVENT, POD, RESOURCE_QUOTA, ObjectType
@@ -28,7 +29,7 @@ _GIVING_UP = 5
 _REFUSALS = 21
 _BURST_BUDGET = 30
 _BURST_SECONDS = 1.5
-_BURSTS_AT_ONCE = 2
+_BURSTS_AT_ONCE = 8
 _STEADY_SECONDS = 60
 
 
@@ -57,6 +58,7 @@ class BudgetBenchmark:
             )
             yield await self._bursts()
             yield await self._steady()
+            yield summarized(await kill_at_each_step(self._hub, hub, self._clients))
 
     async def _usable(self, what: str, fill: Callable[[Team], Awaitable[float]]) -> Result:
         dynamic, static = [await fill(await self._team(mode, _BUDGET)) for mode in _MODES]
@@ -92,7 +94,7 @@ class BudgetBenchmark:
         size, raised, admitted = Quantity.parse("12"), [], []
 
         def has_room(quota: Document) -> bool:
-            return parse_amounts(quota["status"]["hard"])[_CPU] >= size
+            return parse_amounts(lookup(quota, ("status", "hard"))).get(_CPU, ZERO) >= size
 
         for _ in range(_REFUSALS):
             team = await self._team("Dynamic", _BUDGET)

@@ -33,13 +33,18 @@ class Team:
     hub: Client
     members: Sequence[Client]
     name: str
+    namespaces: Sequence[str]
+    namespace: str
+    """The one that it works in."""
 
     @classmethod
     async def founded(
-        cls, hub: Client, members: Sequence[Client], mode: str, hard: Document
+        cls, hub: Client, members: Sequence[Client], mode: str, hard: Document, namespaces: int = 1
     ) -> Self:
-        team = cls(hub, members, f"team-{next(_serial)}")
-        spec = {"quota": {"mode": mode, "hard": hard}}
+        name = f"team-{next(_serial)}"
+        names = [name, *(f"{name}-{number}" for number in range(1, namespaces))]
+        team = cls(hub, members, name, names, name)
+        spec = {"namespaces": names, "quota": {"mode": mode, "hard": hard}}
         await hub.create(Tenant.kind.path(), {"metadata": {"name": team.name}, "spec": spec})
         if not await until(team._can_start):
             raise TimeoutError(f"{team.name} did not become Ready")
@@ -58,10 +63,12 @@ class Team:
 
     async def deploy(self, member: Client, replicas: int, cpu: str) -> str:
         document = deployment(f"app-{next(_serial)}", replicas, {"requests": {"cpu": cpu}})
-        return DEPLOYMENT.path_of(await member.create(DEPLOYMENT.path("", self.name), document))
+        return DEPLOYMENT.path_of(
+            await member.create(DEPLOYMENT.path("", self.namespace), document)
+        )
 
     async def objects(self, member: Client, type_: ObjectType = POD) -> list[Document]:
-        return (await member.list(type_.path("", self.name)))[0]
+        return (await member.list(type_.path("", self.namespace)))[0]
 
     async def use(self, member: Client, resource: str, type_: ObjectType = POD) -> Quantity:
         """By the objects themselves, and not by what any quota says of them."""
@@ -70,7 +77,7 @@ class Team:
     async def _create(self, member: Client, type_: ObjectType, spec: Document) -> Document | None:
         try:
             document = type_.new({"generateName": "bare-"}, spec=spec)
-            return await member.create(type_.path("", self.name), document)
+            return await member.create(type_.path("", self.namespace), document)
         except Refused as error:
             if "exceeded quota" not in str(error) and error.code != 409:
                 raise
@@ -78,7 +85,9 @@ class Team:
 
     async def _can_start(self) -> bool:
         accounts = [
-            await it.find(SERVICE_ACCOUNT.path("default", self.name)) for it in self.members
+            await it.find(SERVICE_ACCOUNT.path("default", name))
+            for it in self.members
+            for name in self.namespaces
         ]
         conditions = lookup(await self.status(), ("conditions",)) or [{}]
         return all(accounts) and conditions[0].get("status") == "True"

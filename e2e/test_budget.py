@@ -41,7 +41,9 @@ def never_above(fleet, tenant, **budget):
     """Check the sum of the published quotas at every event of every member."""
     limit = parse_amounts({name.replace("_", "."): str(it) for name, it in budget.items()})
     sums, watching, done = [], threading.Event(), threading.Event()
-    quotas = Watched(RESOURCE_QUOTA, selectors={"labelSelector": f"tenant-id={tenant}"})
+    quotas = Watched(
+        RESOURCE_QUOTA, selectors={"labelSelector": f"tenant-id={tenant}"}, names=["tenantry"]
+    )
 
     async def watch():
         async with AsyncExitStack() as stack:
@@ -110,7 +112,6 @@ def test_forty_pods_at_once_in_four_namespaces_never_make_more_than_ten(fleet, e
         return sum(pod_count(*slot) for slot in slots)
 
     with never_above(fleet, name, pods=10), ThreadPoolExecutor(40) as pool:
-        # A slot that is closed while its share moves admits nothing for that moment.
         wait_for("a full budget", lambda: pods_after_a_burst() >= 10)
         assert [pods_after_a_burst() for _ in range(2)] == [10, 10]
 
@@ -132,20 +133,6 @@ def test_the_whole_budget_follows_a_deployment_and_then_another(fleet, eu, us):
         await_pods(us, name, 1)
     wait_for("no shortage", lambda: "shortages" not in fleet.status(name)["quota"])
     assert fleet.status(name)["conditions"][0]["status"] == "True"
-
-
-def test_bare_pods_and_claims_draw_the_budget_by_their_use_alone(fleet, eu):
-    name = fleet.synced(quota={"hard": {"pods": 9, "requests.storage": "90Gi"}})
-    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
-    for number in range(9):
-        wait_for("room for a pod", lambda: admitted(create_pod, eu, name))
-        document = CLAIM.new({"name": f"c{number}"}, spec=claim)
-        wait_for(
-            "room for a claim",
-            lambda it=document: admitted(eu.api.create, CLAIM.path("", name), it),
-        )
-    with pytest.raises(Refused, match="exceeded quota"):
-        create_pod(eu, name)
 
 
 def test_the_one_gpu_goes_to_the_slot_that_asks(fleet, us):
@@ -331,7 +318,7 @@ def test_a_stalled_quota_controller_is_named_and_the_others_pay_instead(fleet, e
             deploy(us, name, 12)
             assert f"eu/{name}" in await_alarm(fleet, name, "QuotaStalled")
             await_pods(us, name, 8)
-            assert eu.api.get(RESOURCE_QUOTA.path("tenantry", name))["spec"]["hard"]["pods"] == "4"
+            assert hard(eu, name) == {"pods": "4"}
         await_hard(us, name, 12)
     wait_for("the all-clear", lambda: not alarm(fleet, name, "QuotaStalled"))
 
@@ -361,7 +348,7 @@ def test_our_count_agrees_with_the_members_own(eu):
 
     quota = RESOURCE_QUOTA.new({"name": "q"}, spec={"hard": dict.fromkeys(ours, "1T")})
     path = RESOURCE_QUOTA.path_of(eu.api.create(RESOURCE_QUOTA.path("", name), quota))
-    assert len(ours) == 13
+    assert len(ours) == 14
     assert (
         parse_amounts(wait_for("the count", lambda: eu.api.get(path)["status"].get("used"))) == ours
     )

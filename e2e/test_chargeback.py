@@ -7,8 +7,10 @@ import time
 import orjson
 import pytest
 
-from e2e.harness import create_pod, one_line_error, person, signed_in, tenantry
+from e2e.harness import create_pod, deploy, one_line_error, person, signed_in, tenantry
 from sync.client import Refused
+from sync.objects import POD, SERVICE
+from tenants.kinds.retained_usage import RetainedUsage
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
 
@@ -54,6 +56,57 @@ def test_an_unreachable_cluster_is_a_gap_and_is_not_charged(fleet):
             "more", lambda: (it := row(fleet, name))["gapHours"] > first["gapHours"] and it
         )
     assert later["hours"] == first["hours"]
+    assert later["estimatedHours"]["requests.cpu"] == pytest.approx(
+        later["gapHours"] * 3600, abs=0.01
+    )
+
+
+@pytest.mark.both_modes
+@pytest.mark.parametrize(
+    "spec", [{}, {"quota": {"hard": {"pods": 9}}}, {"quota": QUOTA, "enforcement": "Observe"}]
+)
+def test_use_is_charged_whatever_the_budget_names(fleet, eu, spec):
+    prices = {"cpu": 1, "services.loadbalancers": 3600, "count/deployments.apps": 3600}
+    name = fleet.synced(clusters={"names": ["eu"]}, **spec)
+    with fleet.cluster_with("eu", "prices", prices):
+        create_pod(eu, name, resources=A_CORE_HOUR_A_SECOND)
+        balancer = SERVICE.new(
+            {"name": "s"}, spec={"type": "LoadBalancer", "ports": [{"port": 80}]}
+        )
+        eu.api.create(SERVICE.path("", name), balancer)
+        deploy(eu, name, 0)
+
+        def is_all_charged():
+            rows = fleet.hub.api.get(f"/usage?from=1d&tenant={name}")["rows"]
+            used = {it for each in rows for it, hours in each["hours"].items() if hours}
+            return used >= {"pods", "requests.cpu", *prices} - {"cpu"} and rows[0]["cost"] > 1
+
+        wait_for("the charges", is_all_charged)
+
+
+@pytest.mark.both_modes
+def test_what_a_deleted_tenant_leaves_running_is_charged_to_its_cost_centre(fleet, eu):
+    name = fleet.synced(clusters={"names": ["eu"]})
+    fleet.hub.api.merge(Tenant.kind.path(name), {"metadata": {"labels": {"cost-center": "4711"}}})
+    pod = create_pod(eu, name, resources={"limits": {"example.com/gpu": "3600"}})
+    fleet.delete(name)
+    fleet.await_gone(name)
+
+    def gpu_hours():
+        rows = fleet.hub.api.get(f"/usage?from=1d&tenant={name}&by=label:cost-center")["rows"]
+        charged = (it["hours"] for it in rows if it["label:cost-center"] == "4711")
+        return sum(hours.get("requests.example.com/gpu", 0) for hours in charged)
+
+    before = gpu_hours()
+    wait_for("two more seconds' worth", lambda: gpu_hours() > before + 2)
+    eu.api.delete(POD.path_of(pod))
+    wait_for(
+        "the end of it",
+        lambda: (
+            name + '"'
+            not in orjson.dumps(fleet.hub.api.get(RetainedUsage.kind.path("eu"))).decode()
+        ),
+    )
 
 
 def test_the_command_groups_by_label_and_outlives_the_tenant(fleet):
@@ -67,7 +120,7 @@ def test_the_command_groups_by_label_and_outlives_the_tenant(fleet):
     )
 
     cells = [(it["label:cost-center"], it["cluster"]) for it in csv.DictReader(io.StringIO(text))]
-    assert cells == [("", "eu"), ("'0042", "eu")]
+    assert cells == [("", "eu"), ("0042", "eu")]
     assert "REQUESTS.CPU (CORE-HOURS)" in fleet.hub.run("usage", name, "--by", "namespace")
     assert orjson.loads(fleet.hub.run("usage", "--to", "2001-01-01", "-o", "json"))["rows"] == []
 

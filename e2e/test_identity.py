@@ -64,6 +64,8 @@ PLATFORM_READS = OBSERVED | dict.fromkeys(
         "tenantplans",
         "deletedtenants",
         "quotaledgers",
+        "quotarequests",
+        "retainedusages",
         "workloadplans",
         "capacityreports",
         "heartbeats",

@@ -21,6 +21,7 @@ from sync.agent_credential import AgentCredential
 from sync.client import Client, Connection, Refused, RemoteError
 from sync.feature import Feature
 from sync.remote_link import HubRestored, RemoteLink
+from sync.webhooks import Webhooks, WebhookServer
 from sync.worker import MemberWorker
 
 _BACKOFF = Backoff(first=0.5, longest=10)
@@ -35,6 +36,7 @@ class Agent:
         hub: Connection,
         member: Callable[[], Connection],
         features: Sequence[Feature],
+        webhooks: Webhooks,
         *,
         renew_every: timedelta,
         takeover: bool,
@@ -43,6 +45,7 @@ class Agent:
         self._hub = hub
         self._member = member
         self._features = features
+        self._webhooks = webhooks
         self._renew_every = renew_every
         self._takeover = takeover
 
@@ -56,7 +59,8 @@ class Agent:
                 *protocol.SHARED_BY_THE_HUB,
                 *(kind for it in self._features for kind in it.shared),
             ]
-            link = RemoteLink(credential.client, shared)
+            link = self._webhooks.views = RemoteLink(credential.client, shared, self._webhooks)
+            self._webhooks.servers.append(WebhookServer.hub(self._hub.server, self._hub.ca))
             try:
                 async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
                     await self._follow(link)

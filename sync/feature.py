@@ -10,6 +10,7 @@ from federation.model.base import Document
 from federation.model.resource import Family, Resource, Views
 from sync.comparison import ComparisonFactory
 from sync.member import MemberControllerFactory
+from sync.webhooks import Reviewer
 
 if TYPE_CHECKING:
     from federation.api.endpoints import Endpoint
@@ -25,6 +26,8 @@ class HubSide:
 
     duties: Sequence["Duty"]
     endpoints: Sequence["Endpoint"] = ()
+    reviewer: Reviewer | None = None
+    """Answers the webhook calls of a cluster whose worker runs in another process."""
 
 
 @dataclass(frozen=True)

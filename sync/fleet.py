@@ -26,6 +26,7 @@ from sync.client import Client, Connection, Refused, RemoteError
 from sync.feature import Feature
 from sync.local_link import LocalLink
 from sync.tokens import ExpiringToken, request_token
+from sync.webhooks import Webhooks
 from sync.worker import MemberWorker
 
 _TIMEOUT = 5.0
@@ -46,7 +47,10 @@ class _Running:
 
 
 class Fleet:
-    def __init__(self, replica: Replica, recorder: Recorder, features: Sequence[Feature]) -> None:
+    def __init__(
+        self, replica: Replica, recorder: Recorder, features: Sequence[Feature], webhooks: Webhooks
+    ) -> None:
+        self._webhooks = webhooks
         self._replica = replica
         self._store = store = replica.leased_store("controllers")
         self._last_beats: dict[str, tuple[str, float]] = {}
@@ -104,7 +108,8 @@ class Fleet:
             return
         _READY.labels(name).set(cluster.status.ready)
         if name not in self._workers and self._needs_worker(cluster):
-            connection, link = Connection.to(cluster), LocalLink(self._store, self._recorder)
+            connection = Connection.to(cluster)
+            link = LocalLink(self._store, self._recorder, self._webhooks)
             work = MemberWorker(cluster, connection, link, self._features).run()
             task = asyncio.create_task(work, name=f"member-{name}")
             self._workers[name] = _Running(cluster.metadata.uid, connection, task)

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from federation.model.base import Model
 from federation.model.resource import R, Resource, View
+from sync.webhooks import Webhooks
 
 
 class HubLink(Protocol):
@@ -11,6 +12,10 @@ class HubLink(Protocol):
 
     @property
     def hub_id(self) -> str: ...
+
+    @property
+    def webhooks(self) -> Webhooks:
+        """Of this process."""
 
     def view(self, model: type[R]) -> View[R]:
         """List and watch."""

@@ -5,10 +5,12 @@ from federation.model.base import Model
 from federation.model.resource import ObjectMeta, R, Resource, View
 from federation.recorder import Recorder
 from federation.store.store import Store
+from sync.webhooks import Webhooks
 
 
 class LocalLink:
-    def __init__(self, store: Store, recorder: Recorder) -> None:
+    def __init__(self, store: Store, recorder: Recorder, webhooks: Webhooks | None = None) -> None:
+        self.webhooks = webhooks or Webhooks()
         self._store = store
         self._recorder = recorder
 

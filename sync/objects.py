@@ -95,6 +95,9 @@ EVENT = ObjectType("v1", "Event", "events")
 JOB = ObjectType("batch/v1", "Job", "jobs")
 LEASE = ObjectType("coordination.k8s.io/v1", "Lease", "leases")
 LIMIT_RANGE = ObjectType("v1", "LimitRange", "limitranges")
+MUTATING_WEBHOOK = ObjectType(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+)
 NAMESPACE = ObjectType("v1", "Namespace", "namespaces")
 NETWORK_POLICY = ObjectType("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 NODE = ObjectType("v1", "Node", "nodes")

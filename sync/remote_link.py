@@ -18,6 +18,7 @@ from federation.runtime.tasks import Signal, Subscribers
 from sync import agent_protocol as protocol
 from sync.agent_protocol import Batch, Note, ProtocolMismatch, Report
 from sync.client import Client, Refused, RemoteError
+from sync.webhooks import Webhooks
 
 _BACKOFF = Backoff(first=0.2, longest=3)
 _ECHO_TIMEOUT = 1.0
@@ -67,9 +68,12 @@ class Mirror(Generic[R]):
 
 
 class RemoteLink:
-    def __init__(self, client: Callable[[], Client], shared: Iterable[type[Resource]]) -> None:
+    def __init__(
+        self, client: Callable[[], Client], shared: Iterable[type[Resource]], webhooks: Webhooks
+    ) -> None:
         """`client` gives one with the current credential."""
         self.hub_id = ""
+        self.webhooks = webhooks
         self.synced = asyncio.Event()
         self._client = client
         self._mirrors: dict[str, Mirror[Any]] = {it.kind.resource: Mirror(it) for it in shared}

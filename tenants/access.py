@@ -12,7 +12,15 @@ from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 
 _SPECS = ("tenants", "tenantclasses", "tenantnamespaces")
-_OUTCOMES = ("tenantplans", "quotaledgers", "usagereports", "verifications", "deletedtenants")
+_OUTCOMES = (
+    "tenantplans",
+    "quotaledgers",
+    "quotarequests",
+    "usagereports",
+    "retainedusages",
+    "verifications",
+    "deletedtenants",
+)
 
 _Subject = tuple[str, str]
 """A member's kind and name."""

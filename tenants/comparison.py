@@ -6,6 +6,7 @@ from federation.errors import some
 from federation.kinds.cluster import Platform
 from federation.model.base import Document
 from federation.model.quantity import listed
+from federation.model.quota_names import is_extended
 from sync import drift
 from sync.informer import Watched
 from sync.member import Member
@@ -22,6 +23,7 @@ from sync.objects import (
     labels_of,
     name_of,
 )
+from tenants.budget.extended import extended_with_room
 from tenants.budget.quota_object import read_quota
 from tenants.guards.objects import guard_objects
 from tenants.guards.settings import pool_text
@@ -120,7 +122,11 @@ class Comparison:
         for name in assignment.namespaces("Deleting") if assignment else ():
             if self._boundary[NAMESPACE.kind].get(name):
                 yield f"Namespace {name} would be deleted"
-        boundaries = render(plan.name, plan.spec, cluster) if assignment else {}
+        quotas = self._boundary[RESOURCE_QUOTA.kind]
+        extended = extended_with_room(
+            assignment.slots if assignment else (), quotas.get, plan.spec.budget
+        )
+        boundaries = render(plan.name, plan.spec, cluster, (), (), extended) if assignment else {}
         ownership = self._ownership(plan)
         for name, boundary in boundaries.items():
             if (found := self._boundary[NAMESPACE.kind].get(name)) and not ownership.owns(found):
@@ -176,7 +182,9 @@ class Comparison:
             yield f"{title} is missing"
         else:
             share = read_quota(plan.name, live).terms.hard
-            if unlimited := sorted(share.keys() - quota.hard.keys()):
+            if unlimited := sorted(
+                it for it in share.keys() - quota.hard.keys() if not is_extended(it)
+            ):
                 yield f"the limit on {some(unlimited, 10)} would be removed from {title}"
             lower = {
                 name: budget
@@ -200,8 +208,7 @@ class Comparison:
         allotment = plan.spec.allotment(cluster)
         if allotment is None:
             return
-        isolation = owner.spec.version_on(cluster).on(cluster)[2]
-        for each in [] if allotment.removing else objects.render(plan, cluster, isolation):
+        for each in [] if allotment.removing else objects.render(plan, cluster, owner.spec):
             live = self._workloads[each["kind"]].get(name_of(each), plan.spec.namespace)
             wanted.add(_title(each["kind"], each))
             if not allotment.finished and (live is None or live["digest"] != drift.digest_of(each)):

@@ -243,7 +243,7 @@ class Pass:
             bindings = self._bindings.within(name)
             theirs = [name_of(it) for it in bindings if not self._ownership.is_labelled(it)]
             return "Absent" if await self._prune(ROLE_BINDING, name, keep=theirs) else "Pending"
-        if self.site.quotas.is_closed(self.plan.name, name):
+        if self.site.quotas.has_interim(self.plan.name, name):
             self.steps.waits.append(f"ResourceQuota {name}/{FENCE_NAME} is being changed")
             return "Pending"
         if slot.state == "Retained":
@@ -315,6 +315,7 @@ class Pass:
             name=name,
             phase=phase,
             uid=live["metadata"]["uid"],
+            metered=site.metering.of(name),
             asks=site.refusals.asks(name),
             claims=sorted(map(name_of, site.claims.within(name)))[:200],
             warnings=foreign[:5],

@@ -4,6 +4,9 @@ from federation.model.base import Document
 from sync.objects import MANAGED_BY, labels_of
 
 FENCE_NAME = "tenantry"
+INTERIM_QUOTA = "tenantry-interim"
+"""A second ResourceQuota, which exists only while the first is being changed."""
+OUR_QUOTAS = (FENCE_NAME, INTERIM_QUOTA)
 BINDING_NAMES = {role: f"tenantry-{role}" for role in ("owner", "editor", "viewer")}
 DEPLOYER_BINDING = "tenantry-workloads"
 OUR_BINDINGS = (*BINDING_NAMES.values(), DEPLOYER_BINDING)
@@ -12,6 +15,8 @@ WORKLOAD = "tenantry.io/workload"
 TENANT = "tenant-id"
 BOUNDARY = "tenantry.io/boundary"
 ENFORCEMENT = "tenantry.io/enforcement"
+BUDGETED = "tenantry.io/budgeted"
+"""A label on a namespace that has a share of a budget. The quota webhook selects by it."""
 LEFT_BEHIND = "tenantry.io/left-behind"
 """A label on a deleted tenant's namespace. Its value is that tenant's UID."""
 OWNER = "tenantry.io/owner"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -19,8 +20,10 @@ from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 from sync.informer import NotSynced
 from sync.member import Member
-from sync.objects import CILIUM_POLICY, NAMESPACE, ROLE_BINDING, labels_of, name_of
+from sync.objects import CILIUM_POLICY, NAMESPACE, RESOURCE_QUOTA, ROLE_BINDING, labels_of, name_of
 from tenants.accounting import account_for, account_for_leftovers
+from tenants.budget.extended import extended_with_room
+from tenants.budget.webhook.review import review
 from tenants.converge import Pass
 from tenants.guards.settings import pool_text
 from tenants.kinds.deleted_tenant import DeletedTenant
@@ -53,7 +56,7 @@ class _Progress:
     boundaries: dict[str, Boundary] | None = None
     settled: dict[str, NamespaceUsage] = field(default_factory=dict)
     """Namespaces that were found in order. A pass skips them, unless they are since touched."""
-    facts: tuple[set[str], set[str]] | None = None
+    facts: tuple[set[str], set[str], dict[str, set[str]]] | None = None
     """What the boundaries were rendered from, beside the plan and the Cluster."""
     funded: set[str] = field(default_factory=set)
     touched: set[str] = field(default_factory=set)
@@ -89,6 +92,13 @@ class TenantSync:
             for informer in (*self._informers.values(), *site.foreign):
                 stack.enter_context(informer.changes.including(self._object_changed))
                 stack.enter_context(informer.state_changes.including(self._resync))
+            stack.enter_context(site.replacements.following())
+            stack.enter_context(site.metering.following())
+            reviewer = partial(review, site.direct_requests)
+            stack.enter_context(self._member.hub.webhooks.reviewed_by(self._name, reviewer))
+            stack.enter_context(site.replacements.news.including(self._pods_changed))
+            stack.enter_context(site.metering.news.including(self._use_changed))
+            stack.enter_context(site.metering.price_changes.including(self._resync))
             stack.enter_context(site.quotas.news.including(self._touch))
             stack.enter_context(site.vacancies.news.including(self._touch))
             stack.enter_context(site.refusals.news.including(self._touch))
@@ -98,11 +108,18 @@ class TenantSync:
             stack.enter_context(site.guards.state_changes.including(self._guards_changed))
             for plan in self._plans.list():
                 self._follow(plan.name, plan)
+                for usage in self._last_report(plan.name).namespaces:
+                    site.replacements.resume_from(usage)
             self._resync()
+            site.retained_usage.resync()
             async with running(
                 guards=site.guards.run(),
                 quotas=site.quotas.run(),
                 refusals=site.refusals.run(),
+                replacements=site.replacements.controller.run(),
+                direct_requests=site.direct_requests.run(),
+                metering=site.metering.run(),
+                retained_usage=site.retained_usage.controller.run(),
                 vacancies=site.vacancies.controller.run(),
             ):
                 await self._controller.run()
@@ -195,6 +212,14 @@ class TenantSync:
                 self._controller.queue.add(labelled)
             self._queue_labelled_tenant(namespace)
 
+    def _pods_changed(self, namespace: str) -> None:
+        self._site.quotas.pods_changed(namespace)
+        self._touch(namespace)
+
+    def _use_changed(self, namespace: str) -> None:
+        self._touch(namespace)
+        self._queue_labelled_tenant(namespace)
+
     def _grant_changed(self, old: Document | None, new: Document | None) -> None:
         for namespace in account_homes(old or {}) | account_homes(new or {}):
             self._queue_labelled_tenant(namespace)
@@ -249,6 +274,7 @@ class TenantSync:
             return None
         finally:
             active = progress.assignment.namespaces("Active") if progress else ()
+            self._site.retained_usage.refresh(tenant)
             has_changed = self._leftovers.refresh(tenant, active)
             if has_changed or self._member.cluster.terminating or tenant not in self._progress:
                 self._member.changed.set()
@@ -284,7 +310,12 @@ class TenantSync:
         known = last.namespaces if _is_about(last, plan) else []
         this = Pass(self._site, plan, {each.name: each for each in known}, steps=steps)
         was_synced = self._is_synced(plan.name, assignment)
-        facts = this.foreign(assignment.slots), self._deployed_to(plan.name)
+        is_moving = was_synced and self._site.quotas.is_busy_with(assignment.slots)
+        if wait := progress.pacing.batching_delay(time.monotonic(), is_moving=is_moving):
+            return wait
+        quotas = self._informers[RESOURCE_QUOTA.kind]
+        extended = extended_with_room(assignment.slots, quotas.get, plan.spec.budget)
+        facts = this.foreign(assignment.slots), self._deployed_to(plan.name), extended
         if facts != progress.facts:
             was_synced = was_synced and progress.facts is None
             progress.facts, progress.boundaries, progress.settled = facts, None, {}

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from federation.model.quantity import exceeding, highest
 from tenants.kinds.report import Observation
 
 _PATIENCE = 2.0
@@ -9,12 +10,24 @@ _PATIENCE = 2.0
 _USAGE_INTERVAL = 0.25
 """A burst of pods is reported this often, or less often if the report is long."""
 _NAMESPACES_A_SECOND = 400
+_BATCHING_STEP, _MAX_BATCHING = 0.01, 0.12
 
 
 @dataclass
 class Pacing:
     _waiting_since: float | None = None
+    _moving_since: float | None = None
     _reported_at: float = float("-inf")
+    _freed_at: float = float("-inf")
+
+    def batching_delay(self, moment: float, *, is_moving: bool) -> float:
+        """The quotas of one move change together, and one report should cover them all."""
+        if is_moving and self._moving_since is None:
+            self._moving_since = moment
+        if is_moving and self._moving_since and moment - self._moving_since < _MAX_BATCHING:
+            return _BATCHING_STEP
+        self._moving_since = None
+        return 0
 
     def delay(
         self, seen: Observation, last: Observation, moment: float, *, urgent: bool
@@ -30,6 +43,9 @@ class Pacing:
         due = moment
         if _is_awaited_by_the_ledger(seen, last):
             due = self._reported_at + len(seen.namespaces) / _NAMESPACES_A_SECOND
+        elif _has_freed_quota(seen, last) and moment > self._freed_at + _USAGE_INTERVAL:
+            due = self._reported_at + len(seen.namespaces) / _NAMESPACES_A_SECOND
+            self._freed_at = moment if due <= moment else self._freed_at
         elif (seen.sequence, seen.state) == (last.sequence, last.state):
             due = self._reported_at + max(
                 _USAGE_INTERVAL, len(seen.namespaces) / _NAMESPACES_A_SECOND
@@ -43,7 +59,13 @@ class Pacing:
 
 
 def _is_awaited_by_the_ledger(seen: Observation, last: Observation) -> bool:
-    """Quota cannot move until the hub has heard of a count, a stall, or a new refusal."""
+    """Quota cannot move until the hub has heard of a count, a stall, or a new refusal.
+
+    And the webhook may be holding a request until it hears of a changed share.
+    """
+    before = {each.name: each.receipt for each in last.namespaces if each.receipt}
+    if any(before.get(each.name, each.receipt) != each.receipt for each in seen.namespaces):
+        return True
 
     def news(report: Observation) -> dict[str, object]:
         found: dict[str, object] = {}
@@ -55,3 +77,11 @@ def _is_awaited_by_the_ledger(seen: Observation, last: Observation) -> bool:
         return found
 
     return news(seen) != news(last)
+
+
+def _has_freed_quota(seen: Observation, last: Observation) -> bool:
+    before = {each.name: highest(each.used, each.kept) for each in last.namespaces}
+    return any(
+        exceeding(before.get(each.name, {}), highest(each.used, each.kept))
+        for each in seen.namespaces
+    )

@@ -34,7 +34,7 @@ def decide(
     sequence = max([sequence, *used])
     alive = intent if intent and not intent.tenant.terminating else None
     placed, unplaced = _placed(alive, previous, clusters) if alive else ([], {})
-    plan = _basis(intent) if intent else previous
+    plan = _basis(intent, clusters) if intent else previous
     if plan is None:
         return None
     versions: dict[str, str] = {}
@@ -72,12 +72,14 @@ def decide(
     return plan.but(clusters=assignments, unplaced=unplaced, versions=kept)
 
 
-def _basis(intent: Intent) -> Decisions:
-    metadata = intent.tenant.metadata
+def _basis(intent: Intent, clusters: Sequence[Cluster]) -> Decisions:
+    metadata, quota = intent.tenant.metadata, intent.spec.quota
+    selected = (it for it in clusters if intent.spec.selects(it) or it.name in intent.held_on)
     # What is rolled out is kept in the versions, so that it reaches no cluster before its turn.
     immediate = dict.fromkeys(ROLLED_OUT) | {
         "overrides": [],
         "namespaces": intent.spec.namespace_names,
+        "quota": quota and quota.resolved(sorted(selected, key=lambda each: each.name)),
     }
     return Decisions(
         tenant_uid=metadata.uid,

@@ -1,11 +1,10 @@
 """The objects that a tenant has in one member: a pure function of its plan and the Cluster."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.quantity import Quantity
 from sync.drift import stamped
 from sync.objects import (
     CILIUM_POLICY,
@@ -17,14 +16,15 @@ from sync.objects import (
     ROLE_BINDING,
     ObjectType,
 )
+from tenants.budget.extended import extended_among
 from tenants.cilium import cilium_spec
 from tenants.guards import settings
 from tenants.kinds.isolation import Isolation
-from tenants.kinds.limits import Limit
 from tenants.kinds.plan import Decisions, Version
 from tenants.kinds.spec import NamespaceSpec, TenantMember
 from tenants.labels import (
     BINDING_NAMES,
+    BUDGETED,
     DEPLOYER_BINDING,
     ENFORCEMENT,
     FENCE_NAME,
@@ -36,9 +36,6 @@ from tenants.network import network_rules, policy_spec
 from tenants.ownership import owner_mark
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
-
-_DEFAULT_REQUESTS = {"cpu": Quantity.parse("100m"), "memory": Quantity.parse("128Mi")}
-_DEFAULT_LIMITS = {"cpu": Quantity.parse("500m"), "memory": Quantity.parse("512Mi")}
 
 
 @dataclass(frozen=True)
@@ -66,17 +63,19 @@ def render(
     cluster: Cluster,
     foreign: Collection[str] = (),
     deployed_to: Collection[str] = (),
+    extended_in_use: Mapping[str, Collection[str]] | None = None,
 ) -> dict[str, Boundary]:
     """The boundary of each active namespace. The guards must not take a foreign one for its own."""
     assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
-    limits, network, isolation = version.on(cluster)
-    if limits is None:
-        limits = default_limits(plan)
+    _, network, isolation = version.on(cluster)
+    limits, quota = plan.limits_on(cluster), plan.tenant.quota
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
     grants = _grants(plan.tenant.members, cluster)
     described = {each.name: each for each in version.namespaces}
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
+    if quota and quota.is_dynamic and not version.observes:
+        labels[BUDGETED] = "true"
     annotations = settings.annotations(
         isolation,
         cluster.spec.platform.registries,
@@ -90,10 +89,17 @@ def render(
         if limits:
             fences[LIMIT_RANGE] = {"limits": [each.completed().document() for each in limits]}
         own = described.get(name) or NamespaceSpec(name=name)
+        in_use = (extended_in_use or {}).get(name, ())
+        extended = settings.extended_resources(
+            extended_among(quota.hard).union(in_use) if quota else None
+        )
         metadata = {
             "name": name,
             "labels": own.labels | labels,
-            "annotations": own.annotations | annotations | owner_mark(plan.tenant_uid, name),
+            "annotations": own.annotations
+            | annotations
+            | extended
+            | owner_mark(plan.tenant_uid, name),
         }
         boundaries[name] = Boundary(
             namespace=stamped(NAMESPACE.new(metadata)),
@@ -143,13 +149,6 @@ def subject_of(member: TenantMember, cluster: Cluster) -> Document:
     prefix = platform.user_prefix if member.kind == "User" else platform.group_prefix
     name = f"{prefix or ''}{member.name}"
     return {"kind": member.kind, "name": name, "apiGroup": ROLE_BINDING.group}
-
-
-def default_limits(plan: Decisions) -> list[Limit]:
-    """A quota refuses a pod that does not state what it limits, so ordinary pods need defaults."""
-    budget = plan.tenant.quota.hard if plan.tenant.quota else {}
-    limits = {name: value for name, value in _DEFAULT_LIMITS.items() if f"limits.{name}" in budget}
-    return [Limit(type="Container", default_request=_DEFAULT_REQUESTS, default=limits)]
 
 
 def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> dict[str, str]:

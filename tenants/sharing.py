@@ -10,7 +10,9 @@ from tenants.kinds.capacity import CapacityReport
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.ledger import QuotaLedger, cluster_of
 from tenants.kinds.plan import Decisions, TenantPlan
+from tenants.kinds.quota_request import QuotaRequest
 from tenants.kinds.report import UsageReport
+from tenants.kinds.retained_usage import RetainedUsage
 from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.verification import Verification
@@ -128,6 +130,13 @@ OF_TENANTS: dict[type[Resource], Sharing] = {
     DeletedTenant: Sharing(_deleted_tenant),
     QuotaLedger: Sharing(_ledger),
     UsageReport: Sharing(if_named_after_it, is_about_its_tenant),
+    QuotaRequest: Sharing(
+        lambda it, audience: it if it.cluster == audience.cluster.name else None,
+        lambda name, tenant, audience: is_about_its_tenant(
+            name.partition(".")[0], tenant, audience
+        ),
+    ),
+    RetainedUsage: Sharing(if_named_after_it, is_named_after_it),
     Verification: Sharing(_verification, _is_its_verification),
 }
 OF_WORKLOADS: dict[type[Resource], Sharing] = {

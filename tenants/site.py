@@ -11,9 +11,9 @@ from sync.informer import Informer, Watched
 from sync.member import Member
 from sync.objects import (
     CILIUM_POLICY,
-    CLAIM,
     CLUSTER_ROLE,
     CLUSTER_ROLE_BINDING,
+    LIMIT_RANGE,
     NAMESPACE,
     NETWORK_POLICY,
     RESOURCE_QUOTA,
@@ -23,16 +23,21 @@ from sync.objects import (
 from sync.survey import NODES
 from tenants.budget.enforcer import QuotaEnforcer
 from tenants.budget.refusals import Refusals
+from tenants.budget.replacements import Replacements
 from tenants.budget.vacancy import Vacancies
+from tenants.budget.webhook.holder import RequestHolder
+from tenants.budget.webhook.slots import WatchedSlots
 from tenants.guards.keeper import GuardKeeper
 from tenants.guards.token_secrets import TOKEN_SECRETS
+from tenants.history.metering import CLAIMS, Metering
+from tenants.history.retained import RetainedUsageReporter
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.spec import TenantMember
-from tenants.labels import FENCE_NAME, OUR_BINDINGS, TENANT
+from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
 from tenants.offboarding.rights import TemporaryRights
 from tenants.offboarding.subjects import Identity, identity_of
-from tenants.render import FENCE_TYPES, subject_of
+from tenants.render import subject_of
 from tenants.weaknesses import trimmed_quota
 
 
@@ -53,10 +58,13 @@ BINDINGS = Watched(ROLE_BINDING, names=OUR_BINDINGS, trim=_with_shared_subjects,
 WRITTEN = (
     Watched(NAMESPACE, indexed_by=TENANT),
     BINDINGS,
-    *(Watched(type_, names=[FENCE_NAME]) for type_ in FENCE_TYPES),
+    Watched(RESOURCE_QUOTA, names=OUR_QUOTAS),
+    *(Watched(type_, names=[FENCE_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
 )
 
-_NOT_OURS = {"fieldSelector": f"metadata.name!={FENCE_NAME}"}
+
+def _not_named(*names: str) -> dict[str, str]:
+    return {"fieldSelector": ",".join(f"metadata.name!={name}" for name in names)}
 
 
 class Site:
@@ -68,13 +76,16 @@ class Site:
         }
         self.client = member.client
         self.applier = Applier(member.client, self.informers)
+        namespaces, quotas = self.informers[NAMESPACE.kind], self.informers[RESOURCE_QUOTA.kind]
+        self.replacements = Replacements(member, lambda name: bool(quotas.get(FENCE_NAME, name)))
         self.quotas = QuotaEnforcer(
-            member,
-            self.applier,
-            self.informers[NAMESPACE.kind],
-            self.informers[RESOURCE_QUOTA.kind],
+            member, self.applier, namespaces, quotas, self.replacements.level
         )
-        self.refusals = Refusals(member)
+        self.refusals = Refusals(member, self.quotas.granted_and_used)
+        slots = WatchedSlots(self.cluster, self.quotas, quotas)
+        self.direct_requests = RequestHolder(member.hub, slots, self.cluster)
+        self.metering = Metering(member)
+        self.retained_usage = RetainedUsageReporter(member, namespaces, self.metering)
         self.vacancies = Vacancies(member)
         self.guards = GuardKeeper(member)
         self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
@@ -82,14 +93,16 @@ class Site:
         self.cluster_roles = member.watch(Watched(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)
         self.foreign_quotas = member.watch(
-            Watched(RESOURCE_QUOTA, selectors=_NOT_OURS, trim=trimmed_quota)
+            Watched(RESOURCE_QUOTA, selectors=_not_named(*OUR_QUOTAS), trim=trimmed_quota)
         )
-        self.foreign_policies = member.watch(Watched(NETWORK_POLICY, selectors=_NOT_OURS))
+        self.foreign_policies = member.watch(
+            Watched(NETWORK_POLICY, selectors=_not_named(FENCE_NAME))
+        )
         self.all_bindings = member.watch(Watched(ROLE_BINDING, trim=_with_shared_subjects))
         self.cluster_bindings = member.watch(Watched(CLUSTER_ROLE_BINDING))
         self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
         self.token_secrets = member.watch(TOKEN_SECRETS)
-        self.claims = member.watch(Watched(CLAIM, trim=metadata_only))
+        self.claims = member.watch(CLAIMS)
         self.foreign = (
             self.foreign_quotas,
             self.foreign_policies,

@@ -22,6 +22,8 @@ from tenants.summary import PROGRESSING, request_status, summarize
 _TAMPERING_RECHECK = 60
 _TENANTS_A_SECOND = 5
 _SOON = 0.02
+_WHEN_READY = 0.3
+"""Then reports bring only new figures, and a quota move brings many of them."""
 _PATIENCE = 1.0
 """If the awaited reports come sooner than this, one write of the status covers them all."""
 
@@ -67,7 +69,10 @@ class StatusKeeper:
             self._answered(new.name)
 
     def _answered(self, tenant: str) -> None:
-        self._controller.queue.add_after(tenant, _SOON if self._all_in(tenant) else self._patience)
+        stored = self._tenants.get(tenant)
+        is_current = stored and stored.status.observed_generation == stored.metadata.generation
+        soon = _WHEN_READY if stored and is_current and stored.status.ready else _SOON
+        self._controller.queue.add_after(tenant, soon if self._all_in(tenant) else self._patience)
 
     def _all_in(self, tenant: str) -> bool:
         """Whether every cluster has answered the tenant's current plan."""

@@ -12,6 +12,7 @@ from tenants.budget.sights import sights_of
 from tenants.budget.standing import Standing
 from tenants.kinds.ledger import Books, cluster_of
 from tenants.kinds.plan import Decisions
+from tenants.kinds.quota_checks import budget_objections
 from tenants.kinds.report import Observation
 from tenants.kinds.tenant import (
     MAX_SLOTS,
@@ -22,6 +23,7 @@ from tenants.kinds.tenant import (
 )
 from tenants.kinds.tenant_namespace import TenantNamespace
 
+BUDGET_VALID = "BudgetValid"
 PLACED = "Placed"
 ROLLED_OUT = "RolledOut"
 SYNCED = "Synced"
@@ -45,6 +47,7 @@ def summarize(
     placement = _placement(tenant, plan, verdicts, clusters)
     findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
     findings[1:1] = pending_changes(plan.rollout)
+    findings[1:1] = _unusable_budget(plan)
     quota, alarms = None, []
     if plan.tenant.quota and books:
         answers = {name: reports[name] for name in plan.clusters if name in reports}
@@ -84,6 +87,16 @@ def pending_changes(progress: Progress | None) -> list[Finding]:
     reasons = {"Paused": "RolloutPaused", "Failed": "RolloutFailed"}
     reason = reasons.get(progress.phase, "RollingOut")
     return [Finding(ROLLED_OUT, False, reason, progress.message, stalls=progress.phase == "Failed")]
+
+
+def _unusable_budget(plan: Decisions) -> list[Finding]:
+    """The API refuses such a budget, but a class, a new cluster or a stored spec can bring one."""
+    slots = sum(len(each.namespaces("Active")) for each in plan.clusters.values())
+    if plan.rollout is None or not slots:
+        return []
+    causes = budget_objections(plan.tenant.quota, plan.versions[plan.rollout.target], slots=slots)
+    message = some([f"{each.field}: {each.message}" for each in causes], 3, "; ")
+    return [Finding(BUDGET_VALID, False, "InvalidBudget", message, stalls=True)] if message else []
 
 
 def _state(name: str, verdict: Finding, plan: Decisions, report: Observation) -> ClusterState:
@@ -180,7 +193,7 @@ def _oddities(plan: Decisions, placed: Collection[str], clusters: Collection[str
     named = {name for choice in choices if choice for name in choice.names or ()}
     notes = []
     if spec.quota:
-        named |= {each.name for each in spec.quota.clusters}
+        named |= {each.name for each in spec.quota.clusters if each.name}
         named |= set(map(cluster_of, spec.quota.released or ()))
         if placed and not any(map(spec.quota.weight_of, placed)):
             notes.append("the budget is not spread: every cluster has weight 0")

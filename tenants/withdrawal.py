@@ -46,12 +46,17 @@ def deletions(
     if previous is None or previous.tenant_uid == alive or previous.tenant_uid in uids:
         return known
     uids = [*uids, previous.tenant_uid][-_MAX_UIDS:]
-    return DeletedTenantSpec(uids=uids, members=previous.tenant.members)
+    record = DeletedTenantSpec(uids=uids, members=previous.tenant.members)
+    if intent is None or intent.tenant.metadata.uid != previous.tenant_uid:
+        return record
+    tenant = intent.tenant
+    return record.but(labels=tenant.metadata.labels, namespace_labels=tenant.spec.namespace_labels)
 
 
 def with_deletions(plan: Decisions, record: DeletedTenantSpec | None) -> Decisions:
     """A deleted tenant's members are in its plan already, which may have no room for a copy."""
     is_deleted = record is not None and plan.tenant_uid in record.uids
+    record = record and record.but(labels={}, namespace_labels={})
     return plan.but(deleted=record.but(members=[]) if record and is_deleted else record)
 
 

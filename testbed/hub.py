@@ -28,7 +28,7 @@ class Hub:
         self.kubeconfig = self.directory / "admin.kubeconfig"
         self.log = self.directory.with_suffix(".log")
         self.address = f"{LOOPBACK}:{free_port()}"
-        self._flags = flags
+        self.flags = flags
         self._detached = detached
 
     def __enter__(self) -> Self:
@@ -42,7 +42,7 @@ class Hub:
     def start(self) -> None:
         """Start it, or start it again with the same data and address."""
         self.kubeconfig.unlink(missing_ok=True)
-        serve = ["serve", "--data-dir", str(self.directory), "--listen", self.address, *self._flags]
+        serve = ["serve", "--data-dir", str(self.directory), "--listen", self.address, *self.flags]
         self.process = Process([*self.program, *serve], self.log, detached=self._detached)
         try:
             wait_for("the hub", self._has_started, seconds=180)

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import socket
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -50,13 +50,24 @@ log = structlog.get_logger()
 
 
 async def serve_webhook(
-    member: Callable[[], Connection], url: URL, listener: socket.socket
+    member: Callable[[], Connection],
+    url: URL,
+    listener: socket.socket,
+    other_routes: Sequence[web.RouteDef],
+    on_listening: Callable[[Document], None],
 ) -> None:
+    """`on_listening` is given the `clientConfig` by which the API server reaches it."""
     async with kept_signed_in(member) as client:
-        await _serve(client, url, listener)
+        await _serve(client, url, listener, other_routes, on_listening)
 
 
-async def _serve(client: Client, url: URL, listener: socket.socket) -> None:
+async def _serve(
+    client: Client,
+    url: URL,
+    listener: socket.socket,
+    other_routes: Sequence[web.RouteDef],
+    on_listening: Callable[[Document], None],
+) -> None:
     authority = await kept_authority(client, WEBHOOK_NAME)
     certificate = ServingCertificate(authority, [str(url.host)], None)
     address = _client_config(url) | {
@@ -67,6 +78,7 @@ async def _serve(client: Client, url: URL, listener: socket.socket) -> None:
         app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
         app.router.add_post("/validate/{name}", webhook.validate)
         app.router.add_get("/readyz", _ready)
+        app.add_routes(other_routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=objects.WEBHOOK_SECONDS)
         await runner.setup()
         try:
@@ -75,6 +87,7 @@ async def _serve(client: Client, url: URL, listener: socket.socket) -> None:
                     runner, listener, ssl_context=certificate.context, backlog=1024
                 ).start()
                 log.info("serving the webhook", url=str(url))
+                on_listening(address)
                 await webhook.announce(address)
         finally:
             await runner.cleanup()

@@ -54,6 +54,7 @@ from sync.client import Connection
 from sync.fleet import Fleet
 from sync.kubeconfig import write_kubeconfig
 from sync.restore_requests import comparison_endpoint
+from sync.webhooks import Webhooks, WebhookServer
 from tenantry.dashboard.routes import dashboard_routes
 from tenantry.features import FEATURES
 from tenantry.listening import listen
@@ -133,6 +134,13 @@ async def run_hub(settings: HubSettings) -> None:
         recorder = Recorder(store)
         stack.enter_context(store.deferred_records.including(recorder.audit))
         sides = [feature.in_hub(store, recorder) for feature in FEATURES]
+        authority = (
+            settings.client_ca if settings.certificate else keys.authority.certificate_pem.decode()
+        )
+        webhooks = Webhooks()
+        webhooks.servers.append(WebhookServer.hub(url, authority))
+        webhooks.views = store
+        webhooks.fallback = next((side.reviewer for side in sides if side.reviewer), None)
         duties = [
             Duty("retention", lambda it: sweep_periodically(it, _RETENTION)),
             Duty("audit", lambda it: audit(it).run()),
@@ -152,7 +160,9 @@ async def run_hub(settings: HubSettings) -> None:
             certificate=certificate.run(),
             space=store.space.run(lambda: replica.owns("controllers", "etcd-space")),
             keys=follow_keys(store, replica, settings.keys_dir),
-            fleet=restarted_on_failure("fleet", lambda: Fleet(replica, recorder, FEATURES).run()),
+            fleet=restarted_on_failure(
+                "fleet", lambda: Fleet(replica, recorder, FEATURES, webhooks).run()
+            ),
             duties=replica.perform(duties),
         )
         await stack.enter_async_context(services)
@@ -186,14 +196,12 @@ async def run_hub(settings: HubSettings) -> None:
             ],
             gateway.routes(),
             public=dashboard_routes(next(iter(issuers), None)),
+            webhooks=webhooks.routes(),
             has_api="api" in settings.roles,
         )
         await stack.enter_async_context(api.serving(listener, certificate.context))
         stack.callback(gateway.close_feeds)
         kubeconfig = settings.data_dir / "admin.kubeconfig"
-        authority = (
-            settings.client_ca if settings.certificate else keys.authority.certificate_pem.decode()
-        )
         write_kubeconfig(kubeconfig, "tenantry", Connection(url, authority), keys.admin_token)
 
         gc.freeze()  # What exists by now stays for good.

@@ -31,7 +31,7 @@ async def show_history(
             f"From {document['from']} to {document['to']}{'' if rows else ': nothing was measured'}"
         )
         if rows:
-            headings = [re.sub("(?=Hours)", " ", title).upper() for title in titles]
+            headings = [re.sub("(?=Hours|Cost)", " ", title).upper() for title in titles]
             printing.print_table(headings, [[cell or "-" for cell in row] for row in rows])
 
 

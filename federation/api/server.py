@@ -58,9 +58,14 @@ class ApiServer:
         routes: Sequence[web.RouteDef] = (),
         *,
         public: Sequence[web.RouteDef] = (),
+        webhooks: Sequence[web.RouteDef] = (),
         has_api: bool = True,
     ) -> None:
-        """Public routes need no token. Without the API it serves only health and metrics."""
+        """Public routes need no token, and webhooks check their own.
+
+        Without the API it serves only health, metrics and webhooks.
+        """
+        self._webhooks = webhooks
         self._anonymous = {*_ANONYMOUS, *(each.path.split("/")[1] for each in public)}
         self._more_routes = [*routes, *public]
         self._has_api = has_api
@@ -128,6 +133,7 @@ class ApiServer:
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
         app.router.add_get("/metrics", self._metrics)
+        app.add_routes(self._webhooks)
         if not self._has_api:
             app.router.add_route("*", "/{path:(?s:.*)}", _no_api)
             return app
@@ -144,6 +150,8 @@ class ApiServer:
     @web.middleware
     async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
+        if any(request.match_info.handler == route.handler for route in self._webhooks):
+            return await handler(request)
         self._idle.now_busy(request)
         buffers.limit(request)
         # Probes have no token and no body, and must not wait for others who have no token.

@@ -15,6 +15,7 @@ from federation.errors import Cause
 from federation.model.base import USER_INPUT, FieldError, Model, OmitEmpty
 from federation.model.clock import Duration, Timestamp, parse_duration
 from federation.model.conditions import ConditionedStatus
+from federation.model.countable import counting_problem
 from federation.model.names import (
     DnsLabel,
     DnsSubdomain,
@@ -169,6 +170,8 @@ class ClusterSpec(Model):
     """Keep off the Workloads that do not tolerate them."""
     prices: OmitEmpty[Prices] = {}
     """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
+    quota_on_demand: Literal["Auto", "Off"] | None = None
+    """Auto, the default, installs the webhook by which directly created objects ask for quota."""
     policy_audit_interval: Annotated[Duration, AfterValidator(_a_second_or_more)] | None = None
     """How often its objects are held against the admission policies. 60s if omitted."""
     platform: Platform = Field(default_factory=Platform)
@@ -220,6 +223,19 @@ class NetworkProbe(Model):
 
     state: Literal["Unverified", "Enforced", "NotEnforced"] = "Unverified"
     probed_at: Timestamp | None = None
+
+
+class QuotaOnDemand(Model):
+    """The state of the quota webhook in a member."""
+
+    state: Literal["Probing", "Active", "Unavailable", "Off"]
+    served_by: Literal["Agent", "Hub"] | None = None
+    message: OmitEmpty[str] = ""
+    """What does not work."""
+    fix: OmitEmpty[str] = ""
+    """The step that mends it."""
+    token_digest: OmitEmpty[str] = ""
+    """The SHA-256 of the token by which the member's API server is known to the webhook."""
 
 
 class LeftBehind(Model):
@@ -282,6 +298,8 @@ class ClusterStatus(ConditionedStatus):
     """A digest of the admission guards that were last seen to be in effect."""
     network_policy: NetworkProbe = Field(default_factory=NetworkProbe)
     """Whether network policies are enforced. Only `tenantry verify --network` changes this."""
+    quota_on_demand: QuotaOnDemand | None = None
+    """Whether directly created objects can ask for quota."""
     held_removals: OmitEmpty[list[str]] = []
     """Tenants that stay here until somebody runs `tenantry cluster confirm`."""
     restore_differences: RestoreDifferences | None = None
@@ -365,6 +383,9 @@ class Cluster(Resource):
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         if old and old.is_pulled != self.is_pulled:
             yield Cause("spec.mode", "cannot be changed; let the cluster leave, and join it again")
+        for resource in sorted(self.spec.prices.keys() - (old.spec.prices if old else {}).keys()):
+            if problem := counting_problem(resource):
+                yield Cause(f"spec.prices.{resource}", problem)
 
     def restored(self) -> Self:
         return self.but(status=self.status.but(restore_differences=None))

@@ -122,6 +122,11 @@ def highest(*parts: Mapping[str, Quantity]) -> Amounts:
     return found
 
 
+def lowest(amounts: Mapping[str, Quantity], limits: Mapping[str, Quantity]) -> Amounts:
+    """Each amount that has a limit, and no more than that limit."""
+    return {name: min(amount, limits[name]) for name, amount in amounts.items() if name in limits}
+
+
 def exceeding(amounts: Mapping[str, Quantity], limits: Mapping[str, Quantity]) -> Amounts:
     """Those amounts that are above their limit. An omitted limit is 0."""
     return {name: amount for name, amount in amounts.items() if amount > limits.get(name, ZERO)}

@@ -33,6 +33,12 @@ def is_bytes(resource: str) -> bool:
     return resource.endswith(("memory", "storage")) or resource.startswith(_HUGE_PAGES)
 
 
+def is_extended(resource: str) -> bool:
+    """Whether it is an extended resource such as a GPU, or huge pages."""
+    is_named_by_a_vendor = resource.startswith("requests.") and "/" in resource
+    return (is_named_by_a_vendor and not is_bytes(resource)) or resource.startswith(_HUGE_PAGES)
+
+
 def storage_class_of(resource: str) -> str | None:
     class_, marked, _ = resource.partition(_PER_STORAGE_CLASS)
     return class_ if marked else None

@@ -3,7 +3,7 @@
 from federation.model.clock import now
 from governance.member.agents import NodeAgents
 from sync.member import Member
-from tenants.scheduling.census import RUNNING_PODS
+from tenants.pods import RUNNING_PODS
 
 
 class IsolationComparison:

@@ -7,7 +7,7 @@ from federation.model.base import Document
 from governance.kinds.report import Findings, IsolationReport
 from governance.kinds.task import IsolationTask
 from sync.member import Member
-from tenants.scheduling.census import RUNNING_PODS
+from tenants.pods import RUNNING_PODS
 
 
 class Docket:

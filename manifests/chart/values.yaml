@@ -41,7 +41,7 @@ agent:
   enabled: false
   # A Secret whose key `kubeconfig` holds what `tenantry cluster invite` printed, for pull mode.
   invitationSecret: ""
-  # Serve the webhook for Rego. Without an invitation, the cluster must have joined already.
+  # Serve the webhooks for Rego and for quota. Without an invitation, the cluster must have joined already.
   webhook: false
   # More than one only without an invitation.
   replicas: 1

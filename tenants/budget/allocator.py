@@ -1,10 +1,12 @@
 """Where the budget ought to be. A pure function; the ledger decides when it may get there.
 
-Claims are served in this order: reservations; use and refused pods, fairly by weight; room for a
-rolling update; and then the rest is spread. Last, shares that are good enough are left as they are.
+The budget goes, in this order, to: minimums; what is in use, and what ended pods used that are
+being replaced; reservations; new demand, fairly by weight; and room for a rolling update. The rest
+is spread. Last, shares that are good enough are left as they are.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from federation.model.quantity import ZERO, Amounts, Quantity
@@ -30,6 +32,8 @@ class Demand:
     used: Amounts = field(default_factory=dict)
     reserved: Amounts = field(default_factory=dict)
     asks: Sequence[Ask] = ()
+    kept: Amounts = field(default_factory=dict)
+    """What it will use again once its ended pods are replaced."""
 
 
 def allocate(
@@ -38,6 +42,7 @@ def allocate(
     tied_up: Mapping[str, Amounts] | None = None,
     *,
     afresh: bool = True,
+    tops_up_empty_slots: bool = True,
 ) -> dict[Place, Amounts]:
     """A goal for each slot. With what is tied up in each cluster, they stay within the budget."""
     if not quota.is_dynamic:
@@ -53,8 +58,13 @@ def allocate(
     for family in families:
         kin = [lines[name] for name in family]
         ideal, takers = _ideal(kin)
+        deserving = [
+            where
+            for where in demands
+            if tops_up_empty_slots or any(line.pool.shares[where] for line in kin)
+        ]
         for line, shares in zip(
-            kin, ideal if afresh else _steadied(kin, ideal, takers), strict=True
+            kin, ideal if afresh else _steadied(kin, ideal, takers, deserving), strict=True
         ):
             for where, steps in shares.items():
                 goals[where][line.name] = Quantity(steps * line.step, quota.hard[line.name].binary)
@@ -74,6 +84,7 @@ class _Line:
         self.name = name
         self.step = resources.step(quota, name, len(demands))
         self.used = {where: self.steps(it.used) for where, it in demands.items()}
+        self.kept = {at: max(self.used[at], self.steps(it.kept)) for at, it in demands.items()}
         self.goals = {
             where: it.goal.get(name, ZERO).milli // self.step for where, it in demands.items()
         }
@@ -117,11 +128,15 @@ class _Line:
             Claimant(extra, beyond_ties(cluster, quota.terms(cluster).floor), 1, extra)
             for cluster, extra in zip(clusters, extras, strict=True)
         ]
-        bounds = {}
+        bounds, running = {}, Counter[str]()
+        for where, kept in self.kept.items():
+            running[cluster_of(where)] += kept
         for cluster, extra, low in zip(clusters, extras, level(size, minimums), strict=True):
             most, weight = quota.terms(cluster).max, quota.weight_of(cluster)
             high = beyond_ties(cluster, most) if self.name in most else size
-            bounds[cluster] = Claimant(low, high if weight else low, max(1, weight), extra)
+            if not weight:
+                high = max(low, min(high, running[cluster]))
+            bounds[cluster] = Claimant(low, high, max(1, weight), extra)
         return Pool(size, bounds, places)
 
 
@@ -137,58 +152,68 @@ def _by_seniority(
 
 
 def _serve_needs(lines: Mapping[str, _Line], demands: Mapping[Place, Demand]) -> None:
-    asks = [
-        (where, _size(lines, ask), ask.count) for where, it in demands.items() for ask in it.asks
-    ]
     needs: dict[str, Steps] = {}
-    fair: dict[str, Steps] = {}
     for name, line in lines.items():
-        reserved = {where: line.steps(it.reserved) for where, it in demands.items()}
-        needs[name] = {where: used + reserved[where] for where, used in line.used.items()}
-        if any(reserved.values()):
-            # Pods are both used and reserved for a moment, which must displace nobody's use.
-            trial = line.pool.copy()
-            trial.fill(line.used)
-            trial.fill(needs[name])
-            line.pool.fill({where: it for where, it in trial.shares.items() if reserved[where]})
-        wants = dict(needs[name])
-        for where, size, count in asks:
-            wants[where] += size.get(name, 0) * count
-        trial = line.pool.copy()
-        trial.fill(wants)
-        fair[name] = trial.shares
+        needs[name] = {at: line.used[at] + line.steps(it.reserved) for at, it in demands.items()}
+        line.pool.fill(line.used)
+        # What a slot uses beyond its share is not free until those pods have ended.
+        line.pool.withhold(sum(max(0, it - line.pool.shares[at]) for at, it in line.used.items()))
+        line.pool.fill(line.kept)
+        line.pool.fill(needs[name])
+    _serve_asks(lines, demands, needs)
+
+
+def _serve_asks(
+    lines: Mapping[str, _Line], demands: Mapping[Place, Demand], needs: Mapping[str, Steps]
+) -> None:
+    """Only whole objects are paid for, since half a pod is worth nothing."""
+
+    def fitting(where: Place, size: dict[str, int], most: Callable[[str, Place], int]) -> int:
+        counts = ((most(name, where) - needs[name][where]) // each for name, each in size.items())
+        return max(0, min(counts))
+
+    def with_all_that_is_free(name: str, where: Place) -> int:
+        return lines[name].pool.shares[where] + lines[name].pool.room(where)
 
     def grant(where: Place, size: dict[str, int], count: int) -> int:
         for name, each in size.items():
             needs[name][where] += each * count
+            lines[name].pool.give(where, needs[name][where])
         return count
 
-    # Half a pod is worth nothing, so only whole ones within a fair share displace what others use.
-    left = []
-    for where, size, count in asks:
-        fits = ((fair[name][where] - needs[name][where]) // each for name, each in size.items())
-        left.append(count - grant(where, size, max(0, min([count, *fits]))))
-    for name, line in lines.items():
-        for where, need in needs[name].items():
-            line.pool.give(where, min(need, fair[name][where]))
-        line.pool.fill(needs[name])
-        line.pool.withhold(sum(max(0, it - line.pool.shares[at]) for at, it in line.used.items()))
+    # An object that cannot be paid for must claim no part of what others could use.
+    asks = [
+        (where, size, count)
+        for where, demand in demands.items()
+        for ask in demand.asks
+        if (size := _size(lines, ask))
+        and (count := min(ask.count, fitting(where, size, with_all_that_is_free)))
+    ]
+    fair: dict[str, Steps] = {}
+    for name, line in lines.items() if asks else ():
+        wants, trial = dict(needs[name]), line.pool.copy()
+        for where, size, count in asks:
+            wants[where] += size.get(name, 0) * count
+        trial.fill(wants)
+        fair[name] = trial.shares
 
+    left = [
+        count - grant(where, size, min(count, fitting(where, size, lambda it, at: fair[it][at])))
+        for where, size, count in asks
+    ]
     for (where, size, _), count in zip(asks, left, strict=True):
-        fits = (lines[name].pool.room(where) // each for name, each in size.items())
-        if grant(where, size, min([count, *fits])):
-            for name in size:
-                lines[name].pool.give(where, needs[name][where])
+        grant(where, size, min(count, fitting(where, size, with_all_that_is_free)))
 
 
 def _size(lines: Mapping[str, _Line], ask: Ask) -> dict[str, int]:
-    """A pod needs some of each resource of its family, even if we do not know how much."""
-    for_any_pod = {
+    """An object needs some of each resource of its family, even if we do not know how much."""
+    families = set(map(resources.family_of, ask.each))
+    at_least = {
         name: 1
         for name, line in lines.items()
-        if line.exists and resources.family_of(name) == resources.PODS
+        if line.exists and name not in ask.each and resources.family_of(name) in families
     }
-    return for_any_pod | {name: it for name, line in lines.items() if (it := line.steps(ask.each))}
+    return at_least | {name: it for name, line in lines.items() if (it := line.steps(ask.each))}
 
 
 def _ideal(family: Sequence[_Line]) -> tuple[list[Steps], list[Place]]:
@@ -210,13 +235,15 @@ def _ideal(family: Sequence[_Line]) -> tuple[list[Steps], list[Place]]:
     return [pool.shares for pool in pools], takers
 
 
-def _steadied(family: Sequence[_Line], ideal: Sequence[Steps], takers: list[Place]) -> list[Steps]:
+def _steadied(
+    family: Sequence[_Line], ideal: Sequence[Steps], takers: list[Place], deserving: list[Place]
+) -> list[Steps]:
     """The hysteresis: a slot is topped up once it has less than half the room that it could have.
 
     It is paid for by as few slots as possible, the richest first, and they keep three quarters.
     """
     lines = list(zip(family, ideal, strict=True))
-    short = {where for line, best in lines for where in _short(line, best)}
+    short = {where for line, best in lines for where in _short(line, best)} & set(deserving)
 
     def wealth(where: Place) -> float:
         return sum(line.goals[where] / (best[where] or 0.5) for line, best in lines)

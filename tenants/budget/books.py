@@ -4,17 +4,19 @@ Whatever the allocator wants, a hold rises only while the sum of holds stays wit
 falls only on a receipt for the entry's current fence.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from federation.model.base import digest
-from federation.model.quantity import ZERO, Amounts, exceeding, highest, total
+from federation.model.quantity import ZERO, Amounts, exceeding, highest, lowest, total
 from tenants.budget import resources
 from tenants.budget.allocator import Demand, allocate
 from tenants.kinds.ledger import Books, Entry, Fence, Place, Receipt, by_cluster, cluster_of
 from tenants.kinds.quota import Quota
-from tenants.kinds.report import NamespaceUsage
+from tenants.kinds.quota_checks import IN_EVERY_NAMESPACE
+from tenants.kinds.quota_request import SlotRequest
+from tenants.kinds.report import Ask, NamespaceUsage
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Sight:
     """Its worker cannot make it as planned."""
     written_off: bool = False
     """An admin or `Reclaim` has accepted that it may exceed the budget."""
+    requests: Sequence[SlotRequest] = ()
+    """From each server of the quota webhook that holds requests for it."""
 
     def receipt(self, entry: Entry) -> Receipt | None:
         receipt = self.usage.receipt
@@ -51,6 +55,18 @@ class Sight:
         surveyed = receipt.counted if receipt and receipt.state == "Surveyed" else None
         return highest(self.usage.used, surveyed or {})
 
+    @property
+    def asks(self) -> list[Ask]:
+        direct = (ask for each in self.requests for ask in each.outstanding(self.usage.used))
+        return [*direct, *self.usage.asks]
+
+    def demand(self, entry: Entry) -> Demand:
+        """The webhook may know of admissions that the report does not show yet."""
+        admitted = lowest(highest(*(each.used for each in self.requests)), entry.hold)
+        kept = highest(lowest(self.usage.kept, entry.hold), IN_EVERY_NAMESPACE)
+        reserved = total(entry.reserved.values())
+        return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
+
 
 def opened(
     tenant_uid: str, epoch: int, *, empty: Collection[Place], awaited: Collection[Place]
@@ -61,8 +77,14 @@ def opened(
     return Books(tenant_uid=tenant_uid, fence=fence, entries=entries, awaited=list(awaited))
 
 
-def balanced(quota: Quota, books: Books, sights: Mapping[Place, Sight]) -> Books:
-    """The ledger one step further: reports taken in, goals set, and shares moved where they can."""
+def balanced(
+    quota: Quota, books: Books, sights: Mapping[Place, Sight], *, is_calm: bool = True
+) -> Books:
+    """The ledger one step further: reports taken in, goals set, and shares moved where they can.
+
+    While direct requests keep coming, spare quota is not spread to empty slots. The next request
+    would only have to collect it from all of them again.
+    """
     books = _with_current_slots(books, sights)
     fence = books.fence.but(sequence=books.fence.sequence + 1)
     entries = {
@@ -73,7 +95,7 @@ def balanced(quota: Quota, books: Books, sights: Mapping[Place, Sight]) -> Books
     states = {at: sights[at].state for at, entry in entries.items() if entry.target is not None}
     basis = digest([quota.document(), states])
 
-    goals = _goals(quota, entries, sights, afresh=basis != books.basis)
+    goals = _goals(quota, entries, sights, afresh=basis != books.basis, is_calm=is_calm)
     entries = {where: _aimed(entry, goals.get(where), fence) for where, entry in entries.items()}
     surveying = any(it.target is None and not sights[at].is_stuck(it) for at, it in entries.items())
     if not (awaited or surveying):
@@ -88,7 +110,7 @@ def tied_up(books: Books, sights: Mapping[Place, Sight]) -> dict[Place, Amounts]
     return {
         where: highest(entry.hold, sight.used)
         if sight.state != "Active" or sight.is_stuck(entry)
-        else total([sight.used, *entry.reserved.values()])
+        else highest(total([sight.used, *entry.reserved.values()]), sight.usage.kept)
         for where, entry in books.entries.items()
         if not entry.lent and (sight := sights.get(where))
     }
@@ -143,7 +165,12 @@ def _is_awaited(entry: Entry, sight: Sight) -> bool:
 
 
 def _goals(
-    quota: Quota, entries: Mapping[Place, Entry], sights: Mapping[Place, Sight], *, afresh: bool
+    quota: Quota,
+    entries: Mapping[Place, Entry],
+    sights: Mapping[Place, Sight],
+    *,
+    afresh: bool,
+    is_calm: bool,
 ) -> dict[Place, Amounts]:
     """For each slot whose share may change."""
     demands, ties, emptied = {}, {}, {}
@@ -152,15 +179,17 @@ def _goals(
         if entry.lent or entry.target is None:
             continue
         if sight.state == "Active" and not (quota.is_dynamic and sight.is_stuck(entry)):
-            reserved = total(entry.reserved.values())
-            demands[where] = Demand(entry.goal, sight.used, reserved, sight.usage.asks)
+            demands[where] = sight.demand(entry)
             continue
         ties[where] = entry.hold
         if sight.state == "Retained" and sight.usage.vacant and sight.reachable:
             emptied[where] = {
                 name: min(share, sight.used.get(name, ZERO)) for name, share in entry.target.items()
             }
-    return allocate(quota, demands, by_cluster(ties), afresh=afresh) | emptied
+    return (
+        allocate(quota, demands, by_cluster(ties), afresh=afresh, tops_up_empty_slots=is_calm)
+        | emptied
+    )
 
 
 def _aimed(entry: Entry, goal: Amounts | None, fence: Fence) -> Entry:
@@ -189,14 +218,30 @@ def _grown(
         return entries
     entries = dict(entries)
     held = by_cluster({where: entry.hold for where, entry in entries.items() if not entry.lent})
-    for where in sorted(
-        waiting, key=lambda at: not (sights[at].usage.asks or entries[at].reserved)
-    ):
+    more_is_coming = any(
+        entry.draining and entry.counted_at is None and not sights[at].is_stuck(entry)
+        for at, entry in entries.items()
+    )
+    for where in sorted(waiting, key=lambda at: not (sights[at].asks or entries[at].reserved)):
         entry, cluster = entries[where], cluster_of(where)
-        entries[where] = _retargeted(entry, _affordable(quota, entry, cluster, held), fence)
-        more = {name: it - entry.hold[name] for name, it in entries[where].hold.items()}
+        grown = _retargeted(entry, _affordable(quota, entry, cluster, held), fence)
+        more = {name: it - entry.hold[name] for name, it in grown.hold.items()}
         held[cluster] = total([held[cluster], more])
+        # Each change of a quota takes time, so a part is granted early only if it admits something.
+        if not (more_is_coming and grown.promised) or _admits_more(entry, grown, sights[where]):
+            entries[where] = grown
     return entries
+
+
+def _admits_more(before: Entry, after: Entry, sight: Sight) -> bool:
+    demand = sight.demand(before)
+
+    def fits(size: Amounts, entry: Entry) -> bool:
+        needed, target = total([demand.used, size]), entry.target or {}
+        return all(needed[name] <= target[name] for name in size.keys() & target.keys())
+
+    sizes = [demand.reserved, *(ask.each for ask in demand.asks)]
+    return any(fits(size, after) and not fits(size, before) for size in sizes)
 
 
 def _affordable(quota: Quota, entry: Entry, cluster: str, held: Mapping[str, Amounts]) -> Amounts:

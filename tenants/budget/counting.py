@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from federation.model.base import Document
 from federation.model.clock import now
+from federation.model.countable import DEVICE_CLASS_SUFFIX
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Amounts, Quantity, highest, parse_amounts, total
 from sync.objects import CLAIM, POD, SERVICE, ObjectType
@@ -12,6 +13,9 @@ from tenants.budget import resources
 
 _ONE = Quantity(1000)
 _SHAREABLE = ("cpu", "memory", "ephemeral-storage")
+_COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "secrets")
+_MOST_DEVICES = 32
+DEVICE_CLAIMS = ("resource.k8s.io", "resourceclaims")
 _OLD_CLASS = ("metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
 
 
@@ -22,7 +26,9 @@ def counted_by(resource: str) -> ObjectType | None:
         return POD
     if family == resources.CLAIMS:
         return CLAIM
-    if resources.bare(resource).partition(".")[0] == SERVICE.plural and "/" not in resource:
+    if resources.bare(resource).partition(".")[0] == SERVICE.plural and (
+        "/" not in resource or resource == "count/services"
+    ):
         return SERVICE
     return POD if resource.startswith("requests.") else None
 
@@ -80,12 +86,51 @@ def claim_size(claim: Document) -> Amounts:
 
 def service_size(service: Document) -> Amounts:
     spec = service["spec"]
-    node_ports = sum(bool(port.get("nodePort")) for port in spec.get("ports") or ())
+    allocates = spec.get("type") == "NodePort" or (
+        spec.get("type") == "LoadBalancer" and spec.get("allocateLoadBalancerNodePorts", True)
+    )
+    node_ports = sum(bool(allocates or port.get("nodePort")) for port in spec.get("ports") or ())
     return {
+        "count/services": _ONE,
         "services": _ONE,
         "services.nodeports": _ONE * node_ports,
         "services.loadbalancers": _ONE * (spec.get("type") == "LoadBalancer"),
     }
+
+
+def object_size(group: str, plural: str, document: Document) -> Amounts:
+    """What a new object of any kind is charged."""
+    size = {f"count/{plural}.{group}".removesuffix("."): _ONE}
+    if group == "" and plural in _COUNTED_BY_NAME:
+        return size | {plural: _ONE}
+    if (group, plural) == DEVICE_CLAIMS:
+        return size | _devices(document)
+    use = next(
+        (it for type_, it in _USE.items() if (type_.group, type_.plural) == (group, plural)), None
+    )
+    return size | use(document) if use else size
+
+
+def objects_counted(resource: str) -> tuple[str, str]:
+    """The API group and the plural of the objects that use this resource."""
+    if type_ := counted_by(resource):
+        return type_.group, type_.plural
+    if resource.endswith(DEVICE_CLASS_SUFFIX):
+        return DEVICE_CLAIMS
+    plural, _, group = resource.removeprefix("count/").partition(".")
+    return group, plural
+
+
+def _devices(claim: Document) -> Amounts:
+    """Each alternative is charged, and a request for all devices as the most that there can be."""
+    requests = lookup(claim, ("spec", "devices", "requests")) or ()
+    choices = (
+        it for each in requests for it in each.get("firstAvailable") or [each.get("exactly", each)]
+    )
+    return total(
+        {f"{it['deviceClassName']}{DEVICE_CLASS_SUFFIX}": _ONE * it.get("count", _MOST_DEVICES)}
+        for it in choices
+    )
 
 
 _USE: Mapping[ObjectType, Callable[[Document], Amounts]] = {

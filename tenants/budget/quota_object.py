@@ -3,13 +3,13 @@
 import orjson
 from pydantic import ValidationError
 
-from federation.model.base import Document, Model, OmitEmpty
+from federation.model.base import Document, Model
 from federation.model.paths import lookup
 from federation.model.quantity import Amounts, parse_amounts, written
-from sync.objects import RESOURCE_QUOTA, labels_of
+from sync.objects import RESOURCE_QUOTA, labels_of, name_of
 from tenants.budget.protocol import Live, Terms
 from tenants.kinds.ledger import Fence
-from tenants.labels import FENCE_NAME, boundary_labels
+from tenants.labels import INTERIM_QUOTA, boundary_labels
 
 _TERMS = "tenantry.io/terms"
 _MAX_FENCE = 2**53
@@ -18,8 +18,6 @@ _MAX_FENCE = 2**53
 class _Note(Model):
     fence: Fence
     hard: Amounts
-    closed: OmitEmpty[bool] = False
-    counted: Amounts | None = None
 
 
 def read_quota(tenant: str, document: Document) -> Live:
@@ -31,17 +29,19 @@ def read_quota(tenant: str, document: Document) -> Live:
         published=parse_amounts(lookup(document, ("status", "hard"))),
         used=parse_amounts(lookup(document, ("status", "used"))),
         labelled=boundary_labels(tenant).items() <= labels_of(document).items(),
+        is_interim=name_of(document) == INTERIM_QUOTA,
+        uid=document["metadata"]["uid"],
     )
 
 
-def quota_document(tenant: str, namespace: str, terms: Terms, over: Document | None) -> Document:
+def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
     """What others have added to the quota is kept. Its version makes the write conditional."""
-    metadata: Document = over["metadata"] if over else {"name": FENCE_NAME, "namespace": namespace}
-    note = _Note(fence=terms.fence, hard=terms.hard, closed=terms.closed, counted=terms.counted)
+    metadata: Document = over["metadata"]
+    note = _Note(fence=terms.fence, hard=terms.hard)
     annotations = metadata.get("annotations", {}) | {_TERMS: orjson.dumps(note.document()).decode()}
     labels = metadata.get("labels", {}) | boundary_labels(tenant)
     theirs = {}
-    if over:
+    if "spec" in over:
         ours = read_quota(tenant, over).terms.hard
         theirs = {name: it for name, it in over["spec"].get("hard", {}).items() if name not in ours}
     return RESOURCE_QUOTA.new(
@@ -54,9 +54,9 @@ def _terms(document: Document) -> Terms | None:
     """None if the note is missing or unreadable. The quota is then ours to write anew."""
     try:
         note = _Note.model_validate_json(
-            lookup(document, ("metadata", "annotations", _TERMS)) or ""
+            lookup(document, ("metadata", "annotations", _TERMS)) or "", extra="ignore"
         )
     except ValidationError:
         return None
     is_sane = max(note.fence.epoch, note.fence.sequence) < _MAX_FENCE
-    return Terms(note.fence, note.hard, note.closed, note.counted) if is_sane else None
+    return Terms(note.fence, note.hard) if is_sane else None

@@ -1,97 +1,114 @@
-"""Finding the pods that a quota has refused, and that their controllers still want."""
+"""Finding what a quota has refused to a controller, and that the controller still wants.
+
+Kubernetes reports such a refusal in a Warning Event, whose reason depends on the controller:
+`FailedCreate`, `ReplicaSetCreateError`, `FailedBinding` for an ephemeral volume,
+`FailedResourceClaimCreation`, `FailedToUpdateEndpointSlices`, and whatever an operator chooses. So
+every Warning is read, and only its message counts.
+"""
 
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from urllib.parse import quote
 
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.paths import lookup
-from federation.model.quantity import Amounts, Quantity, highest
+from federation.model.quantity import Amounts, Quantity, exceeding, listed, total
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync import objects
 from sync.informer import Watched
 from sync.member import Member
-from sync.objects import ObjectType
-from tenants.budget.counting import pod_size
+from sync.objects import CLAIM, POD, ObjectType
+from tenants.budget.counting import claim_size, counted_by, pod_size
+from tenants.budget.owners import missing_pods, owner_type
+from tenants.budget.waking import ControllerWaker
 from tenants.kinds.report import Ask
-from tenants.labels import FENCE_NAME
+from tenants.labels import OUR_QUOTAS
+from tenants.pods import RUNNING_PODS
 
-OWNER_TYPES = (
-    objects.DAEMON_SET,
-    objects.JOB,
-    objects.REPLICA_SET,
-    objects.REPLICATION_CONTROLLER,
-    objects.STATEFUL_SET,
+_REFUSAL = re.compile(
+    rf"exceeded quota: (?:{'|'.join(OUR_QUOTAS)}), requested: (\S+), used: (\S+), limited:"
 )
-
-_REFUSAL = re.compile(rf"exceeded quota: {FENCE_NAME}, requested: (\S+), used:")
 _AMOUNT = re.compile(r"([^=,]{1,320})=([0-9]{1,20}(?:[KMGTPE]i|[mkMGTPE]|e[0-9]{1,2})?)(?:,|$)")
-_MAX_ASKS = 8
-_MAX_OWNERS = 24
+_MAX_ASKS = 16
+_MAX_REFUSALS = 64
 _SILENCE = timedelta(minutes=6)
 """A controller that was refused often gets one Event in five minutes, so we go on asking it."""
 _INTERVAL = 2.0
 _UNKNOWN_OWNER_WAITS = timedelta(minutes=2)
 
 
-def requested(message: str) -> Amounts:
-    """Only the resources that were exceeded. Nothing, if the message is about something else."""
-    refusal = _REFUSAL.search(message)
-    found = _AMOUNT.findall(refusal[1]) if refusal else ()
-    return {name: Quantity.parse(text) for name, text in found}
-
-
-def missing_pods(type_: ObjectType, owner: Document) -> int:
-    spec, status = owner["spec"], owner.get("status", {})
-    if type_ is objects.DAEMON_SET:
-        wanted, present = (
-            status.get("desiredNumberScheduled", 0),
-            status.get("currentNumberScheduled", 0),
-        )
-    elif type_ is objects.JOB:
-        is_over = any(each["status"] == "True" for each in status.get("conditions") or ())
-        wanted, present = spec["parallelism"], status.get("active", 0)
-        wanted = (
-            0
-            if is_over
-            else min(wanted, spec.get("completions", wanted) - status.get("succeeded", 0))
-        )
-    else:
-        wanted, present = spec["replicas"], status.get("replicas", 0)
-        if spec.get("podManagementPolicy") == "OrderedReady":
-            wanted = min(wanted, status.get("readyReplicas", 0) + 1)
-    return max(0, int(wanted - present))
-
-
 @dataclass(frozen=True)
-class _Refused:
+class Refusal:
+    group: str
     kind: str
     name: str
-    each: Amounts
+    requested: Amounts
+    """Only the resources that were exceeded."""
+    used: Amounts
     at: datetime
+    generation: int | None = None
+    """That of its owner when we first looked. A later template may need less."""
+
+    @property
+    def owner(self) -> str:
+        return f"{self.kind}/{self.name}"[:320]
+
+    @property
+    def pod_owner_type(self) -> ObjectType | None:
+        """Set if a pod was refused, and its controller's object says how many it wants."""
+        is_of_a_pod = all(counted_by(name) is POD for name in self.requested)
+        return owner_type(self.group, self.kind) if is_of_a_pod else None
+
+
+def refusal_in(event: Document) -> Refusal | None:
+    match, involved = _REFUSAL.search(event.get("message") or ""), event["involvedObject"]
+    if match is None or not involved.get("name"):
+        return None
+    requested, used = (
+        {name: Quantity.parse(text) for name, text in _AMOUNT.findall(part)}
+        for part in match.groups()
+    )
+    at = (
+        lookup(event, ("series", "lastObservedTime"))
+        or event.get("lastTimestamp")
+        or event["metadata"]["creationTimestamp"]
+    )
+    group = involved.get("apiVersion", "").rpartition("/")[0]
+    refusal = Refusal(
+        group,
+        involved.get("kind", ""),
+        involved["name"],
+        requested,
+        used,
+        datetime.fromisoformat(at),
+    )
+    return refusal if requested else None
 
 
 def _trimmed(event: Document) -> Document:
-    kept = ("metadata", "involvedObject", "message", "lastTimestamp")
-    return {key: event.get(key) for key in kept}
+    metadata = {key: event["metadata"][key] for key in ("name", "namespace", "resourceVersion")}
+    return {"metadata": metadata, "refusal": refusal_in(event)}
 
 
 class Refusals:
     """An Event starts an ask. Since Events soon dry up, it is the owner that says when it ends."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Member, quota_of: Callable[[str], tuple[Amounts, Amounts]]) -> None:
+        """`quota_of` gives what a namespace is granted, and what it uses."""
         self.news: Subscribers[[str]] = Subscribers()
         self._client = member.client
-        self._events = [
-            member.watch(Watched(objects.EVENT, selectors={"fieldSelector": it}, trim=_trimmed))
-            for it in ("reason=FailedCreate", "reason=ReplicaSetCreateError")
-        ]
-        self._refused: dict[str, dict[str, _Refused]] = {}
+        self._quota_of = quota_of
+        self._waker = ControllerWaker(member.client)
+        self._pods = member.watch(RUNNING_PODS)
+        self._events = member.watch(
+            Watched(objects.EVENT, selectors={"fieldSelector": "type=Warning"}, trim=_trimmed)
+        )
+        self._refused: dict[str, dict[tuple[str, str], Refusal]] = {}
+        """By namespace, the oldest first. An operator may want objects of several sizes."""
         self._asks: dict[str, list[Ask]] = {}
         self._controller = Controller("refusals", self._reconcile, cluster=member.cluster.name)
 
@@ -103,64 +120,105 @@ class Refusals:
             self._controller.queue.add_after(namespace, 0.1)
 
     async def run(self) -> None:
-        with ExitStack() as stack:
-            for informer in self._events:
-                stack.enter_context(informer.changes.including(self._event_changed))
-                for event in sorted(
-                    informer, key=lambda it: int(it["metadata"]["resourceVersion"])
-                ):
-                    self._event_changed(None, event)
+        with self._events.changes.including(self._event_changed):
+            for event in sorted(
+                self._events, key=lambda it: int(it["metadata"]["resourceVersion"])
+            ):
+                self._event_changed(None, event)
             await self._controller.run()
 
     def _event_changed(self, _: Document | None, event: Document | None) -> None:
-        if event is None:
+        if event is None or (refusal := event["refusal"]) is None:
             return
-        namespace, involved = event["metadata"]["namespace"], event["involvedObject"]
-        kind, name = involved.get("kind", ""), involved.get("name", "")
-        owner, each = f"{kind}/{name}"[:320], requested(event["message"] or "")
-        earlier = self._refused.get(namespace, {}).pop(owner, None)
-        if each and name:
-            at = datetime.fromisoformat(
-                event["lastTimestamp"] or event["metadata"]["creationTimestamp"]
-            )
-            each = highest(earlier.each if earlier else {}, each)
-            self._refused.setdefault(namespace, {})[owner] = _Refused(kind, name, each, at)
-            if len(refused := self._refused[namespace]) > _MAX_OWNERS:
-                del refused[next(iter(refused))]
-        if earlier or each:
-            self._controller.queue.add(namespace)
+        namespace = event["metadata"]["namespace"]
+        refused = self._refused.setdefault(namespace, {})
+        key = refusal.owner, "" if refusal.pod_owner_type else listed(refusal.requested)
+        if earlier := refused.pop(key, None):
+            # A refusal names only what was exceeded, so the earlier ones add to what is known.
+            requested = earlier.requested | refusal.requested
+            refusal = replace(refusal, requested=requested, generation=earlier.generation)
+        refused[key] = refusal
+        if len(refused) > _MAX_REFUSALS:
+            del refused[next(iter(refused))]
+        self._controller.queue.add(namespace)
 
     async def _reconcile(self, namespace: str) -> float | None:
         refused, asks = self._refused.get(namespace, {}), []
-        for owner, refusal in _newest_first(refused):
-            if ask := await self._ask(namespace, owner, refusal):
+        waiting: dict[str, Amounts] = {}
+        for key, refusal in list(refused.items()):
+            type_ = refusal.pod_owner_type
+            if ask := await (
+                self._ask_for_pods(namespace, key, refusal, type_)
+                if type_
+                else self._ask_for_one(namespace, refusal)
+            ):
                 asks.append(ask)
-            elif refused.get(owner) is refusal and now() - refusal.at > _SILENCE:
-                del refused[owner]
-            if len(asks) == _MAX_ASKS:
-                break
-        asks.sort(key=lambda ask: ask.owner)
+                if owned_by := owner_type(refusal.group, refusal.kind):
+                    waiting[owned_by.path(quote(refusal.name, safe=""), namespace)] = ask.each
+            elif refused.get(key) is refusal and (not type_ or now() - refusal.at > _SILENCE):
+                del refused[key]
+        asks = _smallest(asks)
         if asks != self.asks(namespace):
             self._asks[namespace] = asks
             self.news.notify(namespace)
+        await self._waker.wake_those_with_room(namespace, waiting, *self._quota_of(namespace))
         if self._refused.get(namespace):
             return _INTERVAL
         self._refused.pop(namespace, None)
         self._asks.pop(namespace, None)
         return None
 
-    async def _ask(self, namespace: str, owner: str, refusal: _Refused) -> Ask | None:
-        type_ = next((each for each in OWNER_TYPES if each.kind == refusal.kind), None)
-        if type_ is None:
-            is_recent = now() - refusal.at < _UNKNOWN_OWNER_WAITS
-            return Ask(owner=owner, each=refusal.each) if is_recent else None
-        live = await self._client.find(type_.path(quote(refusal.name, safe=""), namespace))
-        template = lookup(live, ("spec", "template", "spec"))
-        if not (live and template and (count := missing_pods(type_, live))):
+    async def _ask_for_pods(
+        self, namespace: str, key: tuple[str, str], refusal: Refusal, type_: ObjectType
+    ) -> Ask | None:
+        owner = await self._find(type_, namespace, refusal.name)
+        template = lookup(owner, ("spec", "template", "spec"))
+        if not (owner and template and (count := missing_pods(type_, owner))):
             return None
         # The template lacks what the LimitRange adds, and the Event lacks what was not exceeded.
-        return Ask(owner=owner, each=pod_size(template) | refusal.each, count=count)
+        size, generation = pod_size(template), owner["metadata"].get("generation")
+        has_changed = refusal.generation not in (None, generation)
+        known = {it: n for it, n in refusal.requested.items() if not (has_changed and it in size)}
+        if refusal.generation != generation and self._refused[namespace].get(key) is refusal:
+            self._refused[namespace][key] = replace(refusal, requested=known, generation=generation)
+        return Ask(owner=refusal.owner, each=size | known, count=count)
+
+    async def _ask_for_one(self, namespace: str, refusal: Refusal) -> Ask | None:
+        ask = Ask(owner=refusal.owner, each=refusal.requested)
+        is_of_a_claim = all(counted_by(name) is CLAIM for name in refusal.requested)
+        if is_of_a_claim and (refusal.group, refusal.kind) == (POD.group, POD.kind):
+            missing = await self._missing_ephemeral_claims(namespace, refusal.name)
+            return ask.but(each=missing[0] | ask.each) if missing else None
+        if type_ := owner_type(refusal.group, refusal.kind):
+            owner = await self._find(type_, namespace, refusal.name)
+            is_wanted = owner is not None and missing_pods(type_, owner) > 0
+        else:
+            is_wanted = now() - refusal.at < _UNKNOWN_OWNER_WAITS
+        # Once the use has risen by that much, it has probably been admitted.
+        needed = total([refusal.used, refusal.requested])
+        return ask if is_wanted and exceeding(needed, self._quota_of(namespace)[1]) else None
+
+    async def _missing_ephemeral_claims(self, namespace: str, pod_name: str) -> list[Amounts]:
+        pod = self._pods.get(pod_name, namespace) and await self._find(POD, namespace, pod_name)
+        volumes = lookup(pod, ("spec", "volumes")) or ()
+        templates = {
+            f"{pod_name}-{volume['name']}": template
+            for volume in volumes
+            if (template := lookup(volume, ("ephemeral", "volumeClaimTemplate")))
+        }
+        claims, _ = await self._client.list(CLAIM.path("", namespace)) if templates else ([], "")
+        existing = set(map(objects.name_of, claims))
+        return [claim_size(it) for name, it in templates.items() if name not in existing]
+
+    async def _find(self, type_: ObjectType, namespace: str, name: str) -> Document | None:
+        return await self._client.find(type_.path(quote(name, safe=""), namespace))
 
 
-def _newest_first(refused: dict[str, _Refused]) -> Iterator[tuple[str, _Refused]]:
-    return reversed(list(refused.items()))
+def _smallest(asks: list[Ask]) -> list[Ask]:
+    """Those that can never be paid for are the largest, and must crowd out no other."""
+    sums = total(ask.each for ask in asks)
+
+    def largest_part(ask: Ask) -> float:
+        return max((it.milli / (sums[name].milli or 1) for name, it in ask.each.items()), default=0)
+
+    return sorted(sorted(asks, key=largest_part)[:_MAX_ASKS], key=lambda ask: ask.owner)

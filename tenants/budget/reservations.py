@@ -65,3 +65,16 @@ def with_reservations(books: Books, owner: str, amounts: Mapping[Place, Amounts]
             entry.but(reserved=others | own) if own or owner in entry.reserved else entry
         )
     return books.but(entries=entries)
+
+
+def with_availability(quota: Quota, books: Books, sights: Mapping[Place, Sight]) -> Books:
+    """Tell each slot that has direct requests waiting how much more the budget could give it."""
+    asking = {at for at, sight in sights.items() if any(each.asks for each in sight.requests)}
+    available = rooms(quota, books, sights) if asking else {}
+    entries = {
+        where: entry.but(available=available[where] if where in asking else None)
+        if where in asking or entry.available is not None
+        else entry
+        for where, entry in books.entries.items()
+    }
+    return books.but(entries=entries)

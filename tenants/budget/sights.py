@@ -1,6 +1,6 @@
 """What the hub knows of each slot, gathered from the plan, the clusters and their reports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from federation.kinds.cluster import AGENT_TOO_OLD, Cluster
@@ -9,6 +9,7 @@ from tenants.budget.books import Sight
 from tenants.kinds.ledger import Place, place
 from tenants.kinds.plan import Decisions
 from tenants.kinds.quota import Quota
+from tenants.kinds.quota_request import QuotaRequest, SlotRequest
 from tenants.kinds.report import NamespaceUsage, Observation
 
 
@@ -17,8 +18,13 @@ def sights_of(
     clusters: Mapping[str, Cluster],
     reports: Mapping[str, Observation],
     reclaimed: frozenset[str] = frozenset(),
+    requests: Sequence[QuotaRequest] = (),
 ) -> dict[Place, Sight]:
     released = (plan.tenant.quota.released if plan.tenant.quota else None) or ()
+    requested: dict[Place, list[SlotRequest]] = {}
+    for request in requests:
+        for namespace, wanted in request.status.namespaces.items():
+            requested.setdefault(place(request.cluster, namespace), []).append(wanted)
     sights = {}
     for name, assignment in plan.clusters.items():
         if name not in clusters or not plan.has_quota_on(name):
@@ -37,6 +43,7 @@ def sights_of(
                 or (report.state == "Failed" and usage.phase == "Pending"),
                 written_off=name in reclaimed
                 or (is_released and not (reachable and slot.state == "Active")),
+                requests=requested.get(where, ()),
             )
     return sights
 

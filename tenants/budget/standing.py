@@ -8,6 +8,7 @@ from federation.errors import some
 from federation.model.conditions import Finding
 from federation.model.quantity import ZERO, Amounts, exceeding, listed, total
 from tenants.budget.books import Sight, tied_up
+from tenants.budget.extended import extended_among
 from tenants.kinds.ledger import Books, Entry, Place, by_cluster, cluster_of, namespace_of
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import Ask, Observation
@@ -19,12 +20,14 @@ OVER_BUDGET = "QuotaOverBudget"
 STALE = "UsageStale"
 TAMPERED = "QuotaTampered"
 STALLED = "QuotaStalled"
+NOT_COUNTED = "QuotaNotCounted"
 ALARMS = {
     NEAR_LIMIT: "quota-near-limit",
     OVER_BUDGET: "quota-over-budget",
     STALE: "usage-stale",
     TAMPERED: None,  # The worker has recorded each case, with what it found.
     STALLED: "quota-stalled",
+    NOT_COUNTED: None,
 }
 """Conditions that are present only while they hold, and the action of each one's audit record."""
 
@@ -53,7 +56,11 @@ class Standing:
         earlier = before.granted_for if before else ""
         return QuotaStatus(
             hard=quota.hard,
-            used={resource: used.get(resource, ZERO) for resource in quota.hard},
+            used={
+                resource: used.get(resource, ZERO)
+                for resource in quota.hard
+                if resource not in self._uncounted()
+            },
             available={name: max(ZERO, amount) for name, amount in unspent.items()},
             shortages=shortages[:_MAX_SHORTAGES],
             possible_excess=_excess(quota.unspent(books.holds(lent_too=True))),
@@ -99,6 +106,9 @@ class Standing:
         if stalled := [where for where, sight in self.sights.items() if sight.stalled]:
             cause = f"the member's quota controller has not published the quota of {some(stalled)}"
             yield Finding(STALLED, True, "ControllerStalled", cause)
+        if uncounted := self._uncounted():
+            cause = f"no cluster counts {some(uncounted)}; check the name, or install that resource"
+            yield Finding(NOT_COUNTED, True, "UnknownResource", cause)
         if tampered := [
             name
             for name, report in self.reports.items()
@@ -106,6 +116,16 @@ class Standing:
         ]:
             cause = f"a quota in {some(tampered)} was changed by somebody else, and is put back"
             yield Finding(TAMPERED, True, "Tampered", cause)
+
+    def _uncounted(self) -> list[str]:
+        """A member publishes the limit for a resource that it does not know, but no use."""
+        usages = [sight.usage for sight in self.sights.values()]
+        return [
+            name
+            for name in self.quota.hard
+            if any(name in it.granted for it in usages)
+            and not any(name in it.used for it in usages)
+        ]
 
     def _unsettled(self) -> list[Place]:
         def is_moving(entry: Entry, sight: Sight) -> bool:
@@ -131,6 +151,10 @@ class Standing:
             state="Granted",
             message="there is room now, and the controller will try again",
         )
+        beyond_quota = exceeding({name: one_more[name] for name in ask.each}, sight.usage.granted)
+        if unbudgeted := extended_among(beyond_quota) - extended_among(self.quota.hard):
+            cause = f"requests.{min(unbudgeted)} is not in the budget, so its use cannot grow"
+            return shortage.but(state="Denied", message=cause)
         if lacking := exceeding(needed, entry.goal):
             cause = self._obstacle(where, next(iter(lacking)), ask, unspent)
             return shortage.but(state="Denied", message=cause)
@@ -144,7 +168,7 @@ class Standing:
         if unspent[resource] < ask.each[resource]:
             left, entries = max(ZERO, unspent[resource]), self.books.entries.items()
             need = ask.each[resource]
-            cause = f"the budget is spent: {left} of {resource} is left, and a pod needs {need}"
+            cause = f"the budget is spent: {left} of {resource} is left, and it needs {need}"
             stuck = [at for at, it in entries if not it.lent and self.sights[at].is_stuck(it)]
             return f"{cause}; some is held by {some(stuck)}" if stuck else cause
         if not self.quota.is_dynamic:

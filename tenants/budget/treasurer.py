@@ -14,15 +14,21 @@ from federation.runtime.controller import Controller
 from federation.store import writes
 from federation.store.store import Store
 from tenants.budget.books import Sight, balanced, opened
+from tenants.budget.reservations import with_availability
 from tenants.budget.sights import reclaim_times, sights_of
 from tenants.kinds.ledger import Books, Place, QuotaLedger, cluster_of
 from tenants.kinds.plan import TenantPlan
+from tenants.kinds.quota_request import QuotaRequest
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
 _REMEMBERED = timedelta(minutes=1)
 """A ledger outlives its plan until every cluster has surely listed the tenant as unknown."""
 _TIME_TO_RECONNECT = timedelta(seconds=15)
+_NEXT_STEP_SECONDS = 0.15
+_CALM_AFTER = timedelta(seconds=2)
+_REQUEST_LIFE = timedelta(seconds=10)
+"""The webhook holds no request this long, so an older one was left by a server that has died."""
 
 
 class Treasurer:
@@ -33,6 +39,10 @@ class Treasurer:
         self._ledgers = store.view(QuotaLedger)
         self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
+        self._requests = store.view(QuotaRequest)
+        self._requested_at: dict[tuple[str, str], datetime] = {}
+        self._calm_at: dict[str, datetime] = {}
+        self._last_saved: dict[str, Books] = {}
         self._started = datetime.now(UTC)
         self._orphaned_at: dict[str, datetime] = {}
         self._controller = Controller("treasurer", self._reconcile, owns=store.owns)
@@ -43,6 +53,7 @@ class Treasurer:
             stack.enter_context(self._ledgers.subscribed(self._ledger_changed))
             stack.enter_context(self._reports.subscribed(self._report_changed))
             stack.enter_context(self._clusters.subscribed(self._cluster_changed))
+            stack.enter_context(self._requests.subscribed(self._request_changed))
             self._resync()
             await self._controller.run()
 
@@ -56,13 +67,28 @@ class Treasurer:
             self._controller.queue.add(changed.name)
 
     def _ledger_changed(self, old: QuotaLedger | None, new: QuotaLedger | None) -> None:
-        if old:
+        if old and new and self._last_saved.pop(new.name, None) == new.spec:
+            # A further step is seldom due, and a report that comes meanwhile takes it too.
+            self._controller.queue.add_after(new.name, _NEXT_STEP_SECONDS)
+        elif old:
             self._changed(old, new)
 
     def _report_changed(self, old: UsageReport | None, new: UsageReport | None) -> None:
         ledger = self._ledgers.get(new.tenant) if new else None
         if new and ledger and (old or _is_eventful(new, ledger.spec)):
             self._controller.queue.add(new.tenant)
+
+    def _request_changed(self, old: QuotaRequest | None, new: QuotaRequest | None) -> None:
+        if request := new or old:
+            self._requested_at.pop((request.tenant, request.name), None)
+            if new and new.status.namespaces:
+                self._requested_at[request.tenant, request.name] = datetime.now(UTC)
+                self._calm_at[request.tenant] = datetime.now(UTC) + _CALM_AFTER
+            self._controller.queue.add(request.tenant)
+
+    def _expiry(self, request: QuotaRequest) -> datetime:
+        """By the hub's own clock, since an agent's may differ."""
+        return self._requested_at.get((request.tenant, request.name), self._started) + _REQUEST_LIFE
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         if old is None or new is None or old.status.readiness != new.status.readiness:
@@ -87,14 +113,24 @@ class Treasurer:
         before = ledger.spec if ledger and ledger.spec.tenant_uid == plan.spec.tenant_uid else None
         lent = {cluster_of(at) for at, it in before.entries.items() if it.lent} if before else set()
         reclaimed = frozenset(it for it, time in due.items() if time <= moment or it in lent)
-        sights = sights_of(plan.spec, clusters, reports, reclaimed)
+        requests = [
+            it
+            for it in self._requests.list(name)
+            if it.status.namespaces and moment < self._expiry(it)
+        ]
+        sights = sights_of(plan.spec, clusters, reports, reclaimed, requests)
 
         books = before or self._opened(plan, ledger, clusters, sights)
-        books = balanced(quota, _on(books, clusters), sights)
+        calm_at = self._calm_at.get(name, moment)
+        if calm_at <= moment:
+            self._calm_at.pop(name, None)
+        books = balanced(quota, _on(books, clusters), sights, is_calm=calm_at <= moment)
+        books = with_availability(quota, books, sights)
         books = books.but(plan_generation=plan.metadata.generation)
         if books != before:
             await self._save(tenant, ledger, books)
         upcoming = [time for cluster, time in due.items() if cluster not in reclaimed]
+        upcoming += [*map(self._expiry, requests), *([calm_at] if calm_at > moment else [])]
         return (min(upcoming) - moment).total_seconds() if upcoming else None
 
     def _opened(
@@ -125,6 +161,7 @@ class Treasurer:
         )
         steps = _notable_steps(ledger.spec, books) if ledger else []
         records = (AuditRecord.of(tenant, action, detail) for _, action, detail in steps)
+        self._last_saved |= {tenant.name: books} if ledger else {}
         await self._store.commit(writes.save(ledger, new), *map(writes.create, records))
         for reason, _, detail in steps:
             self._recorder.record(tenant, reason, detail, warning=reason == "QuotaLent")

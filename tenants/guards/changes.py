@@ -4,7 +4,7 @@ from federation.kinds.cluster import Exempt
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from tenants.guards.content import CONTROLLER, OWN_NAMESPACES
 from tenants.guards.guard import PROBE_ANNOTATION, Guard, Rule, literal, matching, unchanged
-from tenants.labels import BOUNDARY, FENCE_NAME, OUR_BINDINGS, RESERVED_KEYS, RESERVED_PREFIXES
+from tenants.labels import BOUNDARY, OUR_BINDINGS, OUR_QUOTAS, RESERVED_KEYS, RESERVED_PREFIXES
 
 _RBAC = "rbac.authorization.k8s.io"
 _HUB = f"system:serviceaccount:{HUB_NAMESPACE}:{HUB_ACCOUNT}"
@@ -47,7 +47,7 @@ def binding_guard(exempt: Exempt) -> Guard:
 
 def change_guard(exempt: Exempt) -> Guard:
     fences = ["resourcequotas", "resourcequotas/status", "limitranges"]
-    names = literal([FENCE_NAME, *OUR_BINDINGS])
+    names = literal([*OUR_QUOTAS, *OUR_BINDINGS])
     return Guard(
         "boundary",
         [

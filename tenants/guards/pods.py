@@ -11,9 +11,11 @@ from tenants.guards.guard import (
     literal,
     matching,
     setting,
+    setting_or,
     unchanged,
     unrestricted,
 )
+from tenants.guards.settings import ANY
 from tenants.guards.storage import VOLUME_RULES, volume_variables
 from tenants.guards.tokens import PROJECTED_TOKEN_RULE
 
@@ -67,6 +69,17 @@ _VARIABLES = {
           .orValue([]).map(term, term.preference.?matchExpressions.orValue([]))
     """,
     "tolerations": "object.spec.?tolerations.orValue([])",
+    "extended": setting_or("extended-resources", ANY),
+    # A container that requests an extended resource must have an equal limit.
+    "unbudgeted": """
+        (object.spec.containers + object.spec.?initContainers.orValue([]))
+          .map(c, dyn(c).?resources.?limits.orValue({}))
+          .map(limits, limits.filter(name,
+            (name.startsWith('hugepages-')
+              || (name.contains('/') && !name.contains('kubernetes.io/')))
+            && limits[name] != '0' && !(name in variables.extended.split(','))))
+          .filter(names, names.size() > 0)
+    """,
 }
 
 _IMAGE_RULES = [
@@ -104,6 +117,12 @@ _CLASS_RULES = [
         literal(f"a volume reaches outside the tenant; allowed types: {', '.join(_OWN_VOLUMES)}"),
     ),
 ]
+
+_BUDGET_RULE = Rule(
+    f"!({CREATING}) || variables.extended == '{ANY}' || variables.unbudgeted.size() == 0",
+    """string(variables.unbudgeted[0][0]) + ' is not in the budget; a platform admin can add '
+       + 'requests.' + string(variables.unbudgeted[0][0]) + ' to spec.quota.hard of the Tenant'""",
+)
 
 _PLACEMENT_RULES = [
     Rule(
@@ -153,6 +172,13 @@ def pod_guard(
     return Guard(
         "pods",
         [matching("", ["pods", "pods/ephemeralcontainers"])],
-        [*_IMAGE_RULES, *_CLASS_RULES, *_PLACEMENT_RULES, *VOLUME_RULES, PROJECTED_TOKEN_RULE],
+        [
+            *_IMAGE_RULES,
+            *_CLASS_RULES,
+            _BUDGET_RULE,
+            *_PLACEMENT_RULES,
+            *VOLUME_RULES,
+            PROJECTED_TOKEN_RULE,
+        ],
         _VARIABLES | pools | volume_variables(provisioned, platform_drivers),
     )

@@ -1,7 +1,7 @@
 """A tenant's isolation as annotations on its namespaces, which is where the guards read it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, get_args
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal
 
 from tenants.kinds.isolation import Isolation
 
@@ -13,6 +13,7 @@ Setting = Literal[
     "budgeted",
     "csi-drivers",
     "dedicated-pool",
+    "extended-resources",
     "external-ips",
     "long-lived-tokens",
     "namespaces",
@@ -68,7 +69,12 @@ def annotations(
         "storage-classes": _listed(isolation.storage_classes),
         "volume-attributes-classes": _listed(isolation.volume_attributes_classes or []),
     }
-    return {key(setting): settings[setting] for setting in get_args(Setting)}
+    return {key(setting): value for setting, value in settings.items()}
+
+
+def extended_resources(allowed: Collection[str] | None) -> dict[str, str]:
+    """The one setting that can differ between a tenant's namespaces."""
+    return {key("extended-resources"): _listed(None if allowed is None else sorted(allowed))}
 
 
 def _listed(items: Sequence[str] | None) -> str:

@@ -48,9 +48,10 @@ class Meterpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Rate:
-    used: Amounts | None
-    """None while it is unknown."""
+    used: Amounts
     prices: Mapping[str, str] = field(default_factory=dict)
+    is_estimate: bool = False
+    """The use is not known, and this is the last that was."""
 
 
 class Stretch(NamedTuple):
@@ -71,23 +72,29 @@ class Tally:
     cost: Fraction = Fraction()
     observed: int = 0
     gap: int = 0
-    """The time for which use is unknown. It is neither charged nor guessed."""
+    """The time for which use is unknown. It is not in `used` or `cost`."""
+    estimated: Counter[str] = field(default_factory=Counter)
+    """The use in the gaps, had it stayed as it was last known."""
+    estimated_cost: Fraction = Fraction()
 
     def add(self, other: "Tally") -> None:
         self.used.update(other.used)
         self.cost += other.cost
         self.observed += other.observed
         self.gap += other.gap
+        self.estimated.update(other.estimated)
+        self.estimated_cost += other.estimated_cost
 
     @classmethod
     def of(cls, rate: Rate, length: int) -> Self:
-        if rate.used is None:
-            return cls(gap=length)
         used = Counter({name: amount.milli * length for name, amount in rate.used.items()})
         costs = (
             in_hours(name, used[name]) * Fraction(price) for name, price in rate.prices.items()
         )
-        return cls(used, sum(costs, Fraction()), observed=length)
+        cost = sum(costs, Fraction())
+        if rate.is_estimate:
+            return cls(gap=length, estimated=used, estimated_cost=cost)
+        return cls(used, cost, observed=length)
 
 
 @dataclass
@@ -109,6 +116,7 @@ class Bucket:
     def encode(self) -> bytes:
         rows = [
             [point, it.used, str(it.cost), it.observed, it.gap]
+            + ([it.estimated, str(it.estimated_cost)] if it.estimated else [])
             for point, it in self.tallies.items()
         ]
         # The standard library's JSON, since these integers outgrow 64 bits.
@@ -118,9 +126,17 @@ class Bucket:
     def decode(cls, stored: bytes) -> Self:
         through, rows = json.loads(zlib.decompress(stored))
         bucket = cls(through)
-        for (tenant, uid, cluster, namespace, labels), used, cost, observed, gap in rows:
+        for (tenant, uid, cluster, namespace, labels), used, cost, observed, gap, *more in rows:
             point = Meterpoint(tenant, uid, cluster, namespace, tuple(map(tuple, labels)))
-            bucket.tallies[point] = Tally(Counter(used), Fraction(cost), observed, gap)
+            estimated, estimated_cost = more or ({}, 0)
+            bucket.tallies[point] = Tally(
+                Counter(used),
+                Fraction(cost),
+                observed,
+                gap,
+                Counter(estimated),
+                Fraction(estimated_cost),
+            )
         return bucket
 
 

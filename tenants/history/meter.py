@@ -4,21 +4,26 @@ import asyncio
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 
 import structlog
 
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
+from federation.model.quantity import ZERO, Amounts, highest
 from federation.model.quota_names import canonical
 from federation.store.store import Store
 from tenants.history.archive import Archive
 from tenants.history.buckets import Meterpoint, Rate, Stretch
-from tenants.kinds.report import UsageReport
-from tenants.kinds.spec import NamespaceSpec
+from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.report import ALWAYS_METERED, UsageReport
+from tenants.kinds.retained_usage import RetainedNamespaceUsage, RetainedUsage
 from tenants.kinds.tenant import Tenant
 
 _INTERVAL = 60
 _LAST_WRITE_TIMEOUT = 3
+
+_Labels = dict[str, str]
 
 log = structlog.get_logger()
 
@@ -37,6 +42,8 @@ class Meter:
         self._running: dict[tuple[str, str], tuple[int, dict[Meterpoint, Rate]]] = {}
         """By tenant and cluster: since when, and at what rates."""
         self._ended: list[Stretch] = []
+        self._retained: dict[str, dict[str, list[RetainedNamespaceUsage]]] = {}
+        """What deleted tenants have left running, by cluster and tenant."""
 
     async def run(self) -> None:
         with ExitStack() as stack:
@@ -45,6 +52,10 @@ class Meter:
             stack.enter_context(self._reports.subscribed(self._report_changed))
             stack.enter_context(self._store.view(Tenant).subscribed(self._tenant_changed))
             stack.enter_context(self._store.view(Cluster).subscribed(self._cluster_changed))
+            stack.enter_context(self._store.view(RetainedUsage).subscribed(self._retained_changed))
+            stack.callback(self._retained.clear)
+            for retained in self._store.view(RetainedUsage).list():
+                self._retained_changed(None, retained)
             for report in self._reports.list():
                 self._reread(report.tenant, report.name)
             await self._note_the_gap()
@@ -71,11 +82,16 @@ class Meter:
                 log.warning("cannot read the usage history", error=str(error))
                 await asyncio.sleep(1)
         for (tenant, cluster), (since, rates) in started.items():
-            report = self._reports.get(cluster, tenant)
+            report = self._reports.get(cluster, tenant) or self._store.view(RetainedUsage).get(
+                cluster
+            )
             born = report.metadata.creation_timestamp if report else None
             start = max(through or since, int(born.timestamp()) * 1000 if born else 0)
             if start < since:
-                self._ended += [Stretch(point, Rate(None), start, since) for point in rates]
+                self._ended += [
+                    Stretch(point, replace(rate, is_estimate=True), start, since)
+                    for point, rate in rates.items()
+                ]
 
     async def _try_to_save(self, timeout: float | None = None) -> None:
         now = milliseconds()
@@ -106,9 +122,23 @@ class Meter:
                 self._reread(new.name, report.name)
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        if old and new and old.spec.prices != new.spec.prices:
-            for tenant in [tenant for tenant, cluster in self._running if cluster == new.name]:
-                self._reread(tenant, new.name)
+        if old and not (
+            new and (old.spec.prices, old.status.ready) == (new.spec.prices, new.status.ready)
+        ):
+            for tenant in [tenant for tenant, cluster in self._running if cluster == old.name]:
+                self._reread(tenant, old.name)
+
+    def _retained_changed(self, old: RetainedUsage | None, new: RetainedUsage | None) -> None:
+        if (changed := new or old) is None:
+            return
+        before = self._retained.pop(changed.name, {})
+        by_tenant: dict[str, list[RetainedNamespaceUsage]] = {}
+        for usage in new.status.namespaces if new else ():
+            by_tenant.setdefault(usage.tenant, []).append(usage)
+        self._retained[changed.name] = by_tenant
+        for tenant in before.keys() | by_tenant.keys():
+            if before.get(tenant) != by_tenant.get(tenant):
+                self._reread(tenant, changed.name)
 
     def _reread(self, tenant: str, cluster: str) -> None:
         key, now = (tenant, cluster), milliseconds()
@@ -125,21 +155,41 @@ class Meter:
         since, rates = self._running[key]
         return [Stretch(point, rate, since, now) for point, rate in rates.items() if since < now]
 
-    def _rates(self, name: str, cluster_name: str) -> Iterator[tuple[Meterpoint, Rate]]:
-        report, tenant = self._reports.get(cluster_name, name), self._store.view(Tenant).get(name)
-        cluster = self._store.view(Cluster).get(cluster_name)
-        if not (report and tenant and cluster):
+    def _rates(self, tenant: str, cluster_name: str) -> Iterator[tuple[Meterpoint, Rate]]:
+        if (cluster := self._store.view(Cluster).get(cluster_name)) is None:
             return
-        described = [
-            each for each in tenant.spec.namespaces or () if isinstance(each, NamespaceSpec)
-        ]
-        own_labels = {each.name: each.labels for each in described}
         prices = {canonical(resource): it for resource, it in cluster.spec.prices.items()}
+        labels: dict[str, tuple[_Labels, dict[str, _Labels]]] = {}
+        for namespace, (uid, used, is_stale) in self._uses(tenant, cluster).items():
+            if uid not in labels:
+                labels[uid] = self._labels(tenant, uid)
+            of_tenant, by_namespace = labels[uid]
+            merged = tuple(sorted((of_tenant | by_namespace.get(namespace, {})).items()))
+            point = Meterpoint(tenant, uid, cluster_name, namespace, merged)
+            yield point, Rate(dict.fromkeys(ALWAYS_METERED, ZERO) | used, prices, is_stale)
+
+    def _uses(self, name: str, cluster: Cluster) -> dict[str, tuple[str, Amounts, bool]]:
+        """By namespace, so that one which both reports list for a moment is charged once."""
+        uses = {
+            usage.name: (usage.tenant_uid, usage.metered, not cluster.status.ready)
+            for usage in self._retained.get(cluster.name, {}).get(name, ())
+        }
+        report, tenant = self._reports.get(cluster.name, name), self._store.view(Tenant).get(name)
+        if report is None:
+            return uses
+        uid = report.status.tenant_uid or (tenant.metadata.uid if tenant else "")
         for usage in report.status.namespaces:
-            if usage.granted:
-                used = {canonical(resource): it for resource, it in usage.used.items()}
-                labels = tuple(
-                    sorted((tenant.metadata.labels | own_labels.get(usage.name, {})).items())
-                )
-                point = Meterpoint(name, tenant.metadata.uid, cluster_name, usage.name, labels)
-                yield point, Rate(None if report.status.stale else used, prices)
+            if usage.granted or usage.metered:
+                counted = {canonical(resource): it for resource, it in usage.used.items()}
+                uses[usage.name] = uid, highest(counted, usage.metered), report.status.stale
+        return uses
+
+    def _labels(self, name: str, uid: str) -> tuple[_Labels, dict[str, _Labels]]:
+        """Those of the tenant, and those of each of its namespaces."""
+        tenant = self._store.view(Tenant).get(name)
+        record = self._store.view(DeletedTenant).get(name)
+        if tenant and tenant.metadata.uid == uid:
+            return tenant.metadata.labels, tenant.spec.namespace_labels
+        if record and record.spec.uids[-1] == uid:
+            return record.spec.labels, record.spec.namespace_labels
+        return {}, {}

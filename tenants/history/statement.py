@@ -1,10 +1,8 @@
 """A statement of use and cost over a period: which buckets make it up, and its rows. No I/O."""
 
-import calendar
 import csv
 import io
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -19,9 +17,8 @@ PATH = "/usage"
 
 _PLACES = 6
 _MAX_WAYS = 20
-_FIGURES = ("cost", "observedHours", "gapHours")
-_MONTH = "|".join(f"{name[:3]}|{name}" for name in calendar.month_name[1:]) + "|sept"
-_NOT_TEXT = re.compile(rf"[^a-z].*|true|false|(?:{_MONTH})[-.]?[0-9][-.0-9]*", re.IGNORECASE)
+_FIGURES = ("cost", "observedHours", "gapHours", "estimatedCost")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _COLUMNS = {
     "tenant": ("tenant",),
     "cluster": ("cluster",),
@@ -93,15 +90,17 @@ def buckets_between(start: int, end: int, *, hourly: bool = False) -> Iterator[t
 
 def row(by: Grouping, key: tuple[str, ...], tally: Tally) -> Document:
     return dict(zip(by.titles, key, strict=True)) | {
-        "hours": {name: _number(in_hours(name, it)) for name, it in sorted(tally.used.items())},
+        "hours": _hours(tally.used),
         "cost": _number(tally.cost),
         "observedHours": _number(Fraction(tally.observed, HOUR)),
         "gapHours": _number(Fraction(tally.gap, HOUR)),
+        "estimatedHours": _hours(tally.estimated),
+        "estimatedCost": _number(tally.estimated_cost),
     }
 
 
 def statement(start: int, end: int, by: Grouping, rows: list[Document]) -> Document:
-    resources = sorted({name for each in rows for name in each["hours"]})
+    resources = sorted({name for each in rows for name in each["hours"] | each["estimatedHours"]})
     return {
         "from": _time(start),
         "to": _time(end),
@@ -112,29 +111,37 @@ def statement(start: int, end: int, by: Grouping, rows: list[Document]) -> Docum
 
 
 def as_table(document: Document) -> tuple[list[str], list[list[str]]]:
-    return _titles(document), [_cells(document, each) for each in document["rows"]]
+    estimated = _estimated(document)
+    return _titles(document), [_cells(document, each, estimated) for each in document["rows"]]
 
 
 def _titles(document: Document) -> list[str]:
     resources = (f"{name} ({unit})" for name, unit in document["units"].items())
-    return [*document["by"], *resources, *_FIGURES]
+    estimates = (f"estimated {name} ({document['units'][name]})" for name in _estimated(document))
+    return [*document["by"], *resources, *_FIGURES, *estimates]
 
 
-def _cells(document: Document, row: Document) -> list[str]:
+def _estimated(document: Document) -> list[str]:
+    return sorted({name for row in document["rows"] for name in row["estimatedHours"]})
+
+
+def _cells(document: Document, row: Document, estimated: list[str]) -> list[str]:
     """An empty cell is a resource that was not measured, which is not the same as 0."""
     hours = row["hours"]
     return [
         *(row[title] for title in document["by"]),
         *(_decimal(hours[name]) if name in hours else "" for name in document["units"]),
         *(_decimal(row[figure]) for figure in _FIGURES),
+        *(_decimal(row["estimatedHours"].get(name, 0)) for name in estimated),
     ]
 
 
 def csv_lines(document: Document) -> Iterator[str]:
     yield _csv_line(["from", "to", *_titles(document)])
     period, names = (document["from"], document["to"]), len(document["by"])
+    estimated = _estimated(document)
     for each in document["rows"]:
-        cells = _cells(document, each)
+        cells = _cells(document, each, estimated)
         yield _csv_line([*period, *map(_as_text, cells[:names]), *cells[names:]])
 
 
@@ -145,8 +152,12 @@ def _csv_line(cells: list[str]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would make a number of `007` or `1e5`, a date of `mar-1`, a truth of `true`."""
-    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def _hours(used: Mapping[str, int]) -> dict[str, float]:
+    return {name: _number(in_hours(name, amount)) for name, amount in sorted(used.items())}
 
 
 def _unit(resource: str) -> str:

@@ -15,11 +15,15 @@ class DeletedTenantSpec(Model):
     """The UIDs of the last 100, oldest first."""
     members: OmitEmpty[list[TenantMember]] = []
     """The members of the last one. Adopting its namespaces with these undoes the deletion."""
+    labels: OmitEmpty[dict[str, str]] = {}
+    """The labels of the last one, by which chargeback groups what it has left running."""
+    namespace_labels: OmitEmpty[dict[str, dict[str, str]]] = {}
+    """Those of its namespaces."""
 
     def on(self, cluster: Cluster) -> Self:
         """With only the members that had access on this cluster."""
         members = [it for it in self.members if not it.clusters or it.clusters.matches(cluster)]
-        return self.but(members=members)
+        return self.but(members=members, labels={}, namespace_labels={})
 
 
 class DeletedTenant(Resource):

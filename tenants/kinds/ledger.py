@@ -49,6 +49,8 @@ class Entry(Model):
     """Room for what has yet to be created, by who reserved it."""
     lent: OmitEmpty[bool] = False
     """Its hold was reclaimed or released, and does not count against the budget."""
+    available: Amounts | None = None
+    """While a direct request waits for this slot: how much more the budget could give it."""
 
     @property
     def hold(self) -> Amounts:
@@ -70,7 +72,7 @@ class Receipt(Model):
     found: Fence | None = None
     """The fence that the quota carried, if it was surveyed or is ahead of the ledger."""
     counted: Amounts | None = None
-    """What was in use, by an uncached list."""
+    """What was in use once the quota was in force."""
 
 
 class Books(Model):

@@ -4,9 +4,12 @@ from typing import Literal, Self
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Model, OmitEmpty
+from federation.model.quantity import Amounts
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 from tenants.kinds.deleted_tenant import DeletedTenantSpec
+from tenants.kinds.limits import Limit
+from tenants.kinds.pod_defaults import effective_limits
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
 
 BACKLOG = "tenantry.io/backlog"
@@ -80,6 +83,10 @@ class Decisions(Model):
     """The deleted tenants of this name. It includes this one once its deletion has begun."""
 
     @property
+    def budget(self) -> Amounts:
+        return self.tenant.quota.hard if self.tenant.quota else {}
+
+    @property
     def is_deleted(self) -> bool:
         return self.deleted is not None and self.tenant_uid in self.deleted.uids
 
@@ -106,6 +113,11 @@ class Decisions(Model):
         return (
             bool(self.tenant.quota) and not self.versions[self.clusters[cluster].version].observes
         )
+
+    def limits_on(self, cluster: Cluster) -> list[Limit]:
+        """The items of the LimitRange in each namespace there."""
+        version = self.version_on(cluster)
+        return [] if version.observes else effective_limits(version.on(cluster)[0], self.budget)
 
     def version_on(self, cluster: Cluster) -> Version:
         return self.versions[self.clusters[cluster.name].version]

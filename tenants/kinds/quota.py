@@ -1,17 +1,20 @@
 """A tenant's budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from federation.errors import Cause, quoted, suggestion
+from federation.kinds.cluster import Cluster
 from federation.model.base import FieldError, Model, OmitEmpty, require_unique
 from federation.model.clock import Duration, parse_duration
 from federation.model.names import DnsLabel, dns_label
 from federation.model.quantity import ZERO, Amounts, Quantity, highest, total
 from federation.model.quota_names import check_resource, is_bytes, is_cpu
+from federation.model.selectors import LabelSelector
 from tenants.kinds.ledger import Place, cluster_of, namespace_of
 
 _LARGEST = Quantity((2**63 - 1) * 1000)
@@ -56,19 +59,21 @@ Part = OmitEmpty[Annotated[Amounts, AfterValidator(_checked)]]
 
 
 class NamespaceQuota(Model):
-    """Room that one namespace always has, for what is created directly and so cannot ask for it."""
+    """Room that one namespace always has."""
 
     name: DnsLabel
     min: Part = {}
 
 
 class ClusterQuota(Model):
-    """How one cluster takes part in the budget."""
+    """How a cluster takes part in the budget."""
 
-    name: DnsLabel
+    name: DnsLabel | None = None
     """The cluster."""
+    selector: LabelSelector | None = None
+    """In place of a name: each cluster with these labels, unless a name or earlier entry has it."""
     weight: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
-    """Its part of what is spare or contended, relative to the others. 1 if omitted."""
+    """Its part of what is free, for new demand and as spare room. 1 if omitted."""
     min: Part = {}
     """The part of the budget that it always has."""
     max: Part = {}
@@ -85,6 +90,14 @@ class ClusterQuota(Model):
             if self.namespaces
             else self.min
         )
+
+    @model_validator(mode="after")
+    def _says_which_clusters(self) -> Self:
+        if self.name is None and self.selector is None:
+            raise FieldError("name", message="is required, unless there is a selector")
+        if self.name and self.selector:
+            raise FieldError("selector", message="cannot be combined with name; use two entries")
+        return self
 
     @model_validator(mode="after")
     def _min_is_not_above_max(self) -> Self:
@@ -115,10 +128,21 @@ class Quota(Model):
 
     @model_validator(mode="after")
     def _clusters_are_distinct(self) -> Self:
-        require_unique((cluster.name for cluster in self.clusters), "clusters")
+        require_unique((it.name or at for at, it in enumerate(self.clusters)), "clusters")
         return self
 
-    def objections(self) -> Iterator[Cause]:
+    def resolved(self, clusters: Iterable[Cluster]) -> Self:
+        """With an entry by name for each of these clusters that a selector matches."""
+        selecting = [(entry.selector, entry) for entry in self.clusters if entry.selector]
+        entries = [entry for entry in self.clusters if entry.name]
+        for cluster in clusters if selecting else ():
+            labels = cluster.metadata.labels
+            first = next((entry for selector, entry in selecting if selector.matches(labels)), None)
+            if first and cluster.name not in self._entries_by_name:
+                entries.append(first.but(name=cluster.name, selector=None))
+        return self.but(clusters=entries)
+
+    def objections(self, clusters: Iterable[Cluster] = ()) -> Iterator[Cause]:
         """What is wrong with it as a whole, which shows only once it is laid over its class."""
         for index, cluster in enumerate(self.clusters):
             for field, part in (
@@ -129,7 +153,9 @@ class Quota(Model):
                 for resource in sorted(part.keys() - self.hard.keys()):
                     message = f"{resource} is not in the budget{suggestion(resource, self.hard)}"
                     yield Cause(f"spec.quota.clusters[{index}].{field}", message)
-        for resource, least in total(cluster.floor for cluster in self.clusters).items():
+        # A selector that matches no cluster yet must leave room for the first that joins.
+        named = total(entry.floor for entry in self.resolved(clusters).clusters)
+        for resource, least in highest(named, *(it.floor for it in self.clusters)).items():
             if least > (budget := self.hard.get(resource, least)):
                 message = f"the minimums of {resource} sum to {least}, above the budget of {budget}"
                 yield Cause("spec.quota.clusters", message)
@@ -147,7 +173,17 @@ class Quota(Model):
         return parse_duration(self.reclaim_after or "5m") if reclaims else None
 
     def terms(self, cluster: str) -> ClusterQuota:
-        return next((each for each in self.clusters if each.name == cluster), _USUAL_TERMS)
+        """Call `resolved` first, or entries with a selector are left out."""
+        return self._entries_by_name.get(cluster, _USUAL_TERMS)
+
+    @cached_property
+    def _entries_by_name(self) -> dict[str, ClusterQuota]:
+        return {entry.name: entry for entry in self.clusters if entry.name}
+
+    def but(self, **changes: Any) -> Self:
+        changed = super().but(**changes)
+        vars(changed).pop("_entries_by_name", None)
+        return changed
 
     def floor_of(self, where: Place) -> Amounts:
         namespaces = self.terms(cluster_of(where)).namespaces

@@ -11,9 +11,12 @@ from tenants.kinds.ledger import Receipt
 
 Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
 
+ALWAYS_METERED = ("pods", "requests.cpu", "requests.memory", "requests.storage")
+"""Beside extended resources, and whatever has a price."""
+
 
 class Ask(Model):
-    """Pods that the quota has refused, and that their controller still wants."""
+    """Objects that do not fit the quota, and that somebody still wants."""
 
     owner: str
     each: Amounts
@@ -32,6 +35,10 @@ class NamespaceUsage(Model):
     """The quota that the cluster enforces."""
     used: OmitEmpty[Amounts] = {}
     """What the cluster counts against it."""
+    kept: OmitEmpty[Amounts] = {}
+    """What it will use again once its ended pods are replaced, where that is more than `used`."""
+    metered: OmitEmpty[Amounts] = {}
+    """What its objects add up to, with or without a quota. Chargeback uses this."""
     receipt: Receipt | None = None
     """How far the quota has followed the ledger."""
     asks: OmitEmpty[list[Ask]] = []

@@ -121,7 +121,7 @@ class Settings(Model):
     """The part of a tenant's boundary that can differ between clusters."""
 
     limits: Limits | None = None
-    """The items of each namespace's LimitRange. Default requests if omitted; none if empty."""
+    """The items of each namespace's LimitRange. Defaults that the budget needs are added."""
     network: Network | None = None
     """What is open beyond the tenant's own namespaces, DNS and the API server."""
     isolation: Isolation | None = None
@@ -166,7 +166,7 @@ class Defaults(Rolled):
     clusters: ClusterChoice | None = None
     """Where the tenant is. On every cluster if omitted."""
     quota: Quota | None = None
-    """One budget over all clusters and namespaces. Without it, nothing is limited or reported."""
+    """One budget over all clusters and namespaces. Without it, use is metered but not limited."""
     self_service: SelfService | None = None
     """What owners may do for themselves."""
     rollout: Rollout | None = None
@@ -212,6 +212,11 @@ class TenantSpec(Defaults):
     @property
     def namespace_names(self) -> list[str]:
         return [each if isinstance(each, str) else each.name for each in self.namespaces or ()]
+
+    @property
+    def namespace_labels(self) -> dict[str, dict[str, str]]:
+        described = (each for each in self.namespaces or () if isinstance(each, NamespaceSpec))
+        return {each.name: each.labels for each in described if each.labels}
 
     def selects(self, cluster: Cluster) -> bool:
         return not cluster.terminating and (self.clusters is None or self.clusters.matches(cluster))

@@ -14,6 +14,7 @@ from federation.model.quantity import Amounts
 from federation.model.resource import Claim, Column, Kind, Resource, Views
 from federation.rollout import Progress
 from tenants.kinds.columns import usage_columns
+from tenants.kinds.quota_checks import budget_objections
 from tenants.kinds.sizes import TENANT_LIMITS
 from tenants.kinds.spec import ROLLED_OUT, TenantSpec, not_a_system_namespace
 from tenants.kinds.tenant_class import TenantClass
@@ -46,7 +47,7 @@ class RetainedNamespaces(Model):
 
 
 class Shortage(Model):
-    """Pods that a member has refused for lack of quota."""
+    """Objects that a member has refused to a controller for lack of quota."""
 
     cluster: str
     namespace: str
@@ -96,6 +97,10 @@ class TenantStatus(ConditionedStatus):
 def _used_and_budget(tenant: "Tenant") -> tuple[Amounts, Amounts]:
     quota = tenant.status.quota
     return (quota.used, quota.hard) if quota and not quota.unmeasured_clusters else ({}, {})
+
+
+def _budget_of(spec: TenantSpec) -> object:
+    return spec.class_, spec.quota, spec.limits, [each.limits for each in spec.overrides]
 
 
 def _ready_clusters(tenant: "Tenant") -> str:
@@ -176,8 +181,12 @@ class Tenant(Resource):
                 )
                 yield Cause(f"spec.members[{index}].namespaces", message)
         effective = self.effective_spec(views)
-        yield from effective.quota.objections() if effective.quota else ()
-        clusters = sum(map(effective.selects, views.view(Cluster).list()))
+        selected = list(filter(effective.selects, views.view(Cluster).list()))
+        clusters = len(selected)
+        # A budget that has become unusable shows in the status, and blocks no other change.
+        if old is None or _budget_of(old.spec) != _budget_of(self.spec):
+            slots = len(names) * max(clusters, 1)
+            yield from budget_objections(effective.quota, effective, selected, slots)
         if len(names) * max(clusters, 1) > MAX_SLOTS:
             yield Cause(
                 "spec.namespaces",

@@ -8,6 +8,7 @@ from pydantic import Field
 from federation.errors import Cause
 from federation.model.base import OmitEmpty
 from federation.model.resource import Claim, Column, Kind, Resource, Views
+from tenants.kinds.quota_checks import budget_objections
 from tenants.kinds.spec import ROLLED_OUT, Defaults
 
 
@@ -41,7 +42,9 @@ class TenantClass(Resource):
         return self.spec.default and not self.terminating
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
-        return self.spec.quota.objections() if self.spec.quota else ()
+        return (
+            () if old and old.spec == self.spec else budget_objections(self.spec.quota, self.spec)
+        )
 
     def claims(self) -> Iterable[Claim]:
         return [Claim("class", "default", "spec.default")] if self.is_default else []

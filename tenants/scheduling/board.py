@@ -12,7 +12,6 @@ from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import Decisions, TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.workload_plan import Outcome, Schedule, WorkloadPlan, WorkloadReport
-from tenants.render import default_limits
 from tenants.scheduling.failover import mass_loss
 from tenants.scheduling.scene import Purse, Scene
 from tenants.scheduling.site import Site
@@ -147,9 +146,7 @@ class Board:
 
 def _terms_on(plan: Decisions, cluster: Cluster) -> Terms:
     version = plan.version_on(cluster)
-    limits, _, isolation = version.on(cluster)
-    limits = default_limits(plan) if limits is None else limits
-    return Terms(isolation, [] if version.observes else limits)
+    return Terms(version.on(cluster)[2], plan.limits_on(cluster))
 
 
 def _terms(plan: Decisions, namespace: str, clusters: Mapping[str, Cluster]) -> dict[str, Terms]:

@@ -10,70 +10,22 @@ import structlog
 
 from federation.errors import ApiError
 from federation.model.base import Document
-from federation.model.paths import lookup
 from federation.runtime.tasks import Subscribers
-from sync.informer import Watched
 from sync.member import Member
-from sync.objects import POD, labels_of, name_of
+from sync.objects import labels_of, name_of
 from sync.survey import NODES
-from tenants.budget.counting import pod_size
 from tenants.kinds.capacity import Capacity, CapacityReport, Milli, NodeGroup
 from tenants.kinds.workload_plan import Census
 from tenants.labels import WORKLOAD
+from tenants.pods import RUNNING_PODS
 
 _INTERVAL = 0.5
 """Longer than a usage report takes, so that a pod is counted as used before it is unreserved."""
 _NODES_A_SECOND = 200
 _MAX_NODES = 1000
 _MAX_LABEL_VALUES = 32
-_KEPT_METADATA = ("name", "namespace", "uid", "labels", "creationTimestamp", "resourceVersion")
 
 log = structlog.get_logger()
-
-
-def trimmed_pod(pod: Document) -> Document:
-    metadata, status = pod["metadata"], pod.get("status", {})
-    conditions = {each["type"]: each for each in status.get("conditions") or ()}
-    scheduled, size = conditions.get("PodScheduled", {}), pod_size(pod["spec"])
-    requests = {
-        name.removeprefix("requests."): it.milli
-        for name, it in size.items()
-        if name.startswith("requests.")
-    }
-    is_stuck = scheduled.get("reason") == "Unschedulable"
-    return {
-        "metadata": {key: metadata.get(key) for key in _KEPT_METADATA},
-        "owner": _owner(pod),
-        "node": pod["spec"].get("nodeName"),
-        "requests": requests | {"pods": 1000},
-        "ending": "deletionTimestamp" in metadata,
-        "ready": lookup(conditions, ("Ready", "status")) == "True",
-        "stuck": (
-            scheduled.get("lastTransitionTime") or metadata["creationTimestamp"],
-            scheduled.get("message", ""),
-        )
-        if is_stuck
-        else None,
-    }
-
-
-def _owner(pod: Document) -> str | None:
-    """What it is a replica of. The ReplicaSets of one Deployment count as one."""
-    owners = (it for it in pod["metadata"].get("ownerReferences", ()) if it.get("controller"))
-    if (owner := next(owners, None)) is None:
-        return None
-    template = labels_of(pod).get("pod-template-hash")
-    if template and owner["kind"] == "ReplicaSet":
-        return f"Deployment {owner['name'].removesuffix(f'-{template}')}"
-    return f"{owner['kind']} {owner['name']}"
-
-
-RUNNING_PODS = Watched(
-    POD,
-    selectors={"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"},
-    trim=trimmed_pod,
-    indexed_by=WORKLOAD,
-)
 
 
 def census_of(pods: Collection[Document]) -> Census:

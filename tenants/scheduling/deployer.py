@@ -185,8 +185,7 @@ class Deployer:
     ) -> Outcome:
         cluster, hub = self._member.cluster, self._member.hub
         if progress.wanted is None:
-            isolation = owner.spec.version_on(cluster).on(cluster)[2]
-            progress.wanted = [] if allotment.removing else render(plan, cluster, isolation)
+            progress.wanted = [] if allotment.removing else render(plan, cluster, owner.spec)
         workload = hub.view(Workload).get(plan.name, plan.tenant)
         changes: list[Change] = []
         writer = Writer(

@@ -5,8 +5,10 @@ from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
 from sync.drift import stamped
 from sync.objects import JOB, MANAGED_BY, labels_of
+from tenants.budget.defaulting import valid_under
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.manifests import controller_in, replicas_field, title
+from tenants.kinds.plan import Decisions
 from tenants.kinds.workload_plan import Checksum, WorkloadPlan
 from tenants.labels import TENANT, WORKLOAD
 from tenants.scheduling.variant import POD_SPEC, claims_for, in_pool, objects_for
@@ -28,9 +30,10 @@ everything() { find . -path ./lost+found -prune -o "$@"; }
 """
 
 
-def render(plan: WorkloadPlan, cluster: Cluster, isolation: Isolation) -> list[Document]:
+def render(plan: WorkloadPlan, cluster: Cluster, owner: Decisions) -> list[Document]:
     """Secrets still hold tokens. Raises `ValueError` if a patch fails."""
     allotment = plan.spec.allotments[cluster.name]
+    isolation = owner.version_on(cluster).on(cluster)[2]
     manifests = objects_for(plan.spec.versions[allotment.version], cluster, isolation)
     controller = controller_in(manifests)
     found = [each for each in manifests if each is not controller]
@@ -42,6 +45,10 @@ def render(plan: WorkloadPlan, cluster: Cluster, isolation: Isolation) -> list[D
     if controller:
         labels = (lookup(controller, _TEMPLATE_LABELS) or {}) | {WORKLOAD: plan.name}
         labelled = assigned(controller, _TEMPLATE_LABELS, labels)
+        # A Job's template cannot change with the limits. The webhook mends its pods instead.
+        if controller["kind"] != JOB.kind:
+            pod = valid_under(lookup(controller, POD_SPEC), owner.limits_on(cluster))
+            labelled = assigned(labelled, POD_SPEC, pod)
         found.append(assigned(_pinned(labelled), replicas_field(controller), allotment.replicas))
     if checksum := allotment.checksum:
         pod = lookup(controller, POD_SPEC) or {}

@@ -8,8 +8,9 @@ from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
 from federation.model.quantity import Amounts, Quantity, total, written
-from sync.objects import CLAIM, CONFIG_MAP, SECRET, SERVICE, name_of
-from tenants.budget.counting import claim_size, pod_size, service_size
+from sync.objects import CLAIM, name_of
+from tenants.budget.counting import claim_size, object_size, pod_size
+from tenants.budget.defaulting import defaulted
 from tenants.kinds.capacity import Milli
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
@@ -133,7 +134,7 @@ def variant_of(content: Content, cluster: Cluster, terms: Terms) -> Variant:
     except ValueError as error:
         return Variant(objection=str(error))
     controller = controller_in(manifests)
-    pod = _defaulted(lookup(controller, POD_SPEC), terms.limits) if controller else {}
+    pod = defaulted(lookup(controller, POD_SPEC), terms.limits) if controller else {}
     size, default_class = pod_size(pod) if pod else {}, cluster.status.default_storage_class
     templates = _templates(controller)
     claims = [*templates, *(each for each in manifests if each["kind"] == CLAIM.kind)]
@@ -175,40 +176,15 @@ def _objections(pod: Document, claims: Sequence[Document], isolation: Isolation)
         yield f"the tenant's access modes here are: {', '.join(isolation.access_modes) or 'none'}"
 
 
-def _defaulted(pod: Document, limits: Sequence[Limit]) -> Document:
-    """With the requests and limits that the member will fill in."""
-    rule = next((each.completed() for each in limits if each.type == "Container"), None)
-
-    def container(stated: Document) -> Document:
-        own = {side: lookup(stated, ("resources", side)) or {} for side in ("requests", "limits")}
-        return stated | {
-            "resources": {
-                "requests": written(rule.default_request if rule else {})
-                | own["limits"]
-                | own["requests"],
-                "limits": written(rule.default if rule else {}) | own["limits"],
-            }
-        }
-
-    return pod | {
-        key: [*map(container, pod.get(key, ()))] for key in ("containers", "initContainers")
-    }
-
-
 def _claim_size(claim: Document, default_class: str | None) -> Amounts:
     return claim_size(claim | {"spec": {"storageClassName": default_class} | claim["spec"]})
 
 
 def _object_size(manifest: Document, default_class: str | None) -> Amounts:
     type_ = TYPES[manifest["kind"]]
-    size = {f"count/{type_.plural}.{type_.group}".removesuffix("."): _ONE}
-    if type_ in (CONFIG_MAP, SECRET):
-        size[type_.plural] = _ONE
-    elif type_ is SERVICE:
-        size |= service_size(manifest)
-    elif type_ is CLAIM:
-        size |= _claim_size(manifest, default_class)
-    return size
+    if type_ is CLAIM:
+        return _claim_size(manifest, default_class)
+    return object_size(type_.group, type_.plural, manifest)
 
 
 def _milli(amounts: Amounts) -> Milli:

@@ -1,16 +1,19 @@
 """`tenantry agent`."""
 
 import re
-from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from federation.errors import TenantryError, UsageError, quoted
 from tenantry.commands.flags import LogFormat, LogLevel
 from tenantry.commands.values import duration
 
 if TYPE_CHECKING:
-    from sync.client import Connection
+    import socket
+
+    from yarl import URL
+
+    from federation.model.base import Document
 
 
 async def agent(
@@ -41,7 +44,7 @@ async def agent(
     listen
         A HOST:PORT on which to serve /livez and /metrics, in plain HTTP and to anybody.
     webhook_url
-        Serve the webhook, which the cluster's API server reaches by this URL.
+        Serve the webhooks for Rego and, with a hub, for quota. The API server reaches this URL.
     webhook_listen
         The HOST:PORT for it. By default, the URL's own.
     renew_every
@@ -51,10 +54,12 @@ async def agent(
     """
     import asyncio
 
+    from admission.member.webhook import serve_webhook
     from federation.runtime.logs import configure_logs
     from federation.runtime.tasks import running, until_signalled
     from sync.agent import Agent
     from sync.kubeconfig import read_kubeconfig
+    from sync.webhooks import Webhooks, WebhookServer
     from tenantry.beside import member_connection
     from tenantry.features import FEATURES
     from tenantry.listening import monitored
@@ -72,30 +77,38 @@ async def agent(
     if hub and (hub.insecure or not hub.server.startswith("https://")):
         raise TenantryError(f"{hub_kubeconfig}: an agent must be able to check that it is the hub")
     member = await member_connection(member_kubeconfig, service_account_dir)
-    webhook = {"webhook": _webhook(member, webhook_url, webhook_listen)} if webhook_url else {}
+    webhooks, is_listening = Webhooks(), asyncio.Event()
+
+    def on_listening(address: "Document") -> None:
+        webhooks.servers.append(WebhookServer("Agent", address))
+        is_listening.set()
+
+    services = {}
+    if webhook_url:
+        url, listener = _webhook_address(webhook_url, webhook_listen)
+        services["webhook"] = serve_webhook(member, url, listener, webhooks.routes(), on_listening)
     configure_logs(log_level, log_format)
 
     async def run() -> None:
-        async with monitored(listen), running(**webhook):
+        async with monitored(listen), running(**services):
+            if webhook_url:
+                await is_listening.wait()
             if hub:
-                await Agent(hub, member, FEATURES, renew_every=every, takeover=takeover).run()
+                await Agent(
+                    hub, member, FEATURES, webhooks, renew_every=every, takeover=takeover
+                ).run()
             else:
                 await asyncio.Future()
 
     await until_signalled(run())
 
 
-def _webhook(
-    member: Callable[[], "Connection"], text: str, address: str | None
-) -> Coroutine[Any, Any, None]:
+def _webhook_address(text: str, address: str | None) -> tuple["URL", "socket.socket"]:
     from yarl import URL
 
-    from admission.member.webhook import serve_webhook
     from tenantry.listening import listen
 
     if not re.fullmatch(r"https://([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", text):
         raise UsageError(f"--webhook-url: {quoted(text)} is not https://HOST or https://HOST:PORT")
     url = URL(text)
-    return serve_webhook(
-        member, url, listen(address or f"{url.host}:{url.port}", "--webhook-listen")[1]
-    )
+    return url, listen(address or f"{url.host}:{url.port}", "--webhook-listen")[1]

@@ -44,7 +44,8 @@ _SIGNS = (
         "change what it objects to, or add an exemption to it",
     ),
     (
-        rf"(?:exceeded quota:|ResourceQuota(?=.*{EXHAUSTED})) (?!tenantry,)(?P<it>[^, ]+)",
+        rf"(?:exceeded quota:|ResourceQuota(?=.*{EXHAUSTED})) "
+        r"(?!tenantry(?:-interim)?,)(?P<it>[^, ]+)",
         Link.BUDGET,
         "the ResourceQuota {it}, which is not the hub's, is exhausted",
         "raise or delete it",
@@ -139,6 +140,18 @@ def of_a_cluster(cluster: Cluster) -> Cause | None:
     if link is Link.CREDENTIALS and expiry and expiry <= now():
         what = f"the hub's token expired at {expiry:%FT%TZ}"
     return Cause(link, name, what, fix.format(cluster=name))
+
+
+def of_the_quota_webhook(cluster: Cluster) -> Cause | None:
+    state = cluster.status.quota_on_demand
+    if not (state and state.message and cluster.status.ready):
+        return None
+    effect = (
+        "pods that the default limits make invalid are not mended"
+        if state.state == "Active"
+        else "what is created directly cannot ask for quota"
+    )
+    return Cause(Link.ADMISSION, cluster.name, f"{effect}: {state.message}", state.fix)
 
 
 def of_the_hub(vitals: Vitals) -> Cause | None:

@@ -19,7 +19,7 @@ from federation.vitals import Vitals
 from governance.kinds.task import IsolationTask
 from tenantry.doctor import causes
 from tenantry.doctor.chain import Cause, Link, Problem, Symptom
-from tenants.budget.standing import OVER_BUDGET, STALLED
+from tenants.budget.standing import NOT_COUNTED, OVER_BUDGET, STALLED
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.kinds.workload import Workload
@@ -97,6 +97,9 @@ class _Examination:
         self._clusters = {
             it.name: causes.of_a_cluster(it) for it in self._views.view(Cluster).list()
         }
+        self._without_quota_on_demand = {
+            it.name: causes.of_the_quota_webhook(it) for it in self._views.view(Cluster).list()
+        }
 
     def symptoms(self) -> Iterator[Symptom]:
         view = self._views.view
@@ -167,6 +170,17 @@ class _Examination:
         for state in status.clusters:
             for warning in (each for each in state.warnings if EXHAUSTED in each):
                 yield self._on(state.name, subject, warning)
+        if uncounted := status.condition(NOT_COUNTED):
+            fix = "correct that line of spec.quota.hard"
+            yield Symptom(
+                subject,
+                uncounted.message,
+                Cause(Link.BUDGET, subject, "a line of its budget counts nothing", fix),
+            )
+        is_static = tenant.spec.quota is not None and not tenant.spec.quota.is_dynamic
+        for state in status.clusters if status.quota and not is_static else ():
+            if gap := self._without_quota_on_demand.get(state.name):
+                yield Symptom(subject, f"{state.name}: {gap.what}", gap)
         if over := status.condition(OVER_BUDGET):
             yield Symptom(subject, over.message, _spent(tenant.name))
         for it in status.quota.shortages if status.quota else ():

@@ -1,5 +1,5 @@
 from governance.member.sighting import sight
-from tenants.scheduling.census import trimmed_pod
+from tenants.pods import trimmed_pod
 from testbed.samples import pod_spec
 from tests.governance.builders import at, pinned, task
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -25,7 +27,7 @@ def shares(budget, places=THREE, earlier=None, **demands):
     last = {where[0]: where for where in places}
     given = dict.fromkeys(places, Demand()) | {last[name]: it for name, it in demands.items()}
     if earlier:
-        given = {at: Demand(earlier[at], it.used, it.reserved, it.asks) for at, it in given.items()}
+        given = {at: replace(it, goal=earlier[at]) for at, it in given.items()}
     return allocate(budget, given, afresh=not earlier)
 
 
@@ -69,13 +71,51 @@ def test_a_pod_that_can_never_fit_takes_nothing_from_those_that_run():
     assert column(goals, "cpu") == ["10", "0", "0"]
 
 
-def test_contention_is_settled_by_weight_even_against_what_is_in_use():
+def test_new_demand_gets_only_what_is_free_whatever_its_weight():
+    budget = quota({"pods": 10}, clusters=[{"name": "b", "weight": 100}])
+    goals = shares(budget, a=Demand(used=amounts(pods=8)), b=asking(20, pods=1))
+    assert column(goals, "pods") == ["8", "2", "0"]
+
+
+def test_what_is_free_is_divided_among_new_demand_by_weight():
     budget = quota({"pods": 12}, clusters=[{"name": "b", "weight": 3}])
-    goals = shares(budget, a=Demand(used=amounts(pods=12)), b=asking(20, pods=1))
-    assert column(goals, "pods") == ["3", "9", "0"]
+    running = Demand(used=amounts(pods=4))
+    goals = shares(budget, a=asking(20, pods=1), b=asking(20, pods=1), c=running)
+    assert column(goals, "pods") == ["2", "6", "4"]
 
 
-def test_a_reservation_is_served_before_anything_else():
+def test_pods_that_are_being_replaced_come_before_new_demand():
+    drained = Demand(used=amounts(pods=4), kept=amounts(pods=8))
+    assert column(shares(quota({"pods": 10}), a=drained, b=asking(20, pods=1)), "pods") == list(
+        "820"
+    )
+
+
+def test_a_weight_of_0_keeps_what_runs_and_gives_no_more():
+    budget = quota({"pods": 10}, clusters=[{"name": "a", "weight": 0}])
+    goals = shares(budget, a=asking(5, amounts(pods=3), pods=1), b=asking(20, pods=1))
+    assert column(goals, "pods") == list("370")
+
+
+def test_only_a_minimum_takes_a_share_below_its_use():
+    budget = quota({"pods": 10}, clusters=[{"name": "b", "min": {"pods": 6}}])
+    assert column(shares(budget, a=Demand(used=amounts(pods=8))), "pods") == list("460")
+
+
+def test_a_pod_that_can_never_be_paid_for_takes_nothing_from_a_small_one():
+    budget = quota({"cpu": 10, "memory": "10Gi"})
+    goals = shares(budget, a=asking(cpu=11, memory="9Gi"), b=asking(9, cpu=1, memory="1Gi"))
+    assert goals["b/n"]["memory"] >= amounts(memory="9Gi")["memory"]
+
+
+def test_a_claim_needs_no_room_for_a_pod():
+    budget = quota({"pods": 2, "requests.storage": "9Gi"})
+    claim = asking(**{"requests.storage": "9Gi"})
+    goals = shares(budget, a=Demand(used=amounts(pods=2)), b=claim)
+    assert column(goals, "requests.storage") == ["0", "9Gi", "0"]
+
+
+def test_a_reservation_is_served_before_new_demand():
     goals = shares(quota({"pods": 12}), a=asking(20, pods=1), c=Demand(reserved=amounts(pods=10)))
     assert column(goals, "pods") == ["2", "0", "10"]
 

@@ -1,5 +1,8 @@
 import csv
 import io
+import json
+import zlib
+from dataclasses import replace
 
 import pytest
 
@@ -24,9 +27,10 @@ def summed(*stretches, by="tenant"):
     return statement.statement(0, DAY, grouping, rows)
 
 
-def test_use_is_integrated_and_priced_and_a_gap_is_neither():
+def test_use_is_integrated_and_priced_and_a_gap_is_estimated_apart():
     [row] = summed(
-        Stretch(POINT, RATE, 0, 2 * HOUR), Stretch(POINT, Rate(None), 2 * HOUR, 5 * HOUR)
+        Stretch(POINT, RATE, 0, 2 * HOUR),
+        Stretch(POINT, replace(RATE, is_estimate=True), 2 * HOUR, 5 * HOUR),
     )["rows"]
     assert row == {
         "tenant": "team",
@@ -34,7 +38,15 @@ def test_use_is_integrated_and_priced_and_a_gap_is_neither():
         "cost": 1.26,
         "observedHours": 2,
         "gapHours": 3,
+        "estimatedHours": {"requests.cpu": 4.5, "requests.memory": 144},
+        "estimatedCost": 1.89,
     }
+
+
+def test_a_bucket_from_before_there_were_estimates_opens():
+    row = [["team", "uid", "eu", "web", []], {"pods": 5}, "1/2", 7, 9]
+    [tally] = Bucket.decode(zlib.compress(json.dumps([16, [row]]).encode())).tallies.values()
+    assert (tally.used, tally.gap, tally.estimated, tally.estimated_cost) == ({"pods": 5}, 9, {}, 0)
 
 
 def test_a_repeated_write_counts_once():
@@ -63,15 +75,15 @@ def test_a_period_is_widened_to_hours_when_recent_and_to_days_when_old():
 @pytest.mark.parametrize(
     ("name", "cell"),
     [
-        ("007", "'007"),
-        ("1e5", "'1e5"),
+        ("4711", "4711"),
+        ("007", "007"),
+        ("mar-1", "mar-1"),
         ("=1+1", "'=1+1"),
-        ("mar-1", "'mar-1"),
-        ("true", "'true"),
-        ("market-1", "market-1"),
+        ("-1+1", "'-1+1"),
+        ("@SUM(A1)", "'@SUM(A1)"),
     ],
 )
-def test_a_name_stays_text_in_a_spreadsheet(name, cell):
+def test_a_name_reaches_a_csv_reader_as_it_is_and_a_formula_stays_text(name, cell):
     point = POINT._replace(labels=(("team", name),))
     text = "".join(statement.csv_lines(summed(Stretch(point, RATE, 0, HOUR), by="label:team")))
     [row] = csv.DictReader(io.StringIO(text))

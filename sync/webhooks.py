@@ -1,0 +1,99 @@
+"""The admission webhook that members call, served by the hub or by a cluster's agent.
+
+An API server sends no credential to a webhook, so the URL holds a token. The cluster's worker makes
+it, and puts its digest in the Cluster's status. A token therefore speaks for one cluster only.
+"""
+
+import base64
+import hashlib
+import hmac
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+from aiohttp import web
+
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document
+from federation.model.resource import Views
+
+_PREFIX = "/webhooks"
+_MAX_REVIEW_BYTES = 8 * 1024 * 1024
+
+Reviewer = Callable[[str, str, Document], Awaitable[Document]]
+"""From a cluster, a hook and an AdmissionRequest, the fields to add to a response that allows."""
+
+
+@dataclass(frozen=True)
+class WebhookServer:
+    """One way in which a member might reach the webhook."""
+
+    name: Literal["Agent", "Hub"]
+    address: Document
+    """A webhook's `clientConfig`, without a path."""
+
+    @classmethod
+    def hub(cls, url: str, ca: str | None) -> "WebhookServer":
+        bundle = {"caBundle": base64.b64encode(ca.encode()).decode()} if ca else {}
+        return cls("Hub", {"url": url.rstrip("/")} | bundle)
+
+    def client_config(self, cluster: str, token: str, hook: str) -> Document:
+        path = f"{_PREFIX}/{cluster}/{token}/{hook}"
+        if "url" in self.address:
+            return self.address | {"url": self.address["url"] + path}
+        return self.address | {"service": self.address["service"] | {"path": path}}
+
+
+def token_in(client_config: Document) -> str:
+    path: str = client_config.get("url") or client_config["service"].get("path", "")
+    return path.rpartition("/")[0].rpartition("/")[2]
+
+
+def token_digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Webhooks:
+    """What one process serves. A cluster's worker answers if it runs here, since it knows best."""
+
+    def __init__(self) -> None:
+        self.servers: list[WebhookServer] = []
+        """The preferred one first."""
+        self.views: Views | None = None
+        self.fallback: Reviewer | None = None
+        self._of_workers: dict[str, Reviewer] = {}
+
+    @contextmanager
+    def reviewed_by(self, cluster: str, reviewer: Reviewer) -> Iterator[None]:
+        self._of_workers[cluster] = reviewer
+        try:
+            yield
+        finally:
+            if self._of_workers.get(cluster) == reviewer:
+                del self._of_workers[cluster]
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post(_PREFIX + "/{cluster}/{token}/{hook}", self._review)]
+
+    async def _review(self, request: web.Request) -> web.Response:
+        cluster, hook = request.match_info["cluster"], request.match_info["hook"]
+        if not self._is_from(cluster, request.match_info["token"]):
+            raise web.HTTPUnauthorized(text="the token in the URL is not that cluster's")
+        reviewer = self._of_workers.get(cluster, self.fallback)
+        try:
+            body = await request.clone(client_max_size=_MAX_REVIEW_BYTES).read()
+            asked = orjson.loads(body)["request"]
+            response = {"uid": asked["uid"], "allowed": True}
+        except (ValueError, LookupError, TypeError):
+            raise web.HTTPBadRequest(text="this takes an AdmissionReview") from None
+        response |= await reviewer(cluster, hook, asked) if reviewer else {}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
+        answer = orjson.dumps(review | {"response": response})
+        return web.Response(body=answer, content_type="application/json")
+
+    def _is_from(self, name: str, token: str) -> bool:
+        cluster = self.views.view(Cluster).get(name) if self.views else None
+        state = cluster.status.quota_on_demand if cluster else None
+        return state is not None and hmac.compare_digest(state.token_digest, token_digest(token))

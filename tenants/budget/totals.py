@@ -1,0 +1,48 @@
+"""What the objects of one informer add up to in each namespace."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from federation.model.base import Document
+from federation.model.quantity import Amounts, Quantity
+from federation.model.quota_names import is_bytes
+from sync.informer import Informer
+
+
+class NamespaceTotals:
+    """Current while `following` lasts. An event costs the same however many objects there are."""
+
+    def __init__(
+        self,
+        informer: Informer,
+        on_change: Callable[[str], None],
+        size_of: Callable[[Document], Amounts] = lambda document: document["size"],
+    ) -> None:
+        self._informer = informer
+        self._on_change = on_change
+        self._size_of = size_of
+        self._totals: dict[str, Counter[str]] = {}
+
+    def of(self, namespace: str) -> Amounts:
+        milli = sorted(self._totals.get(namespace, {}).items())
+        return {name: Quantity(amount, is_bytes(name)) for name, amount in milli}
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with self._informer.changes.including(self._changed):
+            for document in self._informer:
+                self._changed(None, document)
+            yield
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        before, after = (self._size_of(it) if it else {} for it in (old, new))
+        if before == after:
+            return
+        namespace = (new or old or {})["metadata"].get("namespace", "")
+        milli = self._totals.pop(namespace, Counter())
+        milli.subtract({name: amount.milli for name, amount in before.items()})
+        milli.update({name: amount.milli for name, amount in after.items()})
+        if milli := +milli:
+            self._totals[namespace] = milli
+        self._on_change(namespace)

@@ -1,0 +1,59 @@
+"""Having a controller try again once the quota that it was refused is there.
+
+A controller waits twice as long after each refusal, up to 16 minutes, and a change of the quota
+does not wake it. A change of its own object does.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import structlog
+
+from federation.model.quantity import ZERO, Amounts
+from sync.client import Client, Refused
+
+_ANNOTATION = "tenantry.io/quota-granted"
+_OWN_RETRY_SECONDS = 1.0
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Room:
+    quota: tuple[Amounts, Amounts]
+    since: float
+    was_woken: bool = False
+
+
+class ControllerWaker:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._rooms: dict[str, dict[str, _Room]] = {}
+        """By namespace and path, for the controllers whose next object would fit."""
+
+    async def wake_those_with_room(
+        self, namespace: str, waiting: Mapping[str, Amounts], granted: Amounts, used: Amounts
+    ) -> None:
+        """Each is woken once for one state of the quota, unless it retries soon by itself."""
+        earlier, moment = self._rooms.pop(namespace, {}), time.monotonic()
+        for path, size in waiting.items():
+            if any(
+                used.get(name, ZERO) + size[name] > granted[name]
+                for name in size.keys() & granted.keys()
+            ):
+                continue
+            room = earlier.get(path)
+            if room is None or room.quota != (granted, used):
+                room = _Room((granted, used), moment)
+            self._rooms.setdefault(namespace, {})[path] = room
+            if not room.was_woken and moment - room.since > _OWN_RETRY_SECONDS:
+                await self._wake(path)
+                room.was_woken = True
+
+    async def _wake(self, path: str) -> None:
+        patch = {"metadata": {"annotations": {_ANNOTATION: f"{time.time():.0f}"}}}
+        try:
+            await self._client.merge(path, patch)
+        except Refused as error:
+            log.warning("cannot wake a controller; it will retry by itself", error=str(error))

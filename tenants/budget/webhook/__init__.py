@@ -1,0 +1,1 @@
+"""The webhook by which directly created objects ask for quota."""

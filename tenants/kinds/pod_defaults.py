@@ -1,0 +1,87 @@
+"""The requests and limits that a container gets when it states none. No I/O."""
+
+from collections.abc import Iterator, Sequence
+
+from federation.model.quantity import Amounts, Quantity, parse_amounts
+from federation.model.quota_names import canonical
+from tenants.kinds.limits import Limit
+
+_REQUESTS = parse_amounts({"cpu": "100m", "memory": "128Mi", "ephemeral-storage": "128Mi"})
+_LIMITS = parse_amounts({"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "1Gi"})
+_LOWEST_LIMITS = parse_amounts({"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"})
+"""No container starts with less."""
+_ALWAYS_REQUESTED = ("cpu", "memory")
+
+
+def effective_limits(stated: Sequence[Limit] | None, budget: Amounts) -> list[Limit]:
+    """The stated LimitRange items, with the defaults that a plain pod needs besides.
+
+    A quota refuses a pod that does not state its CPU or memory, and does not count one that omits
+    its ephemeral storage. A LimitRange refuses one that omits what it bounds.
+    """
+    container, pod = (_of_type(stated or (), type_) for type_ in ("Container", "Pod"))
+    given, lines = container.completed(), _by_canonical_name(budget)
+    requests: Amounts = {}
+    limits: Amounts = {}
+    for name in _REQUESTS:
+        ratio = min(
+            _amounts_of(name, *(it.max_limit_request_ratio for it in (container, pod))),
+            default=None,
+        )
+        needs_limit = f"limits.{name}" in lines or name in pod.max or ratio is not None
+        is_usual = stated is None and name in _ALWAYS_REQUESTED
+        if not (needs_limit or is_usual or f"requests.{name}" in lines or name in pod.min):
+            continue
+        highest_limit = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", lines)]
+        if (request := given.default_request.get(name)) is None:
+            fitting = min(
+                [_REQUESTS[name], *highest_limit, *_amounts_of(f"requests.{name}", lines)]
+            )
+            request = requests[name] = max([fitting, *_amounts_of(name, pod.min)])
+        if needs_limit and name not in given.default:
+            by_ratio = [Quantity(request.milli * ratio.milli // 1000)] if ratio else []
+            wanted = max(min([_LIMITS[name], *highest_limit]), _LOWEST_LIMITS[name])
+            limits[name] = max(request, min([wanted, *by_ratio]))
+    if not (requests or limits):
+        return list(stated or ())
+    completed = container.but(
+        default_request=container.default_request | requests, default=container.default | limits
+    )
+    return [completed, *(it for it in stated or () if it.type != "Container")]
+
+
+def plain_pod(limits: Sequence[Limit]) -> Amounts:
+    """What a pod with one container that states nothing is charged, by a quota's names."""
+    container = _of_type(limits, "Container").completed()
+    sides = {"requests": container.default_request, "limits": container.default}
+    return {f"{side}.{name}": it for side, amounts in sides.items() for name, it in amounts.items()}
+
+
+def plain_pod_conflicts(limits: Sequence[Limit]) -> Iterator[str]:
+    """How the defaults of these items break the bounds of the same items."""
+    container, pod = _of_type(limits, "Container").completed(), _of_type(limits, "Pod")
+    requests, defaults = container.default_request, container.default
+    for name, least in pod.min.items():
+        if name not in requests or requests[name] < least:
+            yield f"it requests {name}={requests.get(name, 0)}, and a Pod's min is {least}"
+    for name, most in pod.max.items():
+        if name not in defaults or defaults[name] > most:
+            yield f"its limit is {name}={defaults.get(name, 'none')}, and a Pod's max is {most}"
+    for item in (container, pod):
+        for name, ratio in item.max_limit_request_ratio.items():
+            request, limit = requests.get(name), defaults.get(name)
+            if not (request and limit) or limit.milli * 1000 > request.milli * ratio.milli:
+                yield f"its {name} is outside the maxLimitRequestRatio of {ratio}"
+
+
+def _of_type(limits: Sequence[Limit], type_: str) -> Limit:
+    return next((it for it in limits if it.type == type_), Limit.model_validate({"type": type_}))
+
+
+def _by_canonical_name(budget: Amounts) -> Amounts:
+    return {canonical(name): it for name, it in sorted(budget.items(), key=lambda it: -it[1].milli)}
+
+
+def _amounts_of(name: str, *parts: Amounts) -> list[Quantity]:
+    """A budget of 0 stops all pods on purpose, so it is no bound for a default."""
+    return [part[name] for part in parts if name in part and part[name].milli]

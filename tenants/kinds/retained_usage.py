@@ -1,0 +1,34 @@
+"""The RetainedUsage kind: what runs in namespaces that no tenant has any longer."""
+
+from federation.model.base import Model, OmitEmpty
+from federation.model.quantity import Amounts
+from federation.model.resource import Column, Kind, Resource
+
+
+class RetainedNamespaceUsage(Model):
+    """One namespace that a tenant has left behind."""
+
+    name: str
+    tenant: str
+    tenant_uid: OmitEmpty[str] = ""
+    metered: Amounts
+    """What its objects add up to."""
+
+
+class RetainedUsageStatus(Model):
+    """Only the namespaces in which something is left."""
+
+    namespaces: list[RetainedNamespaceUsage] = []
+
+
+class RetainedUsage(Resource):
+    """What deleted tenants still use on the cluster that it is named after. It is still charged."""
+
+    kind = Kind(
+        "RetainedUsage",
+        "retainedusages",
+        read_only=True,
+        columns=(Column("Namespaces", lambda usage: len(usage.status.namespaces)),),
+    )
+
+    status: RetainedUsageStatus
