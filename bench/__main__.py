@@ -4,6 +4,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,6 +14,7 @@ import uvloop
 from bench.admission import AdmissionBenchmark
 from bench.budget import BudgetBenchmark
 from bench.dead_clusters import dead_cluster_cost
+from bench.direct_creates import DirectCreateBenchmark
 from bench.governance import StormBenchmark, isolation_latency
 from bench.help import help_times
 from bench.limits import limit_costs
@@ -23,12 +25,17 @@ from bench.results import Result
 from bench.scale import ScaleBenchmark, WideBenchmark
 from bench.scheduling import SchedulingBenchmark
 from bench.sync_speed import SyncBenchmark
+from federation.kinds.cluster import Cluster
+from tenantry.features import MEMBER_RULES
+from testbed.agent import Agent
 from testbed.hub import Hub
 from testbed.members import MemberCluster, Members, Nodes
+from testbed.waiting import wait_for
 
 Part = Literal[
     "sync",
     "budget",
+    "direct",
     "scheduling",
     "outages",
     "reads",
@@ -53,12 +60,21 @@ _NODES: dict[Part, Nodes] = {
 
 
 def main(
-    *parts: Part, tenants: int = 100, clusters: int = 3, rounds: int = 3, trials: int = 100
+    *parts: Part,
+    tenants: int = 100,
+    clusters: int = 3,
+    rounds: int = 3,
+    trials: int = 1000,
+    pull: bool = False,
 ) -> None:
-    """Run the given parts, or all. Exits with 1 if a target is missed."""
+    """Run the given parts, or all. Exits with 1 if a target is missed.
+
+    With `pull`, the members of a part that has one hub join it through agents.
+    """
     with_a_hub: dict[Part, Callable[[Hub, list[MemberCluster]], AsyncIterator[Result]]] = {
         "sync": lambda hub, members: SyncBenchmark(hub, members, tenants, rounds).run(),
         "budget": lambda hub, members: BudgetBenchmark(hub, members, trials).run(),
+        "direct": lambda hub, members: DirectCreateBenchmark(hub, members, trials).run(),
         "scheduling": lambda hub, members: SchedulingBenchmark(hub, members, rounds).run(),
         "reads": lambda hub, members: read_rates(hub, members, tenants, rounds),
         "noisy": lambda hub, members: NoisyTenantBenchmark(hub, len(members)).run(),
@@ -85,10 +101,20 @@ def main(
             else:
                 hub = stack.enter_context(Hub(scratch / "hub"))
                 for member in members:
-                    hub.join(member.name, member.kubeconfig, {})
+                    if pull:
+                        agent = Agent(member, scratch / f"agent-{member.name}")
+                        stack.enter_context(agent.invited(hub, {}, MEMBER_RULES))
+                    else:
+                        hub.join(member.name, member.kubeconfig, {})
+                wait_for("the clusters", partial(_are_ready, hub))
                 results = with_a_hub[part](hub, members)
             all_met &= uvloop.run(_report(results))
     sys.exit(0 if all_met else 1)
+
+
+def _are_ready(hub: Hub) -> bool:
+    clusters = hub.api.get(Cluster.kind.path())["items"]
+    return all(Cluster.from_document(each).status.ready for each in clusters)
 
 
 async def _report(results: AsyncIterator[Result]) -> bool:
