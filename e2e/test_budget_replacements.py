@@ -177,3 +177,33 @@ def test_a_template_that_is_made_smaller_asks_for_less(fleet, eu):
     eu.api.merge(path, {"spec": {"template": {"spec": pod_spec({"requests": {"cpu": "5"}})}}})
 
     wait_for("the pod", lambda: [*map(name_of, pods(eu, name))] == ["prod-0"])
+
+
+def test_an_evicted_pod_gets_its_ephemeral_volume_back_while_dev_waits(fleet, eu, us):
+    name = fleet.synced(quota={"hard": {"requests.storage": "10Gi"}}, clusters=TWO)
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
+    document = deployment("app", 1, {})
+    volume = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": spec}}}
+    document["spec"]["template"]["spec"]["volumes"] = [volume]
+
+    def claims(member):
+        return {name_of(it) for it in member.api.get(CLAIM.path("", name))["items"]}
+
+    us.api.create(DEPLOYMENT.path("", name), document)
+    before = wait_for("prod's claim", lambda: claims(us))
+    eu.api.create(DEPLOYMENT.path("", name), document)
+    wait_for(
+        "dev's shortage",
+        lambda: (
+            ("eu", "Denied")
+            in [
+                (it["cluster"], it["state"])
+                for it in fleet.status(name)["quota"].get("shortages", ())
+            ]
+        ),
+    )
+
+    us.api.request("DELETE", POD.path("", name))
+
+    wait_for("a new claim", lambda: claims(us) - before)
+    assert claims(eu) == set()

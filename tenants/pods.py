@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from federation.model.base import Document
 from federation.model.paths import lookup
+from federation.model.quantity import total
 from sync.informer import Watched
 from sync.objects import POD, labels_of
-from tenants.budget.counting import pod_size
+from tenants.budget.counting import claim_size, ephemeral_claims, pod_size
 from tenants.labels import WORKLOAD
 
 _KEPT_METADATA = ("name", "namespace", "uid", "labels", "creationTimestamp", "resourceVersion")
@@ -38,6 +39,7 @@ def trimmed_pod(pod: Document) -> Document:
         "owner": _owner(controller) if controller else None,
         "node": pod["spec"].get("nodeName"),
         "size": size,
+        "ephemeral_claims": total(map(claim_size, ephemeral_claims(pod["spec"]).values())),
         "requests": requests | {"pods": 1000},
         "ending": "deletionTimestamp" in metadata,
         "ready": lookup(conditions, ("Ready", "status")) == "True",

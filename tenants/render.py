@@ -17,6 +17,7 @@ from sync.objects import (
     ObjectType,
 )
 from tenants.budget.extended import extended_among
+from tenants.budget.webhook.configuration import namespace_labels
 from tenants.cilium import cilium_spec
 from tenants.guards import settings
 from tenants.kinds.isolation import Isolation
@@ -24,7 +25,6 @@ from tenants.kinds.plan import Decisions, Version
 from tenants.kinds.spec import NamespaceSpec, TenantMember
 from tenants.labels import (
     BINDING_NAMES,
-    BUDGETED,
     DEPLOYER_BINDING,
     ENFORCEMENT,
     FENCE_NAME,
@@ -75,7 +75,7 @@ def render(
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
     if quota and quota.is_dynamic and not version.observes:
-        labels[BUDGETED] = "true"
+        labels |= namespace_labels(quota.hard)
     annotations = settings.annotations(
         isolation,
         cluster.spec.platform.registries,

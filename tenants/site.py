@@ -24,12 +24,13 @@ from sync.survey import NODES
 from tenants.budget.enforcer import QuotaEnforcer
 from tenants.budget.refusals import Refusals
 from tenants.budget.replacements import Replacements
+from tenants.budget.totals import CLAIMS
 from tenants.budget.vacancy import Vacancies
 from tenants.budget.webhook.holder import RequestHolder
 from tenants.budget.webhook.slots import WatchedSlots
 from tenants.guards.keeper import GuardKeeper
 from tenants.guards.token_secrets import TOKEN_SECRETS
-from tenants.history.metering import CLAIMS, Metering
+from tenants.history.metering import Metering
 from tenants.history.retained import RetainedUsageReporter
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
@@ -78,9 +79,7 @@ class Site:
         self.applier = Applier(member.client, self.informers)
         namespaces, quotas = self.informers[NAMESPACE.kind], self.informers[RESOURCE_QUOTA.kind]
         self.replacements = Replacements(member, lambda name: bool(quotas.get(FENCE_NAME, name)))
-        self.quotas = QuotaEnforcer(
-            member, self.applier, namespaces, quotas, self.replacements.level
-        )
+        self.quotas = QuotaEnforcer(member, self.applier, namespaces, quotas, self.replacements)
         self.refusals = Refusals(member, self.quotas.granted_and_used)
         slots = WatchedSlots(self.cluster, self.quotas, quotas)
         self.direct_requests = RequestHolder(member.hub, slots, self.cluster)

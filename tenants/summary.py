@@ -47,7 +47,7 @@ def summarize(
     placement = _placement(tenant, plan, verdicts, clusters)
     findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
     findings[1:1] = pending_changes(plan.rollout)
-    findings[1:1] = _unusable_budget(plan)
+    findings[1:1] = _unusable_budget(plan, clusters)
     quota, alarms = None, []
     if plan.tenant.quota and books:
         answers = {name: reports[name] for name in plan.clusters if name in reports}
@@ -89,12 +89,13 @@ def pending_changes(progress: Progress | None) -> list[Finding]:
     return [Finding(ROLLED_OUT, False, reason, progress.message, stalls=progress.phase == "Failed")]
 
 
-def _unusable_budget(plan: Decisions) -> list[Finding]:
+def _unusable_budget(plan: Decisions, clusters: Mapping[str, Cluster]) -> list[Finding]:
     """The API refuses such a budget, but a class, a new cluster or a stored spec can bring one."""
-    slots = sum(len(each.namespaces("Active")) for each in plan.clusters.values())
-    if plan.rollout is None or not slots:
+    homes = [clusters[it] for it in plan.clusters if it in clusters and plan.is_home(clusters[it])]
+    if plan.rollout is None or not homes:
         return []
-    causes = budget_objections(plan.tenant.quota, plan.versions[plan.rollout.target], slots=slots)
+    settings, namespaces = plan.versions[plan.rollout.target], len(plan.tenant.namespace_names)
+    causes = budget_objections(plan.tenant.quota, settings, homes, namespaces + len(plan.requested))
     message = some([f"{each.field}: {each.message}" for each in causes], 3, "; ")
     return [Finding(BUDGET_VALID, False, "InvalidBudget", message, stalls=True)] if message else []
 

@@ -21,6 +21,7 @@ _NUMBER = r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _SYNTAX = re.compile(rf"({_NUMBER})(?:([KMGTPE]i|[numkMGTPE]?)|[eE]([+-]?[0-9]{{1,3}}))")
 _MOST = 10**30
 """Anything larger counts as this, so that every sum can be written out and read again."""
+_ANY_LENGTH = re.compile(r"[0-9]++(?:\.[0-9]*+)?(?:[KMGTPE]i|[numkMGTPE]|[eE][+]?[0-9]++)?")
 _NEAR_MISS = re.compile(rf"({_NUMBER}) *([kmgtpe])(i?)b?", re.IGNORECASE)
 
 
@@ -99,7 +100,17 @@ Amounts = dict[str, Quantity]
 
 
 def parse_amounts(texts: Mapping[str, str | float] | None) -> Amounts:
-    return {name: Quantity.parse(str(text)) for name, text in (texts or {}).items()}
+    """For Kubernetes' own objects, whose numbers can have any length."""
+    return {name: _saturated(str(text)) for name, text in (texts or {}).items()}
+
+
+def _saturated(text: str) -> Quantity:
+    try:
+        return Quantity.parse(text)
+    except ValueError:
+        if not _ANY_LENGTH.fullmatch(text):
+            raise
+        return Quantity(_MOST)
 
 
 def written(amounts: Mapping[str, Quantity]) -> dict[str, str]:

@@ -75,6 +75,15 @@ def _pod(pod: Document) -> Amounts:
     return {"count/pods": _ONE} if is_over else pod_size(pod["spec"])
 
 
+def ephemeral_claims(spec: Document) -> dict[str, Document]:
+    """The claim templates of a pod's generic ephemeral volumes, by the volumes' names."""
+    return {
+        volume["name"]: template
+        for volume in spec.get("volumes") or ()
+        if (template := lookup(volume, ("ephemeral", "volumeClaimTemplate")))
+    }
+
+
 def claim_size(claim: Document) -> Amounts:
     sizes = (("spec", "resources", "requests"), ("status", "allocatedResources"))
     size = highest(*(parse_amounts(lookup(claim, path)) for path in sizes))["storage"]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
@@ -24,6 +24,7 @@ from tenants.budget.extended import caps_on_unbudgeted
 from tenants.budget.protocol import RECOUNT, Live, Quotas, is_in_force
 from tenants.budget.quota_client import MemberQuotaClient, QuotaClock
 from tenants.budget.quota_object import read_quota
+from tenants.budget.replacements import Replacements
 from tenants.kinds.ledger import Entry, QuotaLedger, Receipt, cluster_of, namespace_of, place
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage, Observation, UsageReport
@@ -60,9 +61,8 @@ class QuotaEnforcer:
         applier: Applier,
         namespaces: Informer,
         quotas: Informer,
-        pod_level: Callable[[str], Amounts],
+        replacements: Replacements,
     ) -> None:
-        """`pod_level` gives what a namespace's pods use, with those that are being replaced."""
         self.news: Subscribers[[str]] = Subscribers()
         """Of a namespace, beyond what a watch on its quota shows."""
         self._member = member
@@ -70,7 +70,7 @@ class QuotaEnforcer:
         self._applier = applier
         self._namespaces = namespaces
         self._quotas = quotas
-        self._pod_level = pod_level
+        self._replacements = replacements
         self._plans = member.hub.view(TenantPlan)
         self._ledgers = member.hub.view(QuotaLedger)
         self._slots: dict[str, _Slot] = {}
@@ -167,7 +167,9 @@ class QuotaEnforcer:
             is_enforced = is_in_force(entry, self._cached(tenant, usage.name))
             receipt = Receipt(fence=entry.fence, state="Enforced") if is_enforced else receipt
         granted, used = self.granted_and_used(usage.name)
-        level = {name: it for name, it in self._pod_level(usage.name).items() if name in granted}
+        level = {
+            name: it for name, it in self._replacements.level(usage.name).items() if name in granted
+        }
         return usage.but(
             granted=granted,
             used=used,
@@ -201,9 +203,9 @@ class QuotaEnforcer:
         if entry is None or entry.target is None:
             return entry
         main = self._live(tenant, namespace, FENCE_NAME)
-        caps = caps_on_unbudgeted(
-            entry.target, self._pod_level(namespace), main.terms.hard if main else {}
-        )
+        enforced = main.terms.hard if main else {}
+        in_use = self._replacements.level(namespace) if self._replacements.is_current else enforced
+        caps = caps_on_unbudgeted(entry.target, in_use, enforced)
         return entry.but(target=entry.target | caps) if caps else entry
 
     def _resync(self) -> None:

@@ -1,6 +1,9 @@
 """How many pods Kubernetes' own controllers want. No I/O."""
 
+import re
+
 from federation.model.base import Document
+from federation.model.paths import lookup
 from sync import objects
 from sync.objects import ObjectType, is_terminating
 
@@ -16,6 +19,11 @@ OWNER_TYPES = (
 def owner_type(group: str, kind: str) -> ObjectType | None:
     """None for a controller that we do not know, though it may share a kind's name with one."""
     return next((it for it in OWNER_TYPES if (it.group, it.kind) == (group, kind)), None)
+
+
+def is_object_name(name: str) -> bool:
+    """An owner reference or an Event can name anything, and only this is safe in a path."""
+    return re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name) is not None
 
 
 def wanted_pods(type_: ObjectType, owner: Document) -> int:
@@ -35,10 +43,13 @@ def wanted_pods(type_: ObjectType, owner: Document) -> int:
 def missing_pods(type_: ObjectType, owner: Document) -> int:
     """How many it would create now, if the quota let it."""
     status, wanted = owner.get("status", {}), wanted_pods(type_, owner)
-    if owner["spec"].get("podManagementPolicy") == "OrderedReady":
-        wanted = min(wanted, status.get("readyReplicas", 0) + 1)
     present = {objects.DAEMON_SET: "currentNumberScheduled", objects.JOB: "active"}
-    return max(0, int(wanted - status.get(present.get(type_, "replicas"), 0)))
+    missing = max(0, int(wanted - status.get(present.get(type_, "replicas"), 0)))
+    if owner["spec"].get("podManagementPolicy") == "OrderedReady":
+        return min(1, missing)
+    surge = lookup(owner, ("spec", "updateStrategy", "rollingUpdate", "maxSurge"))
+    is_surging = surge not in (None, 0, "0%") and status.get("updatedNumberScheduled", 0) < wanted
+    return max(missing, int(is_surging))
 
 
 def is_rolling_out(deployment: Document) -> bool:

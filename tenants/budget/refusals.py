@@ -10,20 +10,19 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from urllib.parse import quote
 
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.paths import lookup
-from federation.model.quantity import Amounts, Quantity, exceeding, listed, total
+from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, listed, total
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync import objects
 from sync.informer import Watched
 from sync.member import Member
 from sync.objects import CLAIM, POD, ObjectType
-from tenants.budget.counting import claim_size, counted_by, pod_size
-from tenants.budget.owners import missing_pods, owner_type
+from tenants.budget.counting import claim_size, counted_by, ephemeral_claims, pod_size
+from tenants.budget.owners import is_object_name, missing_pods, owner_type
 from tenants.budget.waking import ControllerWaker
 from tenants.kinds.report import Ask
 from tenants.labels import OUR_QUOTAS
@@ -33,6 +32,7 @@ _REFUSAL = re.compile(
     rf"exceeded quota: (?:{'|'.join(OUR_QUOTAS)}), requested: (\S+), used: (\S+), limited:"
 )
 _AMOUNT = re.compile(r"([^=,]{1,320})=([0-9]{1,20}(?:[KMGTPE]i|[mkMGTPE]|e[0-9]{1,2})?)(?:,|$)")
+_MAX_MESSAGE_LENGTH = 4096
 _MAX_ASKS = 16
 _MAX_REFUSALS = 64
 _SILENCE = timedelta(minutes=6)
@@ -65,17 +65,14 @@ class Refusal:
 
 
 def refusal_in(event: Document) -> Refusal | None:
-    match, involved = _REFUSAL.search(event.get("message") or ""), event["involvedObject"]
-    if match is None or not involved.get("name"):
+    """Tenant users can write Events, so nothing in one is taken on trust."""
+    match = _REFUSAL.search((event.get("message") or "")[:_MAX_MESSAGE_LENGTH])
+    involved = event["involvedObject"]
+    if match is None or not is_object_name(involved.get("name", "")):
         return None
     requested, used = (
         {name: Quantity.parse(text) for name, text in _AMOUNT.findall(part)}
         for part in match.groups()
-    )
-    at = (
-        lookup(event, ("series", "lastObservedTime"))
-        or event.get("lastTimestamp")
-        or event["metadata"]["creationTimestamp"]
     )
     group = involved.get("apiVersion", "").rpartition("/")[0]
     refusal = Refusal(
@@ -84,9 +81,16 @@ def refusal_in(event: Document) -> Refusal | None:
         involved["name"],
         requested,
         used,
-        datetime.fromisoformat(at),
+        _time_of(event),
     )
     return refusal if requested else None
+
+
+def _time_of(event: Document) -> datetime:
+    created = event["metadata"]["creationTimestamp"]
+    last = lookup(event, ("series", "lastObservedTime")) or event.get("lastTimestamp") or created
+    # These times are all in UTC, so their texts sort as they do.
+    return min(now(), datetime.fromisoformat(max(created, last)))
 
 
 def _trimmed(event: Document) -> Document:
@@ -131,6 +135,11 @@ class Refusals:
         if event is None or (refusal := event["refusal"]) is None:
             return
         namespace = event["metadata"]["namespace"]
+        granted, _used = self._quota_of(namespace)
+        limited = {name: it for name, it in refusal.requested.items() if name in granted}
+        if not limited:
+            return
+        refusal = replace(refusal, requested=limited)
         refused = self._refused.setdefault(namespace, {})
         key = refusal.owner, "" if refusal.pod_owner_type else listed(refusal.requested)
         if earlier := refused.pop(key, None):
@@ -154,7 +163,7 @@ class Refusals:
             ):
                 asks.append(ask)
                 if owned_by := owner_type(refusal.group, refusal.kind):
-                    waiting[owned_by.path(quote(refusal.name, safe=""), namespace)] = ask.each
+                    waiting[owned_by.path(refusal.name, namespace)] = ask.each
             elif refused.get(key) is refusal and (not type_ or now() - refusal.at > _SILENCE):
                 del refused[key]
         asks = _smallest(asks)
@@ -195,23 +204,19 @@ class Refusals:
         else:
             is_wanted = now() - refusal.at < _UNKNOWN_OWNER_WAITS
         # Once the use has risen by that much, it has probably been admitted.
-        needed = total([refusal.used, refusal.requested])
+        needed = {it: refusal.used.get(it, ZERO) + n for it, n in refusal.requested.items()}
         return ask if is_wanted and exceeding(needed, self._quota_of(namespace)[1]) else None
 
     async def _missing_ephemeral_claims(self, namespace: str, pod_name: str) -> list[Amounts]:
         pod = self._pods.get(pod_name, namespace) and await self._find(POD, namespace, pod_name)
-        volumes = lookup(pod, ("spec", "volumes")) or ()
-        templates = {
-            f"{pod_name}-{volume['name']}": template
-            for volume in volumes
-            if (template := lookup(volume, ("ephemeral", "volumeClaimTemplate")))
-        }
+        volumes = ephemeral_claims(pod["spec"]) if pod else {}
+        templates = {f"{pod_name}-{name}": template for name, template in volumes.items()}
         claims, _ = await self._client.list(CLAIM.path("", namespace)) if templates else ([], "")
         existing = set(map(objects.name_of, claims))
         return [claim_size(it) for name, it in templates.items() if name not in existing]
 
     async def _find(self, type_: ObjectType, namespace: str, name: str) -> Document | None:
-        return await self._client.find(type_.path(quote(name, safe=""), namespace))
+        return await self._client.find(type_.path(name, namespace))
 
 
 def _smallest(asks: list[Ask]) -> list[Ask]:

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.parse import quote
 
 from federation.model.base import Document
 from federation.model.quantity import Amounts, exceeding, highest, total
@@ -19,8 +18,8 @@ from federation.runtime.tasks import Subscribers
 from sync.member import Member
 from sync.objects import DEPLOYMENT, POD, REPLICA_SET, name_of
 from tenants.budget.counting import counted_by
-from tenants.budget.owners import is_rolling_out, owner_type, wanted_pods
-from tenants.budget.totals import NamespaceTotals
+from tenants.budget.owners import is_object_name, is_rolling_out, owner_type, wanted_pods
+from tenants.budget.totals import CLAIMS, NamespaceTotals
 from tenants.kinds.report import NamespaceUsage
 from tenants.pods import RUNNING_PODS, PodController
 
@@ -53,9 +52,13 @@ class Replacements:
         self._client = member.client
         self._has_quota = has_quota
         self._pods = member.watch(RUNNING_PODS)
-        self._running = NamespaceTotals(
-            self._pods, self.news.notify, lambda pod: {} if pod["ending"] else pod["size"]
+        self._running = NamespaceTotals(self._pods, self.news.notify, _size_while_running)
+        self._lasting_claims = NamespaceTotals(
+            member.watch(CLAIMS),
+            self.news.notify,
+            lambda it: {} if it["ends_with_a_pod"] else it["size"],
         )
+        self._ended_totals: dict[str, Amounts] = {}
         self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
         """By namespace and owner, the oldest first."""
         self._before_start: dict[str, Amounts] = {}
@@ -64,13 +67,24 @@ class Replacements:
     @contextmanager
     def following(self) -> Iterator[None]:
         self._start_grace_ends = time.monotonic() + GRACE_SECONDS
-        with self._running.following(), self._pods.changes.including(self._pod_changed):
+        with (
+            self._running.following(),
+            self._lasting_claims.following(),
+            self._pods.changes.including(self._pod_changed),
+        ):
+            for pod in self._pods:
+                if pod["ending"] and pod["controller"]:
+                    self._note_end(pod)
             yield
 
+    @property
+    def is_current(self) -> bool:
+        return self._pods.problem is None
+
     def level(self, namespace: str) -> Amounts:
-        """What a namespace's pods use once those that are being replaced are back."""
-        ended = (pod.size for pods in self._ended.get(namespace, {}).values() for pod in pods)
-        level = total([self._running.of(namespace), *ended])
+        """What a namespace's pods and claims use once those that are being replaced are back."""
+        present = (totals.of(namespace) for totals in (self._running, self._lasting_claims))
+        level = total([*present, self._ended_totals.get(namespace, {})])
         return highest(level, self._before_start.get(namespace, {}))
 
     def resume_from(self, last: NamespaceUsage) -> None:
@@ -84,19 +98,29 @@ class Replacements:
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         is_same = old and new and old["metadata"]["uid"] == new["metadata"]["uid"]
-        if old and old["controller"] and not (is_same and new and not new["ending"]):
+        if (
+            old
+            and old["controller"]
+            and not old["ending"]
+            and not (is_same and new and not new["ending"])
+        ):
             self._note_end(old)
         if new and new["controller"] and not is_same and not new["ending"]:
             namespace = new["metadata"]["namespace"]
             if ended := self._ended.get(namespace, {}).get(new["owner"]):
-                ended.pop(0)
+                self._add_to_total(namespace, ended.pop(0).size, -1)
 
     def _note_end(self, pod: Document) -> None:
         namespace, uid = pod["metadata"]["namespace"], pod["metadata"]["uid"]
-        if not pod["ending"] and self._has_quota(namespace):
-            ended = _EndedPod(uid, pod["controller"], pod["size"], time.monotonic())
+        if self._has_quota(namespace):
+            ended = _EndedPod(uid, pod["controller"], _size_of(pod), time.monotonic())
+            self._add_to_total(namespace, ended.size, 1)
             self._ended.setdefault(namespace, {}).setdefault(pod["owner"], []).append(ended)
             self.controller.queue.add_after(namespace, _DEBOUNCE_SECONDS)
+
+    def _add_to_total(self, namespace: str, size: Amounts, sign: int) -> None:
+        change = {name: amount * sign for name, amount in size.items()}
+        self._ended_totals[namespace] = total([self._ended_totals.get(namespace, {}), change])
 
     async def _reconcile(self, namespace: str) -> float | None:
         before, by_owner = self.level(namespace), self._ended.get(namespace, {})
@@ -117,22 +141,26 @@ class Replacements:
                 ended[:] = _still_wanted(ended, wish, running[owner], moment)
             if not ended:
                 del by_owner[owner]
+        remaining = self._ended.get(namespace, {}).values()
+        self._ended_totals[namespace] = total(pod.size for ended in remaining for pod in ended)
         if self.level(namespace) != before:
             self.news.notify(namespace)
         if not self._ended.get(namespace):
             self._ended.pop(namespace, None)
+            del self._ended_totals[namespace]
             return self._start_grace_ends - moment if namespace in self._before_start else None
         latest = max(pod.last_seen for ended in self._ended[namespace].values() for pod in ended)
         return _RECHECK_SECONDS if moment - latest < GRACE_SECONDS else _SLOW_RECHECK_SECONDS
 
     async def _wish(self, namespace: str, controller: PodController) -> _Wish:
-        if (type_ := owner_type(controller.group, controller.kind)) is None:
+        type_ = owner_type(controller.group, controller.kind)
+        if type_ is None or not is_object_name(controller.name):
             return _Wish(is_certain=False)
         if controller.deployment and (deployment := await self._deployment(namespace, controller)):
             wanted = wanted_pods(DEPLOYMENT, deployment)
             # The room of a surge pod is used again and again, until the last old pod is gone.
             return _Wish(2 * wanted if is_rolling_out(deployment) else wanted)
-        owner = await self._client.find(type_.path(quote(controller.name, safe=""), namespace))
+        owner = await self._client.find(type_.path(controller.name, namespace))
         if owner is None:
             return _Wish()
         # A controller such as Argo Rollouts scales one ReplicaSet down, and then another up.
@@ -144,10 +172,18 @@ class Replacements:
     async def _deployment(self, namespace: str, controller: PodController) -> Document | None:
         """By a list, since the hub's role in a member allows no get of Deployments."""
         named = {"fieldSelector": f"metadata.name={controller.deployment}"}
-        if not (controller.deployment or "").replace("-", "").replace(".", "").isalnum():
-            return None  # An owner reference can hold any text.
         found, _ = await self._client.list(DEPLOYMENT.path("", namespace), named)
         return next((it for it in found if name_of(it) == controller.deployment), None)
+
+
+def _size_of(pod: Document) -> Amounts:
+    """An ephemeral volume's claim ends with its pod, and the replacement needs a new one."""
+    size: Amounts = pod["size"] | pod["ephemeral_claims"]
+    return size
+
+
+def _size_while_running(pod: Document) -> Amounts:
+    return {} if pod["ending"] else _size_of(pod)
 
 
 def _still_wanted(

@@ -3,11 +3,28 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from federation.model.base import Document
 from federation.model.quantity import Amounts, Quantity
 from federation.model.quota_names import is_bytes
-from sync.informer import Informer
+from sync.informer import Informer, Watched
+from sync.objects import CLAIM, POD
+from tenants.budget.counting import object_size
+
+
+def with_size(group: str, plural: str, document: Document) -> Document:
+    """Trim an object to what a quota would charge for it."""
+    kept = ("name", "namespace", "resourceVersion")
+    owners = document["metadata"].get("ownerReferences") or ()
+    return {
+        "metadata": {key: it for key, it in document["metadata"].items() if key in kept},
+        "size": object_size(group, plural, document),
+        "ends_with_a_pod": any(owner["kind"] == POD.kind for owner in owners),
+    }
+
+
+CLAIMS = Watched(CLAIM, trim=partial(with_size, CLAIM.group, CLAIM.plural))
 
 
 class NamespaceTotals:

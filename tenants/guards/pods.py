@@ -72,10 +72,11 @@ _VARIABLES = {
     "extended": setting_or("extended-resources", ANY),
     # A container that requests an extended resource must have an equal limit.
     "unbudgeted": """
-        (object.spec.containers + object.spec.?initContainers.orValue([]))
-          .map(c, dyn(c).?resources.?limits.orValue({}))
+        ((object.spec.containers + object.spec.?initContainers.orValue([])).map(c, dyn(c))
+          + [dyn(object.spec)])
+          .map(holder, holder.?resources.?limits.orValue({}))
           .map(limits, limits.filter(name,
-            (name.startsWith('hugepages-')
+            (name.startsWith('hugepages-') || name.startsWith('deviceclass.resource.')
               || (name.contains('/') && !name.contains('kubernetes.io/')))
             && limits[name] != '0' && !(name in variables.extended.split(','))))
           .filter(names, names.size() > 0)

@@ -7,7 +7,6 @@ from functools import partial
 import structlog
 
 from federation.kinds.cluster import Cluster
-from federation.model.base import Document
 from federation.model.quantity import Amounts, total
 from federation.model.quota_names import canonical, is_extended
 from federation.runtime.tasks import Signal, Subscribers, running
@@ -15,23 +14,14 @@ from sync.client import RemoteError
 from sync.informer import Informer, Watched
 from sync.member import Member
 from sync.objects import CLAIM, POD, ObjectType
-from tenants.budget.counting import object_size, objects_counted
-from tenants.budget.totals import NamespaceTotals
+from tenants.budget.counting import objects_counted
+from tenants.budget.totals import CLAIMS, NamespaceTotals, with_size
 from tenants.kinds.report import ALWAYS_METERED
 from tenants.pods import RUNNING_PODS
 
 _DISCOVERY_INTERVAL = 60
 
 log = structlog.get_logger()
-
-
-def _with_size(group: str, plural: str, document: Document) -> Document:
-    kept = ("name", "namespace", "resourceVersion")
-    metadata = {key: it for key, it in document["metadata"].items() if key in kept}
-    return {"metadata": metadata, "size": object_size(group, plural, document)}
-
-
-CLAIMS = Watched(CLAIM, trim=partial(_with_size, CLAIM.group, CLAIM.plural))
 
 
 class Metering:
@@ -71,7 +61,7 @@ class Metering:
             types = await self._priced_types()
             informers = [
                 Informer(
-                    self._member.client, Watched(it, trim=partial(_with_size, it.group, it.plural))
+                    self._member.client, Watched(it, trim=partial(with_size, it.group, it.plural))
                 )
                 for it in types
             ]

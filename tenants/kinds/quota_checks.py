@@ -3,13 +3,13 @@
 These are not validators of the model, because what is stored must open whatever it says.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from federation.errors import Cause
 from federation.kinds.cluster import Cluster
 from federation.model.countable import counting_problem
 from federation.model.quantity import ZERO, Amounts, Quantity
-from federation.model.quota_names import canonical, is_bytes
+from federation.model.quota_names import canonical, is_bytes, is_extended
 from tenants.kinds.limits import Limit
 from tenants.kinds.pod_defaults import effective_limits, plain_pod, plain_pod_conflicts
 from tenants.kinds.quota import Quota
@@ -31,15 +31,39 @@ _ONE_MEBIBYTE = Quantity.parse("1Mi")
 
 
 def budget_objections(
-    quota: Quota | None, settings: Rolled, clusters: Iterable[Cluster] = (), slots: int = 1
+    quota: Quota | None, settings: Rolled, clusters: Sequence[Cluster] = (), namespaces: int = 1
 ) -> Iterator[Cause]:
+    """For a tenant with so many namespaces on each of these clusters."""
+    slots = namespaces * max(1, len(clusters))
     if quota and (causes := [*quota.objections(clusters), *_of_the_lines(quota, slots)]):
         yield from causes
         return
+    shares = _largest_shares(quota, clusters, namespaces) if quota else {}
     stated = [settings.limits, *(it.limits for it in settings.overrides if it.limits is not None)]
-    yield from dict.fromkeys(
-        it for limits in stated for it in _of_a_plain_pod(quota, limits, slots)
-    )
+    causes = [it for limits in stated for it in _of_a_plain_pod(quota, limits, shares)]
+    yield from dict.fromkeys(causes)
+
+
+def _largest_shares(quota: Quota, clusters: Sequence[Cluster], namespaces: int) -> Amounts:
+    """The most of each resource that any one slot could be given."""
+    quota, names = quota.resolved(clusters), [cluster.name for cluster in clusters] or [""]
+    all_weights = sum(map(quota.weight_of, names)) or 1
+
+    def largest_on(cluster: str, resource: str) -> Quantity:
+        terms, weight, budget = quota.terms(cluster), quota.weight_of(cluster), quota.hard[resource]
+        part = (
+            budget.milli
+            * (bool(weight) * all_weights if quota.is_dynamic else weight)
+            // all_weights
+        )
+        bounded = min(
+            max(part, terms.floor.get(resource, ZERO).milli), terms.max.get(resource, budget).milli
+        )
+        whole = bounded + terms.extra.get(resource, ZERO).milli
+        is_split = not (quota.is_dynamic or terms.namespaces)
+        return Quantity(whole // namespaces if is_split else whole, budget.binary)
+
+    return {resource: max(largest_on(it, resource) for it in names) for resource in quota.hard}
 
 
 def _of_the_lines(quota: Quota, slots: int) -> Iterator[Cause]:
@@ -64,7 +88,7 @@ def _lacking_a_unit(field: str, amounts: Amounts) -> Iterator[Cause]:
 
 
 def _of_a_plain_pod(
-    quota: Quota | None, stated: Sequence[Limit] | None, slots: int
+    quota: Quota | None, stated: Sequence[Limit] | None, shares: Amounts
 ) -> Iterator[Cause]:
     for item in stated or ():
         for name, amounts in (
@@ -79,14 +103,14 @@ def _of_a_plain_pod(
     if quota is None:
         return
     size = plain_pod(limits)
-    # An even split is the one case in which the largest share is known beforehand.
-    parts = 1 if quota.is_dynamic or quota.clusters else slots
-    for resource, amount in quota.hard.items():
-        needed = size.get(canonical(resource), ZERO)
-        if ZERO < amount < needed * parts:
-            share = str(amount) if parts == 1 else f"{amount}, split evenly among {parts} slots,"
+    named = set(map(canonical, quota.hard))
+    for resource in (it for it in size if is_extended(it) and size[it] > ZERO and it not in named):
+        cause = "every container gets it by default, also through a max"
+        yield Cause("spec.quota.hard", f"must name {resource}, because {cause} in spec.limits")
+    for resource, share in shares.items():
+        if ZERO < share < (needed := size.get(canonical(resource), ZERO)):
             yield Cause(
                 f"spec.quota.hard.{resource}",
-                f"{share} is less than the {needed} that a container gets by default, so no "
-                "plain pod could start; raise it, or give lower defaults in spec.limits",
+                f"no namespace can get more than {share}, and a container gets {needed} by "
+                "default, so no plain pod could start; raise it, or set a lower default",
             )

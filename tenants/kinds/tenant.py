@@ -185,8 +185,7 @@ class Tenant(Resource):
         clusters = len(selected)
         # A budget that has become unusable shows in the status, and blocks no other change.
         if old is None or _budget_of(old.spec) != _budget_of(self.spec):
-            slots = len(names) * max(clusters, 1)
-            yield from budget_objections(effective.quota, effective, selected, slots)
+            yield from budget_objections(effective.quota, effective, selected, len(names))
         if len(names) * max(clusters, 1) > MAX_SLOTS:
             yield Cause(
                 "spec.namespaces",

@@ -1,11 +1,12 @@
 """The webhook's configuration objects in a member. No I/O."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from federation.model.base import Document, digest
 from sync.objects import CLAIM, MANAGED_BY, MUTATING_WEBHOOK, NAMESPACE, POD, SERVICE, WEBHOOK
 from sync.webhooks import WebhookServer
+from tenants.budget.counting import objects_counted
 from tenants.budget.defaulting import LIMIT_RANGER_NOTE
 from tenants.guards.content import CONTROLLER
 from tenants.labels import BUDGETED, ENFORCEMENT
@@ -16,6 +17,7 @@ PROBE_ANSWER = "the quota webhook answers"
 TIMEOUT_SECONDS = 5
 
 _SHORT_TIMEOUT_SECONDS = 2
+_MAX_NAME_IN_A_LABEL = 50
 _PROBE_LABEL = "tenantry.io/quota-probe"
 _ALWAYS_COVERED = {(type_.group, type_.plural) for type_ in (POD, CLAIM, SERVICE)}
 _CAN_GROW = "request.operation == 'CREATE' || object.spec != oldObject.spec"
@@ -51,7 +53,12 @@ class Configuration:
     ) -> Document:
         """A hook for each server's probe, and the real one once a server has passed its probe."""
         webhooks = [*map(self._probe_hook, self.servers)]
-        webhooks += [self._quota_hook(active, counted)] if active else []
+        if active:
+            webhooks.append(self._quota_hook(QUOTA_HOOK, active, BUDGETED, _USUAL_RULES))
+            # One for each kind, so that no tenant's Secrets are sent for another tenant's budget.
+            for group, plural in sorted({*counted} - _ALWAYS_COVERED):
+                label, rules = _label_for(group, plural), [_rule(group, [plural], "CREATE")]
+                webhooks.append(self._quota_hook(digest(label), active, label, rules))
         return WEBHOOK.new({"name": NAME, "labels": MANAGED_BY}, webhooks=webhooks)
 
     def mutating(self, active: WebhookServer) -> Document:
@@ -76,23 +83,17 @@ class Configuration:
             "rules": [_rule("", [NAMESPACE.plural], "CREATE") | {"scope": "Cluster"}],
         }
 
-    def _quota_hook(self, server: WebhookServer, counted: Collection[tuple[str, str]]) -> Document:
-        return self._hook(QUOTA_HOOK, server, QUOTA_HOOK) | {
+    def _quota_hook(
+        self, name: str, server: WebhookServer, label: str, rules: Sequence[Document]
+    ) -> Document:
+        return self._hook(name, server, QUOTA_HOOK) | {
             "matchConditions": [
                 # They retry and leave Events, and an absent hub must not slow them.
                 _condition("not-a-controller", f"!({CONTROLLER})"),
                 _condition("can-grow", _CAN_GROW),
             ],
-            "namespaceSelector": {"matchLabels": {BUDGETED: "true"}},
-            "rules": [
-                _rule("", [POD.plural], "CREATE"),
-                _rule("", [f"{POD.plural}/resize"], "UPDATE"),
-                _rule("", [CLAIM.plural, SERVICE.plural], "CREATE", "UPDATE"),
-                *(
-                    _rule(group, [it], "CREATE")
-                    for group, it in sorted({*counted} - _ALWAYS_COVERED)
-                ),
-            ],
+            "namespaceSelector": {"matchLabels": {label: "true"}},
+            "rules": list(rules),
             "sideEffects": "NoneOnDryRun",
             "timeoutSeconds": TIMEOUT_SECONDS,
         }
@@ -112,6 +113,17 @@ class Configuration:
         }
 
 
+def namespace_labels(budget: Iterable[str]) -> dict[str, str]:
+    """The labels that have a namespace's requests sent to the webhook, for a budget that moves."""
+    counted = set(map(objects_counted, budget)) - _ALWAYS_COVERED
+    return dict.fromkeys([BUDGETED, *(_label_for(*kind) for kind in sorted(counted))], "true")
+
+
+def _label_for(group: str, plural: str) -> str:
+    name = f"{plural}.{group}".removesuffix(".")
+    return f"{BUDGETED}-{name if len(name) <= _MAX_NAME_IN_A_LABEL else digest(name)}"
+
+
 def _condition(name: str, expression: str) -> Document:
     return {"name": name, "expression": " ".join(expression.split())}
 
@@ -124,3 +136,10 @@ def _rule(group: str, resources: list[str], *operations: str) -> Document:
         "resources": resources,
         "scope": "Namespaced",
     }
+
+
+_USUAL_RULES = (
+    _rule("", [POD.plural], "CREATE"),
+    _rule("", [f"{POD.plural}/resize"], "UPDATE"),
+    _rule("", [CLAIM.plural, SERVICE.plural], "CREATE", "UPDATE"),
+)

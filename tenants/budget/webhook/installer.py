@@ -130,7 +130,8 @@ class WebhookInstaller:
         if token_digest(token) == self._status.token_digest:
             self._token, configuration = token, self._configuration(token)
             for server in configuration.servers[:1] if self._status.state == "Active" else ():
-                if _addresses(configuration.validating(server, ())) == _addresses(live or {}):
+                wanted = _addresses(configuration.validating(server, ()))
+                if wanted == _addresses(live or {})[: len(wanted)]:
                     self._active = server
                     self._next_probe = time.monotonic() + _SECONDS_BETWEEN_PROBES
             return

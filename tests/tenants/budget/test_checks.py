@@ -13,12 +13,9 @@ from tests.builders import cluster, quota
 DEFAULTS = effective_limits(None, parse_amounts({"limits.memory": "9Gi"}))
 
 
-def objections(hard, limits=None, slots=1, clusters=(), **terms):
-    budget = quota(hard, **terms, **({"clusters": clusters[1]} if clusters else {}))
+def objections(hard, limits=None, fleet=(), namespaces=1, **terms):
     settings = Rolled(limits=limits and [*map(Limit.model_validate, limits)])
-    return "; ".join(
-        map(str, budget_objections(budget, settings, clusters[0] if clusters else (), slots))
-    )
+    return "; ".join(map(str, budget_objections(quota(hard, **terms), settings, fleet, namespaces)))
 
 
 @pytest.mark.parametrize(
@@ -62,11 +59,21 @@ def test_lines_that_count_something_pass():
     [
         ({"requests.memory": 2048}, {}, 'did you mean "2048Mi"'),
         ({"requests.storage": 100}, {}, "is 100 bytes"),
-        ({"limits.memory": "2Mi"}, {}, "less than the 16Mi"),
-        ({"configmaps": 5}, {"slots": 6}, "must be at least 6"),
+        ({"limits.memory": "2Mi"}, {}, "gets 16Mi by default"),
+        ({"configmaps": 5}, {"namespaces": 6}, "must be at least 6"),
         ({"count/serviceaccounts": 0}, {}, "must be at least 1"),
-        ({"cpu": "250m"}, {"slots": 3, "mode": "Static"}, "split evenly among 3 slots"),
-        ({"cpu": 4}, {"limits": [{"type": "Container", "max": {"cpu": 8}}]}, "less than the 8"),
+        ({"cpu": "250m"}, {"namespaces": 3, "mode": "Static"}, "more than 83m"),
+        (
+            {"cpu": 9},
+            {"fleet": [cluster("a")], "clusters": [{"name": "a", "max": {"cpu": "50m"}}]},
+            "more than 50m",
+        ),
+        (
+            {"pods": 9},
+            {"limits": [{"type": "Container", "max": {"a.io/gpu": 1}}]},
+            "must name requests.a.io/gpu",
+        ),
+        ({"cpu": 4}, {"limits": [{"type": "Container", "max": {"cpu": 8}}]}, "gets 8 by default"),
         ({"pods": 4}, {"limits": [{"type": "Container", "default": {"memory": 512}}]}, '"512Mi"'),
         (
             {"pods": 4},
@@ -90,7 +97,9 @@ def test_a_name_beats_a_selector_and_the_minimums_of_all_matches_must_fit():
     resolved = quota({"pods": 8}, clusters=entries).resolved(fleet)
 
     assert [bool(resolved.terms(name).min) for name in "abcd"] == [True, True, False, False]
-    assert "sum to 8, above the budget of 7" in objections({"pods": 7}, clusters=(fleet, entries))
+    assert "sum to 8, above the budget of 7" in objections(
+        {"pods": 7}, fleet=fleet, clusters=entries
+    )
 
 
 def test_limits_that_already_serve_the_budget_are_left_as_stated():
