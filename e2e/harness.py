@@ -31,6 +31,7 @@ from sync.objects import (
 )
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
+from tenants.labels import INTERIM_QUOTA
 from tenants.render import FENCE_TYPES
 from testbed.hub import TENANTRY, Hub
 from testbed.samples import deployment
@@ -153,6 +154,7 @@ def uids(member, namespace):
     for type_ in BOUNDARY_TYPES:
         for item in member.api.get(type_.path(namespace=namespace))["items"]:
             found[f"{type_.kind}/{item['metadata']['name']}"] = item["metadata"]["uid"]
+    found.pop(f"{RESOURCE_QUOTA.kind}/{INTERIM_QUOTA}", None)
     return found
 
 
@@ -324,7 +326,7 @@ class Fleet:
     def clean_up(self):
         names = [name for name in set(self.tenants) if self.hub.api.find(Tenant.kind.path(name))]
         for name in names:
-            self.delete(name)
+            admitted(self.delete, name)  # One that the test has deleted may just have gone.
         for name in names:
             self.await_gone(name)
         self.tenants.clear()

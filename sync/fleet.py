@@ -185,7 +185,13 @@ class Fleet:
             message = f"the token expires at {token.expires:%Y-%m-%d %H:%M} UTC: {error}"
             self._recorder.record(cluster, "TokenRenewalFailed", message, warning=True)
             raise
-        await self._store.commit(writes.update(cluster, cluster.with_renewed(renewed)))
+
+        def with_the_token(current: Cluster | None) -> Cluster | None:
+            is_same = current is not None and current.token == cluster.token
+            return current.with_renewed(renewed) if current and is_same else None
+
+        # Its worker may have reported meanwhile, which is no reason to ask for another token.
+        await self._store.modify(Cluster, cluster.name, with_the_token)
         self._recorder.record(cluster, "TokenRenewed", "renewed the hub's token for the member")
         return None
 

@@ -6,7 +6,7 @@ from federation.model.quota_names import storage_class_of
 
 _NAMESPACED = {
     "": "configmaps endpoints limitranges persistentvolumeclaims pods podtemplates "
-    "replicationcontrollers secrets serviceaccounts services",
+    "replicationcontrollers resourcequotas secrets serviceaccounts services",
     "apps": "controllerrevisions daemonsets deployments replicasets statefulsets",
     "autoscaling": "horizontalpodautoscalers",
     "batch": "cronjobs jobs",
@@ -43,8 +43,6 @@ DEVICE_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 
 def counting_problem(resource: str) -> str | None:
     """Why this name would count nothing. A custom resource may yet be installed, and passes."""
-    if resource in ("resourcequotas", "count/resourcequotas"):
-        return "counts only the hub's own objects, since tenant users cannot create quotas"
     if resource.startswith("count/"):
         return _object_count_problem(resource)
     if storage_class_of(resource) is not None:

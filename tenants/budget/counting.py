@@ -13,7 +13,7 @@ from tenants.budget import resources
 
 _ONE = Quantity(1000)
 _SHAREABLE = ("cpu", "memory", "ephemeral-storage")
-_COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "secrets")
+_COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "resourcequotas", "secrets")
 _MOST_DEVICES = 32
 DEVICE_CLAIMS = ("resource.k8s.io", "resourceclaims")
 _OLD_CLASS = ("metadata", "annotations", "volume.beta.kubernetes.io/storage-class")

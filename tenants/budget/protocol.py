@@ -183,7 +183,9 @@ def _receipt(entry: Entry, used: Amounts) -> Receipt:
 
 async def _change(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
     """Returns the new quota if it is in force, and Kubernetes has just counted all that is used."""
-    if client.ages().of_admission >= IDLE:
+    # A quota that counts quotas is recounted when the interim one is deleted, so that is no help.
+    counts_quotas = any(name.endswith("resourcequotas") for name in terms.hard)
+    if client.ages().of_admission >= IDLE or counts_quotas:
         return await _change_in_place(client, terms, main)
     lesser = {name: min(it, main.published.get(name, it)) for name, it in terms.hard.items()}
     try:

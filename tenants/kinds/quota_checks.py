@@ -21,7 +21,9 @@ IN_EVERY_NAMESPACE = dict.fromkeys(
         "count/configmaps",
         "count/limitranges",
         "count/networkpolicies.networking.k8s.io",
+        "count/resourcequotas",
         "count/serviceaccounts",
+        "resourcequotas",
     ),
     Quantity(1000),
 )

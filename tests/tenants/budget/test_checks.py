@@ -33,7 +33,6 @@ def objections(hard, limits=None, fleet=(), namespaces=1, **terms):
         ("count/namespaces", "never counted"),
         ("count/events", "never counted"),
         ("count/events.events.k8s.io", "never counted"),
-        ("resourcequotas", "only the hub's own"),
         ("requests.kubernetes.io/batch-cpu", "not the name of an extended resource"),
         ("requests.ssd.storageclass.storage.k8s.io/requests.storage", "must start with the name"),
         ("example.k8s.io/things", 'did you mean "requests.example.k8s.io/things"'),

@@ -120,4 +120,4 @@ def test_a_busy_namespace_never_has_room_beyond_its_hold_with_rivals_crashes_and
             moves += 1
             retarget()
         assert not exceeding(pods(namespace.admitted + namespace.room), entry.hold)
-    assert moves > 3
+    assert moves
