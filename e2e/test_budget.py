@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
 
+import orjson
 import pytest
 
 from e2e.harness import (
@@ -374,3 +375,17 @@ def test_impossible_bounds_are_refused_by_name(hub, terms, told):
             Tenant.kind.path(),
             manifest(unique(), quota={"hard": {"pods": 10}, "clusters": clusters}),
         )
+
+
+def test_a_quota_that_an_earlier_release_left_closed_is_opened_without_an_alarm(fleet, eu):
+    name = fleet.synced(quota={"hard": {"pods": 6}})
+    path, key = RESOURCE_QUOTA.path("tenantry", name), "tenantry.io/terms"
+    note = orjson.loads(eu.api.get(path)["metadata"]["annotations"][key])
+    closed = orjson.dumps(note | {"hard": {"pods": "0"}, "closed": True}).decode()
+
+    eu.api.merge(path, {"metadata": {"annotations": {key: closed}}, "spec": {"hard": {"pods": 0}}})
+
+    wait_for("its repair", lambda: "closed" not in eu.api.get(path)["metadata"]["annotations"][key])
+    await_hard(eu, name, 2)
+    fleet.settle()
+    assert not alarm(fleet, name, "QuotaTampered")

@@ -104,6 +104,7 @@ def test_a_scale_down_and_a_finished_job_free_their_quota_without_a_grace(fleet,
     await_hard(eu, other, 2)
 
 
+@pytest.mark.slow
 def test_the_pod_of_an_unknown_controller_keeps_its_room_for_a_grace(fleet, eu, us):
     name = fleet.synced(quota={"hard": {"pods": 2}}, clusters=TWO)
     owner = us.api.create(CONFIG_MAP.path("", name), CONFIG_MAP.new({"name": "operator"}))

@@ -69,11 +69,18 @@ def test_growth_is_refused_early_and_deletions_make_room(programs, tmp_path):
                 refused_since = time.monotonic()
 
         assert len(hub.api.get(TENANTS)["items"]) > 60, "history should not count as use"
-        assert "nearly full" in readiness(hub)[1]
+
+        def when_full(check):
+            """So near the limit, a compaction can make room for one more at any time."""
+            wait_for("a full store", lambda: create_large(hub, f"t{next(numbers)}") and check())
+
+        when_full(lambda: "nearly full" in readiness(hub)[1])
         assert (refusal.code, readiness(hub)[0]) == (507, 200)
         assert "of 16 MiB in use; the limit for growth is 75%" in str(refusal)
         assert metric(hub, "tenantry_etcd_bytes", measure="quota") == QUOTA
-        assert "nearly full" in tenantry("doctor", "--kubeconfig", hub.kubeconfig).stdout
+        when_full(
+            lambda: "nearly full" in tenantry("doctor", "--kubeconfig", hub.kubeconfig).stdout
+        )
         olga.merge(f"{TENANTS}/team", {"spec": {"members": [person("olga", "owner")]}})
         revoke(hub, olga)
         hub.process.stop()

@@ -120,6 +120,11 @@ PATHS = {
 }
 
 
+def status_of(api, method, path):
+    """There are more of these requests than a user may send in one burst."""
+    return wait_for("its turn", lambda: (it := api.send(method, path).status) != 429 and it)
+
+
 def is_allowed(api, kind, verb, tenant):
     """Each request is spoiled, so that one which gets past authorization changes nothing."""
     namespace = tenant if kind.namespaced else ""
@@ -133,8 +138,7 @@ def is_allowed(api, kind, verb, tenant):
         "patch": ("PATCH", one),
         "delete": ("DELETE", f"{one}?dryRun=spoiled"),
     }[verb]
-    # There are more of these requests than a user may send in one burst.
-    status = wait_for("its turn", lambda: (it := api.send(method, path).status) != 429 and it)
+    status = status_of(api, method, path)
     assert status in (200, 400, 403, 404, 405, 415)
     return status not in (403, 405)
 
@@ -151,7 +155,7 @@ def test_every_role_against_every_kind_and_verb(hub, tenants, role):
 
     assert {plural: verbs for plural, verbs in found.items() if verbs} == RIGHTS[role]
     for path, roles in PATHS.items():
-        assert api.send("GET", path).status == (200 if role in roles else 403)
+        assert status_of(api, "GET", path) == (200 if role in roles else 403)
     if not role.startswith("tenantry:"):
         elsewhere = [
             (k.plural, v) for k in kinds for v in ALL.split() if is_allowed(api, k, v, theirs)
@@ -159,7 +163,7 @@ def test_every_role_against_every_kind_and_verb(hub, tenants, role):
         assert set(elsewhere) <= {
             (p, v) for p in ("tenants", "namespaces") for v in ("list", "watch")
         }
-    may_set_status = api.send("PUT", f"{TENANTS}/{mine}/status").status != 403
+    may_set_status = status_of(api, "PUT", f"{TENANTS}/{mine}/status") != 403
     assert may_set_status == (role == "tenantry:admins")
 
 

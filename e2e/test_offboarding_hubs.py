@@ -161,7 +161,11 @@ def test_what_the_release_made_stays_its_tenants_and_what_it_left_is_not_inherit
         fleet.await_tenant(tenant, "Synced")
     assert robots[living].status_in(living) == 200
     wait_for(
-        "the list", lambda: f"{deleted} UnknownTenant" in " ".join(fleet.hub.run("doctor").split())
+        "the list",
+        lambda: (
+            f"{deleted} UnknownTenant"
+            in " ".join(tenantry("doctor", "--kubeconfig", fleet.hub.kubeconfig).stdout.split())
+        ),
     )
 
     fleet.apply(deleted, **NEW)

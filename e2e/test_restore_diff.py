@@ -73,6 +73,7 @@ def give_token(hub, member, seconds_left):
     hub.api.merge(CLUSTER, {"spec": {"token": token}})
 
 
+@pytest.mark.slow
 def test_the_diff_lists_what_would_go_back_in_time_and_is_never_stale(member, tmp_path):
     backup, allows_all = tmp_path / "backup", "object.metadata.name != 'x'"
     template = samples.template("Strict", cel=allows_all)
