@@ -151,3 +151,22 @@ def test_a_line_that_binds_nothing_is_refused_at_submit(hub):
         hub.api.create(
             Tenant.kind.path(), manifest(unique(), quota={"hard": {"count/deployments": 2}})
         )
+
+
+def test_doctor_names_an_omitted_gpu_and_a_max_and_the_pod_starts_once_the_gpu_is_added(fleet, eu):
+    entries = [{"name": "eu", "max": {"pods": 2}}, {"selector": {"matchLabels": {"env": "prd"}}}]
+    name = fleet.synced(quota={"hard": {"pods": 9}, "clusters": entries}, clusters=EU)
+    assert "clusters[1].selector matches none" in fleet.await_tenant(name, "Synced")
+
+    def await_doctor(reason, saying):
+        wait_for(reason, lambda: reason in str(fleet.status(name)["quota"]))
+        told = tenantry("doctor", "tenant", name, "--kubeconfig", fleet.hub.kubeconfig).stdout
+        assert saying in " ".join(told.split())
+
+    deploy(eu, name, 3, limits=GPU)
+    await_doctor("NotInBudget", "requests.nvidia.com/gpu is not in the budget")
+
+    fleet.edit(name, quota={"hard": {"requests.nvidia.com/gpu": 5}})
+    wait_for("its pods", lambda: pod_count(eu, name) == 2)
+    await_doctor("ShareLimited", "its cluster has a max of 2 for pods")
+    wait_for("the metered CPU", lambda: "200m" in fleet.hub.run("usage", name))

@@ -172,7 +172,8 @@ def _placement(
 ) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
-    note = _oddities(plan, verdicts, clusters)
+    notes = [_oddities(plan, verdicts, clusters), *_idle_selectors(tenant, verdicts, clusters)]
+    note = "; ".join(filter(None, notes))
     if plan.held_on:
         way_out = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
         cause = f"it no longer selects {some(plan.held_on)}, like many others; {way_out}"
@@ -201,6 +202,18 @@ def _oddities(plan: Decisions, placed: Collection[str], clusters: Collection[str
     if unknown := sorted(named - set(clusters)):
         notes.append(f"not registered: {some(unknown)}")
     return "; ".join(notes)
+
+
+def _idle_selectors(
+    tenant: Tenant, placed: Collection[str], clusters: Mapping[str, Cluster]
+) -> list[str]:
+    entries = tenant.spec.quota.clusters if tenant.spec.quota else []
+    labels = [clusters[name].metadata.labels for name in placed]
+    return [
+        f"spec.quota.clusters[{index}].selector matches none of its clusters"
+        for index, entry in enumerate(entries)
+        if entry.selector and not any(map(entry.selector.matches, labels))
+    ]
 
 
 def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Finding:

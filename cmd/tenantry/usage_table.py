@@ -1,16 +1,17 @@
 """Usage as `tenantry usage` shows it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.quantity import ZERO, total, written
+from federation.model.quota_names import canonical
 from sync.client import Client
 from tenantry import printing
 from tenants.history import statement
-from tenants.kinds.report import UsageReport
+from tenants.kinds.report import NamespaceUsage, UsageReport
 from tenants.kinds.tenant import QuotaStatus, Tenant
 
 
@@ -66,22 +67,31 @@ def _summaries(tenants: Sequence[Tenant], reports: Sequence[UsageReport]) -> lis
 
 
 def _table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
-    """A row for each namespace as `used/granted`, then the tenant's total as `used/budget`."""
-    resources = sorted({resource for summary in summaries for resource in summary["budget"]})
+    """A row for each namespace as `used/granted`, then the tenant's total as `used/budget`.
 
-    def cells(used: dict[str, str], allowed: dict[str, str]) -> list[str]:
-        return [f"{used.get(r, '0')}/{allowed[r]}" if r in allowed else "-" for r in resources]
+    What the budget does not name is shown as it is metered, without a second figure.
+    """
+    resources = sorted(
+        {it for summary in summaries for it in (*summary["budget"], *summary["metered"])}
+    )
+
+    def cells(usage: Document, allowed: dict[str, str]) -> list[str]:
+        used, metered = usage["used"], usage["metered"]
+        return [
+            f"{used.get(it, '0')}/{allowed[it]}" if it in allowed else metered.get(it, "-")
+            for it in resources
+        ]
 
     rows = []
     for summary in summaries:
         for slot in summary["namespaces"]:
             state = f"Stale (as of {slot['observedAt']})" if slot["stale"] else slot["phase"]
             place = [summary["tenant"], slot["cluster"], slot["name"]]
-            rows.append([*place, *cells(slot["used"], slot["granted"]), state])
+            rows.append([*place, *cells(slot, slot["granted"]), state])
         state = "Stale in part" if any(slot["stale"] for slot in summary["namespaces"]) else ""
-        totals = cells(summary["used"], summary["budget"])
+        totals = cells(summary, summary["budget"])
         if unmeasured := summary["unmeasuredClusters"]:
-            totals = [each if each == "-" else f"≥{each}" for each in totals]
+            totals = [f"≥{each}" if "/" in each else each for each in totals]
             state = f"Not measured on {some(unmeasured)}, under Observe"
         rows.append([summary["tenant"], "(total)", "-", *totals, state])
     return ["TENANT", "CLUSTER", "NAMESPACE", *map(str.upper, resources), "STATE"], rows
@@ -91,10 +101,17 @@ def _summary(tenant: Tenant, reports: Sequence[UsageReport]) -> Document:
     quota = tenant.status.quota or QuotaStatus(hard={}, used={})
     budget = quota.hard
     used = total(report.status.used for report in reports)
+    named = set(map(canonical, budget))
+
+    def outside_the_budget(usages: Iterable[NamespaceUsage]) -> dict[str, str]:
+        metered = total(usage.metered for usage in usages)
+        return written({name: amount for name, amount in metered.items() if name not in named})
+
     return {
         "tenant": tenant.name,
         "budget": written(budget),
         "used": written({resource: used.get(resource, ZERO) for resource in budget}),
+        "metered": outside_the_budget(it for report in reports for it in report.status.namespaces),
         "available": written(quota.available),
         "unmeasuredClusters": quota.unmeasured_clusters,
         "shortages": [each.document() for each in quota.shortages],
@@ -105,6 +122,7 @@ def _summary(tenant: Tenant, reports: Sequence[UsageReport]) -> Document:
                 "phase": namespace.phase,
                 "granted": written(namespace.granted),
                 "used": written(namespace.used),
+                "metered": outside_the_budget([namespace]),
                 "observedAt": report.status.document().get("observedAt"),
                 "stale": report.status.stale,
             }

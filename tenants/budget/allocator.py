@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from federation.model.quantity import ZERO, Amounts, Quantity
+from federation.model.quantity import ZERO, Amounts, Quantity, exceeding
 from tenants.budget import resources
+from tenants.budget.extended import extended_among
 from tenants.budget.pool import Claimant, Pool, level
 from tenants.kinds.ledger import Place, cluster_of
 from tenants.kinds.quota import Quota
@@ -207,6 +208,8 @@ def _serve_asks(
 
 def _size(lines: Mapping[str, _Line], ask: Ask) -> dict[str, int]:
     """An object needs some of each resource of its family, even if we do not know how much."""
+    if extended_among(exceeding(ask.each, {})) - extended_among(lines):
+        return {}  # It needs what the budget does not name, so no share would get it admitted.
     families = set(map(resources.family_of, ask.each))
     at_least = {
         name: 1

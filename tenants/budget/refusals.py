@@ -14,7 +14,7 @@ from datetime import datetime, timedelta
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.paths import lookup
-from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, listed, total
+from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, highest, listed, total
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync import objects
@@ -31,6 +31,8 @@ from tenants.pods import RUNNING_PODS
 _REFUSAL = re.compile(
     rf"exceeded quota: (?:{'|'.join(OUR_QUOTAS)}), requested: (\S+), used: (\S+), limited:"
 )
+_UNBUDGETED = re.compile(r"is not in the budget; a platform admin can add (requests\.\S{1,320}) ")
+"""The guard on extended resources refuses a pod before the quota sees it."""
 _AMOUNT = re.compile(r"([^=,]{1,320})=([0-9]{1,20}(?:[KMGTPE]i|[mkMGTPE]|e[0-9]{1,2})?)(?:,|$)")
 _MAX_MESSAGE_LENGTH = 4096
 _MAX_ASKS = 16
@@ -66,14 +68,16 @@ class Refusal:
 
 def refusal_in(event: Document) -> Refusal | None:
     """Tenant users can write Events, so nothing in one is taken on trust."""
-    match = _REFUSAL.search((event.get("message") or "")[:_MAX_MESSAGE_LENGTH])
-    involved = event["involvedObject"]
-    if match is None or not is_object_name(involved.get("name", "")):
+    message, involved = (event.get("message") or "")[:_MAX_MESSAGE_LENGTH], event["involvedObject"]
+    if not is_object_name(involved.get("name", "")):
         return None
-    requested, used = (
-        {name: Quantity.parse(text) for name, text in _AMOUNT.findall(part)}
-        for part in match.groups()
-    )
+    if match := _REFUSAL.search(message):
+        requested, used = (
+            {name: Quantity.parse(text) for name, text in _AMOUNT.findall(part)}
+            for part in match.groups()
+        )
+    else:
+        requested, used = dict.fromkeys(_UNBUDGETED.findall(message)[:1], Quantity(1000)), {}
     group = involved.get("apiVersion", "").rpartition("/")[0]
     refusal = Refusal(
         group,
@@ -136,15 +140,17 @@ class Refusals:
             return
         namespace = event["metadata"]["namespace"]
         granted, _used = self._quota_of(namespace)
-        limited = {name: it for name, it in refusal.requested.items() if name in granted}
-        if not limited:
+        is_of_the_guard = len(refusal.requested) == 1 and not refusal.used
+        limited = {it: n for it, n in refusal.requested.items() if it in granted or is_of_the_guard}
+        if not (granted and limited):
             return
         refusal = replace(refusal, requested=limited)
         refused = self._refused.setdefault(namespace, {})
         key = refusal.owner, "" if refusal.pod_owner_type else listed(refusal.requested)
         if earlier := refused.pop(key, None):
             # A refusal names only what was exceeded, so the earlier ones add to what is known.
-            requested = earlier.requested | refusal.requested
+            known = {name: it for name, it in earlier.requested.items() if name in granted}
+            requested = known | refusal.requested
             refusal = replace(refusal, requested=requested, generation=earlier.generation)
         refused[key] = refusal
         if len(refused) > _MAX_REFUSALS:
@@ -190,7 +196,7 @@ class Refusals:
         known = {it: n for it, n in refusal.requested.items() if not (has_changed and it in size)}
         if refusal.generation != generation and self._refused[namespace].get(key) is refusal:
             self._refused[namespace][key] = replace(refusal, requested=known, generation=generation)
-        return Ask(owner=refusal.owner, each=size | known, count=count)
+        return Ask(owner=refusal.owner, each=highest(size, known), count=count)
 
     async def _ask_for_one(self, namespace: str, refusal: Refusal) -> Ask | None:
         ask = Ask(owner=refusal.owner, each=refusal.requested)

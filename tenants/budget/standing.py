@@ -153,11 +153,13 @@ class Standing:
         )
         beyond_quota = exceeding({name: one_more[name] for name in ask.each}, sight.usage.granted)
         if unbudgeted := extended_among(beyond_quota) - extended_among(self.quota.hard):
-            cause = f"requests.{min(unbudgeted)} is not in the budget, so its use cannot grow"
-            return shortage.but(state="Denied", message=cause)
+            cause = f"requests.{min(unbudgeted)} is not in the budget"
+            return shortage.but(state="Denied", reason="NotInBudget", message=cause)
         if lacking := exceeding(needed, entry.goal):
-            cause = self._obstacle(where, next(iter(lacking)), ask, unspent)
-            return shortage.but(state="Denied", message=cause)
+            short = [name for name in lacking if unspent[name] < ask.each[name]]
+            cause = self._obstacle(where, [*short, *lacking][0], ask, unspent)
+            reason = "BudgetShort" if short else "ShareLimited"
+            return shortage.but(state="Denied", reason=reason, message=cause)
         if exceeding(needed, sight.usage.granted):
             in_use = any(each.counted_at is not None for each in self.books.entries.values())
             cause = "it comes as pods end elsewhere" if in_use else "it is being moved here"
@@ -165,6 +167,9 @@ class Standing:
         return shortage
 
     def _obstacle(self, where: Place, resource: str, ask: Ask, unspent: Amounts) -> str:
+        terms, budget = self.quota.terms(cluster_of(where)), self.quota.hard[resource]
+        if ask.each[resource] > budget + terms.extra.get(resource, ZERO):
+            return f"it needs {ask.each[resource]} of {resource}, and the whole budget is {budget}"
         if unspent[resource] < ask.each[resource]:
             left, entries = max(ZERO, unspent[resource]), self.books.entries.items()
             need = ask.each[resource]
@@ -175,7 +180,17 @@ class Standing:
             return f"its share of {resource} is spent, and the quota's mode is Static"
         if self.sights[where].state != "Active":
             return "a retained namespace gets no more"
-        return f"the clusters' weights, minimums or maximums leave it no more {resource}"
+        if not self.quota.weight_of(cluster_of(where)):
+            return f"its cluster has weight 0, and gets no more {resource}"
+        if (most := terms.max.get(resource)) is not None:
+            here = total(
+                it.used for at, it in self.sights.items() if cluster_of(at) == cluster_of(where)
+            )
+            if here.get(resource, ZERO) + ask.each[resource] > most + terms.extra.get(
+                resource, ZERO
+            ):
+                return f"its cluster has a max of {most} for {resource}"
+        return f"what is free of {resource} is another slot's min, or has been promised to one"
 
 
 def _excess(unspent: Amounts) -> Amounts:

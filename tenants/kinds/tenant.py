@@ -55,6 +55,8 @@ class Shortage(Model):
     """The controller that wants them."""
     state: Literal["Granted", "OnItsWay", "Denied"]
     """Granted if the quota has room by now, and the controller has only to try again."""
+    reason: Literal["BudgetShort", "NotInBudget", "ShareLimited"] | None = None
+    """With Denied. ShareLimited means that the budget has enough, but not for this slot."""
     message: str
 
 

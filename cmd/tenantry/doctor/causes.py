@@ -79,7 +79,8 @@ _SIGNS = (
         r"Namespace (?P<it>\S+) already exists and was left by",
         Link.OBJECT,
         "the namespace {it} holds what a deleted tenant of this name left",
-        "delete it in the member, or set spec.adopt to take it over with all that is in it",
+        "set spec.adopt to give this team the old data and Secrets, or destroy them with "
+        "`kubectl delete namespace {it}` in the member",
     ),
     (
         r"Namespace (?P<it>\S+) already exists",

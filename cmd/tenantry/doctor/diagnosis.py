@@ -30,6 +30,13 @@ _PATIENCE = timedelta(seconds=10)
 _PASSING = ("Progressing", "Deleting", "Moving")
 _INTENDED = ("RollingOut", "RolloutPaused")
 _RAISE = "raise spec.quota.hard, or end something; `tenantry usage {}` shows where it goes"
+_OTHER_SHORTAGES = {
+    "NotInBudget": ("a pod needs a resource that its budget omits", "add it to spec.quota.hard"),
+    "ShareLimited": (
+        "its budget has room, but a namespace may not have more of it",
+        "change the min, max or weight in spec.quota.clusters, or spec.quota.mode",
+    ),
+}
 _RESTORE = Cause(
     Link.SHARD_OWNER,
     "",
@@ -186,7 +193,9 @@ class _Examination:
         for it in status.quota.shortages if status.quota else ():
             if it.state == "Denied":
                 message = f"{it.owner} in {it.cluster}/{it.namespace}: {it.message}"
-                yield Symptom(subject, message, _spent(tenant.name))
+                other = _OTHER_SHORTAGES.get(it.reason or "")
+                cause = Cause(Link.BUDGET, subject, *other) if other else _spent(tenant.name)
+                yield Symptom(subject, message, cause)
 
     def _on(self, cluster: str, subject: str, message: str) -> Symptom:
         cause = self._clusters.get(cluster) or causes.recognised(message, cluster)

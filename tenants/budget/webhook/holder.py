@@ -293,7 +293,6 @@ def _if_short(room: _Room, size: Amounts, waited: float) -> _Answer | None:
         return None
     free = ", ".join(f"{available[name]} of {budget.get(name, ZERO)}" for name in sorted(lacking))
     needs = listed(dict(sorted(lacking.items())))
-    return _Answer(
-        "short",
-        f"the tenant's budget is short: this needs {needs}, and {free} is free for this namespace",
-    )
+    bounds = ", within the clusters' min and max" if room.quota.clusters else ""
+    figures = f"this needs {needs}, and {free} is free for this namespace{bounds}"
+    return _Answer("short", f"not enough of the tenant's budget: {figures}")
