@@ -169,4 +169,4 @@ def test_doctor_names_an_omitted_gpu_and_a_max_and_the_pod_starts_once_the_gpu_i
     fleet.edit(name, quota={"hard": {"requests.nvidia.com/gpu": 5}})
     wait_for("its pods", lambda: pod_count(eu, name) == 2)
     await_doctor("ShareLimited", "its cluster has a max of 2 for pods")
-    wait_for("the metered CPU", lambda: "200m" in fleet.hub.run("usage", name))
+    wait_for("the metered CPU", lambda: "200m" in fleet.hub.run("usage", name, "-o", "json"))

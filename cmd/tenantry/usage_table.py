@@ -69,10 +69,10 @@ def _summaries(tenants: Sequence[Tenant], reports: Sequence[UsageReport]) -> lis
 def _table(summaries: Sequence[Document]) -> tuple[list[str], list[list[str]]]:
     """A row for each namespace as `used/granted`, then the tenant's total as `used/budget`.
 
-    What the budget does not name is shown as it is metered, without a second figure.
+    A tenant without a budget has what is metered, without a second figure.
     """
     resources = sorted(
-        {it for summary in summaries for it in (*summary["budget"], *summary["metered"])}
+        {it for summary in summaries for it in summary["budget"] or summary["metered"]}
     )
 
     def cells(usage: Document, allowed: dict[str, str]) -> list[str]:

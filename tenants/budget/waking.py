@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import structlog
 
 from federation.model.quantity import ZERO, Amounts
+from federation.runtime.backoff import Backoff
 from sync.client import Client, Refused
 
 _ANNOTATION = "tenantry.io/quota-granted"
-_OWN_RETRY_SECONDS = 1.0
+_BACKOFF = Backoff(first=1, longest=300)
 
 log = structlog.get_logger()
 
@@ -22,8 +23,8 @@ log = structlog.get_logger()
 @dataclass
 class _Room:
     quota: tuple[Amounts, Amounts]
-    since: float
-    was_woken: bool = False
+    due: float
+    wakes: int = 0
 
 
 class ControllerWaker:
@@ -35,7 +36,7 @@ class ControllerWaker:
     async def wake_those_with_room(
         self, namespace: str, waiting: Mapping[str, Amounts], granted: Amounts, used: Amounts
     ) -> None:
-        """Each is woken once for one state of the quota, unless it retries soon by itself."""
+        """One that does not move may be held up by something else, and is woken ever less often."""
         earlier, moment = self._rooms.pop(namespace, {}), time.monotonic()
         for path, size in waiting.items():
             if any(
@@ -45,11 +46,12 @@ class ControllerWaker:
                 continue
             room = earlier.get(path)
             if room is None or room.quota != (granted, used):
-                room = _Room((granted, used), moment)
+                room = _Room((granted, used), moment + _BACKOFF.first)
             self._rooms.setdefault(namespace, {})[path] = room
-            if not room.was_woken and moment - room.since > _OWN_RETRY_SECONDS:
+            if moment >= room.due:
                 await self._wake(path)
-                room.was_woken = True
+                room.wakes += 1
+                room.due = moment + _BACKOFF.after(room.wakes)
 
     async def _wake(self, path: str) -> None:
         patch = {"metadata": {"annotations": {_ANNOTATION: f"{time.time():.0f}"}}}
