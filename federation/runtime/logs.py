@@ -44,4 +44,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     if record.name == "aiohttp.server":
         # Malformed HTTP has had its 400, and the error quotes the header, which may be a token.
         return not isinstance(error, HttpProcessingError)
-    return not (record.name == "asyncio" and isinstance(error, ConnectionResetError))
+    # uvloop can finish reading TLS data after the socket has closed. The request fails by itself.
+    was_closed = isinstance(error, RuntimeError) and "<TCPTransport closed=True" in str(error)
+    is_a_lost_connection = was_closed or isinstance(error, ConnectionResetError)
+    return not (record.name == "asyncio" and is_a_lost_connection)
