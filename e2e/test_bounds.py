@@ -50,12 +50,17 @@ def test_a_watcher_that_does_not_read_is_dropped_and_can_resume(front):
         sleeper.connect()
         sleeper.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         sleeper.request("GET", watch, headers={"Authorization": f"Bearer {front.api.token}"})
-        for serial in range(50):
-            front.api.merge(path, {"metadata": {"annotations": {"a": f"{serial:250000}"}}})
+        changes = [{"metadata": {"annotations": {"a": f"{serial:250000}"}}} for serial in range(50)]
+        versions = [front.api.merge(path, each)["metadata"]["resourceVersion"] for each in changes]
         wait_for("its end", lambda: metric(front, "tenantry_api_requests_total", verb="watch"))
 
-    events = front.api.send("GET", f"{watch}&timeoutSeconds=1").data.splitlines()
-    assert [orjson.loads(each)["type"] for each in events] == ["MODIFIED"] * 50
+    def resumed_from(version):
+        answer = front.api.send("GET", f"{watch.removesuffix(start)}{version}&timeoutSeconds=1")
+        return [orjson.loads(line) for line in answer.data.splitlines()]
+
+    # The history holds 4 MiB, which is the last 16 of these changes.
+    assert [event["type"] for event in resumed_from(versions[-16])] == ["MODIFIED"] * 15
+    assert [event["object"]["reason"] for event in resumed_from(start)] == ["Expired"]
 
 
 @pytest.mark.parametrize("root", ["apis/tenantry.io/v1alpha1", "api/v1"])

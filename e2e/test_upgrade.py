@@ -59,8 +59,8 @@ class Released:
             process.process.stop()
         meanwhile()
         [agent] = self.fleet.agents
-        agent.log.write_text("")
         for process in processes:
+            process.log.write_text("")  # What the release logged is not under test.
             process.program = TENANTRY
             process.start()
         wait_for("the agent", lambda: '"working"' in agent.log.read_text())
@@ -71,8 +71,9 @@ class Released:
     def assert_nothing_was_remade(self):
         now = member_uids(self.fleet)
         assert {place: now.get(place) for place in self.uids} == self.uids
-        logs = [it.log.read_text() for it in (self.fleet.hub, *self.fleet.agents)]
-        assert not [line for log in logs for line in log.splitlines() if "Traceback" in line]
+        for process in (self.fleet.hub, *self.fleet.agents):
+            log = process.log.read_text()
+            assert "Traceback" not in log, log[log.find("Traceback") :][:5000]
 
 
 @pytest.fixture(scope="module")
