@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from admission.hub.metrics import ViolationCollector
+from admission.hub.planner import PolicyPlanner
 from admission.kinds.constraint import CONSTRAINTS
 from admission.kinds.findings import ComplianceReport, PolicyReport
 from admission.kinds.inventory import Config, SyncSet
@@ -11,20 +13,18 @@ from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
 from admission.member.auditor import Auditor
 from admission.member.comparison import PolicyComparison
-from admission.member.keeper import PolicyKeeper
-from admission.member.objects import WEBHOOK_NAME
-from admission.metrics import ViolationCollector
-from admission.planner import PolicyPlanner
+from admission.member.policies import PolicyReconciler
+from admission.plan.objects import WEBHOOK_NAME
 from admission.sharing import SHARED
 from federation.auth.authorizer import READ, WRITE, Grant
 from federation.auth.identity import HubRole
 from federation.model.resource import Resource
-from federation.recorder import Recorder
-from federation.replicas import Duty
+from federation.recorder import EventRecorder
+from federation.replicas import HubService
 from federation.retention import oldest
 from federation.store.store import Store
-from sync.feature import Feature, HubSide
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, SECRET, WEBHOOK
+from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, SECRET, WEBHOOK
+from sync.runtime.feature import Feature, HubSide
 from tenants.kinds.plan import TenantPlan
 
 _WISHES = (
@@ -37,11 +37,11 @@ _WISHES = (
 )
 
 
-def _in_hub(store: Store, recorder: Recorder) -> HubSide:
+def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
         duties=[
-            Duty("policy-planner", lambda it: PolicyPlanner(it, recorder).run()),
-            Duty("policy-metrics", lambda it: ViolationCollector(it).run()),
+            HubService("policy-planner", lambda it: PolicyPlanner(it, recorder).run()),
+            HubService("policy-metrics", lambda it: ViolationCollector(it).run()),
         ]
     )
 
@@ -67,7 +67,7 @@ ADMISSION = Feature(
     ),
     families=(CONSTRAINTS,),
     in_hub=_in_hub,
-    member_controllers=(PolicyKeeper, Auditor),
+    member_controllers=(PolicyReconciler, Auditor),
     comparisons=(PolicyComparison,),
     shared=SHARED,
     retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _spent_reports),

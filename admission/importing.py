@@ -7,10 +7,10 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from admission import plain
 from admission.errors import Unportable
 from admission.kinds.policy import AdmissionPolicy
 from admission.kyverno import rules
+from admission.plan import plain
 from federation.errors import Invalid, some
 from federation.model.base import Document, digest
 from federation.model.paths import lookup, spelled

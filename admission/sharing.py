@@ -3,9 +3,9 @@
 from admission.kinds.findings import ComplianceReport, PolicyReport
 from admission.kinds.plan import PolicyPlan, PolicyPreview
 from federation.model.resource import Resource
-from sync.agent_protocol import if_named_after_it
-from sync.feature import Audience, Sharing
-from tenants.sharing import is_about_its_tenant
+from sync.pull.protocol import if_named_after_cluster
+from sync.runtime.feature import Audience, Sharing
+from tenants.sharing import is_report_for_assigned_tenant
 
 
 def _plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | None:
@@ -41,5 +41,5 @@ SHARED: dict[type[Resource], Sharing] = {
         lambda it, audience: it if it.cluster == audience.cluster.name else None, _is_its_report
     ),
     PolicyPreview: Sharing(_preview, _is_its_preview),
-    ComplianceReport: Sharing(if_named_after_it, is_about_its_tenant),
+    ComplianceReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
 }

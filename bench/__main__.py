@@ -26,7 +26,7 @@ from bench.scale import ScaleBenchmark, WideBenchmark
 from bench.scheduling import SchedulingBenchmark
 from bench.sync_speed import SyncBenchmark
 from federation.kinds.cluster import Cluster
-from tenantry.features import MEMBER_RULES
+from tenantry.server.features import MEMBER_RULES
 from testbed.agent import Agent
 from testbed.hub import Hub
 from testbed.members import MemberCluster, Members, Nodes

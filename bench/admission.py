@@ -12,17 +12,17 @@ import orjson
 import psutil
 import urllib3
 
-from admission.builtin import BUILT_IN
-from admission.judge import Request
 from admission.kinds.constraint import constraint_kind
 from admission.kinds.inventory import SyncSet
 from admission.kinds.template import ConstraintTemplate
+from admission.plan.builtin_kinds import BUILT_IN
+from admission.plan.judge import Request
 from bench.results import Result, duration, quiet
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from sync.client import Client
-from sync.objects import POD, SERVICE_ACCOUNT, WEBHOOK
+from sync.kube.client import Client
+from sync.kube.objects import POD, SERVICE_ACCOUNT, WEBHOOK
 from tenants.kinds.tenant import Tenant
 from testbed import cgroups
 from testbed.hub import Hub

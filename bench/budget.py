@@ -16,8 +16,8 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Quantity, parse_amounts
 from federation.runtime.tasks import running
-from sync.client import Client
-from sync.objects import CLAIM, EVENT, POD, RESOURCE_QUOTA, ObjectType
+from sync.kube.client import Client
+from sync.kube.objects import CLAIM, EVENT, POD, RESOURCE_QUOTA, ObjectType
 from testbed.hub import Hub
 from testbed.members import MemberCluster
 from testbed.simulated_nodes import add_default_storage_class

@@ -22,8 +22,8 @@ from federation.errors import TenantryError
 from federation.keys import Keys
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.client import Refused, RemoteError
-from sync.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING
+from sync.kube.client import RemoteError, StatusError
+from sync.kube.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING
 from tenants.kinds.tenant import Tenant
 from tenants.labels import BINDING_NAMES, FENCE_NAME
 from testbed import failing_handler
@@ -273,7 +273,7 @@ def _owner(name: str) -> list[Document]:
 def _try_a_pod(namespace: str, api: Api) -> None:
     try:
         api.create(POD.path("", namespace), POD.new({"generateName": "burst-"}, spec=pod_spec({})))
-    except Refused as error:
+    except StatusError as error:
         if error.code not in (403, 409):
             raise
 

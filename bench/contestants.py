@@ -9,8 +9,8 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from bench.observer import TYPES
 from federation.model.base import Document
-from sync.client import Client, Refused
-from sync.objects import NAMESPACE, NETWORK_POLICY, ObjectType
+from sync.kube.client import Client, StatusError
+from sync.kube.objects import NAMESPACE, NETWORK_POLICY, ObjectType
 from tenants.kinds.tenant import Tenant
 from tenants.labels import TENANT
 
@@ -18,7 +18,7 @@ _IN_FLIGHT = 48
 
 
 def _is_unavailable(error: BaseException) -> bool:
-    return isinstance(error, Refused) and error.code == 503
+    return isinstance(error, StatusError) and error.code == 503
 
 
 class Contestant(Protocol):

@@ -11,12 +11,12 @@ import cyclopts
 import uvloop
 
 from admission.importing import ports
-from admission.judge import Request
 from admission.kinds.native import NativePolicy
+from admission.plan.judge import Request
+from admission.plan.variants import bare_policy
 from admission.suites import gatekeeper, kyverno
 from admission.suites.cases import objects_in
 from admission.suites.finding import run_suites, suites_under
-from admission.variants import bare_policy
 from bench.witness import Witness
 from federation.model.base import Document
 from testbed.members import Members

@@ -14,8 +14,8 @@ from bench.results import Result, duration, quiet
 from bench.team import Team, until
 from federation.model.base import Document
 from federation.model.quantity import Quantity, parse_amounts
-from sync.client import Client
-from sync.objects import CLAIM, POD, RESOURCE_QUOTA, ObjectType
+from sync.kube.client import Client
+from sync.kube.objects import CLAIM, POD, RESOURCE_QUOTA, ObjectType
 from tenants.labels import FENCE_NAME
 from testbed.hub import Hub
 from testbed.members import MemberCluster

@@ -19,8 +19,8 @@ from governance.intake.alertmanager import PATH
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from sync.client import Client
-from sync.objects import DEPLOYMENT, POD, SERVICE_ACCOUNT
+from sync.kube.client import Client
+from sync.kube.objects import DEPLOYMENT, POD, SERVICE_ACCOUNT
 from tenants.kinds.tenant import Tenant
 from testbed import real_node
 from testbed.hub import Hub

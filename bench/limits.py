@@ -22,12 +22,12 @@ from federation.kinds.cluster import Cluster
 from federation.model.parsing import parse_json, parse_yaml
 from federation.model.views import FixedViews
 from tenants.kinds.isolation import Isolation
-from tenants.kinds.manifests import replicas_in
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
-from tenants.kinds.workload_plan import Content
-from tenants.scheduling.variant import Terms, claims_for, variant_of
 from testbed.hub import Hub
+from workloads.kinds.manifests import replicas_in
+from workloads.kinds.workload import Workload
+from workloads.kinds.workload_plan import WorkloadVersion
+from workloads.plan.variant import Terms, claims_for, variant_of
 
 _ROUNDS = 7
 _MOST_GROWTH = 15
@@ -59,7 +59,7 @@ def _admit_and_size(shape: Shape, body: bytes, views: FixedViews) -> None:
     ownership.Owner("bench", "Update", fields=frozenset(changed)).encode("v1")
     if isinstance(new, Workload):
         cluster = Cluster.from_document({"metadata": {"name": "c"}, "spec": {"mode": "Pull"}})
-        variant_of(Content.of(new.spec), cluster, Terms(Isolation(), []))
+        variant_of(WorkloadVersion.of(new.spec), cluster, Terms(Isolation(), []))
         claims_for(new.spec.manifests, replicas_in(new.spec.manifests))
 
 

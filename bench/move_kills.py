@@ -9,8 +9,8 @@ from bench.team import Team, until
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.runtime.process import Process
-from sync.client import Client
-from sync.objects import POD, RESOURCE_QUOTA, name_of
+from sync.kube.client import Client
+from sync.kube.objects import POD, RESOURCE_QUOTA, name_of
 from tenants.kinds.tenant import Tenant
 from tenants.labels import FENCE_NAME
 from testbed.hub import Hub

@@ -20,8 +20,8 @@ from federation.kinds.revision import NamespacedRevision
 from federation.model.base import Document
 from tenants.kinds import sizes
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
 from testbed.api import Api
+from workloads.kinds.workload import Workload
 
 _SECONDS = 8
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

@@ -7,10 +7,10 @@ from functools import partial
 
 from federation.model.base import Document
 from federation.runtime.tasks import Signal, running
-from sync.client import Client
-from sync.informer import Informer, Watched
-from sync.objects import NAMESPACE, ROLE_BINDING, ObjectType
-from tenants.render import FENCE_TYPES
+from sync.kube.client import Client
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import NAMESPACE, ROLE_BINDING, ObjectType
+from tenants.plan.render import FENCE_TYPES
 
 TYPES = (NAMESPACE, *FENCE_TYPES, ROLE_BINDING)
 _PATIENCE = 300
@@ -19,7 +19,7 @@ _PATIENCE = 300
 class Observer:
     def __init__(self, members: Sequence[Client], types: Sequence[ObjectType] = TYPES) -> None:
         self._informers = [
-            Informer(member, Watched(type_)) for member in members for type_ in types
+            Informer(member, WatchSpec(type_)) for member in members for type_ in types
         ]
         self._changed = Signal()
 
@@ -27,7 +27,7 @@ class Observer:
     async def watching(self) -> AsyncIterator[None]:
         with ExitStack() as subscriptions:
             for informer in self._informers:
-                notify = informer.changes.including(lambda _old, _new: self._changed.notify())
+                notify = informer.changes.subscribed(lambda _old, _new: self._changed.notify())
                 subscriptions.enter_context(notify)
             async with running(**{str(at): each.run() for at, each in enumerate(self._informers)}):
                 for informer in self._informers:

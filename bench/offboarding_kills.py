@@ -8,9 +8,17 @@ from dataclasses import dataclass, replace
 from bench import faults
 from federation.errors import TenantryError
 from federation.model.base import Document
-from sync.client import RemoteError
-from sync.enrolment import ACCOUNT
-from sync.objects import NAMESPACE, ROLE, ROLE_BINDING, SECRET, SERVICE_ACCOUNT, labels_of, name_of
+from sync.kube.client import RemoteError
+from sync.kube.objects import (
+    NAMESPACE,
+    ROLE,
+    ROLE_BINDING,
+    SECRET,
+    SERVICE_ACCOUNT,
+    labels_of,
+    name_of,
+)
+from sync.lifecycle.enrolment import ACCOUNT
 from tenants.kinds.tenant import Tenant
 from tenants.labels import LEFT_BEHIND
 from testbed.api import Api

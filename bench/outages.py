@@ -12,7 +12,7 @@ from bench.contestants import ThroughHub
 from bench.observer import Observer
 from bench.results import Result, duration, quiet
 from federation.keys import Keys
-from sync.client import Client
+from sync.kube.client import Client
 from testbed.etcd import EtcdServer
 from testbed.hub import Hub
 from testbed.members import MemberCluster

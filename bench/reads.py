@@ -12,8 +12,8 @@ import aiohttp
 from bench.contestants import ThroughHub
 from bench.results import Result, quiet
 from federation.model.base import Document
-from sync.client import Client
-from sync.objects import ObjectType
+from sync.kube.client import Client
+from sync.kube.objects import ObjectType
 from tenants.kinds.tenant import Tenant
 from testbed.api import Api
 from testbed.hub import Hub

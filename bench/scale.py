@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from bench.contestants import ThroughHub
 from bench.results import Result, duration, quiet
 from bench.sync_speed import SyncBenchmark, ratio_of
-from sync.client import Client
+from sync.kube.client import Client
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
 

@@ -15,22 +15,22 @@ from bench.team import Team, until
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.conditions import Finding
-from sync.client import Client
-from sync.objects import DEPLOYMENT, SERVICE
-from tenants.kinds.capacity import Capacity, NodeGroup
+from sync.kube.client import Client
+from sync.kube.objects import DEPLOYMENT, SERVICE
 from tenants.kinds.isolation import Isolation
-from tenants.kinds.placement import Placement, Spread
-from tenants.kinds.workload import Workload
-from tenants.kinds.workload_plan import Content
-from tenants.scheduling.offers import Request, Slot, offers
-from tenants.scheduling.site import Site
-from tenants.scheduling.strategies import place
-from tenants.scheduling.variant import Terms, variant_of
 from testbed import samples
 from testbed.hub import Hub
 from testbed.members import MemberCluster
 from testbed.proxy import FaultProxy
 from testbed.simulated_nodes import add_node
+from workloads.kinds.capacity import Capacity, NodeGroup
+from workloads.kinds.placement import Placement, Spread
+from workloads.kinds.workload import Workload
+from workloads.kinds.workload_plan import WorkloadVersion
+from workloads.plan.cluster_info import ClusterInfo
+from workloads.plan.offers import Request, Slot, offers
+from workloads.plan.strategies import place
+from workloads.plan.variant import Terms, variant_of
 
 _DECISIONS = 5000
 _CLUSTERS, _NODES = 100, 20
@@ -51,7 +51,9 @@ def pure_decisions() -> Result:
         for cpu in (100, 250, 500, 2000)
         for memory in (128, 512, 2048)
     ]
-    contents = [Content(manifests=[samples.deployment("web", 1, {"requests": it})]) for it in sizes]
+    contents = [
+        WorkloadVersion(manifests=[samples.deployment("web", 1, {"requests": it})]) for it in sizes
+    ]
     placements = [
         Placement(),
         Placement(strategy="Packed"),
@@ -77,7 +79,7 @@ def pure_decisions() -> Result:
     )
 
 
-def _site(number: int, dice: random.Random) -> Site:
+def _site(number: int, dice: random.Random) -> ClusterInfo:
     metadata = {"name": f"c{number}", "labels": {"region": f"r{number % 5}"}}
     cluster = Cluster.from_document(
         {"metadata": metadata, "spec": {"endpoint": "https://c.invalid", "token": "t"}}
@@ -88,7 +90,7 @@ def _site(number: int, dice: random.Random) -> Site:
         {name: int(it * dice.uniform(0.3, 1)) for name, it in size.items()} for _ in range(_NODES)
     ]
     ready = cluster.but(status=cluster.status.but(conditions=conditions))
-    return Site(ready, Capacity(groups=[NodeGroup(allocatable=size, free=free)]))
+    return ClusterInfo(ready, Capacity(groups=[NodeGroup(allocatable=size, free=free)]))
 
 
 def _manifests(name: str) -> list[Document]:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from federation.model.base import Document
 from federation.model.resource import Resource
-from sync.objects import CONFIG_MAP, SECRET, STATEFUL_SET
+from sync.kube.objects import CONFIG_MAP, SECRET, STATEFUL_SET
 from tenants.kinds import sizes
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
 from testbed import samples
+from workloads.kinds.workload import Workload
 
 TENANT = "noisy"
 OWNERS = {"kind": "Group", "name": "noisy-owners", "role": "owner"}

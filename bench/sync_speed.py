@@ -13,8 +13,8 @@ from bench.contestants import Contestant, Direct, ThroughHub
 from bench.observer import TYPES, Observer
 from bench.results import Result, duration, quiet
 from federation import backup
-from sync.client import Client
-from sync.objects import NAMESPACE, NETWORK_POLICY
+from sync.kube.client import Client
+from sync.kube.objects import NAMESPACE, NETWORK_POLICY
 from testbed.hub import Hub
 from testbed.members import MemberCluster
 

@@ -10,9 +10,9 @@ from typing import Self
 from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Quantity
-from sync.client import Client, Refused
-from sync.objects import CLAIM, DEPLOYMENT, POD, SERVICE_ACCOUNT, ObjectType
-from tenants.budget.counting import use_of
+from sync.kube.client import Client, StatusError
+from sync.kube.objects import CLAIM, DEPLOYMENT, POD, SERVICE_ACCOUNT, ObjectType
+from tenants.budget.plan.counting import use_of
 from tenants.kinds.tenant import Tenant
 from testbed.samples import deployment, pod_spec
 
@@ -78,7 +78,7 @@ class Team:
         try:
             document = type_.new({"generateName": "bare-"}, spec=spec)
             return await member.create(type_.path("", self.namespace), document)
-        except Refused as error:
+        except StatusError as error:
             if "exceeded quota" not in str(error) and error.code != 409:
                 raise
             return None

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import orjson
 
-from admission.judge import Judge, Request
 from admission.kinds.native import MatchConstraints, Named, NativePolicy, Rule, Validation
+from admission.plan.judge import Judge, Request
 from federation.cel.text import substituted
 from federation.model.base import Document, digest
 from federation.model.resource import api_path
-from sync.client import Refused
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, ObjectType
+from sync.kube.client import StatusError
+from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, ObjectType
 from testbed.api import Api
 from testbed.samples import definition
 from testbed.waiting import wait_for
@@ -43,7 +43,7 @@ class Witness:
         try:
             self._put(_direct(name), policy)
             self._put(_carried(name), carried.but(match_constraints=_matching(_CARRIER.group)))
-        except Refused as error:
+        except StatusError as error:
             print(f"  the member refuses {name}: {error}")
             tally["policies refused"] += 1
         else:
@@ -120,7 +120,7 @@ class Witness:
         type_ = request.type
         namespace = request.fields.get("namespace", "default") if type_.namespaced else ""
         if namespace and not self._api.find(NAMESPACE.path(namespace)):
-            with suppress(Refused):
+            with suppress(StatusError):
                 self._api.create(NAMESPACE.path(), NAMESPACE.new({"name": namespace}))
         return api_path(type_.api_version, type_.plural, namespace=namespace)
 

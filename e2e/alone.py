@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 
 from e2e.harness import Fleet
-from sync.enrolment import ACCOUNT
-from sync.objects import CONFIG_MAP
+from sync.kube.objects import CONFIG_MAP
+from sync.lifecycle.enrolment import ACCOUNT
 
 
 @contextmanager

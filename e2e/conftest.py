@@ -6,7 +6,7 @@ from e2e.existing import ExistingCluster
 from e2e.harness import Fleet, Kubectl
 from e2e.policies import Policies
 from e2e.release import unpack_release
-from tenantry.features import MEMBER_RULES
+from tenantry.server.features import MEMBER_RULES
 from testbed.agent import Agent
 from testbed.hub import Hub
 from testbed.members import Members

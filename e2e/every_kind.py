@@ -5,7 +5,7 @@ from e2e.isolations import PAUSE, Governed
 from e2e.policies import Policies, create, pod
 from e2e.workloads import APPLY, Applied, app
 from governance.kinds.policy import SETTINGS
-from sync.objects import CLAIM, JOB, SECRET
+from sync.kube.objects import CLAIM, JOB, SECRET
 from testbed import samples
 from testbed.waiting import wait_for
 

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from yarl import URL
 
 from e2e.harness import Kubectl, unique
-from sync.kubeconfig import read_kubeconfig
+from sync.kube.kubeconfig import read_kubeconfig
 from testbed.api import Api
 from testbed.ports import LOOPBACK
 from testbed.waiting import wait_for

@@ -18,9 +18,8 @@ from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.runtime.programs import fetch
-from sync.client import Refused
-from sync.enrolment import ACCOUNT
-from sync.objects import (
+from sync.kube.client import StatusError
+from sync.kube.objects import (
     CLUSTER_ROLE,
     DEPLOYMENT,
     NAMESPACE,
@@ -29,10 +28,11 @@ from sync.objects import (
     ROLE_BINDING,
     SERVICE_ACCOUNT,
 )
+from sync.lifecycle.enrolment import ACCOUNT
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.labels import INTERIM_QUOTA
-from tenants.render import FENCE_TYPES
+from tenants.plan.render import FENCE_TYPES
 from testbed.hub import TENANTRY, Hub
 from testbed.samples import deployment
 from testbed.waiting import wait_for
@@ -196,7 +196,7 @@ def deploy(member, namespace, replicas, limits=None, **requests):
 def admitted(attempt, *arguments):
     try:
         return attempt(*arguments)
-    except Refused:
+    except StatusError:
         return None
 
 

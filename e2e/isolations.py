@@ -7,7 +7,7 @@ from federation.model.paths import lookup
 from governance.kinds.policy import GovernancePolicy
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from sync.objects import POD
+from sync.kube.objects import POD
 from testbed.samples import governance_policy
 from testbed.waiting import wait_for
 

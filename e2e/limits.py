@@ -5,7 +5,7 @@ import orjson
 from bench import shapes
 from e2e.harness import manifest, person, signed_in, unique
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
+from workloads.kinds.workload import Workload
 
 
 def new_tenant(hub):

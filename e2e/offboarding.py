@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from e2e.harness import unique
-from sync.objects import NAMESPACE, ROLE, ROLE_BINDING, SECRET, SERVICE_ACCOUNT, labels_of
+from sync.kube.objects import NAMESPACE, ROLE, ROLE_BINDING, SECRET, SERVICE_ACCOUNT, labels_of
 from tenants.labels import LEFT_BEHIND
 from testbed.api import Api
 from testbed.waiting import wait_for

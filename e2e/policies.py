@@ -7,7 +7,7 @@ from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
 from e2e.harness import await_reason
 from e2e.workloads import APPLY
-from sync.objects import ADMISSION_POLICY, POD, SERVICE_ACCOUNT, WEBHOOK
+from sync.kube.objects import ADMISSION_POLICY, POD, SERVICE_ACCOUNT, WEBHOOK
 from testbed.samples import pod_spec
 from testbed.waiting import wait_for
 

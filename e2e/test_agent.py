@@ -12,11 +12,11 @@ from e2e.alone import borrowed, fleet_of
 from e2e.harness import can, person, tenantry
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
-from sync import agent_protocol as protocol
-from sync.client import Client, Refused
-from sync.enrolment import AGENT_SECRET
-from sync.objects import NETWORK_POLICY, SECRET
-from tenantry.features import MEMBER_RULES
+from sync.kube.client import Client, StatusError
+from sync.kube.objects import NETWORK_POLICY, SECRET
+from sync.lifecycle.enrolment import AGENT_SECRET
+from sync.pull import protocol as protocol
+from tenantry.server.features import MEMBER_RULES
 from tenants.kinds.tenant import Tenant
 from testbed.agent import Agent
 from testbed.api import Api
@@ -83,7 +83,7 @@ async def test_it_can_read_and_report_only_what_concerns_its_cluster(pulled):
 
     assert f'"{mine}"' in seen
     assert [it for it in (f'"{theirs}"', "far-away", '"other"') if it in seen] == []
-    with pytest.raises(Refused, match="may not list"):
+    with pytest.raises(StatusError, match="may not list"):
         api.get(Tenant.kind.path())
     for resource, namespace, name, fields in (
         ("clusters", "", "other", []),

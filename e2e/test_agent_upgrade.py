@@ -8,8 +8,8 @@ from e2e.workloads import Applied
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
 from federation.kinds.heartbeat import Heartbeat
-from sync.objects import CONFIG_MAP, NETWORK_POLICY
-from tenantry.features import MEMBER_RULES
+from sync.kube.objects import CONFIG_MAP, NETWORK_POLICY
+from tenantry.server.features import MEMBER_RULES
 from tenants.kinds.ledger import QuotaLedger
 from testbed.agent import Agent
 from testbed.hub import TENANTRY, Hub

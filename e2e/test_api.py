@@ -10,7 +10,7 @@ import yaml
 from e2e.harness import await_reason, manifest, unique
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
-from sync.client import Refused
+from sync.kube.client import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.ports import free_port
 
@@ -121,7 +121,7 @@ def test_replace_is_conditional_on_the_version_that_was_read(hub):
     path = f"{TENANTS}/{read['metadata']['name']}"
     changed = read | {"spec": read["spec"] | {"adopt": True}}
     assert hub.api.request("PUT", path, changed)["metadata"]["generation"] == 2
-    with pytest.raises(Refused, match="the object has been modified"):
+    with pytest.raises(StatusError, match="the object has been modified"):
         hub.api.request("PUT", path, read)
 
 
@@ -238,6 +238,8 @@ def test_a_token_can_be_neither_read_nor_redirected(hub, kubectl):
     assert not any(token.encode() in each for each in on_disk + [each.data for each in answers])
 
     kubectl("label", "cluster", name, "keeps=its-token")
-    with pytest.raises(Refused, match=r"spec\.token: give it again when spec\.endpoint changes"):
+    with pytest.raises(
+        StatusError, match=r"spec\.token: give it again when spec\.endpoint changes"
+    ):
         hub.api.merge(path, {"spec": {"endpoint": "https://127.0.0.1:1"}})
     kubectl("delete", "cluster", name)

@@ -7,7 +7,7 @@ from e2e.harness import manifest, one_line_error, person, signed_in, tenantry, u
 from federation.kinds.audit import AuditRecord
 from federation.store import layout
 from federation.store.etcd import Etcd
-from sync.client import Refused
+from sync.kube.client import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import Hub
@@ -32,7 +32,7 @@ def test_records_are_filtered_by_tenant_actor_and_time(hub):
     ]
     assert exported(hub, "--tenant", name, "--until", "1h") == []
     for method in ("PUT", "PATCH", "DELETE"):
-        with pytest.raises(Refused, match="written by the hub alone"):
+        with pytest.raises(StatusError, match="written by the hub alone"):
             hub.api.request(method, AuditRecord.kind.path(made["metadata"]["name"]), made)
     backwards = tenantry("audit", "--since", "1h", "--until", "2h", "--kubeconfig", hub.kubeconfig)
     assert "--since is later than --until" in one_line_error(backwards)

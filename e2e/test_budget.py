@@ -23,10 +23,10 @@ from federation.kinds.event import Event
 from federation.model.paths import lookup
 from federation.model.quantity import exceeding, parse_amounts, total
 from federation.runtime.tasks import running
-from sync.client import Client, Refused
-from sync.informer import Informer, Watched
-from sync.objects import CLAIM, NAMESPACE, POD, REPLICA_SET, RESOURCE_QUOTA, SERVICE
-from tenants.budget.counting import use_of
+from sync.kube.client import Client, StatusError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import CLAIM, NAMESPACE, POD, REPLICA_SET, RESOURCE_QUOTA, SERVICE
+from tenants.budget.plan.counting import use_of
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
@@ -42,7 +42,7 @@ def never_above(fleet, tenant, **budget):
     """Check the sum of the published quotas at every event of every member."""
     limit = parse_amounts({name.replace("_", "."): str(it) for name, it in budget.items()})
     sums, watching, done = [], threading.Event(), threading.Event()
-    quotas = Watched(
+    quotas = WatchSpec(
         RESOURCE_QUOTA, selectors={"labelSelector": f"tenant-id={tenant}"}, names=["tenantry"]
     )
 
@@ -57,7 +57,7 @@ def never_above(fleet, tenant, **budget):
                 sums.append({name: found[name] for name in limit.keys() & found.keys()})
 
             for informer in informers:
-                stack.enter_context(informer.changes.including(check))
+                stack.enter_context(informer.changes.subscribed(check))
             async with running(**{str(at): each.run() for at, each in enumerate(informers)}):
                 for informer in informers:
                     await informer.tried.wait()
@@ -370,7 +370,7 @@ def test_our_count_agrees_with_the_members_own(eu):
 )
 def test_impossible_bounds_are_refused_by_name(hub, terms, told):
     clusters = [each | {"name": f"c{at}"} for at, each in enumerate(terms)]
-    with pytest.raises(Refused, match=told):
+    with pytest.raises(StatusError, match=told):
         hub.api.create(
             Tenant.kind.path(),
             manifest(unique(), quota={"hard": {"pods": 10}, "clusters": clusters}),

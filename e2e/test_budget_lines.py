@@ -13,12 +13,12 @@ from e2e.harness import (
     unique,
 )
 from federation.model.paths import lookup
-from sync.client import Refused
-from sync.objects import DEPLOYMENT, NAMESPACE, POD, RESOURCE_QUOTA
+from sync.kube.client import StatusError
+from sync.kube.objects import DEPLOYMENT, NAMESPACE, POD, RESOURCE_QUOTA
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
 from testbed.samples import deployment, pod_spec, workload
 from testbed.waiting import wait_for
+from workloads.kinds.workload import Workload
 
 pytestmark = pytest.mark.both_modes
 
@@ -69,7 +69,7 @@ def test_the_defaults_make_no_valid_pod_invalid(fleet, eu):
     wait_for("its pod", lambda: pod_count(eu, name) == 4)
 
     own = pod_spec({"requests": {"memory": "1Gi"}, "limits": {"memory": "600Mi"}})
-    with pytest.raises(Refused, match="less than or equal to memory limit"):
+    with pytest.raises(StatusError, match="less than or equal to memory limit"):
         eu.api.create(POD.path("", name), POD.new({"name": "wrong"}, spec=own))
 
 
@@ -98,7 +98,7 @@ def test_an_extended_resource_that_the_budget_omits_is_refused_but_what_ran_is_r
 
     for limits in (GPU, {"hugepages-2Mi": "2Mi", "cpu": "1"}):
         with pytest.raises(
-            Refused, match="is not in the budget; a platform admin can add requests"
+            StatusError, match="is not in the budget; a platform admin can add requests"
         ):
             create_pod(eu, other, resources={"limits": limits})
     before = {it["metadata"]["uid"] for it in eu.api.get(POD.path("", name))["items"]}
@@ -147,7 +147,7 @@ def test_a_class_that_makes_a_tenants_budget_unusable_shows_in_its_status(fleet)
 
 
 def test_a_line_that_binds_nothing_is_refused_at_submit(hub):
-    with pytest.raises(Refused, match=r'did you mean "count/deployments\.apps"'):
+    with pytest.raises(StatusError, match=r'did you mean "count/deployments\.apps"'):
         hub.api.create(
             Tenant.kind.path(), manifest(unique(), quota={"hard": {"count/deployments": 2}})
         )

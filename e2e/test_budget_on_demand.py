@@ -9,8 +9,8 @@ import urllib3
 from e2e.harness import create_pod, deploy, hard, pod_count, unique
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
-from sync.client import Refused
-from sync.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, POD, SERVICE, STORAGE_CLASS, WEBHOOK
+from sync.kube.client import StatusError
+from sync.kube.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, POD, SERVICE, STORAGE_CLASS, WEBHOOK
 from testbed.samples import deployment, pod_spec
 from testbed.waiting import wait_for
 
@@ -53,7 +53,7 @@ def test_pods_one_after_another_are_all_admitted_until_the_budget_is_used(fleet,
     for _ in range(20):
         create_pod(eu, namespaces[0])
 
-    with pytest.raises(Refused, match="exceeded quota"):
+    with pytest.raises(StatusError, match="exceeded quota"):
         create_pod(eu, namespaces[0])
 
 
@@ -175,6 +175,6 @@ def test_off_removes_the_webhook(fleet, eu):
             "the refusal",
             lambda: sent(eu, POD, name, POD.new({"name": "p"}, spec=pod_spec(cpu("7"))))[1] == "",
         )
-        with pytest.raises(Refused, match="exceeded quota"):
+        with pytest.raises(StatusError, match="exceeded quota"):
             create_pod(eu, name, resources=cpu("6"))
     await_state(fleet.hub, "eu", "Active")

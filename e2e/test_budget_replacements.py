@@ -6,7 +6,7 @@ from e2e.harness import create_pod, deploy, hard, pod_count, unique
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.model.quantity import parse_amounts
-from sync.objects import (
+from sync.kube.objects import (
     CLAIM,
     CONFIG_MAP,
     DAEMON_SET,

@@ -6,8 +6,8 @@ import uvloop
 from bench.move_kills import kill_at_each_step, summarized
 from e2e.harness import Fleet, create_pod, hard, tenantry, unique
 from e2e.test_budget_on_demand import CONFIGURATION, await_state, cpu
-from sync.client import Client
-from tenantry.features import MEMBER_RULES
+from sync.kube.client import Client
+from tenantry.server.features import MEMBER_RULES
 from testbed.agent import Agent
 from testbed.hub import Hub
 from testbed.members import Members

@@ -8,8 +8,8 @@ import orjson
 import pytest
 
 from e2e.harness import create_pod, deploy, one_line_error, person, signed_in, tenantry
-from sync.client import Refused
-from sync.objects import POD, SERVICE
+from sync.kube.client import StatusError
+from sync.kube.objects import POD, SERVICE
 from tenants.kinds.retained_usage import RetainedUsage
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
@@ -133,7 +133,7 @@ def test_a_tenant_user_sees_their_own_history_only(fleet):
         (vera, f"/usage?tenant={theirs}"),
         (signed_in(fleet.hub, "nobody"), "/usage"),
     ):
-        with pytest.raises(Refused, match="may not"):
+        with pytest.raises(StatusError, match="may not"):
             api.get(path)
 
 

@@ -17,7 +17,7 @@ from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.runtime.process import Process
 from federation.runtime.programs import start_program
-from sync.objects import DEPLOYMENT, NAMESPACE, NETWORK_POLICY, POD, SECRET, STATEFUL_SET
+from sync.kube.objects import DEPLOYMENT, NAMESPACE, NETWORK_POLICY, POD, SECRET, STATEFUL_SET
 from tenants.kinds.tenant import Tenant
 from testbed.api import Api
 from testbed.hub import TENANTRY

@@ -7,9 +7,16 @@ from e2e.policies import Policies, ours_in
 from e2e.workloads import Applied
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
-from sync.client import Refused
-from sync.objects import CONFIG_MAP, LIMIT_RANGE, NAMESPACE, NETWORK_POLICY, ROLE_BINDING, SECRET
-from tenantry.features import MEMBER_RULES
+from sync.kube.client import StatusError
+from sync.kube.objects import (
+    CONFIG_MAP,
+    LIMIT_RANGE,
+    NAMESPACE,
+    NETWORK_POLICY,
+    ROLE_BINDING,
+    SECRET,
+)
+from tenantry.server.features import MEMBER_RULES
 from testbed import samples
 from testbed.agent import Agent
 from testbed.hub import Hub
@@ -112,7 +119,7 @@ def test_a_workloads_secret_reaches_no_cluster_with_other_readers_unless_it_says
 
     narrowed = person("dana") | {"clusters": {"names": ["pulled"]}}
     pair.synced(name, members=[narrowed])
-    with pytest.raises(Refused, match=r"spec\.placement\.clusters: is required.*User dana"):
+    with pytest.raises(StatusError, match=r"spec\.placement\.clusters: is required.*User dana"):
         Applied(pair, name, CONFIG_MAP.new({"name": "new"}))
     stored.apply(secret | {"stringData": {"password": "rotated"}})
     stored.until("Running")

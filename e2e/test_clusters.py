@@ -26,9 +26,9 @@ from e2e.login_proxy import login_proxy
 from federation.kinds.cluster import Cluster
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.programs import KUBERNETES_VERSION
-from sync import objects
-from sync.enrolment import ACCOUNT
-from sync.objects import NETWORK_POLICY, SERVICE_ACCOUNT
+from sync.kube import objects
+from sync.kube.objects import NETWORK_POLICY, SERVICE_ACCOUNT
+from sync.lifecycle.enrolment import ACCOUNT
 from testbed.hub import Hub
 from testbed.ports import free_port
 from testbed.proxy import FaultProxy

@@ -23,7 +23,7 @@ from e2e.harness import (
 from e2e.policies import tried
 from e2e.workloads import Applied, app
 from federation.kinds.cluster import Cluster
-from sync.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, RESOURCE_QUOTA, WEBHOOK
+from sync.kube.objects import CONFIG_MAP, NAMESPACE, NETWORK_POLICY, RESOURCE_QUOTA, WEBHOOK
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 from testbed.agent import as_the_hubs_account

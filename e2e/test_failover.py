@@ -8,7 +8,7 @@ import pytest
 from e2e.harness import unique
 from e2e.workloads import Applied, app
 from federation.errors import TenantryError
-from sync.objects import DEPLOYMENT
+from sync.kube.objects import DEPLOYMENT
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
 

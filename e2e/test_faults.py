@@ -7,7 +7,7 @@ import pytest
 
 from e2e.harness import can, hard, person, uids, unique, without_rights
 from federation.model.resource import FORCE_ANNOTATION
-from sync.objects import (
+from sync.kube.objects import (
     NAMESPACE,
     NETWORK_POLICY,
     RESOURCE_QUOTA,

@@ -12,7 +12,7 @@ from e2e.harness import manifest, metric, person, signed_in, tenantry
 from federation import backup
 from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
-from sync.client import Refused
+from sync.kube.client import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import TENANTRY, Hub
@@ -39,7 +39,7 @@ def padding():
 def refusal_of(request, *arguments):
     try:
         request(*arguments)
-    except Refused as error:
+    except StatusError as error:
         return error
     return None
 

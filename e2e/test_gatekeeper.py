@@ -9,8 +9,8 @@ from admission.kinds.findings import ComplianceReport
 from admission.kinds.inventory import SyncSet
 from e2e.harness import signed_in, unique
 from e2e.policies import create, ours_in, pod, tried
-from sync.client import Refused
-from sync.objects import CONFIG_MAP, NETWORK_POLICY
+from sync.kube.client import StatusError
+from sync.kube.objects import CONFIG_MAP, NETWORK_POLICY
 from testbed.ports import free_port
 from testbed.samples import constraint, template
 from testbed.waiting import wait_for
@@ -104,7 +104,7 @@ def test_a_template_brings_its_kind_with_its_schema_and_takes_it_away(hub, kubec
 )
 def test_bad_rego_is_refused_with_its_position(policies, rego, cause):
     path = policies.apply(template("Picky", NEEDS_LABEL))
-    with pytest.raises(Refused, match=cause):
+    with pytest.raises(StatusError, match=cause):
         policies.apply(template("Picky", rego))
     assert policies.api.get(path)["metadata"]["generation"] == 1
 

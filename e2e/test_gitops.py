@@ -8,8 +8,8 @@ import yaml
 from e2e.harness import Kubectl, manifest, person, run, signed_in, unique
 from federation.kinds.audit import AuditRecord
 from federation.kinds.secret import Secret
-from sync.client import Refused
-from sync.objects import NAMESPACE
+from sync.kube.client import StatusError
+from sync.kube.objects import NAMESPACE
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for
 
@@ -84,9 +84,9 @@ def test_helm_installs_waits_upgrades_rolls_back_and_uninstalls(fleet, robot, tm
 def test_the_hub_is_no_store_for_other_secrets_and_auditors_see_none(hub):
     path = Secret.kind.path(namespace="default")
     hub.api.create(path, {"metadata": {"name": (name := unique())}})
-    with pytest.raises(Refused, match="put this Secret in a Workload"):
+    with pytest.raises(StatusError, match="put this Secret in a Workload"):
         hub.api.merge(f"{path}/{name}", {"data": {"password": "eA=="}})
-    with pytest.raises(Refused, match="may not list secrets"):
+    with pytest.raises(StatusError, match="may not list secrets"):
         signed_in(hub, "ida", "tenantry:auditors").get(path)
 
 

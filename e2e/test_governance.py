@@ -9,8 +9,8 @@ from e2e.isolations import DESTROY, PAUSE, THROTTLE, Governed
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from sync.client import Refused
-from sync.objects import DISRUPTION_BUDGET, POD
+from sync.kube.client import StatusError
+from sync.kube.objects import DISRUPTION_BUDGET, POD
 from testbed.samples import alert
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
@@ -89,9 +89,9 @@ def test_the_tenant_is_the_one_that_has_the_namespace_whatever_the_sender_says(f
     assert 'no tenant has a namespace "kube-system"' in answer["rejected"][0]["cause"]
     stored = [len(team.api.get(Violation.kind.path("", it))["items"]) for it in (team.name, other)]
     assert stored == [1, 0]
-    with pytest.raises(Refused, match=f'has no namespace "{other}"'):
+    with pytest.raises(StatusError, match=f'has no namespace "{other}"'):
         team.breach("it", pod="it", namespace=other)
-    with pytest.raises(Refused, match="may not create violations"):
+    with pytest.raises(StatusError, match="may not create violations"):
         signed_in(fleet.hub, "ada").create("/alertmanager", {"alerts": alerts})
 
 
@@ -172,9 +172,9 @@ def test_a_destroy_that_the_node_does_not_carry_out_is_forced(team):
 
 def test_a_task_takes_no_change_but_its_release_and_not_that_from_its_tenant(fleet, team):
     task = team.task_of(team.breach(team.policy(PAUSE, dryRun=True), pod=team.pods[0]))
-    with pytest.raises(Refused, match="the only change"):
+    with pytest.raises(StatusError, match="the only change"):
         team.api.merge(task, {"spec": {"rules": {"dryRun": False}}})
     owner = signed_in(fleet.hub, "ada")
     assert owner.get(task)["spec"]["target"]["pod"] == team.pods[0]
-    with pytest.raises(Refused, match="may not patch"):
+    with pytest.raises(StatusError, match="may not patch"):
         owner.merge(task, {"spec": {"released": True}})

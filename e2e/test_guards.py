@@ -7,9 +7,9 @@ import pytest
 from e2e.harness import Kubectl, admitted, can, logged_in, person, unique, without_rights
 from federation.kinds.cluster import Cluster
 from federation.model.paths import merge_patched
-from sync import objects
-from sync.client import Refused
-from sync.objects import CLAIM, NAMESPACE, NETWORK_POLICY, POD, ROLE_BINDING, SERVICE
+from sync.kube import objects
+from sync.kube.client import StatusError
+from sync.kube.objects import CLAIM, NAMESPACE, NETWORK_POLICY, POD, ROLE_BINDING, SERVICE
 from testbed.waiting import wait_for
 from tests.reachability import Endpoint, Network
 
@@ -144,7 +144,7 @@ def submit(api, namespace, type_, change=None, *, for_real=False):
 )
 def test_a_guard_refuses_and_says_what_is_allowed(team, owner, type_, change, told):
     submit(owner, team, type_)
-    with pytest.raises(Refused) as refusal:
+    with pytest.raises(StatusError) as refusal:
         submit(owner, team, type_, change)
     assert told in str(refusal.value)
 
@@ -162,12 +162,12 @@ def test_an_object_cannot_be_turned_bad_after_it_is_made(team, owner, eu):
     pod, claim = (submit(owner, team, each, for_real=True) for each in (POD, CLAIM))
     debugger = {"spec": {"ephemeralContainers": container("evil.example.com/debug", "debug")}}
 
-    with pytest.raises(Refused, match="not from an allowed registry"):
+    with pytest.raises(StatusError, match="not from an allowed registry"):
         eu.api.merge(f"{POD.path_of(pod)}/ephemeralcontainers", debugger)
     swap = [{"op": "replace", "path": "/spec/containers/0/image", "value": "evil.example.com/x"}]
-    with pytest.raises(Refused, match="not from an allowed registry"):
+    with pytest.raises(StatusError, match="not from an allowed registry"):
         owner.request("PATCH", POD.path_of(pod), swap, "application/json-patch+json")
-    with pytest.raises(Refused, match="foreign volume"):
+    with pytest.raises(StatusError, match="foreign volume"):
         owner.merge(CLAIM.path_of(claim), {"spec": {"volumeName": "theirs"}})
 
 
@@ -179,7 +179,7 @@ def test_the_default_storage_class_is_judged_like_any_other(team, owner, eu):
     eu.api.create(objects.STORAGE_CLASS.path(), objects.STORAGE_CLASS.new(default, provisioner="x"))
 
     def refusal():
-        with pytest.raises(Refused) as error:
+        with pytest.raises(StatusError) as error:
             submit(owner, team, CLAIM, {"spec": {"storageClassName": None}})
         return str(error.value)
 
@@ -205,11 +205,11 @@ def test_even_the_strongest_role_cannot_change_the_boundary(team, eu):
         ROLE_BINDING.path("tenantry-owner", team)
     ]
     for path in paths:
-        with pytest.raises(Refused, match="part of the boundary"):
+        with pytest.raises(StatusError, match="part of the boundary"):
             root.merge(path, {"metadata": {"labels": None}})
-        with pytest.raises(Refused, match="part of the boundary"):
+        with pytest.raises(StatusError, match="part of the boundary"):
             root.delete(path)
-    with pytest.raises(Refused, match="part of the boundary"):
+    with pytest.raises(StatusError, match="part of the boundary"):
         root.delete(NETWORK_POLICY.path(namespace=team))
 
     root.merge(NAMESPACE.path(team), {"metadata": {"labels": {"harmless": "yes"}}})
@@ -219,12 +219,12 @@ def test_even_the_strongest_role_cannot_change_the_boundary(team, eu):
         ("annotations", "tenantry.io/registries"),
     ):
         for value in ("privileged", None):
-            with pytest.raises(Refused, match="follow the Tenant"):
+            with pytest.raises(StatusError, match="follow the Tenant"):
                 root.merge(NAMESPACE.path(team), {"metadata": {section: {key: value}}})
 
     pod = submit(root, team, POD, for_real=True)
     binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": "their-node"}}
-    with pytest.raises(Refused, match="only a scheduler"):
+    with pytest.raises(StatusError, match="only a scheduler"):
         root.create(f"{POD.path_of(pod)}/binding", binding)
 
 
@@ -238,7 +238,7 @@ def test_a_removed_owner_has_left_no_way_back_in(fleet, eu):
     name = fleet.synced(members=[person("olga", "owner")], clusters=ON_EU)
     olga = logged_in(eu, "olga")
     wait_for("access", lambda: can(eu, "olga", name))
-    with pytest.raises(Refused, match="only service accounts"):
+    with pytest.raises(StatusError, match="only service accounts"):
         submit(
             olga,
             name,

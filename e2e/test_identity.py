@@ -15,8 +15,8 @@ from e2e.issuer import Issuer
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
 from federation.kinds.namespace import Namespace
-from sync.client import Client, Refused
-from tenantry.hub import KINDS
+from sync.kube.client import Client, StatusError
+from tenantry.server.hub import KINDS
 from tenants.kinds.tenant import Tenant
 from testbed.hub import Hub
 from testbed.waiting import wait_for
@@ -201,7 +201,7 @@ def test_a_tenant_user_lists_only_their_own(hub, tenants):
 def test_an_owner_can_change_members_and_nothing_else(hub, tenants, patch):
     owner, path = signed_in(hub, "owner"), f"{TENANTS}/{tenants[0]}?dryRun=All"
     owner.merge(path, {"spec": {"members": [person("friend")]}})
-    with pytest.raises(Refused, match='user "owner" may not') as refusal:
+    with pytest.raises(StatusError, match='user "owner" may not') as refusal:
         owner.merge(path, patch)
     assert refusal.value.code == 403
 
@@ -212,7 +212,7 @@ def test_gitops_can_label_a_cluster_but_not_touch_or_apply_its_credentials(hub):
         "metadata": {"name": name},
         "spec": {"endpoint": "https://127.0.0.1:1", "token": "a"},
     }
-    with pytest.raises(Refused, match="may not create clusters"):
+    with pytest.raises(StatusError, match="may not create clusters"):
         gitops.request(
             "PATCH",
             f"{Cluster.kind.path(name)}?fieldManager=x",
@@ -222,7 +222,7 @@ def test_gitops_can_label_a_cluster_but_not_touch_or_apply_its_credentials(hub):
     hub.api.create(Cluster.kind.path(), cluster)
     try:
         gitops.merge(Cluster.kind.path(name), {"metadata": {"labels": {"env": "prod"}}})
-        with pytest.raises(Refused, match=r"may not change spec\.token"):
+        with pytest.raises(StatusError, match=r"may not change spec\.token"):
             gitops.merge(Cluster.kind.path(name), {"spec": {"token": "b"}})
     finally:
         hub.api.delete(Cluster.kind.path(name))
@@ -247,7 +247,7 @@ async def test_an_open_watch_ends_with_the_access(hub, loss, code):
                 elif len(seen) == 1 and loss == "revocation":
                     hub.api.delete(AccessToken.kind.path(api.token.split("_")[1]))
 
-    with pytest.raises(Refused) as end:
+    with pytest.raises(StatusError) as end:
         await watch()
     assert end.value.code == code
     assert {(each["metadata"]["name"], each["spec"]["adopt"]) for each in seen} == {(name, False)}

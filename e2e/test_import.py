@@ -3,7 +3,7 @@
 import yaml
 
 from e2e.harness import Kubectl, admitted, can, create_pod, deploy, one_line_error, tenantry, unique
-from sync.objects import (
+from sync.kube.objects import (
     LIMIT_RANGE,
     NAMESPACE,
     NETWORK_POLICY,

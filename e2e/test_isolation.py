@@ -28,8 +28,8 @@ from governance.kinds.task import IsolationTask
 from governance.member.agents import announcement_on
 from governance.node import protocol
 from governance.node.protocol import NodeOrder
-from sync.client import Refused
-from sync.objects import LEASE, POD, SECRET, SERVICE_ACCOUNT
+from sync.kube.client import StatusError
+from sync.kube.objects import LEASE, POD, SECRET, SERVICE_ACCOUNT
 from testbed import real_node
 from testbed.hub import TENANTRY
 from testbed.node_agent import NodeAgent, PodGauge
@@ -387,7 +387,7 @@ def test_the_agent_obeys_only_the_worker_and_only_for_tenants_and_in_order(site,
     assert "not a pod of the tenant" in answer(pause.but(tenant="other"))
     assert "not a pod of the tenant" in answer(pause.but(pod=system["metadata"]["uid"]))
     assert not is_frozen(hog)
-    with pytest.raises(Refused, match="only the Lease of its own node"):
+    with pytest.raises(StatusError, match="only the Lease of its own node"):
         replace(team.eu.api, token=site.token).create(
             LEASE.path("", HUB_NAMESPACE), LEASE.new({"name": "tenantry-webhook"})
         )

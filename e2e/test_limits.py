@@ -18,10 +18,10 @@ from e2e.harness import metric, signed_in, unique
 from e2e.limits import new_tenant, renamed, workloads
 from federation.api import callers
 from federation.store.etcd import Etcd
-from sync.client import Refused
-from tenants.history.archive import Archive
-from tenants.history.buckets import HOUR, Meterpoint, Rate, Stretch
-from tenants.history.meter import milliseconds
+from sync.kube.client import StatusError
+from tenants.history.hub.archive import Archive
+from tenants.history.hub.meter import milliseconds
+from tenants.history.plan.buckets import HOUR, Meterpoint, Rate, Stretch
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import Hub
@@ -74,7 +74,7 @@ def test_an_object_at_a_limit_is_stored_and_one_above_it_is_told_the_limit(front
         tenant, _ = new_tenant(front)
     path = Tenant.kind.path() if shape.model is Tenant else workloads(tenant)
 
-    with pytest.raises(Refused, match=shape.refusal):
+    with pytest.raises(StatusError, match=shape.refusal):
         front.api.create(path, renamed(shape.make(2 * shape.most), tenant, "app"))
     front.api.create(path, renamed(shape.make(shape.most), tenant, "app"))
 
@@ -83,7 +83,9 @@ def test_members_are_limited_together_with_the_namespaces_that_they_are_bound_in
     tenant, owner = new_tenant(front)
     path = Tenant.kind.path(tenant)
     front.api.merge(path, {"spec": {"selfService": {"maxNamespaces": 99}}})
-    with pytest.raises(Refused, match="30,000 members times namespaces, and the limit is 10,000"):
+    with pytest.raises(
+        StatusError, match="30,000 members times namespaces, and the limit is 10,000"
+    ):
         owner.merge(path, {"spec": shapes.with_members(300)["spec"]})
     owner.merge(path, {"spec": shapes.with_members(100)["spec"]})
 
@@ -98,7 +100,7 @@ def test_managers_cannot_pile_up_managed_fields_and_can_be_cleared(front):
 
     apply("a")
     apply("b")
-    with pytest.raises(Refused, match=r"metadata\.managedFields: .* the limit is 3,000"):
+    with pytest.raises(StatusError, match=r"metadata\.managedFields: .* the limit is 3,000"):
         apply("c")
     owner.merge(path, {"metadata": {"managedFields": [{}]}})
     assert [entry["manager"] for entry in apply("c")["metadata"]["managedFields"]] == ["c"]
@@ -232,9 +234,9 @@ def test_a_body_that_does_not_arrive_is_given_up(front):
 
 def test_a_selector_and_a_grouping_have_a_limited_length(front):
     selector = ",".join(f"!l{at}" for at in range(501))
-    with pytest.raises(Refused, match="labelSelector: has more than the limit of 500 terms"):
+    with pytest.raises(StatusError, match="labelSelector: has more than the limit of 500 terms"):
         front.api.get(f"{Tenant.kind.path()}?labelSelector={selector}")
-    with pytest.raises(Refused, match="by: has more than the limit of 20 entries"):
+    with pytest.raises(StatusError, match="by: has more than the limit of 20 entries"):
         front.api.get("/usage?by=" + ",".join(f"label:l{at}" for at in range(21)))
 
 
@@ -251,6 +253,6 @@ async def test_a_tenant_users_statement_has_a_limited_number_of_rows(front, etcd
         await client.close()
 
     since = (datetime.now(UTC) - timedelta(days=5)).date()
-    with pytest.raises(Refused, match="more than the limit of 10,000 rows"):
+    with pytest.raises(StatusError, match="more than the limit of 10,000 rows"):
         owner.get(f"/usage?from={since}&by=hour,namespace")
     assert len(owner.get(f"/usage?from={since}&by=namespace")["rows"]) == 101

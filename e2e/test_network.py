@@ -1,7 +1,7 @@
 """Traffic between clusters, and the same rules for Cilium."""
 
 from e2e.harness import unique
-from sync.objects import CILIUM_POLICY, NETWORK_POLICY
+from sync.kube.objects import CILIUM_POLICY, NETWORK_POLICY
 from testbed.waiting import wait_for
 
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

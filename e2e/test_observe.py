@@ -3,8 +3,8 @@
 import pytest
 
 from e2e.harness import can, create_pod, hard, person, pod_security, unique
-from sync.client import Refused
-from sync.objects import (
+from sync.kube.client import StatusError
+from sync.kube.objects import (
     LIMIT_RANGE,
     NAMESPACE,
     NETWORK_POLICY,
@@ -57,7 +57,7 @@ def test_observe_breaks_nothing_and_lists_what_enforce_would_refuse(fleet, eu):
     fleet.await_tenant(name, "Synced")
 
     assert (pod_security(eu, name), hard(eu, name)) == ("baseline", {"pods": "1"})
-    with pytest.raises(Refused):
+    with pytest.raises(StatusError):
         create_pod(eu, name, **unruly)
     wait_for("the findings to go", lambda: not found(fleet, name, "wouldRefuse"))
 

@@ -7,7 +7,7 @@ from e2e.harness import can, create_pod, hard, person, signed_in, tenantry, uniq
 from e2e.offboarding import add_robot, bind, is_left_behind, own_bindings, robot_for
 from federation.kinds.cluster import Cluster
 from federation.model.resource import FORCE_ANNOTATION
-from sync.objects import (
+from sync.kube.objects import (
     CLUSTER_ROLE_BINDING,
     NAMESPACE,
     NETWORK_POLICY,

@@ -9,9 +9,9 @@ from e2e.alone import borrowed, fleet_of
 from e2e.harness import can, person, tenantry, uids, unique
 from e2e.offboarding import add_robot, is_left_behind, own_bindings, robot_for
 from federation.kinds.cluster import Cluster
-from sync.objects import NETWORK_POLICY
-from tenantry.features import MEMBER_RULES
-from tenants.network import tenant_selector
+from sync.kube.objects import NETWORK_POLICY
+from tenantry.server.features import MEMBER_RULES
+from tenants.plan.network import tenant_selector
 from testbed.agent import Agent
 from testbed.hub import TENANTRY, Hub
 from testbed.waiting import wait_for

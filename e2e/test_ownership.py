@@ -5,10 +5,10 @@ import pytest
 from e2e.harness import POD, can, create_pod, person, uids, unique
 from federation.kinds.cluster import Cluster
 from federation.runtime.tasks import running
-from sync.applier import Applier, Outdated
-from sync.client import Client, Refused
-from sync.informer import Informer, Watched
-from sync.objects import NAMESPACE, ROLE_BINDING, is_terminating
+from sync.kube.applier import Applier, StaleCache
+from sync.kube.client import Client, StatusError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import NAMESPACE, ROLE_BINDING, is_terminating
 from tenants.labels import boundary_labels
 from testbed.waiting import wait_for
 
@@ -56,13 +56,13 @@ def test_a_refused_namespace_survives_its_would_be_tenants_deletion(fleet, eu):
 
 async def test_a_namespace_that_appeared_after_the_cache_was_read_is_not_taken(eu):
     async with Client(eu.api.connection) as client:
-        informer = Informer(client, Watched(NAMESPACE))
+        informer = Informer(client, WatchSpec(NAMESPACE))
         async with running(informer=informer.run()):
             await informer.tried.wait()
         name = existing_namespace(eu)
         wanted = NAMESPACE.new({"name": name, "labels": {"taken": "yes"}})
 
-        with pytest.raises(Outdated):
+        with pytest.raises(StaleCache):
             await Applier(client, {"Namespace": informer}).ensure(wanted, exclusive=True)
     assert "taken" not in eu.api.get(NAMESPACE.path(name))["metadata"]["labels"]
 
@@ -71,7 +71,7 @@ def test_another_tenants_namespace_is_refused_until_it_is_handed_over(fleet, eu)
     moving, first, second = unique("moving"), unique(), unique()
     fleet.synced(first, namespaces=[first, moving], **FULL)
     pod = create_pod(eu, moving)
-    with pytest.raises(Refused, match=f'already belongs to Tenant "{first}"'):
+    with pytest.raises(StatusError, match=f'already belongs to Tenant "{first}"'):
         fleet.apply(second, namespaces=[moving], adopt=True)
 
     fleet.apply(first, namespaces=[first], **FULL)

@@ -12,8 +12,8 @@ from admission.kinds.policy import AdmissionPolicy
 from e2e.harness import Kubectl, metric, one_line_error, person, signed_in, tenantry, unique
 from e2e.policies import create, ours_in, pod, tried
 from federation.model.clock import now
-from sync.client import Refused
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, CONFIG_MAP, NAMESPACE
+from sync.kube.client import StatusError
+from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, CONFIG_MAP, NAMESPACE
 from tenants.kinds.tenant import Tenant
 from testbed.samples import policy
 from testbed.waiting import wait_for
@@ -110,7 +110,7 @@ def test_an_exemption_ends_while_the_hub_is_down(fleet, policies, eu):
         backdated = pod("old-3")
         backdated["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z"
         assert "says no" in tried(eu, tenant, backdated)
-        with pytest.raises(Refused, match="says no"):
+        with pytest.raises(StatusError, match="says no"):
             eu.api.merge(old, relabel)
 
         assert tried(eu, tenant, pod("kept-2")) == ""
@@ -149,7 +149,7 @@ def test_an_object_that_breaks_a_tightened_policy_can_lose_its_finalizers_and_no
     policies.in_force(policy("labels", HAS_APP, **only(tenant)))
     eu.api.request("DELETE", f"{path}?gracePeriodSeconds=0")
 
-    with pytest.raises(Refused, match="says no"):
+    with pytest.raises(StatusError, match="says no"):
         eu.api.merge(path, {"metadata": {"finalizers": None, "labels": {"smuggled": "in"}}})
     eu.api.merge(path, {"metadata": {"finalizers": None}})
     assert eu.api.find(path) is None
@@ -168,7 +168,7 @@ def test_existing_violations_can_be_allowed_and_a_debug_container_is_still_judge
     assert "labels says no" in tried(eu, tenant, pod("new"))
     eu.api.merge(path, {"metadata": {"labels": {"app": "now"}}})
     debug = {"spec": {"ephemeralContainers": [{"name": "debug", "image": "shell"}]}}
-    with pytest.raises(Refused, match="shells says no"):
+    with pytest.raises(StatusError, match="shells says no"):
         eu.api.merge(f"{path}/ephemeralcontainers", debug)
 
 
@@ -178,7 +178,7 @@ def test_bad_cel_is_refused_or_reported_and_the_last_good_version_stays(fleet, p
     path = policies.in_force(policy("labels", f"{HAS_APP} && !has(object.spec.typo)", **scope))
     wait_for("the type check", lambda: "undefined field 'typo'" in str(policies.status(path)))
 
-    with pytest.raises(Refused, match=r"validations\[0\].expression: line 2, column 3: "):
+    with pytest.raises(StatusError, match=r"validations\[0\].expression: line 2, column 3: "):
         policies.apply(policy("labels", "true &&\n  ) false", **scope))
     # Only a member knows that a list may not mix types.
     policies.apply(policy("labels", "1 in [1, 'one']", **scope))

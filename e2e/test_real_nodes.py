@@ -9,7 +9,7 @@ from e2e.harness import one_line_error, person, pod_count, tenantry
 from e2e.real import real_fleet
 from e2e.workloads import Applied, app
 from federation.kinds.cluster import Cluster
-from sync.objects import CLAIM, POD, SERVICE_ACCOUNT, STORAGE_CLASS, VOLUME
+from sync.kube.objects import CLAIM, POD, SERVICE_ACCOUNT, STORAGE_CLASS, VOLUME
 from testbed import real_node
 from testbed.waiting import wait_for
 

@@ -17,9 +17,9 @@ from federation.kinds.restoration import Restoration
 from federation.model.clock import now
 from federation.rollout import PAUSED_ANNOTATION
 from governance.node.protocol import LABEL, LEASE_PREFIX, Announcement, Hold
-from sync.enrolment import ACCOUNT
-from sync.objects import CONFIG_MAP, LEASE, NETWORK_POLICY
-from tenantry.features import MEMBER_RULES
+from sync.kube.objects import CONFIG_MAP, LEASE, NETWORK_POLICY
+from sync.lifecycle.enrolment import ACCOUNT
+from tenantry.server.features import MEMBER_RULES
 from testbed import samples
 from testbed.agent import Agent, as_the_hubs_account
 from testbed.hub import Hub

@@ -14,7 +14,7 @@ from e2e.harness import (
     without_rights,
 )
 from federation.kinds.cluster import Cluster
-from sync.objects import NAMESPACE
+from sync.kube.objects import NAMESPACE
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from testbed.waiting import wait_for

@@ -3,8 +3,8 @@
 import pytest
 
 from e2e.harness import await_reason, can, hard, manifest, person, pod_security, signed_in, unique
-from sync.client import Refused
-from sync.objects import NAMESPACE
+from sync.kube.client import StatusError
+from sync.kube.objects import NAMESPACE
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
@@ -38,7 +38,7 @@ def test_the_default_class_goes_to_new_tenants_only(fleet, eu):
         levels = [pod_security(eu, name) for name in (earlier, later, classless)]
         assert levels == ["baseline", "restricted", "baseline"]
         rival = {"metadata": {"name": unique()}, "spec": {"default": True}}
-        with pytest.raises(Refused, match=r"spec\.default"):
+        with pytest.raises(StatusError, match=r"spec\.default"):
             fleet.hub.api.create(TenantClass.kind.path(), rival)
 
 
@@ -50,7 +50,7 @@ def test_a_class_outlasts_its_deletion_while_a_tenant_names_it(fleet, eu):
 
         assert fleet.hub.api.find(TenantClass.kind.path(class_))
         assert pod_security(eu, name) == "restricted"
-        with pytest.raises(Refused, match="there is no TenantClass"):
+        with pytest.raises(StatusError, match="there is no TenantClass"):
             fleet.hub.api.create(Tenant.kind.path(), manifest(unique(), **{"class": class_}))
 
 
@@ -76,7 +76,7 @@ def test_an_owner_adds_a_namespace_that_shares_the_budget(fleet, team, eu):
 
     wait_for("the shares", lambda: hard(eu, team) == hard(eu, added) == {"pods": "5"})
     wait_for("access", lambda: can(eu, "olga", added))
-    with pytest.raises(Refused, match="may add 1 namespaces"):
+    with pytest.raises(StatusError, match="may add 1 namespaces"):
         ask(fleet, team, f"{team}-more")
 
 
@@ -84,9 +84,9 @@ def test_an_owner_cannot_ask_for_a_name_that_is_not_theirs(fleet, team):
     fleet.synced(namespaces=[f"{team}-taken"], clusters=ON_EU)
     refusals = {"kube-system": "system namespace", "web": "must start with"}
     for name, told in (refusals | {f"{team}-taken": "not available"}).items():
-        with pytest.raises(Refused, match=told):
+        with pytest.raises(StatusError, match=told):
             ask(fleet, team, name)
-    with pytest.raises(Refused, match="may not create"):
+    with pytest.raises(StatusError, match="may not create"):
         ask(fleet, team, f"{team}-ci", user="stranger")
 
 

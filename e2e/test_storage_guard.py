@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from e2e.harness import admitted, can, logged_in, person, unique
-from sync.client import Refused
-from sync.objects import (
+from sync.kube.client import StatusError
+from sync.kube.objects import (
     CLAIM,
     EVENT,
     NAMESPACE,
@@ -100,7 +100,9 @@ def test_no_form_of_claim_reaches_a_static_volume(fleet, editor, eu):
                 partial(pod, editor, name, ephemeral=ephemeral(class_name)),
                 partial(pod, editor, name, ephemeral=ephemeral(metadata=old_style)),
             ):
-                with pytest.raises(Refused, match=r"allowed: simulated. A class without a prov"):
+                with pytest.raises(
+                    StatusError, match=r"allowed: simulated. A class without a prov"
+                ):
                     attempt()
 
         labels = {"app": "db"}
@@ -128,7 +130,7 @@ def test_a_claim_without_a_class_is_refused_where_there_is_no_default(fleet, edi
     set_default("false")
     try:
         wait_for("the refusal", lambda: not admitted(claim, editor, name))
-        with pytest.raises(Refused, match="a claim must name its storage class"):
+        with pytest.raises(StatusError, match="a claim must name its storage class"):
             claim(editor, name)
     finally:
         set_default("true")
@@ -165,13 +167,13 @@ def test_what_is_listed_is_usable_and_keeps_working_once_it_is_not(fleet, editor
         assert bound_volume(eu, bound) == volume
         tuned = claim(editor, name, static, volumeAttributesClassName="gold")
         inline = pod(editor, name, csi={"driver": "secrets.example.com"})
-        with pytest.raises(Refused, match=r"csiDrivers; allowed: secrets.example.com"):
+        with pytest.raises(StatusError, match=r"csiDrivers; allowed: secrets.example.com"):
             pod(editor, name, csi={"driver": "disk.example.com"})
 
         fleet.edit(name, isolation=None)
 
         wait_for("the default rules", lambda: not admitted(claim, editor, name, static))
-        with pytest.raises(Refused, match="csiDrivers; allowed: none"):
+        with pytest.raises(StatusError, match="csiDrivers; allowed: none"):
             pod(editor, name, csi={"driver": "secrets.example.com"})
         user = pod(editor, name, persistentVolumeClaim={"claimName": bound.rpartition("/")[2]})
         for path in (user, inline, tuned, bound):
@@ -186,9 +188,9 @@ def test_a_volume_attributes_class_must_be_listed_also_on_an_update(fleet, edito
     name = usable_tenant(fleet, isolation={"volumeAttributesClasses": ["silver"]})
     path = claim(editor, name)
     wait_for("the binding", lambda: eu.api.get(path)["status"]["phase"] == "Bound")
-    with pytest.raises(Refused, match=r"gold is not in isolation.volumeAttributesClasses"):
+    with pytest.raises(StatusError, match=r"gold is not in isolation.volumeAttributesClasses"):
         claim(editor, name, volumeAttributesClassName="gold")
-    with pytest.raises(Refused, match="allowed: silver"):
+    with pytest.raises(StatusError, match="allowed: silver"):
         editor.merge(path, {"spec": {"volumeAttributesClassName": "gold"}})
     assert editor.merge(path, {"spec": {"volumeAttributesClassName": "silver"}})
 
@@ -215,7 +217,7 @@ def test_a_namespace_that_an_earlier_release_annotated_gets_the_defaults(fleet, 
 
     assert claim(eu.api, name)
     assert pod(eu.api, name, emptyDir={})
-    with pytest.raises(Refused, match="csiDrivers; allowed: none"):
+    with pytest.raises(StatusError, match="csiDrivers; allowed: none"):
         pod(eu.api, name, csi={"driver": "disk.example.com"})
 
 

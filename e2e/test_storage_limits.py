@@ -11,8 +11,8 @@ from e2e.harness import manifest, person, signed_in
 from e2e.limits import new_tenant, renamed, workloads
 from federation.api.storage import MAX_BYTES, MAX_OBJECTS
 from federation.kinds.revision import NamespacedRevision
-from sync.client import Refused
-from sync.objects import CONFIG_MAP
+from sync.kube.client import StatusError
+from sync.kube.objects import CONFIG_MAP
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import TENANTRY, Hub
@@ -64,7 +64,9 @@ def test_a_full_tenant_cannot_grow_even_by_a_race_but_can_shrink_and_delete(repl
 
     with ThreadPoolExecutor(8) as threads:
         assert sorted(threads.map(race, range(8))) == [201] + [403] * 7
-    with pytest.raises(Refused, match=r"bytes, and the limit is 25,165,824 .*; delete or shrink"):
+    with pytest.raises(
+        StatusError, match=r"bytes, and the limit is 25,165,824 .*; delete or shrink"
+    ):
         owner.create(workloads(tenant), large(tenant, "more"))
     other_owner.create(workloads(neighbour), large(neighbour, "app"))
 
@@ -92,7 +94,7 @@ def test_rewriting_one_object_costs_only_its_tenants_oldest_revisions_and_is_slo
         for number in range(1, 250):
             owner.merge(path, {"spec": large(tenant, "app", TEXT - number)["spec"]})
 
-    with pytest.raises(Refused, match="64 MiB of objects at once"):
+    with pytest.raises(StatusError, match="64 MiB of objects at once"):
         rewrite()
 
     numbers = sorted(number for _, number in revisions(owner, tenant))
@@ -108,7 +110,7 @@ def test_small_values_count_for_the_memory_that_they_take(front):
     dense = shapes.workload(CONFIG_MAP.new({"name": shapes.NAME}, unread=[0] * 4900))
     for number in range(25):
         front.api.create(workloads(tenant), renamed(dense, tenant, f"app-{number}"))
-    with pytest.raises(Refused, match="the limit is 25,165,824"):
+    with pytest.raises(StatusError, match="the limit is 25,165,824"):
         front.api.create(workloads(tenant), renamed(dense, tenant, "more"))
 
 
@@ -120,7 +122,7 @@ def test_the_number_of_a_tenants_objects_is_limited(front):
         assert (
             front.api.send("POST", workloads(tenant), body, Content_Type="text/yaml").status == 201
         )
-    with pytest.raises(Refused, match="1,001 objects, and the limit is 1,000"):
+    with pytest.raises(StatusError, match="1,001 objects, and the limit is 1,000"):
         owner.create(workloads(tenant), large(tenant, "more", 1))
 
 
@@ -137,11 +139,11 @@ def test_what_the_release_stored_above_the_limits_opens_shrinks_and_goes(release
         owner, path = signed_in(hub, "ada"), Tenant.kind.path(tenant)
 
         assert len(owner.get(path)["spec"]["members"]) == 1501
-        with pytest.raises(Refused, match="the limit is 1,000"):
+        with pytest.raises(StatusError, match="the limit is 1,000"):
             owner.merge(path, {"spec": {"members": [*members, person("bob")]}})
         owner.merge(path, {"spec": {"members": members[:-1]}})
 
-        with pytest.raises(Refused, match="the limit is 25,165,824"):
+        with pytest.raises(StatusError, match="the limit is 25,165,824"):
             owner.create(workloads(tenant), large(tenant, "more", 1))
         smaller = renamed(shapes.workload(shapes.deployment(2999)), tenant, "dense")
         owner.merge(workloads(tenant, "dense") + "?fieldManager=new", {"spec": smaller["spec"]})

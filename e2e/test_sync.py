@@ -18,8 +18,8 @@ from e2e.harness import (
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.model.quantity import parse_amounts, total
-from sync.client import Refused
-from sync.objects import (
+from sync.kube.client import StatusError
+from sync.kube.objects import (
     ENDPOINT_SLICE,
     LIMIT_RANGE,
     NAMESPACE,
@@ -47,7 +47,7 @@ def test_a_tenant_applied_with_kubectl_is_enforced_on_every_cluster(fleet):
         wait_for("access", lambda m=member: can(m, "ada", "search", groups=["search-team"]))
         assert not can(member, "ada", "search")
         wait_for("room", lambda m=member: admitted(create_pod, m, "search"))
-        with pytest.raises(Refused, match="violates PodSecurity"):
+        with pytest.raises(StatusError, match="violates PodSecurity"):
             create_pod(member, "search", securityContext={"privileged": True})
         assert pod_count(member, "search") == 1
 

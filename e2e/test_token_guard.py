@@ -9,8 +9,8 @@ import pytest
 from e2e.harness import Kubectl, admitted, can, create_pod, logged_in, person, unique
 from e2e.workloads import Applied
 from federation.model.paths import lookup
-from sync.client import Refused
-from sync.objects import NAMESPACE, POD, ROLE_BINDING, SECRET, SERVICE_ACCOUNT
+from sync.kube.client import StatusError
+from sync.kube.objects import NAMESPACE, POD, ROLE_BINDING, SECRET, SERVICE_ACCOUNT
 from testbed.waiting import wait_for
 
 pytestmark = pytest.mark.both_modes
@@ -75,11 +75,11 @@ def test_a_token_request_gets_a_day_at_most(tenant, owner, eu):
     pod = create_pod(eu, tenant)["metadata"]["name"]
     assert lifetime(mint(owner, tenant)) == 3600
     assert lifetime(mint(owner, tenant, DAY)) == DAY
-    with pytest.raises(Refused, match=r"at most 86400 seconds.*isolation.longLivedTokens"):
+    with pytest.raises(StatusError, match=r"at most 86400 seconds.*isolation.longLivedTokens"):
         mint(owner, tenant, DAY + 1)
 
     assert lifetime(mint(eu.api, tenant, 3607, pod)) > 300 * DAY
-    with pytest.raises(Refused, match="bound to a pod"):
+    with pytest.raises(StatusError, match="bound to a pod"):
         mint(owner, tenant, 3607, pod)
 
 
@@ -102,12 +102,12 @@ def test_a_minted_token_cannot_renew_itself_but_a_pod_can_request_tokens(tenant,
     bind(eu, tenant, "edit", {"kind": "ServiceAccount", "name": "default"})
     wait_for("its rights", lambda: can(eu, f"system:serviceaccount:{tenant}:default", tenant))
 
-    with pytest.raises(Refused, match="only with the token of a pod"):
+    with pytest.raises(StatusError, match="only with the token of a pod"):
         mint(replace(eu.api, token=mint(owner, tenant)), tenant)
     as_the_pod = replace(eu.api, token=mint(eu.api, tenant, pod=pod))
     assert lifetime(mint(as_the_pod, tenant)) == 3600
     for api in (owner, as_the_pod):
-        with pytest.raises(Refused, match="bound to a pod"):
+        with pytest.raises(StatusError, match="bound to a pod"):
             mint(api, tenant, DAY, pod)
 
 
@@ -115,14 +115,14 @@ def test_a_projected_token_lasts_a_day_at_most_whoever_creates_the_pod(tenant, o
     pods = POD.path(namespace=tenant)
     assert owner.create(pods, pod_with_token(DAY))
     for api in (owner, eu.api):
-        with pytest.raises(Refused, match="a projected token may last at most"):
+        with pytest.raises(StatusError, match="a projected token may last at most"):
             api.create(pods, pod_with_token(DAY + 1))
 
 
 def test_a_token_secret_is_refused_directly_and_through_a_workload(fleet, tenant, owner, eu):
     secrets = SECRET.path(namespace=tenant)
     assert owner.create(secrets, SECRET.new({"name": "plain"}, stringData={"a": "b"}))
-    with pytest.raises(Refused, match="never expires"):
+    with pytest.raises(StatusError, match="never expires"):
         owner.create(secrets, token_secret())
 
     workload = Applied(fleet, tenant, token_secret())
@@ -143,7 +143,7 @@ def test_a_class_grants_long_lived_tokens_and_what_exists_survives_its_end(fleet
         wait_for("the end of the grant", lambda: not admitted(mint, owner, name, 30 * DAY))
         for path in (POD.path_of(pod), secret):
             assert owner.merge(path, {"metadata": {"labels": {"still": "editable"}}})
-        with pytest.raises(Refused, match="never expires"):
+        with pytest.raises(StatusError, match="never expires"):
             owner.merge(secret, token_secret(account="another"))
 
         def warnings():

@@ -19,17 +19,17 @@ from federation.keys import Keys
 from federation.store import layout
 from federation.store.etcd import Etcd
 from federation.store.sealing import Sealer, sealed_with
-from sync import objects
-from tenantry.features import MEMBER_RULES
-from tenantry.hub import KINDS
+from sync.kube import objects
+from tenantry.server.features import MEMBER_RULES
+from tenantry.server.hub import KINDS
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
 from testbed.agent import Agent
 from testbed.api import Api
 from testbed.etcd import EtcdServer
 from testbed.hub import TENANTRY, Hub
 from testbed.members import Members
 from testbed.waiting import wait_for
+from workloads.kinds.workload import Workload
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_members, pytest.mark.timeout(600)]
 

@@ -10,7 +10,7 @@ import yaml
 
 from e2e.harness import can, person, tenantry, unique
 from federation.kinds.cluster import Cluster
-from sync.objects import (
+from sync.kube.objects import (
     ADMISSION_BINDING,
     NAMESPACE,
     NETWORK_POLICY,

@@ -9,14 +9,14 @@ import yaml
 
 from e2e.harness import Kubectl, can, one_line_error, person, pod_count, signed_in, tenantry, unique
 from e2e.workloads import Applied, app
-from sync.client import Refused
-from sync.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, JOB, POD, ROLE_BINDING, SECRET, SERVICE
+from sync.kube.client import StatusError
+from sync.kube.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, JOB, POD, ROLE_BINDING, SECRET, SERVICE
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.tenant import Tenant
-from tenants.kinds.workload import Workload
 from testbed import samples
 from testbed.simulated_nodes import add_node
 from testbed.waiting import wait_for
+from workloads.kinds.workload import Workload
 
 pytestmark = [pytest.mark.own_members, pytest.mark.both_modes]
 
@@ -299,7 +299,7 @@ def test_it_has_no_right_that_an_editor_lacks_and_takes_over_nothing(fleet, eu):
     Applied(fleet, tenant, CONFIG_MAP.new({"name": "theirs"}), api=editor).until(
         "Failed", "is not this workload's"
     )
-    with pytest.raises(Refused, match=f'already belongs to Workload "{good.name}"'):
+    with pytest.raises(StatusError, match=f'already belongs to Workload "{good.name}"'):
         Applied(fleet, tenant, app(1), api=editor)
     with fleet.cluster_with("eu", "platform", {"roles": {"editor": "view"}}):
         wait_for("the lesser role", lambda: not can(eu, deployer, tenant))
@@ -352,7 +352,7 @@ def changed(manifest, **metadata):
 def test_a_bad_workload_is_refused_by_field(hub, manifests, spec, told):
     tenant = unique()
     hub.api.create(Tenant.kind.path(), {"metadata": {"name": tenant}})
-    with pytest.raises(Refused, match=told):
+    with pytest.raises(StatusError, match=told):
         hub.api.create(
             Workload.kind.path(namespace=tenant), samples.workload("w", tenant, *manifests, **spec)
         )

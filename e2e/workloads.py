@@ -2,10 +2,10 @@
 
 from e2e.harness import await_reason, unique
 from federation.errors import TenantryError
-from sync.objects import DEPLOYMENT
-from tenants.kinds.workload import Workload
+from sync.kube.objects import DEPLOYMENT
 from testbed import samples
 from testbed.waiting import wait_for
+from workloads.kinds.workload import Workload
 
 APPLY = "application/apply-patch+yaml"
 

@@ -88,7 +88,7 @@ class Conflict(ApiError):
     code, reason = 409, "Conflict"
 
 
-class LostRace(Conflict):
+class WriteConflict(Conflict):
     """A compare-and-swap failed. Deciding again on the current state may succeed."""
 
 

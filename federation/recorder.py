@@ -22,7 +22,7 @@ _MAX_PENDING = 1000
 log = structlog.get_logger()
 
 
-class Recorder:
+class EventRecorder:
     """Logs each event at once, and stores it when it can. Repeats raise a count."""
 
     def __init__(self, store: Store) -> None:

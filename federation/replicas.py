@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Duty:
+class HubService:
     """A hub controller. It is started anew in each term, with a store that is fenced to it."""
 
     name: str
@@ -82,7 +82,7 @@ class Replica:
     @asynccontextmanager
     async def registered(self) -> AsyncIterator[None]:
         """Giving the lease back at the end lets the others take over at once."""
-        with self._store.cache.replica_changes.including(self._peers_changed):
+        with self._store.cache.replica_changes.subscribed(self._peers_changed):
             try:
                 await self._register()
             except NoSpace as error:
@@ -111,7 +111,7 @@ class Replica:
         """Its commits hold only while this process has its lease."""
         return self._store.fenced(lambda: [self._own_guard()], partial(self.owns, role))
 
-    async def perform(self, duties: Sequence[Duty]) -> None:
+    async def perform(self, duties: Sequence[HubService]) -> None:
         while True:
             peers, services = self.peers, {}
             for duty in duties if self._record() else ():

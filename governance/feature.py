@@ -7,11 +7,13 @@ from federation.auth.authorizer import EDIT, READ, WRITE, Grant
 from federation.auth.identity import HubRole
 from federation.model.clock import now
 from federation.model.resource import Resource
-from federation.recorder import Recorder
-from federation.replicas import Duty
+from federation.recorder import EventRecorder
+from federation.replicas import HubService
 from federation.store.store import Store
-from governance.executor import Executor
-from governance.gate import Gate
+from governance.hub.admitter import IsolationAdmitter
+from governance.hub.executor import Executor
+from governance.hub.metrics import GovernanceCollector
+from governance.hub.router import Router
 from governance.intake.alertmanager import alertmanager_endpoint
 from governance.kinds.policy import GovernancePolicy, GovernanceSettings
 from governance.kinds.report import IsolationReport
@@ -20,13 +22,11 @@ from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
 from governance.member.comparison import IsolationComparison
 from governance.member.isolator import Isolator
-from governance.member.scout import Scout
-from governance.metrics import GovernanceCollector
+from governance.member.preflight import PreflightReporter
 from governance.node.protocol import AGENT_SECRET, AUTHORITY_SECRET
-from governance.router import Router
-from sync.feature import Audience, Feature, HubSide, Sharing
-from sync.objects import DISRUPTION_BUDGET, LEASE, SECRET
-from tenants.access import only_our_finalizer
+from sync.kube.objects import DISRUPTION_BUDGET, LEASE, SECRET
+from sync.runtime.feature import Audience, Feature, HubSide, Sharing
+from tenants.hub.access import only_our_finalizer
 from tenants.kinds.tenant import Tenant
 
 _WISHES = ("governancepolicies", "governancesettings")
@@ -35,13 +35,13 @@ _RESOLVED_LIFE = timedelta(hours=1)
 _MAX_ENDED_TASKS = 2000
 
 
-def _in_hub(store: Store, recorder: Recorder) -> HubSide:
+def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
         duties=[
-            Duty("violation-router", lambda it: Router(it).run(), role="scheduler"),
-            Duty("isolation-gate", lambda it: Gate(it).run(), role="scheduler"),
-            Duty("isolations", lambda it: Executor(it, recorder).run(), sharded=True),
-            Duty("governance-metrics", lambda it: GovernanceCollector(it).run()),
+            HubService("violation-router", lambda it: Router(it).run(), role="scheduler"),
+            HubService("isolation-gate", lambda it: IsolationAdmitter(it).run(), role="scheduler"),
+            HubService("isolations", lambda it: Executor(it, recorder).run(), sharded=True),
+            HubService("governance-metrics", lambda it: GovernanceCollector(it).run()),
         ],
         endpoints=[alertmanager_endpoint(store)],
     )
@@ -85,7 +85,7 @@ GOVERNANCE = Feature(
     name="governance",
     kinds=(GovernancePolicy, GovernanceSettings, Violation, IsolationTask, IsolationReport),
     in_hub=_in_hub,
-    member_controllers=(Scout, Isolator),
+    member_controllers=(PreflightReporter, Isolator),
     comparisons=(IsolationComparison,),
     shared={
         IsolationTask: Sharing(_if_about_its_task),

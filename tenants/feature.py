@@ -5,13 +5,11 @@ from datetime import timedelta
 from functools import partial
 
 from federation.kinds.cluster import Cluster
-from federation.recorder import Recorder
-from federation.replicas import Duty
+from federation.recorder import EventRecorder
+from federation.replicas import HubService
 from federation.retention import oldest
 from federation.store.store import Store
-from sync.feature import Feature, HubSide
-from sync.local_link import LocalLink
-from sync.objects import (
+from sync.kube.objects import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
     CILIUM_POLICY,
@@ -28,18 +26,22 @@ from sync.objects import (
     SERVICE_ACCOUNT,
     WEBHOOK,
 )
-from tenants.access import GRANTS
-from tenants.budget.owners import OWNER_TYPES
-from tenants.budget.treasurer import Treasurer
-from tenants.budget.webhook.configuration import NAME as QUOTA_WEBHOOK
-from tenants.budget.webhook.holder import RequestHolder
-from tenants.budget.webhook.installer import WebhookInstaller
-from tenants.budget.webhook.review import review
-from tenants.budget.webhook.slots import ReportedSlots
-from tenants.classes import ClassKeeper
-from tenants.comparison import Comparison
-from tenants.history.endpoint import usage_endpoint
-from tenants.history.meter import Meter
+from sync.runtime.feature import Feature, HubSide
+from sync.runtime.local_link import LocalLink
+from tenants.budget.hub.ledger import LedgerReconciler
+from tenants.budget.member.webhook.holder import RequestHolder
+from tenants.budget.member.webhook.installer import WebhookInstaller
+from tenants.budget.member.webhook.review import review
+from tenants.budget.member.webhook.slots import ReportedSlots
+from tenants.budget.plan.owners import OWNER_TYPES
+from tenants.budget.plan.webhook_configuration import NAME as QUOTA_WEBHOOK
+from tenants.history.hub.endpoint import usage_endpoint
+from tenants.history.hub.meter import Meter
+from tenants.hub.access import GRANTS
+from tenants.hub.classes import ClassFinalizer
+from tenants.hub.metrics import UsageCollector
+from tenants.hub.planner import Planner
+from tenants.hub.status import StatusReconciler
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
@@ -50,30 +52,30 @@ from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.kinds.verification import Verification
-from tenants.member import TenantSync
-from tenants.metrics import UsageCollector
-from tenants.observe import ObserveScan
-from tenants.planner import Planner
-from tenants.render import FENCE_TYPES
+from tenants.member.comparison import Comparison
+from tenants.member.observe import ObserveScan
+from tenants.member.reconciler import TenantSync
+from tenants.plan.render import FENCE_TYPES
 from tenants.sharing import OF_TENANTS
-from tenants.status import StatusKeeper
 from tenants.verify.controller import Verifier
 
 _CLUSTER_WIDE = (ADMISSION_POLICY, ADMISSION_BINDING, CILIUM_POLICY)
 
 
-def _in_hub(store: Store, recorder: Recorder) -> HubSide:
+def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     meter = Meter(store)
     holder = RequestHolder(LocalLink(store, recorder), ReportedSlots(store))
     return HubSide(
         duties=[
-            Duty("planner", lambda it: Planner(it, recorder).run(), sharded=True),
-            Duty("treasurer", lambda it: Treasurer(it, recorder).run(), sharded=True),
-            Duty("tenant-status", lambda it: StatusKeeper(it, recorder).run(), sharded=True),
-            Duty("tenant-classes", lambda it: ClassKeeper(it).run()),
-            Duty("usage-meter", lambda _: meter.run()),
-            Duty("usage-metrics", lambda it: UsageCollector(it).run()),
-            Duty("quota-webhook", lambda _: holder.run(), role="api", sharded=True),
+            HubService("planner", lambda it: Planner(it, recorder).run(), sharded=True),
+            HubService("treasurer", lambda it: LedgerReconciler(it, recorder).run(), sharded=True),
+            HubService(
+                "tenant-status", lambda it: StatusReconciler(it, recorder).run(), sharded=True
+            ),
+            HubService("tenant-classes", lambda it: ClassFinalizer(it).run()),
+            HubService("usage-meter", lambda _: meter.run()),
+            HubService("usage-metrics", lambda it: UsageCollector(it).run()),
+            HubService("quota-webhook", lambda _: holder.run(), role="api", sharded=True),
         ],
         endpoints=[usage_endpoint(store, meter)],
         reviewer=partial(review, holder),

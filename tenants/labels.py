@@ -1,7 +1,7 @@
 """The names and labels that mark a tenant's objects in a member."""
 
 from federation.model.base import Document
-from sync.objects import MANAGED_BY, labels_of
+from sync.kube.objects import MANAGED_BY, labels_of
 
 FENCE_NAME = "tenantry"
 INTERIM_QUOTA = "tenantry-interim"

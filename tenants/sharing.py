@@ -3,21 +3,21 @@
 from federation.kinds.cluster import ClusterChoice
 from federation.kinds.restoration import is_held
 from federation.model.resource import Resource
-from sync.agent_protocol import if_named_after_it, is_named_after_it
-from sync.feature import Audience, Sharing
-from tenants.kinds import secrets
-from tenants.kinds.capacity import CapacityReport
+from sync.pull.protocol import if_named_after_cluster, is_named_after_cluster
+from sync.runtime.feature import Audience, Sharing
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.ledger import QuotaLedger, cluster_of
-from tenants.kinds.plan import Decisions, TenantPlan
+from tenants.kinds.plan import TenantPlan, TenantPlanSpec
 from tenants.kinds.quota_request import QuotaRequest
 from tenants.kinds.report import UsageReport
 from tenants.kinds.retained_usage import RetainedUsage
 from tenants.kinds.spec import TenantSpec
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.verification import Verification
-from tenants.kinds.workload import Workload, WorkloadSpec, WorkloadStatus
-from tenants.kinds.workload_plan import WorkloadPlan, WorkloadReport
+from workloads.kinds import secrets
+from workloads.kinds.capacity import CapacityReport
+from workloads.kinds.workload import Workload, WorkloadSpec, WorkloadStatus
+from workloads.kinds.workload_plan import WorkloadPlan, WorkloadReport
 
 
 def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
@@ -46,7 +46,7 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
     # It has namespaces there from earlier. All that matters is that it is to have no access.
     nowhere = TenantSpec(clusters=ClusterChoice(names=[]))
     return plan.but(
-        spec=Decisions(
+        spec=TenantPlanSpec(
             tenant_uid=spec.tenant_uid,
             tenant_generation=0,
             own_choice="",
@@ -76,7 +76,7 @@ def _ledger(ledger: QuotaLedger, audience: Audience) -> QuotaLedger | None:
     return ledger.but(spec=own.but(clusters={cluster.name: cluster.metadata.uid}))
 
 
-def is_about_its_tenant(name: str, tenant: str, audience: Audience) -> bool:
+def is_report_for_assigned_tenant(name: str, tenant: str, audience: Audience) -> bool:
     plan = audience.views.view(TenantPlan).get(tenant)
     return bool(name == audience.cluster.name and plan and plan.spec.assignment(audience.cluster))
 
@@ -129,14 +129,14 @@ OF_TENANTS: dict[type[Resource], Sharing] = {
     TenantPlan: Sharing(_tenant_plan),
     DeletedTenant: Sharing(_deleted_tenant),
     QuotaLedger: Sharing(_ledger),
-    UsageReport: Sharing(if_named_after_it, is_about_its_tenant),
+    UsageReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
     QuotaRequest: Sharing(
         lambda it, audience: it if it.cluster == audience.cluster.name else None,
-        lambda name, tenant, audience: is_about_its_tenant(
+        lambda name, tenant, audience: is_report_for_assigned_tenant(
             name.partition(".")[0], tenant, audience
         ),
     ),
-    RetainedUsage: Sharing(if_named_after_it, is_named_after_it),
+    RetainedUsage: Sharing(if_named_after_cluster, is_named_after_cluster),
     Verification: Sharing(_verification, _is_its_verification),
 }
 OF_WORKLOADS: dict[type[Resource], Sharing] = {
@@ -145,5 +145,5 @@ OF_WORKLOADS: dict[type[Resource], Sharing] = {
     WorkloadReport: Sharing(
         lambda it, audience: it if it.cluster == audience.cluster.name else None, _is_its_outcome
     ),
-    CapacityReport: Sharing(if_named_after_it, is_named_after_it),
+    CapacityReport: Sharing(if_named_after_cluster, is_named_after_cluster),
 }

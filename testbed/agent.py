@@ -9,8 +9,8 @@ from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.files import write_private
 from federation.runtime.process import Process
-from sync.enrolment import ACCOUNT, account_objects
-from sync.objects import SERVICE_ACCOUNT
+from sync.kube.objects import SERVICE_ACCOUNT
+from sync.lifecycle.enrolment import ACCOUNT, account_objects
 from testbed.api import Api
 from testbed.hub import TENANTRY, Hub
 from testbed.members import MemberCluster

@@ -12,8 +12,8 @@ import urllib3
 import yaml
 
 from federation.model.base import Document
-from sync.client import Connection, Refused, Unreachable, bearer
-from sync.kubeconfig import write_kubeconfig
+from sync.kube.client import Connection, StatusError, Unreachable, bearer
+from sync.kube.kubeconfig import write_kubeconfig
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Api:
         encoded = None if body is None else orjson.dumps(body)
         response = self.send(method, path, encoded, Content_Type=content_type)
         if response.status >= 300:
-            raise Refused.from_answer(response.status, response.data)
+            raise StatusError.from_answer(response.status, response.data)
         answer: Document = orjson.loads(response.data)
         return answer
 
@@ -70,7 +70,7 @@ class Api:
     def find(self, path: str) -> Document | None:
         try:
             return self.get(path)
-        except Refused as error:
+        except StatusError as error:
             if error.code != 404:
                 raise
             return None

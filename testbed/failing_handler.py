@@ -20,10 +20,12 @@ _CHANCE = 0.1
 
 def main() -> None:
     armed: list[bool] = []
-    including = Subscribers.including
+    subscribed = Subscribers.subscribed
 
     @contextmanager
-    def including_fallible(self: Subscribers[...], callback: Callable[..., None]) -> Iterator[None]:
+    def subscribed_fallible(
+        self: Subscribers[...], callback: Callable[..., None]
+    ) -> Iterator[None]:
         @wraps(callback)
         def fallible(*arguments: Any) -> None:
             if armed and random.random() < _CHANCE:
@@ -31,10 +33,10 @@ def main() -> None:
                 raise RuntimeError(MESSAGE)
             callback(*arguments)
 
-        with including(self, fallible):
+        with subscribed(self, fallible):
             yield
 
-    Subscribers.including = including_fallible  # type: ignore[method-assign]
+    Subscribers.subscribed = subscribed_fallible  # type: ignore[method-assign]
     signal.signal(signal.SIGUSR1, lambda *_: armed.append(True))
     runpy.run_module("tenantry", run_name="__main__")
 

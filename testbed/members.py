@@ -20,7 +20,7 @@ from federation.runtime.files import write_private
 from federation.runtime.process import Process
 from federation.runtime.programs import start_program
 from federation.store.supervised import single_member_flags
-from sync.objects import CLUSTER_ROLE, NODE, SERVICE_ACCOUNT
+from sync.kube.objects import CLUSTER_ROLE, NODE, SERVICE_ACCOUNT
 from testbed import real_node, simulated_nodes
 from testbed.api import Api
 from testbed.ports import LOOPBACK, free_port

@@ -22,7 +22,7 @@ from yarl import URL
 
 from federation.errors import TenantryError
 from federation.runtime.programs import locate
-from sync.kubeconfig import write_kubeconfig
+from sync.kube.kubeconfig import write_kubeconfig
 from testbed import cgroups
 from testbed.api import Api
 from testbed.proxy import FaultProxy

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from federation.model.base import Document, digest
-from sync.objects import DEPLOYMENT, SERVICE, ObjectType
+from sync.kube.objects import DEPLOYMENT, SERVICE, ObjectType
 
 
 def pod_spec(resources: Document) -> Document:

@@ -18,9 +18,9 @@ from federation.model.paths import lookup
 from federation.runtime.controller import Controller
 from federation.runtime.logs import configure_logs
 from federation.runtime.tasks import running
-from sync.client import Client, Refused
-from sync.informer import Informer, Watched
-from sync.objects import CLAIM, NODE, POD, STORAGE_CLASS, VOLUME, is_terminating
+from sync.kube.client import Client, StatusError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import CLAIM, NODE, POD, STORAGE_CLASS, VOLUME, is_terminating
 from testbed.api import Api
 
 PREFIX = "sim-"
@@ -76,15 +76,15 @@ class Simulator:
         self._client = client
         bound = {"fieldSelector": "spec.nodeName!="}
         self._informers = {
-            "pod": Informer(client, Watched(POD, selectors=bound)),
-            "claim": Informer(client, Watched(CLAIM)),
+            "pod": Informer(client, WatchSpec(POD, selectors=bound)),
+            "claim": Informer(client, WatchSpec(CLAIM)),
         }
         self._controller = Controller("simulator", self._reconcile)
 
     async def run(self) -> None:
         with (
-            self._informers["pod"].changes.including(partial(self._changed, "pod")),
-            self._informers["claim"].changes.including(partial(self._changed, "claim")),
+            self._informers["pod"].changes.subscribed(partial(self._changed, "pod")),
+            self._informers["claim"].changes.subscribed(partial(self._changed, "claim")),
         ):
             async with running(**{name: each.run() for name, each in self._informers.items()}):
                 await self._controller.run()
@@ -102,7 +102,7 @@ class Simulator:
         if live := self._informers[kind].get(name, namespace):
             try:
                 await (self._tend(live) if kind == "pod" else self._provision(live))
-            except Refused as error:
+            except StatusError as error:
                 if error.code not in (404, 409):  # It has gone, or has been seen to.
                     raise
 

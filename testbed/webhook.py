@@ -5,7 +5,7 @@ from typing import Self
 
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.process import Process
-from sync.objects import LEASE
+from sync.kube.objects import LEASE
 from testbed.agent import as_the_hubs_account
 from testbed.hub import TENANTRY
 from testbed.members import MemberCluster

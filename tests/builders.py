@@ -5,9 +5,9 @@ from federation.model.clock import now
 from federation.model.conditions import Finding
 from federation.model.validation import validated
 from federation.model.views import FixedViews
-from tenants.intent import gather
 from tenants.kinds.tenant import Tenant
-from tenants.planning import decide
+from tenants.plan.intent import gather
+from tenants.plan.planning import decide
 
 
 def tenant(name="team", *, old=None, deleted=False, **spec):

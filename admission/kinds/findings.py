@@ -18,8 +18,10 @@ WITHHELD = "the message is shown only to the platform, since it may name other t
 Enforcer = Literal["Native", "Webhook", "AuditOnly"]
 
 
-class Breach(Model):
+class PolicyViolation(Model):
     """An existing object that a policy would refuse."""
+
+    schema_name = "admission__kinds__findings__Breach"
 
     cluster: str
     tenant: OmitEmpty[str] = ""
@@ -33,14 +35,16 @@ class Breach(Model):
         return self.cluster, self.namespace, self.kind, self.name, self.message
 
 
-class Tally(Model):
+class ViolationCounts(Model):
     """Violations: how many, and the first few."""
 
+    schema_name = "Tally"
+
     total: int = 0
-    first: OmitEmpty[list[Breach]] = []
+    first: OmitEmpty[list[PolicyViolation]] = []
 
 
-class Audit(Tally):
+class Audit(ViolationCounts):
     """What a scan of one cluster found."""
 
     by_tenant: OmitEmpty[dict[str, int]] = {}
@@ -53,8 +57,10 @@ class Audit(Tally):
     is_skipped: OmitEmpty[bool] = False
 
 
-class Outcome(Model):
+class PolicyReportStatus(Model):
     """How a policy stands on one cluster."""
+
+    schema_name = "admission__kinds__findings__Outcome"
 
     given: str = ""
     """A digest of the assignment that this is about."""
@@ -74,7 +80,7 @@ class PolicyReport(Resource):
 
     kind = Kind("PolicyReport", "policyreports", read_only=True, check_name=dns_subdomain)
 
-    status: Outcome
+    status: PolicyReportStatus
 
     @staticmethod
     def name_for(plan: str, cluster: str) -> str:
@@ -90,7 +96,7 @@ class PolicyReport(Resource):
 
 
 class Compliance(Model):
-    policies: dict[str, Tally] = {}
+    policies: dict[str, ViolationCounts] = {}
     """Those that something violates."""
 
 
@@ -137,7 +143,7 @@ class PolicyStatus(ConditionedStatus):
     total_violations: int | None = None
     """Absent until a cluster has been audited."""
     violations_by_tenant: OmitEmpty[dict[str, int]] = {}
-    violations: OmitEmpty[list[Breach]] = []
+    violations: OmitEmpty[list[PolicyViolation]] = []
     """The first 20, in a stable order."""
 
 

@@ -57,8 +57,10 @@ class Program(Model):
     allow_existing_violations: OmitEmpty[bool] = False
 
 
-class Assignment(Model):
+class PolicyAssignment(Model):
     """What one cluster is to enforce."""
+
+    schema_name = "admission__kinds__plan__Assignment"
 
     version: str
     is_void: OmitEmpty[bool] = False
@@ -75,10 +77,12 @@ class Assignment(Model):
         return digest(self.document())
 
 
-class Distribution(Model):
+class PolicyPlanSpec(Model):
+    schema_name = "Distribution"
+
     source_uid: str
     versions: dict[str, Program]
-    clusters: dict[str, Assignment]
+    clusters: dict[str, PolicyAssignment]
     rollout: Progress | None = None
 
 
@@ -93,25 +97,27 @@ class PolicyPlan(Resource):
         columns=(Column("Clusters", lambda it: len(it.spec.clusters)),),
     )
 
-    spec: Distribution
+    spec: PolicyPlanSpec
 
-    def order_for(self, cluster: str) -> "Order | None":
+    def order_for(self, cluster: str) -> "AssignedPolicy | None":
         assignment = self.spec.clusters.get(cluster)
         if assignment is None or assignment.is_void:
             return None
-        return Order(program=self.spec.versions[assignment.version], assignment=assignment)
+        return AssignedPolicy(program=self.spec.versions[assignment.version], assignment=assignment)
 
 
-class Order(Model):
+class AssignedPolicy(Model):
     """All that one cluster needs to know of a policy."""
 
+    schema_name = "admission__kinds__plan__Order"
+
     program: Program
-    assignment: Assignment
+    assignment: PolicyAssignment
 
 
 class PreviewSpec(Model):
     cluster: DnsLabel
-    orders: dict[str, Order]
+    orders: dict[str, AssignedPolicy]
 
 
 class PreviewStatus(Model):

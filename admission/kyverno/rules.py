@@ -15,7 +15,7 @@ from admission.kyverno.expressions import WHOLE_OBJECT, Context, has_variables
 from admission.kyverno.selection import CONTROLLERS, OPERATIONS, Filters
 from admission.kyverno.shapes import ANY, BOOL, STRING, Shape, shape
 from admission.kyverno.values import Names, Value, as_text, constant, selected
-from admission.plain import parameters_for
+from admission.plan.plain import parameters_for
 from federation.cel.text import enclosed, literal, substituted
 from federation.model.base import Document
 from federation.model.paths import lookup

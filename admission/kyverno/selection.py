@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from admission.builtin import BUILT_IN, CONNECTIONS
 from admission.cel.logic import TRUE, all_of, any_of, some_item
 from admission.cel.requests import (
     GROUPS,
@@ -15,9 +14,10 @@ from admission.cel.requests import (
     is_selected,
 )
 from admission.errors import Unportable
-from admission.judge import Served
 from admission.kinds.native import Rule
 from admission.kyverno.shapes import ANY, Shape, shape_of_kind
+from admission.plan.builtin_kinds import BUILT_IN, CONNECTIONS
+from admission.plan.judge import Served
 from federation.cel.text import glob_test, literal
 from federation.errors import quoted
 from federation.model.base import Document

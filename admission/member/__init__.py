@@ -1,1 +1,1 @@
-"""Policy in one member: keeping it in force, auditing, and the webhook for Rego."""
+"""The controllers for admission policies that run in a member worker."""

@@ -8,15 +8,21 @@ from typing import Any
 
 from prometheus_client import Counter
 
-from admission.kinds.findings import Audit, Compliance, ComplianceReport, Outcome, PolicyReport
-from admission.kinds.plan import Order, PolicyPlan, PolicyPreview, PreviewStatus
-from admission.member.keeper import orders_for, plans_with_unknown_fields, report
+from admission.kinds.findings import (
+    Audit,
+    Compliance,
+    ComplianceReport,
+    PolicyReport,
+    PolicyReportStatus,
+)
+from admission.kinds.plan import AssignedPolicy, PolicyPlan, PolicyPreview, PreviewStatus
+from admission.member.policies import orders_for, plans_with_unknown_fields, report
 from admission.member.scan import Result, scan_apart
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now, parse_duration
 from federation.runtime.controller import Controller
-from sync.member import Member
+from sync.runtime.member import Member
 from tenants.kinds.plan import TenantPlan
 
 _ALL = "/"
@@ -53,7 +59,7 @@ class Auditor:
     def cluster_status(self) -> Mapping[str, Any]:
         return {}
 
-    def has_let_go(self) -> bool:
+    def cleanup_complete(self) -> bool:
         return True
 
     def _plan_changed(self, old: PolicyPlan | None, new: PolicyPlan | None) -> None:
@@ -95,7 +101,7 @@ class Auditor:
             )
             await self._member.hub.report(PolicyPreview, name, status)
 
-    async def _scan(self, orders: Mapping[str, Order]) -> dict[str, Result]:
+    async def _scan(self, orders: Mapping[str, AssignedPolicy]) -> dict[str, Result]:
         try:
             async with _TURNS, asyncio.timeout(_SCAN_TIMEOUT):
                 results = await scan_apart(self._name, self._member.client.connection, orders)
@@ -112,17 +118,19 @@ class Auditor:
             last = (
                 found.status
                 if (found := reports.get(PolicyReport.name_for(name, self._name)))
-                else Outcome()
+                else PolicyReportStatus()
             )
             is_recent = last.audited_at and now() - last.audited_at < _QUIET_REFRESH
             if result.has_failed:
                 await report(
                     self._member,
                     name,
-                    Outcome(audit=(last.audit or Audit()).but(note=result.audit.note)),
+                    PolicyReportStatus(audit=(last.audit or Audit()).but(note=result.audit.note)),
                 )
             elif result.audit != last.audit or not is_recent:
-                await report(self._member, name, Outcome(audit=result.audit, audited_at=now()))
+                await report(
+                    self._member, name, PolicyReportStatus(audit=result.audit, audited_at=now())
+                )
 
     async def _tell_the_tenants(self, results: Mapping[str, Result]) -> None:
         if any(each.has_failed for each in results.values()):

@@ -3,26 +3,26 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from admission.member import objects
-from admission.member.keeper import orders_for, users_outside_the_hubs_namespace
-from admission.member.objects import ANNOUNCEMENT, DUTY, LABEL, OWNER, WEBHOOK_NAME, Announcement
+from admission.member.policies import orders_for, users_outside_the_hubs_namespace
+from admission.plan import objects
+from admission.plan.objects import ANNOUNCEMENT, DUTY, LABEL, OWNER, WEBHOOK_NAME, Announcement
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
-from sync.informer import Watched
-from sync.member import Member
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, WEBHOOK, name_of
+from sync.kube.informer import WatchSpec
+from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, WEBHOOK, name_of
+from sync.runtime.member import Member
 
 
 class PolicyComparison:
     def __init__(self, member: Member) -> None:
         self._member = member
         self._informers = {
-            type_.kind: member.watch(Watched(type_, selectors={"labelSelector": LABEL}))
+            type_.kind: member.watch(WatchSpec(type_, selectors={"labelSelector": LABEL}))
             for type_ in (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
         }
-        self._leases = member.watch(Watched(LEASE, HUB_NAMESPACE, names=[WEBHOOK_NAME]))
+        self._leases = member.watch(WatchSpec(LEASE, HUB_NAMESPACE, names=[WEBHOOK_NAME]))
         self._own_users: list[str] | None = None
 
     async def differences(self) -> list[str]:

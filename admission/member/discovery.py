@@ -2,11 +2,11 @@
 
 import asyncio
 
-from admission.judge import Served
 from admission.kinds.plan import KindName
+from admission.plan.judge import Served
 from federation.model.base import Document
 from federation.model.resource import api_path
-from sync.client import Client, Refused
+from sync.kube.client import Client, StatusError
 
 
 async def discover(client: Client) -> dict[Served, bool]:
@@ -38,7 +38,7 @@ def as_an_object(type_: Served, item: Document) -> Document:
 async def _served_in(client: Client, api_version: str) -> dict[Served, bool]:
     try:
         resources = (await client.get(api_path(api_version, "").removesuffix("/")))["resources"]
-    except Refused as error:
+    except StatusError as error:
         if error.code in (404, 503):
             return {}  # An extension server that is down has no objects to offer.
         raise

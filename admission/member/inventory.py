@@ -8,18 +8,18 @@ from functools import partial
 
 from prometheus_client import Gauge
 
-from admission.judge import Served
 from admission.kinds.plan import KindName
 from admission.member.discovery import as_an_object, is_among, listable
+from admission.plan.judge import Served
+from admission.plan.variants import is_among_globs
 from admission.rego.opa import Opa
-from admission.variants import is_among_globs
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.tasks import Signal, stop
-from sync.client import Client, RemoteError
-from sync.informer import Informer, Watched
-from sync.objects import ObjectType
+from sync.kube.client import Client, RemoteError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import ObjectType
 
 _REDISCOVERY = 30
 
@@ -94,7 +94,7 @@ class Inventory:
         for key in self._followers.keys() - wanted:
             await stop(self._followers.pop(key)[1])
         for type_, _ in wanted - self._followers.keys():
-            watched = Watched(
+            watched = WatchSpec(
                 ObjectType(type_.api_version, type_.kind, type_.plural),
                 trim=partial(as_an_object, type_),
             )
@@ -120,8 +120,8 @@ class Inventory:
 
         try:
             with (
-                informer.changes.including(changed),
-                informer.state_changes.including(note_staleness),
+                informer.changes.subscribed(changed),
+                informer.state_changes.subscribed(note_staleness),
             ):
                 await informer.run()
         finally:

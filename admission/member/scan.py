@@ -15,13 +15,13 @@ from dataclasses import asdict, dataclass, field, replace
 
 import orjson
 
-from admission.judge import Judge, Request, Served
-from admission.kinds.findings import LISTED, WITHHELD, Audit, Breach, Tally
-from admission.kinds.plan import Order, Rego
+from admission.kinds.findings import LISTED, WITHHELD, Audit, PolicyViolation, ViolationCounts
+from admission.kinds.plan import AssignedPolicy, Rego
 from admission.member.discovery import as_an_object, discover, is_among
-from admission.reach import Reach
+from admission.plan.judge import Judge, Request, Served
+from admission.plan.reach import Reach
+from admission.plan.variants import is_among_globs, variants
 from admission.rego.opa import Opa, RegoError
-from admission.variants import is_among_globs, variants
 from federation.cel.engine import CelError
 from federation.errors import TenantryError, shortened
 from federation.model.base import Document, Model
@@ -29,8 +29,8 @@ from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.resource import api_path
 from federation.runtime.process import completed
-from sync.client import Client, Connection, RemoteError
-from sync.objects import NAMESPACE, labels_of, name_of
+from sync.kube.client import Client, Connection, RemoteError
+from sync.kube.objects import NAMESPACE, labels_of, name_of
 from tenants.labels import BOUNDARY, tenant_of
 
 _PAGE = 200
@@ -46,12 +46,12 @@ _IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "de
 
 class Result(Model):
     audit: Audit
-    tenants: dict[str, Tally] = {}
+    tenants: dict[str, ViolationCounts] = {}
     has_failed: bool = False
 
 
 async def scan_apart(
-    cluster: str, connection: Connection, orders: Mapping[str, Order]
+    cluster: str, connection: Connection, orders: Mapping[str, AssignedPolicy]
 ) -> dict[str, Result]:
     job = {
         "cluster": cluster,
@@ -69,15 +69,15 @@ async def scan_apart(
 class _Case:
     """One policy's part in a scan. What it keeps does not grow with the violations."""
 
-    order: Order
+    order: AssignedPolicy
     judges: list[Judge]
     note: str = ""
     standing: Audit = field(default_factory=Audit)
     totals: Counter[str] = field(default_factory=Counter)
-    first: list[Breach] = field(default_factory=list)
-    first_by_tenant: dict[str, list[Breach]] = field(default_factory=dict)
+    first: list[PolicyViolation] = field(default_factory=list)
+    first_by_tenant: dict[str, list[PolicyViolation]] = field(default_factory=dict)
 
-    def count(self, breach: Breach) -> None:
+    def count(self, breach: PolicyViolation) -> None:
         self.totals[breach.tenant] += 1
         own = self.first_by_tenant.setdefault(breach.tenant, [])
         rego = self.order.program.rego
@@ -97,14 +97,16 @@ class _Case:
                 note=self.note,
             ),
             tenants={
-                it: Tally(total=count, first=self.first_by_tenant[it])
+                it: ViolationCounts(total=count, first=self.first_by_tenant[it])
                 for it, count in by_tenant.items()
             },
         )
 
 
 class _Scan:
-    def __init__(self, cluster: str, client: Client, opa: Opa, orders: Mapping[str, Order]) -> None:
+    def __init__(
+        self, cluster: str, client: Client, opa: Opa, orders: Mapping[str, AssignedPolicy]
+    ) -> None:
         self._cluster = cluster
         self._client = client
         self._opa = opa
@@ -191,12 +193,12 @@ class _Scan:
             return []
         return [*zip(meant, verdicts, strict=True)]
 
-    def _breach(self, request: Request, message: str) -> Breach:
+    def _breach(self, request: Request, message: str) -> PolicyViolation:
         namespace = self._namespaces.get(request.fields.get("namespace", ""))
         # A tenant cannot mend what the hub or Kubernetes has put into its namespace.
         is_furniture = (request.type.kind, request.fields["name"]) in _IN_EVERY_NAMESPACE
         is_theirs = not (is_furniture or BOUNDARY in labels_of(request.object or {}))
-        return Breach(
+        return PolicyViolation(
             cluster=self._cluster,
             tenant=(tenant_of(namespace) or "") if namespace and is_theirs else "",
             namespace=request.fields.get("namespace", ""),
@@ -209,7 +211,7 @@ class _Scan:
 async def _answer(job: Document) -> bytes:
     connection = Connection(**job["connection"])
     connection = replace(connection, headers=tuple((key, it) for key, it in connection.headers))
-    orders = {name: Order.model_validate(each) for name, each in job["orders"].items()}
+    orders = {name: AssignedPolicy.model_validate(each) for name, each in job["orders"].items()}
     async with Client(connection) as client, Opa() as opa:
         scan = _Scan(job["cluster"], client, opa, orders)
         await scan.run()

@@ -15,12 +15,12 @@ from aiohttp import web
 from prometheus_client import Histogram
 from yarl import URL
 
-from admission.judge import as_review
 from admission.kinds.findings import WITHHELD
 from admission.kinds.plan import Rego
-from admission.member import objects
 from admission.member.inventory import Inventory
-from admission.member.objects import WEBHOOK_NAME, Announcement, Duty
+from admission.plan import objects
+from admission.plan.judge import as_review
+from admission.plan.objects import WEBHOOK_NAME, Announcement, Duty
 from admission.rego.opa import Opa, RegoError
 from federation.certificates import ServingCertificate
 from federation.errors import TenantryError, some
@@ -28,11 +28,11 @@ from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.runtime.tasks import Signal, running
-from sync.authority import kept_authority
-from sync.client import Client, Connection, RemoteError
-from sync.informer import Informer, Watched
-from sync.objects import LEASE, MANAGED_BY, NAMESPACE, WEBHOOK, metadata_only
-from sync.tokens import kept_signed_in
+from sync.kube.authority import kept_authority
+from sync.kube.client import Client, Connection, RemoteError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import LEASE, MANAGED_BY, NAMESPACE, WEBHOOK, metadata_only
+from sync.kube.tokens import kept_signed_in
 
 _RULE_SECONDS = 2
 _ANSWER_SECONDS = objects.WEBHOOK_SECONDS - 1
@@ -99,16 +99,17 @@ class _Webhook:
         self._opa = opa
         self._inventory = Inventory(client, opa)
         self._configurations = Informer(
-            client, Watched(WEBHOOK, selectors={"labelSelector": objects.LABEL}, trim=metadata_only)
+            client,
+            WatchSpec(WEBHOOK, selectors={"labelSelector": objects.LABEL}, trim=metadata_only),
         )
-        self._namespaces = Informer(client, Watched(NAMESPACE, trim=metadata_only))
+        self._namespaces = Informer(client, WatchSpec(NAMESPACE, trim=metadata_only))
         self._duties: dict[str, Duty] = {}
         self._changed = Signal()
         self._needs_loading = asyncio.Event()
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
-        with self._configurations.changes.including(self._configuration_changed):
+        with self._configurations.changes.subscribed(self._configuration_changed):
             async with running(
                 configurations=self._configurations.run(),
                 namespaces=self._namespaces.run(),

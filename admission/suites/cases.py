@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from admission.builtin import BUILT_IN, plural_of
-from admission.judge import Served
+from admission.plan.builtin_kinds import BUILT_IN, plural_of
+from admission.plan.judge import Served
 from federation.errors import BadRequest, TenantryError
 from federation.model.base import Document
 from federation.model.parsing import parse_yaml

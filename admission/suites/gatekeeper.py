@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from admission.gatekeeper.program import program_of
-from admission.judge import Judge, Request
 from admission.kinds.constraint import constraint_kind
 from admission.kinds.plan import Program
 from admission.kinds.template import ConstraintTemplate
+from admission.plan.judge import Judge, Request
+from admission.plan.variants import bare_policy
 from admission.rego.opa import Opa
 from admission.suites.cases import CaseResult, objects_in, type_of, without_nulls
-from admission.variants import bare_policy
 from federation.errors import Invalid, TenantryError, some
 from federation.model.base import Document
 from federation.model.paths import lookup

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from admission.importing import Port, ports
-from admission.judge import Judge, Request
 from admission.kinds.policy import AdmissionPolicy
-from admission.planning import wish_of
+from admission.plan.judge import Judge, Request
+from admission.plan.planning import wish_of
+from admission.plan.variants import bare_policy
 from admission.suites.cases import CaseResult, Verdict, objects_in, type_of, without_nulls
-from admission.variants import bare_policy
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import assigned, lookup

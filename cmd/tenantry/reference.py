@@ -9,7 +9,7 @@ from cyclopts import App
 from federation.api.openapi import openapi_document
 from federation.model.base import Document
 from tenantry.cli import app
-from tenantry.hub import KINDS
+from tenantry.server.hub import KINDS
 
 _BY_COMMANDS = ("AccessToken", "PolicyPreview", "Restoration", "Verification", "WorkloadMove")
 _NOTICE = "`make docs` makes this page from the code."

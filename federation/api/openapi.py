@@ -1,9 +1,11 @@
 """OpenAPI v3, made from the same models that validate requests."""
 
+import re
 from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
+import orjson
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
@@ -35,6 +37,7 @@ _PARAMETERS = {
     "patch": _WRITE_PARAMETERS | {"force": "boolean"},
     "delete": {"dryRun": "string"},
 }
+_PUBLISHED_AS = "x-published-as"
 _ON_COLLECTION = {"list": "get", "create": "post"}
 _ON_OBJECT = {"get": "get", "update": "put", "patch": "patch", "delete": "delete"}
 
@@ -50,6 +53,8 @@ class _KubernetesDialect(GenerateJsonSchema):
         for field, text in descriptions(schema["cls"]).items():
             if field in generated["properties"]:
                 generated["properties"][field]["description"] = text
+        if name := vars(schema["cls"]).get("schema_name"):
+            generated[_PUBLISHED_AS] = name
         return generated
 
     def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
@@ -66,7 +71,11 @@ class _KubernetesDialect(GenerateJsonSchema):
         # A string or an object. Without a type, properties bind objects only, and `kubectl
         # explain` can list them, which it cannot do through a oneOf.
         resolved = self.resolve_ref_schema(self.generate_inner(schema["choices"]["[object]"]))
-        return {key: value for key, value in resolved.items() if key not in ("type", "title")}
+        return {
+            key: value
+            for key, value in resolved.items()
+            if key not in ("type", "title", _PUBLISHED_AS)
+        }
 
 
 def openapi_document(models: Sequence[type[Resource]]) -> Document:
@@ -76,7 +85,7 @@ def openapi_document(models: Sequence[type[Resource]]) -> Document:
         ref_template=_SCHEMAS + "{model}",
         schema_generator=_KubernetesDialect,
     )
-    schemas = {name: _tidied(schema) for name, schema in generated["$defs"].items()}
+    schemas = {name: _tidied(schema) for name, schema in _published(generated["$defs"]).items()}
     paths: Document = {}
     for model in models:
         kind, schema = model.kind, schemas[model.__name__]
@@ -96,6 +105,16 @@ def openapi_document(models: Sequence[type[Resource]]) -> Document:
             "securitySchemes": {"BearerToken": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _published(schemas: Document) -> Document:
+    """Rename each schema whose model has a `schema_name`, and every reference to it."""
+    names = {name: schema.pop(_PUBLISHED_AS, name) for name, schema in schemas.items()}
+    text = orjson.dumps({names[name]: schema for name, schema in schemas.items()}).decode()
+    renamed: Document = orjson.loads(
+        re.sub(rf"(?<={_SCHEMAS})\w+", lambda ref: names[ref[0]], text)
+    )
+    return renamed
 
 
 def _tidied(schema: Document) -> Document:

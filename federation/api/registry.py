@@ -31,7 +31,7 @@ from federation.model.paths import FieldPath, assigned, spelled
 from federation.model.redaction import LAST_APPLIED, redacted
 from federation.model.resource import Resource
 from federation.store import writes
-from federation.store.store import Store, retry_lost_races
+from federation.store.store import Store, retry_on_conflict
 from federation.store.writes import Write
 
 _AUDITED_ROLES: dict[HubRole, Literal["admin", "gitops", "reporter"]] = {
@@ -64,7 +64,7 @@ class Registry:
         self._throttle = throttle
         self._authorizer = authorizer
 
-    @retry_lost_races
+    @retry_on_conflict
     async def create(self, target: Target, bodies: Sequence[Any], writer: Writer) -> list[Document]:
         """Create all the objects, or none."""
         await self._store.catch_up()
@@ -79,7 +79,7 @@ class Registry:
             steps[named.name] = step
         return await self._commit(target, list(steps.values()), writer)
 
-    @retry_lost_races
+    @retry_on_conflict
     async def update(
         self, target: Target, edit: Callable[[Document], Any], writer: Writer, verb: str
     ) -> Document:
@@ -92,7 +92,7 @@ class Registry:
         )
         return result
 
-    @retry_lost_races
+    @retry_on_conflict
     async def apply(
         self, target: Target, body: Any, writer: Writer, *, force: bool
     ) -> tuple[Document, bool]:
@@ -122,7 +122,7 @@ class Registry:
         )
         return result, old is None
 
-    @retry_lost_races
+    @retry_on_conflict
     async def delete(self, target: Target, preconditions: Any, writer: Writer) -> Document:
         old = await self._existing(target)
         check_preconditions(target, old, preconditions)

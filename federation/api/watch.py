@@ -14,7 +14,7 @@ from federation.api.query import Selection
 from federation.errors import ApiError, BadRequest
 from federation.fairness import pause_if_due
 from federation.model.base import Document
-from federation.store.cache import Cache
+from federation.store.cache import WatchCache
 from federation.store.table import Change, Table
 
 _DEFAULT_SECONDS = (1800, 3600)
@@ -27,7 +27,7 @@ class Watch:
     def __init__(
         self,
         request: web.Request,
-        cache: Cache,
+        cache: WatchCache,
         table: Table[Any],
         selection: Selection,
         presentation: Presentation,

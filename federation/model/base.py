@@ -4,7 +4,7 @@ import hashlib
 import operator
 from collections.abc import Collection, Hashable, Iterable
 from functools import cache
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
@@ -53,6 +53,9 @@ class Model(BaseModel):
         strict=True,
         validate_by_name=True,
     )
+
+    schema_name: ClassVar[str]
+    """The name that OpenAPI shows, if not that of the class. Generated clients depend on it."""
 
     @model_validator(mode="before")
     @classmethod

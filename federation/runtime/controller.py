@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 from prometheus_client import Counter, Gauge, Histogram
 
-from federation.errors import LostRace, TenantryError
+from federation.errors import TenantryError, WriteConflict
 from federation.runtime.backoff import Backoff
 from federation.runtime.queue import WorkQueue
 
@@ -78,7 +78,7 @@ class Controller:
         try:
             async with asyncio.timeout(self._timeout):
                 delay = await self._reconcile(key)
-        except LostRace:
+        except WriteConflict:
             # The store has caught up with the winner by now, so there is nothing to wait for.
             self.queue.add(key)
             return "conflict"

@@ -134,7 +134,7 @@ class Subscribers(Generic[P]):
         return bool(self._callbacks)
 
     @contextmanager
-    def including(self, callback: Callable[P, None]) -> Iterator[None]:
+    def subscribed(self, callback: Callable[P, None]) -> Iterator[None]:
         subscription = callback, _handler_failed.get()
         self._callbacks.append(subscription)
         try:

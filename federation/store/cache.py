@@ -35,7 +35,7 @@ class Projection:
     derive: Callable[[Resource], Resource]
 
 
-class Cache:
+class WatchCache:
     def __init__(
         self,
         etcd: Etcd,

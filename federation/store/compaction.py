@@ -5,13 +5,13 @@ import asyncio
 import structlog
 
 from federation.errors import Expired, Unavailable
-from federation.store.cache import Cache
+from federation.store.cache import WatchCache
 from federation.store.etcd import Etcd
 
 log = structlog.get_logger()
 
 
-async def compact_periodically(etcd: Etcd, cache: Cache, interval: float) -> None:
+async def compact_periodically(etcd: Etcd, cache: WatchCache, interval: float) -> None:
     """After each interval, discard the history from before its start."""
     while True:
         revision = cache.revision

@@ -9,12 +9,12 @@ import orjson
 import structlog
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from federation.errors import LostRace, TooLarge, Unavailable
+from federation.errors import TooLarge, Unavailable, WriteConflict
 from federation.kinds.audit import AuditRecord
 from federation.model.resource import Family, R, Resource
 from federation.runtime.tasks import Subscribers
 from federation.store import layout, writes
-from federation.store.cache import Cache, Projection
+from federation.store.cache import Projection, WatchCache
 from federation.store.claims import claim_changes, claim_guards
 from federation.store.etcd import MAX_GUARDS, Etcd, Guard, NoSpace, NothingNew, Unchanged
 from federation.store.sealing import Sealer
@@ -27,8 +27,8 @@ MAX_WRITES = 48
 
 _MAX_VALUE_BYTES = 1280 * 1024
 
-retry_lost_races = retry(
-    retry=retry_if_exception_type(LostRace),
+retry_on_conflict = retry(
+    retry=retry_if_exception_type(WriteConflict),
     wait=wait_random_exponential(multiplier=0.002, max=0.1),
     stop=stop_after_attempt(50),
     reraise=True,
@@ -40,7 +40,7 @@ log = structlog.get_logger()
 
 class Store:
     def __init__(
-        self, etcd: Etcd, sealer: Sealer, cache: Cache, hub_id: str, space: SpaceManager
+        self, etcd: Etcd, sealer: Sealer, cache: WatchCache, hub_id: str, space: SpaceManager
     ) -> None:
         self.space = space
         self.deferred_records: Subscribers[[AuditRecord]] = Subscribers()
@@ -68,7 +68,7 @@ class Store:
     ) -> Self:
         """Load the store. It stays current while `cache.run()` is running."""
         hub_id, sealer.key_id = await layout.open_format(etcd, sealer.key_ids)
-        cache = Cache(etcd, sealer, models, projections, families)
+        cache = WatchCache(etcd, sealer, models, projections, families)
         await cache.load()
         return cls(etcd, sealer, cache, hub_id, space or SpaceManager(etcd))
 
@@ -113,7 +113,7 @@ class Store:
     ) -> int:
         """Make all the writes or none. Returns their revision, which the cache then shows.
 
-        Raises `LostRace` if an object has changed since it was read, and `Invalid` if a claim is
+        Raises `WriteConflict` if an object changed since it was read, and `Invalid` if a claim is
         taken. A dry run checks all that it can without etcd, and returns the current revision.
 
         Of two commits with the same `serialized_by`, the later loses the race unless the cache
@@ -149,7 +149,9 @@ class Store:
                 raise  # Not a lost race: etcd may have applied the write that it refused.
         if revision is None:
             await self.catch_up()
-            raise LostRace("the object was changed by somebody else at the same time; try again")
+            raise WriteConflict(
+                "the object was changed by somebody else at the same time; try again"
+            )
         try:
             await self.cache.reach(revision)
         except Unavailable as error:
@@ -178,7 +180,7 @@ class Store:
             self.deferred_records.notify(record)
         return revisions[-1]
 
-    @retry_lost_races
+    @retry_on_conflict
     async def modify(
         self, model: type[R], name: str, change: Callable[[R | None], R | None], namespace: str = ""
     ) -> None:

@@ -108,7 +108,7 @@ class Table(Generic[R]):
     def subscribed(
         self, callback: Callable[[R | None, R | None], None]
     ) -> AbstractContextManager[None]:
-        return self._subscribers.including(callback)
+        return self._subscribers.subscribed(callback)
 
     def entry(self, key: Key) -> Entry[R] | None:
         namespace, name = key

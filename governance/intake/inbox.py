@@ -13,11 +13,11 @@ from federation.model.base import Document, digest
 from federation.model.resource import Claim
 from federation.model.validation import validated
 from federation.store import layout, writes
-from federation.store.store import MAX_WRITES, Store, retry_lost_races
+from federation.store.store import MAX_WRITES, Store, retry_on_conflict
 from federation.store.writes import Write
-from governance import metrics
+from governance.hub import metrics
+from governance.hub.pacing import Pace
 from governance.kinds.violation import SEVERITIES, Full, Violation, require_room
-from governance.pacing import Pace
 from tenants.kinds.tenant_namespace import TenantNamespace
 
 log = structlog.get_logger()
@@ -61,7 +61,7 @@ class Inbox:
             )
         return [fates[at] for at in range(len(deliveries))]
 
-    @retry_lost_races
+    @retry_on_conflict
     async def _save(self, deliveries: Sequence[Delivery], actor: str) -> list[Fate]:
         batch: dict[tuple[str, str], Write[Violation]] = {}
         async with self._pace.deciding():

@@ -17,7 +17,7 @@ from federation.errors import BadRequest, TenantryError
 from federation.model.parsing import parse_json
 from federation.runtime.backoff import Backoff
 from federation.store.store import Store
-from governance import metrics
+from governance.hub import metrics
 from governance.intake.inbox import Delivery, Inbox
 
 CONSUMER = "tenantry"

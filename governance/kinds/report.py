@@ -2,7 +2,7 @@
 
 from federation.model.base import Model, OmitEmpty
 from federation.model.resource import Column, Kind, Resource
-from governance.kinds.task import PinnedPod, Receipt
+from governance.kinds.task import IsolationReceipt, PinnedPod
 
 
 def mark(uid: str) -> str:
@@ -19,8 +19,10 @@ class Quorum(Model):
     """The mark of each that is ready."""
 
 
-class Sighting(Model):
+class Preflight(Model):
     """What the budget is checked against."""
+
+    schema_name = "Sighting"
 
     pods: OmitEmpty[list[PinnedPod]] = []
     missing: OmitEmpty[str] = ""
@@ -48,11 +50,13 @@ class Execution(Model):
     """No pod is left."""
     leaving: OmitEmpty[str] = ""
     """The pods that are being deleted. A node kills what it had paused of them."""
-    receipts: OmitEmpty[list[Receipt]] = []
+    receipts: OmitEmpty[list[IsolationReceipt]] = []
 
 
-class Findings(Model):
-    sighting: Sighting | None = None
+class IsolationReportStatus(Model):
+    schema_name = "Findings"
+
+    sighting: Preflight | None = None
     execution: Execution | None = None
 
 
@@ -71,7 +75,7 @@ class IsolationReport(Resource):
         ),
     )
 
-    status: Findings
+    status: IsolationReportStatus
 
     def restored(self) -> None:
         """Its task is not restored either."""

@@ -30,8 +30,10 @@ class PinnedPod(Model):
         return f"{self.namespace}/{self.name}"
 
 
-class Receipt(Model):
+class IsolationReceipt(Model):
     """One limit that was tightened, and what a release makes of it again."""
+
+    schema_name = "governance__kinds__task__Receipt"
 
     pod: str
     limit: str
@@ -42,8 +44,10 @@ class Receipt(Model):
         return f"{self.pod} {self.limit}: {self.previous} -> {self.applied}"
 
 
-class Order(Model):
+class IsolationOrder(Model):
     """What the member is to have in force."""
+
+    schema_name = "governance__kinds__task__Order"
 
     sequence: int
     """Rises with each order. A node refuses one that it knows to be overtaken."""
@@ -75,8 +79,8 @@ class TaskStatus(Model):
     """Completed if the pods are gone. Failed needs a person."""
     message: OmitEmpty[str] = ""
     pods: OmitEmpty[list[PinnedPod]] = []
-    order: Order | None = None
-    receipts: OmitEmpty[list[Receipt]] = []
+    order: IsolationOrder | None = None
+    receipts: OmitEmpty[list[IsolationReceipt]] = []
     failure: OmitEmpty[str] = ""
     """Why it is being rolled back."""
     superseded: OmitEmpty[bool] = False

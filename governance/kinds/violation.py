@@ -60,8 +60,10 @@ class Target(Model):
         return f"{self.cluster}:{'/'.join(filter(None, steps))}"
 
 
-class Breach(Model):
+class ViolationSpec(Model):
     """What is wrong, and where."""
+
+    schema_name = "governance__kinds__violation__Breach"
 
     slo: PrintableName
     """What policies match on."""
@@ -107,7 +109,7 @@ class Violation(Resource):
         ),
     )
 
-    spec: Breach
+    spec: ViolationSpec
     status: Routing = Field(default_factory=Routing)
 
     @property

@@ -1,1 +1,1 @@
-"""What a member's worker does for isolations: it finds the pods, and calls the node agents."""
+"""The controllers for pod isolation that run in a member worker."""

@@ -16,10 +16,10 @@ from federation.model.paths import lookup
 from federation.pki import KeyPair
 from governance.node import protocol
 from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
-from sync.authority import kept_authority
-from sync.informer import Watched
-from sync.member import Member
-from sync.objects import LEASE, MANAGED_BY, SECRET, name_of
+from sync.kube.authority import kept_authority
+from sync.kube.informer import WatchSpec
+from sync.kube.objects import LEASE, MANAGED_BY, SECRET, name_of
+from sync.runtime.member import Member
 
 _TIMEOUT = 5
 _OPTIONS = (
@@ -35,7 +35,9 @@ class NodeAgents:
     """Nothing is written to a member that has none."""
 
     def __init__(self, member: Member) -> None:
-        self.leases = member.watch(Watched(LEASE, HUB_NAMESPACE, {"labelSelector": protocol.LABEL}))
+        self.leases = member.watch(
+            WatchSpec(LEASE, HUB_NAMESPACE, {"labelSelector": protocol.LABEL})
+        )
         self._client = member.client
         self._credentials: grpc.ChannelCredentials | None = None
 

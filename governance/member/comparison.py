@@ -2,8 +2,8 @@
 
 from federation.model.clock import now
 from governance.member.agents import NodeAgents
-from sync.member import Member
-from tenants.pods import RUNNING_PODS
+from sync.runtime.member import Member
+from tenants.member.pods import RUNNING_PODS
 
 
 class IsolationComparison:

@@ -13,14 +13,14 @@ from federation.model.paths import lookup
 from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
-from governance.kinds.report import Execution, Findings
-from governance.kinds.task import IsolationTask, Order, PinnedPod, Receipt
+from governance.kinds.report import Execution, IsolationReportStatus
+from governance.kinds.task import IsolationOrder, IsolationReceipt, IsolationTask, PinnedPod
 from governance.member.agents import NodeAgents, announcement_on
-from governance.member.docket import Docket
+from governance.member.task_index import TaskIndex
 from governance.node.protocol import LEASE_PREFIX, NodeOrder, Refusal
-from sync.client import Refused
-from sync.member import Member
-from sync.objects import POD, name_of
+from sync.kube.client import StatusError
+from sync.kube.objects import POD, name_of
+from sync.runtime.member import Member
 
 _RETRY_INTERVAL = 1
 _CHECK_INTERVAL = 30
@@ -41,7 +41,7 @@ class Isolator:
     def __init__(self, member: Member) -> None:
         name = member.cluster.name
         self._member = member
-        self._docket = Docket(member, lambda it: it.is_acting and it.status.order is not None)
+        self._docket = TaskIndex(member, lambda it: it.is_acting and it.status.order is not None)
         self._agents = NodeAgents(member)
         self._attempts: dict[str, _Attempt] = {}
         self._orders = Controller("isolator", self._carry_out, workers=32, cluster=name)
@@ -50,7 +50,7 @@ class Isolator:
     async def run(self) -> None:
         with (
             self._docket.following(self._task_changed, self._pod_changed),
-            self._agents.leases.changes.including(self._lease_changed),
+            self._agents.leases.changes.subscribed(self._lease_changed),
         ):
             for lease in self._agents.leases:
                 self._lease_changed(None, lease)
@@ -60,7 +60,7 @@ class Isolator:
     def cluster_status(self) -> Mapping[str, Any]:
         return {}
 
-    def has_let_go(self) -> bool:
+    def cleanup_complete(self) -> bool:
         return not any(it.deadline > now() for _, agent in self._agents for it in agent.holds)
 
     def _task_changed(self, task: IsolationTask) -> None:
@@ -124,12 +124,12 @@ class Isolator:
             leaving=some(leaving),
             receipts=[it for each in outcomes if isinstance(each, list) for it in each],
         )
-        await self._docket.answer(task, Findings(execution=execution))
+        await self._docket.answer(task, IsolationReportStatus(execution=execution))
         return _RETRY_INTERVAL if errors else _CHECK_INTERVAL
 
     async def _on_pod(
-        self, task: IsolationTask, order: Order, pod: PinnedPod
-    ) -> list[Receipt] | TenantryError:
+        self, task: IsolationTask, order: IsolationOrder, pod: PinnedPod
+    ) -> list[IsolationReceipt] | TenantryError:
         """One pod's failure must not cut short what is being done to the others."""
         wish = NodeOrder(
             task=task.metadata.uid,
@@ -157,7 +157,7 @@ class Isolator:
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
         try:
             await self._member.client.request("DELETE", POD.path(pod.name, pod.namespace), options)
-        except Refused as error:
+        except StatusError as error:
             if error.code not in (404, 409):  # It has gone, and may have a successor.
                 raise
 

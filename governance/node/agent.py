@@ -25,9 +25,9 @@ from governance.node.enforcer import Enforcer
 from governance.node.holds import Holds
 from governance.node.pods import NodePods
 from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
-from sync.client import Client, RemoteError
-from sync.informer import Informer, Watched
-from sync.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
+from sync.kube.client import Client, RemoteError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
 
 _ANNOUNCEMENT_INTERVAL = 15
 
@@ -59,7 +59,7 @@ class NodeAgent:
         self._settings = settings
         self._pods = NodePods(client, settings.node, settings.plain_runtimes)
         self._secret = Informer(
-            client, Watched(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SECRET])
+            client, WatchSpec(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SECRET])
         )
 
     async def run(self) -> None:
@@ -99,7 +99,7 @@ class NodeAgent:
     async def _serve(self, address: str) -> None:
         """Anew with each certificate. The worker issues the first once it has seen the Lease."""
         changed = asyncio.Event()
-        with self._secret.changes.including(lambda *_: changed.set()):
+        with self._secret.changes.subscribed(lambda *_: changed.set()):
             while True:
                 changed.clear()
                 secret = self._secret.get(protocol.AGENT_SECRET, HUB_NAMESPACE)

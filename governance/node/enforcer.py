@@ -33,7 +33,7 @@ class Enforcer:
         self._controller = Controller("holds", self._check)
 
     async def run(self) -> None:
-        with self._pods.pods.changes.including(self._pod_changed):
+        with self._pods.pods.changes.subscribed(self._pod_changed):
             for uid in self._holds:
                 self._controller.queue.add(uid)
             await self._controller.run()

@@ -8,17 +8,17 @@ from federation.model.names import is_system_namespace
 from federation.model.paths import lookup
 from governance.kinds.rules import Action
 from governance.node.protocol import NodeOrder, Refusal
-from sync.client import Client
-from sync.informer import Informer, Watched
-from sync.objects import NAMESPACE, POD, is_terminating, metadata_only, name_of
+from sync.kube.client import Client
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import NAMESPACE, POD, is_terminating, metadata_only, name_of
 from tenants.labels import BOUNDARY, tenant_of
 
 
 class NodePods:
     def __init__(self, client: Client, node: str, plain_runtimes: Collection[str]) -> None:
-        self.pods = Informer(client, Watched(POD, "", {"fieldSelector": f"spec.nodeName={node}"}))
+        self.pods = Informer(client, WatchSpec(POD, "", {"fieldSelector": f"spec.nodeName={node}"}))
         self.namespaces = Informer(
-            client, Watched(NAMESPACE, "", {"labelSelector": BOUNDARY}, trim=metadata_only)
+            client, WatchSpec(NAMESPACE, "", {"labelSelector": BOUNDARY}, trim=metadata_only)
         )
         self._plain_runtimes = plain_runtimes
 

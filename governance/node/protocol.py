@@ -5,7 +5,7 @@ from federation.model.base import Model
 from federation.model.clock import Timestamp
 from federation.model.names import DnsLabel
 from governance.kinds.rules import Action
-from governance.kinds.task import Receipt
+from governance.kinds.task import IsolationReceipt
 from governance.kinds.violation import Uid
 
 SERVICE = "tenantry.v1alpha1.NodeAgent"
@@ -44,7 +44,7 @@ class NodeOrder(Hold):
 
 
 class Outcome(Model):
-    receipts: list[Receipt] = []
+    receipts: list[IsolationReceipt] = []
 
 
 class Announcement(Model):

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from federation.errors import TenantryError
 from governance.kinds.rules import Action
-from governance.kinds.task import Receipt
+from governance.kinds.task import IsolationReceipt
 from governance.node.cgroups import Cgroup, NotRunning
 from governance.node.holds import Holds, Saved
 from governance.node.limits import Cpu, Freezer, Limit, Memory
@@ -61,13 +61,13 @@ class Sandbox:
             failures |= {each.task: problem for each in self._orders if each.actions}
         return failures
 
-    async def receipts(self, order: NodeOrder) -> list[Receipt]:
+    async def receipts(self, order: NodeOrder) -> list[IsolationReceipt]:
         record, found = self._holds[self._uid], []
         for key in dict(wish for it in order.actions for wish in self._wishes(order, it)):
             limit, child = self._limit(key), key.partition("/")[2]
             name = next((name for name, it in record.containers.items() if it in child), "sandbox")
             found.append(
-                Receipt(
+                IsolationReceipt(
                     pod=record.title,
                     limit=f"{limit.name} of {name}" if child else limit.name,
                     previous=limit.shown(record.saved[key].previous),

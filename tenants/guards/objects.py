@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from federation.kinds.cluster import Platform
 from federation.model.base import Document, digest
-from sync.drift import stamped
-from sync.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY
+from sync.kube.drift import stamped
+from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY
 from tenants.guards import changes, content
 from tenants.guards.guard import Guard
 from tenants.guards.pods import pod_guard

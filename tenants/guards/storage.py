@@ -8,7 +8,7 @@ provisioner are written into it.
 from collections.abc import Iterable, Sequence
 
 from federation.model.base import Document
-from sync.objects import name_of
+from sync.kube.objects import name_of
 from tenants.guards.content import CONTROLLER
 from tenants.guards.guard import (
     CREATING,

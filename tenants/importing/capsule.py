@@ -7,7 +7,7 @@ from typing import Any
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.objects import ObjectType, labels_of, name_of
+from sync.kube.objects import ObjectType, labels_of, name_of
 from tenants.importing.proposal import Proposal
 
 CAPSULE_TENANT = ObjectType("capsule.clastix.io/v1beta2", "Tenant", "tenants")

@@ -7,7 +7,7 @@ from federation.errors import some
 from federation.model.base import Document
 from federation.model.names import is_system_namespace
 from federation.model.quantity import total
-from sync.objects import (
+from sync.kube.objects import (
     LIMIT_RANGE,
     NETWORK_POLICY,
     RESOURCE_QUOTA,

@@ -33,8 +33,10 @@ class Fence(Model):
         return (self.epoch, self.sequence) > (other.epoch, other.sequence)
 
 
-class Entry(Model):
+class LedgerEntry(Model):
     """One slot's part of the budget."""
+
+    schema_name = "Entry"
 
     fence: Fence
     target: Amounts | None = None
@@ -62,8 +64,10 @@ class Entry(Model):
         return highest(self.target or {}, self.promised)
 
 
-class Receipt(Model):
+class QuotaReceipt(Model):
     """A member worker's answer to an entry."""
+
+    schema_name = "tenants__kinds__ledger__Receipt"
 
     fence: Fence
     """That of the entry."""
@@ -75,8 +79,10 @@ class Receipt(Model):
     """What was in use once the quota was in force."""
 
 
-class Books(Model):
+class LedgerSpec(Model):
     """The ledger's content."""
+
+    schema_name = "Books"
 
     tenant_uid: str
     plan_generation: int = 0
@@ -89,12 +95,14 @@ class Books(Model):
     """The slots that have yet to confirm a new epoch. Until they have, no share grows."""
     clusters: dict[str, str] = {}
     """The UID of each cluster."""
-    entries: dict[Place, Entry] = {}
+    entries: dict[Place, LedgerEntry] = {}
 
     def doubted(self, epoch: int) -> Self:
         """A new epoch, for books that may be an old copy: every hold is to be surveyed afresh."""
         fence = Fence(epoch=epoch)
-        entries = {at: Entry(fence=fence, reserved=it.reserved) for at, it in self.entries.items()}
+        entries = {
+            at: LedgerEntry(fence=fence, reserved=it.reserved) for at, it in self.entries.items()
+        }
         return self.but(fence=fence, entries=entries, awaited=list(entries))
 
     def restricted_to(self, places: Collection[Place]) -> Self:
@@ -134,7 +142,7 @@ class QuotaLedger(Resource):
         ),
     )
 
-    spec: Books
+    spec: LedgerSpec
 
     def restored(self) -> Self:
         return self.but(spec=self.spec.doubted(self.spec.fence.epoch + 1))

@@ -43,8 +43,10 @@ class Version(Rolled):
         return self.enforcement == "Observe"
 
 
-class Assignment(Model):
+class TenantAssignment(Model):
     """What one cluster is to do for the tenant."""
+
+    schema_name = "tenants__kinds__plan__Assignment"
 
     cluster_uid: str
     sequence: int
@@ -58,8 +60,10 @@ class Assignment(Model):
         return [name for name, slot in self.slots.items() if slot.state == state]
 
 
-class Decisions(Model):
+class TenantPlanSpec(Model):
     """What the hub has decided."""
+
+    schema_name = "Decisions"
 
     tenant_uid: str
     tenant_generation: int
@@ -76,7 +80,7 @@ class Decisions(Model):
     rollout: Progress | None = None
     gateways: OmitEmpty[dict[str, list[str]]] = {}
     """The gateway CIDRs of each of its clusters."""
-    clusters: dict[str, Assignment] = {}
+    clusters: dict[str, TenantAssignment] = {}
     unplaced: OmitEmpty[dict[str, Literal["NeverReached", "TooManySlots"]]] = {}
     """Selected clusters that have no slots, and why."""
     deleted: DeletedTenantSpec | None = None
@@ -122,7 +126,7 @@ class Decisions(Model):
     def version_on(self, cluster: Cluster) -> Version:
         return self.versions[self.clusters[cluster.name].version]
 
-    def assignment(self, cluster: Cluster) -> Assignment | None:
+    def assignment(self, cluster: Cluster) -> TenantAssignment | None:
         found = self.clusters.get(cluster.name)
         return found if found and found.cluster_uid == cluster.metadata.uid else None
 
@@ -141,4 +145,4 @@ class TenantPlan(Resource):
         ),
     )
 
-    spec: Decisions
+    spec: TenantPlanSpec

@@ -6,7 +6,7 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.clock import Timestamp
 from federation.model.quantity import Amounts, exceeding, total
 from federation.model.resource import Column, Kind, Resource
-from tenants.kinds.report import Ask
+from tenants.kinds.report import QuotaAsk
 
 
 class SlotRequest(Model):
@@ -14,10 +14,10 @@ class SlotRequest(Model):
 
     used: OmitEmpty[Amounts] = {}
     """What the namespace uses, with all that the webhook has just let through."""
-    asks: OmitEmpty[list[Ask]] = []
+    asks: OmitEmpty[list[QuotaAsk]] = []
     """What is being held, the smallest first."""
 
-    def outstanding(self, reported: Amounts) -> Iterator[Ask]:
+    def outstanding(self, reported: Amounts) -> Iterator[QuotaAsk]:
         """Without the asks that the reported use shows to have been admitted since."""
         level = self.used
         for ask in self.asks:

@@ -7,7 +7,7 @@ from federation.model.clock import Timestamp, age
 from federation.model.quantity import Amounts, total
 from federation.model.resource import Column, Kind, Resource
 from tenants.kinds.columns import usage_columns
-from tenants.kinds.ledger import Receipt
+from tenants.kinds.ledger import QuotaReceipt
 
 Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
 
@@ -15,8 +15,10 @@ ALWAYS_METERED = ("pods", "requests.cpu", "requests.memory", "requests.storage")
 """Beside extended resources, and whatever has a price."""
 
 
-class Ask(Model):
+class QuotaAsk(Model):
     """Objects that do not fit the quota, and that somebody still wants."""
+
+    schema_name = "Ask"
 
     owner: str
     each: Amounts
@@ -39,9 +41,9 @@ class NamespaceUsage(Model):
     """What it will use again once its ended pods are replaced, where that is more than `used`."""
     metered: OmitEmpty[Amounts] = {}
     """What its objects add up to, with or without a quota. Chargeback uses this."""
-    receipt: Receipt | None = None
+    receipt: QuotaReceipt | None = None
     """How far the quota has followed the ledger."""
-    asks: OmitEmpty[list[Ask]] = []
+    asks: OmitEmpty[list[QuotaAsk]] = []
     claims: OmitEmpty[list[str]] = []
     """The first 200, so that a workload can be placed where its data is."""
     vacant: OmitEmpty[bool] = False
@@ -50,8 +52,10 @@ class NamespaceUsage(Model):
     """Foreign quotas and wide-open network policies in it."""
 
 
-class Observation(Model):
+class UsageReportStatus(Model):
     """What the cluster's worker saw."""
+
+    schema_name = "Observation"
 
     sequence: int = 0
     """The step of the plan that this answers."""
@@ -101,4 +105,4 @@ class UsageReport(Resource):
         ),
     )
 
-    status: Observation
+    status: UsageReportStatus

@@ -4,7 +4,7 @@ from typing import get_args
 
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.objects import CLAIM, LIMIT_RANGE, STORAGE_CLASS, name_of
+from sync.kube.objects import CLAIM, LIMIT_RANGE, STORAGE_CLASS, name_of
 from tenants.guards.storage import provisioned_classes
 from tenants.kinds.isolation import AccessMode
 from tenants.labels import FENCE_NAME

@@ -6,10 +6,10 @@ from typing import Any
 from federation.kinds.cluster import Cluster, ClusterStatus, NetworkProbe
 from federation.model.clock import now
 from federation.runtime.controller import Controller
-from sync.member import Member
+from sync.runtime.member import Member
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.verification import CheckResult, Verification, VerificationStatus
-from tenants.render import render
+from tenants.plan.render import render
 from tenants.verify.run import INCONCLUSIVE, NETWORK_CHECK, verify
 
 _PASS_TIMEOUT = 600
@@ -33,7 +33,7 @@ class Verifier:
     def cluster_status(self) -> Mapping[str, Any]:
         return {}
 
-    def has_let_go(self) -> bool:
+    def cleanup_complete(self) -> bool:
         return True
 
     def _changed(self, _: Verification | None, new: Verification | None) -> None:

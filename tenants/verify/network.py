@@ -8,8 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
-from sync.client import Refused
-from sync.objects import NODE, POD, labels_of
+from sync.kube.client import StatusError
+from sync.kube.objects import NODE, POD, labels_of
 from tenants.labels import ENFORCEMENT
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped
 
@@ -68,7 +68,7 @@ async def _pod(probe: Probe, image: str, namespace: str, script: str) -> AsyncIt
     pod["metadata"] = {"name": f"{PROBE_NAME}-{secrets.token_hex(3)}"}
     try:
         created = await probe.client.create(POD.path(namespace=namespace), pod)
-    except Refused as error:
+    except StatusError as error:
         hint = "; name a BusyBox image with --image" if "allowed registry" in str(error) else ""
         raise Failed(f"inconclusive: the probe pod was refused: {error}{hint}") from error
     try:

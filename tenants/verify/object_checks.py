@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync import drift, objects
-from sync.objects import (
+from sync.kube import drift, objects
+from sync.kube.objects import (
     NAMESPACE,
     NETWORK_POLICY,
     POD,
@@ -19,9 +19,9 @@ from sync.objects import (
 )
 from tenants.guards.settings import Setting
 from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, boundary_labels
+from tenants.plan.boundary_warnings import foreign_objects
 from tenants.verify.pod_checks import Check
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped, expect_refusal
-from tenants.weaknesses import foreign_objects
 
 _VERBS = ("get", "list", "create", "update", "delete")
 _CLUSTER_SCOPED = (

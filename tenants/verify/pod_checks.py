@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from federation.model.base import Document
-from sync.objects import POD, ROLE_BINDING, name_of
+from sync.kube.objects import POD, ROLE_BINDING, name_of
 from tenants.guards.settings import Setting, key
 from tenants.labels import BOUNDARY
 from tenants.verify.probe import FOREIGN_IMAGE, Probe, Skipped

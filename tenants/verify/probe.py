@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from federation.errors import shortened
 from federation.model.base import Document
 from federation.model.paths import merge_patched
-from sync.client import Client, Trial
-from sync.objects import POD, ObjectType, labels_of, name_of
+from sync.kube.client import Client, DryRunResult
+from sync.kube.objects import POD, ObjectType, labels_of, name_of
 from tenants.guards import settings
 from tenants.guards.settings import ANY, Setting
 from tenants.labels import POD_SECURITY
@@ -80,7 +80,7 @@ class Probe:
         }
         return POD.new({"name": PROBE_NAME}, spec=merge_patched(good, spec or {}))
 
-    async def attempt(self, method: str, path: str, body: Document | None = None) -> Trial:
+    async def attempt(self, method: str, path: str, body: Document | None = None) -> DryRunResult:
         return await self.client.trial(method, path, body, self._impersonation)
 
     async def can(self, verb: str, type_: ObjectType, namespace: str = "") -> bool:
@@ -115,7 +115,7 @@ class Probe:
         return [("Impersonate-User", name)]
 
 
-def expect_refusal(trial: Trial, *reasons: str) -> None:
+def expect_refusal(trial: DryRunResult, *reasons: str) -> None:
     if trial.refusal is None or any(each in str(trial.refusal) for each in _BY_QUOTA):
         raise Failed("it was admitted" + (", with only a warning" if trial.warnings else ""))
     if not any(reason in str(trial.refusal) for reason in reasons):

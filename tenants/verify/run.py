@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from federation.model.base import Document
-from sync.client import Client, RemoteError
-from sync.objects import NAMESPACE, ROLE_BINDING, name_of
+from sync.kube.client import Client, RemoteError
+from sync.kube.objects import NAMESPACE, ROLE_BINDING, name_of
 from tenants.kinds.verification import CheckResult
 from tenants.labels import BINDING_NAMES, tenant_of
 from tenants.verify import claim_checks, object_checks, pod_checks, token_checks

@@ -1,9 +1,9 @@
 """Checks that a tenant's users cannot get a service account token that lasts longer than a day."""
 
 from federation.errors import some
-from sync.objects import SECRET, SERVICE_ACCOUNT
+from sync.kube.objects import SECRET, SERVICE_ACCOUNT
 from tenants.guards import tokens
-from tenants.guards.token_secrets import list_token_secrets, token_secret_warnings
+from tenants.member.token_secrets import list_token_secrets, token_secret_warnings
 from tenants.verify.pod_checks import Check, refused_pod
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped, expect_refusal
 

@@ -1,8 +1,8 @@
 """Requests to judge, and policies to judge them by."""
 
-from admission.builtin import BUILT_IN
 from admission.importing import ports
-from admission.judge import Request
+from admission.plan.builtin_kinds import BUILT_IN
+from admission.plan.judge import Request
 from admission.suites.kyverno import judge_of
 
 

@@ -13,7 +13,7 @@ from federation.api.intake import Target, addressed, admitted, check_objections
 from federation.api.patches import json_patched
 from federation.errors import ApiError
 from federation.model.views import FixedViews
-from tenantry.hub import KINDS
+from tenantry.server.hub import KINDS
 from tests.builders import cluster, tenant
 from tests.strategies import JSON
 

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from federation.model.validation import validated
-from sync.enrolment import account_objects
-from tenantry.features import MEMBER_RULES
+from sync.lifecycle.enrolment import account_objects
+from tenantry.server.features import MEMBER_RULES
 from tenants.kinds.tenant import Tenant
 
 MANIFESTS = Path(__file__).parents[2] / "manifests"

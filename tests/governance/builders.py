@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from federation.model.resource import ObjectMeta
 from federation.model.validation import validated
 from governance.kinds.policy import GovernancePolicy
-from governance.kinds.report import Findings, IsolationReport, Sighting
+from governance.kinds.report import IsolationReport, IsolationReportStatus, Preflight
 from governance.kinds.task import IsolationTask, PinnedPod, TaskSpec, TaskStatus
 from governance.kinds.violation import Target, Violation
 from testbed.samples import governance_policy
@@ -56,6 +56,6 @@ def active(pod="web", **rules):
 
 
 def report(pod, tenant_pods=100, **seen):
-    sighting = Sighting(pods=[pinned(pod)], tenant_pods=tenant_pods, **seen)
+    sighting = Preflight(pods=[pinned(pod)], tenant_pods=tenant_pods, **seen)
     metadata = ObjectMeta(name=pod, namespace="team")
-    return IsolationReport(metadata=metadata, status=Findings(sighting=sighting))
+    return IsolationReport(metadata=metadata, status=IsolationReportStatus(sighting=sighting))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
-    from sync.client import Client
+    from sync.kube.client import Client
 
 
 @Parameter(name="*", group="Hub")
@@ -22,9 +22,9 @@ class HubAccess:
 
     @asynccontextmanager
     async def client(self) -> AsyncIterator["Client"]:
-        from sync.client import Client
-        from sync.joining import identify_hub
-        from sync.kubeconfig import read_kubeconfig
+        from sync.kube.client import Client
+        from sync.kube.kubeconfig import read_kubeconfig
+        from sync.lifecycle.joining import identify_hub
 
         async with Client(await read_kubeconfig(self.kubeconfig, self.context)) as client:
             await identify_hub(client)

@@ -57,12 +57,12 @@ async def agent(
     from admission.member.webhook import serve_webhook
     from federation.runtime.logs import configure_logs
     from federation.runtime.tasks import running, until_signalled
-    from sync.agent import Agent
-    from sync.kubeconfig import read_kubeconfig
-    from sync.webhooks import Webhooks, WebhookServer
-    from tenantry.beside import member_connection
-    from tenantry.features import FEATURES
-    from tenantry.listening import monitored
+    from sync.kube.kubeconfig import read_kubeconfig
+    from sync.pull.agent import Agent
+    from sync.runtime.webhooks import Webhooks, WebhookServer
+    from tenantry.server.features import FEATURES
+    from tenantry.server.in_cluster import member_connection
+    from tenantry.server.listening import monitored
 
     every = duration("--renew-every", renew_every)
     if not 1 <= every.total_seconds() <= 20 * 86400:
@@ -106,7 +106,7 @@ async def agent(
 def _webhook_address(text: str, address: str | None) -> tuple["URL", "socket.socket"]:
     from yarl import URL
 
-    from tenantry.listening import listen
+    from tenantry.server.listening import listen
 
     if not re.fullmatch(r"https://([-a-zA-Z0-9.]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", text):
         raise UsageError(f"--webhook-url: {quoted(text)} is not https://HOST or https://HOST:PORT")

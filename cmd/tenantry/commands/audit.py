@@ -41,7 +41,7 @@ async def show(
     """
     from federation.kinds.audit import AuditRecord
     from federation.model.selectors import field_selector
-    from tenantry import printing
+    from tenantry.client import printing
 
     start, end = moment("--since", since), moment("--until", until)
     if start and end and start > end:
@@ -75,7 +75,7 @@ async def verify(*, output: Output = "table", hub: HubAccess = AS_KUBECTL) -> No
 
     Example: `tenantry audit verify`
     """
-    from tenantry import printing
+    from tenantry.client import printing
 
     async with hub.client() as client:
         outcome = await client.get("/audit/verification")

@@ -22,7 +22,7 @@ async def backup(file: Path, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     """
     from federation import backup
     from federation.runtime.files import write_private
-    from tenantry.printing import waiting
+    from tenantry.client.printing import waiting
 
     async with hub.client() as client:
         with waiting("Downloading the store"):
@@ -40,7 +40,7 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
 
     Example: `tenantry restore hub.backup --data-dir hub`
     """
-    from tenantry.restore_store import restore_store
+    from tenantry.server.restore_store import restore_store
 
     await restore_store(file, storage)
     print("Restored. Start the hub; it writes nothing to members until you have run")
@@ -60,7 +60,7 @@ async def diff(
     timeout
         How long to wait for the clusters to be compared.
     """
-    from tenantry import restoring
+    from tenantry.client import restoring
 
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
@@ -81,7 +81,7 @@ async def accept(*, force: bool = False, timeout: str = "60s", hub: HubAccess = 
     timeout
         How long to wait for the clusters to be compared.
     """
-    from tenantry import restoring
+    from tenantry.client import restoring
 
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:

@@ -5,10 +5,10 @@ from pathlib import Path
 from cyclopts import App
 
 from federation.errors import TenantryError, UsageError
+from tenantry.client.printing import waiting
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Name
 from tenantry.commands.values import duration, pairs
-from tenantry.printing import waiting
 
 app = App(name="cluster", help="Add and remove member clusters.")
 
@@ -50,9 +50,9 @@ async def join(
     timeout
         How long to wait for the cluster to be Ready.
     """
-    from sync import joining
-    from sync.kubeconfig import read_kubeconfig
-    from tenantry.features import MEMBER_RULES
+    from sync.kube.kubeconfig import read_kubeconfig
+    from sync.lifecycle import joining
+    from tenantry.server.features import MEMBER_RULES
 
     labels, seconds = pairs("--label", label or ()), duration("--timeout", timeout).total_seconds()
     member = await read_kubeconfig(member_kubeconfig, member_context)
@@ -87,8 +87,8 @@ async def invite(
     ttl
         How long the invitation is valid.
     """
-    from sync import joining
-    from sync.kubeconfig import kubeconfig_text
+    from sync.kube.kubeconfig import kubeconfig_text
+    from sync.lifecycle import joining
 
     labels, life = pairs("--label", label or ()), duration("--ttl", ttl)
     if not life:
@@ -117,7 +117,7 @@ async def leave(
     timeout
         How long to wait. The leave goes on after that.
     """
-    from sync import joining
+    from sync.lifecycle import joining
 
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
@@ -189,7 +189,7 @@ async def drain(name: Name, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBE
     timeout
         How long to wait. The drain goes on after that.
     """
-    from tenantry import workloads
+    from tenantry.client import workloads
 
     seconds = duration("--timeout", timeout).total_seconds()
     await _set_scheduling(hub, name, "Draining")

@@ -28,7 +28,7 @@ async def dashboard(
 
     from federation.runtime.tasks import until_signalled
     from tenantry.dashboard.relay import Relay
-    from tenantry.listening import listen
+    from tenantry.server.listening import listen
 
     def announce(link: str) -> None:
         print(f"{link}\nThe link works once. Press Ctrl-C to stop.", flush=True)

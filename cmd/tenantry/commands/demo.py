@@ -16,7 +16,7 @@ def demo(*, once: bool = False) -> None:
     once
         Exit after the tour.
     """
-    from tenantry.tour import staged_tour
+    from tenantry.client.tour import staged_tour
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)

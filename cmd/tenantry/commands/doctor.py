@@ -21,9 +21,9 @@ async def doctor(
 
     Example: `tenantry doctor`, or `tenantry doctor tenant payments`
     """
-    from sync.client import Client
-    from sync.kubeconfig import read_kubeconfig
-    from tenantry.doctor.visit import visit
+    from sync.kube.client import Client
+    from sync.kube.kubeconfig import read_kubeconfig
+    from tenantry.doctor.collect import visit
 
     async with Client(await read_kubeconfig(hub.kubeconfig, hub.context), timeout=10) as client:
         count = await visit(client, subject, tenant, output)

@@ -40,9 +40,9 @@ async def import_(
     directory
         Write a file for each tenant here, and not all to standard output.
     """
-    from sync.client import Client
-    from sync.kubeconfig import read_kubeconfig
-    from tenantry import imports
+    from sync.kube.client import Client
+    from sync.kube.kubeconfig import read_kubeconfig
+    from tenantry.client import imports
 
     if bool(filename) == bool(member_kubeconfig) or (filename and member_context):
         raise UsageError("give either --member-kubeconfig, or -f FILE")

@@ -31,7 +31,7 @@ async def release(
     timeout
         How long to wait. The release goes on after that.
     """
-    from tenantry import isolations
+    from tenantry.client import isolations
 
     if bool(names) == bool(policy):
         raise UsageError("give either the names of tasks, or --policy")
@@ -49,7 +49,7 @@ async def pause(*, hub: HubAccess = AS_KUBECTL) -> None:
 
     Example: `tenantry isolation pause`
     """
-    from tenantry import isolations
+    from tenantry.client import isolations
 
     async with hub.client() as client:
         await isolations.set_paused(client, paused=True)
@@ -62,7 +62,7 @@ async def resume(*, hub: HubAccess = AS_KUBECTL) -> None:
 
     Example: `tenantry isolation resume`
     """
-    from tenantry import isolations
+    from tenantry.client import isolations
 
     async with hub.client() as client:
         await isolations.set_paused(client, paused=False)

@@ -26,7 +26,7 @@ async def kubeconfig(
     from federation.auth.identity import HubRole
     from federation.auth.tokens import new_token
     from federation.kinds.access_token import AccessToken
-    from sync.kubeconfig import kubeconfig_text
+    from sync.kube.kubeconfig import kubeconfig_text
 
     life, groups = duration("--ttl", ttl), group or []
     if life.total_seconds() < 1:

@@ -50,8 +50,8 @@ async def node_agent(
     from federation.runtime.tasks import until_signalled
     from governance.node.agent import NodeAgent, NodeSettings
     from governance.node.cgroups import Cgroup
-    from sync.tokens import kept_signed_in
-    from tenantry.beside import member_connection
+    from sync.kube.tokens import kept_signed_in
+    from tenantry.server.in_cluster import member_connection
 
     if not Cgroup(cgroup_root).exists():
         raise TenantryError(f"--cgroup-root: {cgroup_root} holds no cgroups")
@@ -78,7 +78,7 @@ async def node_agent(
 async def _self_test(root: Path) -> None:
     from governance.node.cgroups import Cgroup
     from governance.node.self_test import self_test
-    from tenantry.printing import print_table
+    from tenantry.client.printing import print_table
 
     problems = {check: problem async for check, problem in self_test(Cgroup(root))}
     print_table(["CHECK", "RESULT"], [[check, it or "ok"] for check, it in problems.items()])

@@ -33,7 +33,7 @@ def import_(
     whole_cluster
         Bind whole clusters, as the originals did, and not only tenants' namespaces.
     """
-    from tenantry import policies
+    from tenantry.client import policies
 
     policies.print_imported(files, whole_cluster=whole_cluster)
 
@@ -58,7 +58,7 @@ async def run_tests(
         Fail on unsupported cases too.
     """
     from admission.suites.finding import run_suites
-    from tenantry import policies
+    from tenantry.client import policies
 
     counts = policies.print_results(await run_suites(paths, prefer_rego=rego), output)
     if bad := counts["failed"] + counts["unsupported"] * strict:
@@ -86,8 +86,8 @@ async def preview(
     timeout
         How long to wait for the clusters.
     """
-    from tenantry import policy_preview
-    from tenantry.printing import within
+    from tenantry.client import policy_preview
+    from tenantry.client.printing import within
 
     async with hub.client() as client, within(duration("--timeout", timeout).total_seconds()):
         audits = await policy_preview.ask(client, filename)

@@ -19,8 +19,8 @@ async def render(
     filename
         YAML or JSON, or - for standard input. May be repeated.
     """
-    from tenantry import preview, printing
-    from tenantry.files import documents_in
+    from tenantry.client import preview, printing
+    from tenantry.client.files import documents_in
 
     documents = [each for path in filename for each in documents_in(path, preview.PREVIEWED)]
     async with hub.client() as client:

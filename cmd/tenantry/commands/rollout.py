@@ -36,7 +36,7 @@ async def status(
     no_wait
         Print where it stands, and exit.
     """
-    from tenantry import rollouts
+    from tenantry.client import rollouts
 
     seconds = duration("--timeout", timeout).total_seconds()
     async with hub.client() as client:
@@ -58,7 +58,7 @@ async def history(
 
     Example: `tenantry rollout history tenant/payments`
     """
-    from tenantry import printing, rollouts
+    from tenantry.client import printing, rollouts
 
     async with hub.client() as client:
         _, revisions = await rollouts.history(
@@ -98,7 +98,7 @@ async def undo(
     to_revision
         By default, the latest whose boundary differs from the current one.
     """
-    from tenantry import rollouts
+    from tenantry.client import rollouts
 
     async with hub.client() as client:
         print(
@@ -114,7 +114,7 @@ async def pause(subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = 
 
     Example: `tenantry rollout pause tenant/payments`
     """
-    from tenantry import rollouts
+    from tenantry.client import rollouts
 
     async with hub.client() as client:
         print(
@@ -132,7 +132,7 @@ async def resume(
 
     Example: `tenantry rollout resume tenant/payments`
     """
-    from tenantry import rollouts
+    from tenantry.client import rollouts
 
     async with hub.client() as client:
         print(

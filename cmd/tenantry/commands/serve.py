@@ -64,7 +64,7 @@ def serve(
     from federation.certificates import CertificateFiles
     from federation.replicas import Role
     from federation.runtime.logs import configure_logs
-    from tenantry.hub import HubSettings, run_hub
+    from tenantry.server.hub import HubSettings, run_hub
 
     named = {each.strip() for each in roles.split(",")}
     if unknown := named - set(get_args(Role)):

@@ -42,7 +42,7 @@ def up(
         An empty or new directory for their state. By default, one in the user's cache.
     """
     from federation.errors import UsageError
-    from tenantry.printing import print_data, print_table, waiting
+    from tenantry.client.printing import print_data, print_table, waiting
     from testbed import detached, kind
     from testbed.hub import Hub
     from testbed.members import Members

@@ -32,7 +32,7 @@ async def usage(
     output
         The format.
     """
-    from tenantry import usage_table
+    from tenantry.client import usage_table
 
     period = {name: it for name, it in (("from", from_), ("to", to), ("by", by)) if it is not None}
     async with hub.client() as client:

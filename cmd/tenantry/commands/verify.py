@@ -42,7 +42,7 @@ async def verify(
     timeout
         How long to wait for the clusters.
     """
-    from tenantry import printing, verifying
+    from tenantry.client import printing, verifying
 
     if (image and not network) or (member_context and not member_kubeconfig):
         raise UsageError("--image needs --network, and --member-context needs --member-kubeconfig")

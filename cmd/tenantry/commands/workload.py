@@ -35,7 +35,7 @@ async def explain_workload(
     filename
         Instead, Workloads in a file, or - for standard input.
     """
-    from tenantry import workloads
+    from tenantry.client import workloads
 
     if (name is None) == (filename is None):
         raise UsageError("give either the name of a workload, or -f FILE")
@@ -78,7 +78,7 @@ async def move(
     timeout
         How long to wait. The move goes on after that.
     """
-    from tenantry import workloads
+    from tenantry.client import workloads
 
     if bool(to) + copied + abort != 1 or (from_ and not to) or (image and abort):
         raise UsageError("give one of --to (with --from if need be), --copied and --abort")

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from federation.api import wire
 from federation.errors import ApiError, Unauthorized, Unavailable
-from sync.client import Client, Refused, RemoteError
+from sync.kube.client import Client, RemoteError, StatusError
 from tenantry.dashboard.routes import ROOT
 
 _ASKED = ("Accept", "Content-Type")
@@ -82,7 +82,7 @@ class Relay:
                         await response.write(chunk)
         except RemoteError as error:
             if not response.prepared:
-                is_rejected = isinstance(error, Refused) and error.code == 401
+                is_rejected = isinstance(error, StatusError) and error.code == 401
                 return _failure(request, (Unauthorized if is_rejected else Unavailable)(str(error)))
         return response
 

@@ -8,7 +8,7 @@ from federation.model.conditions import READY
 from federation.store.space import StoreSpace
 from federation.vitals import Vitals
 from tenantry.doctor.chain import Cause, Link
-from tenants.weaknesses import EXHAUSTED
+from tenants.plan.boundary_warnings import EXHAUSTED
 
 _JOIN = "`tenantry cluster join {cluster} --member-kubeconfig FILE`"
 _RBAC = f"restore its rights: run {_JOIN} again, or apply manifests/chart/member-rbac.yaml there"

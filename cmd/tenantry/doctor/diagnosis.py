@@ -19,11 +19,11 @@ from federation.vitals import Vitals
 from governance.kinds.task import IsolationTask
 from tenantry.doctor import causes
 from tenantry.doctor.chain import Cause, Link, Problem, Symptom
-from tenants.budget.standing import NOT_COUNTED, OVER_BUDGET, STALLED
+from tenants.budget.plan.status import NOT_COUNTED, OVER_BUDGET, STALLED
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
-from tenants.kinds.workload import Workload
-from tenants.weaknesses import EXHAUSTED
+from tenants.plan.boundary_warnings import EXHAUSTED
+from workloads.kinds.workload import Workload
 
 _PATIENCE = timedelta(seconds=10)
 """For what is merely on its way."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from federation.errors import some
 from federation.model.base import Document
-from tenantry import printing
+from tenantry.client import printing
 from tenantry.doctor.chain import Link, Problem
 from tenantry.doctor.leftovers import NEXT_STEPS, Leftovers
 

@@ -2,13 +2,15 @@ import asyncio
 
 import pytest
 
-from federation.errors import LostRace, TenantryError
+from federation.errors import TenantryError, WriteConflict
 from federation.runtime.backoff import Backoff
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
 
 
-@pytest.mark.parametrize("failure", [TenantryError("expected"), KeyError("a bug"), LostRace("")])
+@pytest.mark.parametrize(
+    "failure", [TenantryError("expected"), KeyError("a bug"), WriteConflict("")]
+)
 async def test_a_failed_pass_is_made_again(failure):
     passes, finished = [], asyncio.Event()
 

@@ -13,7 +13,7 @@ class Follower:
         self.started = asyncio.Queue()
 
     async def run(self):
-        with self.changes.including(self.added):
+        with self.changes.subscribed(self.added):
             self.copy = list(self.source)
             self.started.put_nowait(None)
             await asyncio.Event().wait()

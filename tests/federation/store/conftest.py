@@ -9,7 +9,7 @@ from federation.runtime.tasks import stop
 from federation.store.etcd import Etcd
 from federation.store.sealing import Sealer
 from federation.store.store import Store
-from tenantry.hub import KINDS
+from tenantry.server.hub import KINDS
 from testbed.etcd import EtcdServer
 
 

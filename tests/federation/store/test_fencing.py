@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from federation.errors import LostRace, TenantryError
-from federation.replicas import Duty, Replica
+from federation.errors import TenantryError, WriteConflict
+from federation.replicas import HubService, Replica
 from federation.runtime.tasks import running
 from federation.store import writes
 from tests.builders import tenant
@@ -16,17 +16,17 @@ async def test_a_write_from_an_earlier_term_or_without_the_lease_is_refused(serv
 
     async with (
         first.registered(),
-        running(work=first.perform([Duty("d", terms.put, sharded=True)])),
+        running(work=first.perform([HubService("d", terms.put, sharded=True)])),
     ):
         alone = await terms.get()
         await alone.commit(writes.create(tenant("one")))
         async with Replica(store, "second", ["controllers"]).registered():
-            with pytest.raises(LostRace):
+            with pytest.raises(WriteConflict):
                 await alone.commit(writes.create(tenant("two")))
             await (await terms.get()).commit(writes.create(tenant("two")))
             await leased.commit(writes.create(tenant("three")))
 
-    with pytest.raises(LostRace):
+    with pytest.raises(WriteConflict):
         await leased.commit(writes.create(tenant("four")))
 
 

@@ -6,10 +6,10 @@ from datetime import timedelta
 import orjson
 import pytest
 
-from federation.errors import Expired, Invalid, LostRace, TenantryError, Unavailable
+from federation.errors import Expired, Invalid, TenantryError, Unavailable, WriteConflict
 from federation.kinds.cluster import Cluster
 from federation.kinds.event import Event
-from federation.recorder import Recorder
+from federation.recorder import EventRecorder
 from federation.retention import oldest, sweep
 from federation.runtime.tasks import running
 from federation.store import layout, writes
@@ -29,7 +29,7 @@ async def test_a_write_from_an_outdated_read_is_refused(server, open_store):
     read = store.view(Tenant).get("team")
     await store.commit(writes.update(read, read.with_metadata(labels={"by": "first"})))
 
-    with pytest.raises(LostRace):
+    with pytest.raises(WriteConflict):
         await store.commit(writes.update(read, read.with_metadata(labels={"by": "second"})))
     assert store.view(Tenant).get("team").metadata.labels == {"by": "first"}
 
@@ -37,7 +37,7 @@ async def test_a_write_from_an_outdated_read_is_refused(server, open_store):
 async def test_a_transaction_stores_all_or_nothing(server, open_store):
     store = await open_store(server.url)
     await store.commit(writes.create(cluster("taken")))
-    with pytest.raises(LostRace):
+    with pytest.raises(WriteConflict):
         await store.commit(
             writes.create(tenant()), writes.create(cluster("taken", status={"id": "x"}))
         )
@@ -179,7 +179,7 @@ async def test_the_cache_follows_an_etcd_that_was_restored_to_the_past(server, o
 
 async def test_repeated_events_are_counted_and_old_ones_dropped(server, open_store):
     store = await open_store(server.url)
-    recorder, events = Recorder(store), store.view(Event)
+    recorder, events = EventRecorder(store), store.view(Event)
     for message in ("first", "first", "second", "third"):
         recorder.record(tenant(), "Tested", message)
     async with running(recorder=recorder.run()), asyncio.timeout(60):

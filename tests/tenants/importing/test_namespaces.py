@@ -1,6 +1,6 @@
 import pytest
 
-from sync.objects import LIMIT_RANGE, ROLE_BINDING
+from sync.kube.objects import LIMIT_RANGE, ROLE_BINDING
 from tenants.importing.namespaces import grouped, propose
 from tenants.labels import POD_SECURITY
 

@@ -1,0 +1,1 @@
+"""The controllers for admission policies that run in the hub, beside etcd."""

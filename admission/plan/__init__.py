@@ -1,0 +1,1 @@
+"""Pure decisions about admission policies. Nothing in this package does I/O."""

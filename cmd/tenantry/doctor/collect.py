@@ -1,0 +1,103 @@
+"""Asking the hub what it knows."""
+
+import asyncio
+from collections.abc import Sequence
+
+from admission.kinds.findings import PolicyReport
+from admission.kinds.policy import AdmissionPolicy
+from federation import vitals
+from federation.errors import TenantryError, quoted, some, suggestion
+from federation.kinds.cluster import Cluster
+from federation.kinds.restoration import Restoration
+from federation.model.base import Document
+from federation.model.resource import Kind, Resource
+from federation.model.views import FixedViews
+from governance.kinds.task import IsolationTask
+from sync.kube.client import Client, RemoteError, StatusError
+from sync.lifecycle.joining import identify_hub
+from tenantry.client import printing
+from tenantry.client.lookup import named
+from tenantry.doctor import report
+from tenantry.doctor.chain import Cause, Link, Problem
+from tenantry.doctor.diagnosis import Evidence, diagnose
+from tenantry.doctor.leftovers import leftovers_in
+from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant_namespace import TenantNamespace
+from workloads.kinds.workload import Workload
+
+_MODELS: Sequence[type[Resource]] = (
+    Cluster,
+    Tenant,
+    TenantNamespace,
+    Workload,
+    AdmissionPolicy,
+    IsolationTask,
+)
+
+
+async def visit(
+    client: Client, words: Sequence[str], tenant: str | None, style: printing.Style
+) -> int:
+    """Returns how many problems there are."""
+    if tenant and not words:
+        words, tenant = [tenant], None
+    wanted = named(words, [it.kind for it in _MODELS], tenant) if words else None
+    try:
+        await identify_hub(client)
+        evidence = await _gather(client)
+    except RemoteError as error:
+        findings = report.Findings([Problem(_of_the_api(error), stops_everything=True)])
+    else:
+        only = _found(evidence.views, *wanted, tenant) if wanted else None
+        space = evidence.vitals.space if evidence.vitals else None
+        findings = report.Findings(
+            diagnose(evidence, only),
+            unseen=[] if evidence.vitals else [Link.ETCD, Link.SHARD_OWNER],
+            leftovers=leftovers_in(evidence.views, only),
+            store_size=space.description if space else "",
+        )
+    report.show(findings, style)
+    return len(findings.problems)
+
+
+async def _gather(client: Client) -> Evidence:
+    """From the hub's cache, which answers without etcd. What the user may not see is left out."""
+
+    async def read(path: str) -> Document:
+        try:
+            return await client.get(path, {"resourceVersion": "0"})
+        except StatusError as error:
+            if error.code != 403 or path == Tenant.kind.path():
+                raise
+            return {}
+
+    models: list[type[Resource]] = [*_MODELS, PolicyReport, Restoration]
+    own, *lists = await asyncio.gather(read(vitals.PATH), *(read(it.kind.path()) for it in models))
+    found = zip(models, lists, strict=True)
+    views = FixedViews(
+        model.from_document(it) for model, each in found for it in each.get("items", ())
+    )
+    return Evidence(views, vitals.Vitals.from_stored(own) if own else None)
+
+
+def _found(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Resource:
+    candidates = [it for it in views.resources if it.kind is kind and tenant in (None, it.tenant)]
+    match [each for each in candidates if each.name == name]:
+        case [one]:
+            return one
+        case []:
+            hint = suggestion(name, (each.name for each in candidates))
+            raise TenantryError(f"you can see no {kind.name} {quoted(name)}{hint}")
+        case several:
+            raise TenantryError(
+                f"{some([it.tenant for it in several])} each have one; choose with -n"
+            )
+
+
+def _of_the_api(error: RemoteError) -> Cause:
+    fix = "see that `tenantry serve` runs there, and that the kubeconfig has its address and its CA"
+    if isinstance(error, StatusError) and error.code == 401:
+        fix = "get a new token: an admin runs `tenantry kubeconfig --user NAME`"
+    elif isinstance(error, StatusError) and error.code == 403:
+        fix = "ask an admin for a role on the hub, or to list you as a tenant's member"
+    return Cause(Link.API, "", str(error), fix)

@@ -1,0 +1,1 @@
+"""The wiring of the long-running processes."""

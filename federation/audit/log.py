@@ -1,0 +1,166 @@
+"""Sealing records after their commit, so that no writer queues on the chain; dropping old ones."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+
+import structlog
+from pydantic import ValidationError
+
+from federation.audit.chain import Chain
+from federation.audit.retention import SealedRecords, plan_removal
+from federation.errors import Expired, TenantryError, Unavailable, WriteConflict
+from federation.kinds.audit import AuditChain, AuditRecord, Link
+from federation.model.base import Document
+from federation.model.clock import now
+from federation.model.resource import ObjectMeta
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store, retry_on_conflict
+from federation.store.table import Entry
+from federation.store.writes import Write
+
+_ENDS = "ends"
+_BATCH = MAX_WRITES - 1
+_SEAL_INTERVAL = 1.0
+_RECORDS_A_TURN = 200
+"""How many records are parsed before other tasks get the event loop."""
+
+log = structlog.get_logger()
+
+
+class AuditLog:
+    def __init__(self, store: Store, key: bytes, max_age: timedelta, max_count: int) -> None:
+        self._store = store
+        self._chain = Chain(key)
+        self._max_age = max_age
+        self._max_count = max_count
+        self._records = store.view(AuditRecord)
+        self._sealed_through = -1
+        self._index = SealedRecords()
+        self._indexed_through = -1
+        self._is_new = False
+        self._turn = asyncio.Lock()
+
+    async def begin(self) -> None:
+        """Before a new store takes any write, so that a missing chain always means a lost one."""
+        store = self._store
+        self._is_new = not any(next(store.view(it).entries(), None) for it in store.cache.models)
+        if self._is_new:
+            with suppress(WriteConflict):  # Another replica has just done it.
+                await self.seal()
+            self._is_new = False
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.seal()
+                await self.sweep()
+            except WriteConflict:
+                log.debug("another replica has sealed these records")
+            except (TenantryError, ValidationError) as error:
+                log.error("cannot keep the audit log", error=str(error))
+            await asyncio.sleep(_SEAL_INTERVAL)
+
+    async def seal(self) -> None:
+        async with self._turn:
+            revision = self._store.revision
+            written = self._written_after(self._sealed_through)
+            unsealed = [entry for entry in written if "seal" not in entry.document()]
+            unsealed.sort(key=lambda entry: (entry.revision, entry.key))
+            stored, ends = self._ends()
+            if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
+                await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
+            for at in range(0, len(unsealed), _BATCH):
+                stored, ends = self._ends()
+                batch, link = [], ends.newest
+                for entry in unsealed[at : at + _BATCH]:
+                    record = _parsed(entry)
+                    link = self._chain.link(link, record.document())
+                    batch.append(writes.update(record, record.but(seal=link)))
+                await self._commit(batch, stored, ends.but(newest=link))
+            self._sealed_through = revision
+
+    async def sweep(self) -> None:
+        """Drop the records that are too old, or are beyond their tenant's limit."""
+        async with self._turn:
+            await self._update_index()
+            expired = self._index.expired(now() - self._max_age, self._max_count)
+            # Each removal may also write the record after it.
+            for at in range(0, len(expired), _BATCH // 2):
+                await self._remove(expired[at : at + _BATCH // 2])
+
+    async def verification(self) -> Document:
+        await self._store.catch_up()
+        try:
+            await retry_on_conflict(self.seal)()
+            problems = []
+        except (TenantryError, ValidationError) as error:
+            problems = [f"new records cannot be sealed: {error}"]
+        ends = self._store.view(AuditChain).get(_ENDS)
+        entries, newest = list(self._records.entries()), ends.newest if ends else Link()
+        # Checking a long log takes seconds, and the entries do not change.
+        documents = (entry.document() for entry in entries)
+        problems += await asyncio.to_thread(list, self._chain.problems(ends, documents))
+        in_range = newest.sequence - (ends.dropped.sequence if ends else 0)
+        return {
+            "records": len(entries),
+            "overLimit": 0 if problems else max(0, in_range - len(entries)),
+            "newest": newest.document(),
+            "problems": problems[:100],
+        }
+
+    def _written_after(self, revision: int) -> list[Entry[AuditRecord]]:
+        try:
+            changed = {change.key for change in self._records.changes_after(revision)}
+        except Expired:
+            return [entry for entry in self._records.entries() if entry.revision > revision]
+        return [entry for key in changed if (entry := self._records.entry(key))]
+
+    async def _update_index(self) -> None:
+        revision, entries = self._store.revision, self._written_after(self._indexed_through)
+        for at in range(0, len(entries), _RECORDS_A_TURN):
+            for entry in entries[at : at + _RECORDS_A_TURN]:
+                self._index.add(_parsed(entry))
+            await asyncio.sleep(0)
+        self._indexed_through = revision
+
+    async def _remove(self, numbers: Sequence[int]) -> None:
+        @cache
+        def read(number: int) -> AuditRecord | None:
+            entry = self._records.entry(("", self._index.name_of(number)))
+            return _parsed(entry) if entry else None
+
+        stored, ends = self._ends()
+        removal = plan_removal(numbers, self._index, read, self._chain, ends.dropped)
+        batch = [writes.delete(record) for record in map(read, removal.deleted) if record]
+        batch += [writes.update(record, record) for record in removal.with_new_gaps.values()]
+        if batch:
+            try:
+                await self._commit(batch, stored, ends.but(dropped=removal.dropped))
+            except Unavailable:
+                # It may have been committed all the same, so the index is made again.
+                self._index, self._indexed_through = SealedRecords(), -1
+                raise
+        for number in removal.deleted:
+            self._index.remove(number)
+
+    def _ends(self) -> tuple[AuditChain | None, AuditChain]:
+        """The stored ends, if any, and the ends to go on from."""
+        stored = self._store.view(AuditChain).get(_ENDS)
+        if stored and stored != self._chain.signed(stored):
+            # Signing what follows from them would make the alteration look like our own work.
+            raise TenantryError("the record of the chain's two ends was altered")
+        lost_at = None if self._is_new else now()
+        return stored, stored or AuditChain(metadata=ObjectMeta(name=_ENDS), lost_at=lost_at)
+
+    async def _commit(
+        self, batch: Sequence[Write[AuditRecord]], stored: AuditChain | None, ends: AuditChain
+    ) -> None:
+        await self._store.commit(*batch, writes.save(stored, self._chain.signed(ends)))
+
+
+def _parsed(entry: Entry[AuditRecord]) -> AuditRecord:
+    """Not `entry.object`, which would keep a parsed copy of the whole log in memory."""
+    return AuditRecord.from_document(entry.document())

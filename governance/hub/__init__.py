@@ -1,0 +1,1 @@
+"""The controllers for pod isolation that run in the hub, beside etcd."""

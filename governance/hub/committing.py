@@ -1,0 +1,28 @@
+"""Storing the steps of tasks, each in one transaction with its audit record."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store
+from federation.store.writes import Write
+from governance.plan.steps import Step, audit_record
+
+
+def writes_for(step: Step) -> list[Write[Any]]:
+    update = writes.update(step.before, step.after)
+    if not step.action:
+        return [update]
+    return [update, writes.create(audit_record(step.after, step.action, step.result))]
+
+
+async def commit_in_order(store: Store, groups: Iterable[Sequence[Write[Any]]]) -> None:
+    """Each group is stored whole, and shares its transaction with as many others as fit."""
+    batch: list[Write[Any]] = []
+    for group in groups:
+        if len(batch) + len(group) > MAX_WRITES:
+            await store.commit(*batch)
+            batch = []
+        batch += group
+    if batch:
+        await store.commit(*batch)

@@ -1,0 +1,47 @@
+"""The metrics of runtime governance."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator
+from typing import get_args
+
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+
+from federation.runtime.metrics import ViewCollector
+from governance.kinds.policy import settings_in
+from governance.kinds.task import IsolationTask, Phase
+from governance.kinds.violation import Violation
+from governance.plan.steps import Step
+
+RECEIVED = Counter(
+    "tenantry_violations_received", "From Alertmanager and NATS, by fate.", ["source", "result"]
+)
+MATCHES = Counter("tenantry_violation_matches", "Violations routed.", ["severity", "result"])
+MATCH_DURATION = Histogram(
+    "tenantry_violation_match_duration_seconds", "From being stored until being routed."
+)
+_STEPS = Counter("tenantry_isolation_steps", "Steps of isolations.", ["action", "result"])
+EXECUTION_DURATION = Histogram(
+    "tenantry_isolation_execution_duration_seconds", "From an order to its outcome.", ["action"]
+)
+
+
+def count(step: Step) -> None:
+    if step.action:
+        _STEPS.labels(step.action, step.result).inc()
+
+
+class GovernanceCollector(ViewCollector):
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        phases = Tally(each.status.phase for each in self.views.view(IsolationTask).list())
+        tasks = GaugeMetricFamily("tenantry_isolation_tasks", "By phase.", labels=["phase"])
+        for phase in get_args(Phase):
+            tasks.add_metric([phase], phases[phase])
+        lasting = (each for each in self.views.view(Violation).list() if not each.spec.resolved)
+        states = Tally(each.status.state or "Waiting" for each in lasting)
+        violations = GaugeMetricFamily("tenantry_violations", "Not resolved.", labels=["state"])
+        for state in ("Waiting", "Matched", "Unmatched"):
+            violations.add_metric([state], states[state])
+        paused = settings_in(self.views).paused
+        yield from (tasks, violations)
+        yield GaugeMetricFamily("tenantry_isolation_paused", "1 while it is paused.", paused)

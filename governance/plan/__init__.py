@@ -1,0 +1,1 @@
+"""Pure decisions about pod isolation. Nothing in this package does I/O."""

@@ -1,0 +1,1 @@
+"""A Kubernetes client, with informers and server-side apply."""

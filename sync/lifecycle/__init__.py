@@ -1,0 +1,1 @@
+"""Joining a cluster to the hub, running its worker, and removing it again."""

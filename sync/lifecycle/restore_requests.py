@@ -1,0 +1,23 @@
+"""`POST /restore/comparisons`: has every worker compare its member with the backup again."""
+
+from federation.api.endpoints import Call, Endpoint
+from federation.errors import NotFound
+from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration, pending_in
+from federation.model.base import Document
+from federation.store import writes
+from federation.store.store import Store, retry_on_conflict
+
+
+def comparison_endpoint(store: Store) -> Endpoint:
+    """It is no edit of the Restoration, so that whoever may only read that can ask too."""
+
+    @retry_on_conflict
+    async def answer(_: Call) -> Document:
+        await store.catch_up()
+        if (pending := pending_in(store)) is None:
+            raise NotFound(NONE_PENDING)
+        spec = pending.spec.but(request=pending.spec.request + 1)
+        await store.commit(writes.update(pending, pending.but(spec=spec)))
+        return {"request": spec.request}
+
+    return Endpoint(COMPARISONS_PATH, answer, ("list", Restoration.kind.plural), method="POST")

@@ -1,0 +1,119 @@
+"""The pull agent: the member worker, beside a cluster that the hub cannot reach."""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from importlib.metadata import version
+
+import structlog
+
+from federation.errors import ApiError, TenantryError
+from federation.kinds.cluster import Cluster
+from federation.kinds.heartbeat import Beat, Heartbeat
+from federation.model.clock import now
+from federation.runtime.backoff import Backoff
+from federation.runtime.tasks import running
+from sync.kube.client import Client, Connection, RemoteError, StatusError
+from sync.lifecycle import enrolment
+from sync.pull import protocol as protocol
+from sync.pull.credential import AgentCredential
+from sync.pull.remote_link import HubRestored, RemoteLink
+from sync.runtime.feature import Feature
+from sync.runtime.webhooks import Webhooks, WebhookServer
+from sync.runtime.worker import MemberWorker
+
+_BACKOFF = Backoff(first=0.5, longest=10)
+_TOKEN_CHECK_INTERVAL = 30
+
+log = structlog.get_logger()
+
+
+class Agent:
+    def __init__(
+        self,
+        hub: Connection,
+        member: Callable[[], Connection],
+        features: Sequence[Feature],
+        webhooks: Webhooks,
+        *,
+        renew_every: timedelta,
+        takeover: bool,
+    ) -> None:
+        """`member` is asked again now and then, since the token of a pod is rotated."""
+        self._hub = hub
+        self._member = member
+        self._features = features
+        self._webhooks = webhooks
+        self._renew_every = renew_every
+        self._takeover = takeover
+
+    async def run(self) -> None:
+        """Returns when its cluster has left the hub."""
+        headers = ((protocol.PROTOCOL_HEADER, str(protocol.PROTOCOL)),)
+        async with Client(replace(self._hub, headers=headers)) as hub:
+            credential = AgentCredential(hub, self._member, self._hub.headers, self._renew_every)
+            await _patiently(credential.obtain)
+            shared = [
+                *protocol.SHARED_BY_THE_HUB,
+                *(kind for it in self._features for kind in it.shared),
+            ]
+            link = self._webhooks.views = RemoteLink(credential.client, shared, self._webhooks)
+            self._webhooks.servers.append(WebhookServer.hub(self._hub.server, self._hub.ca))
+            try:
+                async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
+                    await self._follow(link)
+            except StatusError as error:
+                if not any(each.terminating for each in link.view(Cluster).list()):
+                    raise TenantryError(f"the hub no longer takes this agent: {error}") from error
+        async with Client(self._member()) as member:
+            await enrolment.erase_record(member)
+            await enrolment.erase_agent_credential(member)
+        log.info("the cluster has left the hub")
+
+    async def _follow(self, link: RemoteLink) -> None:
+        while True:
+            try:
+                async with running(feed=link.follow()):
+                    await link.synced.wait()
+                    await self._work(link)
+            except HubRestored:
+                log.warning("the hub has been restored from a backup; starting afresh")
+
+    async def _work(self, link: RemoteLink) -> None:
+        [cluster] = link.view(Cluster).list()
+        log.info("working", cluster=cluster.name)
+        if self._takeover:
+            async with Client(self._member()) as member:
+                await enrolment.take_over(member, link.hub_id)
+        async with running(heartbeat=_beat(link, cluster.name)):
+            while True:
+                connection = self._member()
+                async with running(
+                    worker=MemberWorker(cluster, connection, link, self._features).run()
+                ):
+                    while self._member() == connection:  # noqa: ASYNC110 - a file has no event
+                        await asyncio.sleep(_TOKEN_CHECK_INTERVAL)
+
+
+async def _beat(link: RemoteLink, cluster: str) -> None:
+    while True:
+        try:
+            await link.report(Heartbeat, cluster, Beat(at=now(), version=version("tenantry")))
+        except ApiError as error:
+            log.debug("cannot send a heartbeat", error=str(error))
+        await asyncio.sleep(protocol.BEAT_INTERVAL)
+
+
+async def _patiently(attempt: Callable[[], Awaitable[None]]) -> None:
+    """The hub or the member may be away when the agent starts."""
+    for failures in itertools.count(1):
+        try:
+            await attempt()
+            return
+        except RemoteError as error:
+            if isinstance(error, StatusError) and error.code < 500:
+                raise
+            log.warning("cannot start yet", error=str(error))
+            await asyncio.sleep(_BACKOFF.after(failures))

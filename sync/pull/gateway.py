@@ -1,0 +1,226 @@
+"""The hub's side of pull mode: an agent reads and reports only what concerns its cluster."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import orjson
+from aiohttp import web
+from pydantic import ValidationError
+
+from federation.api import wire
+from federation.auth.identity import AGENTS, INVITED, Identity
+from federation.errors import BadRequest, Forbidden, Unauthorized, Unavailable
+from federation.kinds.access_token import AccessToken, AccessTokenSpec
+from federation.kinds.audit import AuditRecord
+from federation.kinds.cluster import Cluster
+from federation.kinds.heartbeat import Beat, Heartbeat
+from federation.kinds.restoration import is_held
+from federation.model.base import Model
+from federation.model.clock import now
+from federation.model.paths import spelled
+from federation.model.resource import ObjectMeta, Resource
+from federation.model.validation import blamed
+from federation.recorder import EventRecorder
+from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers
+from federation.store import writes
+from federation.store.store import MAX_WRITES, Store, retry_on_conflict
+from federation.store.writes import Write
+from sync.pull import protocol as protocol
+from sync.pull.feed import Feed
+from sync.pull.protocol import Batch, Credential, Note, ProtocolMismatch, Report
+from sync.runtime.feature import Audience, Sharing
+from sync.runtime.local_link import LocalLink
+
+M = TypeVar("M", bound=Model)
+
+_TOKEN_LIFE = timedelta(days=30)
+_WRITE_TIMEOUT = 15
+_ONLY_THE_HUBS = {"held_removals", "renewed_token"}
+
+
+class AgentGateway:
+    def __init__(
+        self, store: Store, recorder: EventRecorder, shared: Mapping[type[Resource], Sharing]
+    ) -> None:
+        self._store = store
+        self._recorder = recorder
+        self._shared = shared
+        self._link = LocalLink(store, recorder)
+        self._feeds: set[Feed] = set()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(protocol.FEED, self._feed),
+            web.post(protocol.REPORTS, self._report),
+            web.post(protocol.NOTES, self._note),
+            web.post(protocol.CREDENTIALS, self._credential),
+        ]
+
+    def close_feeds(self) -> None:
+        for feed in self._feeds:
+            feed.close()
+
+    def _cluster_of(self, identity: Identity, groups: Iterable[str] = (AGENTS,)) -> Cluster:
+        if identity.groups.isdisjoint(groups):
+            raise Forbidden(f'user "{identity.user}" is not an agent that has joined')
+        cluster = self._store.view(Cluster).get(
+            identity.user.removeprefix("agent:").partition(":")[0]
+        )
+        if not (
+            cluster and cluster.is_pulled and cluster.agent == identity.user and identity.is_valid()
+        ):
+            raise Unauthorized("the agent's cluster has left the hub, or its token was revoked")
+        return cluster
+
+    async def _feed(self, request: web.Request) -> web.StreamResponse:
+        identity = request[wire.IDENTITY]
+        # A replica that is behind must not take the agent back to an earlier state.
+        await self._store.catch_up()
+        cluster = self._cluster_of(identity)
+        if (spoken := _protocol_of(request)) != protocol.PROTOCOL:
+            if spoken < protocol.PROTOCOL:
+                await self._record_old_agent(cluster, spoken)
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
+        response, feed = web.StreamResponse(), Feed(self._store, self._shared)
+        await response.prepare(request)
+        try:
+            async with interrupted_by_failed_handlers(), AsyncExitStack() as stack:
+                feed.follow(stack)
+                self._feeds.add(feed)
+                stack.callback(self._feeds.remove, feed)
+                while not feed.closed and not self._store.cache.problem:
+                    batch = Batch.model_construct(
+                        protocol=protocol.PROTOCOL, hub=self._store.hub_id, items=feed.news(cluster)
+                    )
+                    async with asyncio.timeout(_WRITE_TIMEOUT):
+                        await response.write(orjson.dumps(batch.document()) + b"\n")
+                    await feed.wait(cluster.name)
+                    cluster = self._cluster_of(identity)
+        except (Unauthorized, TimeoutError, HandlerFailed):
+            response.force_close()  # When it connects again, it gets everything, or learns why not.
+        return response
+
+    async def _record_old_agent(self, cluster: Cluster, spoken: int) -> None:
+        """An agent that starts without a feed sends no heartbeat, so its request counts as one."""
+        last = self._store.view(Heartbeat).get(cluster.name)
+        same = last.status if last and last.status.protocol == spoken else None
+        if same is None or abs(now() - same.at).total_seconds() >= protocol.BEAT_INTERVAL:
+            beat = Beat(at=now(), version=same.version if same else "", protocol=spoken)
+            await self._link.report(Heartbeat, cluster.name, beat)
+
+    async def _report(self, request: web.Request) -> web.Response:
+        audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
+        report, spoken = _parsed(Report, await wire.document(request)), _protocol_of(request)
+        if spoken > protocol.PROTOCOL:
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
+        if spoken < protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
+            # This agent gets no plans, so its reports would show as current what is not. It would
+            # repeat a refused report on its Cluster five times a second, so that one is dropped.
+            if report.resource == Cluster.kind.resource:
+                return wire.respond(request, {"revision": 0})
+            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
+        model = next((it for it in self._shared if it.kind.resource == report.resource), None)
+        if model is None or not self._shared[model].reportable(
+            report.name, report.namespace, audience
+        ):
+            raise Forbidden(f"that object does not concern the cluster {audience.cluster.name}")
+        shape: Any = model.model_fields["status"].annotation
+        status, fields = _parsed(shape, report.status), set(report.fields)
+        fields &= shape.model_fields.keys()  # A later agent may report more than this hub knows.
+        if fields & _ONLY_THE_HUBS:
+            raise Forbidden("an agent may not report those fields")
+        known = {name: getattr(status, name) for name in shape.model_fields}
+        stated = shape.model_construct(_fields_set=fields, **known)
+        if model is Heartbeat:
+            stated = stated.but(protocol=spoken)
+        await self._link.report(model, report.name, stated, report.namespace)
+        stored = self._store.view(model).get(report.name, report.namespace)
+        return wire.respond(
+            request, {"revision": int(stored.metadata.resource_version) if stored else 0}
+        )
+
+    async def _note(self, request: web.Request) -> web.Response:
+        cluster = self._cluster_of(request[wire.IDENTITY])
+        note = _parsed(Note, await wire.document(request))
+        about, audience = note.about, Audience(cluster, self._store, has_seen=False)
+        model = {it.kind.name: it for it in self._store.cache.models}.get(about.kind)
+        found = self._store.view(model).get(about.name, about.namespace) if model else None
+        # A tenant is known to an agent only through its plan, which has the same name.
+        namesakes = (
+            (it, self._store.view(kind).get(about.name, about.namespace))
+            for kind, it in self._shared.items()
+        )
+        if found is None or not any(each and it.shown(each, audience) for it, each in namesakes):
+            # It may have gone since the agent acted. What was done is still worth recording.
+            found, note = cluster, note.but(message=f"{about}: {note.message}")
+        if note.action:
+            record = AuditRecord.of(found, note.action, note.message, actor=f"agent:{cluster.name}")
+            await self._store.commit(writes.create(record))
+        else:
+            self._recorder.record(found, note.reason, note.message, warning=note.warning)
+        return wire.respond(request, {})
+
+    async def _credential(self, request: web.Request) -> web.Response:
+        credential = _parsed(Credential, await wire.document(request))
+        presented = request.headers["Authorization"].split("_")[1:2]
+        expires = await self._exchange(request[wire.IDENTITY], credential, presented)
+        return wire.respond(request, {"expiresAt": expires})
+
+    @retry_on_conflict
+    async def _exchange(
+        self, identity: Identity, credential: Credential, presented: list[str]
+    ) -> str:
+        """An invitation is spent in the transaction that stores its successor.
+
+        An agent's own token lasts until the next renewal, in case it fails to keep the new one.
+        """
+        cluster, tokens = (
+            self._cluster_of(identity, (AGENTS, INVITED)),
+            self._store.view(AccessToken),
+        )
+        if tokens.get(credential.name):
+            raise BadRequest("name: a token of that name exists")
+        is_invited = INVITED in identity.groups
+        if is_held(self._store) and not is_invited:
+            raise Unavailable("a token from a backup is not renewed until the restore is accepted")
+        spent = [
+            each
+            for each in tokens.list()
+            if each.spec.user == cluster.agent
+            and (is_invited or (each.name not in presented and AGENTS in each.spec.groups))
+        ]
+        spent.sort(key=lambda each: each.name not in presented)
+        spec = AccessTokenSpec(
+            user=cluster.agent,
+            groups=[AGENTS],
+            expires_at=now() + _TOKEN_LIFE,
+            digest=credential.digest,
+        )
+        action = "agent-joined" if is_invited else "agent-renewed"
+        batch: list[Write[Any]] = [
+            writes.create(AccessToken(metadata=ObjectMeta(name=credential.name), spec=spec)),
+            writes.create(AuditRecord.of(cluster, action, actor=f"agent:{cluster.name}")),
+        ]
+        await self._store.commit(*batch, *map(writes.delete, spent[: MAX_WRITES - len(batch)]))
+        return spec.expires_at.isoformat()
+
+
+def _protocol_of(request: web.Request) -> int:
+    text = request.headers.get(protocol.PROTOCOL_HEADER, str(protocol.UNSTATED_PROTOCOL))
+    if not re.fullmatch("[0-9]{1,6}", text):
+        raise BadRequest(
+            f"{protocol.PROTOCOL_HEADER}: must be a number, such as {protocol.PROTOCOL}"
+        )
+    return int(text)
+
+
+def _parsed(model: type[M], document: Any) -> M:
+    try:
+        return model.from_stored(document)
+    except ValidationError as error:
+        cause = blamed(error)
+        raise BadRequest(f"{spelled(cause.path)}: {cause}") from None

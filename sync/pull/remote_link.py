@@ -1,0 +1,195 @@
+"""The link of a worker that runs beside its member, as an agent."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, aclosing
+from typing import Any, Generic
+
+import structlog
+
+from federation.errors import ApiError, Cause, Invalid, Unavailable
+from federation.kinds.event import ObjectReference
+from federation.kinds.heartbeat import Heartbeat
+from federation.model.base import Document, Model
+from federation.model.resource import R, Resource
+from federation.runtime.backoff import Backoff
+from federation.runtime.tasks import Signal, Subscribers
+from sync.kube.client import Client, RemoteError, StatusError
+from sync.pull import protocol as protocol
+from sync.pull.protocol import Batch, Note, ProtocolMismatch, Report
+from sync.runtime.webhooks import Webhooks
+
+_BACKOFF = Backoff(first=0.2, longest=3)
+_ECHO_TIMEOUT = 1.0
+_MAX_NOTES = 10_000
+
+log = structlog.get_logger()
+
+
+class HubRestored(Exception):
+    """Its word is now that of a backup, which no controller at work may hear."""
+
+
+class Mirror(Generic[R]):
+    """A `View` that stays as it is while the hub is away."""
+
+    def __init__(self, model: type[R]) -> None:
+        self.model = model
+        self.subscribers: Subscribers[[R | None, R | None]] = Subscribers()
+        self._namespaces: dict[str, dict[str, R]] = {}
+
+    def get(self, name: str, namespace: str = "") -> R | None:
+        return self._namespaces.get(namespace, {}).get(name)
+
+    def list(self, namespace: str | None = None) -> Sequence[R]:
+        spaces = (
+            self._namespaces.values()
+            if namespace is None
+            else [self._namespaces.get(namespace, {})]
+        )
+        return [each for names in spaces for each in names.values()]
+
+    def subscribed(
+        self, callback: Callable[[R | None, R | None], None]
+    ) -> AbstractContextManager[None]:
+        return self.subscribers.subscribed(callback)
+
+    def put(
+        self, name: str, namespace: str, document: Document | None
+    ) -> tuple[R | None, R | None]:
+        names = self._namespaces.setdefault(namespace, {})
+        old, new = names.pop(name, None), self.model.from_document(document) if document else None
+        if new:
+            names[name] = new
+        elif not names:
+            del self._namespaces[namespace]
+        return old, new
+
+
+class RemoteLink:
+    def __init__(
+        self, client: Callable[[], Client], shared: Iterable[type[Resource]], webhooks: Webhooks
+    ) -> None:
+        """`client` gives one with the current credential."""
+        self.hub_id = ""
+        self.webhooks = webhooks
+        self.synced = asyncio.Event()
+        self._client = client
+        self._mirrors: dict[str, Mirror[Any]] = {it.kind.resource: Mirror(it) for it in shared}
+        self._notes: deque[Note] = deque(maxlen=_MAX_NOTES)
+        self._noted = Signal()
+        self._advanced = Signal()
+
+    def view(self, model: type[R]) -> Mirror[R]:
+        return self._mirrors[model.kind.resource]
+
+    async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
+        fields = sorted(status.model_fields_set)
+        report = Report(
+            resource=model.kind.resource,
+            namespace=namespace,
+            name=name,
+            status=status.document(),
+            fields=fields,
+        )
+        try:
+            answer = await self._client().create(protocol.REPORTS, report.document())
+        except RemoteError as error:
+            raise _as_the_hubs(error, model, name) from error
+        if model is Heartbeat:
+            return
+        # Like a worker in the hub, this one reads its own writes.
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _ECHO_TIMEOUT
+        while self._revision_of(model, name, namespace) < answer["revision"] and clock() < deadline:
+            await self._advanced.wait(deadline - clock())
+
+    def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
+        log.info(message, reason=reason)
+        self._add(
+            Note(about=ObjectReference.to(about), reason=reason, message=message, warning=warning)
+        )
+
+    def audit(self, about: Resource, action: str, detail: str) -> None:
+        self._add(Note(about=ObjectReference.to(about), action=action, message=detail))
+
+    async def follow(self) -> None:
+        """Ends with `HubRestored`, or `StatusError` when the hub no longer takes the credential."""
+        failures, last_problem = 0, ""
+        while True:
+            try:
+                is_first = True
+                async with aclosing(self._client().lines(protocol.FEED, protocol.SILENCE)) as lines:
+                    async for line in lines:
+                        self._take_in(_batch_in(line), is_whole=is_first)
+                        is_first, failures, last_problem = False, 0, ""
+            except (RemoteError, ProtocolMismatch) as error:
+                if isinstance(error, StatusError) and error.code in (401, 403):
+                    raise
+                if str(error) != last_problem:
+                    last_problem = str(error)
+                    log.warning("waiting for the hub; the cluster stays as it is", error=str(error))
+            failures += 1
+            await asyncio.sleep(_BACKOFF.after(failures))
+
+    async def send_notes(self) -> None:
+        while True:
+            while not self._notes:
+                await self._noted.wait()
+            note = self._notes.popleft()
+            try:
+                await self._client().create(protocol.NOTES, note.document())
+            except RemoteError as error:
+                if isinstance(error, StatusError) and error.code in (400, 413):
+                    log.error("the hub refuses a note", error=str(error))
+                else:
+                    self._notes.appendleft(note)
+                    await asyncio.sleep(1)
+
+    def _add(self, note: Note) -> None:
+        self._notes.append(note)
+        self._noted.notify()
+
+    def _revision_of(self, model: type[R], name: str, namespace: str) -> int:
+        found = self.view(model).get(name, namespace)
+        return int(found.metadata.resource_version) if found else 0
+
+    def _take_in(self, batch: Batch, *, is_whole: bool) -> None:
+        if self.synced.is_set() and batch.hub != self.hub_id:
+            self.synced.clear()
+            raise HubRestored
+        documents: dict[tuple[str, str, str], Document | None] = {}
+        for resource, mirror in self._mirrors.items() if is_whole else ():
+            documents |= {(resource, it.name, it.metadata.namespace): None for it in mirror.list()}
+        # A newer hub may share kinds that this agent has no use for.
+        documents |= {
+            (it.resource, it.name, it.namespace): it.object
+            for it in batch.items
+            if it.resource in self._mirrors
+        }
+        changes = [
+            (self._mirrors[key[0]], self._mirrors[key[0]].put(*key[1:], it))
+            for key, it in documents.items()
+        ]
+        self.hub_id = batch.hub
+        for mirror, (old, new) in changes:
+            if old != new:
+                mirror.subscribers.notify(old, new)
+        self.synced.set()
+        self._advanced.notify()
+
+
+def _batch_in(line: Document) -> Batch:
+    """The number is checked first, since nothing else is known of another protocol's batch."""
+    spoken = line.get("protocol", protocol.UNSTATED_PROTOCOL)
+    if spoken != protocol.PROTOCOL:
+        raise ProtocolMismatch(agent=protocol.PROTOCOL, hub=spoken)
+    return Batch.from_stored(line)
+
+
+def _as_the_hubs(error: RemoteError, model: type[Resource], name: str) -> ApiError:
+    """The error that a worker in the hub would have got."""
+    if isinstance(error, StatusError) and error.code == 422:
+        return Invalid(model.kind.name, name, [Cause("", str(error))])
+    return Unavailable(f"cannot report to the hub: {error}")

@@ -1,0 +1,43 @@
+"""The link of a worker that runs inside the hub."""
+
+from federation.kinds.audit import AuditRecord
+from federation.model.base import Model
+from federation.model.resource import ObjectMeta, R, Resource, View
+from federation.recorder import EventRecorder
+from federation.store.store import Store
+from sync.runtime.webhooks import Webhooks
+
+
+class LocalLink:
+    def __init__(
+        self, store: Store, recorder: EventRecorder, webhooks: Webhooks | None = None
+    ) -> None:
+        self.webhooks = webhooks or Webhooks()
+        self._store = store
+        self._recorder = recorder
+
+    @property
+    def hub_id(self) -> str:
+        return self._store.hub_id
+
+    def view(self, model: type[R]) -> View[R]:
+        return self._store.view(model)
+
+    async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
+        reported = {field: getattr(status, field) for field in status.model_fields_set}
+
+        def with_report(old: R | None) -> R | None:
+            if old is not None:
+                return old.but(status=dict(old)["status"].but(**reported))
+            if "spec" in model.model_fields:
+                return None
+            metadata = ObjectMeta(name=name, namespace=namespace)
+            return model.model_validate({"metadata": metadata, "status": status})
+
+        await self._store.modify(model, name, with_report, namespace)
+
+    def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
+        self._recorder.record(about, reason, message, warning=warning)
+
+    def audit(self, about: Resource, action: str, detail: str) -> None:
+        self._recorder.audit(AuditRecord.of(about, action, detail))

@@ -1,0 +1,109 @@
+"""Watching what a member offers, for its Cluster's status."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import structlog
+
+from federation.kinds.cluster import Essentials
+from federation.model.base import Document
+from federation.model.paths import assigned
+from sync.kube import inventory, objects
+from sync.kube.client import RemoteError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import name_of
+from sync.runtime.member import Member
+
+_DISCOVERY_INTERVAL = 15
+
+NODES = WatchSpec(objects.NODE, trim=inventory.trimmed_node)
+
+log = structlog.get_logger()
+
+
+class StartAgain(Exception):
+    """What is to be watched has changed, as when the member starts to serve an optional type."""
+
+
+class Survey:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._discovered: dict[str, Any] = {}
+        self._informers: list[Informer] = []
+        self._nodes = self._watch(NODES)
+        self._storage = self._watch(WatchSpec(objects.STORAGE_CLASS))
+        self._runtimes = self._watch(WatchSpec(objects.RUNTIME_CLASS))
+        self._priorities = self._watch(WatchSpec(objects.PRIORITY_CLASS))
+        self._system_services = self._watch(WatchSpec(objects.SERVICE, "kube-system"))
+        self._api_service = self._watch(WatchSpec(objects.SERVICE, "default", names=["kubernetes"]))
+        behind_api_service = {"labelSelector": "kubernetes.io/service-name=kubernetes"}
+        self._api_slices = self._watch(
+            WatchSpec(objects.ENDPOINT_SLICE, "default", behind_api_service)
+        )
+
+    def _watch(self, watched: WatchSpec) -> Informer:
+        self._informers.append(self._member.watch(watched))
+        return self._informers[-1]
+
+    async def run(self) -> None:
+        with ExitStack() as subscriptions:
+            for informer in self._informers:
+                subscriptions.enter_context(informer.changes.subscribed(self._changed))
+            while True:
+                await asyncio.sleep(_DISCOVERY_INTERVAL)
+                try:
+                    if await self.discover() != self._member.served:
+                        raise StartAgain
+                except RemoteError as error:
+                    log.warning("cannot refresh the member's version and APIs", error=str(error))
+
+    async def discover(self) -> frozenset[objects.ObjectType]:
+        """Read what cannot be watched. Returns the optional types that are served."""
+        version = await self._member.client.get("/version")
+        groups = (await self._member.client.get("/apis"))["groups"]
+        served = [each["groupVersion"] for group in groups for each in group["versions"]]
+        self._discovered = {"version": version["gitVersion"], "apis": ["v1", *sorted(served)]}
+        self._member.changed.set()
+        candidates = [each for each in objects.OPTIONAL_TYPES if each.api_version in served]
+        return frozenset([each for each in candidates if await self._is_served(each)])
+
+    async def _is_served(self, type_: objects.ObjectType) -> bool:
+        listed = await self._member.client.find(f"/apis/{type_.api_version}") or {}
+        return any(each["name"] == type_.plural for each in listed.get("resources", ()))
+
+    def cluster_status(self) -> Mapping[str, Any]:
+        """What a failing informer knew is left out, so that the last good value stands."""
+        spec, status = self._member.cluster.spec, dict(self._discovered)
+        if not self._nodes.problem:
+            status |= inventory.node_facts(list(self._nodes), spec.node_pool_label)
+        if not self._storage.problem:
+            status["default_storage_class"] = inventory.default_storage_class(self._storage)
+        classes = {
+            "storage_classes": self._storage,
+            "runtime_classes": self._runtimes,
+            "priority_classes": self._priorities,
+        }
+        for field, informer in classes.items():
+            if not informer.problem:
+                status[field] = sorted(map(name_of, informer))
+        if not (
+            self._system_services.problem or self._api_service.problem or self._api_slices.problem
+        ):
+            service = self._api_service.get("kubernetes", "default")
+            status["essentials"] = Essentials(
+                dns=inventory.dns_peers(self._system_services),
+                api_server=inventory.api_server_peers(
+                    service, [*self._api_slices], self._member.client.server
+                ),
+            )
+        return status
+
+    def cleanup_complete(self) -> bool:
+        return True
+
+    def _changed(self, old: Document | None, new: Document | None) -> None:
+        version = ("metadata", "resourceVersion")
+        if assigned(old or {}, version, None) != assigned(new or {}, version, None):
+            self._member.changed.set()

@@ -1,0 +1,1 @@
+"""The controllers for tenant budgets that run in the hub, beside etcd."""

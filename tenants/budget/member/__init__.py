@@ -1,0 +1,1 @@
+"""The controllers for tenant budgets that run in a member worker."""

@@ -1,0 +1,202 @@
+"""Keeping the share of pods that have ended and are about to be replaced.
+
+When a pod with a controller ends, its size stays on its namespace's account at once, so that no
+report shows the room as free. The controller's object then says whether the pod is still wanted.
+Where it cannot say, as for an operator's pods, the size is kept for a short grace period.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from federation.model.base import Document
+from federation.model.quantity import Amounts, exceeding, highest, total
+from federation.runtime.controller import Controller
+from federation.runtime.tasks import Subscribers
+from sync.kube.objects import DEPLOYMENT, POD, REPLICA_SET, name_of
+from sync.runtime.member import Member
+from tenants.budget.member.totals import CLAIMS, NamespaceTotals
+from tenants.budget.plan.counting import counted_by
+from tenants.budget.plan.owners import is_object_name, is_rolling_out, owner_type, wanted_pods
+from tenants.kinds.report import NamespaceUsage
+from tenants.member.pods import RUNNING_PODS, PodController
+
+GRACE_SECONDS = 20
+_DEBOUNCE_SECONDS = 0.05
+_RECHECK_SECONDS = 0.5
+_SLOW_RECHECK_SECONDS = 3
+
+
+@dataclass
+class _EndedPod:
+    uid: str
+    controller: PodController
+    size: Amounts
+    last_seen: float
+    """When it last existed. Some controllers replace a pod only once it is gone."""
+
+
+@dataclass(frozen=True)
+class _Wish:
+    pods: int = 0
+    is_certain: bool = True
+    """False if a controller that we do not know may want more."""
+
+
+class Replacements:
+    def __init__(self, member: Member, has_quota: Callable[[str], bool]) -> None:
+        self.news: Subscribers[[str]] = Subscribers()
+        self.controller = Controller("replacements", self._reconcile, cluster=member.cluster.name)
+        self._client = member.client
+        self._has_quota = has_quota
+        self._pods = member.watch(RUNNING_PODS)
+        self._running = NamespaceTotals(self._pods, self.news.notify, _size_while_running)
+        self._lasting_claims = NamespaceTotals(
+            member.watch(CLAIMS),
+            self.news.notify,
+            lambda it: {} if it["ends_with_a_pod"] else it["size"],
+        )
+        self._ended_totals: dict[str, Amounts] = {}
+        self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
+        """By namespace and owner, the oldest first."""
+        self._before_start: dict[str, Amounts] = {}
+        self._start_grace_ends = 0.0
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        self._start_grace_ends = time.monotonic() + GRACE_SECONDS
+        with (
+            self._running.following(),
+            self._lasting_claims.following(),
+            self._pods.changes.subscribed(self._pod_changed),
+        ):
+            for pod in self._pods:
+                if pod["ending"] and pod["controller"]:
+                    self._note_end(pod)
+            yield
+
+    @property
+    def is_current(self) -> bool:
+        return self._pods.problem is None
+
+    def level(self, namespace: str) -> Amounts:
+        """What a namespace's pods and claims use once those that are being replaced are back."""
+        present = (totals.of(namespace) for totals in (self._running, self._lasting_claims))
+        level = total([*present, self._ended_totals.get(namespace, {})])
+        return highest(level, self._before_start.get(namespace, {}))
+
+    def resume_from(self, last: NamespaceUsage) -> None:
+        """Which pods ended while no worker was watching is not known, so they get the grace."""
+        of_pods = {
+            it: n for it, n in highest(last.used, last.kept).items() if counted_by(it) is POD
+        }
+        if ended := exceeding(of_pods, self._running.of(last.name) | _only_in_storage(last)):
+            self._before_start[last.name] = ended
+            self.controller.queue.add_after(last.name, GRACE_SECONDS)
+
+    def _pod_changed(self, old: Document | None, new: Document | None) -> None:
+        is_same = old and new and old["metadata"]["uid"] == new["metadata"]["uid"]
+        if (
+            old
+            and old["controller"]
+            and not old["ending"]
+            and not (is_same and new and not new["ending"])
+        ):
+            self._note_end(old)
+        if new and new["controller"] and not is_same and not new["ending"]:
+            namespace = new["metadata"]["namespace"]
+            if ended := self._ended.get(namespace, {}).get(new["owner"]):
+                self._add_to_total(namespace, ended.pop(0).size, -1)
+
+    def _note_end(self, pod: Document) -> None:
+        namespace, uid = pod["metadata"]["namespace"], pod["metadata"]["uid"]
+        if self._has_quota(namespace):
+            ended = _EndedPod(uid, pod["controller"], _size_of(pod), time.monotonic())
+            self._add_to_total(namespace, ended.size, 1)
+            self._ended.setdefault(namespace, {}).setdefault(pod["owner"], []).append(ended)
+            self.controller.queue.add_after(namespace, _DEBOUNCE_SECONDS)
+
+    def _add_to_total(self, namespace: str, size: Amounts, sign: int) -> None:
+        change = {name: amount * sign for name, amount in size.items()}
+        self._ended_totals[namespace] = total([self._ended_totals.get(namespace, {}), change])
+
+    async def _reconcile(self, namespace: str) -> float | None:
+        before, by_owner = self.level(namespace), self._ended.get(namespace, {})
+        if time.monotonic() >= self._start_grace_ends:
+            self._before_start.pop(namespace, None)
+        wishes = {
+            owner: await self._wish(namespace, pods[-1].controller)
+            for owner, pods in list(by_owner.items())
+            if pods
+        }
+        moment, pods = time.monotonic(), self._pods.within(namespace)
+        existing = {pod["metadata"]["uid"] for pod in pods}
+        running = Counter(pod["owner"] for pod in pods if not pod["ending"])
+        for owner, ended in list(by_owner.items()):
+            for pod in ended:
+                pod.last_seen = moment if pod.uid in existing else pod.last_seen
+            if wish := wishes.get(owner):
+                ended[:] = _still_wanted(ended, wish, running[owner], moment)
+            if not ended:
+                del by_owner[owner]
+        remaining = self._ended.get(namespace, {}).values()
+        self._ended_totals[namespace] = total(pod.size for ended in remaining for pod in ended)
+        if self.level(namespace) != before:
+            self.news.notify(namespace)
+        if not self._ended.get(namespace):
+            self._ended.pop(namespace, None)
+            del self._ended_totals[namespace]
+            return self._start_grace_ends - moment if namespace in self._before_start else None
+        latest = max(pod.last_seen for ended in self._ended[namespace].values() for pod in ended)
+        return _RECHECK_SECONDS if moment - latest < GRACE_SECONDS else _SLOW_RECHECK_SECONDS
+
+    async def _wish(self, namespace: str, controller: PodController) -> _Wish:
+        type_ = owner_type(controller.group, controller.kind)
+        if type_ is None or not is_object_name(controller.name):
+            return _Wish(is_certain=False)
+        if controller.deployment and (deployment := await self._deployment(namespace, controller)):
+            wanted = wanted_pods(DEPLOYMENT, deployment)
+            # The room of a surge pod is used again and again, until the last old pod is gone.
+            return _Wish(2 * wanted if is_rolling_out(deployment) else wanted)
+        owner = await self._client.find(type_.path(controller.name, namespace))
+        if owner is None:
+            return _Wish()
+        # A controller such as Argo Rollouts scales one ReplicaSet down, and then another up.
+        parents = {it["kind"] for it in owner["metadata"].get("ownerReferences", ())}
+        has_operator = type_ is REPLICA_SET and bool(parents - {DEPLOYMENT.kind})
+        is_orphaned = DEPLOYMENT.kind in parents and controller.deployment is not None
+        return _Wish(0 if is_orphaned else wanted_pods(type_, owner), is_certain=not has_operator)
+
+    async def _deployment(self, namespace: str, controller: PodController) -> Document | None:
+        """By a list, since the hub's role in a member allows no get of Deployments."""
+        named = {"fieldSelector": f"metadata.name={controller.deployment}"}
+        found, _ = await self._client.list(DEPLOYMENT.path("", namespace), named)
+        return next((it for it in found if name_of(it) == controller.deployment), None)
+
+
+def _size_of(pod: Document) -> Amounts:
+    """An ephemeral volume's claim ends with its pod, and the replacement needs a new one."""
+    size: Amounts = pod["size"] | pod["ephemeral_claims"]
+    return size
+
+
+def _size_while_running(pod: Document) -> Amounts:
+    return {} if pod["ending"] else _size_of(pod)
+
+
+def _still_wanted(
+    ended: list[_EndedPod], wish: _Wish, running: int, moment: float
+) -> list[_EndedPod]:
+    first_wanted = len(ended) - max(0, wish.pods - running)
+    return [
+        pod
+        for index, pod in enumerate(ended)
+        if index >= first_wanted or (not wish.is_certain and moment - pod.last_seen < GRACE_SECONDS)
+    ]
+
+
+def _only_in_storage(last: NamespaceUsage) -> Amounts:
+    """`count/pods` includes finished pods, which the watch on running pods does not show."""
+    return {name: amount for name, amount in last.used.items() if name == "count/pods"}

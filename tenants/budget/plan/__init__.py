@@ -1,0 +1,1 @@
+"""Pure decisions about tenant budgets. Nothing in this package does I/O."""

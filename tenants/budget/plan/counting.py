@@ -1,0 +1,149 @@
+"""What pods, claims and services count for in a ResourceQuota, by the rules of Kubernetes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime, timedelta
+
+from federation.model.base import Document
+from federation.model.clock import now
+from federation.model.countable import DEVICE_CLASS_SUFFIX
+from federation.model.paths import lookup
+from federation.model.quantity import ZERO, Amounts, Quantity, highest, parse_amounts, total
+from sync.kube.objects import CLAIM, POD, SERVICE, ObjectType
+from tenants.budget.plan import resources
+
+_ONE = Quantity(1000)
+_SHAREABLE = ("cpu", "memory", "ephemeral-storage")
+_COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "resourcequotas", "secrets")
+_MOST_DEVICES = 32
+DEVICE_CLAIMS = ("resource.k8s.io", "resourceclaims")
+_OLD_CLASS = ("metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
+
+
+def counted_by(resource: str) -> ObjectType | None:
+    """The objects whose list gives this resource's use, if they are ones that we may list."""
+    family = resources.family_of(resource).partition("/")[0]
+    if family == resources.PODS or resources.bare(resource).startswith("hugepages-"):
+        return POD
+    if family == resources.CLAIMS:
+        return CLAIM
+    if resources.bare(resource).partition(".")[0] == SERVICE.plural and (
+        "/" not in resource or resource == "count/services"
+    ):
+        return SERVICE
+    return POD if resource.startswith("requests.") else None
+
+
+def use_of(type_: ObjectType, documents: Iterable[Document]) -> Amounts:
+    return total(map(_USE[type_], documents))
+
+
+def pod_size(spec: Document) -> Amounts:
+    use = {"pods": _ONE, "count/pods": _ONE}
+    for name, amount in _pod_total(spec, "requests").items():
+        use[f"requests.{name}"] = amount
+        if name in _SHAREABLE or name.startswith("hugepages-"):
+            use[name] = amount
+    limits = _pod_total(spec, "limits")
+    return use | {f"limits.{name}": limits[name] for name in _SHAREABLE if name in limits}
+
+
+def _pod_total(spec: Document, side: str) -> Amounts:
+    def of(holder: Document) -> Amounts:
+        return parse_amounts(lookup(holder, ("resources", side)))
+
+    sidecars: Amounts = {}
+    at_start: Amounts = {}
+    for container in spec.get("initContainers") or ():
+        # Only what this container names: for the rest, the sum with all sidecars below is higher.
+        running = {name: sidecars.get(name, ZERO) + it for name, it in of(container).items()}
+        at_start |= {name: max(it, at_start.get(name, it)) for name, it in running.items()}
+        if container.get("restartPolicy") == "Always":
+            sidecars |= running
+    found = highest(at_start, total([sidecars, *map(of, spec["containers"])])) | of(spec)
+    overhead = parse_amounts(spec.get("overhead")).items()
+    return total(
+        [found, {name: it for name, it in overhead if side == "requests" or name in found}]
+    )
+
+
+def _pod(pod: Document) -> Amounts:
+    metadata = pod["metadata"]
+    is_over = lookup(pod, ("status", "phase")) in ("Succeeded", "Failed")
+    if "deletionTimestamp" in metadata:
+        grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
+        is_over |= now() > datetime.fromisoformat(metadata["deletionTimestamp"]) + grace
+    return {"count/pods": _ONE} if is_over else pod_size(pod["spec"])
+
+
+def ephemeral_claims(spec: Document) -> dict[str, Document]:
+    """The claim templates of a pod's generic ephemeral volumes, by the volumes' names."""
+    return {
+        volume["name"]: template
+        for volume in spec.get("volumes") or ()
+        if (template := lookup(volume, ("ephemeral", "volumeClaimTemplate")))
+    }
+
+
+def claim_size(claim: Document) -> Amounts:
+    sizes = (("spec", "resources", "requests"), ("status", "allocatedResources"))
+    size = highest(*(parse_amounts(lookup(claim, path)) for path in sizes))["storage"]
+    use = {"persistentvolumeclaims": _ONE, "requests.storage": size}
+    if class_ := lookup(claim, _OLD_CLASS) or claim["spec"].get("storageClassName"):
+        use |= {f"{class_}.storageclass.storage.k8s.io/{name}": it for name, it in use.items()}
+    return use | {"count/persistentvolumeclaims": _ONE}
+
+
+def service_size(service: Document) -> Amounts:
+    spec = service["spec"]
+    allocates = spec.get("type") == "NodePort" or (
+        spec.get("type") == "LoadBalancer" and spec.get("allocateLoadBalancerNodePorts", True)
+    )
+    node_ports = sum(bool(allocates or port.get("nodePort")) for port in spec.get("ports") or ())
+    return {
+        "count/services": _ONE,
+        "services": _ONE,
+        "services.nodeports": _ONE * node_ports,
+        "services.loadbalancers": _ONE * (spec.get("type") == "LoadBalancer"),
+    }
+
+
+def object_size(group: str, plural: str, document: Document) -> Amounts:
+    """What a new object of any kind is charged."""
+    size = {f"count/{plural}.{group}".removesuffix("."): _ONE}
+    if group == "" and plural in _COUNTED_BY_NAME:
+        return size | {plural: _ONE}
+    if (group, plural) == DEVICE_CLAIMS:
+        return size | _devices(document)
+    use = next(
+        (it for type_, it in _USE.items() if (type_.group, type_.plural) == (group, plural)), None
+    )
+    return size | use(document) if use else size
+
+
+def objects_counted(resource: str) -> tuple[str, str]:
+    """The API group and the plural of the objects that use this resource."""
+    if type_ := counted_by(resource):
+        return type_.group, type_.plural
+    if resource.endswith(DEVICE_CLASS_SUFFIX):
+        return DEVICE_CLAIMS
+    plural, _, group = resource.removeprefix("count/").partition(".")
+    return group, plural
+
+
+def _devices(claim: Document) -> Amounts:
+    """Each alternative is charged, and a request for all devices as the most that there can be."""
+    requests = lookup(claim, ("spec", "devices", "requests")) or ()
+    choices = (
+        it for each in requests for it in each.get("firstAvailable") or [each.get("exactly", each)]
+    )
+    return total(
+        {f"{it['deviceClassName']}{DEVICE_CLASS_SUFFIX}": _ONE * it.get("count", _MOST_DEVICES)}
+        for it in choices
+    )
+
+
+_USE: Mapping[ObjectType, Callable[[Document], Amounts]] = {
+    POD: _pod,
+    CLAIM: claim_size,
+    SERVICE: service_size,
+}

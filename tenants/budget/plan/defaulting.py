@@ -1,0 +1,104 @@
+"""What a LimitRange's defaults do to a pod, and mending those that make it invalid. No I/O.
+
+Kubernetes gives a container the defaults without looking at what else the pod says. So a default
+limit can be below the container's own request, and the default requests can add up to more than
+the request of the whole pod. Only a default is ever changed here, and only in such a pod.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from federation.model.base import Document
+from federation.model.paths import assigned, lookup
+from federation.model.quantity import ZERO, Amounts, parse_amounts, written
+from tenants.budget.plan.counting import pod_size
+from tenants.kinds.limits import Limit
+
+LIMIT_RANGER_NOTE = "kubernetes.io/limit-ranger"
+
+Default = tuple[str, str, str]
+"""A container's name, `requests` or `limits`, and a resource."""
+
+_FIELDS = ("containers", "initContainers")
+
+
+def defaults_set_on(pod: Document) -> set[Default]:
+    """From the annotation in which the API server says what it has filled in."""
+    note = lookup(pod, ("metadata", "annotations", LIMIT_RANGER_NOTE)) or ""
+    return {
+        (container, f"{side}s", name)
+        for part in note[:100_000].removeprefix("LimitRanger plugin set:").split(";")
+        if (match := re.fullmatch(r" (.+) (request|limit) for (?:init )?container (\S+)", part))
+        for names, side, container in [match.groups()]
+        for name in names.split(", ")
+    }
+
+
+def defaulted(spec: Document, limits: Sequence[Limit]) -> Document:
+    """A pod's spec with all the requests and limits that it will have in the member."""
+    return with_valid_defaults(*_with_defaults(spec, limits))
+
+
+def valid_under(spec: Document, limits: Sequence[Limit]) -> Document:
+    """A pod's spec that itself states what the defaults would get wrong."""
+    plain, defaults = _with_defaults(spec, limits)
+    mended = with_valid_defaults(plain, defaults)
+    for field, index, container in _containers(mended):
+        if container != plain[field][index]:
+            spec = spec | {field: [*spec[field][:index], container, *spec[field][index + 1 :]]}
+    return spec
+
+
+def with_valid_defaults(spec: Document, defaults: Collection[Default]) -> Document:
+    pod_requests, pod_limits = (_amounts(spec, side) for side in ("requests", "limits"))
+    summed = pod_size({key: spec[key] for key in _FIELDS if spec.get(key)})
+    # A pod that states only a limit can request no more than that.
+    overdrawn = {
+        name
+        for name, amount in (pod_limits | pod_requests).items()
+        if summed.get(f"requests.{name}", ZERO) > amount
+    }
+
+    def mended(container: Document) -> Document:
+        requests, limits = (_amounts(container, side) for side in ("requests", "limits"))
+        for name in overdrawn:
+            if (container.get("name"), "requests", name) in defaults:
+                # Left out, it would become equal to the container's limit.
+                container = assigned(container, ("resources", "requests", name), "0")
+                requests[name] = ZERO
+        for name, limit in limits.items():
+            valid = max(requests.get(name, ZERO), min(limit, pod_limits.get(name, limit)))
+            if valid != limit and (container.get("name"), "limits", name) in defaults:
+                container = assigned(container, ("resources", "limits", name), str(valid))
+        return container
+
+    return spec | {key: [*map(mended, spec[key])] for key in _FIELDS if spec.get(key)}
+
+
+def _with_defaults(spec: Document, limits: Sequence[Limit]) -> tuple[Document, set[Default]]:
+    rule = next((each.completed() for each in limits if each.type == "Container"), None)
+    given = {"requests": rule.default_request, "limits": rule.default} if rule else {}
+    defaults: set[Default] = set()
+
+    def filled_in(container: Document) -> Document:
+        own = {
+            side: lookup(container, ("resources", side)) or {} for side in ("requests", "limits")
+        }
+        own["requests"] = own["limits"] | own["requests"]
+        for side, amounts in given.items():
+            defaults.update(
+                (container.get("name", ""), side, it) for it in amounts.keys() - own[side]
+            )
+            own[side] = written(amounts) | own[side]
+        return container | {"resources": (container.get("resources") or {}) | own}
+
+    return spec | {key: [*map(filled_in, spec[key])] for key in _FIELDS if spec.get(key)}, defaults
+
+
+def _containers(spec: Document) -> Iterator[tuple[str, int, Document]]:
+    for field in _FIELDS:
+        yield from ((field, index, it) for index, it in enumerate(spec.get(field) or ()))
+
+
+def _amounts(holder: Document, side: str) -> Amounts:
+    return parse_amounts(lookup(holder, ("resources", side)))

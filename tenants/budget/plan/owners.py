@@ -1,0 +1,59 @@
+"""How many pods Kubernetes' own controllers want. No I/O."""
+
+import re
+
+from federation.model.base import Document
+from federation.model.paths import lookup
+from sync.kube import objects
+from sync.kube.objects import ObjectType, is_terminating
+
+OWNER_TYPES = (
+    objects.DAEMON_SET,
+    objects.JOB,
+    objects.REPLICA_SET,
+    objects.REPLICATION_CONTROLLER,
+    objects.STATEFUL_SET,
+)
+
+
+def owner_type(group: str, kind: str) -> ObjectType | None:
+    """None for a controller that we do not know, though it may share a kind's name with one."""
+    return next((it for it in OWNER_TYPES if (it.group, it.kind) == (group, kind)), None)
+
+
+def is_object_name(name: str) -> bool:
+    """An owner reference or an Event can name anything, and only this is safe in a path."""
+    return re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name) is not None
+
+
+def wanted_pods(type_: ObjectType, owner: Document) -> int:
+    spec, status = owner["spec"], owner.get("status", {})
+    if is_terminating(owner):
+        return 0
+    if type_ is objects.DAEMON_SET:
+        return int(status.get("desiredNumberScheduled", 0))
+    if type_ is not objects.JOB:
+        return int(spec["replicas"])
+    if spec.get("suspend") or any(it["status"] == "True" for it in status.get("conditions") or ()):
+        return 0
+    left = spec.get("completions", spec["parallelism"]) - status.get("succeeded", 0)
+    return max(0, int(min(spec["parallelism"], left)))
+
+
+def missing_pods(type_: ObjectType, owner: Document) -> int:
+    """How many it would create now, if the quota let it."""
+    status, wanted = owner.get("status", {}), wanted_pods(type_, owner)
+    present = {objects.DAEMON_SET: "currentNumberScheduled", objects.JOB: "active"}
+    missing = max(0, int(wanted - status.get(present.get(type_, "replicas"), 0)))
+    if owner["spec"].get("podManagementPolicy") == "OrderedReady":
+        return min(1, missing)
+    surge = lookup(owner, ("spec", "updateStrategy", "rollingUpdate", "maxSurge"))
+    is_surging = surge not in (None, 0, "0%") and status.get("updatedNumberScheduled", 0) < wanted
+    return max(missing, int(is_surging))
+
+
+def is_rolling_out(deployment: Document) -> bool:
+    """Whether pods of an earlier template are left, whose successors will need room to start."""
+    status = deployment.get("status", {})
+    has_old_pods = status.get("replicas", 0) > status.get("updatedReplicas", 0)
+    return bool(has_old_pods and deployment["spec"]["replicas"] and not is_terminating(deployment))

@@ -1,0 +1,62 @@
+"""The protocol's view of a quota, to and from the ResourceQuota that holds it. No I/O."""
+
+import orjson
+from pydantic import ValidationError
+
+from federation.model.base import Document, Model
+from federation.model.paths import lookup
+from federation.model.quantity import Amounts, parse_amounts, written
+from sync.kube.objects import RESOURCE_QUOTA, labels_of, name_of
+from tenants.budget.plan.protocol import Live, Terms
+from tenants.kinds.ledger import Fence
+from tenants.labels import INTERIM_QUOTA, boundary_labels
+
+_TERMS = "tenantry.io/terms"
+_MAX_FENCE = 2**53
+
+
+class _Note(Model):
+    fence: Fence
+    hard: Amounts
+
+
+def read_quota(tenant: str, document: Document) -> Live:
+    hard = parse_amounts(lookup(document, ("spec", "hard")))
+    return Live(
+        version=int(document["metadata"]["resourceVersion"]),
+        terms=_terms(document) or Terms(Fence(), hard),
+        hard=hard,
+        published=parse_amounts(lookup(document, ("status", "hard"))),
+        used=parse_amounts(lookup(document, ("status", "used"))),
+        labelled=boundary_labels(tenant).items() <= labels_of(document).items(),
+        is_interim=name_of(document) == INTERIM_QUOTA,
+        uid=document["metadata"]["uid"],
+    )
+
+
+def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
+    """What others have added to the quota is kept. Its version makes the write conditional."""
+    metadata: Document = over["metadata"]
+    note = _Note(fence=terms.fence, hard=terms.hard)
+    annotations = metadata.get("annotations", {}) | {_TERMS: orjson.dumps(note.document()).decode()}
+    labels = metadata.get("labels", {}) | boundary_labels(tenant)
+    theirs = {}
+    if "spec" in over:
+        ours = read_quota(tenant, over).terms.hard
+        theirs = {name: it for name, it in over["spec"].get("hard", {}).items() if name not in ours}
+    return RESOURCE_QUOTA.new(
+        metadata | {"labels": labels, "annotations": annotations},
+        spec={"hard": theirs | written(terms.hard)},
+    )
+
+
+def _terms(document: Document) -> Terms | None:
+    """None if the note is missing or unreadable. The quota is then ours to write anew."""
+    try:
+        note = _Note.model_validate_json(
+            lookup(document, ("metadata", "annotations", _TERMS)) or "", extra="ignore"
+        )
+    except ValidationError:
+        return None
+    is_sane = max(note.fence.epoch, note.fence.sequence) < _MAX_FENCE
+    return Terms(note.fence, note.hard) if is_sane else None

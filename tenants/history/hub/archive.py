@@ -1,0 +1,75 @@
+"""The buckets in etcd. They are too many to cache, so they lie outside the watched store."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+
+from federation.errors import WriteConflict
+from federation.fairness import pause_if_due
+from federation.store import layout
+from federation.store.etcd import MAX_GUARDS, Etcd, Unchanged
+from federation.store.store import retry_on_conflict
+from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Scale, Stretch, cut
+
+_ROOT = f"{layout.ARCHIVE}usage/"
+_THROUGH = f"{_ROOT}through"
+_BYTES_A_WRITE = 512 * 1024
+
+
+def _prefix(scale: Scale, start: int) -> str:
+    return f"{_ROOT}{scale.name}/{start // 1000:011d}/"
+
+
+class Archive:
+    def __init__(self, etcd: Etcd) -> None:
+        self._etcd = etcd
+
+    async def through(self) -> int | None:
+        """Up to when all use is stored."""
+        stored = await self._etcd.get(_THROUGH)
+        return int(stored.value) if stored and stored.value else None
+
+    async def add(self, stretches: Sequence[Stretch], now: int) -> None:
+        """May be cut short, and may be repeated."""
+        for scale in (DAYS, HOURS):
+            for start, by_tenant in sorted(cut(stretches, scale, now).items()):
+                await self._add(_prefix(scale, start), by_tenant)
+        await self._etcd.transact([], {_THROUGH: str(now).encode()})
+
+    async def read(
+        self, scale: Scale, start: int, tenants: Collection[str] | None
+    ) -> dict[str, Bucket]:
+        """The buckets of these tenants, or of all."""
+        prefix = _prefix(scale, start)
+        found = (
+            (await self._etcd.scan(prefix))[1]
+            if tenants is None
+            else [await self._etcd.get(prefix + tenant) for tenant in tenants]
+        )
+        buckets = {}
+        for stored in found:
+            if stored and stored.value:
+                buckets[stored.key.removeprefix(prefix)] = Bucket.decode(stored.value)
+                await pause_if_due()
+        return buckets
+
+    async def drop_old(self, now: int) -> None:
+        for scale in (DAYS, HOURS):
+            await self._etcd.delete_between(_prefix(scale, 0), _prefix(scale, scale.oldest(now)))
+
+    @retry_on_conflict
+    async def _add(self, prefix: str, by_tenant: Mapping[str, Sequence[Stretch]]) -> None:
+        stored = {each.key: each for each in (await self._etcd.scan(prefix))[1]}
+        guards: list[Unchanged] = []
+        changes: dict[str, bytes | None] = {}
+        for number, (tenant, stretches) in enumerate(by_tenant.items(), start=1):
+            old = stored.get(key := prefix + tenant)
+            bucket = Bucket.decode(old.value) if old and old.value else Bucket()
+            bucket.take_in(stretches)
+            guards.append(Unchanged(key, old.revision if old else 0))
+            changes[key] = bucket.encode()
+            size = sum(len(value or b"") for value in changes.values())
+            if len(guards) == MAX_GUARDS or size > _BYTES_A_WRITE or number == len(by_tenant):
+                if await self._etcd.transact(guards, changes) is None:
+                    raise WriteConflict("the usage history was written by somebody else")
+                guards, changes = [], {}
+            await asyncio.sleep(0)

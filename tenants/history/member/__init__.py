@@ -1,0 +1,1 @@
+"""The controllers for usage history that run in a member worker."""

@@ -1,0 +1,102 @@
+"""Measuring what each namespace of a member uses, whether or not a quota counts it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+import structlog
+
+from federation.kinds.cluster import Cluster
+from federation.model.quantity import Amounts, total
+from federation.model.quota_names import canonical, is_extended
+from federation.runtime.tasks import Signal, Subscribers, running
+from sync.kube.client import RemoteError
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import CLAIM, POD, ObjectType
+from sync.runtime.member import Member
+from tenants.budget.member.totals import CLAIMS, NamespaceTotals, with_size
+from tenants.budget.plan.counting import objects_counted
+from tenants.kinds.report import ALWAYS_METERED
+from tenants.member.pods import RUNNING_PODS
+
+_DISCOVERY_INTERVAL = 60
+
+log = structlog.get_logger()
+
+
+class Metering:
+    """Pods and claims are always watched, and any other kind for as long as it has a price."""
+
+    def __init__(self, member: Member) -> None:
+        self.news: Subscribers[[str]] = Subscribers()
+        self.price_changes: Subscribers[[]] = Subscribers()
+        self._member = member
+        self._always = [
+            NamespaceTotals(member.watch(watched), self.news.notify)
+            for watched in (RUNNING_PODS, CLAIMS)
+        ]
+        self._priced: list[NamespaceTotals] = []
+        self._prices_changed = Signal()
+
+    def of(self, namespace: str) -> Amounts:
+        priced = set(map(canonical, self._member.cluster.spec.prices))
+        used = total(totals.of(namespace) for totals in (*self._always, *self._priced))
+        return {
+            name: amount
+            for name, amount in used.items()
+            if name == canonical(name)
+            and (name in ALWAYS_METERED or name in priced or is_extended(name))
+        }
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for totals in self._always:
+                stack.enter_context(totals.following())
+            stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
+            yield
+
+    async def run(self) -> None:
+        while True:
+            types = await self._priced_types()
+            informers = [
+                Informer(
+                    self._member.client, WatchSpec(it, trim=partial(with_size, it.group, it.plural))
+                )
+                for it in types
+            ]
+            self._priced = [NamespaceTotals(it, self.news.notify) for it in informers]
+            with ExitStack() as stack:
+                for totals in self._priced:
+                    stack.enter_context(totals.following())
+                async with running(**{f"priced-{at}": it.run() for at, it in enumerate(informers)}):
+                    while True:
+                        await self._prices_changed.wait(_DISCOVERY_INTERVAL)
+                        if await self._priced_types(known=types) != types:
+                            break
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
+        is_ours = new is not None and new.name == self._member.cluster.name
+        if is_ours and old and new and old.spec.prices.keys() != new.spec.prices.keys():
+            self._prices_changed.notify()
+            self.price_changes.notify()
+
+    async def _priced_types(self, known: list[ObjectType] | None = None) -> list[ObjectType]:
+        wanted = set(map(objects_counted, self._member.cluster.spec.prices))
+        wanted -= {(type_.group, type_.plural) for type_ in (POD, CLAIM)}
+        by_name = {(type_.group, type_.plural): type_ for type_ in known or ()}
+        found = [by_name.get(name) or await self._discover(*name) for name in sorted(wanted)]
+        return [type_ for type_ in found if type_]
+
+    async def _discover(self, group: str, plural: str) -> ObjectType | None:
+        try:
+            if not group:
+                return ObjectType("v1", "", plural)
+            served = await self._member.client.find(f"/apis/{group}") or {}
+            for version in (each["groupVersion"] for each in served.get("versions", ())):
+                listed = await self._member.client.find(f"/apis/{version}") or {}
+                if any(each["name"] == plural for each in listed.get("resources", ())):
+                    return ObjectType(version, "", plural)
+        except RemoteError as error:
+            log.warning("cannot look up a resource that has a price", error=str(error))
+        return None

@@ -1,0 +1,1 @@
+"""Pure decisions about usage history. Nothing in this package does I/O."""

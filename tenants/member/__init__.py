@@ -1,0 +1,1 @@
+"""The controllers for tenants that run in a member worker."""

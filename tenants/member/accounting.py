@@ -1,0 +1,60 @@
+"""Metrics, Events and audit records, all from the changes that a pass has made."""
+
+from prometheus_client import Counter
+
+from federation.errors import some
+from federation.model.quantity import Amounts, listed
+from federation.model.resource import Resource
+from sync.kube.applier import Change
+from sync.runtime.member import Member
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.tenant import Tenant
+
+_WRITES = Counter("tenantry_member_writes", "Writes to members.", ["cluster", "kind", "action"])
+_DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["cluster", "kind"])
+_TAMPERED = Counter("tenantry_quota_tamperings", "Quotas changed by others.", ["tenant", "cluster"])
+
+
+def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
+    if changes:
+        repairs = [change for change in changes if was_synced and change.action != "updated"]
+        _account(member, _tenant(member, plan), changes, repairs)
+
+
+def account_for_leftovers(member: Member, record: Resource, changes: list[Change]) -> None:
+    _account(member, record, changes, [])
+
+
+def account_for_workload(member: Member, workload: Resource, changes: list[Change]) -> None:
+    _account(member, workload, changes, [each for each in changes if each.action == "restored"])
+
+
+def _account(member: Member, owner: Resource, changes: list[Change], repairs: list[Change]) -> None:
+    cluster = member.cluster.name
+    for change in changes:
+        _WRITES.labels(cluster, change.kind, change.action).inc()
+    if deleted := [str(change) for change in changes if change.action == "deleted"]:
+        member.hub.audit(owner, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
+
+    for change in repairs:
+        _DRIFT.labels(cluster, change.kind).inc()
+    if repairs:
+        done = [
+            f"{'removed' if each.action == 'deleted' else 'restored'} {each}" for each in repairs
+        ]
+        member.hub.notify(owner, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
+
+
+def account_for_tampering(
+    member: Member, plan: TenantPlan, namespace: str, found: Amounts | None
+) -> None:
+    what = "deleted" if found is None else f"changed to {listed(found) or 'nothing'}"
+    _TAMPERED.labels(plan.name, member.cluster.name).inc()
+    detail = f"{member.cluster.name}: the quota of {namespace} was {what}, and is being put back"
+    member.hub.audit(_tenant(member, plan), "quota-tampered", detail)
+
+
+def _tenant(member: Member, plan: TenantPlan) -> Tenant:
+    """One that was deleted by force is gone before its access is."""
+    gone = Tenant(metadata=plan.metadata.but(uid=plan.spec.tenant_uid, generation=0))
+    return member.hub.view(Tenant).get(plan.name) or gone

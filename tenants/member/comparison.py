@@ -1,0 +1,240 @@
+"""After a restore: what the hub would change in a member, if it were let. It writes nothing."""
+
+from collections.abc import Iterator, Sequence
+
+from federation.errors import some
+from federation.kinds.cluster import Platform
+from federation.model.base import Document
+from federation.model.quantity import listed
+from federation.model.quota_names import is_extended
+from sync.kube import drift
+from sync.kube.informer import WatchSpec
+from sync.kube.objects import (
+    ADMISSION_BINDING,
+    ADMISSION_POLICY,
+    CILIUM_POLICY,
+    CLAIM,
+    NAMESPACE,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    STORAGE_CLASS,
+    ObjectType,
+    labels_of,
+    name_of,
+)
+from sync.runtime.member import Member
+from tenants.budget.plan.extended import extended_with_room
+from tenants.budget.plan.quota_object import read_quota
+from tenants.guards.objects import guard_objects
+from tenants.guards.settings import pool_text
+from tenants.guards.storage import provisioned_classes
+from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.report import UsageReport
+from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, WORKLOAD
+from tenants.member.context import WRITTEN
+from tenants.plan.ownership import Ownership
+from tenants.plan.render import FENCE_TYPES, cilium_name, render, render_cilium
+from workloads.kinds.workload_plan import WorkloadPlan
+from workloads.member.writer import WATCHED
+from workloads.plan import objects
+
+
+class Comparison:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        written = [*WRITTEN, *map(WatchSpec, member.served & {CILIUM_POLICY})]
+        self._boundary = {each.type.kind: member.watch(each) for each in written}
+        self._workloads = {each.type.kind: member.watch(each) for each in WATCHED}
+        self._storage_classes = member.watch(WatchSpec(STORAGE_CLASS))
+        names = {name_of(each) for each in guard_objects(Platform(), [], [])[1]}
+        self._guards = {
+            type_.kind: member.watch(WatchSpec(type_, names=names))
+            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING)
+        }
+
+    async def differences(self) -> list[str]:
+        return [*self._of_guards(), *self._of_tenants()]
+
+    def _of_guards(self) -> Iterator[str]:
+        cluster = self._member.cluster
+        pools = {
+            pool_text(pool.labels)
+            for plan in self._member.hub.view(TenantPlan).list()
+            if plan.spec.assignment(cluster)
+            and (pool := plan.spec.version_on(cluster).on(cluster)[2].node_pool)
+            and pool.dedicated
+        }
+        classes = provisioned_classes(self._storage_classes)
+        _, wanted = guard_objects(cluster.spec.platform, sorted(pools), classes)
+        if not all(
+            drift.satisfies(self._guards[each["kind"]].get(name_of(each)) or {}, each)
+            for each in wanted
+        ):
+            yield "the guards would be rewritten from the backup's spec.platform and node pools"
+
+    def _of_tenants(self) -> Iterator[str]:
+        hub, cluster = self._member.hub, self._member.cluster
+        plans = {each.name: each for each in hub.view(TenantPlan).list()}
+        for tenant in sorted(self._boundary[NAMESPACE.kind].label_values()):
+            if tenant in plans or hub.view(DeletedTenant).get(tenant):
+                yield from self._withdrawals(tenant, plans.get(tenant))
+            else:
+                yield f"{tenant}: is not in the backup, and is left as it is"
+        for name, plan in sorted(plans.items()):
+            yield from (f"{name}: {each}" for each in self._of_tenant(plan))
+        for workload in hub.view(WorkloadPlan).list():
+            owner = plans.get(workload.tenant)
+            if (
+                owner
+                and workload.spec.deploys
+                and owner.spec.has_namespace(workload.spec.namespace, cluster)
+            ):
+                yield from (f"{owner.name}: {each}" for each in self._of_workload(workload, owner))
+        yield from self._strays()
+
+    def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
+        """The tenant's namespaces that are in use now, and that it does not have in the backup."""
+        for name in sorted(self._bound_namespaces(tenant)):
+            if not (plan and plan.spec.has_namespace(name, self._member.cluster)):
+                yield (
+                    f"{tenant}: Namespace {name} would be withdrawn, "
+                    "so that its members and service accounts lose their access"
+                )
+
+    def _strays(self) -> Iterator[str]:
+        """Workloads that came here after the backup."""
+        hub, cluster = self._member.hub, self._member.cluster
+        found = {
+            (labels_of(live).get(TENANT, ""), labels_of(live)[WORKLOAD])
+            for kind, informer in self._workloads.items()
+            for live in informer
+            if kind != CLAIM.kind
+        }
+        for tenant, name in sorted(found):
+            plan = hub.view(WorkloadPlan).get(name, tenant)
+            if not (plan and plan.spec.allotment(cluster)):
+                yield f"{tenant}: the Workload {name} would be left here, unknown to the hub"
+
+    def _of_tenant(self, plan: TenantPlan) -> Iterator[str]:
+        cluster, wanted = self._member.cluster, set[tuple[str, str]]()
+        assignment = plan.spec.assignment(cluster)
+        for name in assignment.namespaces("Deleting") if assignment else ():
+            if self._boundary[NAMESPACE.kind].get(name):
+                yield f"Namespace {name} would be deleted"
+        quotas = self._boundary[RESOURCE_QUOTA.kind]
+        extended = extended_with_room(
+            assignment.slots if assignment else (), quotas.get, plan.spec.budget
+        )
+        boundaries = render(plan.name, plan.spec, cluster, (), (), extended) if assignment else {}
+        ownership = self._ownership(plan)
+        for name, boundary in boundaries.items():
+            if (found := self._boundary[NAMESPACE.kind].get(name)) and not ownership.owns(found):
+                if not (plan.spec.tenant.adopt or ownership.is_offered(found)):
+                    yield f"Namespace {name} is not this tenant's, and is not taken over"
+                    continue
+                yield f"Namespace {name} would be adopted"
+            yield from self._of_namespace(boundary.namespace)
+            yield from self._of_fences(name, boundary.fences)
+            yield from self._of_quota(plan, name)
+            for binding in boundary.access:
+                wanted.add((name, name_of(binding)))
+                live = self._boundary[ROLE_BINDING.kind].get(name_of(binding), name)
+                yield from _of_access(binding, live)
+        for live in self._boundary[ROLE_BINDING.kind].labelled(plan.name):
+            is_of_a_role = name_of(live) in BINDING_NAMES.values()
+            if is_of_a_role and (live["metadata"]["namespace"], name_of(live)) not in wanted:
+                yield from _of_access(live | {"subjects": []}, live)
+        if boundaries and CILIUM_POLICY.kind in self._boundary:
+            policy = render_cilium(plan.name, plan.spec, cluster)
+            yield from self._of_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
+
+    def _ownership(self, plan: TenantPlan) -> Ownership:
+        report = self._member.hub.view(UsageReport).get(self._member.cluster.name, plan.name)
+        reported = {each.name: each for each in report.status.namespaces} if report else {}
+        return Ownership(plan, reported, self._bound_namespaces(plan.name))
+
+    def _bound_namespaces(self, tenant: str) -> set[str]:
+        bindings = self._boundary[ROLE_BINDING.kind].labelled(tenant)
+        return {each["metadata"]["namespace"] for each in bindings}
+
+    def _of_namespace(self, wanted: Document) -> Iterator[str]:
+        name, level = name_of(wanted), f"{POD_SECURITY}enforce"
+        live = self._boundary[NAMESPACE.kind].get(name)
+        before, after = (labels_of(each).get(level, "none") for each in (live or wanted, wanted))
+        if before != after:
+            yield f"Pod Security of {name} would be changed from {before} to {after}"
+        yield from self._of_object(NAMESPACE, name, "", wanted)
+
+    def _of_fences(self, namespace: str, fences: Sequence[Document]) -> Iterator[str]:
+        by_kind = {each["kind"]: each for each in fences}
+        for type_ in FENCE_TYPES:
+            if type_ is not RESOURCE_QUOTA:
+                yield from self._of_object(type_, FENCE_NAME, namespace, by_kind.get(type_.kind))
+
+    def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
+        """Shares are worked out anew on acceptance, so only what is certain to change is listed."""
+        live = self._boundary[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
+        title, quota = f"ResourceQuota {namespace}/{FENCE_NAME}", plan.spec.tenant.quota
+        if quota is None or not plan.spec.has_quota_on(self._member.cluster.name):
+            yield from self._of_object(RESOURCE_QUOTA, FENCE_NAME, namespace, None)
+        elif live is None:
+            yield f"{title} is missing"
+        else:
+            share = read_quota(plan.name, live).terms.hard
+            if unlimited := sorted(
+                it for it in share.keys() - quota.hard.keys() if not is_extended(it)
+            ):
+                yield f"the limit on {some(unlimited, 10)} would be removed from {title}"
+            lower = {
+                name: budget
+                for name, budget in quota.hard.items()
+                if name not in share or share[name].milli > budget.milli
+            }
+            if lower:
+                yield f"{title} would be lowered to fit the backup's budget ({listed(lower)})"
+
+    def _of_object(
+        self, type_: ObjectType, name: str, namespace: str, wanted: Document | None
+    ) -> Iterator[str]:
+        live = self._boundary[type_.kind].get(name, namespace)
+        if live and wanted is None:
+            yield f"{_title(type_.kind, live)} would be deleted"
+        elif wanted and not (live and drift.satisfies(live, wanted)):
+            yield f"{_title(type_.kind, wanted)} {'differs' if live else 'is missing'}"
+
+    def _of_workload(self, plan: WorkloadPlan, owner: TenantPlan) -> Iterator[str]:
+        cluster, wanted = self._member.cluster, set[str]()
+        allotment = plan.spec.allotment(cluster)
+        if allotment is None:
+            return
+        for each in [] if allotment.removing else objects.render(plan, cluster, owner.spec):
+            live = self._workloads[each["kind"]].get(name_of(each), plan.spec.namespace)
+            wanted.add(_title(each["kind"], each))
+            if not allotment.finished and (live is None or live["digest"] != drift.digest_of(each)):
+                yield f"{_title(each['kind'], each)} {'differs' if live else 'is missing'}"
+        for kind, informer in self._workloads.items():
+            for live in informer.labelled(plan.name) if kind != CLAIM.kind else ():
+                if labels_of(live).get(TENANT) == plan.tenant and _title(kind, live) not in wanted:
+                    yield f"{_title(kind, live)} would be deleted"
+
+
+def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
+    before, after = (
+        {f"{it['kind']} {it['name']}" for it in (each or {}).get("subjects") or ()}
+        for each in (live, wanted)
+    )
+    role = name_of(wanted).removeprefix("tenantry-")
+    namespace = wanted["metadata"]["namespace"]
+    for people, fate in ((after - before, "let in"), (before - after, "removed")):
+        if people:
+            yield f"{some(sorted(people), 10)} would be {fate} as {role} of {namespace}"
+    if live and after and live["roleRef"] != wanted["roleRef"]:
+        old, new = live["roleRef"]["name"], wanted["roleRef"]["name"]
+        yield f"each {role} of {namespace} would be bound to the ClusterRole {new}, not {old}"
+
+
+def _title(kind: str, document: Document) -> str:
+    return f"{kind} {document['metadata'].get('namespace', '')}/{name_of(document)}".replace(
+        " /", " "
+    )

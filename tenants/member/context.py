@@ -1,0 +1,129 @@
+"""What the tenants' controller watches in one member, and writes through."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from federation.kinds.cluster import Exempt
+from federation.model.base import Document
+from federation.model.resource import View
+from sync.kube.applier import Applier
+from sync.kube.informer import Informer, WatchSpec
+from sync.kube.objects import (
+    CILIUM_POLICY,
+    CLUSTER_ROLE,
+    CLUSTER_ROLE_BINDING,
+    LIMIT_RANGE,
+    NAMESPACE,
+    NETWORK_POLICY,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    metadata_only,
+)
+from sync.runtime.member import Member
+from sync.runtime.survey import NODES
+from tenants.budget.member.enforcer import QuotaEnforcer
+from tenants.budget.member.refusals import Refusals
+from tenants.budget.member.replacements import Replacements
+from tenants.budget.member.totals import CLAIMS
+from tenants.budget.member.vacancy import Vacancies
+from tenants.budget.member.webhook.holder import RequestHolder
+from tenants.budget.member.webhook.slots import WatchedSlots
+from tenants.history.member.metering import Metering
+from tenants.history.member.retained import RetainedUsageReporter
+from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.spec import TenantMember
+from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
+from tenants.member.guards import GuardReconciler
+from tenants.member.offboarding.rights import TemporaryRights
+from tenants.member.offboarding.subjects import Identity, identity_of
+from tenants.member.token_secrets import TOKEN_SECRETS
+from tenants.plan.boundary_warnings import trimmed_quota
+from tenants.plan.render import subject_of
+
+
+def _with_shared_subjects(binding: Document) -> Document:
+    """A tenant's members are bound in each of its namespaces, and need only one copy in memory."""
+    if subjects := binding.get("subjects"):
+        binding["subjects"] = [_shared_subject(*subject.items()) for subject in subjects]
+    return binding
+
+
+@lru_cache(maxsize=4096)
+def _shared_subject(*fields: tuple[str, str]) -> Document:
+    return dict(fields)
+
+
+# Our objects are known by their names, which unlike labels cannot be taken off them.
+BINDINGS = WatchSpec(
+    ROLE_BINDING, names=OUR_BINDINGS, trim=_with_shared_subjects, indexed_by=TENANT
+)
+WRITTEN = (
+    WatchSpec(NAMESPACE, indexed_by=TENANT),
+    BINDINGS,
+    WatchSpec(RESOURCE_QUOTA, names=OUR_QUOTAS),
+    *(WatchSpec(type_, names=[FENCE_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
+)
+
+
+def _not_named(*names: str) -> dict[str, str]:
+    return {"fieldSelector": ",".join(f"metadata.name!={name}" for name in names)}
+
+
+class SyncContext:
+    def __init__(self, member: Member) -> None:
+        written = [*WRITTEN, *(WatchSpec(type_) for type_ in member.served & {CILIUM_POLICY})]
+        self.cluster = member.cluster.name
+        self.informers: dict[str, Informer] = {
+            each.type.kind: member.watch(each) for each in written
+        }
+        self.client = member.client
+        self.applier = Applier(member.client, self.informers)
+        namespaces, quotas = self.informers[NAMESPACE.kind], self.informers[RESOURCE_QUOTA.kind]
+        self.replacements = Replacements(member, lambda name: bool(quotas.get(FENCE_NAME, name)))
+        self.quotas = QuotaEnforcer(member, self.applier, namespaces, quotas, self.replacements)
+        self.refusals = Refusals(member, self.quotas.granted_and_used)
+        slots = WatchedSlots(self.cluster, self.quotas, quotas)
+        self.direct_requests = RequestHolder(member.hub, slots, self.cluster)
+        self.metering = Metering(member)
+        self.retained_usage = RetainedUsageReporter(member, namespaces, self.metering)
+        self.vacancies = Vacancies(member)
+        self.guards = GuardReconciler(member)
+        self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
+        self.deleted: View[DeletedTenant] = member.hub.view(DeletedTenant)
+        self.cluster_roles = member.watch(WatchSpec(CLUSTER_ROLE, trim=metadata_only))
+        self.nodes = member.watch(NODES)
+        self.foreign_quotas = member.watch(
+            WatchSpec(RESOURCE_QUOTA, selectors=_not_named(*OUR_QUOTAS), trim=trimmed_quota)
+        )
+        self.foreign_policies = member.watch(
+            WatchSpec(NETWORK_POLICY, selectors=_not_named(FENCE_NAME))
+        )
+        self.all_bindings = member.watch(WatchSpec(ROLE_BINDING, trim=_with_shared_subjects))
+        self.cluster_bindings = member.watch(WatchSpec(CLUSTER_ROLE_BINDING))
+        self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
+        self.token_secrets = member.watch(TOKEN_SECRETS)
+        self.claims = member.watch(CLAIMS)
+        self.foreign = (
+            self.foreign_quotas,
+            self.foreign_policies,
+            self.all_bindings,
+            self.token_secrets,
+            self.claims,
+        )
+        self._member = member
+
+    @property
+    def exempt(self) -> Exempt:
+        return self._member.cluster.spec.platform.exempt
+
+    @property
+    def exempt_identities(self) -> set[Identity]:
+        users, groups = self.exempt.users, self.exempt.groups
+        return {("User", name) for name in users} | {("Group", name) for name in groups}
+
+    def identities(self, members: Iterable[TenantMember]) -> set[Identity]:
+        """As this cluster knows those who have access on it."""
+        cluster = self._member.cluster
+        present = (it for it in members if not it.clusters or it.clusters.matches(cluster))
+        return {identity_of(subject_of(member, cluster)) for member in present}

@@ -1,0 +1,80 @@
+"""Rights that the hub's account needs in one namespace, for a moment.
+
+Kubernetes lets only somebody who holds a Role change a binding to it, and the account has no
+standing right to write service accounts. It may bind any ClusterRole, so it binds itself.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+
+from federation.model.base import Document
+from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
+from sync.kube.applier import Applier, ApplyError
+from sync.kube.client import Client, RemoteError
+from sync.kube.informer import Informer
+from sync.kube.objects import CLUSTER_ROLE, MANAGED_BY, ROLE, ROLE_BINDING, name_of
+from tenants.labels import BOUNDARY
+
+_PREFIX = "tenantry-offboarding-"
+_HUB = {"kind": "ServiceAccount", "name": HUB_ACCOUNT, "namespace": HUB_NAMESPACE}
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_REVIEW_INTERVAL = 0.05
+_REVIEW_ATTEMPTS = 100
+
+
+class TemporaryRights:
+    def __init__(self, client: Client, applier: Applier, bindings: Informer) -> None:
+        self._client = client
+        self._applier = applier
+        self._bindings = bindings
+        self._in_use: set[str] = set()
+
+    async def run_as_admin(self, namespace: str, work: Callable[[], Awaitable[object]]) -> None:
+        """If this is cut short, the binding stays, and a later pass finds it `unused`."""
+        name = _PREFIX + secrets.token_hex(4)
+        binding = ROLE_BINDING.new(
+            {"name": name, "namespace": namespace, "labels": {**MANAGED_BY, BOUNDARY: "true"}},
+            roleRef={"kind": CLUSTER_ROLE.kind, "name": "cluster-admin"},
+            subjects=[_HUB],
+        )
+        self._in_use.add(name)
+        try:
+            _, created = await self._applier.put(ROLE_BINDING, binding)
+            await self._await_effect(namespace)
+            await work()
+            await self._applier.delete(ROLE_BINDING, created)
+        finally:
+            self._in_use.remove(name)
+
+    def unused(self, namespace: str) -> list[Document]:
+        return [
+            binding
+            for binding in self._bindings.within(namespace)
+            if is_temporary(binding) and name_of(binding) not in self._in_use
+        ]
+
+    async def remove(self, binding: Document) -> None:
+        await self._applier.delete(ROLE_BINDING, binding)
+
+    async def _await_effect(self, namespace: str) -> None:
+        """The member's authorizer reads bindings from a cache."""
+        wanted = {"verb": "bind", "group": ROLE.group, "resource": ROLE.plural}
+        review = {"spec": {"resourceAttributes": wanted | {"namespace": namespace}}}
+        for _ in range(_REVIEW_ATTEMPTS):
+            try:
+                if (await self._client.create(_REVIEWS, review))["status"]["allowed"]:
+                    return
+            except RemoteError as error:
+                raise ApplyError(
+                    f"cannot check the hub's rights in {namespace}: {error}"
+                ) from error
+            await asyncio.sleep(_REVIEW_INTERVAL)
+        raise ApplyError(
+            f"binding {HUB_NAMESPACE}/{HUB_ACCOUNT} to cluster-admin in {namespace} gave the hub "
+            "no rights there; run `tenantry cluster join` again, so that it uses that account"
+        )
+
+
+def is_temporary(binding: Document) -> bool:
+    return name_of(binding).startswith(_PREFIX) and binding.get("subjects") == [_HUB]

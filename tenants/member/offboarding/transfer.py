@@ -1,0 +1,77 @@
+"""Recording a tenant as a namespace's owner, and what must happen first if it had another."""
+
+from federation.model.base import Document
+from sync.kube.applier import Change
+from sync.kube.objects import NAMESPACE, labels_of, name_of
+from tenants.kinds.plan import TenantPlan
+from tenants.labels import LEFT_BEHIND, TENANT
+from tenants.member.context import SyncContext
+from tenants.member.offboarding.access import TeamAccess
+from tenants.member.offboarding.accounts import SAVED_ACCOUNTS, copy_accounts, has_old_accounts
+from tenants.member.offboarding.leftovers import former_team
+from tenants.member.offboarding.subjects import Team
+from tenants.member.steps import Steps
+from tenants.plan.network import left_behind_selector, tenant_selector
+from tenants.plan.ownership import owner_mark, owner_uid
+
+
+class Transfer:
+    """Each method returns whether the namespace is now recorded as the tenant's."""
+
+    def __init__(self, site: SyncContext, steps: Steps, plan: TenantPlan) -> None:
+        self._site = site
+        self._steps = steps
+        self._plan = plan
+        self._access = TeamAccess(site, steps, Team(plan.name, plan.spec.tenant_uid, (), ()))
+
+    async def keep(self, namespace: Document) -> bool:
+        """For one that is the same team's, perhaps under an earlier UID."""
+        spec, name, earlier = self._plan.spec, name_of(namespace), owner_uid(namespace)
+        if earlier == spec.tenant_uid:
+            if spec.is_deleted or LEFT_BEHIND not in labels_of(namespace):
+                return True
+        elif earlier and not await self._access.inherit(name, earlier):
+            return False
+        return await self._record(namespace, is_new_team=False)
+
+    async def adopt(self, namespace: Document) -> bool:
+        """For one that a hub set up for another tenant, whose tokens must not work here again.
+
+        Its accounts are only marked for replacement here. The old quota may have no room for that.
+        """
+        former = TeamAccess(self._site, self._steps, former_team(self._site, namespace))
+        if not await former.withdraw({name_of(namespace)}):
+            return False
+        if self._undoes_a_deletion(namespace):
+            return await self.keep(namespace)
+        return await self._record(namespace, is_new_team=True)
+
+    def _undoes_a_deletion(self, namespace: Document) -> bool:
+        """Whoever could hold one of the old tokens is a member again, and nobody else is."""
+        spec, site = self._plan.spec, self._site
+        if spec.deleted is None or owner_uid(namespace) != spec.deleted.uids[-1]:
+            return False
+        before, after = (
+            {(identity, it.role) for it in members for identity in site.identities([it])}
+            for members in (spec.deleted.members, spec.tenant.members)
+        )
+        # Two tenants that have only viewers, or nobody, need not be the same team.
+        return before == after and any(role != "viewer" for _, role in before)
+
+    async def _record(self, namespace: Document, *, is_new_team: bool) -> bool:
+        plan, name, labels = self._plan, name_of(namespace), labels_of(namespace)
+        if LEFT_BEHIND in labels and labels.get(TENANT) == plan.name:
+            # Its pods must reach each other with the label and without it.
+            both = tenant_selector(plan.name), left_behind_selector(plan.name, labels[LEFT_BEHIND])
+            if not await self._access.set_own_peers([name], *both):
+                return False
+        return await self._steps.attempt(self._write_owner(namespace, is_new_team=is_new_team))
+
+    async def _write_owner(self, namespace: Document, *, is_new_team: bool) -> Change:
+        plan, name = self._plan, name_of(namespace)
+        annotations = owner_mark(plan.spec.tenant_uid, name)
+        # Copies from a handover that never ended may be all that is left of some accounts.
+        if is_new_team and not has_old_accounts(namespace):
+            annotations[SAVED_ACCOUNTS] = await copy_accounts(self._site.client, name)
+        metadata = {"labels": {TENANT: plan.name, LEFT_BEHIND: None}, "annotations": annotations}
+        return await self._site.applier.patch(NAMESPACE, namespace, {"metadata": metadata})

@@ -1,0 +1,1 @@
+"""Pure decisions about tenants. Nothing in this package does I/O."""

@@ -1,0 +1,89 @@
+"""Whose a namespace in a member is. No I/O.
+
+A tenant's name does not settle that, since a name can be used again, and neither does its UID,
+since a hub that lost its store gives each Tenant a new one. So a namespace records the UID of its
+tenant, and goes to another tenant of the same name unless the recorded one is known to be deleted:
+by the label that its deletion left on the namespace, or by the hub's DeletedTenant.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from federation.model.base import Document
+from sync.kube.objects import labels_of, name_of
+from tenants.guards import settings
+from tenants.kinds.plan import TenantPlan
+from tenants.kinds.report import NamespaceUsage
+from tenants.labels import BOUNDARY, LEFT_BEHIND, OWNER, TENANT
+
+UNKNOWN_UID = "unknown"
+"""Stands for the tenant of a namespace that records none."""
+
+
+def annotations_of(document: Document) -> dict[str, str]:
+    return document["metadata"].get("annotations") or {}
+
+
+def owner_mark(tenant_uid: str, namespace: str) -> dict[str, str]:
+    return {OWNER: f"{tenant_uid}/{namespace}"}
+
+
+def owner_uid(namespace: Document) -> str | None:
+    """The UID of the tenant that the namespace records, unless it is a copy of another."""
+    uid, _, name = annotations_of(namespace).get(OWNER, "").partition("/")
+    return uid if name == name_of(namespace) else None
+
+
+def was_set_up_by_a_hub(namespace: Document) -> bool:
+    """False for one that only carries a tenant's labels, or a copy of its annotations."""
+    annotations = annotations_of(namespace)
+    if OWNER in annotations:
+        return owner_uid(namespace) is not None
+    # The first release recorded no owner. It listed the tenant's namespaces, unless they were many.
+    listed = annotations.get(settings.key("namespaces"))
+    if listed is None or BOUNDARY not in labels_of(namespace):
+        return False
+    return not listed or name_of(namespace) in listed.split(",")
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """Which namespaces of one member are one tenant's."""
+
+    plan: TenantPlan
+    reported: Mapping[str, NamespaceUsage]
+    """This tenant's last report."""
+    bound: Collection[str]
+    """The namespaces that hold a RoleBinding of the hub with this tenant's name on it."""
+
+    def owns(self, namespace: Document) -> bool:
+        spec, uid = self.plan.spec, owner_uid(namespace)
+        if uid == spec.tenant_uid:
+            return True
+        if LEFT_BEHIND in labels_of(namespace):
+            return False
+        if uid:
+            return self.is_labelled(namespace) and uid not in spec.deleted_namesakes
+        last = self.reported.get(name_of(namespace))
+        if last and last.uid == namespace["metadata"]["uid"]:
+            return True
+        return self._is_from_the_first_release(namespace)
+
+    def is_labelled(self, document: Document) -> bool:
+        return labels_of(document).get(TENANT) == self.plan.name
+
+    def is_offered(self, namespace: Document) -> bool:
+        """An admin has put just the tenant's label on it, so listing it needs no `adopt`."""
+        is_plain = BOUNDARY not in labels_of(namespace) and not was_set_up_by_a_hub(namespace)
+        return is_plain and self.is_labelled(namespace)
+
+    def _is_from_the_first_release(self, namespace: Document) -> bool:
+        """What it left of a deleted tenant has no bindings, and is older than the plan."""
+        if self.plan.spec.deleted_namesakes:
+            return False
+        if not (self.is_labelled(namespace) and was_set_up_by_a_hub(namespace)):
+            return False
+        created = datetime.fromisoformat(namespace["metadata"]["creationTimestamp"])
+        planned = self.plan.metadata.creation_timestamp
+        return name_of(namespace) in self.bound or bool(planned and planned <= created)

@@ -1,0 +1,210 @@
+"""The objects that a tenant has in one member: a pure function of its plan and the Cluster."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document
+from sync.kube.drift import stamped
+from sync.kube.objects import (
+    CILIUM_POLICY,
+    CLUSTER_ROLE,
+    LIMIT_RANGE,
+    NAMESPACE,
+    NETWORK_POLICY,
+    RESOURCE_QUOTA,
+    ROLE_BINDING,
+    ObjectType,
+)
+from tenants.budget.plan.extended import extended_among
+from tenants.budget.plan.webhook_configuration import namespace_labels
+from tenants.guards import settings
+from tenants.kinds.isolation import Isolation
+from tenants.kinds.plan import TenantPlanSpec, Version
+from tenants.kinds.spec import NamespaceSpec, TenantMember
+from tenants.labels import (
+    BINDING_NAMES,
+    DEPLOYER_BINDING,
+    ENFORCEMENT,
+    FENCE_NAME,
+    POD_SECURITY,
+    boundary_labels,
+    deployer,
+)
+from tenants.plan.cilium import cilium_spec
+from tenants.plan.network import network_rules, policy_spec
+from tenants.plan.ownership import owner_mark
+
+FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """One namespace's objects, in the stages in which they are applied."""
+
+    namespace: Document
+    fences: list[Document]
+    """All but the quota, which follows the ledger."""
+    access: list[Document]
+
+
+@dataclass
+class _Grant:
+    """Where one subject has a role."""
+
+    subject: Document
+    everywhere: bool = False
+    namespaces: set[str] = field(default_factory=set)
+
+
+def render(
+    tenant: str,
+    plan: TenantPlanSpec,
+    cluster: Cluster,
+    foreign: Collection[str] = (),
+    deployed_to: Collection[str] = (),
+    extended_in_use: Mapping[str, Collection[str]] | None = None,
+) -> dict[str, Boundary]:
+    """The boundary of each active namespace. The guards must not take a foreign one for its own."""
+    assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
+    _, network, isolation = version.on(cluster)
+    limits, quota = plan.limits_on(cluster), plan.tenant.quota
+    policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
+    grants = _grants(plan.tenant.members, cluster)
+    described = {each.name: each for each in version.namespaces}
+    active = assignment.namespaces("Active")
+    labels = _namespace_labels(tenant, version, isolation)
+    if quota and quota.is_dynamic and not version.observes:
+        labels |= namespace_labels(quota.hard)
+    annotations = settings.annotations(
+        isolation,
+        cluster.spec.platform.registries,
+        [name for name in active if name not in foreign],
+        budgeted=plan.has_quota_on(cluster.name),
+    )
+
+    boundaries = {}
+    for name in active:
+        fences = {NETWORK_POLICY: policy}
+        if limits:
+            fences[LIMIT_RANGE] = {"limits": [each.completed().document() for each in limits]}
+        own = described.get(name) or NamespaceSpec(name=name)
+        in_use = (extended_in_use or {}).get(name, ())
+        extended = settings.extended_resources(
+            extended_among(quota.hard).union(in_use) if quota else None
+        )
+        metadata = {
+            "name": name,
+            "labels": own.labels | labels,
+            "annotations": own.annotations
+            | annotations
+            | extended
+            | owner_mark(plan.tenant_uid, name),
+        }
+        boundaries[name] = Boundary(
+            namespace=stamped(NAMESPACE.new(metadata)),
+            fences=[
+                _object(type_, tenant, name, FENCE_NAME, spec=fences[type_])
+                for type_ in FENCE_TYPES
+                if type_ in fences and not version.observes
+            ],
+            access=[
+                *_bindings(tenant, name, grants, cluster),
+                *([_deployers_binding(tenant, name, cluster)] if name in deployed_to else []),
+            ],
+        )
+    return boundaries
+
+
+def cilium_name(tenant: str) -> str:
+    return f"{FENCE_NAME}-{tenant}"
+
+
+def render_cilium(tenant: str, plan: TenantPlanSpec, cluster: Cluster) -> Document | None:
+    version = plan.version_on(cluster)
+    if version.observes:
+        return None
+    spec = cilium_spec(
+        tenant, network_rules(tenant, version.on(cluster)[1], cluster, plan.gateways)
+    )
+    metadata = {"name": cilium_name(tenant), "labels": boundary_labels(tenant)}
+    return stamped(CILIUM_POLICY.new(metadata, spec=spec))
+
+
+def narrowed(binding: Document, live: Document | None) -> Document | None:
+    """The part of a binding that grants nothing new, or None if even the role is new."""
+    if live is None or live["roleRef"] != binding["roleRef"]:
+        return None
+    present = set(map(_key, live.get("subjects", ())))
+    kept = [each for each in binding["subjects"] if _key(each) in present]
+    if kept == binding["subjects"]:
+        return binding
+    return stamped({**binding, "subjects": kept})
+
+
+def subject_of(member: TenantMember, cluster: Cluster) -> Document:
+    if member.namespace:
+        return {"kind": member.kind, "name": member.name, "namespace": member.namespace}
+    platform = cluster.spec.platform
+    prefix = platform.user_prefix if member.kind == "User" else platform.group_prefix
+    name = f"{prefix or ''}{member.name}"
+    return {"kind": member.kind, "name": name, "apiGroup": ROLE_BINDING.group}
+
+
+def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> dict[str, str]:
+    level = isolation.pod_security or "baseline"
+    security: dict[str, str] = {"warn": level, "audit": level}
+    if not version.observes:
+        # The version is stated, so that pinning an old and laxer one counts as drift.
+        security |= {"enforce": level, "enforce-version": "latest"}
+    labels = {f"{POD_SECURITY}{mode}": value for mode, value in security.items()}
+    return labels | boundary_labels(tenant) | {ENFORCEMENT: version.enforcement or "Enforce"}
+
+
+def _grants(members: list[TenantMember], cluster: Cluster) -> dict[str, list[_Grant]]:
+    """By role. Sorted and unique, so that the order of a list never causes a write."""
+    by_role: dict[str, dict[tuple[str, str, str], _Grant]] = {role: {} for role in BINDING_NAMES}
+    for member in members:
+        if not member.clusters or member.clusters.matches(cluster):
+            subject = subject_of(member, cluster)
+            grant = by_role[member.role].setdefault(_key(subject), _Grant(subject))
+            grant.everywhere |= member.namespaces is None
+            grant.namespaces.update(member.namespaces or ())
+    return {role: [found[key] for key in sorted(found)] for role, found in by_role.items()}
+
+
+def _bindings(
+    tenant: str, namespace: str, grants: dict[str, list[_Grant]], cluster: Cluster
+) -> Iterator[Document]:
+    for role, binding_name in BINDING_NAMES.items():
+        subjects = [
+            it.subject for it in grants[role] if it.everywhere or namespace in it.namespaces
+        ]
+        if subjects:
+            bound = getattr(cluster.spec.platform.roles, role)
+            yield _binding(tenant, namespace, binding_name, bound, subjects)
+
+
+def _deployers_binding(tenant: str, namespace: str, cluster: Cluster) -> Document:
+    subject = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
+    return _binding(
+        tenant, namespace, DEPLOYER_BINDING, cluster.spec.platform.roles.editor, [subject]
+    )
+
+
+def _binding(
+    tenant: str, namespace: str, name: str, role: str, subjects: list[Document]
+) -> Document:
+    reference = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": role}
+    return _object(ROLE_BINDING, tenant, namespace, name, roleRef=reference, subjects=subjects)
+
+
+def _key(subject: Document) -> tuple[str, str, str]:
+    return subject["kind"], subject["name"], subject.get("namespace", "")
+
+
+def _object(
+    type_: ObjectType, tenant: str, namespace: str, name: str, **fields: object
+) -> Document:
+    metadata = {"name": name, "namespace": namespace, "labels": boundary_labels(tenant)}
+    return stamped(type_.new(metadata, **fields))

@@ -1,1 +1,0 @@
-"""Workloads: choosing clusters for them, keeping them there, and moving them when one fails."""

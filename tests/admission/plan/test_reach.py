@@ -1,0 +1,37 @@
+import pytest
+
+from admission.kinds.policy import AdmissionPolicy
+from admission.plan.builtin_kinds import BUILT_IN
+from admission.plan.judge import Judge
+from admission.plan.planning import wish_of
+from admission.plan.reach import Reach
+from federation.errors import Invalid
+from federation.model.validation import validated
+from federation.model.views import FixedViews
+from testbed.samples import policy
+
+
+def reach_of(*resources):
+    document = policy("it", "false")
+    document["spec"]["policy"]["matchConstraints"]["resourceRules"][0]["resources"] = [*resources]
+    program = wish_of(validated(AdmissionPolicy, document), FixedViews()).program
+    return Reach(program, [Judge(program.policy)], BUILT_IN.values())
+
+
+def test_a_misspelt_or_unbound_resource_is_named_beside_good_ones():
+    assert [*reach_of("pods", "pods/exec", "pods/exce", "nodes").gaps()] == [
+        "not served here: pods/exce",
+        "in no namespace, and so not judged: nodes",
+    ]
+    assert reach_of("podz", "pods/exce").idleness([]) == "no kind that it matches is served"
+
+
+def test_a_tenants_parameter_that_nothing_uses_and_an_empty_exemption_are_refused():
+    special = [{"tenants": {"names": ["a"]}, "params": {"mots": 1}}]
+    document = policy("it", "params.most > 0", params={"most": 2}, tenantParams=special)
+    [cause] = validated(AdmissionPolicy, document).objections(None, FixedViews())
+    assert 'did you mean "most"' in cause.message
+
+    empty = {"names": ["a"], "namespaces": [], "until": "2030-01-01T00:00:00Z", "reason": "x"}
+    with pytest.raises(Invalid, match="namespaces"):
+        validated(AdmissionPolicy, policy("it", "true", exemptions=[empty]))

@@ -1,0 +1,1 @@
+"""Workloads: placing a tenant's applications on clusters, and deploying them there."""

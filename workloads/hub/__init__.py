@@ -1,0 +1,1 @@
+"""The controllers for Workloads that run in the hub, beside etcd."""

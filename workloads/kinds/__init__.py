@@ -1,0 +1,1 @@
+"""The API kinds of the workloads feature."""

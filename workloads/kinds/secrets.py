@@ -1,0 +1,110 @@
+"""Keeping the values of a Workload's Secrets out of its spec, where a token stands for each.
+
+So revisions, plans and kubectl's copy of the file hold only tokens, and need no hiding.
+"""
+
+import base64
+import binascii
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic import Field
+
+from federation.model.base import Document, Model
+from federation.model.paths import assigned
+from federation.model.redaction import LAST_APPLIED
+from sync.kube.objects import SECRET
+
+PREFIX = "hidden:"
+
+_GENERATIONS_KEPT = 20
+_BYTES_KEPT = 400 * 1024
+_VALUES_KEPT = 2000
+
+
+class Hidden(Model):
+    value: str = Field(repr=False)
+    """In base64."""
+    generation: int
+    """The last that used it. Earlier ones are kept for a while, for rollouts and undo."""
+
+
+Vault = Mapping[str, Hidden]
+
+
+def hide(
+    manifests: Sequence[Document], vault: Vault, generation: int
+) -> tuple[list[Document], dict[str, Hidden]]:
+    """A value that is known gets the same token, so that a repeated apply changes nothing."""
+    kept, tokens = dict(vault), {each.value: token for token, each in vault.items()}
+
+    def token_for(value: str) -> str:
+        if not value.startswith(PREFIX) and _is_base64(value):
+            if value not in tokens:
+                tokens[value] = f"{PREFIX}{secrets.token_hex(8)}"
+                kept[tokens[value]] = Hidden(value=value, generation=generation)
+            return tokens[value]
+        return value
+
+    hidden = [
+        _with_data(each, {key: token_for(value) for key, value in _data(each).items()})
+        if _is_secret(each)
+        else each
+        for each in manifests
+    ]
+    return hidden, kept
+
+
+def pruned(vault: Vault, manifests: Sequence[Document], generation: int) -> dict[str, Hidden]:
+    used = {value for _, _, value in values_in(manifests)}
+    dated = {
+        token: it.but(generation=generation) if token in used else it for token, it in vault.items()
+    }
+    kept: dict[str, Hidden] = {}
+    size = 0
+    for token, each in sorted(dated.items(), key=lambda it: -it[1].generation):
+        size += len(each.value)
+        has_room = size < _BYTES_KEPT and len(kept) < _VALUES_KEPT
+        if token in used or (has_room and generation - each.generation < _GENERATIONS_KEPT):
+            kept[token] = each
+    return kept
+
+
+def values_in(manifests: Sequence[Document]) -> Iterator[tuple[int, str, str]]:
+    """The index of each Secret, with each of its keys and what stands there."""
+    for index, manifest in enumerate(manifests):
+        if _is_secret(manifest):
+            yield from ((index, key, value) for key, value in manifest.get("data", {}).items())
+
+
+def revealed(manifest: Document, vault: Vault) -> Document:
+    """Raises `KeyError` for a value that is no longer kept."""
+    if not _is_secret(manifest):
+        return manifest
+    return _with_data(manifest, {key: vault[it].value for key, it in _data(manifest).items()})
+
+
+def _is_secret(manifest: Document) -> bool:
+    return bool(manifest["kind"] == SECRET.kind)
+
+
+def _is_base64(value: str) -> bool:
+    try:
+        base64.b64decode("".join(value.split()), validate=True)
+    except (binascii.Error, ValueError):
+        return False
+    return True
+
+
+def _data(secret: Document) -> dict[str, str]:
+    texts = secret.get("stringData", {}).items()
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts}
+    return {**secret.get("data", {}), **encoded}
+
+
+def _with_data(secret: Document, data: dict[str, str]) -> Document:
+    """Also without a last-applied annotation, which would repeat the values."""
+    bare = {
+        key: it for key, it in assigned(secret, LAST_APPLIED, None).items() if key != "stringData"
+    }
+    return bare | {"data": data}

@@ -1,0 +1,223 @@
+"""The Workload kind: manifests, and a rule for where they run."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, ClassVar, Literal, Self
+
+import orjson
+from pydantic import Field, model_validator
+
+from federation.errors import Cause, quoted, shortened, suggestion
+from federation.kinds.cluster import Cluster
+from federation.model.base import FieldError, Model, OmitEmpty
+from federation.model.conditions import ConditionedStatus
+from federation.model.limits import SizeLimit
+from federation.model.names import DnsLabel
+from federation.model.paths import assigned, lookup
+from federation.model.redaction import LAST_APPLIED, last_applied
+from federation.model.resource import Claim, Column, Kind, Resource, Views, WriteOnly
+from federation.rollout import Progress, Rollout
+from sync.kube.objects import JOB
+from tenants.kinds.sizes import WORKLOAD_LIMITS
+from tenants.kinds.tenant import Tenant
+from tenants.kinds.tenant_namespace import TenantNamespace
+from workloads.kinds import secrets
+from workloads.kinds.access_differences import extra_access, first_difference
+from workloads.kinds.manifests import (
+    Manifests,
+    Patch,
+    controller_in,
+    is_indivisible,
+    replicas_in,
+    title,
+)
+from workloads.kinds.placement import Placement
+from workloads.kinds.secrets import Hidden
+
+_MAX_CONTENT_BYTES = 256 * 1024
+
+
+class WorkloadSpec(Model):
+    """What to run, and where."""
+
+    target_namespace: DnsLabel | None = None
+    """Its namespace in the members. The tenant's first if omitted. It cannot be changed."""
+    mode: Literal["Deploy", "DecideOnly"] = "Deploy"
+    """DecideOnly reserves quota and publishes the placement, for another tool to carry out."""
+    placement: Placement = Placement()
+    """Where it may run, and how its replicas are divided."""
+    manifests: Manifests
+    """At most one Deployment, StatefulSet or Job, with ConfigMaps, Secrets, Services and PVCs."""
+    patches: OmitEmpty[Annotated[list[Patch], Field(max_length=50)]] = []
+    """Changes to the manifests on some clusters, applied in order."""
+    rollout: Rollout | None = None
+    """The order in which clusters take a change of the manifests. All at once if omitted."""
+
+    @model_validator(mode="after")
+    def _patches_have_a_target(self) -> Self:
+        titles = [*map(title, self.manifests)]
+        for index, patch in enumerate(self.patches):
+            if patch.target not in titles:
+                hint = suggestion(patch.target, titles) or f"; write it like {quoted(titles[0])}"
+                message = f"{quoted(patch.target)} is not among the manifests{hint}"
+                raise FieldError("patches", index, "target", message=message)
+        return self
+
+
+class PlacementState(Model):
+    """The workload on one cluster."""
+
+    cluster: str
+    replicas: int
+    ready_replicas: int
+    message: OmitEmpty[str] = ""
+    """What it waits for, or what is wrong."""
+
+
+class WorkloadStatus(ConditionedStatus):
+    """Where it runs, and how it is doing."""
+
+    replicas: int = 0
+    """The sum over all placements."""
+    ready_replicas: int = 0
+    placements: list[PlacementState] = []
+    leaving: OmitEmpty[list[PlacementState]] = []
+    """Clusters that still have what they are to give up."""
+    rollout: Progress | None = None
+    secrets: OmitEmpty[dict[str, Hidden]] = {}
+    """Never returned."""
+
+
+class Workload(Resource):
+    """An application that the hub places on the tenant's clusters."""
+
+    kind = Kind(
+        "Workload",
+        "workloads",
+        namespaced=True,
+        short_names=("wl",),
+        rolled_out=("manifests", "patches"),
+        finalizer="tenantry.io/withdraw",
+        write_only=(WriteOnly(("status", "secrets")),),
+        columns=(
+            Column("Ready", lambda it: it.status.readiness),
+            Column("Replicas", lambda it: f"{it.status.ready_replicas}/{it.status.replicas}"),
+            Column("Clusters", lambda it: ",".join(each.cluster for each in it.status.placements)),
+            Column("Status", lambda it: shortened(it.status.explanation, 100)),
+        ),
+    )
+    size_limits: ClassVar[tuple[SizeLimit, ...]] = WORKLOAD_LIMITS
+
+    spec: WorkloadSpec
+    status: WorkloadStatus = Field(default_factory=WorkloadStatus)
+
+    @property
+    def target_namespace(self) -> str:
+        return self.spec.target_namespace or self.tenant
+
+    def defaulted(self, old: Self | None, views: Views) -> Self:
+        tenant, spec = views.view(Tenant).get(self.tenant), self.spec
+        if spec.target_namespace is None and (old or tenant):
+            first = tenant.spec.namespace_names[0] if tenant else None
+            spec = spec.but(target_namespace=old.spec.target_namespace if old else first)
+
+        generation = old.metadata.generation if old else 0
+        manifests, vault = secrets.hide(spec.manifests, self.status.secrets, generation)
+        spec = spec.but(manifests=manifests)
+        if old is None or spec != old.spec:
+            vault = secrets.pruned(vault, manifests, generation + 1)
+        return self.but(spec=spec, status=self.status.but(secrets=vault))._without_echo()
+
+    def _without_echo(self) -> Self:
+        """kubectl keeps a copy of the file in an annotation, which every reader can see."""
+        annotations = dict(self.metadata.annotations)
+        applied = last_applied({"metadata": {"annotations": annotations}})
+        if applied is None or not lookup(applied, ("spec", "manifests")):
+            return self
+        applied = assigned(applied, ("spec", "manifests"), self.spec.manifests)
+        annotations[LAST_APPLIED[-1]] = orjson.dumps(applied).decode() + "\n"
+        return self.with_metadata(annotations=annotations)
+
+    def objections(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        yield from self._about_the_namespace(old, views)
+        spec = self.spec
+        if old and old.spec.mode != spec.mode:
+            yield Cause("spec.mode", "cannot be changed; make a new Workload")
+        if len(orjson.dumps(spec.document())) > _MAX_CONTENT_BYTES:
+            yield Cause("spec.manifests", f"may take at most {_MAX_CONTENT_BYTES // 1024} KiB")
+            return
+        for index, key, value in secrets.values_in(spec.manifests):
+            if value not in self.status.secrets:
+                is_token = value.startswith(secrets.PREFIX)
+                cause = "stands for a value that is not kept here; give it again"
+                yield Cause(
+                    f"spec.manifests[{index}].data[{key}]", cause if is_token else "is not base64"
+                )
+        by_title = {title(each): each for each in spec.manifests}
+        for index, patch in enumerate(spec.patches):
+            try:
+                patch.applied_to(by_title[patch.target])
+            except ValueError as error:
+                yield Cause(f"spec.patches[{index}]", str(error))
+        if spec.mode == "DecideOnly" and spec.rollout:
+            yield Cause("spec.rollout", "nothing is rolled out in the mode DecideOnly")
+        yield from self._about_the_spread()
+        yield from self._about_who_has_access(old, views)
+
+    def _about_who_has_access(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        """One that was stored without clusters can still be edited. It spreads no further."""
+        tenant = views.view(Tenant).get(self.tenant)
+        was_stored_so = old is not None and not old.spec.placement.says_where
+        if tenant is None or was_stored_so or self.spec.placement.says_where:
+            return
+        spec = tenant.effective_spec(views)
+        clusters = filter(spec.selects, views.view(Cluster).list())
+        if example := first_difference(extra_access(spec.members, self.target_namespace, clusters)):
+            yield Cause(
+                "spec.placement.clusters",
+                f"is required, because the tenant's clusters differ in who has access ({example}); "
+                "give names or a selector, or `selector: {}` for all of them",
+                "FieldValueRequired",
+            )
+
+    def _about_the_namespace(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        tenant, target = views.view(Tenant).get(self.tenant), self.target_namespace
+        if tenant is None or tenant.terminating:
+            yield Cause("metadata.namespace", f'there is no tenant "{self.tenant}"')
+            return
+        own = [
+            *tenant.spec.namespace_names,
+            *(it.name for it in views.view(TenantNamespace).list(tenant.name)),
+        ]
+        if old and old.target_namespace != target:
+            yield Cause("spec.targetNamespace", "cannot be changed; make a new Workload")
+        elif old is None and target not in own:
+            cause = (
+                f"{quoted(target)} is not one of the tenant's namespaces{suggestion(target, own)}"
+            )
+            yield Cause("spec.targetNamespace", cause)
+        for index, manifest in enumerate(self.spec.manifests):
+            if manifest["metadata"].get("namespace", target) != target:
+                cause = f"must be the target namespace, {quoted(target)}, or be left out"
+                yield Cause(f"spec.manifests[{index}].metadata.namespace", cause)
+
+    def _about_the_spread(self) -> Iterator[Cause]:
+        placement, controller = self.spec.placement, controller_in(self.spec.manifests)
+        least, replicas = placement.spread.least, replicas_in(self.spec.manifests)
+        if placement.strategy == "Duplicated" or controller is None:
+            return
+        if is_indivisible(controller) and (least > 1 or placement.weights):
+            what = "a Job" if controller["kind"] == JOB.kind else "replicas that share a claim"
+            yield Cause(
+                "spec.placement", f"{what} cannot be divided; use Duplicated, or one cluster"
+            )
+        elif 0 < replicas < least:
+            yield Cause(
+                "spec.placement.spread", f"{replicas} replicas cannot lie on {least} clusters"
+            )
+
+    def claims(self) -> Iterable[Claim]:
+        place = f"{self.tenant}/{self.target_namespace}"
+        return [
+            Claim("object", f"{place}/{title(each)}", f"spec.manifests[{index}]")
+            for index, each in enumerate(self.spec.manifests)
+        ]

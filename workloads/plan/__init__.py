@@ -1,0 +1,1 @@
+"""Pure decisions about Workloads. Nothing in this package does I/O."""

@@ -1,0 +1,101 @@
+"""The objects of one allotment, as they are applied in a member. No I/O."""
+
+from federation.kinds.cluster import Cluster
+from federation.model.base import Document, digest
+from federation.model.paths import assigned, lookup
+from sync.kube.drift import stamped
+from sync.kube.objects import JOB, MANAGED_BY, labels_of
+from tenants.budget.plan.defaulting import valid_under
+from tenants.kinds.isolation import Isolation
+from tenants.kinds.plan import TenantPlanSpec
+from tenants.labels import TENANT, WORKLOAD
+from workloads.kinds.manifests import controller_in, replicas_field, title
+from workloads.kinds.workload_plan import Checksum, WorkloadPlan
+from workloads.plan.variant import POD_SPEC, claims_for, in_pool, objects_for
+
+CHECKED_CLAIM = "tenantry.io/checked-claim"
+JOB_SPEC = "tenantry.io/job-spec"
+"""A Job cannot be changed, so one with another digest here is made anew."""
+
+_TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
+_CHECKSUM = r"""
+set -eo pipefail
+cd /data
+everything() { find . -path ./lost+found -prune -o "$@"; }
+{
+  everything -type d -print0 | sort -z
+  everything -type l -print0 | sort -z | xargs -0 -r -n 1 sh -c 'printf "%s\0" "$0"; readlink "$0"'
+  everything -type f -print0 | sort -z | xargs -0 -r sha256sum
+} | sha256sum | cut -c 1-64 > /dev/termination-log
+"""
+
+
+def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[Document]:
+    """Secrets still hold tokens. Raises `ValueError` if a patch fails."""
+    allotment = plan.spec.allotments[cluster.name]
+    isolation = owner.version_on(cluster).on(cluster)[2]
+    manifests = objects_for(plan.spec.versions[allotment.version], cluster, isolation)
+    controller = controller_in(manifests)
+    found = [each for each in manifests if each is not controller]
+    move = plan.spec.move
+    if move and move.target == cluster.name and not allotment.replicas:
+        # A StatefulSet makes its claims only with its pods, and the data must be there before.
+        claims = filter(None, claims_for(manifests, allotment.peak).values())
+        found = [*{title(each): each for each in (*found, *claims)}.values()]
+    if controller:
+        labels = (lookup(controller, _TEMPLATE_LABELS) or {}) | {WORKLOAD: plan.name}
+        labelled = assigned(controller, _TEMPLATE_LABELS, labels)
+        # A Job's template cannot change with the limits. The webhook mends its pods instead.
+        if controller["kind"] != JOB.kind:
+            pod = valid_under(lookup(controller, POD_SPEC), owner.limits_on(cluster))
+            labelled = assigned(labelled, POD_SPEC, pod)
+        found.append(assigned(_pinned(labelled), replicas_field(controller), allotment.replicas))
+    if checksum := allotment.checksum:
+        pod = lookup(controller, POD_SPEC) or {}
+        found += [_checksum_job(checksum, claim, pod, isolation) for claim in checksum.claims]
+    return [_ours(plan, each) for each in found]
+
+
+def _pinned(controller: Document) -> Document:
+    if controller["kind"] != JOB.kind:
+        return controller
+    return assigned(controller, ("metadata", "annotations", JOB_SPEC), digest(controller["spec"]))
+
+
+def _ours(plan: WorkloadPlan, manifest: Document) -> Document:
+    labels = labels_of(manifest) | MANAGED_BY | {TENANT: plan.tenant, WORKLOAD: plan.name}
+    metadata = manifest["metadata"] | {"namespace": plan.spec.namespace, "labels": labels}
+    return stamped(manifest | {"metadata": metadata})
+
+
+def _checksum_job(checksum: Checksum, claim: str, pod: Document, isolation: Isolation) -> Document:
+    """It runs where the workload's pods do and as their user, and so can read what they can."""
+    inherited = (
+        "securityContext",
+        "nodeSelector",
+        "tolerations",
+        "runtimeClassName",
+        "imagePullSecrets",
+    )
+    container = {
+        "name": "checksum",
+        "image": checksum.image,
+        "imagePullPolicy": "Always" if isolation.always_pull_images else "IfNotPresent",
+        "command": ["sh", "-c", _CHECKSUM],
+        "securityContext": pod.get("containers", [{}])[0].get("securityContext", {}),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": True}],
+    }
+    spec = in_pool({key: pod[key] for key in inherited if key in pod}, isolation) | {
+        "automountServiceAccountToken": False,
+        "containers": [container],
+        "restartPolicy": "Never",
+        "volumes": [
+            {"name": "data", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+        ],
+    }
+    metadata = {
+        "name": f"checksum-{checksum.token}-{digest(claim)[:8]}",
+        "annotations": {CHECKED_CLAIM: claim},
+    }
+    return JOB.new(metadata, spec={"backoffLimit": 0, "template": {"spec": spec}})
