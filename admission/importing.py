@@ -15,7 +15,7 @@ from federation.errors import Invalid, some
 from federation.model.base import Document, digest
 from federation.model.paths import lookup, spelled
 from federation.model.validation import blamed, validated
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 
 SOURCE_ANNOTATION = "tenantry.io/imported-from"
 

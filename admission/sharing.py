@@ -3,8 +3,7 @@
 from admission.kinds.findings import ComplianceReport, PolicyReport
 from admission.kinds.plan import PolicyPlan, PolicyPreview
 from federation.model.resource import Resource
-from sync.pull.protocol import if_named_after_cluster
-from sync.runtime.feature import Audience, Sharing
+from sync.runtime.sharing import Audience, Sharing, if_named_after_cluster
 from tenants.sharing import is_report_for_assigned_tenant
 
 

@@ -22,7 +22,7 @@ from federation.errors import TenantryError
 from federation.keys import Keys
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.kube.client import RemoteError, StatusError
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING
 from tenants.kinds.tenant import Tenant
 from tenants.labels import BINDING_NAMES, FENCE_NAME

@@ -9,7 +9,8 @@ from tenacity import retry, retry_if_exception, stop_after_attempt
 
 from bench.observer import TYPES
 from federation.model.base import Document
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.objects import NAMESPACE, NETWORK_POLICY, ObjectType
 from tenants.kinds.tenant import Tenant
 from tenants.labels import TENANT

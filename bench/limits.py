@@ -20,7 +20,7 @@ from federation.api.intake import Target, addressed, admitted, check_objections
 from federation.api.storage import MAX_OBJECTS
 from federation.kinds.cluster import Cluster
 from federation.model.parsing import parse_json, parse_yaml
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.tenant import Tenant
 from testbed.hub import Hub

@@ -21,6 +21,7 @@ from federation.model.base import Document
 from tenants.kinds import sizes
 from tenants.kinds.tenant import Tenant
 from testbed.api import Api
+from workloads.kinds import sizes as workload_sizes
 from workloads.kinds.workload import Workload
 
 _SECONDS = 8
@@ -108,7 +109,7 @@ class NoisyUser:
 
     def dense_workloads(self) -> Awaitable[None]:
         """They take half of the tenant's room, and the next scenario the rest."""
-        count = MAX_BYTES // (2 * sizes.MAX_WORKLOAD_VALUES * BYTES_FOR_A_VALUE)
+        count = MAX_BYTES // (2 * workload_sizes.MAX_WORKLOAD_VALUES * BYTES_FOR_A_VALUE)
         return self._send(_creations(_densest(), "dense", count))
 
     def large_workloads(self) -> Awaitable[None]:

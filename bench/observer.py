@@ -41,7 +41,7 @@ class Observer:
                 if informer.type is NAMESPACE:
                     await self._until(partial(informer.get, namespace))
                 else:
-                    await self._until(partial(informer.within, namespace))
+                    await self._until(partial(informer.list, namespace))
 
     async def seen_objects(self, places: Sequence[tuple[str, str]]) -> None:
         """Likewise for an object of each type with each namespace and name."""
@@ -51,7 +51,7 @@ class Observer:
 
     def in_first_member(self, type_: ObjectType, namespace: str) -> Document | None:
         informer = next(each for each in self._informers if each.type is type_)
-        return next(iter(informer.within(namespace)), None)
+        return next(iter(informer.list(namespace)), None)
 
     async def replaced(self, type_: ObjectType, old: Document) -> None:
         """Return once the first member has shown a successor to this object."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bench import faults
 from federation.errors import TenantryError
 from federation.model.base import Document
-from sync.kube.client import RemoteError
+from sync.kube.errors import RemoteError
 from sync.kube.objects import (
     NAMESPACE,
     ROLE,

@@ -15,6 +15,7 @@ from bench.team import Team, until
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.conditions import Finding
+from sync.kube.capacity import Capacity, NodeGroup
 from sync.kube.client import Client
 from sync.kube.objects import DEPLOYMENT, SERVICE
 from tenants.kinds.isolation import Isolation
@@ -23,7 +24,6 @@ from testbed.hub import Hub
 from testbed.members import MemberCluster
 from testbed.proxy import FaultProxy
 from testbed.simulated_nodes import add_node
-from workloads.kinds.capacity import Capacity, NodeGroup
 from workloads.kinds.placement import Placement, Spread
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_plan import WorkloadVersion

@@ -9,6 +9,7 @@ from sync.kube.objects import CONFIG_MAP, SECRET, STATEFUL_SET
 from tenants.kinds import sizes
 from tenants.kinds.tenant import Tenant
 from testbed import samples
+from workloads.kinds import sizes as workload_sizes
 from workloads.kinds.workload import Workload
 
 TENANT = "noisy"
@@ -83,9 +84,9 @@ SHAPES = {
     ),
     "bytes in a ConfigMap": Shape(Workload, with_text, 250_000, "at most 256 KiB"),
     "keys in a Secret": Shape(
-        Workload, with_secret_keys, sizes.MAX_SECRET_KEYS, "the limit is 1,000"
+        Workload, with_secret_keys, workload_sizes.MAX_SECRET_KEYS, "the limit is 1,000"
     ),
     "weights": Shape(Workload, with_weights, 1150, "the limit is 1,200"),
     "patches": Shape(Workload, with_patches, 50, "the limit is 25,000"),
-    "claims": Shape(Workload, with_claims, sizes.MAX_CLAIMS, "the limit is 5,000"),
+    "claims": Shape(Workload, with_claims, workload_sizes.MAX_CLAIMS, "the limit is 5,000"),
 }

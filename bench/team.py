@@ -10,7 +10,8 @@ from typing import Self
 from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Quantity
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.objects import CLAIM, DEPLOYMENT, POD, SERVICE_ACCOUNT, ObjectType
 from tenants.budget.plan.counting import use_of
 from tenants.kinds.tenant import Tenant

@@ -12,7 +12,7 @@ from admission.plan.judge import Judge, Request
 from federation.cel.text import substituted
 from federation.model.base import Document, digest
 from federation.model.resource import api_path
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, NAMESPACE, ObjectType
 from testbed.api import Api
 from testbed.samples import definition

@@ -18,7 +18,7 @@ from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.runtime.programs import fetch
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import (
     CLUSTER_ROLE,
     DEPLOYMENT,

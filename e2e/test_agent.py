@@ -12,7 +12,8 @@ from e2e.alone import borrowed, fleet_of
 from e2e.harness import can, person, tenantry
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.objects import NETWORK_POLICY, SECRET
 from sync.lifecycle.enrolment import AGENT_SECRET
 from sync.pull import protocol as protocol

@@ -10,7 +10,7 @@ import yaml
 from e2e.harness import await_reason, manifest, unique
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.ports import free_port
 

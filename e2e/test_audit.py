@@ -7,7 +7,7 @@ from e2e.harness import manifest, one_line_error, person, signed_in, tenantry, u
 from federation.kinds.audit import AuditRecord
 from federation.store import layout
 from federation.store.etcd import Etcd
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import Hub

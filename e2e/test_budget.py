@@ -23,7 +23,8 @@ from federation.kinds.event import Event
 from federation.model.paths import lookup
 from federation.model.quantity import exceeding, parse_amounts, total
 from federation.runtime.tasks import running
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import CLAIM, NAMESPACE, POD, REPLICA_SET, RESOURCE_QUOTA, SERVICE
 from tenants.budget.plan.counting import use_of

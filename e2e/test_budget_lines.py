@@ -13,7 +13,7 @@ from e2e.harness import (
     unique,
 )
 from federation.model.paths import lookup
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import DEPLOYMENT, NAMESPACE, POD, RESOURCE_QUOTA
 from tenants.kinds.tenant import Tenant
 from testbed.samples import deployment, pod_spec, workload

@@ -9,7 +9,7 @@ import urllib3
 from e2e.harness import create_pod, deploy, hard, pod_count, unique
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, POD, SERVICE, STORAGE_CLASS, WEBHOOK
 from testbed.samples import deployment, pod_spec
 from testbed.waiting import wait_for

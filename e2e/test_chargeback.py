@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from e2e.harness import create_pod, deploy, one_line_error, person, signed_in, tenantry
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import POD, SERVICE
 from tenants.kinds.retained_usage import RetainedUsage
 from tenants.kinds.tenant import Tenant

@@ -7,7 +7,7 @@ from e2e.policies import Policies, ours_in
 from e2e.workloads import Applied
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import (
     CONFIG_MAP,
     LIMIT_RANGE,

@@ -12,7 +12,7 @@ from e2e.harness import manifest, metric, person, signed_in, tenantry
 from federation import backup
 from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import TENANTRY, Hub

@@ -9,7 +9,7 @@ from admission.kinds.findings import ComplianceReport
 from admission.kinds.inventory import SyncSet
 from e2e.harness import signed_in, unique
 from e2e.policies import create, ours_in, pod, tried
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import CONFIG_MAP, NETWORK_POLICY
 from testbed.ports import free_port
 from testbed.samples import constraint, template

@@ -8,7 +8,7 @@ import yaml
 from e2e.harness import Kubectl, manifest, person, run, signed_in, unique
 from federation.kinds.audit import AuditRecord
 from federation.kinds.secret import Secret
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import NAMESPACE
 from tenants.kinds.tenant import Tenant
 from testbed.waiting import wait_for

@@ -9,7 +9,7 @@ from e2e.isolations import DESTROY, PAUSE, THROTTLE, Governed
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import DISRUPTION_BUDGET, POD
 from testbed.samples import alert
 from testbed.simulated_nodes import add_node

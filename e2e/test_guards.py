@@ -8,7 +8,7 @@ from e2e.harness import Kubectl, admitted, can, logged_in, person, unique, witho
 from federation.kinds.cluster import Cluster
 from federation.model.paths import merge_patched
 from sync.kube import objects
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import CLAIM, NAMESPACE, NETWORK_POLICY, POD, ROLE_BINDING, SERVICE
 from testbed.waiting import wait_for
 from tests.reachability import Endpoint, Network

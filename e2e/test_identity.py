@@ -15,7 +15,8 @@ from e2e.issuer import Issuer
 from federation.kinds.access_token import AccessToken
 from federation.kinds.cluster import Cluster
 from federation.kinds.namespace import Namespace
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from tenantry.server.hub import KINDS
 from tenants.kinds.tenant import Tenant
 from testbed.hub import Hub

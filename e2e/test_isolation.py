@@ -28,7 +28,7 @@ from governance.kinds.task import IsolationTask
 from governance.member.agents import announcement_on
 from governance.node import protocol
 from governance.node.protocol import NodeOrder
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import LEASE, POD, SECRET, SERVICE_ACCOUNT
 from testbed import real_node
 from testbed.hub import TENANTRY

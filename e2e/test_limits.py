@@ -18,7 +18,7 @@ from e2e.harness import metric, signed_in, unique
 from e2e.limits import new_tenant, renamed, workloads
 from federation.api import callers
 from federation.store.etcd import Etcd
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from tenants.history.hub.archive import Archive
 from tenants.history.hub.meter import milliseconds
 from tenants.history.plan.buckets import HOUR, Meterpoint, Rate, Stretch

@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.harness import can, create_pod, hard, person, pod_security, unique
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import (
     LIMIT_RANGE,
     NAMESPACE,

@@ -6,7 +6,8 @@ from e2e.harness import POD, can, create_pod, person, uids, unique
 from federation.kinds.cluster import Cluster
 from federation.runtime.tasks import running
 from sync.kube.applier import Applier, StaleCache
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import NAMESPACE, ROLE_BINDING, is_terminating
 from tenants.labels import boundary_labels

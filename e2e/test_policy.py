@@ -12,7 +12,7 @@ from admission.kinds.policy import AdmissionPolicy
 from e2e.harness import Kubectl, metric, one_line_error, person, signed_in, tenantry, unique
 from e2e.policies import create, ours_in, pod, tried
 from federation.model.clock import now
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, CONFIG_MAP, NAMESPACE
 from tenants.kinds.tenant import Tenant
 from testbed.samples import policy

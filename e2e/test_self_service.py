@@ -3,7 +3,7 @@
 import pytest
 
 from e2e.harness import await_reason, can, hard, manifest, person, pod_security, signed_in, unique
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import NAMESPACE
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from e2e.harness import admitted, can, logged_in, person, unique
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import (
     CLAIM,
     EVENT,

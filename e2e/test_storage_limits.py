@@ -11,7 +11,7 @@ from e2e.harness import manifest, person, signed_in
 from e2e.limits import new_tenant, renamed, workloads
 from federation.api.storage import MAX_BYTES, MAX_OBJECTS
 from federation.kinds.revision import NamespacedRevision
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import CONFIG_MAP
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer

@@ -18,7 +18,7 @@ from e2e.harness import (
 from federation.kinds.cluster import Cluster
 from federation.model.paths import lookup
 from federation.model.quantity import parse_amounts, total
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import (
     ENDPOINT_SLICE,
     LIMIT_RANGE,

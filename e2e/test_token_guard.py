@@ -9,7 +9,7 @@ import pytest
 from e2e.harness import Kubectl, admitted, can, create_pod, logged_in, person, unique
 from e2e.workloads import Applied
 from federation.model.paths import lookup
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import NAMESPACE, POD, ROLE_BINDING, SECRET, SERVICE_ACCOUNT
 from testbed.waiting import wait_for
 

@@ -9,7 +9,7 @@ import yaml
 
 from e2e.harness import Kubectl, can, one_line_error, person, pod_count, signed_in, tenantry, unique
 from e2e.workloads import Applied, app
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, JOB, POD, ROLE_BINDING, SECRET, SERVICE
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.tenant import Tenant

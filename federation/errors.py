@@ -3,11 +3,26 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 
 class TenantryError(Exception):
     """An expected failure. Its message is the whole story, so nobody needs the traceback."""
+
+    reason = "Failed"
+    """The cause as one CamelCase word. Programs read this, and people read the message."""
+    subject = ""
+    """The name of what the reason blames, such as a webhook or a finalizer, if there is one."""
+
+    def __init__(self, message: str = "", *, reason: str = "", subject: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason or self.reason
+        self.subject = subject
+
+    @classmethod
+    def caused_by(cls, cause: "TenantryError", context: str) -> Self:
+        """An error that adds context to another's message, and keeps its reason and subject."""
+        return cls(f"{context}: {cause}", reason=cause.reason, subject=cause.subject)
 
 
 class UsageError(TenantryError):
@@ -30,7 +45,7 @@ class ApiError(TenantryError):
     """A failure that the API answers with a `Status`."""
 
     code: ClassVar[int] = 500
-    reason: ClassVar[str] = "InternalError"
+    reason = "InternalError"
 
     def __init__(self, message: str, causes: Sequence[Cause] = (), **details: str) -> None:
         super().__init__(message)

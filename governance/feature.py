@@ -25,7 +25,8 @@ from governance.member.isolator import Isolator
 from governance.member.preflight import PreflightReporter
 from governance.node.protocol import AGENT_SECRET, AUTHORITY_SECRET
 from sync.kube.objects import DISRUPTION_BUDGET, LEASE, SECRET
-from sync.runtime.feature import Audience, Feature, HubSide, Sharing
+from sync.runtime.feature import Feature, HubSide
+from sync.runtime.sharing import Audience, Sharing
 from tenants.hub.access import only_our_finalizer
 from tenants.kinds.tenant import Tenant
 
@@ -89,7 +90,7 @@ GOVERNANCE = Feature(
     comparisons=(IsolationComparison,),
     shared={
         IsolationTask: Sharing(_if_about_its_task),
-        IsolationReport: Sharing(_if_about_its_task, _is_its_task),
+        IsolationReport: Sharing(_if_about_its_task, _is_its_task, depends_on=(IsolationTask,)),
     },
     retention=(_expired_violations, _ended_tasks, _spent_reports),
     grants=(

@@ -72,7 +72,7 @@ def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
             HubService(
                 "tenant-status", lambda it: StatusReconciler(it, recorder).run(), sharded=True
             ),
-            HubService("tenant-classes", lambda it: ClassFinalizer(it).run()),
+            HubService("tenant-classes", lambda store: ClassFinalizer(store).controller.run()),
             HubService("usage-meter", lambda _: meter.run()),
             HubService("usage-metrics", lambda it: UsageCollector(it).run()),
             HubService("quota-webhook", lambda _: holder.run(), role="api", sharded=True),

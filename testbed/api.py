@@ -12,7 +12,8 @@ import urllib3
 import yaml
 
 from federation.model.base import Document
-from sync.kube.client import Connection, StatusError, Unreachable, bearer
+from sync.kube.client import Connection, bearer
+from sync.kube.errors import StatusError, Unreachable
 from sync.kube.kubeconfig import write_kubeconfig
 
 
@@ -60,7 +61,7 @@ class Api:
         encoded = None if body is None else orjson.dumps(body)
         response = self.send(method, path, encoded, Content_Type=content_type)
         if response.status >= 300:
-            raise StatusError.from_answer(response.status, response.data)
+            raise StatusError.from_response(response.status, response.data)
         answer: Document = orjson.loads(response.data)
         return answer
 

@@ -18,7 +18,8 @@ from federation.model.paths import lookup
 from federation.runtime.controller import Controller
 from federation.runtime.logs import configure_logs
 from federation.runtime.tasks import running
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import CLAIM, NODE, POD, STORAGE_CLASS, VOLUME, is_terminating
 from testbed.api import Api

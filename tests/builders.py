@@ -4,7 +4,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import Finding
 from federation.model.validation import validated
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from tenants.kinds.tenant import Tenant
 from tenants.plan.intent import gather
 from tenants.plan.planning import decide

@@ -8,7 +8,6 @@ from federation.store.store import Store
 from sync.kube.objects import POD
 from sync.runtime.feature import Feature, HubSide
 from tenants.hub.access import only_our_finalizer
-from tenants.sharing import OF_WORKLOADS
 from workloads.hub.explain import explain_endpoint
 from workloads.hub.scheduler import Scheduler
 from workloads.hub.status import WorkloadStatusReconciler
@@ -17,7 +16,9 @@ from workloads.kinds.manifests import TYPES
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_move import WorkloadMove
 from workloads.kinds.workload_plan import WorkloadPlan, WorkloadReport
+from workloads.member.comparison import WorkloadComparison
 from workloads.member.deployer import Deployer
+from workloads.sharing import OF_WORKLOADS
 
 _WISHES = ("workloads", "workloadmoves")
 _PLATFORM = (HubRole.AUDITOR, HubRole.GITOPS)
@@ -42,6 +43,7 @@ WORKLOADS = Feature(
     kinds=(Workload, WorkloadMove, WorkloadPlan, WorkloadReport, CapacityReport),
     in_hub=_in_hub,
     member_controllers=(Deployer,),
+    comparisons=(WorkloadComparison,),
     shared=OF_WORKLOADS,
     grants=(
         Grant(_PLATFORM, READ, [*_WISHES, "workloadplans", "workloadreports", "capacityreports"]),

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping
 from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any
 
 from prometheus_client import Counter
 
@@ -22,7 +21,7 @@ from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now, parse_duration
 from federation.runtime.controller import Controller
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from tenants.kinds.plan import TenantPlan
 
 _ALL = "/"
@@ -36,7 +35,7 @@ _TURNS = asyncio.Semaphore(4)
 """Scans at once in this process, over all its clusters."""
 
 
-class Auditor:
+class Auditor(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name
@@ -55,12 +54,6 @@ class Auditor:
                 self._preview_changed(None, preview)
             self._controller.queue.add(_ALL)
             await self._controller.run()
-
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
-
-    def cleanup_complete(self) -> bool:
-        return True
 
     def _plan_changed(self, old: PolicyPlan | None, new: PolicyPlan | None) -> None:
         before, after = (it and it.spec.clusters.get(self._name) for it in (old, new))

@@ -6,7 +6,8 @@ from admission.kinds.plan import KindName
 from admission.plan.judge import Served
 from federation.model.base import Document
 from federation.model.resource import api_path
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 
 
 async def discover(client: Client) -> dict[Served, bool]:

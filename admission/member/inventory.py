@@ -17,7 +17,8 @@ from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.tasks import Signal, stop
-from sync.kube.client import Client, RemoteError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import ObjectType
 

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,7 +20,8 @@ from federation.model.paths import lookup
 from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from sync.kube.applier import Applier, ApplyError, Change, StaleCache
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import (
     ADMISSION_BINDING,
@@ -32,7 +32,7 @@ from sync.kube.objects import (
     name_of,
 )
 from sync.kube.tokens import ExpiringToken
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 
 _KEY = "policies"
 _TYPES = (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
@@ -41,7 +41,7 @@ _PROBE_INTERVAL = 0.2
 _PROBE_ATTEMPTS = 50
 
 
-class PolicyReconciler:
+class PolicyReconciler(MemberController):
     """One pass covers all policies, so that one probe can show them all to be in effect."""
 
     def __init__(self, member: Member) -> None:
@@ -71,9 +71,6 @@ class PolicyReconciler:
                 stack.enter_context(informer.state_changes.subscribed(self._wake))
             self._wake()
             await self._controller.run()
-
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
 
     def cleanup_complete(self) -> bool:
         return not any(each.problem or any(each) for each in self._informers.values())

@@ -29,7 +29,8 @@ from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.resource import api_path
 from federation.runtime.process import completed
-from sync.kube.client import Client, Connection, RemoteError
+from sync.kube.client import Client, Connection
+from sync.kube.errors import RemoteError
 from sync.kube.objects import NAMESPACE, labels_of, name_of
 from tenants.labels import BOUNDARY, tenant_of
 

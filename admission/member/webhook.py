@@ -29,7 +29,8 @@ from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.runtime.tasks import Signal, running
 from sync.kube.authority import kept_authority
-from sync.kube.client import Client, Connection, RemoteError
+from sync.kube.client import Client, Connection
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, NAMESPACE, WEBHOOK, metadata_only
 from sync.kube.tokens import kept_signed_in

@@ -18,7 +18,7 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.resource import R
 from federation.model.validation import validated
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 
 _RULE_SECONDS = 10
 _OF_A_REVIEW = ("name", "namespace", "userInfo", "subResource", "options", "dryRun")

@@ -14,7 +14,7 @@ from admission.suites.cases import CaseResult, Verdict, objects_in, type_of, wit
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.paths import assigned, lookup
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 
 _REFUSING = ("fail", "warn", "error")
 

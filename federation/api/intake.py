@@ -24,7 +24,7 @@ from federation.model.paths import assigned, lookup, spelled
 from federation.model.redaction import without_echoed_secrets
 from federation.model.resource import Kind, Resource, Views
 from federation.model.validation import MAX_CAUSES, validated
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 
 MAX_OBJECT_BYTES = 512 * 1024
 

@@ -11,8 +11,9 @@ from federation.api.intake import Target
 from federation.auth.authorizer import Scope
 from federation.errors import BadRequest
 from federation.fairness import pause_if_due
+from federation.model.index import Key
 from federation.model.selectors import FieldSelector, LabelSelector
-from federation.store.table import Entry, Key, Table
+from federation.store.table import Entry, Table
 
 _MAX_SELECTOR_TERMS = 500
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 from federation.errors import shortened
 from federation.model.base import Model, OmitEmpty
@@ -87,6 +87,11 @@ class ConditionedStatus(Model):
             type_ = STALLED if decisive.stalls else RECONCILING
             conditions.append(Finding(type_, True, ready.reason, ready.message))
         return [self._dated(finding, generation) for finding in conditions]
+
+    def with_findings(self, findings: Sequence[Finding], generation: int) -> Self:
+        """A copy whose conditions are these findings, about this generation of the spec."""
+        conditions = self.concluding(findings, generation)
+        return self.but(conditions=conditions, observed_generation=generation)
 
     def _dated(self, finding: Finding, generation: int) -> Condition:
         status: Literal["True", "False", "Unknown"] = (

@@ -76,3 +76,9 @@ METADATA_LIMITS = (
 MANAGED_FIELDS_LIMIT = value_limit(
     ("metadata", "managedFields"), 3000, "set it to [{}] to clear it"
 )
+
+
+def items_at(document: Any, *path: str) -> list[Any]:
+    """The list at this path, or no items. Limits are checked before a document is validated."""
+    found = lookup(document, path)
+    return found if isinstance(found, list) else []

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 from federation.errors import Cause, some
 from federation.model.base import Document, Model, OmitEmpty
 from federation.model.clock import Timestamp, now
+from federation.model.index import Index, Key
 from federation.model.limits import SizeLimit
 from federation.model.names import Annotations, Labels, QualifiedName, dns_label
 from federation.model.paths import FieldPath, spelled
@@ -277,6 +278,12 @@ class View(Protocol[R_co]):
     def get(self, name: str, namespace: str = "") -> R_co | None: ...
 
     def list(self, namespace: str | None = None) -> Sequence[R_co]: ...
+
+    def list_keys(self, namespace: str | None = None) -> Sequence[Key]:
+        """Cheaper than `list`, since no object is decoded."""
+
+    def index(self, name: str, values_of: Callable[[R_co], Iterable[str]]) -> Index:
+        """The index of this name. It is built on the first call, and kept current from then on."""
 
     def subscribed(
         self, callback: Callable[[R_co | None, R_co | None], None]

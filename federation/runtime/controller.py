@@ -1,19 +1,41 @@
-"""The loop around a reconciler: the one place that decides retries, timeouts, metrics and logs."""
+"""The controller: it turns events into keys, and calls a reconciler with each key.
+
+A controller's wiring is one declaration, as with controller-runtime's builder:
+
+    self.controller = (
+        Controller("tenant-status", self._reconcile, store, owns=store.owns)
+        .watches(Tenant)
+        .watches(UsageReport, keys=lambda report: [report.tenant])
+        .resyncs_on(Cluster, when=changed(lambda cluster: cluster.status.conditions))
+    )
+
+A key is `name` or `namespace/name`. The queue holds each key once and gives it to one worker at a
+time, so a reconciler needs no locks. A failed reconcile is retried with backoff. If an event
+handler raises an exception, the controller is restarted, and so resyncs every key.
+"""
 
 import asyncio
 import time
-from collections import Counter as Tally
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from typing import Any, Self, TypeVar, cast
 
 import structlog
 from prometheus_client import Counter, Gauge, Histogram
 
 from federation.errors import TenantryError, WriteConflict
+from federation.model.index import Key
+from federation.model.resource import Resource, View, Views
 from federation.runtime.backoff import Backoff
+from federation.runtime.events import Events, ObjectEvents, Predicate
 from federation.runtime.queue import WorkQueue
+from federation.runtime.tasks import running
+
+T = TypeVar("T")
 
 Reconcile = Callable[[str], Awaitable[float | None]]
-"""Bring one key to its wanted state. May return the seconds after which to look again."""
+"""Brings one key to its desired state. It may return the seconds after which to requeue it."""
 
 _BACKOFF = Backoff(first=0.1, longest=30)
 
@@ -28,36 +50,147 @@ _DURATION = Histogram(
 log = structlog.get_logger()
 
 
+def queue_key(key: Key) -> str:
+    """The key of an object in a controller's queue: `name`, or `namespace/name`."""
+    namespace, name = key
+    return f"{namespace}/{name}" if namespace else name
+
+
 class Controller:
     def __init__(
         self,
         name: str,
         reconcile: Reconcile,
+        views: Views | None = None,
         *,
         workers: int = 8,
         cluster: str = "",
         timeout: float = 120,
         owns: Callable[[str], bool] = lambda _: True,
+        all_keys: Callable[[], Iterable[str]] = tuple,
     ) -> None:
-        """A key is passed over unless `owns` holds for its first step."""
-        self._owns = owns
+        """`views` is where a watched kind is looked up. `cluster` labels the metrics.
+
+        A key is skipped unless `owns` is true of its first segment, which shards the work among
+        the hub's replicas. `all_keys` lists keys for a resync, beside those of `watches`.
+        """
         self.queue = WorkQueue()
         self._name = name
-        self._cluster = cluster
         self._reconcile = reconcile
+        self._views = views
         self._workers = workers
+        self._cluster = cluster
         self._timeout = timeout
-        self._failures: Tally[str] = Tally()
+        self._owns = owns
+        self._key_listers = [all_keys]
+        self._contexts: list[Callable[[], AbstractContextManager[object]]] = []
+        self._start_hooks: list[Callable[[], object]] = []
+        self._services: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
+        self._failures: dict[str, int] = {}
+
+    def watches(
+        self,
+        source: type[T] | ObjectEvents[T],
+        keys: Callable[[T], Iterable[str]] | None = None,
+        *,
+        when: Predicate[T] | None = None,
+        delay: float | Callable[[str], float] = 0,
+        bulk: bool = False,
+    ) -> Self:
+        """Queue `keys` of the old and the new object whenever one changes and `when` passes.
+
+        The source is a kind of the hub, or an informer. A kind that is given without `keys` is
+        queued under each object's own key, and all of its objects are queued in a resync.
+        `delay` is the seconds to wait, so that one reconcile covers several events.
+        `bulk` queues behind all other work.
+        """
+        if keys is None:
+            view = cast("View[Resource]", self._resolved(source))
+            self._key_listers.append(lambda: map(queue_key, view.list_keys()))
+        keys_of: Callable[[Any], Iterable[str]] = keys or _own_key
+
+        def enqueue(old: T | None, new: T | None) -> None:
+            if when is None or when(old, new):
+                versions = (version for version in (old, new) if version is not None)
+                for key in dict.fromkeys(key for version in versions for key in keys_of(version)):
+                    if seconds := delay(key) if callable(delay) else delay:
+                        self.queue.add_after(key, seconds)
+                    else:
+                        self.queue.add(key, bulk=bulk)
+
+        return self.handles(source, enqueue)
+
+    def resyncs_on(
+        self, *sources: type[Resource] | Events, when: Predicate[Any] | None = None
+    ) -> Self:
+        """Queue every key whenever one of these sources has an event that `when` passes."""
+
+        def resync(*event: Any) -> None:
+            if when is None or when(*event):
+                self.resync()
+
+        for source in sources:
+            self.handles(source, resync)
+        return self
+
+    def handles(
+        self, source: type[Any] | Events, handler: Callable[..., None], *, replay: bool = False
+    ) -> Self:
+        """Call a handler with each event. This is for a handler that keeps state of its own.
+
+        With `replay`, it is first called for each existing object, as if that had been created.
+        """
+        events = self._resolved(source)
+
+        def replay_existing() -> None:
+            for existing in cast("View[Any]", events).list():
+                handler(None, existing)
+
+        if replay:
+            self.on_start(replay_existing)
+        return self.within(partial(events.subscribed, handler))
+
+    def on_start(self, hook: Callable[[], object]) -> Self:
+        """Call this once everything is subscribed, and before the first resync."""
+        self._start_hooks.append(hook)
+        return self
+
+    def within(self, context: Callable[[], AbstractContextManager[object]]) -> Self:
+        """Keep this context entered for as long as the controller runs."""
+        self._contexts.append(context)
+        return self
+
+    def also_runs(self, **services: Callable[[], Coroutine[Any, Any, None]]) -> Self:
+        """Run other controllers or loops beside this one. If one of them fails, all stop."""
+        self._services |= services
+        return self
+
+    def resync(self) -> None:
+        """Queue every key, behind the keys of fresh events."""
+        for list_keys in self._key_listers:
+            for key in list_keys():
+                self.queue.add(key, bulk=True)
 
     async def run(self) -> None:
-        _DEPTH.labels(self._name, self._cluster).set_function(self.queue.__len__)
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                for number in range(self._workers):
-                    tasks.create_task(self._work(), name=f"{self._name}-{number}")
-        finally:
-            self.queue.cancel_timers()
-            _DEPTH.remove(self._name, self._cluster)
+        with ExitStack() as stack:
+            _DEPTH.labels(self._name, self._cluster).set_function(self.queue.__len__)
+            stack.callback(_DEPTH.remove, self._name, self._cluster)
+            stack.callback(self.queue.cancel_timers)
+            for context in self._contexts:
+                stack.enter_context(context())
+            for hook in self._start_hooks:
+                hook()
+            self.resync()
+            services = {name: start() for name, start in self._services.items()}
+            workers = {f"{self._name}-{number}": self._work() for number in range(self._workers)}
+            async with running(**services, **workers):
+                await asyncio.Future()
+
+    def _resolved(self, source: type[Any] | Events) -> Events:
+        if not isinstance(source, type):
+            return source
+        assert self._views, f"the controller {self._name} needs views to watch a kind"
+        return self._views.view(source)
 
     async def _work(self) -> None:
         while True:
@@ -71,7 +204,7 @@ class Controller:
             self.queue.done(key)
             _PASSES.labels(self._name, self._cluster, result).inc()
             _DURATION.labels(self._name).observe(time.monotonic() - started)
-            # A pass with nothing to do never suspends, and a run of them must not starve I/O.
+            # A reconcile with nothing to do never suspends, and many in a row must not starve I/O.
             await asyncio.sleep(0)
 
     async def _attempt(self, key: str) -> str:
@@ -94,7 +227,11 @@ class Controller:
         return "success"
 
     def _retry(self, key: str) -> float:
-        self._failures[key] += 1
+        self._failures[key] = self._failures.get(key, 0) + 1
         delay = _BACKOFF.after(self._failures[key])
         self.queue.add_after(key, delay)
         return round(delay, 2)
+
+
+def _own_key(resource: Resource) -> list[str]:
+    return [queue_key((resource.metadata.namespace, resource.name))]

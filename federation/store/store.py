@@ -190,6 +190,12 @@ class Store:
         if new is not None and new != old:
             await self.commit(writes.save(old, new))
 
+    async def delete_all(self, resources: Iterable[Resource]) -> None:
+        """Delete these objects, in as few transactions as they fit in."""
+        deletions = [writes.delete(resource) for resource in resources]
+        for start in range(0, len(deletions), MAX_WRITES):
+            await self.commit(*deletions[start : start + MAX_WRITES])
+
     def _encode(self, key: str, target: Resource) -> bytes:
         document = target.document()
         document["metadata"].pop("resourceVersion", None)

@@ -1,7 +1,7 @@
 """The cached objects of one kind, and their recent history."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +12,12 @@ import orjson
 
 from federation.errors import Expired
 from federation.model.base import Document
+from federation.model.index import Index, Key
 from federation.model.paths import lookup
 from federation.model.redaction import redacted
 from federation.model.resource import R
+from federation.runtime.cache import Cache
 from federation.runtime.tasks import Signal, Subscribers
-
-Key = tuple[str, str]
-"""A namespace and a name."""
 
 _HISTORY_CHANGES = 4096
 _HISTORY_BYTES = 4 * 1024 * 1024
@@ -92,7 +91,7 @@ class Table(Generic[R]):
     def __init__(self, model: type[R]) -> None:
         self.model = model
         self.changed = Signal()
-        self._namespaces: dict[str, dict[str, Entry[R]]] = {}
+        self._entries: Cache[Entry[R]] = Cache()
         self._history: deque[Change[R]] = deque()
         self._history_bytes = 0
         self._horizon = 0  # History is whole after this revision.
@@ -105,6 +104,12 @@ class Table(Generic[R]):
     def list(self, namespace: str | None = None) -> Sequence[R]:
         return [entry.object for entry in self.entries(namespace)]
 
+    def list_keys(self, namespace: str | None = None) -> Sequence[Key]:
+        return self._entries.list_keys(namespace)
+
+    def index(self, name: str, values_of: Callable[[R], Iterable[str]]) -> Index:
+        return self._entries.index(name, lambda entry: values_of(entry.object))
+
     def subscribed(
         self, callback: Callable[[R | None, R | None], None]
     ) -> AbstractContextManager[None]:
@@ -112,14 +117,10 @@ class Table(Generic[R]):
 
     def entry(self, key: Key) -> Entry[R] | None:
         namespace, name = key
-        return self._namespaces.get(namespace, {}).get(name)
+        return self._entries.get(name, namespace)
 
     def entries(self, namespace: str | None = None) -> Iterator[Entry[R]]:
-        if namespace is not None:
-            yield from self._namespaces.get(namespace, {}).values()
-            return
-        for names in self._namespaces.values():
-            yield from names.values()
+        return iter(self._entries if namespace is None else self._entries.list(namespace))
 
     def snapshot(self, revision: int, namespace: str | None = None) -> Sequence[Entry[R]]:
         """The objects as they were at a revision, in the order of their keys."""
@@ -137,13 +138,7 @@ class Table(Generic[R]):
 
     def record(self, key: Key, new: Entry[R] | None, revision: int) -> Change[R]:
         """Store or remove an entry. Nobody hears of it until it is announced."""
-        namespace, name = key
-        names = self._namespaces.setdefault(namespace, {})
-        change = Change(key, revision, names.pop(name, None), new)
-        if new:
-            names[name] = new
-        elif not names:
-            del self._namespaces[namespace]
+        change = Change(key, revision, self._entries.put(key, new), new)
         self._history.append(change)
         self._history_bytes += change.size
         while len(self._history) > _HISTORY_CHANGES or self._history_bytes > _HISTORY_BYTES:

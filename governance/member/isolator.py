@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
@@ -18,9 +16,9 @@ from governance.kinds.task import IsolationOrder, IsolationReceipt, IsolationTas
 from governance.member.agents import NodeAgents, announcement_on
 from governance.member.task_index import TaskIndex
 from governance.node.protocol import LEASE_PREFIX, NodeOrder, Refusal
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import POD, name_of
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 
 _RETRY_INTERVAL = 1
 _CHECK_INTERVAL = 30
@@ -37,7 +35,7 @@ class _Attempt:
     since: float = field(default_factory=time.monotonic)
 
 
-class Isolator:
+class Isolator(MemberController):
     def __init__(self, member: Member) -> None:
         name = member.cluster.name
         self._member = member
@@ -56,9 +54,6 @@ class Isolator:
                 self._lease_changed(None, lease)
             async with running(nodes=self._nodes.run()):
                 await self._orders.run()
-
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
 
     def cleanup_complete(self) -> bool:
         return not any(it.deadline > now() for _, agent in self._agents for it in agent.holds)

@@ -1,9 +1,7 @@
 """Telling the hub what it needs to check a task's budget."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 from federation.runtime.controller import Controller
 from governance.kinds.report import IsolationReportStatus
@@ -12,22 +10,20 @@ from governance.member.agents import NodeAgents, absence
 from governance.member.task_index import TaskIndex
 from governance.node.pods import bypassed
 from governance.plan.preflight import sight
+from sync.kube.capacity import Capacity, NodeRoom, PodRequirements, capacity_of
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import DISRUPTION_BUDGET, POD
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from sync.runtime.survey import NODES
+from tenants.budget.plan.counting import pod_size
 from tenants.kinds.report import UsageReport
-from workloads.kinds.capacity import Capacity
-from workloads.member.capacity import capacity_of
-from workloads.plan.cluster_info import ClusterInfo
-from workloads.plan.variant import variant_of_pod
 
 _SETTLING = 0.5
 _INTERVAL = 10
 """For what no pod near the target shows: the room, and the tenant's other namespaces."""
 
 
-class PreflightReporter:
+class PreflightReporter(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._docket = TaskIndex(member, _needs_a_budget)
@@ -54,12 +50,6 @@ class PreflightReporter:
         ):
             await self._controller.run()
 
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
-
-    def cleanup_complete(self) -> bool:
-        return True
-
     async def _reconcile(self, key: str) -> float | None:
         if (task := self._docket.tasks.get(key)) is None:
             return None
@@ -70,8 +60,8 @@ class PreflightReporter:
         own = [each.name for each in (usage.status.namespaces if usage else ()) if each.uid]
         seen = sight(
             task,
-            [pod for namespace in own for pod in self._docket.pods.within(namespace)],
-            [budget for namespace in own for budget in self._budgets.within(namespace)],
+            [pod for namespace in own for pod in self._docket.pods.list(namespace)],
+            [budget for namespace in own for budget in self._budgets.list(namespace)],
         )
         if task.spec.rules.destroys and not task.spec.rules.budget.ignore_room:
             seen = seen.but(lacks_room=await self._without_room(seen.pods))
@@ -95,13 +85,13 @@ class PreflightReporter:
 
     async def _without_room(self, pods: Sequence[PinnedPod]) -> str:
         """The first for which a replacement would find none, without counting on what it frees."""
-        site = ClusterInfo(self._member.cluster, self._capacity())
+        site = NodeRoom(self._capacity())
         for at, pod in enumerate(pods):
             live = await self._member.client.find(POD.path(pod.name, pod.namespace))
             owners = live["metadata"].get("ownerReferences", ()) if live else ()
             # A DaemonSet's comes back in the very place that it leaves.
             if live and any(it.get("controller") and it["kind"] != "DaemonSet" for it in owners):
-                variant = replace(variant_of_pod(live["spec"]), key=str(at))
+                variant = PodRequirements.of(live["spec"], pod_size(live["spec"]), key=str(at))
                 if not site.fit(variant):
                     return str(pod)
                 site.reserve(variant, 1)

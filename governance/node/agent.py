@@ -25,7 +25,8 @@ from governance.node.enforcer import Enforcer
 from governance.node.holds import Holds
 from governance.node.pods import NodePods
 from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
-from sync.kube.client import Client, RemoteError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
 

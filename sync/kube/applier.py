@@ -13,7 +13,8 @@ from federation.errors import TenantryError
 from federation.model.base import Document
 from federation.model.paths import assigned
 from sync.kube import drift
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.informer import Informer
 from sync.kube.objects import FIELD_MANAGER, ObjectType, is_terminating
 

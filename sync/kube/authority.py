@@ -4,7 +4,8 @@ import base64
 
 from federation.model.names import HUB_NAMESPACE
 from federation.pki import KeyPair
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.objects import MANAGED_BY, SECRET
 
 

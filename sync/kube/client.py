@@ -16,9 +16,10 @@ import orjson
 from aiohttp_socks import ProxyConnectionError, ProxyConnector, ProxyError, ProxyTimeoutError
 from yarl import URL
 
-from federation.errors import TenantryError, shortened
+from federation.errors import shortened
 from federation.kinds.cluster import Cluster, as_pem
 from federation.model.base import Document
+from sync.kube.errors import StatusError, Unreachable
 from sync.kube.objects import FIELD_MANAGER
 
 _TIMEOUT = 30.0
@@ -26,6 +27,8 @@ _CONNECT_TIMEOUT = 5.0
 _DOWNLOAD_TIMEOUT = 600.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
+_MAX_BATCH_BYTES = 2 * 1024 * 1024 * 1024
+"""The first line of an agent's feed holds all that it sees, which can be as much as etcd holds."""
 _LARGE_BODY_BYTES = 48 * 1024
 _LARGE_BODIES_IN_FLIGHT = 3
 _MAX_THROTTLED_RETRIES = 3
@@ -38,32 +41,6 @@ _TRANSPORT_ERRORS = (
     ProxyError,
     ProxyTimeoutError,
 )
-
-
-class RemoteError(TenantryError):
-    """A request that did not succeed."""
-
-
-class Unreachable(RemoteError):
-    """There was no answer. The request may have taken effect all the same."""
-
-
-class StatusError(RemoteError):
-    """The server answered with an error."""
-
-    def __init__(self, code: int, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-    @classmethod
-    def from_answer(cls, code: int, body: bytes) -> Self:
-        try:
-            message = str(orjson.loads(body)["message"])
-        except (ValueError, TypeError, KeyError):
-            message = f"HTTP {code}: {body.decode(errors='replace')}"
-        if code == 401 and message == "Unauthorized":
-            message = "the credential was rejected: it is wrong, expired or revoked"
-        return cls(code, shortened(" ".join(message.split()), 1024))
 
 
 @dataclass(frozen=True)
@@ -252,7 +229,7 @@ class Client:
             warnings = [_warning(each) for each in response.headers.getall("Warning", ())]
             if response.status < 300:
                 return DryRunResult(orjson.loads(answer), None, warnings)
-            return DryRunResult({}, StatusError.from_answer(response.status, answer), warnings)
+            return DryRunResult({}, StatusError.from_response(response.status, answer), warnings)
 
     async def request(
         self,
@@ -303,13 +280,8 @@ class Client:
         async with self._open(
             "GET", path, None, aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         ) as response:
-            pieces: list[bytes] = []
-            async for chunk in response.content.iter_any():
-                *ends, rest = chunk.split(b"\n")
-                for end in ends:
-                    yield orjson.loads(b"".join([*pieces, end]))
-                    pieces = []
-                pieces.append(rest)
+            async for document in _json_lines(response, _MAX_BATCH_BYTES):
+                yield document
 
     @asynccontextmanager
     async def _open(
@@ -341,7 +313,7 @@ class Client:
                         yield response
                         return
                     if response.status != 429 or not retries_left:
-                        raise StatusError.from_answer(response.status, await response.read())
+                        raise StatusError.from_response(response.status, await response.read())
                 await asyncio.sleep(1)
         except _TRANSPORT_ERRORS as error:
             raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from error
@@ -356,19 +328,24 @@ def _dry_run(wanted: bool) -> dict[str, str]:
     return {"dryRun": "All"} if wanted else {}
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Document]:
-    unfinished = b""
+async def _json_lines(response: aiohttp.ClientResponse, max_bytes: int) -> AsyncIterator[Document]:
+    unfinished = bytearray()
     async for chunk in response.content.iter_any():
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
-        if len(unfinished) > _MAX_EVENT_BYTES:
-            raise aiohttp.ClientPayloadError("a watch event has no end")
-        for line in filter(None, lines):
-            event = orjson.loads(line)
-            if event["type"] == "ERROR":
-                raise StatusError(
-                    event["object"].get("code", 500), event["object"].get("message", "")
-                )
-            yield event
+        *line_ends, rest = chunk.split(b"\n")
+        for end in line_ends:
+            if line := unfinished + end:
+                yield orjson.loads(line)
+            unfinished.clear()
+        unfinished += rest
+        if len(unfinished) > max_bytes:
+            raise aiohttp.ClientPayloadError(f"it sent a line of more than {max_bytes:,} bytes")
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Document]:
+    async for event in _json_lines(response, _MAX_EVENT_BYTES):
+        if event["type"] == "ERROR":
+            raise StatusError(event["object"])
+        yield event
 
 
 def _cause(error: Exception) -> str:

@@ -2,15 +2,17 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import structlog
 
 from federation.model.base import Document
 from federation.runtime.backoff import Backoff
+from federation.runtime.cache import Cache
 from federation.runtime.tasks import Subscribers
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import ObjectType, labels_of
 
 _WATCH_SECONDS = (25, 40)
@@ -23,6 +25,8 @@ log = structlog.get_logger()
 
 class NotSynced(RemoteError):
     """An informer's copy may be behind, so nothing can be concluded from it."""
+
+    reason = "WatchFailed"
 
 
 @dataclass(frozen=True)
@@ -39,50 +43,48 @@ class WatchSpec:
     """A label by whose value the objects can be looked up."""
 
 
-class Informer:
-    def __init__(self, client: Client, watched: WatchSpec) -> None:
-        self.type = watched.type
-        self.problem: str | None = None
-        """Why the copy is not current, after an attempt has failed."""
+class Informer(Cache[Document]):
+    def __init__(self, client: Client, spec: WatchSpec) -> None:
+        super().__init__()
+        self.type = spec.type
+        self.spec = spec
+        self.error: NotSynced | None = None
+        """Why the cache is not current, after an attempt has failed."""
         self.tried = asyncio.Event()
-        """Set once the first attempt to list and watch has ended, well or badly."""
-        self.changes: Subscribers[[Document | None, Document | None]] = Subscribers()
+        """Set once the first attempt to list and watch has ended, with or without success."""
         self.state_changes: Subscribers[[]] = Subscribers()
+        """Notified when the watch fails, and when it works again."""
         self._client = client
-        self.watched = watched
-        self._path = watched.type.path(namespace=watched.namespace)
-        self._selectors = dict(watched.selectors)
-        if len(watched.names) == 1:
-            self._selectors["fieldSelector"] = f"metadata.name={''.join(watched.names)}"
-        self._objects: dict[str, dict[str, Document]] = {}
-        self._index: dict[str, dict[tuple[str, str], Document]] = {}
-        self._seen = 0
+        self._path = spec.type.path(namespace=spec.namespace)
+        self._selectors = dict(spec.selectors)
+        if len(spec.names) == 1:
+            self._selectors["fieldSelector"] = f"metadata.name={''.join(spec.names)}"
+        self._by_label = self.index("label", self._label_values_of)
+        self._seen_version = 0
+
+    @property
+    def problem(self) -> str | None:
+        return str(self.error) if self.error else None
 
     def require_synced(self) -> None:
-        if self.problem or not self.tried.is_set():
-            raise NotSynced(self.problem or f"{self.type.plural} have not been listed yet")
+        if self.error:
+            raise NotSynced(str(self.error), reason=self.error.reason, subject=self.error.subject)
+        if not self.tried.is_set():
+            raise NotSynced(f"{self.type.plural} have not been listed yet")
 
-    def get(self, name: str, namespace: str = "") -> Document | None:
-        return self._objects.get(namespace, {}).get(name)
-
-    def within(self, namespace: str) -> Collection[Document]:
-        return self._objects.get(namespace, {}).values()
-
-    def labelled(self, value: str) -> Collection[Document]:
-        return self._index.get(value, {}).values()
+    def labelled(self, value: str) -> Sequence[Document]:
+        """The objects whose label `spec.indexed_by` has this value."""
+        keys = self._by_label.lookup(value)
+        return [found for namespace, name in keys if (found := self.get(name, namespace))]
 
     def label_values(self) -> Collection[str]:
-        return self._index.keys()
-
-    def __iter__(self) -> Iterator[Document]:
-        for objects in self._objects.values():
-            yield from objects.values()
+        return self._by_label.values()
 
     def wrote(self, document: Document) -> None:
         """Take in the answer to our own write, so that the next pass does not repeat it."""
         # If the watch is already past that write, it may also have seen the object deleted.
-        if _version(document) > self._seen:
-            self._put(self._trimmed(document))
+        if _version(document) > self._seen_version:
+            self._keep(self._trimmed(document))
 
     async def run(self) -> None:
         failures, listed = 0, False
@@ -98,28 +100,30 @@ class Informer:
                 failures = failures + 1 if self.problem else 1
                 # History that has expired is routine. One list puts it right.
                 if not (listed and isinstance(error, StatusError) and error.code == 410):
-                    self._set_problem(f"cannot watch {self.type.plural}: {error}")
+                    self._set_error(NotSynced.caused_by(error, f"cannot watch {self.type.plural}"))
                 listed = False
                 await asyncio.sleep(_BACKOFF.after(failures))
 
     async def _list(self) -> None:
         items, version = await self._client.list(self._path, self._selectors, self._trimmed)
         before = {_key(document): document for document in self}
-        self._objects, self._index, self._seen = {}, {}, int(version)
+        self._seen_version = int(version)
+        for key in before:
+            self.put(key, None)
         for item in items:
-            old, new = before.pop(_key(item), None), self._put(item)
+            old, new = before.pop(_key(item), None), self._keep(item)
             if new and (old is None or _version(old) != _version(item)):
                 self.changes.notify(old, new)
         for old in before.values():
             self.changes.notify(old, None)
 
     async def _watch(self) -> None:
-        query = {"resourceVersion": str(self._seen), "allowWatchBookmarks": "true"}
+        query = {"resourceVersion": str(self._seen_version), "allowWatchBookmarks": "true"}
         seconds = random.randint(*_WATCH_SECONDS)
         async with self._client.watch(self._path, self._selectors | query, seconds) as events:
-            self._set_problem(None)
+            self._set_error(None)
             async for event in events:
-                self._seen = _version(event["object"])
+                self._seen_version = _version(event["object"])
                 if event["type"] != "BOOKMARK":
                     self._receive(event["object"], gone=event["type"] == "DELETED")
 
@@ -127,52 +131,38 @@ class Informer:
         namespace, name = _key(document)
         old = self.get(name, namespace)
         if not gone:
-            if new := self._put(self._trimmed(document)):
+            if new := self._keep(self._trimmed(document)):
                 self.changes.notify(old, new)
         elif old and _version(old) <= _version(document):
-            self._remove(old)
+            self.put((namespace, name), None)
             self.changes.notify(old, None)
 
-    def _put(self, document: Document) -> Document | None:
+    def _keep(self, document: Document) -> Document | None:
         """Keep a document, unless it is none of ours or we hold a version that is as new."""
         namespace, name = _key(document)
-        if self.watched.names and name not in self.watched.names:
+        if self.spec.names and name not in self.spec.names:
             return None
         old = self.get(name, namespace)
         if old and _version(old) >= _version(document):
             return None
-        if old:
-            self._remove(old)
-        kept = self._objects.setdefault(namespace, {})[name] = document
-        if value := self._indexed_value(kept):
-            self._index.setdefault(value, {})[namespace, name] = kept
-        return kept
+        self.put((namespace, name), document)
+        return document
 
     def _trimmed(self, document: Document) -> Document:
-        kept = self.watched.trim(document)
+        kept = self.spec.trim(document)
         kept["metadata"].pop("managedFields", None)
         return kept
 
-    def _remove(self, document: Document) -> None:
-        namespace, name = _key(document)
-        del self._objects[namespace][name]
-        if not self._objects[namespace]:
-            del self._objects[namespace]
-        if value := self._indexed_value(document):
-            del self._index[value][namespace, name]
-            if not self._index[value]:
-                del self._index[value]
+    def _label_values_of(self, document: Document) -> list[str]:
+        value = labels_of(document).get(self.spec.indexed_by) if self.spec.indexed_by else None
+        return [value] if value else []
 
-    def _indexed_value(self, document: Document) -> str | None:
-        label = self.watched.indexed_by
-        return labels_of(document).get(label) if label else None
-
-    def _set_problem(self, problem: str | None) -> None:
-        if problem == self.problem and self.tried.is_set():
+    def _set_error(self, error: NotSynced | None) -> None:
+        if (str(error) if error else None) == self.problem and self.tried.is_set():
             return
-        if problem:
-            log.warning("a watch is down", error=problem)
-        self.problem = problem
+        if error:
+            log.warning("a watch is down", error=str(error))
+        self.error = error
         self.tried.set()
         self.state_changes.notify()
 

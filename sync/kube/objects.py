@@ -43,6 +43,12 @@ def name_of(document: Document) -> str:
     return str(document["metadata"]["name"])
 
 
+def full_title(kind: str, document: Document) -> str:
+    """An object as messages name it: `Kind namespace/name`, or `Kind name`."""
+    namespace = document["metadata"].get("namespace")
+    return f"{kind} {namespace}/{name_of(document)}" if namespace else f"{kind} {name_of(document)}"
+
+
 def labels_of(document: Document) -> dict[str, str]:
     return document["metadata"].get("labels") or {}
 

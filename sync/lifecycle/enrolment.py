@@ -8,7 +8,8 @@ from federation.model.hub_id import succeeds
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from federation.model.paths import lookup
 from sync.kube import objects
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.objects import CLUSTER_ROLE, CONFIG_MAP, MANAGED_BY, NAMESPACE
 
 ACCOUNT = HUB_ACCOUNT

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -18,14 +19,16 @@ from federation.model.conditions import Finding
 from federation.recorder import EventRecorder
 from federation.replicas import Replica
 from federation.runtime.controller import Controller
-from federation.runtime.tasks import stop
+from federation.runtime.tasks import restarted_on_failure, stop
 from federation.store import writes
-from sync.kube.client import Client, Connection, RemoteError, StatusError
+from sync.kube.client import Client, Connection
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.tokens import ExpiringToken, request_token
 from sync.lifecycle import enrolment
 from sync.pull.protocol import BEAT_INTERVAL, PROTOCOL, SILENCE
-from sync.runtime.feature import Feature
+from sync.runtime.feature import Feature, shared_kinds
 from sync.runtime.local_link import LocalLink
+from sync.runtime.view import ClusterView
 from sync.runtime.webhooks import Webhooks
 from sync.runtime.worker import MemberWorker
 
@@ -113,10 +116,15 @@ class Fleet:
         _READY.labels(name).set(cluster.status.ready)
         if name not in self._workers and self._needs_worker(cluster):
             connection = Connection.to(cluster)
-            link = LocalLink(self._store, self._recorder, self._webhooks)
-            work = MemberWorker(cluster, connection, link, self._features).run()
+            work = restarted_on_failure("member-worker", partial(self._run_worker, cluster))
             task = asyncio.create_task(work, name=f"member-{name}")
             self._workers[name] = _Running(cluster.metadata.uid, connection, task)
+
+    async def _run_worker(self, cluster: Cluster) -> None:
+        view = ClusterView(self._store, cluster, shared_kinds(self._features), is_agent=False)
+        link = LocalLink(self._store, self._recorder, self._webhooks, view)
+        with view.following():
+            await MemberWorker(cluster, Connection.to(cluster), link, self._features).run()
 
     def _needs_worker(self, cluster: Cluster) -> bool:
         return self._store.owns(cluster.name) and not (cluster.is_finalized or cluster.is_pulled)

@@ -15,13 +15,15 @@ from federation.kinds.heartbeat import Beat, Heartbeat
 from federation.model.clock import now
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import running
-from sync.kube.client import Client, Connection, RemoteError, StatusError
+from sync.kube.client import Client, Connection
+from sync.kube.errors import RemoteError, StatusError
+from sync.kube.webhook_server import WebhookServer
 from sync.lifecycle import enrolment
-from sync.pull import protocol as protocol
+from sync.pull import protocol
 from sync.pull.credential import AgentCredential
 from sync.pull.remote_link import HubRestored, RemoteLink
-from sync.runtime.feature import Feature
-from sync.runtime.webhooks import Webhooks, WebhookServer
+from sync.runtime.feature import Feature, shared_kinds
+from sync.runtime.webhooks import Webhooks
 from sync.runtime.worker import MemberWorker
 
 _BACKOFF = Backoff(first=0.5, longest=10)
@@ -55,10 +57,7 @@ class Agent:
         async with Client(replace(self._hub, headers=headers)) as hub:
             credential = AgentCredential(hub, self._member, self._hub.headers, self._renew_every)
             await _patiently(credential.obtain)
-            shared = [
-                *protocol.SHARED_BY_THE_HUB,
-                *(kind for it in self._features for kind in it.shared),
-            ]
+            shared = shared_kinds(self._features)
             link = self._webhooks.views = RemoteLink(credential.client, shared, self._webhooks)
             self._webhooks.servers.append(WebhookServer.hub(self._hub.server, self._hub.ca))
             try:

@@ -13,10 +13,11 @@ from federation.errors import TenantryError
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
-from sync.kube.client import Client, Connection, RemoteError, StatusError, bearer
+from sync.kube.client import Client, Connection, bearer
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import MANAGED_BY, NAMESPACE, SECRET
 from sync.lifecycle.enrolment import AGENT_SECRET
-from sync.pull import protocol as protocol
+from sync.pull import protocol
 from sync.pull.protocol import Credential
 
 _PATH = SECRET.path(AGENT_SECRET, HUB_NAMESPACE)

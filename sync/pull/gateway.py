@@ -29,11 +29,11 @@ from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handle
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store, retry_on_conflict
 from federation.store.writes import Write
-from sync.pull import protocol as protocol
+from sync.pull import protocol
 from sync.pull.feed import Feed
 from sync.pull.protocol import Batch, Credential, Note, ProtocolMismatch, Report
-from sync.runtime.feature import Audience, Sharing
 from sync.runtime.local_link import LocalLink
+from sync.runtime.sharing import Audience, Sharing
 
 M = TypeVar("M", bound=Model)
 
@@ -85,21 +85,23 @@ class AgentGateway:
             if spoken < protocol.PROTOCOL:
                 await self._record_old_agent(cluster, spoken)
             raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
-        response, feed = web.StreamResponse(), Feed(self._store, self._shared)
+        response, feed = web.StreamResponse(), Feed(self._store, cluster, self._shared)
         await response.prepare(request)
         try:
             async with interrupted_by_failed_handlers(), AsyncExitStack() as stack:
-                feed.follow(stack)
+                stack.enter_context(feed.following())
                 self._feeds.add(feed)
                 stack.callback(self._feeds.remove, feed)
                 while not feed.closed and not self._store.cache.problem:
                     batch = Batch.model_construct(
-                        protocol=protocol.PROTOCOL, hub=self._store.hub_id, items=feed.news(cluster)
+                        protocol=protocol.PROTOCOL,
+                        hub=self._store.hub_id,
+                        items=feed.take_changes(),
                     )
                     async with asyncio.timeout(_WRITE_TIMEOUT):
                         await response.write(orjson.dumps(batch.document()) + b"\n")
-                    await feed.wait(cluster.name)
-                    cluster = self._cluster_of(identity)
+                    await feed.wait()
+                    self._cluster_of(identity)  # Its token may have been revoked meanwhile.
         except (Unauthorized, TimeoutError, HandlerFailed):
             response.force_close()  # When it connects again, it gets everything, or learns why not.
         return response

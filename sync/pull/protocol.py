@@ -5,14 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from federation.errors import ApiError
-from federation.kinds.cluster import Cluster
 from federation.kinds.event import ObjectReference
-from federation.kinds.heartbeat import Heartbeat
-from federation.kinds.restoration import Restoration
 from federation.model.base import Document, Model
 from federation.model.names import DnsSubdomain
-from federation.model.resource import Resource
-from sync.runtime.feature import Audience, Sharing
 
 PROTOCOL = 2
 """Raise it when an agent of the previous number could not follow what the hub sends."""
@@ -82,18 +77,3 @@ class ProtocolMismatch(ApiError):
         super().__init__(
             f"the agent speaks protocol {agent} and the hub speaks {hub}; upgrade the {older}"
         )
-
-
-def if_named_after_cluster(resource: Resource, audience: Audience) -> Resource | None:
-    return resource if resource.name == audience.cluster.name else None
-
-
-def is_named_after_cluster(name: str, namespace: str, audience: Audience) -> bool:
-    return (name, namespace) == (audience.cluster.name, "")
-
-
-SHARED_BY_THE_HUB: dict[type[Resource], Sharing] = {
-    Cluster: Sharing(if_named_after_cluster, is_named_after_cluster),
-    Heartbeat: Sharing(lambda *_: None, is_named_after_cluster),
-    Restoration: Sharing(lambda it, _: it.but(spec=it.spec.but(shown={}))),
-}

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, aclosing
-from typing import Any, Generic
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from typing import Any
 
 import structlog
 
 from federation.errors import ApiError, Cause, Invalid, Unavailable
+from federation.kinds.cluster import Cluster
 from federation.kinds.event import ObjectReference
 from federation.kinds.heartbeat import Heartbeat
 from federation.model.base import Document, Model
+from federation.model.index import Key
 from federation.model.resource import R, Resource
 from federation.runtime.backoff import Backoff
-from federation.runtime.tasks import Signal, Subscribers
-from sync.kube.client import Client, RemoteError, StatusError
-from sync.pull import protocol as protocol
+from federation.runtime.cache import Cache
+from federation.runtime.tasks import Signal
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
+from sync.pull import protocol
 from sync.pull.protocol import Batch, Note, ProtocolMismatch, Report
 from sync.runtime.webhooks import Webhooks
 
@@ -31,42 +35,6 @@ class HubRestored(Exception):
     """Its word is now that of a backup, which no controller at work may hear."""
 
 
-class Mirror(Generic[R]):
-    """A `View` that stays as it is while the hub is away."""
-
-    def __init__(self, model: type[R]) -> None:
-        self.model = model
-        self.subscribers: Subscribers[[R | None, R | None]] = Subscribers()
-        self._namespaces: dict[str, dict[str, R]] = {}
-
-    def get(self, name: str, namespace: str = "") -> R | None:
-        return self._namespaces.get(namespace, {}).get(name)
-
-    def list(self, namespace: str | None = None) -> Sequence[R]:
-        spaces = (
-            self._namespaces.values()
-            if namespace is None
-            else [self._namespaces.get(namespace, {})]
-        )
-        return [each for names in spaces for each in names.values()]
-
-    def subscribed(
-        self, callback: Callable[[R | None, R | None], None]
-    ) -> AbstractContextManager[None]:
-        return self.subscribers.subscribed(callback)
-
-    def put(
-        self, name: str, namespace: str, document: Document | None
-    ) -> tuple[R | None, R | None]:
-        names = self._namespaces.setdefault(namespace, {})
-        old, new = names.pop(name, None), self.model.from_document(document) if document else None
-        if new:
-            names[name] = new
-        elif not names:
-            del self._namespaces[namespace]
-        return old, new
-
-
 class RemoteLink:
     def __init__(
         self, client: Callable[[], Client], shared: Iterable[type[Resource]], webhooks: Webhooks
@@ -76,13 +44,15 @@ class RemoteLink:
         self.webhooks = webhooks
         self.synced = asyncio.Event()
         self._client = client
-        self._mirrors: dict[str, Mirror[Any]] = {it.kind.resource: Mirror(it) for it in shared}
+        self._models = {model.kind.resource: model for model in shared}
+        self._caches: dict[str, Cache[Any]] = {resource: Cache() for resource in self._models}
+        """The last known state. It stays as it is while the hub is unreachable."""
         self._notes: deque[Note] = deque(maxlen=_MAX_NOTES)
         self._noted = Signal()
         self._advanced = Signal()
 
-    def view(self, model: type[R]) -> Mirror[R]:
-        return self._mirrors[model.kind.resource]
+    def view(self, model: type[R]) -> Cache[R]:
+        return self._caches[model.kind.resource]
 
     async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
         fields = sorted(status.model_fields_set)
@@ -159,23 +129,23 @@ class RemoteLink:
         if self.synced.is_set() and batch.hub != self.hub_id:
             self.synced.clear()
             raise HubRestored
-        documents: dict[tuple[str, str, str], Document | None] = {}
-        for resource, mirror in self._mirrors.items() if is_whole else ():
-            documents |= {(resource, it.name, it.metadata.namespace): None for it in mirror.list()}
-        # A newer hub may share kinds that this agent has no use for.
-        documents |= {
-            (it.resource, it.name, it.namespace): it.object
-            for it in batch.items
-            if it.resource in self._mirrors
-        }
-        changes = [
-            (self._mirrors[key[0]], self._mirrors[key[0]].put(*key[1:], it))
-            for key, it in documents.items()
-        ]
+        documents: dict[tuple[str, Key], Document | None] = {}
+        for resource, cache in self._caches.items() if is_whole else ():
+            documents |= {(resource, key): None for key in cache.list_keys()}
+        for item in batch.items:
+            if item.resource in self._caches:  # A newer hub may share more kinds than we know.
+                documents[item.resource, (item.namespace, item.name)] = item.object
+        changes = []
+        for (resource, key), document in documents.items():
+            new = self._models[resource].from_document(document) if document else None
+            changes.append((resource, self._caches[resource].put(key, new), new))
         self.hub_id = batch.hub
-        for mirror, (old, new) in changes:
+        # The Cluster comes first, so that the worker has it when it hears of the effects.
+        for resource, old, new in sorted(
+            changes, key=lambda change: change[0] != Cluster.kind.resource
+        ):
             if old != new:
-                mirror.subscribers.notify(old, new)
+                self._caches[resource].changes.notify(old, new)
         self.synced.set()
         self._advanced.notify()
 

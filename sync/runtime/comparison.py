@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from federation.errors import shortened
 from federation.kinds.cluster import RestoreDifferences
 from federation.model.base import digest
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 
 _INTERVAL = 2
 _MAX_LINES = 200
@@ -24,7 +24,7 @@ class Comparison(Protocol):
 ComparisonFactory = Callable[[Member], Comparison]
 
 
-class RestoreComparer:
+class RestoreComparer(MemberController):
     """The member controller that runs in place of all others until a restore is accepted."""
 
     def __init__(

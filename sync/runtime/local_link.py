@@ -2,7 +2,7 @@
 
 from federation.kinds.audit import AuditRecord
 from federation.model.base import Model
-from federation.model.resource import ObjectMeta, R, Resource, View
+from federation.model.resource import ObjectMeta, R, Resource, View, Views
 from federation.recorder import EventRecorder
 from federation.store.store import Store
 from sync.runtime.webhooks import Webhooks
@@ -10,8 +10,14 @@ from sync.runtime.webhooks import Webhooks
 
 class LocalLink:
     def __init__(
-        self, store: Store, recorder: EventRecorder, webhooks: Webhooks | None = None
+        self,
+        store: Store,
+        recorder: EventRecorder,
+        webhooks: Webhooks | None = None,
+        views: Views | None = None,
     ) -> None:
+        """`views` is a cluster's view of the hub. Without it, the link reads the whole store."""
+        self._views: Views = views or store
         self.webhooks = webhooks or Webhooks()
         self._store = store
         self._recorder = recorder
@@ -21,7 +27,7 @@ class LocalLink:
         return self._store.hub_id
 
     def view(self, model: type[R]) -> View[R]:
-        return self._store.view(model)
+        return self._views.view(model)
 
     async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
         reported = {field: getattr(status, field) for field in status.model_fields_set}

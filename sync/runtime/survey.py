@@ -11,10 +11,10 @@ from federation.kinds.cluster import Essentials
 from federation.model.base import Document
 from federation.model.paths import assigned
 from sync.kube import inventory, objects
-from sync.kube.client import RemoteError
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import name_of
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 
 _DISCOVERY_INTERVAL = 15
 
@@ -27,7 +27,7 @@ class StartAgain(Exception):
     """What is to be watched has changed, as when the member starts to serve an optional type."""
 
 
-class Survey:
+class Survey(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._discovered: dict[str, Any] = {}
@@ -99,9 +99,6 @@ class Survey:
                 ),
             )
         return status
-
-    def cleanup_complete(self) -> bool:
-        return True
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
         version = ("metadata", "resourceVersion")

@@ -4,13 +4,10 @@ An API server sends no credential to a webhook, so the URL holds a token. The cl
 it, and puts its digest in the Cluster's status. A token therefore speaks for one cluster only.
 """
 
-import base64
 import hashlib
 import hmac
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal
 
 import orjson
 from aiohttp import web
@@ -18,37 +15,12 @@ from aiohttp import web
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.resource import Views
+from sync.kube.webhook_server import PATH_PREFIX, WebhookServer
 
-_PREFIX = "/webhooks"
 _MAX_REVIEW_BYTES = 8 * 1024 * 1024
 
 Reviewer = Callable[[str, str, Document], Awaitable[Document]]
 """From a cluster, a hook and an AdmissionRequest, the fields to add to a response that allows."""
-
-
-@dataclass(frozen=True)
-class WebhookServer:
-    """One way in which a member might reach the webhook."""
-
-    name: Literal["Agent", "Hub"]
-    address: Document
-    """A webhook's `clientConfig`, without a path."""
-
-    @classmethod
-    def hub(cls, url: str, ca: str | None) -> "WebhookServer":
-        bundle = {"caBundle": base64.b64encode(ca.encode()).decode()} if ca else {}
-        return cls("Hub", {"url": url.rstrip("/")} | bundle)
-
-    def client_config(self, cluster: str, token: str, hook: str) -> Document:
-        path = f"{_PREFIX}/{cluster}/{token}/{hook}"
-        if "url" in self.address:
-            return self.address | {"url": self.address["url"] + path}
-        return self.address | {"service": self.address["service"] | {"path": path}}
-
-
-def token_in(client_config: Document) -> str:
-    path: str = client_config.get("url") or client_config["service"].get("path", "")
-    return path.rpartition("/")[0].rpartition("/")[2]
 
 
 def token_digest(token: str) -> str:
@@ -75,7 +47,7 @@ class Webhooks:
                 del self._of_workers[cluster]
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.post(_PREFIX + "/{cluster}/{token}/{hook}", self._review)]
+        return [web.post(PATH_PREFIX + "/{cluster}/{token}/{hook}", self._review)]
 
     async def _review(self, request: web.Request) -> web.Response:
         cluster, hook = request.match_info["cluster"], request.match_info["hook"]

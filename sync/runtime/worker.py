@@ -20,7 +20,8 @@ from federation.kinds.restoration import HELD, Restoration, pending_in
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers, running
-from sync.kube.client import Client, Connection, StatusError, Unreachable
+from sync.kube.client import Client, Connection
+from sync.kube.errors import StatusError, Unreachable
 from sync.kube.tokens import ExpiringToken
 from sync.lifecycle import enrolment
 from sync.lifecycle.enrolment import OtherHub

@@ -13,12 +13,12 @@ from sync.kube.objects import (
     ADMISSION_BINDING,
     ADMISSION_POLICY,
     CILIUM_POLICY,
-    CLAIM,
     NAMESPACE,
     RESOURCE_QUOTA,
     ROLE_BINDING,
     STORAGE_CLASS,
     ObjectType,
+    full_title,
     labels_of,
     name_of,
 )
@@ -31,13 +31,10 @@ from tenants.guards.storage import provisioned_classes
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
-from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, WORKLOAD
+from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY
 from tenants.member.context import WRITTEN
 from tenants.plan.ownership import Ownership
 from tenants.plan.render import FENCE_TYPES, cilium_name, render, render_cilium
-from workloads.kinds.workload_plan import WorkloadPlan
-from workloads.member.writer import WATCHED
-from workloads.plan import objects
 
 
 class Comparison:
@@ -45,7 +42,6 @@ class Comparison:
         self._member = member
         written = [*WRITTEN, *map(WatchSpec, member.served & {CILIUM_POLICY})]
         self._boundary = {each.type.kind: member.watch(each) for each in written}
-        self._workloads = {each.type.kind: member.watch(each) for each in WATCHED}
         self._storage_classes = member.watch(WatchSpec(STORAGE_CLASS))
         names = {name_of(each) for each in guard_objects(Platform(), [], [])[1]}
         self._guards = {
@@ -74,7 +70,7 @@ class Comparison:
             yield "the guards would be rewritten from the backup's spec.platform and node pools"
 
     def _of_tenants(self) -> Iterator[str]:
-        hub, cluster = self._member.hub, self._member.cluster
+        hub = self._member.hub
         plans = {each.name: each for each in hub.view(TenantPlan).list()}
         for tenant in sorted(self._boundary[NAMESPACE.kind].label_values()):
             if tenant in plans or hub.view(DeletedTenant).get(tenant):
@@ -83,15 +79,6 @@ class Comparison:
                 yield f"{tenant}: is not in the backup, and is left as it is"
         for name, plan in sorted(plans.items()):
             yield from (f"{name}: {each}" for each in self._of_tenant(plan))
-        for workload in hub.view(WorkloadPlan).list():
-            owner = plans.get(workload.tenant)
-            if (
-                owner
-                and workload.spec.deploys
-                and owner.spec.has_namespace(workload.spec.namespace, cluster)
-            ):
-                yield from (f"{owner.name}: {each}" for each in self._of_workload(workload, owner))
-        yield from self._strays()
 
     def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
         """The tenant's namespaces that are in use now, and that it does not have in the backup."""
@@ -101,20 +88,6 @@ class Comparison:
                     f"{tenant}: Namespace {name} would be withdrawn, "
                     "so that its members and service accounts lose their access"
                 )
-
-    def _strays(self) -> Iterator[str]:
-        """Workloads that came here after the backup."""
-        hub, cluster = self._member.hub, self._member.cluster
-        found = {
-            (labels_of(live).get(TENANT, ""), labels_of(live)[WORKLOAD])
-            for kind, informer in self._workloads.items()
-            for live in informer
-            if kind != CLAIM.kind
-        }
-        for tenant, name in sorted(found):
-            plan = hub.view(WorkloadPlan).get(name, tenant)
-            if not (plan and plan.spec.allotment(cluster)):
-                yield f"{tenant}: the Workload {name} would be left here, unknown to the hub"
 
     def _of_tenant(self, plan: TenantPlan) -> Iterator[str]:
         cluster, wanted = self._member.cluster, set[tuple[str, str]]()
@@ -199,24 +172,9 @@ class Comparison:
     ) -> Iterator[str]:
         live = self._boundary[type_.kind].get(name, namespace)
         if live and wanted is None:
-            yield f"{_title(type_.kind, live)} would be deleted"
+            yield f"{full_title(type_.kind, live)} would be deleted"
         elif wanted and not (live and drift.satisfies(live, wanted)):
-            yield f"{_title(type_.kind, wanted)} {'differs' if live else 'is missing'}"
-
-    def _of_workload(self, plan: WorkloadPlan, owner: TenantPlan) -> Iterator[str]:
-        cluster, wanted = self._member.cluster, set[str]()
-        allotment = plan.spec.allotment(cluster)
-        if allotment is None:
-            return
-        for each in [] if allotment.removing else objects.render(plan, cluster, owner.spec):
-            live = self._workloads[each["kind"]].get(name_of(each), plan.spec.namespace)
-            wanted.add(_title(each["kind"], each))
-            if not allotment.finished and (live is None or live["digest"] != drift.digest_of(each)):
-                yield f"{_title(each['kind'], each)} {'differs' if live else 'is missing'}"
-        for kind, informer in self._workloads.items():
-            for live in informer.labelled(plan.name) if kind != CLAIM.kind else ():
-                if labels_of(live).get(TENANT) == plan.tenant and _title(kind, live) not in wanted:
-                    yield f"{_title(kind, live)} would be deleted"
+            yield f"{full_title(type_.kind, wanted)} {'differs' if live else 'is missing'}"
 
 
 def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
@@ -232,9 +190,3 @@ def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
     if live and after and live["roleRef"] != wanted["roleRef"]:
         old, new = live["roleRef"]["name"], wanted["roleRef"]["name"]
         yield f"each {role} of {namespace} would be bound to the ClusterRole {new}, not {old}"
-
-
-def _title(kind: str, document: Document) -> str:
-    return f"{kind} {document['metadata'].get('namespace', '')}/{name_of(document)}".replace(
-        " /", " "
-    )

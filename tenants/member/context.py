@@ -36,10 +36,10 @@ from tenants.kinds.spec import TenantMember
 from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
 from tenants.member.guards import GuardReconciler
 from tenants.member.offboarding.rights import TemporaryRights
-from tenants.member.offboarding.subjects import Identity, identity_of
 from tenants.member.token_secrets import TOKEN_SECRETS
 from tenants.plan.boundary_warnings import trimmed_quota
 from tenants.plan.render import subject_of
+from tenants.plan.subjects import Identity, identity_of
 
 
 def _with_shared_subjects(binding: Document) -> Document:

@@ -26,7 +26,6 @@ from tenants.member.context import SyncContext
 from tenants.member.offboarding.access import TeamAccess
 from tenants.member.offboarding.accounts import has_old_accounts, replace_old_accounts
 from tenants.member.offboarding.leftovers import close_leftovers
-from tenants.member.offboarding.subjects import Team
 from tenants.member.offboarding.transfer import Transfer
 from tenants.member.steps import Steps
 from tenants.member.token_secrets import token_secret_warnings
@@ -34,6 +33,7 @@ from tenants.plan.boundary_warnings import foreign_objects, foreign_subjects
 from tenants.plan.network import tenant_selector
 from tenants.plan.ownership import Ownership, owner_uid, was_set_up_by_a_hub
 from tenants.plan.render import FENCE_TYPES, Boundary, cilium_name, narrowed
+from tenants.plan.subjects import Team
 
 _NAMESPACES_AT_ONCE = 8
 
@@ -240,7 +240,7 @@ class Pass:
         live = self._namespaces.get(name)
         if live is None or not (self._owns(live) and self._ownership.is_labelled(live)):
             # Another tenant may have adopted it, and its bindings have the same names as ours.
-            bindings = self._bindings.within(name)
+            bindings = self._bindings.list(name)
             theirs = [name_of(it) for it in bindings if not self._ownership.is_labelled(it)]
             return "Absent" if await self._prune(ROLE_BINDING, name, keep=theirs) else "Pending"
         if self.site.quotas.has_interim(self.plan.name, name):
@@ -263,7 +263,7 @@ class Pass:
         if informer.problem:
             self.steps.failures.append(informer.problem)
             return False
-        unwanted = [each for each in informer.within(namespace) if name_of(each) not in keep]
+        unwanted = [each for each in informer.list(namespace) if name_of(each) not in keep]
         return await self.steps.attempt(
             *(self.site.applier.delete(type_, each) for each in unwanted)
         )
@@ -305,19 +305,17 @@ class Pass:
         site, live = self.site, self._namespaces.get(name)
         if phase == "Absent" or live is None or not self._owns(live):
             return NamespaceUsage(name=name, phase=phase)
-        foreign = foreign_objects(
-            site.foreign_quotas.within(name), site.foreign_policies.within(name)
-        )
+        foreign = foreign_objects(site.foreign_quotas.list(name), site.foreign_policies.list(name))
         own = self.plan.spec.clusters[site.cluster].slots
-        foreign += foreign_subjects(site.all_bindings.within(name), own, site.exempt)
-        foreign += token_secret_warnings(site.token_secrets.within(name), live)
+        foreign += foreign_subjects(site.all_bindings.list(name), own, site.exempt)
+        foreign += token_secret_warnings(site.token_secrets.list(name), live)
         usage = NamespaceUsage(
             name=name,
             phase=phase,
             uid=live["metadata"]["uid"],
             metered=site.metering.of(name),
             asks=site.refusals.asks(name),
-            claims=sorted(map(name_of, site.claims.within(name)))[:200],
+            claims=sorted(map(name_of, site.claims.list(name)))[:200],
             warnings=foreign[:5],
         )
         usage = site.quotas.measured(self.plan.name, usage, self.last.get(name))

@@ -1,7 +1,6 @@
 """Finding what would be refused in an observed tenant, by asking the member itself."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from federation.errors import shortened
 from federation.model.base import Document, digest
@@ -9,7 +8,7 @@ from federation.model.paths import assigned
 from federation.runtime.controller import Controller
 from sync.kube import objects
 from sync.kube.objects import ObjectType, name_of
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from tenants.guards.guard import PROBE_ANNOTATION
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport, UsageReportStatus
@@ -35,7 +34,7 @@ _ASSIGNED_LATER = {
 }
 
 
-class ObserveScan:
+class ObserveScan(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name
@@ -48,12 +47,6 @@ class ObserveScan:
             for plan in self._plans.list():
                 self._controller.queue.add(plan.name, bulk=True)
             await self._controller.run()
-
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
-
-    def cleanup_complete(self) -> bool:
-        return True
 
     def _report_changed(self, old: UsageReport | None, new: UsageReport | None) -> None:
         if new is None or new.name != self._name:

@@ -27,7 +27,7 @@ from sync.kube.objects import (
     labels_of,
     name_of,
 )
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from tenants.budget.member.webhook.review import review
 from tenants.budget.plan.extended import extended_with_room
 from tenants.guards.settings import pool_text
@@ -39,12 +39,12 @@ from tenants.labels import TENANT
 from tenants.member.accounting import account_for, account_for_leftovers
 from tenants.member.context import SyncContext
 from tenants.member.converge import Pass
+from tenants.member.deploy_targets import DeployTargets
 from tenants.member.offboarding.leftovers import Leftovers, account_homes, close_deleted
 from tenants.member.steps import Steps
 from tenants.plan.boundary_warnings import pool_warnings, stray_warnings
 from tenants.plan.render import Boundary, render, render_cilium
 from tenants.plan.report_pacing import Pacing
-from workloads.kinds.workload_plan import WorkloadPlan
 
 _WORKERS = 16
 
@@ -70,7 +70,7 @@ class _Progress:
     pacing: Pacing = field(default_factory=Pacing)
 
 
-class TenantSync:
+class TenantSync(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name
@@ -81,6 +81,7 @@ class TenantSync:
         self._controller = Controller(
             "sync", fair_among_tenants(self._reconcile), workers=_WORKERS, cluster=self._name
         )
+        self._deploy_targets = member.singleton(DeployTargets)
         self._leftovers = Leftovers(self._site)
         self._closing: set[str] = set()
         """Tenants with no assignment here, whose leftover access may not have ended yet."""
@@ -93,9 +94,7 @@ class TenantSync:
             stack.enter_context(self._plans.subscribed(self._plan_changed))
             stack.enter_context(site.deleted.subscribed(self._deletion_recorded))
             stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
-            stack.enter_context(
-                self._member.hub.view(WorkloadPlan).subscribed(self._workload_changed)
-            )
+            stack.enter_context(self._deploy_targets.changes.subscribed(self._controller.queue.add))
             for informer in (*self._informers.values(), *site.foreign):
                 stack.enter_context(informer.changes.subscribed(self._object_changed))
                 stack.enter_context(informer.state_changes.subscribed(self._resync))
@@ -322,7 +321,11 @@ class TenantSync:
             return wait
         quotas = self._informers[RESOURCE_QUOTA.kind]
         extended = extended_with_room(assignment.slots, quotas.get, plan.spec.budget)
-        facts = this.foreign(assignment.slots), self._deployed_to(plan.name), extended
+        facts = (
+            this.foreign(assignment.slots),
+            self._deploy_targets.namespaces_of(plan.name),
+            extended,
+        )
         if facts != progress.facts:
             was_synced = was_synced and progress.facts is None
             progress.facts, progress.boundaries, progress.settled = facts, None, {}
@@ -378,26 +381,13 @@ class TenantSync:
             )
             await self._member.hub.report(UsageReport, self._name, failure, tenant)
 
-    def _deployed_to(self, tenant: str) -> set[str]:
-        workloads = self._member.hub.view(WorkloadPlan).list(tenant)
-        return {each.spec.namespace for each in workloads if self._deploys_here(each)}
-
-    def _deploys_here(self, workload: WorkloadPlan | None) -> bool:
-        return bool(
-            workload and workload.spec.deploys and workload.spec.allotment(self._member.cluster)
-        )
-
-    def _workload_changed(self, old: WorkloadPlan | None, new: WorkloadPlan | None) -> None:
-        if (workload := new or old) and self._deploys_here(old) != self._deploys_here(new):
-            self._controller.queue.add(workload.tenant)
-
     def _pool_warnings(self, tenant: str, pool: NodePoolChoice | None) -> list[str]:
         shared = pool is not None and self._site.guards.is_anothers(tenant, pool_text(pool.labels))
         return list(pool_warnings(pool, self._site.nodes, shared=shared)) if pool else []
 
     def _stray_warnings(self, tenant: str, own: set[str]) -> list[str]:
         strays = self._leftovers.not_owned(tenant)
-        policies = (it for name in sorted(own) for it in self._site.foreign_policies.within(name))
+        policies = (it for name in sorted(own) for it in self._site.foreign_policies.list(name))
         return list(islice(stray_warnings(tenant, strays, policies), 5)) if strays else []
 
 

@@ -11,8 +11,8 @@ from sync.kube.objects import labels_of, metadata_only, name_of
 from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.labels import BOUNDARY, TENANT
-from tenants.member.offboarding.subjects import SUSPENDED
 from tenants.plan.network import selected_tenant, tenant_selector
+from tenants.plan.subjects import SUSPENDED
 
 EXHAUSTED = "has no room for more"
 

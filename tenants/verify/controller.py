@@ -1,12 +1,8 @@
 """Answering the Verifications that name this cluster."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from federation.kinds.cluster import Cluster, ClusterStatus, NetworkProbe
 from federation.model.clock import now
-from federation.runtime.controller import Controller
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.verification import CheckResult, Verification, VerificationStatus
 from tenants.plan.render import render
@@ -15,30 +11,14 @@ from tenants.verify.run import INCONCLUSIVE, NETWORK_CHECK, verify
 _PASS_TIMEOUT = 600
 
 
-class Verifier:
+class Verifier(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name
         self._requests = member.hub.view(Verification)
-        self._controller = Controller(
-            "verify", self._reconcile, workers=2, cluster=self._name, timeout=_PASS_TIMEOUT
-        )
-
-    async def run(self) -> None:
-        with self._requests.subscribed(self._changed):
-            for request in self._requests.list():
-                self._changed(None, request)
-            await self._controller.run()
-
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
-
-    def cleanup_complete(self) -> bool:
-        return True
-
-    def _changed(self, _: Verification | None, new: Verification | None) -> None:
-        if new and new.spec.cluster == self._name:
-            self._controller.queue.add(f"{new.tenant}/{new.name}")
+        self.controller = member.controller(
+            "verify", self._reconcile, workers=2, timeout=_PASS_TIMEOUT
+        ).watches(Verification)
 
     async def _reconcile(self, key: str) -> None:
         tenant, name = key.split("/")

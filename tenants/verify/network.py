@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.objects import NODE, POD, labels_of
 from tenants.labels import ENFORCEMENT
 from tenants.verify.probe import PROBE_NAME, Failed, Probe, Skipped

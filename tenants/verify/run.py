@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from federation.model.base import Document
-from sync.kube.client import Client, RemoteError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError
 from sync.kube.objects import NAMESPACE, ROLE_BINDING, name_of
 from tenants.kinds.verification import CheckResult
 from tenants.labels import BINDING_NAMES, tenant_of

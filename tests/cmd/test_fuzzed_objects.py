@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from federation.api.intake import Target, addressed, admitted, check_objections
 from federation.api.patches import json_patched
 from federation.errors import ApiError
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from tenantry.server.hub import KINDS
 from tests.builders import cluster, tenant
 from tests.strategies import JSON

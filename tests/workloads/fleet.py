@@ -3,11 +3,11 @@
 from datetime import UTC, datetime, timedelta
 
 from federation.model.validation import validated
+from sync.kube.capacity import Capacity, NodeGroup
 from tenants.kinds.isolation import Isolation
 from testbed import samples
 from tests.builders import cluster
 from workloads.kinds.access_differences import extra_access
-from workloads.kinds.capacity import Capacity, NodeGroup
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_plan import PodCounts, WorkloadReportStatus
 from workloads.plan.cluster_info import ClusterInfo

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 from federation.kinds.cluster import Cluster
 from federation.model.resource import Views
+from sync.kube.capacity import Capacity
 from tenants.budget.plan.observations import sights_of
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan, TenantPlanSpec
 from tenants.kinds.report import UsageReport
 from workloads.kinds.access_differences import ExtraAccess, extra_access
-from workloads.kinds.capacity import Capacity, CapacityReport
+from workloads.kinds.capacity import CapacityReport
 from workloads.kinds.workload_plan import (
     WorkloadPlan,
     WorkloadPlanSpec,

@@ -17,7 +17,6 @@ from federation.model.redaction import LAST_APPLIED, last_applied
 from federation.model.resource import Claim, Column, Kind, Resource, Views, WriteOnly
 from federation.rollout import Progress, Rollout
 from sync.kube.objects import JOB
-from tenants.kinds.sizes import WORKLOAD_LIMITS
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 from workloads.kinds import secrets
@@ -32,6 +31,7 @@ from workloads.kinds.manifests import (
 )
 from workloads.kinds.placement import Placement
 from workloads.kinds.secrets import Hidden
+from workloads.kinds.sizes import WORKLOAD_LIMITS
 
 _MAX_CONTENT_BYTES = 256 * 1024
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from contextlib import ExitStack
 from datetime import datetime
 
@@ -11,19 +11,18 @@ import structlog
 from federation.errors import ApiError
 from federation.model.base import Document
 from federation.runtime.tasks import Subscribers
-from sync.kube.objects import labels_of, name_of
+from sync.kube.capacity import capacity_of
+from sync.kube.objects import labels_of
 from sync.runtime.member import Member
 from sync.runtime.survey import NODES
 from tenants.labels import WORKLOAD
 from tenants.member.pods import RUNNING_PODS
-from workloads.kinds.capacity import Capacity, CapacityReport, Milli, NodeGroup
+from workloads.kinds.capacity import CapacityReport
 from workloads.kinds.workload_plan import PodCounts
 
 _INTERVAL = 0.5
 """Longer than a usage report takes, so that a pod is counted as used before it is unreserved."""
 _NODES_A_SECOND = 200
-_MAX_NODES = 1000
-_MAX_LABEL_VALUES = 32
 
 log = structlog.get_logger()
 
@@ -32,29 +31,6 @@ def census_of(pods: Collection[Document]) -> PodCounts:
     stuck = [datetime.fromisoformat(each["stuck"][0]) for each in pods if each["stuck"]]
     bound = sum(bool(each["node"]) and not each["ending"] for each in pods)
     return PodCounts(pods=len(pods), bound=bound, unschedulable_since=min(stuck, default=None))
-
-
-def capacity_of(nodes: Iterable[Document], taken: Mapping[str, Milli]) -> Capacity:
-    usable = sorted((each for each in nodes if each["ready"] and not each["cordoned"]), key=name_of)
-    values = Counter(
-        key for key, _ in {pair for node in usable for pair in labels_of(node).items()}
-    )
-    ignored = {key for key, count in values.items() if count > _MAX_LABEL_VALUES}
-    groups: dict[object, NodeGroup] = {}
-    for node in usable:
-        labels = {key: it for key, it in sorted(labels_of(node).items()) if key not in ignored}
-        taints = sorted(it for it in node["taints"] if not it.endswith(":PreferNoSchedule"))
-        size = {name: it.milli for name, it in sorted(node["allocatable"].items()) if it.milli}
-        used = taken.get(name_of(node), {})
-        key = (*labels.items(), *taints, *size.items())
-        group = groups.setdefault(
-            key, NodeGroup(labels=labels, taints=taints, allocatable=size, free=[])
-        )
-        group.free.append({name: max(0, it - used.get(name, 0)) for name, it in size.items()})
-    for group in groups.values():
-        group.free.sort(key=lambda free: (-free.get("cpu", 0), -free.get("memory", 0)))
-        del group.free[max(1, _MAX_NODES * len(group.free) // len(usable)) :]
-    return Capacity(groups=[*groups.values()], ignored_labels=sorted(ignored))
 
 
 class CapacityReporter:
@@ -101,7 +77,7 @@ class CapacityReporter:
 
     async def _publish(self) -> None:
         touched, self._touched = self._touched, {}
-        pods = {namespace: list(self.pods.within(namespace)) for namespace in touched}
+        pods = {namespace: list(self.pods.list(namespace)) for namespace in touched}
         self._taken = {node: used for node, used in self._taken.items() if used["pods"]}
         try:
             capacity = capacity_of(self._nodes, self._taken)

@@ -2,10 +2,9 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
 
 from federation.errors import TenantryError, shortened, some
 from federation.fairness import fair_among_tenants
@@ -18,11 +17,12 @@ from federation.runtime.tasks import running
 from sync.kube.applier import ApplyError, Change, HotLoopDetector, StaleCache
 from sync.kube.informer import NotSynced, WatchSpec
 from sync.kube.objects import JOB, NAMESPACE, POD, labels_of, name_of
-from sync.runtime.member import Member
+from sync.runtime.member import Member, MemberController
 from tenants.kinds.plan import TenantPlan
 from tenants.labels import DEPLOYER_BINDING, TENANT, WORKLOAD, deployer
 from tenants.member.accounting import account_for_workload
 from tenants.member.context import BINDINGS
+from tenants.member.deploy_targets import DeployTargets
 from tenants.plan.ownership import Ownership
 from workloads.kinds.manifests import controller_in, title
 from workloads.kinds.workload import Workload
@@ -54,7 +54,7 @@ class _Progress:
     unreported_since: float | None = None
 
 
-class Deployer:
+class Deployer(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name
@@ -63,6 +63,8 @@ class Deployer:
         self._informers = {each.type.kind: member.watch(each) for each in WATCHED}
         self._bindings = member.watch(BINDINGS)
         self._namespaces = member.watch(WatchSpec(NAMESPACE, indexed_by=TENANT))
+        self._targets = member.singleton(DeployTargets)
+        self._targets.namespaces_of = self._namespaces_deployed_to
         self._census = CapacityReporter(member)
         self._progress: dict[str, _Progress] = {}
         self._watched_only: dict[str, set[str]] = {}
@@ -87,12 +89,6 @@ class Deployer:
                 await self._census.is_published.wait()
                 await self._controller.run()
 
-    def cluster_status(self) -> Mapping[str, Any]:
-        return {}
-
-    def cleanup_complete(self) -> bool:
-        return True
-
     def _resync(self, tenant: str | None = None) -> None:
         for plan in self._plans.list(tenant):
             if self._name in plan.spec.allotments:
@@ -104,6 +100,17 @@ class Deployer:
         )
         if (plan := new or old) and before != after:
             self._controller.queue.add(f"{plan.tenant}/{plan.name}")
+
+        if plan and self._deploys_here(old) != self._deploys_here(new):
+            self._targets.changes.notify(plan.tenant)
+
+    def _namespaces_deployed_to(self, tenant: str) -> set[str]:
+        return {
+            plan.spec.namespace for plan in self._plans.list(tenant) if self._deploys_here(plan)
+        }
+
+    def _deploys_here(self, plan: WorkloadPlan | None) -> bool:
+        return bool(plan and plan.spec.deploys and plan.spec.allotment(self._member.cluster))
 
     def _tenant_changed(self, _: TenantPlan | None, new: TenantPlan | None) -> None:
         if new:
@@ -181,7 +188,7 @@ class Deployer:
 
     def _is_owned_by(self, tenant: TenantPlan, namespace: str) -> bool:
         """A binding does not show that: a deleted tenant of the same name may have left it."""
-        live, bindings = self._namespaces.get(namespace), self._bindings.within(namespace)
+        live, bindings = self._namespaces.get(namespace), self._bindings.list(namespace)
         is_bound = any(labels_of(each).get(TENANT) == tenant.name for each in bindings)
         return live is not None and Ownership(tenant, {}, [namespace] if is_bound else []).owns(
             live

@@ -10,7 +10,8 @@ from federation.model.base import Document
 from federation.model.paths import assigned, lookup
 from sync.kube import drift
 from sync.kube.applier import NO_SUCH_VERSION, Action, ApplyError, Change, StaleCache
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import CLAIM, JOB, SECRET, is_terminating, labels_of, name_of
 from tenants.labels import WORKLOAD

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workloads.kinds.capacity import Milli
+from sync.kube.capacity import UNLIMITED, Milli
 from workloads.kinds.placement import Placement
-from workloads.plan.cluster_info import UNLIMITED, ClusterInfo
+from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.variant import Variant
 
 CROWDED = "its lack of a node for some replicas"

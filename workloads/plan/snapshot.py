@@ -6,13 +6,13 @@ from datetime import datetime
 from functools import cached_property
 
 from federation.model.quantity import Amounts, Quantity
+from sync.kube.capacity import Milli
 from tenants.budget.plan import resources
 from tenants.budget.plan.ledger import SlotObservation
 from tenants.budget.plan.reservations import overdraft, rooms
 from tenants.kinds.ledger import LedgerSpec, Place, place
 from tenants.kinds.quota import Quota
 from workloads.kinds.access_differences import ExtraAccess
-from workloads.kinds.capacity import Milli
 from workloads.kinds.workload_plan import (
     Allotment,
     WorkloadPlanSpec,

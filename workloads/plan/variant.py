@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
-from federation.model.quantity import Amounts, Quantity, total, written
+from federation.model.quantity import Amounts, total, written
+from sync.kube.capacity import Milli, PodRequirements
 from sync.kube.objects import CLAIM, name_of
 from tenants.budget.plan.counting import claim_size, object_size, pod_size
 from tenants.budget.plan.defaulting import defaulted
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
-from workloads.kinds.capacity import Milli
 from workloads.kinds.manifests import (
     TYPES,
     checked_result,
@@ -26,14 +26,6 @@ from workloads.kinds.workload_plan import WorkloadVersion
 
 POD_SPEC = ("spec", "template", "spec")
 
-_ONE = Quantity(1000)
-_REQUIRED_TERMS = (
-    "affinity",
-    "nodeAffinity",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "nodeSelectorTerms",
-)
-
 
 @dataclass(frozen=True)
 class Terms:
@@ -44,16 +36,9 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Variant:
-    key: str = ""
-    """Equal for variants that need the same of a cluster."""
+class Variant(PodRequirements):
     objection: str | None = None
     """Why the tenant may not run it there at all."""
-    requests: Milli = field(default_factory=dict)
-    """What a replica takes of a node."""
-    node_selector: dict[str, str] = field(default_factory=dict)
-    node_terms: Sequence[Document] = ()
-    tolerations: Sequence[Document] = ()
     runtime_class: str | None = None
     storage_classes: frozenset[str | None] = frozenset()
     """None stands for the cluster's default."""
@@ -119,22 +104,6 @@ def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Docume
     return claims
 
 
-def variant_of_pod(pod: Document) -> Variant:
-    """What a pod with this spec needs of a node."""
-    requests = {
-        name.removeprefix("requests."): it
-        for name, it in _milli(pod_size(pod)).items()
-        if it and name.startswith("requests.")
-    }
-    return Variant(
-        requests=requests | {"pods": _ONE.milli},
-        node_selector=pod.get("nodeSelector", {}),
-        node_terms=lookup(pod, _REQUIRED_TERMS) or (),
-        tolerations=pod.get("tolerations", ()),
-        runtime_class=pod.get("runtimeClassName"),
-    )
-
-
 def variant_of(content: WorkloadVersion, cluster: Cluster, terms: Terms) -> Variant:
     try:
         manifests = objects_for(content, cluster, terms.isolation)
@@ -150,7 +119,8 @@ def variant_of(content: WorkloadVersion, cluster: Cluster, terms: Terms) -> Vari
         pod.get(key) for key in ("nodeSelector", "affinity", "tolerations", "runtimeClassName")
     ]
     return replace(
-        variant_of_pod(pod) if pod else Variant(),
+        Variant.of(pod, size) if pod else Variant(),
+        runtime_class=pod.get("runtimeClassName"),
         key=digest(
             [written(size), choices, sorted(map(str, classes)), terms.isolation.storage_classes]
         ),

@@ -25,7 +25,7 @@ from federation.kinds.cluster import CONNECTED, Cluster
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.resource import ObjectMeta, Resource
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from sync.kube.client import Client
 from tenantry.client import printing
 from tenantry.client.files import documents_in

@@ -12,7 +12,7 @@ from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.quantity import written
 from federation.model.resource import Resource
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from federation.store import layout, writes
 from federation.store.claims import claim_changes, holder_name
 from sync.kube.client import Client

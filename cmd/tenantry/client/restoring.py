@@ -9,7 +9,8 @@ from federation.errors import TenantryError, some
 from federation.kinds.cluster import CREDENTIAL_REJECTED, NO_AGENT, Cluster
 from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration
 from federation.model.paths import lookup
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from tenantry.client import printing
 from tenants.kinds.plan import TenantPlan
 from workloads.kinds.workload_plan import WorkloadPlan

@@ -58,8 +58,9 @@ async def agent(
     from federation.runtime.logs import configure_logs
     from federation.runtime.tasks import running, until_signalled
     from sync.kube.kubeconfig import read_kubeconfig
+    from sync.kube.webhook_server import WebhookServer
     from sync.pull.agent import Agent
-    from sync.runtime.webhooks import Webhooks, WebhookServer
+    from sync.runtime.webhooks import Webhooks
     from tenantry.server.features import FEATURES
     from tenantry.server.in_cluster import member_connection
     from tenantry.server.listening import monitored

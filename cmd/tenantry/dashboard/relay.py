@@ -11,7 +11,8 @@ from aiohttp import web
 
 from federation.api import wire
 from federation.errors import ApiError, Unauthorized, Unavailable
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from tenantry.dashboard.routes import ROOT
 
 _ASKED = ("Accept", "Content-Type")

@@ -11,9 +11,10 @@ from federation.kinds.cluster import Cluster
 from federation.kinds.restoration import Restoration
 from federation.model.base import Document
 from federation.model.resource import Kind, Resource
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from governance.kinds.task import IsolationTask
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from sync.lifecycle.joining import identify_hub
 from tenantry.client import printing
 from tenantry.client.lookup import named

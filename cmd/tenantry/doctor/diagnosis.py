@@ -14,7 +14,7 @@ from federation.model import conditions
 from federation.model.clock import now
 from federation.model.conditions import READY, Condition
 from federation.model.resource import UNKNOWN_FIELD, Resource
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from federation.vitals import Vitals
 from governance.kinds.task import IsolationTask
 from tenantry.doctor import causes

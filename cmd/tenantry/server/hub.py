@@ -50,11 +50,12 @@ from federation.store.space import SpaceManager
 from federation.store.store import Store
 from sync.kube.client import Connection
 from sync.kube.kubeconfig import write_kubeconfig
+from sync.kube.webhook_server import WebhookServer
 from sync.lifecycle.fleet import Fleet
 from sync.lifecycle.restore_requests import comparison_endpoint
 from sync.pull.gateway import AgentGateway
-from sync.pull.protocol import SHARED_BY_THE_HUB
-from sync.runtime.webhooks import Webhooks, WebhookServer
+from sync.runtime.feature import shared_kinds
+from sync.runtime.webhooks import Webhooks
 from tenantry.dashboard.routes import dashboard_routes
 from tenantry.server.features import FEATURES
 from tenantry.server.listening import listen
@@ -70,7 +71,6 @@ KINDS += [Revision, NamespacedRevision, Heartbeat, Restoration, Secret]
 KINDS += [kind for feature in FEATURES for kind in feature.kinds]
 
 _GRANTS = [*HUB_GRANTS, *(grant for feature in FEATURES for grant in feature.grants)]
-_SHARED = SHARED_BY_THE_HUB | {kind: it for each in FEATURES for kind, it in each.shared.items()}
 _RETENTION = [
     oldest(Event, timedelta(hours=1), max_count=5_000, date=lambda event: event.last_timestamp),
     expired_tokens,
@@ -176,7 +176,10 @@ async def run_hub(settings: HubSettings) -> None:
                 content = await backup.take(store.etcd, keys.audit_key)
             return Text(content.decode(), "application/jsonl")
 
-        memberships, gateway = Memberships(store), AgentGateway(store, recorder, _SHARED)
+        memberships, gateway = (
+            Memberships(store),
+            AgentGateway(store, recorder, shared_kinds(FEATURES)),
+        )
         stack.enter_context(memberships.following())
         api = ApiServer(
             store,

@@ -313,7 +313,7 @@ class QuotaEnforcer:
         client: MemberQuotaClient,
         entry: LedgerEntry,
     ) -> float | None:
-        for document in list(self._quotas.within(namespace)):
+        for document in list(self._quotas.list(namespace)):
             if drift.must_be_replaced(RESOURCE_QUOTA, document, {}):
                 await self._applier.delete(RESOURCE_QUOTA, document)
                 return None

@@ -10,7 +10,8 @@ from federation.model.paths import assigned
 from federation.model.quantity import ZERO, Amounts, total, written
 from federation.runtime.tasks import Signal
 from sync.kube.applier import Applier, ApplyError, Change, StaleCache
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 from sync.kube.informer import Informer
 from sync.kube.objects import RESOURCE_QUOTA, name_of
 from tenants.budget.plan.counting import counted_by, use_of
@@ -61,7 +62,7 @@ class MemberQuotaClient:
         self._told.notify()
 
     def cached(self) -> Quotas:
-        return self._quotas_among(self._informer.within(self._namespace))
+        return self._quotas_among(self._informer.list(self._namespace))
 
     async def fetch(self) -> Quotas:
         documents, _ = await self._client.list(RESOURCE_QUOTA.path("", self._namespace))

@@ -131,7 +131,7 @@ class Replacements:
             for owner, pods in list(by_owner.items())
             if pods
         }
-        moment, pods = time.monotonic(), self._pods.within(namespace)
+        moment, pods = time.monotonic(), self._pods.list(namespace)
         existing = {pod["metadata"]["uid"] for pod in pods}
         running = Counter(pod["owner"] for pod in pods if not pod["ending"])
         for owner, ended in list(by_owner.items()):

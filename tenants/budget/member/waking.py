@@ -12,7 +12,8 @@ import structlog
 
 from federation.model.quantity import ZERO, Amounts
 from federation.runtime.backoff import Backoff
-from sync.kube.client import Client, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import StatusError
 
 _ANNOTATION = "tenantry.io/quota-granted"
 _BACKOFF = Backoff(first=1, longest=300)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from federation.model.base import Document, digest
 from sync.kube.objects import CLAIM, MANAGED_BY, MUTATING_WEBHOOK, NAMESPACE, POD, SERVICE, WEBHOOK
-from sync.runtime.webhooks import WebhookServer
+from sync.kube.webhook_server import WebhookServer
 from tenants.budget.plan.counting import objects_counted
 from tenants.budget.plan.defaulting import LIMIT_RANGER_NOTE
 from tenants.guards.content import CONTROLLER

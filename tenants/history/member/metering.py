@@ -10,7 +10,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.quantity import Amounts, total
 from federation.model.quota_names import canonical, is_extended
 from federation.runtime.tasks import Signal, Subscribers, running
-from sync.kube.client import RemoteError
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import CLAIM, POD, ObjectType
 from sync.runtime.member import Member

@@ -19,7 +19,9 @@ from sync.kube.objects import (
 from tenants.labels import FENCE_NAME, LEFT_BEHIND, OUR_BINDINGS
 from tenants.member.context import SyncContext
 from tenants.member.offboarding.rights import is_temporary
-from tenants.member.offboarding.subjects import (
+from tenants.member.steps import Steps
+from tenants.plan.network import left_behind_selector, tenant_selector, with_own_peers
+from tenants.plan.subjects import (
     SUSPENDED,
     Team,
     home_of,
@@ -27,8 +29,6 @@ from tenants.member.offboarding.subjects import (
     original_of,
     suspended,
 )
-from tenants.member.steps import Steps
-from tenants.plan.network import left_behind_selector, tenant_selector, with_own_peers
 
 Rewrite = Callable[[Document, str], Document]
 """From a subject and the namespace of its binding, to what the subject is to be."""
@@ -65,8 +65,8 @@ class TeamAccess:
             return suspended(subject, team.uid) if ends and identity not in exempt else subject
 
         edits = self._edits(team.namespaces, rewrite)
-        ours = [it for name in leaving for it in site.informers[ROLE_BINDING.kind].within(name)]
-        watched = (it for name in leaving for it in site.all_bindings.within(name))
+        ours = [it for name in leaving for it in site.informers[ROLE_BINDING.kind].list(name)]
+        watched = (it for name in leaving for it in site.all_bindings.list(name))
         granting = any(it.get("subjects") for it in watched if name_of(it) in OUR_BINDINGS)
         deleted = await self._steps.attempt(*(site.applier.delete(ROLE_BINDING, it) for it in ours))
         if not (await self._write(edits) and deleted and await self.drop_rights(leaving)):
@@ -138,7 +138,7 @@ class TeamAccess:
         edits: dict[str, list[tuple[Document, list[Document]]]] = {}
         for name in names:
             namespace = self._namespaces.get(name)
-            for binding in self._site.all_bindings.within(name) if namespace else ():
+            for binding in self._site.all_bindings.list(name) if namespace else ():
                 if name_of(binding) in OUR_BINDINGS or is_temporary(binding):
                     continue
                 # The hub can take no rights in a terminating namespace: it admits no binding.

@@ -8,7 +8,8 @@ import orjson
 
 from federation.model.base import Document
 from sync.kube.applier import ApplyError, Change
-from sync.kube.client import Client, RemoteError, StatusError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import NAMESPACE, SERVICE_ACCOUNT, name_of
 from tenants.member.context import SyncContext
 from tenants.member.steps import Steps

@@ -12,9 +12,9 @@ from tenants.labels import BOUNDARY, LEFT_BEHIND, TENANT
 from tenants.member.context import SyncContext
 from tenants.member.offboarding.access import TeamAccess
 from tenants.member.offboarding.rights import is_temporary
-from tenants.member.offboarding.subjects import SUSPENDED, Team, home_of, identity_of
 from tenants.member.steps import Steps
 from tenants.plan.ownership import UNKNOWN_UID, owner_uid, was_set_up_by_a_hub
+from tenants.plan.subjects import SUSPENDED, Team, home_of, identity_of
 
 _MAX_LISTED = 200
 _MAX_BINDINGS_NAMED = 3
@@ -128,7 +128,7 @@ class Leftovers:
 
     def _granting(self, namespace: str) -> list[str]:
         site, found = self._site, []
-        for binding in site.all_bindings.within(namespace):
+        for binding in site.all_bindings.list(namespace):
             identities = {identity_of(it, namespace) for it in binding.get("subjects") or ()}
             names = [name for _, name in identities - site.exempt_identities]
             if not (is_temporary(binding) or all(name.startswith(SUSPENDED) for name in names)):

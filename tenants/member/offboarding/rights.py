@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from federation.model.base import Document
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
 from sync.kube.applier import Applier, ApplyError
-from sync.kube.client import Client, RemoteError
+from sync.kube.client import Client
+from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer
 from sync.kube.objects import CLUSTER_ROLE, MANAGED_BY, ROLE, ROLE_BINDING, name_of
 from tenants.labels import BOUNDARY
@@ -50,7 +51,7 @@ class TemporaryRights:
     def unused(self, namespace: str) -> list[Document]:
         return [
             binding
-            for binding in self._bindings.within(namespace)
+            for binding in self._bindings.list(namespace)
             if is_temporary(binding) and name_of(binding) not in self._in_use
         ]
 

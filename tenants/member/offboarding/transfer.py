@@ -9,10 +9,10 @@ from tenants.member.context import SyncContext
 from tenants.member.offboarding.access import TeamAccess
 from tenants.member.offboarding.accounts import SAVED_ACCOUNTS, copy_accounts, has_old_accounts
 from tenants.member.offboarding.leftovers import former_team
-from tenants.member.offboarding.subjects import Team
 from tenants.member.steps import Steps
 from tenants.plan.network import left_behind_selector, tenant_selector
 from tenants.plan.ownership import owner_mark, owner_uid
+from tenants.plan.subjects import Team
 
 
 class Transfer:

@@ -7,7 +7,7 @@ from admission.plan.planning import wish_of
 from admission.plan.reach import Reach
 from federation.errors import Invalid
 from federation.model.validation import validated
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from testbed.samples import policy
 
 

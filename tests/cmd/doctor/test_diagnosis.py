@@ -1,5 +1,5 @@
 from admission.kinds.findings import PolicyReport
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from tenantry.doctor.diagnosis import Evidence, diagnose
 from tenants.kinds.tenant import Tenant
 from tests.builders import tenant

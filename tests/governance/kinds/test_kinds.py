@@ -1,7 +1,7 @@
 import pytest
 
 from federation.errors import Invalid
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from governance.kinds.violation import Full, require_room
 from tests.governance.builders import DESTROY, PAUSE, policy, violation
 

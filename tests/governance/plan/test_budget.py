@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from federation.model.resource import ObjectMeta
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from governance.kinds.policy import GovernanceSettings, SettingsSpec
 from governance.kinds.report import Quorum
 from governance.kinds.task import IsolationOrder

@@ -1,6 +1,6 @@
 from functools import partial
 
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from governance.plan.lifecycle import Circumstances, advance
 from governance.plan.routing import MAX_WAITING, choose, routes
 from tests.builders import cluster, tenant

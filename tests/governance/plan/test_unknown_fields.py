@@ -1,6 +1,6 @@
 """A policy or a task that a later release wrote isolates nothing, and can still be released."""
 
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from governance.plan.budget import hindrance
 from governance.plan.lifecycle import Circumstances, advance
 from governance.plan.routing import choose

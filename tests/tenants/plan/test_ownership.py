@@ -7,8 +7,8 @@ from tenants.kinds.deleted_tenant import DeletedTenantSpec
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage
 from tenants.labels import LEFT_BEHIND, OWNER, TENANT, boundary_labels
-from tenants.member.offboarding.subjects import original_of, suspended
 from tenants.plan.ownership import Ownership
+from tenants.plan.subjects import original_of, suspended
 from tests.builders import cluster, plan_for, tenant
 
 PLANNED = datetime(2026, 6, 1, tzinfo=UTC)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from federation.model.views import FixedViews
+from federation.runtime.cache import FixedViews
 from tests.builders import tenant
 from tests.workloads.fleet import decided, running, site, workload
 from workloads.plan.choice import ACCESS_DIFFERS

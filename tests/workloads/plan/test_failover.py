@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from federation.model.conditions import Finding
+from sync.kube.capacity import Capacity
 from tests.workloads.fleet import START, decided, ready, running, site, workload
-from workloads.kinds.capacity import Capacity
 from workloads.kinds.workload_plan import PodCounts, WorkloadReportStatus
 from workloads.plan.cluster_info import ClusterInfo
 

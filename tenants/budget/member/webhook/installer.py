@@ -12,11 +12,12 @@ from federation.kinds.cluster import Cluster, ClusterStatus, QuotaOnDemand
 from federation.model.base import Document
 from federation.runtime.controller import Controller
 from sync.kube.applier import Applier, ApplyError, Change, StaleCache
-from sync.kube.client import StatusError
+from sync.kube.errors import StatusError
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import MUTATING_WEBHOOK, NAMESPACE, WEBHOOK, ObjectType
-from sync.runtime.member import Member
-from sync.runtime.webhooks import WebhookServer, token_digest, token_in
+from sync.kube.webhook_server import WebhookServer, token_in
+from sync.runtime.member import Member, MemberController
+from sync.runtime.webhooks import token_digest
 from tenants.budget.plan.counting import objects_counted
 from tenants.budget.plan.webhook_configuration import NAME, PROBE_ANSWER, Configuration
 from tenants.kinds.plan import TenantPlan
@@ -35,7 +36,7 @@ _OPEN_THE_AGENT = "let the API server reach the agent's --webhook-url"
 _RESTORE_RIGHTS = "run `tenantry cluster join` again, or upgrade the agent's chart"
 
 
-class WebhookInstaller:
+class WebhookInstaller(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
         self._name = member.cluster.name

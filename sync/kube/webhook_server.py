@@ -1,0 +1,34 @@
+"""The addresses at which a member's API server can call Tenantry's webhook. No I/O."""
+
+import base64
+from dataclasses import dataclass
+from typing import Literal
+
+from federation.model.base import Document
+
+PATH_PREFIX = "/webhooks"
+
+
+@dataclass(frozen=True)
+class WebhookServer:
+    """One way in which a member might reach the webhook."""
+
+    name: Literal["Agent", "Hub"]
+    address: Document
+    """A webhook's `clientConfig`, without a path."""
+
+    @classmethod
+    def hub(cls, url: str, ca: str | None) -> "WebhookServer":
+        bundle = {"caBundle": base64.b64encode(ca.encode()).decode()} if ca else {}
+        return cls("Hub", {"url": url.rstrip("/")} | bundle)
+
+    def client_config(self, cluster: str, token: str, hook: str) -> Document:
+        path = f"{PATH_PREFIX}/{cluster}/{token}/{hook}"
+        if "url" in self.address:
+            return self.address | {"url": self.address["url"] + path}
+        return self.address | {"service": self.address["service"] | {"path": path}}
+
+
+def token_in(client_config: Document) -> str:
+    path: str = client_config.get("url") or client_config["service"].get("path", "")
+    return path.rpartition("/")[0].rpartition("/")[2]

@@ -1,0 +1,105 @@
+"""One cluster's filtered view of the hub.
+
+A member worker sees only the objects that concern its cluster, and of a plan only its own part.
+Each feature declares that filter for its kinds, as a `Sharing`. A worker in the hub reads this view
+directly, and a pull agent gets a copy of it through its feed. So a controller sees the same objects
+in both modes, and need not check whether an event is about its own cluster.
+
+An object is filtered again when it changes, and when an object that its `Sharing` depends on does.
+Everything is filtered again when the cluster's spec or labels change. Subscribers are notified only
+if the filtered object differs from the one before.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from federation.kinds.cluster import Cluster
+from federation.kinds.restoration import Restoration
+from federation.model.index import Key
+from federation.model.resource import R, Resource, Views
+from federation.runtime.cache import Cache
+from sync.runtime.sharing import Audience, Sharing
+
+Address = tuple[type[Resource], Key]
+
+
+class ClusterView:
+    def __init__(
+        self,
+        hub: Views,
+        cluster: Cluster,
+        shared: Mapping[type[Resource], Sharing],
+        *,
+        is_agent: bool,
+    ) -> None:
+        self._hub = hub
+        self._cluster = cluster
+        self._shared = shared
+        self._is_agent = is_agent
+        self._caches: dict[type[Resource], Cache[Any]] = {model: Cache() for model in shared}
+
+    def view(self, model: type[R]) -> Cache[R]:
+        return self._caches[model]
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Fill the view, and keep it current for the length of the block."""
+        with ExitStack() as subscriptions:
+            for model in self._shared:
+                dependents = [
+                    kind for kind, rule in self._shared.items() if model in rule.depends_on
+                ]
+                handler = partial(self._object_changed, [model, *dependents])
+                subscriptions.enter_context(self._hub.view(model).subscribed(handler))
+            self._cluster = self._hub.view(Cluster).get(self._cluster.name) or self._cluster
+            self._filter(self._everything())
+            yield
+
+    def _object_changed(
+        self, models: list[type[Resource]], old: Resource | None, new: Resource | None
+    ) -> None:
+        if isinstance(new, Cluster) and new.name == self._cluster.name:
+            self._cluster_changed(new)
+        elif isinstance(old, Restoration) and new is None:
+            self._filter(self._everything())  # Secrets are withheld until a restore is accepted.
+        elif resource := new or old:
+            self._filter((model, (resource.metadata.namespace, resource.name)) for model in models)
+
+    def _cluster_changed(self, new: Cluster) -> None:
+        old, self._cluster = self._cluster, new
+        if _filter_inputs(old) != _filter_inputs(new):
+            self._filter(self._everything())
+            return
+        # A tenant that the member finds in its namespaces may become visible to it.
+        found = set(new.status.unknown_tenants) - set(old.status.unknown_tenants)
+        tenants = [(model, ("", tenant)) for model in self._shared for tenant in found]
+        self._filter([(Cluster, ("", new.name)), *tenants])
+
+    def _everything(self) -> list[Address]:
+        return [
+            (model, key)
+            for model, cache in self._caches.items()
+            for key in dict.fromkeys([*self._hub.view(model).list_keys(), *cache.list_keys()])
+        ]
+
+    def _filter(self, addresses: Iterable[Address]) -> None:
+        """Filter these objects again. All are stored before the first subscriber is notified."""
+        changes = []
+        for model, (namespace, name) in addresses:
+            cache, source = self._caches[model], self._hub.view(model).get(name, namespace)
+            old = cache.get(name, namespace)
+            audience = Audience(self._cluster, self._hub, self._is_agent, has_seen=old is not None)
+            new = self._shared[model].shown(source, audience) if source else None
+            if new is not old and new != old:
+                cache.put((namespace, name), new)
+                changes.append((cache, old, new))
+        for cache, old, new in changes:
+            cache.changes.notify(old, new)
+
+
+def _filter_inputs(cluster: Cluster) -> object:
+    """The parts of a Cluster that a `Sharing` may depend on, beside `status.unknownTenants`."""
+    metadata = cluster.metadata
+    return metadata.uid, metadata.generation, metadata.labels, metadata.annotations
