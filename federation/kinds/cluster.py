@@ -230,6 +230,8 @@ class QuotaOnDemand(Model):
 
     state: Literal["Probing", "Active", "Unavailable", "Off"]
     served_by: Literal["Agent", "Hub"] | None = None
+    reason: OmitEmpty[str] = ""
+    """What does not work, as one CamelCase word for programs to read."""
     message: OmitEmpty[str] = ""
     """What does not work."""
     fix: OmitEmpty[str] = ""
