@@ -297,7 +297,7 @@ def test_it_has_no_right_that_an_editor_lacks_and_takes_over_nothing(fleet, eu):
         "Failed", "PodSecurity"
     )
     Applied(fleet, tenant, CONFIG_MAP.new({"name": "theirs"}), api=editor).until(
-        "Failed", "is not this workload's"
+        "Failed", "Tenantry did not create it"
     )
     with pytest.raises(StatusError, match=f'already belongs to Workload "{good.name}"'):
         Applied(fleet, tenant, app(1), api=editor)

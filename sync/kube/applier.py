@@ -1,11 +1,25 @@
-"""Writing to a member: only what differs, and never on the word of a stale cache."""
+"""The one path by which Tenantry writes objects to a member cluster.
+
+`Applier.ensure` compares a wanted object with an informer's cached copy, and sends a server-side
+apply only if they differ. So a reconcile with nothing to do makes no request. Nothing is written
+while the informer's watch is down, because the cached copy may then be stale. The answer to each
+write goes into the cache at once, so that the next reconcile does not repeat the write.
+
+Two things could make a controller write forever. A mutating webhook may alter each write, so that
+the object never matches: the Applier remembers the altered result, and accepts it. Another
+controller may undo each write: the Applier then stops for a while, with the reason `HotLoop`.
+
+Each write returns a `Change`. Each failure is an `ApplyError` with a reason and a subject.
+"""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from copy import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import structlog
 
@@ -16,25 +30,40 @@ from sync.kube import drift
 from sync.kube.client import Client
 from sync.kube.errors import RemoteError, StatusError
 from sync.kube.informer import Informer
-from sync.kube.objects import FIELD_MANAGER, ObjectType, is_terminating
+from sync.kube.objects import FIELD_MANAGER, SECRET, ObjectType, is_terminating
+
+HELD_BY_FINALIZER = "HeldByFinalizer"
+"""An object must be replaced, and a finalizer keeps it. The subject is the finalizer."""
+HOT_LOOP = "HotLoop"
+"""Something else keeps undoing our writes to the object that the subject names."""
+NOT_OWNED = "NotOwned"
+"""The object that the subject names exists already, and belongs to somebody else."""
 
 _WRITES_IN_FLIGHT = 16
-_CONTEST_WINDOW = 10.0
-_CONTEST_WRITES = 50
-NO_SUCH_VERSION = "1"
+_HOT_LOOP_SECONDS = 10.0
+_HOT_LOOP_WRITES = 50
+_NO_SUCH_VERSION = "1"
+"""An apply that names this version creates a missing object, and conflicts with an existing one."""
+_CODES_THAT_QUOTE_VALUES = (400, 422, 500)
 
 Action = Literal["created", "updated", "restored", "deleted"]
-"""An object is restored if it bore the digest of what we want, but had been changed."""
+"""`updated` means that the wanted object changed. `restored` undoes somebody else's change."""
 
 log = structlog.get_logger()
 
 
 class ApplyError(TenantryError):
-    """An object could not be made as wanted."""
+    """An object could not be written or deleted.
+
+    If the member refused, the reason and subject are those of its answer (see `errors.py`). The
+    subject is the object itself unless the answer blames something else, such as a webhook.
+    """
 
 
 class StaleCache(ApplyError):
-    """The object changed after it was cached. The watch is about to say how."""
+    """The object changed after it was cached. A watch event will follow, so the caller waits."""
+
+    reason = "StaleCache"
 
 
 @dataclass(frozen=True)
@@ -51,158 +80,209 @@ class Change:
 
 
 class HotLoopDetector:
-    """Two controllers that undo each other's writes would otherwise do it at full speed."""
+    """Limits the writes to one object, so that two controllers cannot fight at full speed."""
 
     def __init__(self) -> None:
-        self._recent_writes: Counter[str] = Counter()
+        self._writes: Counter[str] = Counter()
         self._window_start = time.monotonic()
 
-    def require_calm(self, subject: str) -> None:
-        if time.monotonic() - self._window_start > _CONTEST_WINDOW:
-            self._recent_writes.clear()
+    def check(self, subject: str) -> None:
+        """Count a write to this object, or refuse it if there have been too many."""
+        if time.monotonic() - self._window_start > _HOT_LOOP_SECONDS:
+            self._writes.clear()
             self._window_start = time.monotonic()
-        if self._recent_writes[subject] >= _CONTEST_WRITES:
-            raise ApplyError(f"{subject} keeps being changed; is another controller managing it?")
-
-    def count(self, subject: str) -> None:
-        self._recent_writes[subject] += 1
+        self._writes[subject] += 1
+        if self._writes[subject] > _HOT_LOOP_WRITES:
+            message = f"{subject} keeps being changed; is another controller managing it?"
+            raise ApplyError(message, reason=HOT_LOOP, subject=subject)
 
 
 class Applier:
-    def __init__(self, client: Client, informers: Mapping[str, Informer]) -> None:
-        """Takes an informer for each kind that will be written, by the kind's name."""
-        self._client = client
+    def __init__(
+        self,
+        client: Client,
+        informers: Mapping[str, Informer],
+        drift_check: drift.DriftCheck = drift.BY_VALUE,
+        *,
+        hot_loop_actions: Collection[Action] = ("created", "updated", "restored"),
+    ) -> None:
+        """`informers` has one informer for each kind that will be written, by the kind's name.
+
+        Only writes with one of `hot_loop_actions` count towards a hot loop.
+        """
+        self.client = client
         self._informers = informers
-        self._turns = asyncio.Semaphore(_WRITES_IN_FLIGHT)
-        self._as_mutated: dict[str, tuple[str | None, str]] = {}
-        self._fights = HotLoopDetector()
+        self._drift_check = drift_check
+        self._hot_loop_actions = hot_loop_actions
+        self._hot_loops = HotLoopDetector()
+        self._in_flight = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+        self._accepted: dict[str, tuple[str | None, object]] = {}
+        """By path: the digest of a wanted object, and the fingerprint of a live one that counts as
+        equal to it. It is kept if a webhook altered the write, or if comparing again is slow."""
 
-    async def ensure(self, wanted: Document, *, exclusive: bool = False) -> Change | None:
-        """Make an object as wanted, by server-side apply, unless it already is.
+    def acting_as(self, user: str) -> Self:
+        """An Applier that impersonates a user. It shares this one's caches and hot-loop counts."""
+        impersonating = copy(self)
+        impersonating.client = self.client.acting_as(user)
+        impersonating._in_flight = asyncio.Semaphore(_WRITES_IN_FLIGHT)
+        return impersonating
 
-        With `exclusive`, the write holds only if the object is still as cached, or still absent:
-        for objects whose ownership the caller has just judged from the cache.
+    async def ensure(
+        self,
+        wanted: Document,
+        *,
+        exclusive: bool = False,
+        adopt: bool = True,
+        reveal: Callable[[Document], Document] = lambda document: document,
+    ) -> Change | None:
+        """Apply an object, unless the cached copy already matches it.
+
+        With `exclusive`, the write succeeds only if the object is still as cached, or still absent.
+        That is for a caller which has just judged from the cache that it owns the object.
+        Without `adopt`, an existing object that Tenantry did not write is never overwritten.
+        `reveal` fills in a Secret's values. Its result is sent, and is not kept.
         """
         informer = self._informers[wanted["kind"]]
         informer.require_synced()
         type_, metadata = informer.type, wanted["metadata"]
         live = informer.get(metadata["name"], metadata.get("namespace", ""))
         replace = live is not None and drift.must_be_replaced(type_, live, wanted)
-        if live and not replace and self._is_as_wanted(type_, live, wanted):
+        if live and not replace and self._matches(type_, live, wanted):
             return None
 
         change = _change(_action(live, wanted), type_, wanted)
         self.refuse_a_fight(change)
         if live and replace:
             await self.delete(type_, live)
-            _refuse_lingering(type_, live)
+            if finalizers := live["metadata"].get("finalizers"):
+                message = f"{change} is held by finalizers: {', '.join(finalizers)}"
+                raise ApplyError(message, reason=HELD_BY_FINALIZER, subject=finalizers[0])
             live = None
-        request = wanted
+        path, body = type_.path_of(wanted), reveal(wanted)
         if exclusive:
-            # An apply that names a version creates a missing object, and conflicts with any other.
-            version = live["metadata"]["resourceVersion"] if live else NO_SUCH_VERSION
-            request = assigned(wanted, ("metadata", "resourceVersion"), version)
-        try:
-            async with self._turns:
-                result = await self._client.apply(type_.path_of(wanted), request)
-        except RemoteError as error:
-            conflict = isinstance(error, StatusError) and error.code == 409
-            raise (StaleCache if conflict else ApplyError)(
-                f"cannot write {change}: {error}"
-            ) from error
-        log.debug(change.action, object=str(change))
+            body = _at_version(body, live)
+        async with self._writing(change, stale_codes=(409,)):
+            if live or adopt:
+                result = await self.client.apply(path, body)
+            else:
+                result = await self._create_unless_foreign(change, path, body)
+        self._note_result(path, self._drift_check.trim(result), wanted)
         informer.wrote(result)
-        self._note_mutation(type_, result, wanted)
         return change
 
     async def put(self, type_: ObjectType, document: Document) -> tuple[Change, Document]:
-        """Create an object, or replace the very version that the document names.
+        """Create an object, or replace exactly the version that the document names.
 
-        Unlike an apply, this never brings back an object that was deleted meanwhile.
+        Unlike an apply, this never brings back an object that was deleted meanwhile. It does not
+        queue behind other writes, because a pod may be waiting for the quota that it writes.
         """
         exists = "resourceVersion" in document["metadata"]
         change = _change("updated" if exists else "created", type_, document)
         path = type_.path_of(document) if exists else type_.path(namespace=change.namespace)
-        try:
-            result = await self._client.request(
+        with _as_write(change, stale_codes=(404, 409)):
+            result = await self.client.request(
                 "PUT" if exists else "POST", path, document, {"fieldManager": FIELD_MANAGER}
             )
-        except RemoteError as error:
-            raise _write_error(change, error) from error
-        log.debug(change.action, object=str(change))
         self._informers[type_.kind].wrote(result)
         return change, result
 
     async def patch(self, type_: ObjectType, live: Document, changes: Document) -> Change:
-        """Merge changes into the very version that was cached, leaving its other fields alone."""
+        """Merge changes into exactly the cached version, and leave its other fields alone."""
         informer = self._informers[type_.kind]
         informer.require_synced()
         change = _change("updated", type_, live)
         self.refuse_a_fight(change)
-        version = live["metadata"]["resourceVersion"]
-        request = assigned(changes, ("metadata", "resourceVersion"), version)
-        try:
-            async with self._turns:
-                result = await self._client.merge(type_.path_of(live), request)
-        except RemoteError as error:
-            raise _write_error(change, error) from error
-        log.debug(change.action, object=str(change))
-        informer.wrote(result)
+        async with self._writing(change, stale_codes=(404, 409)):
+            informer.wrote(await self.client.merge(type_.path_of(live), _at_version(changes, live)))
         return change
 
     async def delete(self, type_: ObjectType, live: Document) -> Change | None:
-        """Delete this very object, and no later one of its name. It is gone when the watch says.
+        """Delete the object with this UID. It stays in the cache until the watch reports it gone.
 
-        One that is held by somebody's finalizer is left to them, but stops granting anything.
+        A finalizer is never removed. If one holds a RoleBinding, its subjects are cleared.
         """
         self._informers[type_.kind].require_synced()
         change = _change("deleted", type_, live)
         path, uid = type_.path_of(live), live["metadata"]["uid"]
-        grants = (
-            type_.grants if type_.grants in live and live["metadata"].get("finalizers") else None
-        )
-        if is_terminating(live) and not grants:
+        keeps_granting = type_.grants in live and live["metadata"].get("finalizers")
+        if is_terminating(live) and not keeps_granting:
             return None
-        try:
-            async with self._turns:
-                if grants:
-                    await self._client.merge(path, {"metadata": {"uid": uid}, grants: None})
-                await self._client.delete(path, uid)
-        except RemoteError as error:
-            raise ApplyError(f"cannot delete {change}: {error}") from error
-        self._as_mutated.pop(path, None)
-        log.info("deleted", object=str(change))
+        async with self._writing(change):
+            if keeps_granting and type_.grants:
+                await self.client.merge(path, {"metadata": {"uid": uid}, type_.grants: None})
+            await self.client.delete(path, uid)
+        self._accepted.pop(path, None)
         return change
 
-    def _note_mutation(self, type_: ObjectType, result: Document, wanted: Document) -> None:
-        path = type_.path_of(wanted)
-        if drift.satisfies(result, wanted):
-            self._as_mutated.pop(path, None)
-        else:
-            log.warning("the member altered an object as it was written", object=path)
-            self._as_mutated[path] = drift.digest_of(wanted), result["metadata"]["resourceVersion"]
-
-    def _is_as_wanted(self, type_: ObjectType, live: Document, wanted: Document) -> bool:
-        if drift.satisfies(live, wanted):
-            return True
-        # What a mutating webhook makes of our write is the nearest that we can get.
-        version = live["metadata"]["resourceVersion"]
-        return self._as_mutated.get(type_.path_of(live)) == (drift.digest_of(wanted), version)
-
     def refuse_a_fight(self, change: Change) -> None:
-        self._fights.require_calm(str(change))
-        self._fights.count(str(change))
+        """Raise `HotLoop` if this object is written too often. A caller of `put` may call this."""
+        if change.action in self._hot_loop_actions:
+            self._hot_loops.check(str(change))
+
+    @asynccontextmanager
+    async def _writing(
+        self, change: Change, stale_codes: Collection[int] = ()
+    ) -> AsyncIterator[None]:
+        async with self._in_flight:
+            with _as_write(change, stale_codes):
+                yield
+
+    async def _create_unless_foreign(self, change: Change, path: str, body: Document) -> Document:
+        try:
+            return await self.client.apply(path, _at_version(body, None))
+        except StatusError as error:
+            if error.code != 409:
+                raise
+        # An object with our digest is ours: somebody took its label off, or the cache is behind.
+        if not drift.digest_of(await self.client.get(path)):
+            message = f"{change} exists, and Tenantry did not create it; delete or rename one"
+            raise ApplyError(message, reason=NOT_OWNED, subject=str(change))
+        return await self.client.apply(path, body)
+
+    def _matches(self, type_: ObjectType, live: Document, wanted: Document) -> bool:
+        path, check = type_.path_of(wanted), self._drift_check
+        pair = drift.digest_of(wanted), check.fingerprint(live)
+        if self._accepted.get(path) == pair:
+            return True
+        matches = check.matches(live, wanted)
+        if matches and check.is_slow(live):
+            self._accepted[path] = pair
+        return matches
+
+    def _note_result(self, path: str, result: Document, wanted: Document) -> None:
+        check = self._drift_check
+        if check.is_slow(result) or not check.matches(result, wanted):
+            self._accepted[path] = drift.digest_of(wanted), check.fingerprint(result)
+            if not check.is_slow(result):
+                log.warning("the member altered an object as it was written", object=path)
+        else:
+            self._accepted.pop(path, None)
 
 
-def _write_error(change: Change, error: RemoteError) -> ApplyError:
-    """For a write to the very version of an object that was cached."""
-    outdated = isinstance(error, StatusError) and error.code in (404, 409)
-    return (StaleCache if outdated else ApplyError)(f"cannot write {change}: {error}")
+@contextmanager
+def _as_write(change: Change, stale_codes: Collection[int]) -> Iterator[None]:
+    """Log the write that the block makes, or turn its failure into an `ApplyError`."""
+    is_deletion, subject = change.action == "deleted", str(change)
+    try:
+        yield
+    except RemoteError as error:
+        context = f"cannot {'delete' if is_deletion else 'write'} {change}"
+        if isinstance(error, StatusError):
+            if error.code in stale_codes:
+                raise StaleCache(f"{context}: {error}", subject=subject) from error
+            if change.kind == SECRET.kind and error.code in _CODES_THAT_QUOTE_VALUES:
+                message = f"{context}: the member finds it invalid"
+                raise ApplyError(message, reason=error.status_reason, subject=subject) from None
+        failure = ApplyError.caused_by(error, context)
+        failure.subject = failure.subject or subject
+        raise failure from error
+    (log.info if is_deletion else log.debug)(change.action, object=subject)
 
 
-def _refuse_lingering(type_: ObjectType, live: Document) -> None:
-    if finalizers := ", ".join(live["metadata"].get("finalizers", ())):
-        raise ApplyError(f"{_change('deleted', type_, live)} is held by finalizers: {finalizers}")
+def _at_version(document: Document, live: Document | None) -> Document:
+    """The document, to be written only if the object is still at `live`'s version or absent."""
+    version = live["metadata"]["resourceVersion"] if live else _NO_SUCH_VERSION
+    return assigned(document, ("metadata", "resourceVersion"), version)
 
 
 def _action(live: Document | None, wanted: Document) -> Action:
@@ -211,5 +291,6 @@ def _action(live: Document | None, wanted: Document) -> Action:
     return "restored" if drift.digest_of(live) == drift.digest_of(wanted) else "updated"
 
 
-def _change(action: Action, type_: ObjectType, of: Document) -> Change:
-    return Change(action, type_.kind, of["metadata"].get("namespace", ""), of["metadata"]["name"])
+def _change(action: Action, type_: ObjectType, document: Document) -> Change:
+    metadata = document["metadata"]
+    return Change(action, type_.kind, metadata.get("namespace", ""), metadata["name"])

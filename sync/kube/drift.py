@@ -1,6 +1,16 @@
-"""Whether a live object is as wanted. No I/O."""
+"""Detecting drift: whether a live object in a member still matches what we applied. No I/O.
 
-from collections.abc import Iterator
+There are two checks. `BY_VALUE` compares each wanted field with the live one. It suits the objects
+that Tenantry designs itself, because it writes them just as the API server will store them.
+
+`BY_OWNERSHIP` suits a tenant's manifests, which the API server fills with defaults and respells
+(`0.5` becomes `500m`). It reads `metadata.managedFields` instead: whoever changes or removes a
+field takes it from our field manager, so an object is unchanged if we still own all that we
+applied. This check needs no content, so a cache can drop it, and never holds a Secret's values.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -10,13 +20,37 @@ from federation.model.paths import assigned, lookup
 from sync.kube.objects import FIELD_MANAGER, ObjectType
 
 _DIGEST = ("metadata", "annotations", "tenantry.io/digest")
+_SLOW_OWNED_BYTES = 4096
+_KEPT_METADATA = (
+    "name",
+    "namespace",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "deletionTimestamp",
+    "labels",
+)
+
+
+@dataclass(frozen=True)
+class DriftCheck:
+    """One way to compare a cached object with a wanted one."""
+
+    matches: Callable[[Document, Document], bool]
+    """Takes the cached object and the wanted one."""
+    fingerprint: Callable[[Document], object]
+    """A part of a cached object that changes whenever the answer of `matches` may have."""
+    trim: Callable[[Document], Document] = lambda live: live
+    """Turns an object from the API server into the form that the other functions take."""
+    is_slow: Callable[[Document], bool] = lambda live: False
+    """Whether `matches` takes so long for this object that its answer is worth remembering."""
 
 
 def stamped(wanted: Document) -> Document:
-    """Mark an object with a digest of itself.
+    """Annotate a wanted object with a digest of itself.
 
-    The mark tells a change of ours from somebody else's, and shows when we have stopped wanting a
-    field, which a comparison of the wanted fields cannot.
+    The digest tells our own change from somebody else's. It also changes when we stop wanting a
+    field, which a comparison of the wanted fields would miss.
     """
     return assigned(wanted, _DIGEST, digest(wanted))
 
@@ -27,12 +61,12 @@ def unstamped(document: Document) -> Document:
 
 
 def digest_of(document: Document) -> str | None:
-    mark: str | None = lookup(document, _DIGEST)
-    return mark
+    found: str | None = lookup(document, _DIGEST)
+    return found
 
 
 def satisfies(live: Document, wanted: Document) -> bool:
-    """Whether all that we want is there. What others have added to maps is theirs to keep."""
+    """Whether every wanted field has its value. Keys that others added to a map are allowed."""
     fields = wanted.keys() - {"apiVersion", "kind"}
     return all(_covers(live.get(field), wanted[field]) for field in fields)
 
@@ -49,17 +83,30 @@ def _covers(live: Any, wanted: Any) -> bool:
     return bool(live == wanted) or (live, wanted) == (None, [])
 
 
-def owned_fields(live: Document) -> Document:
+def ownership_only(live: Document, annotations: Collection[str] = ()) -> Document:
+    """An object without its content: some metadata, these annotations, and the fields we own."""
+    metadata = {key: value for key, value in live["metadata"].items() if key in _KEPT_METADATA}
+    metadata["annotations"] = {
+        key: value
+        for key, value in (live["metadata"].get("annotations") or {}).items()
+        if key == _DIGEST[-1] or key in annotations
+    }
+    # The fields are kept as JSON, because as dicts they take six times the memory.
+    return {"metadata": metadata, "owned": orjson.dumps(_owned_fields(live))}
+
+
+def _owned_fields(live: Document) -> Document:
     """The fields that our last apply set, and that nobody has changed or removed since."""
-    entries = live["metadata"].get("managedFields") or ()
-    ours = (it for it in entries if (it["manager"], it["operation"]) == (FIELD_MANAGER, "Apply"))
-    return lookup(next(ours, None), ("fieldsV1",)) or {}
+    for entry in live["metadata"].get("managedFields") or ():
+        if (entry["manager"], entry["operation"]) == (FIELD_MANAGER, "Apply"):
+            return entry.get("fieldsV1") or {}
+    return {}
 
 
 def is_owned(wanted: Document, fields: Document) -> bool:
-    """Whether an object is as we applied it, however the member has defaulted or respelled it."""
+    """Whether `fields`, in the FieldsV1 format, cover everything that the wanted object sets."""
     metadata = {key: wanted["metadata"].get(key) for key in ("labels", "annotations")}
-    content = {key: it for key, it in wanted.items() if key not in ("apiVersion", "kind")}
+    content = {key: value for key, value in wanted.items() if key not in ("apiVersion", "kind")}
     return bool(fields) and _is_owned(content | {"metadata": metadata}, fields)
 
 
@@ -68,8 +115,8 @@ def _is_owned(wanted: Any, fields: Document) -> bool:
         return True  # It is owned as a whole.
     if isinstance(wanted, dict):
         return all(
-            _is_owned(it, fields[f"f:{key}"]) if f"f:{key}" in fields else not it
-            for key, it in wanted.items()
+            _is_owned(value, fields[f"f:{key}"]) if f"f:{key}" in fields else not value
+            for key, value in wanted.items()
         )
     if not isinstance(wanted, list):
         return False
@@ -109,3 +156,14 @@ class _ListMembers:
 
 def _values_of(document: Document, parts: tuple[str, ...]) -> bytes:
     return orjson.dumps([document[part] for part in parts], option=orjson.OPT_SORT_KEYS)
+
+
+BY_VALUE = DriftCheck(satisfies, fingerprint=lambda live: live["metadata"]["resourceVersion"])
+BY_OWNERSHIP = DriftCheck(
+    matches=lambda live, wanted: (
+        digest_of(live) == digest_of(wanted) and is_owned(wanted, orjson.loads(live["owned"]))
+    ),
+    fingerprint=lambda live: (digest_of(live), live["owned"]),
+    trim=ownership_only,
+    is_slow=lambda live: len(live["owned"]) > _SLOW_OWNED_BYTES,
+)

@@ -56,7 +56,9 @@ class WorkloadComparison:
         for each in [] if allotment.removing else objects.render(plan, cluster, owner.spec):
             live = self._workloads[each["kind"]].get(name_of(each), plan.spec.namespace)
             wanted.add(full_title(each["kind"], each))
-            if not allotment.finished and (live is None or live["digest"] != drift.digest_of(each)):
+            if not allotment.finished and (
+                live is None or drift.digest_of(live) != drift.digest_of(each)
+            ):
                 yield f"{full_title(each['kind'], each)} {'differs' if live else 'is missing'}"
         for kind, informer in self._workloads.items():
             for live in informer.labelled(plan.name) if kind != CLAIM.kind else ():

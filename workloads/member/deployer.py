@@ -14,7 +14,8 @@ from federation.model.paths import lookup
 from federation.model.resource import unknown_spec
 from federation.runtime.controller import Controller
 from federation.runtime.tasks import running
-from sync.kube.applier import ApplyError, Change, HotLoopDetector, StaleCache
+from sync.kube.applier import Applier, ApplyError, StaleCache
+from sync.kube.drift import BY_OWNERSHIP
 from sync.kube.informer import NotSynced, WatchSpec
 from sync.kube.objects import JOB, NAMESPACE, POD, labels_of, name_of
 from sync.runtime.member import Member, MemberController
@@ -69,8 +70,9 @@ class Deployer(MemberController):
         self._progress: dict[str, _Progress] = {}
         self._watched_only: dict[str, set[str]] = {}
         """By namespace: the workloads that another tool deploys."""
-        self._as_mutated: dict[str, tuple[str | None, Document]] = {}
-        self._fights = HotLoopDetector()
+        self._applier = Applier(
+            member.client, self._informers, BY_OWNERSHIP, hot_loop_actions=["restored"]
+        )
         self._controller = Controller(
             "deploy", fair_among_tenants(self._reconcile), workers=_WORKERS, cluster=self._name
         )
@@ -124,7 +126,7 @@ class Deployer(MemberController):
     def _object_changed(self, old: Document | None, new: Document | None) -> None:
         labels = labels_of(new or old or {})
         key = f"{labels.get(TENANT)}/{labels[WORKLOAD]}"
-        if old and new and (old["owned"], old["digest"]) == (new["owned"], new["digest"]):
+        if old and new and BY_OWNERSHIP.fingerprint(old) == BY_OWNERSHIP.fingerprint(new):
             self._controller.queue.add_after(key, 0.05 + len(self._controller.queue) / 100)
         else:
             self._controller.queue.add(key)
@@ -201,15 +203,12 @@ class Deployer(MemberController):
         if progress.wanted is None:
             progress.wanted = [] if allotment.removing else render(plan, cluster, owner.spec)
         workload = hub.view(Workload).get(plan.name, plan.tenant)
-        changes: list[Change] = []
         writer = Writer(
-            self._member.client.acting_as(deployer(plan.tenant)),
+            self._applier.acting_as(deployer(plan.tenant)),
             self._informers,
             plan.spec.namespace,
             plan.name,
             workload.status.secrets if workload else {},
-            self._as_mutated,
-            changes,
         )
         checks = [
             it for it in progress.wanted if lookup(it, ("metadata", "annotations", CHECKED_CLAIM))
@@ -222,15 +221,12 @@ class Deployer(MemberController):
         )
         ended = [controller] if controller and has_ended else []
         try:
-            self._fights.require_calm(f"Workload {plan.tenant}/{plan.name}")
             await writer.converge(
                 [it for it in progress.wanted if it not in ended], [*map(title, ended)]
             )
         finally:
-            if workload and changes:
-                account_for_workload(self._member, workload, changes)
-        if any(each.action == "restored" for each in changes):
-            self._fights.count(f"Workload {plan.tenant}/{plan.name}")
+            if workload and writer.changes:
+                account_for_workload(self._member, workload, writer.changes)
 
         if allotment.removing:
             left = [f"{kind}/{name_of(each)}" for kind, each in writer.leftovers()]
@@ -285,7 +281,7 @@ class Deployer(MemberController):
             selector = {
                 "labelSelector": f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}"
             }
-            pods, _ = await writer.client.list(POD.path("", writer.namespace), selector)
+            pods, _ = await writer.applier.client.list(POD.path("", writer.namespace), selector)
             ends = [
                 lookup(it, ("state", "terminated")) or {}
                 for pod in pods
