@@ -1,7 +1,11 @@
-"""Sharing the work among the processes on one store, by etcd leases.
+"""Sharing the work among the hub's replicas, which are the processes that use one etcd.
 
-Each replica keeps a leased record. A key belongs to whichever live replica hashes highest with it,
-so all agree without talking. A **term** is a time for which the set of replicas stays the same.
+Each replica keeps a record in etcd under a lease. A key, such as a tenant's name, belongs to the
+live replica whose name hashes highest with it (rendezvous hashing), so all agree without talking.
+
+A term is a time in which the set of replicas stays the same. Controllers are started again in each
+term, with a store whose commits fail once the term is over. So a replica that has not yet noticed
+that it lost a key cannot write for it.
 """
 
 import asyncio
@@ -66,7 +70,7 @@ class Replica:
     def __init__(self, store: Store, name: str, roles: Collection[Role]) -> None:
         self.name = name
         self.peers: list[Peer] = []
-        """All that are live, this one included."""
+        """The live replicas, this one included."""
         self.changes: Subscribers[[]] = Subscribers()
         self._store = store
         self._roles = sorted(roles)
@@ -75,8 +79,8 @@ class Replica:
         self._registered_at = 0
         """The revision of its own record, as it was last seen."""
         self._announced: list[str] = []
-        self._good_until = 0.0
-        self._was_sure = False
+        self._lease_ends = 0.0
+        self._held_lease = False
         self._changed = Signal()
 
     @asynccontextmanager
@@ -99,61 +103,64 @@ class Replica:
                     log.warning("cannot give the lease back", error=str(error))
 
     def owns(self, role: Role, key: str) -> bool:
-        """With etcd away a lone replica carries on, but one of several cannot know, and stops."""
-        others = [each.name for each in self.peers if role in each.roles and each.name != self.name]
+        """If etcd is unreachable, a lone replica keeps its keys, and one of several has none."""
+        others = [peer.name for peer in self.peers if role in peer.roles and peer.name != self.name]
         if self._is_displaced():
             return False
         if role not in self._roles or not others:
             return role in self._roles
-        return self._is_sure() and _owner([self.name, *others], key) == self.name
+        return self._holds_lease() and _owner([self.name, *others], key) == self.name
 
     def leased_store(self, role: Role) -> Store:
-        """Its commits hold only while this process has its lease."""
+        """A store whose commits succeed only while this process has its lease."""
         return self._store.fenced(lambda: [self._own_guard()], partial(self.owns, role))
 
-    async def perform(self, duties: Sequence[HubService]) -> None:
+    async def perform(self, hub_services: Sequence[HubService]) -> None:
+        """Run the services that fall to this replica, and start them again in each term."""
         while True:
-            peers, services = self.peers, {}
-            for duty in duties if self._record() else ():
-                names = [each.name for each in peers if duty.role in each.roles]
-                if self.name in names and (duty.sharded or _owner(names, duty.name) == self.name):
-                    start = partial(duty.run, self._term_store(names))
-                    services[duty.name] = restarted_on_failure(duty.name, start)
-            async with running(**services):
+            peers, started = self.peers, {}
+            for service in hub_services if self._own_record() else ():
+                names = [peer.name for peer in peers if service.role in peer.roles]
+                if self.name in names and (
+                    service.sharded or _owner(names, service.name) == self.name
+                ):
+                    start = partial(service.run, self._term_store(names))
+                    started[service.name] = restarted_on_failure(service.name, start)
+            async with running(**started):
                 while self.peers == peers:
                     await self._changed.wait()
 
     def _term_store(self, names: Sequence[str]) -> Store:
         """No commit passes once this replica has lost its lease, or another has joined."""
-        newest = max(each.revision for each in self.peers)
+        newest = max(peer.revision for peer in self.peers)
         guards = [self._own_guard(), NothingNew(layout.REPLICAS, f"{layout.REPLICAS}~", newest)]
         return self._store.fenced(lambda: guards, lambda key: _owner(names, key) == self.name)
 
-    def _record(self) -> Peer | None:
-        return next((each for each in self.peers if each.run == self._run), None)
+    def _own_record(self) -> Peer | None:
+        return next((peer for peer in self.peers if peer.run == self._run), None)
 
     def _own_guard(self) -> Guard:
-        record = self._record()
+        record = self._own_record()
         return Unchanged(layout.REPLICAS + self.name, record.revision if record else -1)
 
     def _is_displaced(self) -> bool:
-        """By a later process of the same name."""
-        namesakes = (each for each in self.peers if each.name == self.name)
-        return any(0 < self._registered_at < each.revision for each in namesakes)
+        """Whether a later process has registered under the same name."""
+        namesakes = (peer for peer in self.peers if peer.name == self.name)
+        return any(0 < self._registered_at < peer.revision for peer in namesakes)
 
-    def _is_sure(self) -> bool:
-        return self._record() is not None and time.monotonic() < self._good_until
+    def _holds_lease(self) -> bool:
+        return self._own_record() is not None and time.monotonic() < self._lease_ends
 
     def _peers_changed(self) -> None:
         records = sorted(self._store.cache.replicas.items())
         self.peers = [Peer.from_record(name, record) for name, record in records]
-        if record := self._record():
+        if record := self._own_record():
             self._registered_at = record.revision
         _LIVE.set(len(self.peers))
         self._announce()
 
     def _announce(self) -> None:
-        self._was_sure = self._is_sure()
+        self._held_lease = self._holds_lease()
         self._changed.notify()
         self.changes.notify()
 
@@ -164,7 +171,7 @@ class Replica:
         self._lease = await self._store.etcd.put_leased(
             layout.REPLICAS + self.name, record, _LEASE_SECONDS
         )
-        self._good_until, self._announced = asked + _LEASE_SECONDS, keys
+        self._lease_ends, self._announced = asked + _LEASE_SECONDS, keys
 
     async def _keep_lease(self) -> None:
         delay = _RENEWAL_INTERVAL
@@ -172,13 +179,13 @@ class Replica:
             await asyncio.sleep(delay)
             if self._is_displaced():
                 raise TenantryError(f"another process has taken over as the replica {self.name}")
-            if self._was_sure != self._is_sure():
+            if self._held_lease != self._holds_lease():
                 self._announce()
             asked, delay = time.monotonic(), _RENEWAL_INTERVAL
             try:
-                is_current = self._record() and self._announced == self._store.sealer.key_ids
+                is_current = self._own_record() and self._announced == self._store.sealer.key_ids
                 if is_current and await self._store.etcd.renew(self._lease):
-                    self._good_until = asked + _LEASE_SECONDS
+                    self._lease_ends = asked + _LEASE_SECONDS
                 else:
                     await self._register()
                     log.warning("registered anew: the lease had run out, or the keys had changed")

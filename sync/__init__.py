@@ -1,1 +1,1 @@
-"""The member side: talking to a cluster, watching it, and keeping objects in it as wanted."""
+"""How the hub works with member clusters: the client, the member worker, pull mode and joining."""

@@ -1,1 +1,1 @@
-"""What long-running code stands on: queues, controllers, tasks, logs and child processes."""
+"""The controller kit, and what a long-running process needs: tasks, logs and child processes."""

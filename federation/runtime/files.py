@@ -1,4 +1,4 @@
-"""Files that hold secrets or guard a directory."""
+"""Writing a file that holds a secret, and locking a data directory."""
 
 import fcntl
 import os

@@ -31,15 +31,15 @@ def configure_logs(level: str, style: Literal["auto", "json", "text"]) -> None:
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler()
-    handler.addFilter(_is_news)
+    handler.addFilter(_is_worth_logging)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared)
     )
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Whether it is more than a library's echo of a failure that the other side was told of."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """False for a library's log of a failure that the client has already been told of."""
     error = record.exc_info[1] if record.exc_info else None
     if record.name == "aiohttp.server":
         # Malformed HTTP has had its 400, and the error quotes the header, which may be a token.

@@ -8,7 +8,7 @@ from federation.model.resource import Views
 
 
 class ViewCollector(Collector):
-    """It is scraped while it runs."""
+    """A base for Prometheus collectors that read the hub's objects. `run` registers one."""
 
     def __init__(self, views: Views) -> None:
         self.views = views

@@ -15,7 +15,7 @@ _GRACE = 2
 
 # Runs in the child, then becomes the program. A `preexec_fn` would do the same without a second
 # interpreter, but is unsafe in a process that has threads, as gRPC's have.
-_TETHER = """
+_DIE_WITH_PARENT = """
 import ctypes, os, signal, sys
 PR_SET_PDEATHSIG = 1
 ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -41,9 +41,9 @@ class Process:
         """Start a program. On Linux it is killed when we die, however we die, unless detached."""
         self.log = log
         if sys.platform == "linux" and not detached:
-            command = [sys.executable, "-IS", "-c", _TETHER, str(os.getpid()), *command]
+            command = [sys.executable, "-IS", "-c", _DIE_WITH_PARENT, str(os.getpid()), *command]
         with log.open("ab") as output:
-            # In its own session it misses the terminal's Ctrl-C, so that we can stop it in order.
+            # In its own session it misses the terminal's Ctrl-C, so that we decide when it stops.
             self._child = subprocess.Popen(
                 command,
                 cwd=cwd,
@@ -89,18 +89,18 @@ async def completed(
 ) -> subprocess.CompletedProcess[bytes]:
     """Run a program to its end, or until we are cancelled.
 
-    The event loop's own way would fork this process, and gRPC's threads do not survive that.
+    asyncio's own subprocesses would fork this process, and gRPC's threads do not survive that.
     """
     pipe = subprocess.PIPE
     child = subprocess.Popen(  # noqa: ASYNC220
         command, cwd=cwd, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
     )
-    with ThreadPoolExecutor(1) as thread:  # Its own, since the shared ones also resolve names.
+    with ThreadPoolExecutor(1) as thread:  # The default executor is needed for DNS lookups.
         waiting = asyncio.wrap_future(thread.submit(child.communicate, given))
         try:
-            output, complaints = await asyncio.shield(waiting)
+            output, errors = await asyncio.shield(waiting)
         finally:
             child.terminate()
             await asyncio.wait([waiting], timeout=_GRACE)
             child.kill()
-    return subprocess.CompletedProcess(command, child.returncode, output, complaints)
+    return subprocess.CompletedProcess(command, child.returncode, output, errors)

@@ -1,4 +1,4 @@
-"""A work queue of keys."""
+"""A controller's work queue, like client-go's, with delays and two priorities."""
 
 import asyncio
 from collections import OrderedDict
@@ -8,7 +8,7 @@ class WorkQueue:
     """Holds each key once, and hands it to one worker at a time.
 
     There are two lanes, so that a fresh change overtakes a bulk resync. A key that is added while
-    it is being worked on comes round again when that work is done.
+    it is being worked on is queued again when that work is done.
     """
 
     def __init__(self) -> None:
@@ -37,16 +37,16 @@ class WorkQueue:
             self._waiting.release()
 
     def add_newcomer(self, key: str) -> None:
-        """Behind work that is under way, and ahead of earlier newcomers.
+        """Add the key of a new object: behind fresh changes, but at the front of the bulk lane.
 
-        So one that arrives after a flood of them does not wait for the flood to pass.
+        A tenant that is created just after a thousand others then does not wait for them all.
         """
         self.add(key, bulk=True)
         if key in self._bulk:
             self._bulk.move_to_end(key, last=False)
 
     def add_after(self, key: str, delay: float) -> None:
-        """Add the key later. Of several such requests, the earliest stands."""
+        """Add the key later. Of several such requests, the earliest wins."""
         loop = asyncio.get_running_loop()
         due = loop.time() + delay
         if key in self._timers:

@@ -1,4 +1,4 @@
-"""Long-lived tasks, and waking them."""
+"""Running long-lived asyncio tasks, restarting them, and notifying them of events."""
 
 import asyncio
 import signal

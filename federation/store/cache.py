@@ -1,4 +1,17 @@
-"""The whole store in memory, following one etcd watch, so that all kinds agree on one revision."""
+"""The watch cache: the whole store in memory, kept current by one watch on etcd.
+
+All reads are served from here. Because one watch covers every kind, all kinds are at the same
+revision, and a controller that reads several sees a state that really existed. Each batch from etcd
+is stored whole before any subscriber is notified, so nobody sees half of a transaction.
+
+The cache can be behind etcd. A writer calls `reach` to wait for its own write, and a
+compare-and-swap catches any decision that was made from an old version. If the watch is lost, the
+cache keeps serving what it has. If etcd has compacted the missed history, or was restored to an
+earlier state, the cache lists everything again and announces the differences.
+
+Beside objects, it holds the claims (names that only one object may have) and the records of the
+hub's live replicas. A family is a group of kinds that other objects define, as CRDs do.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +33,8 @@ from federation.store.table import Change, Entry, Table
 
 _CATCH_UP_TIMEOUT = 3.0
 _MAX_LAG = 32
-"""A watch brings one revision in each turn of a busy event loop. A new one brings all it missed."""
+"""A watch that is this many revisions behind is reopened. On a busy event loop an open watch
+delivers one revision at a time, but a new one delivers all that it missed at once."""
 _BACKOFF = Backoff(first=0.05, longest=1)
 
 log = structlog.get_logger()
@@ -44,9 +58,9 @@ class WatchCache:
         projections: Sequence[Projection] = (),
         families: Sequence[Family] = (),
     ) -> None:
-        self.families = {each.group: each for each in families}
+        self.families = {family.group: family for family in families}
         self.family_changes: Subscribers[[Resource]] = Subscribers()
-        """Of each object in a family that comes, changes or goes."""
+        """Notified with each object of a family's kinds that is created, changed or deleted."""
         self.revision = 0
         self.problem: str | None = "the watch on etcd has not started"
         self.claims: dict[str, str] = {}
@@ -60,7 +74,9 @@ class WatchCache:
         self._sealer = sealer
         self._projections = projections
         served = [*models, *(projection.target for projection in projections)]
-        self._tables: dict[str, Table[Any]] = {each.kind.resource: Table(each) for each in served}
+        self._tables: dict[str, Table[Any]] = {
+            model.kind.resource: Table(model) for model in served
+        }
         self._fixed = served
         self._listed_at = 0
         self._revisions: dict[str, int] = {}
@@ -69,11 +85,11 @@ class WatchCache:
 
     @property
     def models(self) -> list[type[Resource]]:
-        """Those that are served now. Of two with the same name, the later is the hub's own."""
+        """The kinds that are served now. Of two with one name, the later is the built-in one."""
         defined = [
-            family.model_for(family.kind_defined_by(each))
+            family.model_for(family.kind_defined_by(definition))
             for family in self.families.values()
-            for each in self.table(family.source).list()
+            for definition in self.table(family.source).list()
         ]
         return [*defined, *self._fixed]
 
@@ -85,8 +101,8 @@ class WatchCache:
         return self._tables[resource]
 
     def tables_in(self, family: Family) -> list[Table[Any]]:
-        """Also of kinds that are no longer served, but may have objects left."""
-        return [each for each in self._tables.values() if each.model.kind.group == family.group]
+        """This includes kinds that are no longer served, but may have objects left."""
+        return [table for table in self._tables.values() if table.model.kind.group == family.group]
 
     async def require_watching(self) -> None:
         if self.problem:
@@ -106,8 +122,8 @@ class WatchCache:
         """List everything, and announce how it differs from what was cached."""
         revision, found = await self._etcd.scan(layout.ROOT)
         self._awaited = revision
-        gone = self._revisions.keys() - {each.key for each in found}
-        changed = [each for each in found if self._revisions.get(each.key) != each.revision]
+        gone = self._revisions.keys() - {pair.key for pair in found}
+        changed = [pair for pair in found if self._revisions.get(pair.key) != pair.revision]
         self._apply([*(KeyValue(key, None, revision) for key in gone), *changed], revision)
         self._listed_at = revision
         for table in self._tables.values():
@@ -118,7 +134,7 @@ class WatchCache:
         outdated = False
         while True:
             try:
-                if outdated or await self._went_back():
+                if outdated or await self._was_rolled_back():
                     await self.load()
                     outdated = False
                 async with aclosing(self._etcd.watch(layout.ROOT, after=self.revision)) as batches:
@@ -136,8 +152,8 @@ class WatchCache:
                 failures += 1
                 await asyncio.sleep(_BACKOFF.after(failures))
 
-    async def _went_back(self) -> bool:
-        """Whether etcd was restored to before what we hold. A watch would wait in silence."""
+    async def _was_rolled_back(self) -> bool:
+        """Whether etcd was restored to before what we hold. A watch would not tell us."""
         head = await self._etcd.get(layout.HEAD)
         return (head.revision if head else 0) < self._revisions.get(layout.HEAD, 0)
 
@@ -159,7 +175,7 @@ class WatchCache:
             if key.startswith(layout.OBJECTS):
                 changes.extend(self._record(key, value, written_at))
         self.revision = revision
-        if any(each.key.startswith(layout.REPLICAS) for each in batch):
+        if any(pair.key.startswith(layout.REPLICAS) for pair in batch):
             self.replica_changes.notify()
         for table, change in changes:
             table.announce(change)
@@ -174,7 +190,7 @@ class WatchCache:
         table, family = self._tables.get(resource), self.families.get(resource.partition(".")[2])
         if family and value:
             table = self.table(model := family.model_for(orjson.loads(value)["kind"]))
-            table.model = model  # Its kind may have come back with other capitals.
+            table.model = model  # Its kind may have been defined again with other capitals.
         if table is None:
             return  # A kind that this hub does not serve stays in etcd, untouched.
         entry = None

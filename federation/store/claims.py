@@ -1,4 +1,7 @@
-"""Names with one holder, taken and given up in the transaction that writes the holder."""
+"""Claims: names that only one object may hold, such as a namespace that belongs to one tenant.
+
+Each claim is an etcd key, which is written or deleted in the same transaction as its holder.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,8 +42,8 @@ def claim_changes(writes: Iterable[Write[Any]], held: Mapping[str, str]) -> dict
 def claim_guards(keys: Sequence[str], free_at: int, at_most: int) -> list[NothingNew]:
     """Guards that fail if any of the keys was taken after the revision at which all were free.
 
-    When there are more keys than guards, each guard covers a run of neighbours. It can then fail
-    for a stranger in between, which costs only a retry.
+    When there are more keys than guards, each guard covers a range of keys. It can then fail
+    because of an unrelated key in that range, which costs only a retry.
     """
     ordered = sorted(keys)
     size = math.ceil(len(ordered) / at_most) or 1

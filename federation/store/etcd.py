@@ -9,6 +9,7 @@ import structlog
 from aetcd import rpc
 
 from federation.errors import ApiError, Expired, TooLarge, Unavailable
+from federation.runtime.waiting import wait_until
 from federation.store.endpoint import CALL_TIMEOUT, REQUIRE_LEADER, Endpoint, EtcdTls, MemberStatus
 
 MAX_GUARDS = 64
@@ -118,7 +119,7 @@ class Etcd:
         return int(granted.ID)
 
     async def renew(self, lease: int) -> bool:
-        """False if it has run out."""
+        """Renew a lease. Returns False if it has already expired."""
         endpoint, requests = await self._connected(), iter([rpc.LeaseKeepAliveRequest(ID=lease)])
         stream = endpoint.lease.LeaseKeepAlive(
             requests, timeout=_RENEWAL_TIMEOUT, metadata=REQUIRE_LEADER
@@ -142,9 +143,13 @@ class Etcd:
         await self._call("Compact", request, _PAGE_TIMEOUT)
 
     async def statuses(self) -> dict[Endpoint, MemberStatus]:
-        """Of the endpoints that answer. Raises `Unavailable` if none does."""
+        """The status of each endpoint that answers. Raises `Unavailable` if none does."""
         found = await self._ask_for_statuses()
-        if answers := {at: it for at, it in found.items() if isinstance(it, MemberStatus)}:
+        if answers := {
+            endpoint: status
+            for endpoint, status in found.items()
+            if isinstance(status, MemberStatus)
+        }:
             return answers
         raise Unavailable("; ".join(map(str, found.values())))
 
@@ -244,14 +249,12 @@ class Etcd:
 
     async def _connected(self) -> Endpoint:
         """The first endpoint with a connection. Failing that, any: its error will say why."""
-        deadline = asyncio.get_running_loop().time() + _CONNECT_TIMEOUT
-        while True:
-            for endpoint in self._endpoints:
-                if endpoint.is_connected():
-                    return endpoint
-            if asyncio.get_running_loop().time() > deadline:
-                return self._endpoints[0]
-            await asyncio.sleep(0.02)
+        connected = await wait_until(
+            lambda: next(filter(Endpoint.is_connected, self._endpoints), None),
+            timeout=_CONNECT_TIMEOUT,
+            interval=0.02,
+        )
+        return connected or self._endpoints[0]
 
     def _failure(self, endpoint: Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
         details = error.details() or error.code().name

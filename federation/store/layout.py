@@ -10,7 +10,7 @@ from federation.model.resource import Claim, Kind
 from federation.store.etcd import Etcd, KeyValue, Unchanged
 
 FORMAT_VERSION = 2
-"""Format 2 only adds fields with defaults to format 1, so no stored object needs a migration."""
+"""Format 2 adds fields to format 1. A model fills them in when it reads an older object."""
 
 ROOT = "/tenantry/"
 FORMAT = f"{ROOT}format"
@@ -57,7 +57,7 @@ async def open_format(etcd: Etcd, key_ids: Sequence[str]) -> tuple[str, str]:
 
 
 async def raise_format(etcd: Etcd) -> None:
-    """Shut out the releases that cannot read what this one writes. Call it before any write."""
+    """Mark the store with our format, so that older releases refuse it. Call before any write."""
     while (stored := await etcd.get(FORMAT)) and stored.value:
         record = orjson.loads(stored.value)
         if record["version"] >= FORMAT_VERSION:

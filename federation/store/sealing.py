@@ -1,4 +1,4 @@
-"""Encryption at rest."""
+"""Encryption at rest, for objects that hold secrets. To seal a value is to encrypt it."""
 
 import hashlib
 import os
@@ -30,12 +30,12 @@ class Sealer:
         self._ciphers: dict[str, AESGCM] = {}
         self.key_ids: list[str] = []
         self.key_id = key_id(keys[-1])
-        """The one that it seals with."""
+        """The ID of the key that new values are sealed with."""
         self.learn(keys)
 
     def learn(self, keys: Sequence[bytes]) -> None:
-        """One that is no longer listed can still open, so that a slip loses nothing at once."""
-        self._ciphers |= {key_id(each): AESGCM(each) for each in keys}
+        """Use these keys. One that was removed by mistake still decrypts until the next restart."""
+        self._ciphers |= {key_id(key): AESGCM(key) for key in keys}
         self.key_ids = [*map(key_id, keys)]
 
     def seal(self, location: str, value: bytes) -> bytes:

@@ -25,6 +25,7 @@ from federation.errors import Expired, Unavailable
 from federation.model.base import Model
 from federation.model.redaction import LAST_APPLIED
 from federation.model.resource import Resource
+from federation.runtime.waiting import wait_until
 from federation.store import layout
 from federation.store.endpoint import Endpoint
 from federation.store.etcd import Etcd, NoSpace
@@ -135,13 +136,15 @@ class SpaceManager:
 
     async def recovers(self) -> bool:
         """Wait a little for etcd's alarm to be disarmed. A compaction can raise it for a moment."""
-        deadline = time.monotonic() + _RECLAIM_WAIT_SECONDS
-        while time.monotonic() < deadline:
-            await asyncio.sleep(_STATUS_LAG_SECONDS)
+
+        async def is_disarmed() -> bool:
             await self._refresh()
-            if self.space and not self.space.has_alarm:
-                return True
-        return False
+            return bool(self.space and not self.space.has_alarm)
+
+        await asyncio.sleep(_STATUS_LAG_SECONDS)
+        return await wait_until(
+            is_disarmed, timeout=_RECLAIM_WAIT_SECONDS, interval=_STATUS_LAG_SECONDS
+        )
 
     @contextmanager
     def keeping_history(self) -> Iterator[None]:
@@ -275,7 +278,7 @@ def _is_deletion(write: Write[Any]) -> bool:
 
 
 def _size(resource: Resource) -> int:
-    """Without the metadata that a client adds by the way, whatever it changes."""
+    """An object's size, without the metadata that kubectl adds to every edit."""
     annotations = resource.metadata.annotations.copy()
     annotations.pop(LAST_APPLIED[-1], None)
     bare = resource.with_metadata(managed_fields=[], annotations=annotations)

@@ -1,4 +1,9 @@
-"""The store: reads from the cache, and writes by compare-and-swap."""
+"""The hub's object store: reads come from the watch cache, and writes go to etcd.
+
+A commit is one etcd transaction over any number of objects. It succeeds only if each object still
+has the resource version that the writer read, and otherwise raises `WriteConflict`. A controller
+gets a fenced store, whose commits also fail once its replica has lost the right to do that work.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -33,7 +38,7 @@ retry_on_conflict = retry(
     stop=stop_after_attempt(50),
     reraise=True,
 )
-"""Decorates a function that reads, decides and commits."""
+"""Decorates a function that reads, decides and commits, to call it again after a conflict."""
 
 log = structlog.get_logger()
 
@@ -44,7 +49,7 @@ class Store:
     ) -> None:
         self.space = space
         self.deferred_records: Subscribers[[AuditRecord]] = Subscribers()
-        """Of each audit record that a full etcd did not take, though it took the deletion."""
+        """Notified with the audit record of a deletion, if etcd was too full to store it."""
         self._format_raised = asyncio.Event()
         self._is_fenced = False
         self.cache = cache
@@ -81,10 +86,10 @@ class Store:
 
     def fenced(self, fence: Callable[[], Sequence[Guard]], owns: Callable[[str], bool]) -> Self:
         """The same store, whose every commit also depends on these guards."""
-        twin = copy(self)
-        twin._fence, twin.owns, twin._next_head = fence, owns, None
-        twin._is_fenced = True
-        return twin
+        fenced = copy(self)
+        fenced._fence, fenced.owns, fenced._next_head = fence, owns, None
+        fenced._is_fenced = True
+        return fenced
 
     async def catch_up(self) -> None:
         """Return once the cache holds every write that was acknowledged before this call."""
@@ -116,7 +121,7 @@ class Store:
         Raises `WriteConflict` if an object changed since it was read, and `Invalid` if a claim is
         taken. A dry run checks all that it can without etcd, and returns the current revision.
 
-        Of two commits with the same `serialized_by`, the later loses the race unless the cache
+        Of two commits with the same `serialized_by`, the later gets a conflict unless the cache
         already showed the earlier. That protects a check over many objects, such as a total.
         """
         changes = claim_changes(batch, self.cache.claims)
@@ -146,7 +151,7 @@ class Store:
             elif not (
                 await self.space.recovers() and (revision := await self._transact(guards, changes))
             ):
-                raise  # Not a lost race: etcd may have applied the write that it refused.
+                raise  # Not a conflict: etcd may have applied the write that it refused.
         if revision is None:
             await self.catch_up()
             raise WriteConflict(

@@ -16,6 +16,7 @@ from federation.runtime.backoff import Backoff
 from federation.runtime.process import Exited, Process
 from federation.runtime.programs import start_program
 from federation.runtime.tasks import running
+from federation.runtime.waiting import wait_until
 from federation.store.etcd_program import choose_etcd
 
 # etcd wants host:port in a unix URL, and makes a socket of that name in its working directory.
@@ -41,7 +42,7 @@ async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
     It listens only on sockets in a private directory, so no other user of the machine reaches it.
     """
     directory.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 - nothing else runs yet
-    with _blaming_a_full_disk(directory):
+    with _explaining_a_full_disk(directory):
         async with _supervised(directory) as url:
             yield url
 
@@ -88,16 +89,17 @@ class _Supervisor:
         return start_program("etcd", flags, self._directory, executable=self._executable)
 
     async def listening(self) -> None:
-        while not (self._directory / _CLIENT_SOCKET).exists():
-            self.process.require_alive()
-            await asyncio.sleep(0.02)
+        await wait_until(self._has_socket, timeout=None, interval=0.02)
+
+    def _has_socket(self) -> bool:
+        self.process.require_alive()
+        return (self._directory / _CLIENT_SOCKET).exists()
 
     async def keep_running(self) -> None:
         failures = 0
         while True:
             started = time.monotonic()
-            while self.process.exit_code is None:  # noqa: ASYNC110 - there is no event to wait for
-                await asyncio.sleep(0.2)
+            await wait_until(lambda: self.process.exit_code is not None, timeout=None, interval=0.2)
             failures = 1 if time.monotonic() - started > _HEALTHY_AFTER else failures + 1
             cause = _lack_of_disk(self._directory) or f"see {self.process.log}"
             log.error("etcd exited", status=self.process.exit_code, cause=cause)
@@ -106,7 +108,7 @@ class _Supervisor:
 
 
 @contextmanager
-def _blaming_a_full_disk(directory: Path) -> Iterator[None]:
+def _explaining_a_full_disk(directory: Path) -> Iterator[None]:
     """On a full disk etcd exits, and cannot even log why."""
     try:
         yield

@@ -1,4 +1,7 @@
-"""The cached objects of one kind, and their recent history."""
+"""The cached objects of one kind, and the recent history from which the API serves watches.
+
+Objects are kept as the bytes that etcd holds, and are decoded only when somebody reads them.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -84,8 +87,8 @@ class Change(Generic[R]):
 class Table(Generic[R]):
     """A `View` for controllers, and the source of lists and watches for the API.
 
-    A watcher is only a position in the shared history, so a slow one costs no memory: it falls
-    off the end, and is told to list again.
+    A watcher is only a position in the shared history, so a slow one costs no memory: once its
+    position is dropped from the history, it gets 410 and must list again.
     """
 
     def __init__(self, model: type[R]) -> None:
@@ -137,7 +140,7 @@ class Table(Generic[R]):
         return [*newest_first][::-1]
 
     def record(self, key: Key, new: Entry[R] | None, revision: int) -> Change[R]:
-        """Store or remove an entry. Nobody hears of it until it is announced."""
+        """Store or remove an entry. Subscribers are not notified until `announce` is called."""
         change = Change(key, revision, self._entries.put(key, new), new)
         self._history.append(change)
         self._history_bytes += change.size

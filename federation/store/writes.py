@@ -1,4 +1,4 @@
-"""The lifecycle of an object, as writes that a transaction can hold."""
+"""Creating, updating and deleting an object, each as a `Write` that `Store.commit` takes."""
 
 import uuid
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ class Write(Generic[R]):
 
 
 def create(new: R) -> Write[R]:
-    born = new.with_metadata(uid=str(uuid.uuid4()), generation=1, creation_timestamp=now())
-    return Write(None, born)
+    created = new.with_metadata(uid=str(uuid.uuid4()), generation=1, creation_timestamp=now())
+    return Write(None, created)
 
 
 def update(old: R, new: R) -> Write[R]:

@@ -1,4 +1,4 @@
-"""A certificate authority that is kept in a member, so that it outlasts whoever uses it there."""
+"""A certificate authority that is stored in a Secret in a member, so that it survives restarts."""
 
 import base64
 
@@ -10,7 +10,7 @@ from sync.kube.objects import MANAGED_BY, SECRET
 
 
 async def kept_authority(client: Client, name: str) -> KeyPair:
-    """From the Secret of that name, which the first to ask makes."""
+    """Read the CA from the Secret of this name. The first caller creates it."""
     path = SECRET.path(name, HUB_NAMESPACE)
     fresh = SECRET.new(
         {"name": name, "labels": MANAGED_BY},

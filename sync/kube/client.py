@@ -1,4 +1,4 @@
-"""A client for any server that follows the Kubernetes API conventions, in plain documents."""
+"""An HTTP client for a Kubernetes API server, or for the hub. Objects are plain dictionaries."""
 
 import asyncio
 import os
@@ -109,7 +109,7 @@ def _tls_context(
 
 @dataclass(frozen=True)
 class DryRunResult:
-    """What a server made of a dry run."""
+    """The object, the refusal and the warnings with which a server answered a dry run."""
 
     result: Document
     refusal: StatusError | None
@@ -121,7 +121,7 @@ def bearer(token: str) -> tuple[tuple[str, str], ...]:
 
 
 class Client:
-    """Has its own connections, so that one server's trouble holds up no other."""
+    """Each client has its own connection pool, so that a slow server delays no other."""
 
     def __init__(self, connection: Connection, timeout: float = _TIMEOUT) -> None:
         self.server = connection.server.rstrip("/")
@@ -146,17 +146,17 @@ class Client:
         await self._session.close()
 
     def sign_in(self, connection: Connection) -> None:
-        """Go on with this connection's token, over the connections that are open."""
+        """Use this connection's token from now on, without closing the open connections."""
         self._session.headers.update(connection.headers)
 
     def acting_as(self, user: str) -> Self:
-        """The same connections, with another user's rights."""
+        """A client that impersonates this user, and shares our connections."""
         return self.with_headers((("Impersonate-User", user),))
 
     def with_headers(self, headers: tuple[tuple[str, str], ...]) -> Self:
-        twin = copy(self)
-        twin._headers = headers
-        return twin
+        client = copy(self)
+        client._headers = headers
+        return client
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Document:
         return await self.request("GET", path, query=query)
@@ -218,7 +218,7 @@ class Client:
     async def trial(
         self, method: str, path: str, body: Any = None, headers: Sequence[tuple[str, str]] = ()
     ) -> DryRunResult:
-        """A dry run. A refusal is an answer like any other."""
+        """Make a dry run. A refusal is returned, not raised."""
         patch = method == "PATCH"
         sent = [("Content-Type", "application/merge-patch+json" if patch else "application/json")]
         data = None if body is None else orjson.dumps(body)
@@ -226,7 +226,7 @@ class Client:
             method, path, _dry_run(True), self._timeout, data, [*sent, *headers], tolerated=500
         ) as response:
             answer = await response.read()
-            warnings = [_warning(each) for each in response.headers.getall("Warning", ())]
+            warnings = [_warning(header) for header in response.headers.getall("Warning", ())]
             if response.status < 300:
                 return DryRunResult(orjson.loads(answer), None, warnings)
             return DryRunResult({}, StatusError.from_response(response.status, answer), warnings)
@@ -254,7 +254,7 @@ class Client:
     async def watch(
         self, path: str, query: Mapping[str, str], seconds: int
     ) -> AsyncIterator[AsyncIterator[Document]]:
-        """Events for so many seconds. A stream that outstays them has gone silent, and fails."""
+        """Watch for this many seconds. A stream that lasts longer has been dropped, and fails."""
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
         async with self._open("GET", path, query, seconds + _CONNECT_TIMEOUT) as response:
             yield _events(response)
@@ -267,7 +267,7 @@ class Client:
         body: bytes,
         headers: Sequence[tuple[str, str]],
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """Somebody else's request, with our credential. The answer may be a stream without end."""
+        """Forward another client's request with our credential. The answer may be a stream."""
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT)
         return self._open(method, path, query, timeout, body or None, headers, tolerated=600)
 
@@ -276,7 +276,7 @@ class Client:
             return await response.read()
 
     async def lines(self, path: str, silence: float) -> AsyncGenerator[Document, None]:
-        """A stream of JSON lines without end. It fails if nothing comes for so many seconds."""
+        """An endless stream of JSON lines. It fails if nothing comes for `silence` seconds."""
         async with self._open(
             "GET", path, None, aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
         ) as response:
@@ -294,6 +294,7 @@ class Client:
         headers: Sequence[tuple[str, str]] = (),
         tolerated: int = 300,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request. A status code of `tolerated` or above is raised as a `StatusError`."""
         if not isinstance(timeout, aiohttp.ClientTimeout):
             timeout = aiohttp.ClientTimeout(total=timeout, connect=_CONNECT_TIMEOUT)
         try:
@@ -316,7 +317,7 @@ class Client:
                         raise StatusError.from_response(response.status, await response.read())
                 await asyncio.sleep(1)
         except _TRANSPORT_ERRORS as error:
-            raise Unreachable(f"cannot reach {self.server}: {_cause(error)}") from error
+            raise Unreachable(f"cannot reach {self.server}: {_explained(error)}") from error
 
 
 def _warning(header: str) -> str:
@@ -348,7 +349,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Document]:
         yield event
 
 
-def _cause(error: Exception) -> str:
+def _explained(error: Exception) -> str:
     match error:
         case TimeoutError():
             return "no answer in time"

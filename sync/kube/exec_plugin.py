@@ -20,7 +20,7 @@ def credentials_from(plugin: Document, cluster: Document) -> Document:
     if plugin.get("provideClusterInfo"):
         spec["cluster"] = _cluster_info(cluster)
     request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
-    env = {each["name"]: each["value"] for each in plugin.get("env") or ()}
+    env = {variable["name"]: variable["value"] for variable in plugin.get("env") or ()}
     try:
         # It keeps the terminal, on which it may ask the user to log in.
         done = subprocess.run(
@@ -48,9 +48,9 @@ def _cluster_info(cluster: Document) -> Document:
     info = {key: value for key, value in cluster.items() if key != "extensions"}
     if file := info.pop("certificate-authority", None):
         info["certificate-authority-data"] = _encoded(Path(file).read_bytes())
-    for each in cluster.get("extensions") or ():
-        if each["name"] == "client.authentication.k8s.io/exec":
-            info["config"] = each["extension"]
+    for extension in cluster.get("extensions") or ():
+        if extension["name"] == "client.authentication.k8s.io/exec":
+            info["config"] = extension["extension"]
     return info
 
 

@@ -1,4 +1,12 @@
-"""A local copy of some objects of a member, kept current by list and watch."""
+"""An informer: a cache of some objects of a member, kept current by list and watch.
+
+It lists once, and then watches from the list's resource version. After any failure it lists again,
+and notifies its subscribers of whatever differs. Until that works, `require_synced` raises, so that
+no controller decides from a cache that may be behind.
+
+A controller passes the result of its own write to `wrote`. The cache then shows that write before
+the watch delivers it, and the next reconcile does not repeat it.
+"""
 
 import asyncio
 import random
@@ -39,6 +47,7 @@ class WatchSpec:
     names: Collection[str] = ()
     """Only objects with one of these names, if any is given."""
     trim: Callable[[Document], Document] = lambda document: document
+    """Reduces each object to what its readers need, to save memory."""
     indexed_by: str | None = None
     """A label by whose value the objects can be looked up."""
 
@@ -81,7 +90,7 @@ class Informer(Cache[Document]):
         return self._by_label.values()
 
     def wrote(self, document: Document) -> None:
-        """Take in the answer to our own write, so that the next pass does not repeat it."""
+        """Store the object that our own write returned."""
         # If the watch is already past that write, it may also have seen the object deleted.
         if _version(document) > self._seen_version:
             self._keep(self._trimmed(document))
@@ -98,7 +107,7 @@ class Informer(Cache[Document]):
                 await asyncio.sleep(_MIN_WATCH_INTERVAL)
             except RemoteError as error:
                 failures = failures + 1 if self.problem else 1
-                # History that has expired is routine. One list puts it right.
+                # History that has expired is routine. A new list recovers from it.
                 if not (listed and isinstance(error, StatusError) and error.code == 410):
                     self._set_error(NotSynced.caused_by(error, f"cannot watch {self.type.plural}"))
                 listed = False
@@ -138,7 +147,7 @@ class Informer(Cache[Document]):
             self.changes.notify(old, None)
 
     def _keep(self, document: Document) -> Document | None:
-        """Keep a document, unless it is none of ours or we hold a version that is as new."""
+        """Keep a document, unless its name is not watched or we have a version that is as new."""
         namespace, name = _key(document)
         if self.spec.names and name not in self.spec.names:
             return None

@@ -1,4 +1,4 @@
-"""What a member offers, read off its nodes, classes and services. No I/O."""
+"""Summing up a member's nodes, classes and services for the status of its Cluster. No I/O."""
 
 import ipaddress
 from collections.abc import Iterable, Sequence
@@ -28,9 +28,11 @@ _NODE_LOCAL_DNS = "169.254.20.10"
 
 
 def trimmed_node(node: Document) -> Document:
-    """Only what we read. The rest is large, and its heartbeats change all the time."""
+    """Keep only what we read of a node. The rest is large, and changes all the time."""
     status, metadata = node.get("status", {}), node["metadata"]
-    conditions = {each["type"]: each["status"] for each in status.get("conditions", ())}
+    conditions = {
+        condition["type"]: condition["status"] for condition in status.get("conditions", ())
+    }
     return {
         "metadata": {key: metadata.get(key) for key in ("name", "labels", "resourceVersion")},
         "ready": conditions.get("Ready") == "True",
@@ -41,7 +43,7 @@ def trimmed_node(node: Document) -> Document:
     }
 
 
-def node_facts(nodes: Sequence[Document], pool_label: str | None) -> dict[str, Any]:
+def node_status_fields(nodes: Sequence[Document], pool_label: str | None) -> dict[str, Any]:
     pools: dict[str, list[Document]] = {}
     for node in nodes:
         labels = labels_of(node)
@@ -57,8 +59,16 @@ def node_facts(nodes: Sequence[Document], pool_label: str | None) -> dict[str, A
 
 def default_storage_class(classes: Iterable[Document]) -> str | None:
     """Of several defaults, Kubernetes uses the newest."""
-    defaults = (each for each in classes if lookup(each, _DEFAULT_CLASS) == "true")
-    newest = max(defaults, key=lambda each: each["metadata"]["creationTimestamp"], default=None)
+    defaults = (
+        storage_class
+        for storage_class in classes
+        if lookup(storage_class, _DEFAULT_CLASS) == "true"
+    )
+    newest = max(
+        defaults,
+        key=lambda storage_class: storage_class["metadata"]["creationTimestamp"],
+        default=None,
+    )
     return name_of(newest) if newest else None
 
 
@@ -88,9 +98,11 @@ def api_server_peers(service: Document | None, slices: Sequence[Document], url: 
         ports = [Port(port=port["port"]) for port in service["spec"]["ports"]]
         peers += _address_peers(service["spec"].get("clusterIPs", ()), ports)
     behind: list[Peer] = []
-    for each in sorted(slices, key=name_of):
-        addresses = [ip for endpoint in each.get("endpoints") or () for ip in endpoint["addresses"]]
-        ports = [Port(port=port["port"]) for port in each.get("ports") or () if "port" in port]
+    for slice_ in sorted(slices, key=name_of):
+        addresses = [
+            ip for endpoint in slice_.get("endpoints") or () for ip in endpoint["addresses"]
+        ]
+        ports = [Port(port=port["port"]) for port in slice_.get("ports") or () if "port" in port]
         behind += _address_peers(addresses, ports)
     server = URL(url)
     return peers + (behind or _address_peers([server.host or ""], [Port(port=server.port or 443)]))

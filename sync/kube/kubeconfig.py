@@ -1,5 +1,6 @@
 """Reading a user's kubeconfig, and writing one. The hub itself never reads one."""
 
+import asyncio
 import base64
 import os
 from pathlib import Path
@@ -55,18 +56,18 @@ async def read_kubeconfig(path: Path | None, context: str | None = None) -> Conn
 async def _load(listed: str, context: str | None) -> Connection:
     config = _merged(listed)
     context = context or config["current-context"]
-    contexts = {each["name"]: each["context"] for each in config["contexts"]}
+    contexts = {entry["name"]: entry["context"] for entry in config["contexts"]}
     if context not in contexts:
         wanted = f'no context "{context}"' if context else "no current context"
         raise TenantryError(f"{listed} has {wanted}; it has: {', '.join(contexts) or 'none'}")
-    users = {each["name"]: each["user"] for each in config["users"]}
+    users = {entry["name"]: entry["user"] for entry in config["users"]}
     user = users.get(contexts[context].get("user")) or {}
-    clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
+    clusters = {entry["name"]: entry["cluster"] for entry in config["clusters"]}
     cluster = clusters.get(contexts[context].get("cluster")) or {}
     if plugin := user.pop("exec", None):
         # Not left to the library, which hides the plugin's prompts and withholds the cluster.
         user |= credentials_from(plugin, cluster)
-    if plain := _as_we_write_it(cluster, user):
+    if plain := _token_connection(cluster, user):
         return plain
 
     # Imported here: it takes most of a second and 40 MB.
@@ -82,7 +83,9 @@ async def _load(listed: str, context: str | None) -> Connection:
     server = host if "://" in host else f"https://{host}"
     return Connection(
         server=server,
-        ca=_text(loaded.ssl_ca_cert) if loaded.ssl_ca_cert else None,
+        ca=await asyncio.to_thread(Path(loaded.ssl_ca_cert).read_text)
+        if loaded.ssl_ca_cert
+        else None,
         insecure=not loaded.verify_ssl,
         server_name=loaded.tls_server_name or None,
         proxy=loaded.proxy or _proxy_from_environment(server),
@@ -91,7 +94,8 @@ async def _load(listed: str, context: str | None) -> Connection:
     )
 
 
-def _as_we_write_it(cluster: dict[str, Any], user: dict[str, Any]) -> Connection | None:
+def _token_connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connection | None:
+    """The connection for a kubeconfig with only a CA and a token, which needs no slow import."""
     if [*user] != ["token"] or cluster.keys() != {"server", "certificate-authority-data"}:
         return None
     if not (server := cluster["server"]).startswith("https://"):
@@ -106,7 +110,7 @@ def _as_we_write_it(cluster: dict[str, Any], user: dict[str, Any]) -> Connection
 
 def _merged(listed: str) -> dict[str, Any]:
     """Merge files by kubectl's rule, which the library lacks: the first to name a thing wins."""
-    files = [Path(each).expanduser() for each in listed.split(os.pathsep) if each]
+    files = [Path(file).expanduser() for file in listed.split(os.pathsep) if file]
     if not any(file.exists() for file in files):
         raise TenantryError(f"there is no kubeconfig at {listed}")
     named: dict[str, dict[str, Any]] = {"clusters": {}, "users": {}, "contexts": {}}
@@ -120,7 +124,9 @@ def _merged(listed: str) -> dict[str, Any]:
             for entry in config.get(section) or ():
                 _anchor_paths(entry.get(section.removesuffix("s")) or {}, file.absolute().parent)
                 entries.setdefault(entry["name"], entry)
-    return {"current-context": current} | {key: [*each.values()] for key, each in named.items()}
+    return {"current-context": current} | {
+        key: [*entries.values()] for key, entries in named.items()
+    }
 
 
 def _anchor_paths(settings: dict[str, Any], directory: Path) -> None:
@@ -131,10 +137,6 @@ def _anchor_paths(settings: dict[str, Any], directory: Path) -> None:
     plugin = settings.get("exec") or {}
     if os.sep in plugin.get("command", ""):
         plugin["command"] = str(directory / plugin["command"])
-
-
-def _text(file: str) -> str:
-    return Path(file).read_text()
 
 
 def _proxy_from_environment(server: str) -> str | None:

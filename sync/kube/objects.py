@@ -1,4 +1,4 @@
-"""The types of object that the hub handles in members, and the marks that it puts on them."""
+"""The Kubernetes types that Tenantry reads or writes in members, and helpers for their objects."""
 
 from dataclasses import dataclass
 
@@ -16,9 +16,9 @@ class ObjectType:
     kind: str
     plural: str
     fixed: tuple[FieldPath, ...] = ()
-    """Fields that an apply cannot change or remove. If one is wrong, the object is made anew."""
+    """Fields that an apply cannot change or remove. If one is wrong, the object is recreated."""
     grants: str | None = None
-    """The field through which it grants access, and goes on granting while a finalizer holds it."""
+    """The field that grants access. It is emptied if a finalizer delays the object's deletion."""
 
     @property
     def group(self) -> str:
@@ -130,4 +130,4 @@ WEBHOOK = ObjectType(
 )
 
 OPTIONAL_TYPES = (CILIUM_POLICY,)
-"""Those that a member may or may not serve."""
+"""The types that a member may or may not serve."""

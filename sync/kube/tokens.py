@@ -1,4 +1,4 @@
-"""Service account tokens: asking for one, and knowing when to ask again."""
+"""Service account tokens: requesting one, and knowing when to renew it."""
 
 import asyncio
 import base64
@@ -15,7 +15,7 @@ from sync.kube.client import Client, Connection
 from sync.kube.objects import SERVICE_ACCOUNT
 
 LIFETIME = timedelta(days=30)
-"""What we ask for. A member may grant less."""
+"""The lifetime that we ask for. A member may grant less."""
 _TOKEN_CHECK_INTERVAL = 30
 
 
@@ -60,7 +60,7 @@ async def request_token(client: Client, namespace: str, account: str) -> str:
 
 @asynccontextmanager
 async def kept_signed_in(connection: Callable[[], Connection]) -> AsyncIterator[Client]:
-    """`connection` is asked again now and then, since the token of a pod is rotated."""
+    """A client that calls `connection` again regularly, because the kubelet rotates its token."""
 
     async def keep_signed_in() -> None:
         while True:

@@ -11,7 +11,7 @@ PATH_PREFIX = "/webhooks"
 
 @dataclass(frozen=True)
 class WebhookServer:
-    """One way in which a member might reach the webhook."""
+    """A process that serves the webhook: the hub, or the cluster's agent."""
 
     name: Literal["Agent", "Hub"]
     address: Document
@@ -30,5 +30,6 @@ class WebhookServer:
 
 
 def token_in(client_config: Document) -> str:
+    """The token in a webhook's path, by which the server knows which cluster is calling."""
     path: str = client_config.get("url") or client_config["service"].get("path", "")
     return path.rpartition("/")[0].rpartition("/")[2]

@@ -1,8 +1,13 @@
-"""What a member holds for its hub: an account, that account's rights, and the hub's name."""
+"""What the hub keeps in a member: its service account, that account's RBAC, and a record of itself.
+
+The record is a ConfigMap with the hub's ID, which stops two hubs from managing one cluster. A hub
+that was restored from a backup has a new ID, which "succeeds" the old one, and may replace it.
+"""
 
 from collections.abc import Sequence
 
 from federation.errors import TenantryError
+from federation.kinds.cluster import OWNED_BY_ANOTHER_HUB
 from federation.model.base import Document
 from federation.model.hub_id import succeeds
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
@@ -24,6 +29,8 @@ _READ = ("get", "list", "watch")
 class OtherHub(TenantryError):
     """The member belongs to another hub."""
 
+    reason = OWNED_BY_ANOTHER_HUB
+
 
 def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.ObjectType, Document]]:
     """The hub's account and its rights, in the order in which they can be made."""
@@ -44,8 +51,8 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
     ]
     local_rules = [
         *(
-            each.rule("patch", names=_OWN)
-            for each in (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
+            type_.rule("patch", names=_OWN)
+            for type_ in (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
         ),
         CONFIG_MAP.rule("create"),
         # Where an agent keeps its credential for the hub.
@@ -75,7 +82,7 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
 
 
 async def install_account(client: Client, feature_rules: Sequence[Document], *, anew: bool) -> None:
-    """Make the hub's account. Made anew, it leaves every earlier token worthless."""
+    """Make the hub's account. With `anew`, it is deleted first, which voids every earlier token."""
     for type_, wanted in account_objects(feature_rules):
         if anew and type_ is not NAMESPACE:
             await _remove(client, type_.path_of(wanted))
@@ -83,14 +90,15 @@ async def install_account(client: Client, feature_rules: Sequence[Document], *, 
 
 
 async def uninstall_account(client: Client, hub_id: str) -> bool:
-    """Erase the hub's record, and give up its account. Returns whether there was one to give up."""
+    """Erase the hub's record, and delete its account. Returns whether it had an account."""
     if _hub_in(await client.find(_RECORD)) not in (None, hub_id):
         return False
     await erase_record(client)
     role = await client.find(CLUSTER_ROLE.path(ACCOUNT))
     if role is None:
         return False
-    # Deleting any part would end our right to delete the rest, so the member's collector does it.
+    # Deleting any part would end our right to delete the rest, so we make the ClusterRole their
+    # owner, and let the member's garbage collector delete them.
     uid = role["metadata"]["uid"]
     owner = {"apiVersion": role["apiVersion"], "kind": role["kind"], "name": ACCOUNT, "uid": uid}
     for type_, part in account_objects([]):
@@ -108,7 +116,7 @@ async def member_id(client: Client) -> str:
 
 
 async def is_recorded(client: Client, hub_id: str) -> bool:
-    """Whether the member records this hub. Raises `OtherHub` unless it is free to take."""
+    """Whether the member records this hub. Raises `OtherHub` if it records a different one."""
     recorded = _hub_in(await client.find(_RECORD))
     if recorded is None or succeeds(hub_id, recorded):
         return False
@@ -122,7 +130,7 @@ async def is_recorded(client: Client, hub_id: str) -> bool:
 
 
 async def record_hub(client: Client, hub_id: str) -> None:
-    """Write the record where it is free. Of two hubs that try at once, one is refused."""
+    """Record this hub in an unclaimed member. Of two hubs that try at once, one is refused."""
     if (found := await client.find(_RECORD)) and succeeds(hub_id, str(_hub_in(found))):
         await client.request("PUT", _RECORD, found | {"data": {"hub": hub_id}})
         return
@@ -139,7 +147,7 @@ async def record_hub(client: Client, hub_id: str) -> None:
 
 
 async def take_over(client: Client, hub_id: str) -> None:
-    """The record of the hub that this one was restored from stays until that is accepted."""
+    """Erase another hub's record. Our predecessor's stays until the restore is accepted."""
     recorded = _hub_in(await client.find(_RECORD))
     if recorded and recorded != hub_id and not succeeds(hub_id, recorded):
         await erase_record(client)

@@ -1,7 +1,5 @@
-"""Joining a member to a hub and taking it out again, with the user's own credentials for both."""
+"""What `tenantry cluster join`, `invite` and `leave` do, with the user's own credentials."""
 
-import asyncio
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -17,6 +15,7 @@ from federation.kinds.restoration import Restoration
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.model.resource import FORCE_ANNOTATION
+from federation.runtime.waiting import wait_until
 from sync.kube.client import Client, Connection
 from sync.kube.tokens import request_token
 from sync.lifecycle import enrolment
@@ -39,7 +38,8 @@ async def join(
     """Register a member, or refresh the account and token of one that is registered.
 
     Everything that can be refused is tried before anything is changed. While a restore is pending,
-    the old hub keeps its tokens and the member's record, unless this takes the member from a third.
+    the hub that made the backup keeps its tokens and its record in the member. With `takeover`, a
+    member is taken from any other hub.
     """
     hub_id = await identify_hub(hub)
     is_restoring = bool((await hub.list(Restoration.kind.path()))[0])
@@ -96,13 +96,16 @@ async def awaited(
     hub: Client, name: str, done: Callable[[Cluster | None], bool], seconds: float
 ) -> Cluster | None:
     """The Cluster once `done` holds for it, or as it is when the time is up."""
-    deadline = time.monotonic() + seconds
-    while True:
+    cluster: Cluster | None = None
+
+    async def is_done() -> bool:
+        nonlocal cluster
         document = await hub.find(Cluster.kind.path(name))
         cluster = Cluster.from_document(document) if document else None
-        if done(cluster) or time.monotonic() > deadline:
-            return cluster
-        await asyncio.sleep(_POLL_INTERVAL)
+        return done(cluster)
+
+    await wait_until(is_done, timeout=seconds, interval=_POLL_INTERVAL)
+    return cluster
 
 
 def is_settled(cluster: Cluster | None) -> bool:
@@ -127,7 +130,7 @@ async def _clusters(hub: Client) -> list[Cluster]:
 
 
 def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Cluster | None:
-    """The Cluster of that name, if any. Refuses a name or a member that is spoken for."""
+    """The Cluster of that name, if any. Refuses a name or a member that another Cluster has."""
     for cluster in clusters:
         if cluster.name != name and cluster.status.id == member_id:
             raise TenantryError(f'that cluster has already joined as "{cluster.name}"')
@@ -139,7 +142,7 @@ def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Clust
 
 
 def _needs_only_a_token(cluster: Cluster, is_restoring: bool) -> bool:
-    """The hub reaches this member, perhaps by another way than the user's kubeconfig does."""
+    """Whether the stored address works, and so must not be replaced by the kubeconfig's."""
     status = cluster.status
     is_rejected = status.connection_reason == CREDENTIAL_REJECTED
     return not cluster.is_pulled and (is_rejected or (is_restoring and status.holds(CONNECTED)))

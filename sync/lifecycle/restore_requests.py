@@ -9,7 +9,7 @@ from federation.store.store import Store, retry_on_conflict
 
 
 def comparison_endpoint(store: Store) -> Endpoint:
-    """It is no edit of the Restoration, so that whoever may only read that can ask too."""
+    """This is an endpoint and not an edit of the Restoration, so that read access is enough."""
 
     @retry_on_conflict
     async def answer(_: Call) -> Document:

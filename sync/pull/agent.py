@@ -1,20 +1,25 @@
-"""The pull agent: the member worker, beside a cluster that the hub cannot reach."""
+"""The pull agent: it runs the member worker inside a cluster that the hub cannot reach.
+
+It opens every connection itself. It follows the hub's feed, sends reports and heartbeats, and keeps
+its own token for the hub renewed. While the hub is unreachable, it works from the last known state.
+"""
 
 import asyncio
-import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from importlib.metadata import version
 
 import structlog
+from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 
 from federation.errors import ApiError, TenantryError
 from federation.kinds.cluster import Cluster
 from federation.kinds.heartbeat import Beat, Heartbeat
 from federation.model.clock import now
-from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import running
+from federation.runtime.waiting import wait_until
 from sync.kube.client import Client, Connection
 from sync.kube.errors import RemoteError, StatusError
 from sync.kube.webhook_server import WebhookServer
@@ -26,7 +31,7 @@ from sync.runtime.feature import Feature, shared_kinds
 from sync.runtime.webhooks import Webhooks
 from sync.runtime.worker import MemberWorker
 
-_BACKOFF = Backoff(first=0.5, longest=10)
+_BACKOFF = wait_exponential(multiplier=0.5, max=10)
 _TOKEN_CHECK_INTERVAL = 30
 
 log = structlog.get_logger()
@@ -43,7 +48,7 @@ class Agent:
         renew_every: timedelta,
         takeover: bool,
     ) -> None:
-        """`member` is asked again now and then, since the token of a pod is rotated."""
+        """`member` is called again regularly, because the kubelet rotates a pod's token."""
         self._hub = hub
         self._member = member
         self._features = features
@@ -56,7 +61,9 @@ class Agent:
         headers = ((protocol.PROTOCOL_HEADER, str(protocol.PROTOCOL)),)
         async with Client(replace(self._hub, headers=headers)) as hub:
             credential = AgentCredential(hub, self._member, self._hub.headers, self._renew_every)
-            await _patiently(credential.obtain)
+            await AsyncRetrying(retry=retry_if_exception(_may_pass), wait=_BACKOFF)(
+                credential.obtain
+            )
             shared = shared_kinds(self._features)
             link = self._webhooks.views = RemoteLink(credential.client, shared, self._webhooks)
             self._webhooks.servers.append(WebhookServer.hub(self._hub.server, self._hub.ca))
@@ -64,7 +71,7 @@ class Agent:
                 async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
                     await self._follow(link)
             except StatusError as error:
-                if not any(each.terminating for each in link.view(Cluster).list()):
+                if not any(cluster.terminating for cluster in link.view(Cluster).list()):
                     raise TenantryError(f"the hub no longer takes this agent: {error}") from error
         async with Client(self._member()) as member:
             await enrolment.erase_record(member)
@@ -78,7 +85,7 @@ class Agent:
                     await link.synced.wait()
                     await self._work(link)
             except HubRestored:
-                log.warning("the hub has been restored from a backup; starting afresh")
+                log.warning("the hub has been restored from a backup; starting again")
 
     async def _work(self, link: RemoteLink) -> None:
         [cluster] = link.view(Cluster).list()
@@ -86,17 +93,23 @@ class Agent:
         if self._takeover:
             async with Client(self._member()) as member:
                 await enrolment.take_over(member, link.hub_id)
-        async with running(heartbeat=_beat(link, cluster.name)):
+        async with running(heartbeat=_send_heartbeats(link, cluster.name)):
             while True:
                 connection = self._member()
                 async with running(
                     worker=MemberWorker(cluster, connection, link, self._features).run()
                 ):
-                    while self._member() == connection:  # noqa: ASYNC110 - a file has no event
-                        await asyncio.sleep(_TOKEN_CHECK_INTERVAL)
+                    await wait_until(
+                        partial(self._has_other_credential_than, connection),
+                        timeout=None,
+                        interval=_TOKEN_CHECK_INTERVAL,
+                    )
+
+    def _has_other_credential_than(self, connection: Connection) -> bool:
+        return self._member() != connection
 
 
-async def _beat(link: RemoteLink, cluster: str) -> None:
+async def _send_heartbeats(link: RemoteLink, cluster: str) -> None:
     while True:
         try:
             await link.report(Heartbeat, cluster, Beat(at=now(), version=version("tenantry")))
@@ -105,14 +118,9 @@ async def _beat(link: RemoteLink, cluster: str) -> None:
         await asyncio.sleep(protocol.BEAT_INTERVAL)
 
 
-async def _patiently(attempt: Callable[[], Awaitable[None]]) -> None:
-    """The hub or the member may be away when the agent starts."""
-    for failures in itertools.count(1):
-        try:
-            await attempt()
-            return
-        except RemoteError as error:
-            if isinstance(error, StatusError) and error.code < 500:
-                raise
-            log.warning("cannot start yet", error=str(error))
-            await asyncio.sleep(_BACKOFF.after(failures))
+def _may_pass(error: BaseException) -> bool:
+    """The hub or the member may be unreachable for a while when the agent starts."""
+    if isinstance(error, RemoteError) and not (isinstance(error, StatusError) and error.code < 500):
+        log.warning("cannot start yet; retrying", error=str(error))
+        return True
+    return False

@@ -1,4 +1,8 @@
-"""An agent's token for the hub. It makes each one itself, and keeps it in the member."""
+"""A pull agent's token for the hub.
+
+The agent makes each token itself, stores it in a Secret in the member, and sends the hub only its
+digest. The first token is authorized by a one-time invitation, and each later one by the last.
+"""
 
 import asyncio
 import base64
@@ -30,9 +34,10 @@ log = structlog.get_logger()
 @dataclass
 class AgentCredential:
     hub: Client
-    """With no token of its own."""
+    """A client that has no token of its own."""
     member: Callable[[], Connection]
     invitation: tuple[tuple[str, str], ...]
+    """The header that carries the invitation."""
     renew_every: timedelta
     _token: str = ""
     _issued: datetime | None = None
@@ -41,7 +46,7 @@ class AgentCredential:
         return self.hub.with_headers(bearer(self._token))
 
     async def obtain(self) -> None:
-        """Spend the invitation, locking earlier agents out, or else take up the stored token."""
+        """Use the invitation, which locks earlier agents out, or else load the stored token."""
         invited = self.hub.with_headers(self.invitation)
         if await self._is_accepted(invited):
             await self._replace(invited)
@@ -73,7 +78,7 @@ class AgentCredential:
                 await asyncio.sleep(_RETRY)
 
     async def _replace(self, hub: Client) -> None:
-        """Stored before the hub hears of it, beside the one before, so a crash loses neither."""
+        """Store a new token beside the last and then register it, so a crash loses neither."""
         token, document = new_token("", [], timedelta())
         texts = {"token": token, "previous": self._token, "issued": now().isoformat()}
         data = {key: base64.b64encode(text.encode()).decode() for key, text in texts.items()}

@@ -1,4 +1,8 @@
-"""The hub's side of pull mode: an agent reads and reports only what concerns its cluster."""
+"""The hub's HTTP routes for pull agents: the feed, reports, Events and token exchange.
+
+An agent is trusted only for its own cluster. Each feature's `Sharing` says what the agent is shown
+of a kind, and which objects it may report on.
+"""
 
 import asyncio
 import re
@@ -39,7 +43,8 @@ M = TypeVar("M", bound=Model)
 
 _TOKEN_LIFE = timedelta(days=30)
 _WRITE_TIMEOUT = 15
-_ONLY_THE_HUBS = {"held_removals", "renewed_token"}
+_HUB_ONLY_FIELDS = {"held_removals", "renewed_token"}
+"""The fields of a Cluster's status that an agent may not write."""
 
 
 class AgentGateway:
@@ -81,10 +86,10 @@ class AgentGateway:
         # A replica that is behind must not take the agent back to an earlier state.
         await self._store.catch_up()
         cluster = self._cluster_of(identity)
-        if (spoken := _protocol_of(request)) != protocol.PROTOCOL:
-            if spoken < protocol.PROTOCOL:
-                await self._record_old_agent(cluster, spoken)
-            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
+        if (agent_protocol := _protocol_of(request)) != protocol.PROTOCOL:
+            if agent_protocol < protocol.PROTOCOL:
+                await self._record_old_agent(cluster, agent_protocol)
+            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
         response, feed = web.StreamResponse(), Feed(self._store, cluster, self._shared)
         await response.prepare(request)
         try:
@@ -106,26 +111,31 @@ class AgentGateway:
             response.force_close()  # When it connects again, it gets everything, or learns why not.
         return response
 
-    async def _record_old_agent(self, cluster: Cluster, spoken: int) -> None:
+    async def _record_old_agent(self, cluster: Cluster, agent_protocol: int) -> None:
         """An agent that starts without a feed sends no heartbeat, so its request counts as one."""
         last = self._store.view(Heartbeat).get(cluster.name)
-        same = last.status if last and last.status.protocol == spoken else None
+        same = last.status if last and last.status.protocol == agent_protocol else None
         if same is None or abs(now() - same.at).total_seconds() >= protocol.BEAT_INTERVAL:
-            beat = Beat(at=now(), version=same.version if same else "", protocol=spoken)
+            beat = Beat(at=now(), version=same.version if same else "", protocol=agent_protocol)
             await self._link.report(Heartbeat, cluster.name, beat)
 
     async def _report(self, request: web.Request) -> web.Response:
         audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
-        report, spoken = _parsed(Report, await wire.document(request)), _protocol_of(request)
-        if spoken > protocol.PROTOCOL:
-            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
-        if spoken < protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
+        report, agent_protocol = (
+            _parsed(Report, await wire.document(request)),
+            _protocol_of(request),
+        )
+        if agent_protocol > protocol.PROTOCOL:
+            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
+        if agent_protocol < protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
             # This agent gets no plans, so its reports would show as current what is not. It would
             # repeat a refused report on its Cluster five times a second, so that one is dropped.
             if report.resource == Cluster.kind.resource:
                 return wire.respond(request, {"revision": 0})
-            raise ProtocolMismatch(agent=spoken, hub=protocol.PROTOCOL)
-        model = next((it for it in self._shared if it.kind.resource == report.resource), None)
+            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
+        model = next(
+            (shared for shared in self._shared if shared.kind.resource == report.resource), None
+        )
         if model is None or not self._shared[model].reportable(
             report.name, report.namespace, audience
         ):
@@ -133,12 +143,14 @@ class AgentGateway:
         shape: Any = model.model_fields["status"].annotation
         status, fields = _parsed(shape, report.status), set(report.fields)
         fields &= shape.model_fields.keys()  # A later agent may report more than this hub knows.
-        if fields & _ONLY_THE_HUBS:
-            raise Forbidden("an agent may not report those fields")
+        if fields & _HUB_ONLY_FIELDS:
+            raise Forbidden(
+                f"an agent may not report {', '.join(sorted(fields & _HUB_ONLY_FIELDS))}"
+            )
         known = {name: getattr(status, name) for name in shape.model_fields}
         stated = shape.model_construct(_fields_set=fields, **known)
         if model is Heartbeat:
-            stated = stated.but(protocol=spoken)
+            stated = stated.but(protocol=agent_protocol)
         await self._link.report(model, report.name, stated, report.namespace)
         stored = self._store.view(model).get(report.name, report.namespace)
         return wire.respond(
@@ -149,14 +161,15 @@ class AgentGateway:
         cluster = self._cluster_of(request[wire.IDENTITY])
         note = _parsed(Note, await wire.document(request))
         about, audience = note.about, Audience(cluster, self._store, has_seen=False)
-        model = {it.kind.name: it for it in self._store.cache.models}.get(about.kind)
+        model = {served.kind.name: served for served in self._store.cache.models}.get(about.kind)
         found = self._store.view(model).get(about.name, about.namespace) if model else None
         # A tenant is known to an agent only through its plan, which has the same name.
-        namesakes = (
-            (it, self._store.view(kind).get(about.name, about.namespace))
-            for kind, it in self._shared.items()
+        is_shown = any(
+            sharing.shown(namesake, audience)
+            for kind, sharing in self._shared.items()
+            if (namesake := self._store.view(kind).get(about.name, about.namespace))
         )
-        if found is None or not any(each and it.shown(each, audience) for it, each in namesakes):
+        if found is None or not is_shown:
             # It may have gone since the agent acted. What was done is still worth recording.
             found, note = cluster, note.but(message=f"{about}: {note.message}")
         if note.action:
@@ -176,9 +189,9 @@ class AgentGateway:
     async def _exchange(
         self, identity: Identity, credential: Credential, presented: list[str]
     ) -> str:
-        """An invitation is spent in the transaction that stores its successor.
+        """Store an agent's new token, and delete its invitation in the same transaction.
 
-        An agent's own token lasts until the next renewal, in case it fails to keep the new one.
+        The agent's current token lasts until the next renewal, in case it loses the new one.
         """
         cluster, tokens = (
             self._cluster_of(identity, (AGENTS, INVITED)),
@@ -190,12 +203,12 @@ class AgentGateway:
         if is_held(self._store) and not is_invited:
             raise Unavailable("a token from a backup is not renewed until the restore is accepted")
         spent = [
-            each
-            for each in tokens.list()
-            if each.spec.user == cluster.agent
-            and (is_invited or (each.name not in presented and AGENTS in each.spec.groups))
+            token
+            for token in tokens.list()
+            if token.spec.user == cluster.agent
+            and (is_invited or (token.name not in presented and AGENTS in token.spec.groups))
         ]
-        spent.sort(key=lambda each: each.name not in presented)
+        spent.sort(key=lambda token: token.name not in presented)
         spec = AccessTokenSpec(
             user=cluster.agent,
             groups=[AGENTS],

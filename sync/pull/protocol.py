@@ -1,4 +1,8 @@
-"""What passes between an agent and the hub."""
+"""The routes and messages between a pull agent and the hub.
+
+The agent reads one endless response from `FEED`, and posts a `Report`, a `Note` or a `Credential`
+to the other routes.
+"""
 
 from typing import Annotated
 
@@ -12,22 +16,24 @@ from federation.model.names import DnsSubdomain
 PROTOCOL = 2
 """Raise it when an agent of the previous number could not follow what the hub sends."""
 UNSTATED_PROTOCOL = 1
-"""That of a hub or an agent which sends no number."""
+"""The protocol of a hub or an agent that sends no number."""
 PROTOCOL_HEADER = "Tenantry-Protocol"
 """An agent sends its number with every request. The hub sends its own in every `Batch`."""
 
 FEED = "/agent/v1/feed"
-"""JSON lines, each a `Batch`. The first holds everything, and an empty one is a sign of life."""
+"""JSON lines, each a `Batch`. The first holds everything, and an empty one is a keep-alive."""
 REPORTS = "/agent/v1/reports"
 NOTES = "/agent/v1/notes"
 CREDENTIALS = "/agent/v1/credentials"
 
 BEAT_INTERVAL = 4
 SILENCE = 15
-"""After so many seconds without a beat or a batch, the other side is taken to be gone."""
+"""After this many seconds without a heartbeat or a batch, the other side counts as gone."""
 
 
 class Item(Model):
+    """The current state of one object."""
+
     resource: str
     namespace: str
     name: str
@@ -42,16 +48,18 @@ class Batch(Model):
 
 
 class Report(Model):
+    """New values for some fields of an object's status."""
+
     resource: str
     namespace: str
     name: DnsSubdomain
     status: Document
     fields: list[str]
-    """Those that it replaces. An empty one is not in the JSON."""
+    """The fields to replace. They are listed because an empty field is left out of `status`."""
 
 
 class Note(Model):
-    """An Event, or with an action an audit record."""
+    """An Event. If `action` is set, it is an audit record instead."""
 
     about: ObjectReference
     message: str

@@ -1,4 +1,9 @@
-"""The link of a worker that runs beside its member, as an agent."""
+"""The `HubLink` of a pull agent: a local copy of its cluster's view of the hub, and HTTP calls.
+
+The copy is filled from the hub's feed, and stays as it is while the hub is unreachable, so the
+controllers go on repairing drift. A report fails while the hub is unreachable, and its controller
+retries it. Events and audit records are queued until they can be sent.
+"""
 
 import asyncio
 from collections import deque
@@ -25,21 +30,21 @@ from sync.pull.protocol import Batch, Note, ProtocolMismatch, Report
 from sync.runtime.webhooks import Webhooks
 
 _BACKOFF = Backoff(first=0.2, longest=3)
-_ECHO_TIMEOUT = 1.0
+_READ_BACK_SECONDS = 1.0
 _MAX_NOTES = 10_000
 
 log = structlog.get_logger()
 
 
 class HubRestored(Exception):
-    """Its word is now that of a backup, which no controller at work may hear."""
+    """The hub was restored from a backup. Stop the controllers before applying its state."""
 
 
 class RemoteLink:
     def __init__(
         self, client: Callable[[], Client], shared: Iterable[type[Resource]], webhooks: Webhooks
     ) -> None:
-        """`client` gives one with the current credential."""
+        """`client` returns a client for the hub that has the current token."""
         self.hub_id = ""
         self.webhooks = webhooks
         self.synced = asyncio.Event()
@@ -66,12 +71,12 @@ class RemoteLink:
         try:
             answer = await self._client().create(protocol.REPORTS, report.document())
         except RemoteError as error:
-            raise _as_the_hubs(error, model, name) from error
+            raise _as_api_error(error, model, name) from error
         if model is Heartbeat:
             return
-        # Like a worker in the hub, this one reads its own writes.
+        # Wait for the feed to bring the report back, so that controllers read their own writes.
         clock = asyncio.get_running_loop().time
-        deadline = clock() + _ECHO_TIMEOUT
+        deadline = clock() + _READ_BACK_SECONDS
         while self._revision_of(model, name, namespace) < answer["revision"] and clock() < deadline:
             await self._advanced.wait(deadline - clock())
 
@@ -85,14 +90,14 @@ class RemoteLink:
         self._add(Note(about=ObjectReference.to(about), action=action, message=detail))
 
     async def follow(self) -> None:
-        """Ends with `HubRestored`, or `StatusError` when the hub no longer takes the credential."""
+        """Follow the feed. Raises `HubRestored`, or `StatusError` if the token is rejected."""
         failures, last_problem = 0, ""
         while True:
             try:
                 is_first = True
                 async with aclosing(self._client().lines(protocol.FEED, protocol.SILENCE)) as lines:
                     async for line in lines:
-                        self._take_in(_batch_in(line), is_whole=is_first)
+                        self._apply(_parse_batch(line), is_whole=is_first)
                         is_first, failures, last_problem = False, 0, ""
             except (RemoteError, ProtocolMismatch) as error:
                 if isinstance(error, StatusError) and error.code in (401, 403):
@@ -125,7 +130,7 @@ class RemoteLink:
         found = self.view(model).get(name, namespace)
         return int(found.metadata.resource_version) if found else 0
 
-    def _take_in(self, batch: Batch, *, is_whole: bool) -> None:
+    def _apply(self, batch: Batch, *, is_whole: bool) -> None:
         if self.synced.is_set() and batch.hub != self.hub_id:
             self.synced.clear()
             raise HubRestored
@@ -150,15 +155,15 @@ class RemoteLink:
         self._advanced.notify()
 
 
-def _batch_in(line: Document) -> Batch:
-    """The number is checked first, since nothing else is known of another protocol's batch."""
-    spoken = line.get("protocol", protocol.UNSTATED_PROTOCOL)
-    if spoken != protocol.PROTOCOL:
-        raise ProtocolMismatch(agent=protocol.PROTOCOL, hub=spoken)
+def _parse_batch(line: Document) -> Batch:
+    """The protocol is checked first, since another protocol's batch may have any shape."""
+    hub_protocol = line.get("protocol", protocol.UNSTATED_PROTOCOL)
+    if hub_protocol != protocol.PROTOCOL:
+        raise ProtocolMismatch(agent=protocol.PROTOCOL, hub=hub_protocol)
     return Batch.from_stored(line)
 
 
-def _as_the_hubs(error: RemoteError, model: type[Resource], name: str) -> ApiError:
+def _as_api_error(error: RemoteError, model: type[Resource], name: str) -> ApiError:
     """The error that a worker in the hub would have got."""
     if isinstance(error, StatusError) and error.code == 422:
         return Invalid(model.kind.name, name, [Cause("", str(error))])

@@ -1,4 +1,7 @@
-"""While a restore is pending: gathering what accepting it would change in one member."""
+"""While a restore of the hub is pending: reporting what accepting it would change in one member.
+
+`tenantry restore diff` shows these reports, which are part of each Cluster's status.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +21,9 @@ class Comparison(Protocol):
     """One feature's part of the comparison. It writes nothing to the member."""
 
     async def differences(self) -> Sequence[str]:
-        """One line each. Say "would be" of what lets somebody in, or removes something."""
+        """One line for each difference. Lines with "would be" are listed first, so use those words
+        for what grants access or removes something.
+        """
 
 
 ComparisonFactory = Callable[[Member], Comparison]
@@ -30,7 +35,7 @@ class RestoreComparer(MemberController):
     def __init__(
         self, member: Member, request: int, comparisons: Sequence[ComparisonFactory]
     ) -> None:
-        """`request` is the last one that was made before the member's objects were listed."""
+        """`request` numbers the last request for a comparison before the member was listed."""
         self._member = member
         self._request = request
         self._comparisons = [make(member) for make in comparisons]

@@ -1,4 +1,4 @@
-"""How a feature plugs into the hub."""
+"""What a feature, such as tenants or admission, hands to the hub and to the member workers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +35,7 @@ class Feature:
     name: str
     kinds: Sequence[type[Resource]]
     in_hub: Callable[["Store", "EventRecorder"], HubSide]
+    """Builds its hub controllers and endpoints."""
     member_controllers: Sequence[MemberControllerFactory]
     member_rules: Sequence[Document]
     """The RBAC rules that its member controllers need."""
@@ -45,7 +46,9 @@ class Feature:
     comparisons: Sequence[ComparisonFactory] = ()
     """List what its member controllers would change, while a restore awaits acceptance."""
     retention: Sequence["Rule"] = ()
+    """Rules that list the old objects which the hub deletes."""
     families: Sequence[Family] = ()
+    """Groups of kinds that are served only while an object defines them."""
 
 
 def shared_kinds(features: Sequence[Feature]) -> dict[type[Resource], Sharing]:

@@ -1,4 +1,4 @@
-"""All that a member worker knows of the hub."""
+"""The interface through which a member worker reads from the hub, and reports to it."""
 
 from typing import Protocol
 
@@ -8,27 +8,28 @@ from sync.runtime.webhooks import Webhooks
 
 
 class HubLink(Protocol):
-    """Small enough to cross a network, so that a worker can run in the hub or beside its member."""
+    """`LocalLink` implements this inside the hub, and `RemoteLink` over HTTP for a pull agent."""
 
     @property
     def hub_id(self) -> str: ...
 
     @property
     def webhooks(self) -> Webhooks:
-        """Of this process."""
+        """The admission webhooks that this process serves."""
 
     def view(self, model: type[R]) -> View[R]:
-        """List and watch."""
+        """The objects of a kind that concern this cluster, kept current."""
 
     async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
         """Send what the worker has seen, as the status of an object.
 
         The fields that were set on `status` replace the stored ones, and the rest stay. An object
-        that consists only of its status is created on its first report.
+        that consists only of its status is created on its first report. Controllers call this
+        through a `Reporter`.
         """
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event, on a best-effort basis."""
 
     def audit(self, about: Resource, action: str, detail: str) -> None:
-        """Record a destructive step that was taken in the member."""
+        """Add an audit record of a destructive step that was taken in the member."""

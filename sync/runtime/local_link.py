@@ -1,4 +1,4 @@
-"""The link of a worker that runs inside the hub."""
+"""The `HubLink` of a member worker that runs inside the hub, and so can use its store directly."""
 
 from federation.kinds.audit import AuditRecord
 from federation.model.base import Model

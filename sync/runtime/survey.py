@@ -1,4 +1,7 @@
-"""Watching what a member offers, for its Cluster's status."""
+"""The member controller that finds what a cluster offers, for the status of its Cluster object.
+
+That is its version, APIs, node pools and classes, and the addresses of its DNS and API server.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -23,8 +26,8 @@ NODES = WatchSpec(objects.NODE, trim=inventory.trimmed_node)
 log = structlog.get_logger()
 
 
-class StartAgain(Exception):
-    """What is to be watched has changed, as when the member starts to serve an optional type."""
+class Reconnect(Exception):
+    """The worker must start again, for instance because the member now serves an optional type."""
 
 
 class Survey(MemberController):
@@ -43,8 +46,8 @@ class Survey(MemberController):
             WatchSpec(objects.ENDPOINT_SLICE, "default", behind_api_service)
         )
 
-    def _watch(self, watched: WatchSpec) -> Informer:
-        self._informers.append(self._member.watch(watched))
+    def _watch(self, spec: WatchSpec) -> Informer:
+        self._informers.append(self._member.watch(spec))
         return self._informers[-1]
 
     async def run(self) -> None:
@@ -55,7 +58,7 @@ class Survey(MemberController):
                 await asyncio.sleep(_DISCOVERY_INTERVAL)
                 try:
                     if await self.discover() != self._member.served:
-                        raise StartAgain
+                        raise Reconnect
                 except RemoteError as error:
                     log.warning("cannot refresh the member's version and APIs", error=str(error))
 
@@ -63,21 +66,21 @@ class Survey(MemberController):
         """Read what cannot be watched. Returns the optional types that are served."""
         version = await self._member.client.get("/version")
         groups = (await self._member.client.get("/apis"))["groups"]
-        served = [each["groupVersion"] for group in groups for each in group["versions"]]
+        served = [entry["groupVersion"] for group in groups for entry in group["versions"]]
         self._discovered = {"version": version["gitVersion"], "apis": ["v1", *sorted(served)]}
         self._member.changed.set()
-        candidates = [each for each in objects.OPTIONAL_TYPES if each.api_version in served]
-        return frozenset([each for each in candidates if await self._is_served(each)])
+        candidates = [type_ for type_ in objects.OPTIONAL_TYPES if type_.api_version in served]
+        return frozenset([type_ for type_ in candidates if await self._is_served(type_)])
 
     async def _is_served(self, type_: objects.ObjectType) -> bool:
         listed = await self._member.client.find(f"/apis/{type_.api_version}") or {}
-        return any(each["name"] == type_.plural for each in listed.get("resources", ()))
+        return any(resource["name"] == type_.plural for resource in listed.get("resources", ()))
 
     def cluster_status(self) -> Mapping[str, Any]:
-        """What a failing informer knew is left out, so that the last good value stands."""
+        """The fields of a failing informer are left out, so that their last good values stay."""
         spec, status = self._member.cluster.spec, dict(self._discovered)
         if not self._nodes.problem:
-            status |= inventory.node_facts(list(self._nodes), spec.node_pool_label)
+            status |= inventory.node_status_fields(list(self._nodes), spec.node_pool_label)
         if not self._storage.problem:
             status["default_storage_class"] = inventory.default_storage_class(self._storage)
         classes = {

@@ -20,7 +20,7 @@ from sync.kube.webhook_server import PATH_PREFIX, WebhookServer
 _MAX_REVIEW_BYTES = 8 * 1024 * 1024
 
 Reviewer = Callable[[str, str, Document], Awaitable[Document]]
-"""From a cluster, a hook and an AdmissionRequest, the fields to add to a response that allows."""
+"""Takes a cluster, a hook's name and an AdmissionRequest. Returns fields for the response."""
 
 
 def token_digest(token: str) -> str:
@@ -28,23 +28,24 @@ def token_digest(token: str) -> str:
 
 
 class Webhooks:
-    """What one process serves. A cluster's worker answers if it runs here, since it knows best."""
+    """The webhook routes of one process. A cluster's worker answers its calls if it runs here."""
 
     def __init__(self) -> None:
         self.servers: list[WebhookServer] = []
-        """The preferred one first."""
+        """The addresses at which members may reach these routes, the preferred one first."""
         self.views: Views | None = None
         self.fallback: Reviewer | None = None
-        self._of_workers: dict[str, Reviewer] = {}
+        """Answers for a cluster whose worker runs in another process."""
+        self._by_cluster: dict[str, Reviewer] = {}
 
     @contextmanager
     def reviewed_by(self, cluster: str, reviewer: Reviewer) -> Iterator[None]:
-        self._of_workers[cluster] = reviewer
+        self._by_cluster[cluster] = reviewer
         try:
             yield
         finally:
-            if self._of_workers.get(cluster) == reviewer:
-                del self._of_workers[cluster]
+            if self._by_cluster.get(cluster) == reviewer:
+                del self._by_cluster[cluster]
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post(PATH_PREFIX + "/{cluster}/{token}/{hook}", self._review)]
@@ -53,7 +54,7 @@ class Webhooks:
         cluster, hook = request.match_info["cluster"], request.match_info["hook"]
         if not self._is_from(cluster, request.match_info["token"]):
             raise web.HTTPUnauthorized(text="the token in the URL is not that cluster's")
-        reviewer = self._of_workers.get(cluster, self.fallback)
+        reviewer = self._by_cluster.get(cluster, self.fallback)
         try:
             body = await request.clone(client_max_size=_MAX_REVIEW_BYTES).read()
             asked = orjson.loads(body)["request"]

@@ -1,4 +1,14 @@
-"""The member worker: everything that the hub does in one cluster, in one task tree."""
+"""The member worker: everything that Tenantry does in one cluster, in one tree of tasks.
+
+For a push cluster it runs in the hub, and for a pull cluster in the agent. It connects, checks that
+the cluster is the one that joined and belongs to this hub, starts the informers, and then runs the
+member controllers of every feature. It also reports the Cluster's status, to which each controller
+contributes its own fields.
+
+Nothing outlives a connection. Whatever goes wrong, the worker starts again with a full list. While
+a restore of the hub awaits acceptance, it runs no controller that writes, and only reports what
+accepting the restore would change.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,7 +21,6 @@ from federation.errors import ApiError, Invalid, TenantryError
 from federation.kinds.cluster import (
     CONNECTED,
     CREDENTIAL_REJECTED,
-    OWNED_BY_ANOTHER_HUB,
     WATCHING,
     Cluster,
     ClusterStatus,
@@ -29,7 +38,8 @@ from sync.runtime.comparison import RestoreComparer
 from sync.runtime.feature import Feature
 from sync.runtime.link import HubLink
 from sync.runtime.member import Member, MemberController
-from sync.runtime.survey import StartAgain, Survey
+from sync.runtime.reporter import Reporter
+from sync.runtime.survey import Reconnect, Survey
 
 _PROBE_INTERVAL = 3.0
 _PROBE_TIMEOUT = 5.0
@@ -41,15 +51,12 @@ log = structlog.get_logger()
 
 
 class WrongMember(TenantryError):
-    """The endpoint leads to a cluster that this Cluster object cannot stand for."""
+    """The endpoint leads to a cluster other than the one that this Cluster object describes."""
+
+    reason = "WrongCluster"
 
 
 class MemberWorker:
-    """Connects, proves that the member is ours, and runs the features until the member is lost.
-
-    Nothing outlives a connection. Whatever went wrong, recovery is a fresh start with a full list.
-    """
-
     def __init__(
         self,
         cluster: Cluster,
@@ -61,39 +68,40 @@ class MemberWorker:
         self._connection = connection
         self._hub = hub
         self._features = features
+        self._statuses = Reporter(hub, Cluster, ClusterStatus())
         self._member: Member | None = None
         self._failures = 0
         self._restore_request: int | None = None
-        """The pending restore's request as of this connection's start. None if none is pending."""
+        """The comparison request of the restore that was pending when we connected, if one was."""
 
     @property
-    def _is_held(self) -> bool:
+    def _is_restore_pending(self) -> bool:
         return self._restore_request is not None
 
     async def run(self) -> None:
         structlog.contextvars.clear_contextvars()
         structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
-        with self._hub.view(Cluster).subscribed(self._cluster_changed):
-            self._cluster_changed(None, self._hub.view(Cluster).get(self._cluster.name))
+        with self._hub.view(Cluster).subscribed(self._follow_cluster):
+            self._follow_cluster(None, self._hub.view(Cluster).get(self._cluster.name))
             while True:
                 try:
                     async with interrupted_by_failed_handlers():
                         await self._connect_and_work()
-                except StartAgain:
+                except Reconnect:
                     continue
                 except HandlerFailed as error:
                     # Listing again makes up for the missed event, so one failure loses nothing.
                     if self._failures >= _TOLERATED_HANDLER_FAILURES:
                         await self._report_lost("WorkerCrashed", str(error))
                 except TenantryError as error:
-                    await self._report_lost(_reason(error), str(error))
+                    await self._report_lost(_connection_reason(error), str(error))
                 except Exception as error:
                     log.exception("the member worker crashed")
                     await self._report_lost("WorkerCrashed", f"{error!r}; see the hub's log")
                 self._failures += 1
                 await asyncio.sleep(_BACKOFF.after(self._failures))
 
-    def _cluster_changed(self, _: Cluster | None, new: Cluster | None) -> None:
+    def _follow_cluster(self, _: Cluster | None, new: Cluster | None) -> None:
         if new and new.metadata.uid == self._cluster.metadata.uid:
             self._cluster = new
             if self._member:
@@ -111,22 +119,27 @@ class MemberWorker:
             survey = Survey(member)
             member.served = await survey.discover()
             controllers = [survey, *self._controllers_for(member)]
-            informers = {f"informer-{at}": each.run() for at, each in enumerate(member.informers)}
+            informers = {
+                f"informer-{number}": informer.run()
+                for number, informer in enumerate(member.informers)
+            }
             async with running(probe=self._probe(prober), **informers):
                 for informer in member.informers:
                     await informer.tried.wait()
-                work = {f"controller-{at}": each.run() for at, each in enumerate(controllers)}
+                work = {type(controller).__name__: controller.run() for controller in controllers}
                 async with running(**work):
                     await self._publish(member, controllers)
 
     def _controllers_for(self, member: Member) -> list[MemberController]:
         if self._restore_request is None:
-            return [make(member) for it in self._features for make in it.member_controllers]
-        comparisons = [make for it in self._features for make in it.comparisons]
+            return [
+                make(member) for feature in self._features for make in feature.member_controllers
+            ]
+        comparisons = [make for feature in self._features for make in feature.comparisons]
         return [RestoreComparer(member, self._restore_request, comparisons)]
 
     async def _identify(self, client: Client) -> None:
-        """Write nothing to a cluster before it is claimed on the hub and records this hub."""
+        """Write nothing to a cluster until the hub has stored its ID, and it records this hub."""
         found, known = await enrolment.member_id(client), self._cluster.status.id
         if known and found != known:
             raise WrongMember(
@@ -136,14 +149,14 @@ class MemberWorker:
         await enrolment.is_recorded(client, self._hub.hub_id)
         try:
             if not known:
-                await self._hub.report(Cluster, self._cluster.name, ClusterStatus(id=found))
+                await self._statuses.send(self._cluster.name, ClusterStatus(id=found))
         except Invalid as error:
             raise WrongMember(f"a cluster cannot join twice: {error.causes[0].message}") from error
-        await self._keep_record(client)
+        await self._ensure_hub_record(client)
 
-    async def _keep_record(self, client: Client) -> None:
+    async def _ensure_hub_record(self, client: Client) -> None:
         recorded = await enrolment.is_recorded(client, self._hub.hub_id)
-        if not (recorded or self._cluster.terminating or self._is_held):
+        if not (recorded or self._cluster.terminating or self._is_restore_pending):
             await enrolment.record_hub(client, self._hub.hub_id)
 
     async def _probe(self, client: Client) -> NoReturn:
@@ -151,10 +164,10 @@ class MemberWorker:
         while True:
             await asyncio.sleep(_PROBE_INTERVAL)
             try:
-                await self._keep_record(client)
+                await self._ensure_hub_record(client)
             except Unreachable as error:
                 log.info("a probe failed; trying once more", error=str(error))
-                await self._keep_record(client)
+                await self._ensure_hub_record(client)
             self._failures = 0
 
     async def _publish(self, member: Member, controllers: Sequence[MemberController]) -> NoReturn:
@@ -167,19 +180,23 @@ class MemberWorker:
                 member.changed.clear()
                 # A new request lists everything again, since a watch can go silent unnoticed.
                 if _restore_request(self._hub) != self._restore_request:
-                    raise StartAgain
-                problems = [each.problem for each in member.informers if each.problem]
-                watching = Finding(WATCHING, True, "Healthy", HELD if self._is_held else "healthy")
+                    raise Reconnect
+                problems = [informer.problem for informer in member.informers if informer.problem]
+                watching = Finding(
+                    WATCHING, True, "Healthy", HELD if self._is_restore_pending else "healthy"
+                )
                 if problems:
                     watching = Finding(WATCHING, False, "WatchFailed", "; ".join(problems))
-                facts = {"restore_differences": None} | {
-                    key: fact for each in controllers for key, fact in each.cluster_status().items()
+                fields = {"restore_differences": None} | {
+                    field: value
+                    for controller in controllers
+                    for field, value in controller.cluster_status().items()
                 }
                 released = self._cluster.terminating and all(
-                    c.cleanup_complete() for c in controllers
+                    controller.cleanup_complete() for controller in controllers
                 )
                 findings = [Finding(CONNECTED, True, "Connected"), watching]
-                if await self._report(findings, released=released, **facts):
+                if await self._report(findings, released=released, **fields):
                     await member.changed.wait()
                 await asyncio.sleep(_STATUS_INTERVAL)
 
@@ -192,8 +209,8 @@ class MemberWorker:
         ]
         await self._report(findings, restore_differences=None)
 
-    async def _report(self, findings: Sequence[Finding], **facts: Any) -> bool:
-        """Returns whether the hub has it. While the hub is away, work in the member goes on."""
+    async def _report(self, findings: Sequence[Finding], **fields: Any) -> bool:
+        """Returns whether the hub has it. If not, work in the member goes on all the same."""
         cluster = self._cluster
         generation = cluster.metadata.generation
         token = ExpiringToken.read(cluster.token)
@@ -201,10 +218,10 @@ class MemberWorker:
             observed_generation=generation,
             conditions=cluster.status.concluding(findings, generation),
             token_expires_at=token.expires if token else None,
-            **facts,
+            **fields,
         )
         try:
-            await self._hub.report(Cluster, cluster.name, status)
+            await self._statuses.send(cluster.name, status)
         except ApiError as error:
             log.warning("cannot report the cluster's status", error=str(error))
             return False
@@ -219,12 +236,10 @@ def _restore_request(hub: HubLink) -> int | None:
     return pending.spec.request if pending else None
 
 
-def _reason(error: TenantryError) -> str:
+def _connection_reason(error: TenantryError) -> str:
     match error:
-        case OtherHub():
-            return OWNED_BY_ANOTHER_HUB
-        case WrongMember():
-            return "WrongCluster"
+        case OtherHub() | WrongMember():
+            return error.reason
         case StatusError(code=401):
             return CREDENTIAL_REJECTED
         case StatusError(code=403):
