@@ -1,8 +1,20 @@
-"""Just enough protobuf for what Go clients send in it: access reviews, and Helm's Secrets."""
+"""Decodes the few requests that Go clients send as protobuf: access reviews, and Helm's Secrets.
+
+The hub turns each into the document that the client would have sent as JSON. The message types
+are built here from the field numbers in Kubernetes' generated.proto files.
+
+Every field is declared as repeated bytes, and a nested message is decoded only when it is needed.
+That lets the hub count a message's fields, and refuse a huge one, before Python visits any of them.
+"""
 
 import base64
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, message_factory  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.unknown_fields import UnknownFieldSet  # type: ignore[import-untyped]
 
 from federation.errors import BadRequest, TooLarge
 from federation.model.base import Document
@@ -11,103 +23,115 @@ MEDIA_TYPE = "application/vnd.kubernetes.protobuf"
 
 _MAGIC = b"k8s\0"
 _MAX_FIELDS = 1000
-_RESOURCE_ATTRIBUTES = {
-    1: "namespace",
-    2: "verb",
-    3: "group",
-    5: "resource",
-    6: "subresource",
-    7: "name",
+_MAX_INTEGER_FIELD_BYTES = 15
+_FIELD_NUMBERS = range(1, 32)
+"""Every number that Kubernetes uses in these messages, whether or not the hub reads the field."""
+_WIRE_TYPES = (0, 2)
+"""Integers, and length-delimited fields. Kubernetes uses no other type in these messages."""
+_MESSAGES = {
+    "Envelope": {1: "typeMeta", 2: "raw"},
+    "TypeMeta": {2: "kind"},
+    "MapEntry": {1: "key", 2: "value"},
+    "ObjectMeta": {1: "name", 3: "namespace", 5: "uid", 6: "resourceVersion"},
+    "ObjectMetaMaps": {11: "labels", 12: "annotations"},
+    "Secret": {1: "metadata", 2: "data", 3: "type"},
+    "DeleteOptions": {2: "preconditions", 4: "propagationPolicy", 5: "dryRun"},
+    "Preconditions": {1: "uid", 2: "resourceVersion"},
+    "Review": {2: "spec"},
+    "RulesReviewSpec": {1: "namespace"},
+    "AccessReviewSpec": {1: "resourceAttributes", 2: "nonResourceAttributes"},
+    "ResourceAttributes": {1: "namespace", 2: "verb", 3: "group"}
+    | {5: "resource", 6: "subresource", 7: "name"},
+    "NonResourceAttributes": {1: "path", 2: "verb"},
 }
-_PATH_ATTRIBUTES = {1: "path", 2: "verb"}
-_METADATA = {1: "name", 3: "namespace", 5: "uid", 6: "resourceVersion"}
+
+_Values = Sequence[bytes]
+"""Each occurrence of one field. For a field that is not a list or a map, the last one counts."""
 
 
 def document(body: bytes) -> Document:
+    """The Secret or the DeleteOptions in a request's body."""
     envelope = _envelope(body)
-    kind, message = _strings(envelope.get(1, b""), {2: "kind"})["kind"], envelope.get(2, b"")
-    if kind == "DeleteOptions":
-        fields = _fields(message)
-        return {
-            "preconditions": _strings(fields.get(2, b""), {1: "uid", 2: "resourceVersion"}),
-            "propagationPolicy": _text(fields.get(4, b"")) or None,
-            "dryRun": [_text(it) for number, it in _repeated(message) if number == 5],
-        }
-    if kind != "Secret":
+    kind = _strings("TypeMeta", envelope["typeMeta"])["kind"]
+    if kind not in ("Secret", "DeleteOptions"):
         raise BadRequest("only a Secret can be sent as protobuf; send JSON")
-    metadata = _fields(message).get(1, b"")
-    maps = {
-        name: {key: _text(it) for key, it in _map(metadata, number).items()}
-        for number, name in ((11, "labels"), (12, "annotations"))
-    }
-    return {
-        "kind": kind,
-        "metadata": _strings(metadata, _METADATA) | maps,
-        "data": {key: base64.b64encode(it).decode() for key, it in _map(message, 2).items()},
-        "type": _text(_fields(message).get(3, b"")) or None,
-    }
+    fields = _decode(kind, envelope["raw"])
+    if kind == "DeleteOptions":
+        return {
+            "preconditions": _strings("Preconditions", fields["preconditions"]),
+            "propagationPolicy": _text(fields["propagationPolicy"]) or None,
+            "dryRun": [_text([stage]) for stage in fields["dryRun"]],
+        }
+    metadata = _strings("ObjectMeta", fields["metadata"])
+    for name, entries in _decode("ObjectMetaMaps", fields["metadata"]).items():
+        metadata[name] = {key: _text(value) for key, value in _map(entries).items()}
+    data = {key: _text([base64.b64encode(_last(raw))]) for key, raw in _map(fields["data"]).items()}
+    return {"kind": kind, "metadata": metadata, "data": data, "type": _text(fields["type"]) or None}
 
 
 def access_review_spec(body: bytes) -> Document:
-    spec = _fields(_spec(body))
-    if 1 in spec:
-        return {"resourceAttributes": _strings(spec[1], _RESOURCE_ATTRIBUTES)}
-    return {"nonResourceAttributes": _strings(spec.get(2, b""), _PATH_ATTRIBUTES)}
+    spec = _decode("AccessReviewSpec", _review_spec(body))
+    if attributes := spec["resourceAttributes"]:
+        return {"resourceAttributes": _strings("ResourceAttributes", attributes)}
+    attributes = spec["nonResourceAttributes"]
+    return {"nonResourceAttributes": _strings("NonResourceAttributes", attributes)}
 
 
 def rules_review_spec(body: bytes) -> Document:
-    return _strings(_spec(body), {1: "namespace"})
+    return _strings("RulesReviewSpec", _review_spec(body))
 
 
-def _envelope(body: bytes) -> dict[int, bytes]:
-    """Its field 1 is the type, and 2 the object."""
+def _envelope(body: bytes) -> dict[str, _Values]:
     if not body.startswith(_MAGIC):
         raise BadRequest("the body is not a Kubernetes protobuf message")
-    return _fields(body.removeprefix(_MAGIC))
+    return _decode("Envelope", [body.removeprefix(_MAGIC)])
 
 
-def _spec(body: bytes) -> bytes:
-    return _fields(_envelope(body).get(2, b"")).get(2, b"")
+def _review_spec(body: bytes) -> _Values:
+    return _decode("Review", _envelope(body)["raw"])["spec"]
 
 
-def _text(field: bytes) -> str:
-    return field.decode(errors="replace")
+def _last(values: _Values) -> bytes:
+    return values[-1] if values else b""
 
 
-def _strings(message: bytes, names: dict[int, str]) -> Document:
-    fields = _fields(message)
-    return {name: _text(fields.get(number, b"")) for number, name in names.items()}
+def _text(values: _Values) -> str:
+    return _last(values).decode(errors="replace")
 
 
-def _map(message: bytes, number: int) -> dict[str, bytes]:
-    # An entry has a key and a value.
-    entries = (dict(islice(_repeated(it), 2)) for at, it in _repeated(message) if at == number)
-    return {_text(entry.get(1, b"")): entry.get(2, b"") for entry in entries}
+def _strings(type_name: str, encoded: _Values) -> Document:
+    return {name: _text(values) for name, values in _decode(type_name, encoded).items()}
 
 
-def _fields(message: bytes) -> dict[int, bytes]:
-    return dict(_repeated(message))
+def _map(entries: _Values) -> dict[str, _Values]:
+    decoded = (_decode("MapEntry", [entry]) for entry in entries)
+    return {_text(entry["key"]): entry["value"] for entry in decoded}
 
 
-def _repeated(message: bytes) -> Iterator[tuple[int, bytes]]:
-    """The strings and nested messages, each with its field number. Numbers are skipped."""
-    at = count = 0
-    while at < len(message):
-        if (count := count + 1) > _MAX_FIELDS:
-            raise TooLarge(f"a protobuf message may have at most {_MAX_FIELDS:,} fields; send JSON")
-        tag, at = _varint(message, at)
-        value, at = _varint(message, at)
-        if tag & 7 == 2 and at + value <= len(message):
-            yield tag >> 3, message[at : at + value]
-            at += value
-        elif tag & 7 != 0:
-            raise BadRequest("the protobuf message is malformed")
+def _decode(type_name: str, encoded: _Values) -> dict[str, _Values]:
+    """The fields of a message that `_MESSAGES` names."""
+    try:
+        message = _message_class(type_name).FromString(_last(encoded))
+    except DecodeError as error:
+        raise BadRequest("the protobuf message is malformed or cut short") from error
+    fields = {field.name: values[: _MAX_FIELDS + 1] for field, values in message.ListFields()}
+    for name in fields:
+        message.ClearField(name)
+    # Only the integers are left. Listing them is slow, so their size is checked first.
+    is_huge = message.ByteSize() > _MAX_FIELDS * _MAX_INTEGER_FIELD_BYTES
+    others = () if is_huge else UnknownFieldSet(message)
+    if is_huge or len(others) + sum(map(len, fields.values())) > _MAX_FIELDS:
+        raise TooLarge(f"a protobuf message may have at most {_MAX_FIELDS:,} fields; send JSON")
+    if any(field.wire_type not in _WIRE_TYPES for field in others):
+        raise BadRequest("the protobuf message is malformed")
+    return {name: fields.get(name, []) for name in _MESSAGES[type_name].values()}
 
 
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for length, byte in enumerate(message[at : at + 10]):
-        value |= (byte & 0x7F) << (7 * length)
-        if byte < 0x80:
-            return value, at + length + 1
-    raise BadRequest("the protobuf message is cut short")
+@cache
+def _message_class(type_name: str) -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name=type_name)
+    message = file.message_type.add(name=type_name)
+    for number in _FIELD_NUMBERS:
+        name = _MESSAGES[type_name].get(number, f"unused{number}")
+        message.field.add(name=name, number=number, type="TYPE_BYTES", label="LABEL_REPEATED")
+    return message_factory.GetMessages([file])[type_name]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from federation.api.protobuf import access_review_spec, document
-from federation.errors import BadRequest
+from federation.errors import BadRequest, TooLarge
 
 
 def field(number, content):
@@ -50,3 +50,20 @@ def test_a_secret_keeps_its_bytes():
 def test_a_damaged_secret_is_a_secret_or_a_bad_request(at, junk):
     with suppress(BadRequest):
         assert document(b"k8s\0" + SECRET[:at] + junk + SECRET[at + 1 :])["kind"] == "Secret"
+
+
+@pytest.mark.parametrize("padding", [field(3, b""), b"\x18\x01", b"\xc2\x3e\x00"])
+def test_a_message_may_have_a_thousand_fields_of_any_type(padding):
+    assert access_review_spec(REVIEW + padding * 999) == access_review_spec(REVIEW)
+    for count in (1000, 300_000):
+        with pytest.raises(TooLarge):
+            access_review_spec(REVIEW + padding * count)
+
+
+def test_delete_options_keep_their_preconditions_and_dry_run():
+    options = b"\x08\x00" + field(2, field(1, b"uid")) + field(5, b"All")
+    assert document(b"k8s\0" + field(1, field(2, b"DeleteOptions")) + field(2, options)) == {
+        "preconditions": {"uid": "uid", "resourceVersion": ""},
+        "propagationPolicy": None,
+        "dryRun": ["All"],
+    }
