@@ -1,6 +1,9 @@
-"""Reading JSON and YAML as people save them, within fixed bounds."""
+"""Parses JSON and YAML from users: request bodies on the hub, and files on the command line.
 
-import codecs
+The result holds only JSON's types. Duplicate keys are refused, and so is a document that is nested
+too deeply, has too many values, or grows too large through YAML aliases.
+"""
+
 import json
 import math
 import re
@@ -27,7 +30,7 @@ _MAX_NUMBER_LENGTH = 1000
 
 def parse_json(raw: bytes, max_values: int | None = None) -> Any:
     try:
-        document = _plain(json.loads(_decode(raw), object_pairs_hook=_Pairs), ())
+        document = _as_json_value(json.loads(_decode(raw), object_pairs_hook=_Pairs), ())
     except RecursionError:
         raise BadRequest(_TOO_DEEP) from None
     except ValueError as error:
@@ -40,16 +43,16 @@ def parse_yaml(raw: bytes, max_values: int | None = None) -> list[Any]:
     """Every document that is not empty. JSON is accepted as well."""
     text = _decode(raw)
     if _is_json(text):
-        # Not left to the YAML parser, which refuses JSON's surrogate pairs.
+        # The YAML parser would refuse the surrogate pairs by which JSON escapes characters.
         return [parse_json(raw, max_values)]
     try:
         _check_bounds(text, max_values)
         loaded = list(yaml.load_all(text, _Loader))
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, OverflowError) as error:
-        # The last four are PyYAML's answer to a value that does not fit its tag.
-        problem = _located(error) if isinstance(error, yaml.MarkedYAMLError) else error
+        # PyYAML raises the last four for a value that does not fit its tag.
+        problem = _with_position(error) if isinstance(error, yaml.MarkedYAMLError) else error
         raise BadRequest(f"not valid YAML: {shortened(str(problem), 300)}") from error
-    documents = [_plain(document, ()) for document in loaded if document is not None]
+    documents = [_as_json_value(document, ()) for document in loaded if document is not None]
     _check_count(documents, max_values)
     return documents
 
@@ -66,15 +69,12 @@ def _too_many(max_values: int) -> TooLarge:
 def check_depth(value: Any) -> None:
     """Refuse a value, such as the result of a patch, that no parser would have let in."""
     level = [value]
-    for _ in range(MAX_DEPTH):
-        items = (
-            it.values() if type(it) is dict else it for it in level if type(it) in (dict, list)
-        )
-        level = list(chain.from_iterable(items))
-        if not level:
+    for _ in range(MAX_DEPTH + 1):
+        if not (nested := [item for item in level if type(item) in (dict, list)]):
             return
-    if any(type(it) in (dict, list) for it in level):
-        raise BadRequest(_TOO_DEEP)
+        children = (item.values() if type(item) is dict else item for item in nested)
+        level = list(chain.from_iterable(children))
+    raise BadRequest(_TOO_DEEP)
 
 
 class _Pairs(list[tuple[str, Any]]):
@@ -109,9 +109,8 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def _decode(raw: bytes) -> str:
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         raise BadRequest(f"byte {error.start} is not valid text; save the file as UTF-8") from error
 
@@ -126,14 +125,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def _located(error: yaml.MarkedYAMLError) -> str:
+def _with_position(error: yaml.MarkedYAMLError) -> str:
     mark = error.problem_mark
     where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
     return f"{where}{error.problem}"
 
 
 def _check_bounds(text: str, max_values: int | None) -> None:
-    """Measure the stream of events, before anything is built from it."""
+    """Check the limits on the parser's events, before any value is built from them."""
     size = nodes = 0
     anchored: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
@@ -159,25 +158,25 @@ def _check_bounds(text: str, max_values: int | None) -> None:
             raise _too_many(max_values)
 
 
-def _plain(value: Any, path: tuple[str | int, ...]) -> Any:
-    """Rebuild a parsed value from JSON's types alone, sharing nothing."""
+def _as_json_value(value: Any, path: tuple[str | int, ...]) -> Any:
+    """Copy a parsed value, refusing what JSON cannot hold. Aliased values become separate."""
     if len(path) == MAX_DEPTH and isinstance(value, dict | list):
         raise BadRequest(_TOO_DEEP)
     if isinstance(value, _Pairs | dict):
         result = {}
         for key, item in value.items() if isinstance(value, dict) else value:
-            if _plain(key, path) in result:
+            if _as_json_value(key, path) in result:
                 raise BadRequest(f"{spelled((*path, key))}: duplicate key")
-            result[key] = _plain(item, (*path, key))
+            result[key] = _as_json_value(item, (*path, key))
         return result
     if isinstance(value, list):
-        return [_plain(item, (*path, index)) for index, item in enumerate(value)]
-    if problem := _unrepresentable(value):
+        return [_as_json_value(item, (*path, index)) for index, item in enumerate(value)]
+    if problem := _json_problem(value):
         raise BadRequest(f"{spelled(path) or 'the document'}: {problem}")
     return value
 
 
-def _unrepresentable(value: Any) -> str | None:
+def _json_problem(value: Any) -> str | None:
     if isinstance(value, str):
         lone_surrogate = not value.isascii() and _SURROGATE.search(value)
         return "the text is not valid Unicode" if lone_surrogate else None
