@@ -1,1 +1,1 @@
-"""Generic machinery: object model, store, API server and controller runtime. Knows no feature."""
+"""The machinery that every feature builds on: object model, store, API server and controllers."""

@@ -1,4 +1,4 @@
-"""A serving certificate that is renewed, or read again, while it is in use."""
+"""Keeps a TLS serving certificate current without a restart, for the hub's API and for webhooks."""
 
 import asyncio
 import ssl
@@ -17,7 +17,7 @@ from federation.model.clock import now
 from federation.pki import KeyPair
 
 _INTERVAL = 2
-_WARNING_AHEAD = timedelta(days=30)
+_WARN_BEFORE_EXPIRY = timedelta(days=30)
 _WARNING_INTERVAL = timedelta(hours=1)
 
 _EXPIRY = Gauge("tenantry_certificate_expiry_seconds", "When it expires, in Unix time.", ["name"])
@@ -32,7 +32,7 @@ class CertificateFiles:
 
 
 class ServingCertificate:
-    """From files, which are read again when they change, or else issued by our own CA."""
+    """A certificate that is reloaded from files, or else is issued and renewed by the hub's CA."""
 
     def __init__(
         self, authority: KeyPair, hosts: Sequence[str], files: CertificateFiles | None
@@ -66,34 +66,35 @@ class ServingCertificate:
             pem = self._authority.issue("tenantry", self._hosts).pem
         if pem != self._pem:
             self._load(pem)
-        self._watch_expiry()
+        self._report_expiry()
 
     def _load(self, pem: bytes) -> None:
         with tempfile.NamedTemporaryFile() as file:
             file.write(pem)
             file.flush()
             try:
-                # Tried on a spare first, since a pair that is half written would spoil ours.
+                # Load it into a throwaway context first, since a half-written pair would break the
+                # context that is in use.
                 for context in (ssl.create_default_context(ssl.Purpose.CLIENT_AUTH), self.context):
                     context.load_cert_chain(file.name, password="")
             except ssl.SSLError as error:
-                raise TenantryError(
-                    f"the serving certificate and its key are unusable: {error}"
-                ) from error
+                problem = f"the serving certificate and its key are unusable: {error}"
+                raise TenantryError(problem) from error
         self._pem = pem
 
-    def _watch_expiry(self) -> None:
+    def _report_expiry(self) -> None:
         certificates = {"serving": x509.load_pem_x509_certificate(self._pem)}
         certificates |= {} if self._files else {"ca": self._authority.certificate}
         for name, certificate in certificates.items():
             expires = certificate.not_valid_after_utc
             _EXPIRY.labels(name).set(expires.timestamp())
-            is_near = expires - now() < _WARNING_AHEAD and is_past_two_thirds(certificate)
+            is_near = expires - now() < _WARN_BEFORE_EXPIRY and is_past_two_thirds(certificate)
             if is_near and now() - self._warned_at >= _WARNING_INTERVAL:
                 log.warning("a certificate expires soon", name=name, expires=expires.isoformat())
                 self._warned_at = now()
 
 
 def is_past_two_thirds(certificate: x509.Certificate) -> bool:
+    """Whether two thirds of the certificate's life have passed, so that it is due for renewal."""
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     return now() > start + (end - start) * 2 / 3

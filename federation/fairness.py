@@ -1,9 +1,14 @@
-"""Sharing the event loop, so that one user or tenant cannot keep it from the others.
+"""Shares the event loop fairly, so that one user or tenant cannot starve the others.
 
-One thread serves the API and runs the controllers. Work is timed in steps, each from one
-suspension of a coroutine to the next, and charged to a `LoopShare`. After a step, its share has to
-rest for a multiple of the time that the step took. A step cannot be interrupted, so a long loop
-calls `pause_if_due`, and the size limits bound the steps that cannot be divided.
+One thread serves the hub's API and runs its controllers. Each user, and each tenant's reconciles,
+get a `LoopShare`: a fraction of that thread's time.
+
+Work is measured in steps. A step lasts from one suspension of a coroutine to the next, and its CPU
+time is charged to the share. The share then has to rest until its use is back to its fraction. With
+a fraction of 0.2, a step of 10 ms is followed by 40 ms of rest.
+
+A step cannot be interrupted. So a long loop calls `pause_if_due`, and the size limits on objects
+bound the steps that cannot be divided.
 """
 
 import asyncio
@@ -19,11 +24,11 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _SLICE_SECONDS = 0.003
-"""For how long a loop that can pause runs without one."""
+"""How long a step may run before `pause_if_due` suspends it."""
 _CREDIT_SECONDS = 0.6
-"""Rest that idleness earns in advance. It pays only for steps that are shorter than a slice."""
+"""The most rest that an idle share can save up. Only steps shorter than a slice can use it."""
 _TENANT_SHARE = 0.2
-_LIGHT_PASS_SECONDS = 0.005
+_FREE_STEP_SECONDS = 0.005
 
 
 class LoopShare:
@@ -46,7 +51,7 @@ class LoopShare:
             self._rested_at = start + seconds / self._fraction
 
     async def rest(self) -> None:
-        """Waiters leave one at a time, so each is charged before the next may go on."""
+        """Wait until no rest is due. Waiters resume one by one, so each is charged in turn."""
         if self.rest_due or self._queue.locked():
             async with self._queue:
                 while seconds := self.rest_due:  # noqa: ASYNC110
@@ -54,7 +59,7 @@ class LoopShare:
 
 
 class _CpuClock(threading.local):
-    """The thread's CPU time without garbage collection, which interrupts whoever is running."""
+    """The thread's CPU time, less garbage collection, which is not the running task's fault."""
 
     _collecting = 0.0
 
@@ -79,7 +84,7 @@ _TIMER: ContextVar[_Timer | None] = ContextVar("timer", default=None)
 
 
 async def charged_to(share: LoopShare | None, work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine at a share's cost. Without a share it pauses, but never has to rest."""
+    """Run a coroutine, and charge its steps to a share. With None, it pauses but never rests."""
     timer = _Timer(share)
     token = _TIMER.set(timer)
     try:
@@ -90,7 +95,7 @@ async def charged_to(share: LoopShare | None, work: Coroutine[Any, Any, T]) -> T
 
 @types.coroutine
 def _timed(timer: _Timer, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
-    """What `await work` does, with a clock around each step."""
+    """Drive a coroutine as `await work` would, and measure each of its steps."""
     thrown: BaseException | None = None
     while True:
         timer.step_started, cpu_before = time.monotonic(), _cpu.now()
@@ -124,18 +129,18 @@ async def pause_if_due() -> None:
 
 
 _tenant_shares: dict[str, LoopShare] = {}
-"""One for all controllers of the process, since they run on one loop."""
+"""Each tenant has one share for all controllers of the process, since they run on one loop."""
 
 
 def fair_among_tenants(
     reconcile: Callable[[str], Coroutine[Any, Any, float | None]],
 ) -> Callable[[str], Awaitable[float | None]]:
-    """Put a key off while its tenant has to rest. A key is `tenant` or `tenant/name`."""
+    """Wrap a reconciler to requeue a key (`tenant` or `tenant/name`) while its tenant rests."""
 
     async def attempt(key: str) -> float | None:
         tenant = key.partition("/")[0]
         if tenant not in _tenant_shares:
-            _tenant_shares[tenant] = LoopShare(_TENANT_SHARE, free_below=_LIGHT_PASS_SECONDS)
+            _tenant_shares[tenant] = LoopShare(_TENANT_SHARE, free_below=_FREE_STEP_SECONDS)
         share = _tenant_shares[tenant]
         return share.rest_due or await charged_to(share, reconcile(key))
 

@@ -1,4 +1,7 @@
-"""The hub's secrets: made on first start, and shared by every hub on the same store."""
+"""The hub's key directory: its CA, its encryption and audit keys, and the first admin's token.
+
+The hub generates them on its first start. All replicas that use one etcd need the same keys.
+"""
 
 import base64
 import secrets
@@ -26,7 +29,7 @@ class Keys:
 
     @classmethod
     def load(cls, directory: Path) -> Self:
-        """Read the keys, or make a whole set. A part of one is refused."""
+        """Read the keys, or generate all of them. A directory with only some of them is refused."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         missing = [name for name in _SHARED if not (directory / name).exists()]
         if missing and _ENCRYPTION not in missing:
@@ -43,14 +46,14 @@ class Keys:
         return cls(
             _read(directory / "ca.key", lambda key: KeyPair.from_pem(certificate + key)),
             read_encryption_keys(directory),
-            _read(directory / "audit.key", _key),
-            _read(directory / "admin.token", _token),
+            _read(directory / "audit.key", _parse_key),
+            _read(directory / "admin.token", _parse_token),
         )
 
 
 def read_encryption_keys(directory: Path) -> list[bytes]:
-    """One on each line, the newest first."""
-    return _read(directory / _ENCRYPTION, lambda text: [*map(_key, text.split() or [b""])])
+    """The keys that encrypt secrets in etcd. The file has one on each line, the newest first."""
+    return _read(directory / _ENCRYPTION, lambda text: [*map(_parse_key, text.split() or [b""])])
 
 
 def add_encryption_key(directory: Path) -> bytes:
@@ -71,14 +74,14 @@ def _read(path: Path, parse: Callable[[bytes], T]) -> T:
         raise TenantryError(f"{path} is damaged: {error}") from error
 
 
-def _key(text: bytes) -> bytes:
+def _parse_key(text: bytes) -> bytes:
     key = base64.urlsafe_b64decode(text)
     if len(key) != 32:
         raise ValueError("it must hold 32 bytes in base64")
     return key
 
 
-def _token(text: bytes) -> str:
+def _parse_token(text: bytes) -> str:
     token = text.decode("ascii").strip()
     if len(token) < 16:
         raise ValueError("a token must have at least 16 characters")

@@ -1,4 +1,4 @@
-"""A small certificate authority."""
+"""A small certificate authority, which issues certificates for the hub and for its webhooks."""
 
 import ipaddress
 from collections.abc import Iterable

@@ -1,4 +1,11 @@
-"""Dropping the objects of kinds that would otherwise only grow."""
+"""The hub's garbage collection for kinds that would only grow, such as Events and Revisions.
+
+A rule yields the objects to delete, and the hub runs every rule once a minute.
+
+A Revision is a copy of an object's spec at one generation, named `kind.name.uid.generation`. A live
+object keeps its last 10 Revisions, and the last 10 that `tenantry rollout undo` could go back to. A
+deleted object keeps only its last Revision, for a week.
+"""
 
 import asyncio
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -19,11 +26,11 @@ from federation.store.store import MAX_WRITES, Store
 from federation.store.table import Entry
 
 Rule = Callable[[Store], Iterator[Resource | None]]
-"""Yields what is to go. A rule with much to look at yields None in between, to allow a pause."""
+"""Yields the objects to delete. A slow rule also yields None now and then, to allow a pause."""
 
 _INTERVAL = 60
 _REVISIONS_KEPT = 10
-_REVISIONS_OUTLIVE_THEIR_OBJECT = timedelta(days=7)
+_KEPT_AFTER_DELETION = timedelta(days=7)
 
 log = structlog.get_logger()
 
@@ -34,7 +41,7 @@ def oldest(
     max_count: int,
     date: Callable[[R], datetime | None] = lambda stored: stored.metadata.creation_timestamp,
 ) -> Rule:
-    """The count is for each tenant, so that one tenant's volume costs only its own history."""
+    """A rule that limits a kind by age and by count. Each tenant's objects count separately."""
 
     def rule(store: Store) -> Iterator[Resource | None]:
         by_tenant: dict[str, list[Entry[R]]] = {}
@@ -68,9 +75,8 @@ def number_of(revision_name: str) -> int:
 def old_revisions(store: Store) -> Iterator[Resource | None]:
     models = {model.kind.name.lower(): model for model in store.cache.models}
     histories: dict[tuple[str, str], list[Entry[Revision]]] = {}
-    for entry in [
-        it for kind in (Revision, NamespacedRevision) for it in store.view(kind).entries()
-    ]:
+    tables = [store.view(model) for model in (Revision, NamespacedRevision)]
+    for entry in [entry for table in tables for entry in table.entries()]:
         histories.setdefault((entry.key[0], history_of(entry.key[1])), []).append(entry)
         yield None
     for (namespace, prefix), history in histories.items():
@@ -81,35 +87,35 @@ def old_revisions(store: Store) -> Iterator[Resource | None]:
         if owner and owner.metadata.uid.startswith(uid):
             kept = history[-_REVISIONS_KEPT:]
             if len(kept) < len(history):
-                ends = yield from _last_of_each_boundary(history, owner.kind.rolled_out or ())
-                kept += ends[-_REVISIONS_KEPT:]
+                undo_targets = yield from _undo_targets(history, owner.kind.rolled_out or ())
+                kept += undo_targets[-_REVISIONS_KEPT:]
         else:
             written = _parsed(history[-1]).metadata.creation_timestamp or now()
-            kept = [] if now() - written > _REVISIONS_OUTLIVE_THEIR_OBJECT else history[-1:]
+            kept = [] if now() - written > _KEPT_AFTER_DELETION else history[-1:]
         yield from (_parsed(entry) for entry in history if entry not in kept)
         yield None
 
 
 def _parsed(entry: Entry[Revision]) -> Revision:
-    """From a copy of the entry, so that the cache does not keep what is seldom read."""
+    """Parse a copy of the entry, so that the cache does not keep the parsed Revision."""
     return entry.at(entry.revision).object
 
 
-def _last_of_each_boundary(
+def _undo_targets(
     history: Sequence[Entry[Revision]], fields: Sequence[str]
 ) -> Generator[None, None, list[Entry[Revision]]]:
-    """What an undo goes back to. A run of other edits must not push those out."""
-    boundaries = {}
+    """The last Revision before each change of these fields. Other edits must not push it out."""
+    digests = {}
     for entry in history:
         content = _parsed(entry).spec.content
-        boundaries[entry] = digest([content.get(field) for field in fields])
+        digests[entry] = digest([content.get(field) for field in fields])
         yield None
-    return [list(run)[-1] for _, run in groupby(history, boundaries.get)]
+    return [list(run)[-1] for _, run in groupby(history, digests.get)]
 
 
-async def drop(store: Store, doomed: Iterable[Resource | None]) -> None:
+async def drop(store: Store, expired: Iterable[Resource | None]) -> None:
     batch = []
-    for resource in doomed:
+    for resource in expired:
         if resource:
             batch.append(writes.delete(resource))
         if len(batch) == MAX_WRITES:

@@ -1,4 +1,12 @@
-"""Taking a change to clusters wave by wave: one pure decision, for any kind that rolls out."""
+"""Decides which clusters get a changed spec next. Every kind that rolls out uses it.
+
+A rollout divides the clusters into ordered groups, called waves. The clusters of a wave get the new
+version together. Once all of them are ready, and have stayed ready for the wave's soak time, the
+next wave starts. A failure in this or an earlier wave stops the rollout where it is.
+
+A version is a digest of the settings that are rolled out. The hub's planners call `advance` on each
+reconcile, and store the `Progress` that it returns.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,15 +50,18 @@ class Progress(Model):
     stable: str
     """A digest of the last settings that reached every cluster."""
     phase: Phase = "Complete"
+    """Whether the change is moving, is waiting, has been stopped, or has reached every cluster."""
     wave: OmitEmpty[int] = 0
     """How many waves have passed."""
     soak_ends: Timestamp | None = None
+    """When the current wave will have been ready for long enough."""
     message: OmitEmpty[str] = ""
+    """What the rollout is waiting for, or what has stopped it."""
 
 
 @dataclass(frozen=True)
 class Standing:
-    """What a cluster has been given, and how it is doing with that."""
+    """The version that a cluster has been given, and whether it is ready or failing with it."""
 
     version: str | None = None
     ready: bool = False
@@ -58,9 +69,8 @@ class Standing:
 
 
 def is_paused(*resources: Resource | None) -> bool:
-    return any(
-        each and each.metadata.annotations.get(PAUSED_ANNOTATION) == "true" for each in resources
-    )
+    annotations = (resource.metadata.annotations for resource in resources if resource)
+    return any(values.get(PAUSED_ANNOTATION) == "true" for values in annotations)
 
 
 def advance(
@@ -68,34 +78,37 @@ def advance(
     progress: Progress | None,
     rollout: Rollout | None,
     clusters: Sequence[Cluster],
-    standings: Mapping[str, Standing],
+    states: Mapping[str, Standing],
     *,
     fleet: Sequence[Cluster],
     paused: bool,
     now: datetime,
 ) -> tuple[Progress, dict[str, str]]:
-    """The next progress, and the version that each cluster is to have.
+    """Return the next progress, and the version that each cluster should have.
 
-    The first version of anything goes everywhere at once: there is nothing yet that it could break.
+    `clusters` are those that the object is placed on, and `fleet` is every registered cluster. An
+    object's first version goes everywhere at once, since there is nothing yet for it to break.
     """
-    complete = Progress(target=target, stable=target), {each.name: target for each in clusters}
+    all_names = [cluster.name for cluster in clusters]
+    complete = Progress(target=target, stable=target), dict.fromkeys(all_names, target)
     if progress is None or (progress.target == target and progress.phase == "Complete"):
         return complete
     if progress.target != target:
         progress = Progress(target=target, stable=progress.stable)
-    versions = {each.name: standings[each.name].version or progress.stable for each in clusters}
+    versions = {name: states[name].version or progress.stable for name in all_names}
     if paused and set(versions.values()) - {target}:
         return progress.but(phase="Paused", soak_ends=None, message="paused"), versions
     if rollout is None or not rollout.waves:
         return complete
 
-    # One that misses only this object's clusters is usual. One that misses all is a mistake.
+    # A wave may well match none of this object's clusters. A wave that matches no cluster in the
+    # whole fleet is a mistake.
     for number, wave in enumerate(rollout.waves, start=1):
         if not any(map(wave.clusters.matches, fleet)):
             message = f"wave {number} matches no registered cluster; mend or remove it"
             return progress.but(phase="Failed", soak_ends=None, message=message), versions
 
-    waves = _grouped(rollout, clusters)
+    waves = _clusters_by_wave(rollout, clusters)
     reached: list[str] = []
     for index, (names, soak) in enumerate(waves):
         reached += names
@@ -103,31 +116,34 @@ def advance(
         if index < progress.wave or not names:
             continue
         # Earlier waves are watched too: a canary that fails late still stops the rest.
-        hold_up = _hold_up(target, {name: standings[name] for name in reached})
-        if hold_up is None and set(versions.values()) == {target}:
+        blocker = _blocker(target, {name: states[name] for name in reached})
+        if blocker is None and set(versions.values()) == {target}:
             return complete
         soak_ends = (progress.soak_ends if index == progress.wave else None) or now + soak
-        if hold_up or now < soak_ends:
-            phase, cause = hold_up or ("Soaking", f"soaking until {soak_ends:%H:%M:%S} UTC")
+        if blocker or now < soak_ends:
+            phase, cause = blocker or ("Soaking", f"soaking until {soak_ends:%H:%M:%S} UTC")
             message = f"wave {index + 1} of {len(waves)}: {cause}"
-            until = None if hold_up else soak_ends
+            until = None if blocker else soak_ends
             return progress.but(phase=phase, wave=index, soak_ends=until, message=message), versions
     return complete
 
 
-def _grouped(rollout: Rollout, clusters: Sequence[Cluster]) -> list[tuple[list[str], timedelta]]:
-    waves, left = [], sorted(clusters, key=lambda each: each.name)
+def _clusters_by_wave(
+    rollout: Rollout, clusters: Sequence[Cluster]
+) -> list[tuple[list[str], timedelta]]:
+    """The names of each wave's clusters, and its soak time. Unmatched clusters form a last wave."""
+    waves, remaining = [], {cluster.name: cluster for cluster in clusters}
     for wave in rollout.waves:
-        names = [each.name for each in left if wave.clusters.matches(each)]
+        names = sorted(name for name in remaining if wave.clusters.matches(remaining[name]))
         waves.append((names, parse_duration(wave.soak or "0")))
-        left = [each for each in left if each.name not in names]
-    return [*waves, ([each.name for each in left], timedelta())] if left else waves
+        remaining = {name: remaining[name] for name in remaining.keys() - names}
+    return [*waves, (sorted(remaining), timedelta())] if remaining else waves
 
 
-def _hold_up(target: str, standings: Mapping[str, Standing]) -> tuple[Phase, str] | None:
-    given = {name: each for name, each in standings.items() if each.version == target}
-    if failed := [f"{name}: {each.failure}" for name, each in given.items() if each.failure]:
+def _blocker(target: str, states: Mapping[str, Standing]) -> tuple[Phase, str] | None:
+    updated = {name: state for name, state in states.items() if state.version == target}
+    if failed := [f"{name}: {state.failure}" for name, state in updated.items() if state.failure]:
         return "Failed", f"stopped by {some(failed, limit=2, separator='; ')}"
-    if awaited := [name for name in standings if not (name in given and given[name].ready)]:
+    if awaited := [name for name in states if not (name in updated and updated[name].ready)]:
         return "Progressing", f"waiting for {some(awaited)}"
     return None

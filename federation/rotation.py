@@ -1,4 +1,9 @@
-"""Changing the encryption key while the hub runs."""
+"""Rotates the key that encrypts secrets in etcd, while the hub keeps running.
+
+An administrator adds a key to each replica's key directory. Every replica loads it, and publishes
+the IDs of the keys that it has. Once all live replicas have the new key, they encrypt (seal) with
+it, and one of them rewrites the objects that are still under an older key.
+"""
 
 import asyncio
 from pathlib import Path
@@ -17,7 +22,7 @@ from federation.store.writes import Write
 
 _INTERVAL = 2
 
-_OLD_SEALS = Gauge(
+_UNDER_OLD_KEYS = Gauge(
     "tenantry_objects_under_old_keys",
     "Objects that need an earlier key than the newest here.",
     ["newest"],
@@ -27,7 +32,7 @@ log = structlog.get_logger()
 
 
 async def follow_keys(store: Store, replica: Replica, directory: Path) -> None:
-    """Seal with the newest key that every live replica has. Each replica runs this."""
+    """Encrypt with the newest key that every live replica has. Each replica runs this."""
     sealer, problem = store.sealer, None
     while True:
         try:
@@ -37,36 +42,38 @@ async def follow_keys(store: Store, replica: Replica, directory: Path) -> None:
             if str(error) != problem:
                 log.error("keeping the old encryption keys", error=str(error))
             problem = str(error)
-        shared = (it for it in sealer.key_ids if all(it in peer.keys for peer in replica.peers))
-        sealer.key_id = next(shared, sealer.key_id) if replica.peers else sealer.key_id
+        if peers := replica.peers:
+            shared = set(sealer.key_ids).intersection(*(peer.keys for peer in peers))
+            sealer.key_id = min(shared, key=sealer.key_ids.index, default=sealer.key_id)
         newest = sealer.key_ids[0]
-        _OLD_SEALS.clear()
-        _OLD_SEALS.labels(newest).set(sum(each != newest for each in store.cache.sealed.values()))
+        _UNDER_OLD_KEYS.clear()
+        used_keys = store.cache.sealed.values()
+        _UNDER_OLD_KEYS.labels(newest).set(sum(key_id != newest for key_id in used_keys))
         await asyncio.sleep(_INTERVAL)
 
 
 async def reseal(store: Store) -> None:
-    """Rewrite what is under another key than the current one. One replica runs this."""
-    models, recorded = {each.kind.resource: each for each in store.cache.models}, None
+    """Rewrite the objects that are not encrypted with the current key. One replica runs this."""
+    models, recorded = {model.kind.resource: model for model in store.cache.models}, None
     while True:
         await asyncio.sleep(_INTERVAL)
         try:
             if (current := store.sealer.key_id) != recorded:
                 await _record_key(store, current)
                 recorded = current
-            behind = [key for key, used in store.cache.sealed.items() if used != current]
-            for key in behind:
+            outdated = [key for key, used in store.cache.sealed.items() if used != current]
+            for key in outdated:
                 resource, namespace, name = layout.split_object_key(key)
                 if found := store.view(models[resource]).get(name, namespace):
                     await store.commit(Write(found, found))
-            if behind and set(store.cache.sealed.values()) <= {current}:
+            if outdated and set(store.cache.sealed.values()) <= {current}:
                 log.info("every object is under the current encryption key", key=current)
         except TenantryError as error:
             log.warning("cannot change the encryption key yet", error=str(error))
 
 
 async def _record_key(store: Store, key_id: str) -> None:
-    """So that a replica without it is turned away at its start."""
+    """Record the key's ID in etcd, so that a replica without this key refuses to start."""
     stored = await store.etcd.get(layout.FORMAT)
     if stored and stored.value and (record := orjson.loads(stored.value))["key"] != key_id:
         changes: dict[str, bytes | None] = {layout.FORMAT: orjson.dumps(record | {"key": key_id})}

@@ -1,8 +1,11 @@
-"""What a hub knows of its own health. It can say so while etcd is down."""
+"""Reports the health of the hub's etcd and replicas, for `tenantry doctor` and /readyz.
+
+The report does not depend on etcd, so the hub can give it while etcd is down.
+"""
 
 import asyncio
 
-from federation.api.health import Remark
+from federation.api.health import CheckNote
 from federation.errors import Unavailable
 from federation.model.base import Document, Model
 from federation.replicas import Replica
@@ -14,12 +17,12 @@ PATH = "/vitals"
 
 class Vitals(Model):
     etcd: dict[str, list[str]]
-    """What is wrong with each endpoint."""
+    """The problems of each etcd endpoint, by its URL."""
     store: str = ""
-    """Why nothing can be read from etcd."""
+    """Why the hub cannot read from etcd. Empty if it can."""
     space: StoreSpace | None = None
     replicas: dict[str, list[str]]
-    """The roles of each that is live."""
+    """The roles of each live replica of the hub, by its name."""
 
 
 async def vitals(store: Store, replica: Replica) -> Document:
@@ -32,14 +35,13 @@ async def vitals(store: Store, replica: Replica) -> Document:
 
     complaints, failure = await asyncio.gather(store.etcd.complaints(), read())
     roles = {peer.name: [*peer.roles] for peer in replica.peers}
-    return Vitals(
-        etcd=complaints, store=failure, space=store.space.space, replicas=roles
-    ).document()
+    report = Vitals(etcd=complaints, store=failure, space=store.space.space, replicas=roles)
+    return report.document()
 
 
-async def check_space(store: Store) -> Remark | None:
-    """For /readyz. A hub that only refuses growth stays ready, since it must serve deletions."""
+async def check_space(store: Store) -> CheckNote | None:
+    """Check etcd's space for /readyz. A nearly full hub stays ready, to serve deletions."""
     space = store.space.space
     if space and space.has_alarm:
         raise Unavailable(space.problem)
-    return Remark(space.problem or space.description, bool(space.problem)) if space else None
+    return CheckNote(space.problem or space.description, bool(space.problem)) if space else None

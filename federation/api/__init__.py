@@ -1,1 +1,1 @@
-"""The HTTPS API: Kubernetes conventions over any registered kind."""
+"""The hub's HTTPS API, which serves any registered kind by the conventions of Kubernetes."""

@@ -1,7 +1,8 @@
-"""Accepting connections at a pace that leaves the event loop free for those that are open.
+"""Accepts the API server's connections at a pace that does not stall the open ones.
 
-A TLS handshake takes the loop for a millisecond or two, before anybody has shown a token. A server
-that accepts all that are waiting would make every request wait for a burst of hundreds.
+A TLS handshake blocks the event loop for a millisecond or two, before the client has shown a token.
+If the hub accepted every waiting connection at once, a burst of hundreds would delay all requests.
+So it pauses briefly after each one.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ async def accept_connections(
     listener.listen(_BACKLOG)
     listener.setblocking(False)
 
-    async def shake_hands(connection: socket.socket) -> None:
+    async def handshake(connection: socket.socket) -> None:
         try:
             await loop.connect_accepted_socket(
                 protocol, connection, ssl=tls, ssl_handshake_timeout=_HANDSHAKE_SECONDS
@@ -41,5 +42,5 @@ async def accept_connections(
                 log.warning("cannot accept a connection", error=str(error))
                 await asyncio.sleep(1)
             else:
-                handshakes.create_task(shake_hands(connection))
+                handshakes.create_task(handshake(connection))
                 await asyncio.sleep(_PAUSE_SECONDS)

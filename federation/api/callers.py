@@ -1,4 +1,8 @@
-"""What each user may have in flight, and their share of the event loop."""
+"""Per-user limits in the hub's API: concurrent requests, body size, CPU time and idle connections.
+
+One event loop serves all users, so each user gets a `LoopShare`, a fixed fraction of its time.
+Platform identities (admins, GitOps, reporters and agents) are exempt from these limits.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -19,30 +23,30 @@ MAX_IDLE_CONNECTIONS = 100
 _MAX_BODY_VALUES = 12_000
 _MAX_ANONYMOUS_BODY_BYTES = 8 * 1024
 _LOOP_FRACTION = 0.15
-_COSTLY_AT_ONCE = 2
-_MAX_REMEMBERED = 1000
+_MAX_COSTLY_REQUESTS = 2
+_MAX_TRACKED_USERS = 1000
 
 
 @dataclass(eq=False)
 class Caller:
-    """The limits that one user's requests have in common. As it is made, it sets none."""
+    """The limits that all requests of one user share. The defaults mean no limit."""
 
     name: str = ""
     share: LoopShare | None = None
     max_body_bytes: int | None = None
-    """If lower than everybody's."""
+    """Set only if it is lower than the limit for every request."""
     max_body_values: int | None = None
-    costly: asyncio.Semaphore | None = None
-    """Held by a request that keeps a body or a computed answer in memory. Others queue for it."""
-    converting: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """A user has one job at a time with the converter, so users take turns there."""
+    costly_requests: asyncio.Semaphore | None = None
+    """Held by a request that keeps a body or a computed response in memory. Others wait for it."""
+    converter_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while the user has a job in the parser process, so that users take turns there."""
     in_flight: dict[str, int] = field(default_factory=lambda: {"requests": 0, "watches": 0})
 
     @contextmanager
     def counted(self, *, is_watch: bool) -> Iterator[None]:
-        what, most = ("watches", MAX_WATCHES) if is_watch else ("requests", MAX_REQUESTS)
-        if self.costly and self.in_flight[what] >= most:
-            problem = f'user "{self.name}" has {most} {what} in flight, which is the limit'
+        what, limit = ("watches", MAX_WATCHES) if is_watch else ("requests", MAX_REQUESTS)
+        if self.costly_requests and self.in_flight[what] >= limit:
+            problem = f'user "{self.name}" has {limit} {what} in flight, which is the limit'
             raise TooManyRequests(problem, retry_after=1)
         self.in_flight[what] += 1
         try:
@@ -58,9 +62,9 @@ class Caller:
 class Callers:
     def __init__(self) -> None:
         self._by_user: dict[tuple[str, bool], Caller] = {}
-        self._prune_at = _MAX_REMEMBERED
-        # All who have no token are one caller. A limit in flight would let any of them lock the
-        # others out of signing in, so their bodies are small instead.
+        self._prune_at = _MAX_TRACKED_USERS
+        # All requests without a token count as one caller. A limit on concurrent requests would let
+        # any of them lock the others out of signing in, so their bodies are limited instead.
         self.anonymous = Caller(
             share=LoopShare(_LOOP_FRACTION),
             max_body_bytes=_MAX_ANONYMOUS_BODY_BYTES,
@@ -71,8 +75,9 @@ class Callers:
         key = identity.user, identity.is_platform
         if key not in self._by_user:
             if len(self._by_user) >= self._prune_at:
-                self._by_user = {key: it for key, it in self._by_user.items() if not it.is_idle}
-                self._prune_at = _MAX_REMEMBERED + len(self._by_user)
+                callers = self._by_user.items()
+                self._by_user = {user: caller for user, caller in callers if not caller.is_idle}
+                self._prune_at = _MAX_TRACKED_USERS + len(self._by_user)
             self._by_user[key] = Caller() if identity.is_platform else _limited(identity.user)
         return self._by_user[key]
 
@@ -82,24 +87,25 @@ def _limited(user: str) -> Caller:
         user,
         LoopShare(_LOOP_FRACTION),
         max_body_values=_MAX_BODY_VALUES,
-        costly=asyncio.Semaphore(_COSTLY_AT_ONCE),
+        costly_requests=asyncio.Semaphore(_MAX_COSTLY_REQUESTS),
     )
 
 
 class IdleConnections:
-    """Closes a user's oldest idle connections. Each holds buffers, and maybe an unread answer.
+    """Closes a user's oldest idle connections, since each holds buffers and maybe a response.
 
-    A connection is known by the task that serves it, and belongs to the user of its last request.
+    A connection is identified by the task that serves it. It belongs to the user who sent its last
+    request.
     """
 
     def __init__(self) -> None:
         self._users: dict[asyncio.Task[None], str] = {}
         self._by_user: dict[str, OrderedDict[asyncio.Task[None], asyncio.Transport]] = {}
 
-    def now_busy(self, request: web.Request) -> None:
+    def mark_busy(self, request: web.Request) -> None:
         self._forget(request.task)
 
-    def now_idle(self, request: web.Request, user: str) -> None:
+    def mark_idle(self, request: web.Request, user: str) -> None:
         if request.transport is None:
             return
         self._users[request.task] = user

@@ -1,4 +1,7 @@
-"""The kinds that are served at one moment: their routes, and the documents that describe them."""
+"""The routes, and the discovery and OpenAPI documents, of the kinds that the hub serves.
+
+Some kinds come and go at run time, as custom resources do. The server then builds a new catalog.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,23 +18,23 @@ from federation.model.resource import Resource
 class Catalog:
     def __init__(self, models: Sequence[type[Resource]], hub_id: str) -> None:
         self.routes = Routes(models)
-        self._makers: dict[str, Callable[[], Document]] = {}
-        self._made: dict[str, bytes] = {}
+        self._builders: dict[str, Callable[[], Document]] = {}
+        self._encoded: dict[str, bytes] = {}
         index = {}
         for api_version, served in discovery.by_api_version(models).items():
             root = discovery.root_path(api_version)
             index[root.removeprefix("/")] = {"serverRelativeURL": f"/openapi/v3{root}"}
-            self._makers[f"/openapi/v3{root}"] = partial(openapi_document, served)
+            self._builders[f"/openapi/v3{root}"] = partial(openapi_document, served)
         documents: dict[str, Document] = discovery.discovery_documents(models) | {
             "/identity": {"hub": hub_id},
             "/openapi/v3": {"paths": index},
             "/version": discovery.version_document(),
         }
-        self._makers |= {path: each.copy for path, each in documents.items()}
+        self._builders |= {path: document.copy for path, document in documents.items()}
 
     def document(self, path: str) -> bytes | None:
-        """Each is made on first use."""
+        """The JSON at this path, or None if there is none. It is built on first use."""
         path = path.removesuffix("/")
-        if path in self._makers and path not in self._made:
-            self._made[path] = orjson.dumps(self._makers[path]())
-        return self._made.get(path)
+        if path in self._builders and path not in self._encoded:
+            self._encoded[path] = orjson.dumps(self._builders[path]())
+        return self._encoded.get(path)

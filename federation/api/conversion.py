@@ -1,7 +1,8 @@
-"""The converter's child process, and the jobs that it does. It imports little, to stay small.
+"""The child process that parses large request bodies and writes YAML for the hub's API.
 
-A message in either direction is two frames, each with its length in front: a header in JSON, and
-the content. The child ends when its input does, and so never outlives the hub.
+The hub sends it jobs on standard input and reads the results from standard output. A message in
+either direction is two length-prefixed frames: a JSON header, and the content. The process exits
+when its input is closed, so it never outlives the hub. It imports little, to use little memory.
 """
 
 import os
@@ -28,7 +29,7 @@ class Job(TypedDict):
 
 
 def convert(job: Job, content: bytes) -> bytes:
-    """Parsing gives a JSON list of the documents. Writing takes JSON."""
+    """Parse content into a JSON list of its documents, or turn JSON content into YAML."""
     match job["action"]:
         case "parse-json":
             return orjson.dumps([parse_json(content, job["max_values"])])
@@ -55,7 +56,7 @@ def read_frame(pipe: IO[bytes]) -> bytes:
     return exactly(*_LENGTH.unpack(exactly(_LENGTH.size)))
 
 
-def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
+def _serve(requests: IO[bytes], responses: IO[bytes]) -> None:
     os.nice(5)
     with suppress(EOFError, BrokenPipeError):  # The hub has gone.
         while True:
@@ -65,7 +66,7 @@ def _serve(requests: IO[bytes], answers: IO[bytes]) -> None:
                 reason, result = None, convert(job, content)
             except (BadRequest, TooLarge) as error:
                 reason, result = error.reason, str(error).encode(errors="replace")
-            write_frames(answers, orjson.dumps(reason), result)
+            write_frames(responses, orjson.dumps(reason), result)
 
 
 if __name__ == "__main__":

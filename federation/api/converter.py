@@ -1,8 +1,8 @@
-"""Parsing large bodies and writing YAML, in a child process.
+"""Runs the hub's slow parsing and YAML writing in a child process.
 
 PyYAML needs over a second for a large body and cannot be paused. In a thread it would still hold
-the GIL against the event loop. So the hub runs the module `conversion` as a program, from the
-moment that it first needs it.
+the GIL and stall the event loop. So the hub starts the module `conversion` as a program when it
+first needs it, and starts it again if it has died.
 """
 
 import asyncio
@@ -21,11 +21,11 @@ from federation.errors import BadRequest, TooLarge, Unavailable
 _INLINE_BYTES = 2048
 """A job this small takes about a millisecond, unless it has YAML aliases."""
 _INLINE_JSON_BYTES = 8192
-_REFUSALS = {error.reason: error for error in (BadRequest, TooLarge)}
+_ERRORS_BY_REASON = {error.reason: error for error in (BadRequest, TooLarge)}
 
 
 class Converter:
-    """Runs jobs in the order in which they come."""
+    """Sends jobs to the child process one at a time, first come first served."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1, "converter")  # It only waits for the pipes.
@@ -47,15 +47,15 @@ class Converter:
         assert self._child.stdout
         try:
             write_frames(self._child.stdin, orjson.dumps(job), content)
-            refusal, result = (read_frame(self._child.stdout) for _ in range(2))
+            header, result = (read_frame(self._child.stdout) for _ in range(2))
         except (BrokenPipeError, EOFError) as error:
             if (status := self._stop_child()) == -signal.SIGPROF:
                 limit = f"the limit of {MAX_CPU_SECONDS} s of CPU time"
                 raise TooLarge(f"the YAML takes more than {limit}; use JSON") from error
             problem = f"the hub's parser ended with status {status}; try again"
             raise Unavailable(problem) from error
-        if reason := orjson.loads(refusal):
-            raise _REFUSALS[reason](result.decode())
+        if reason := orjson.loads(header):
+            raise _ERRORS_BY_REASON[reason](result.decode())
         return result
 
     def _stop_child(self) -> int | None:
@@ -68,7 +68,7 @@ class Converter:
 
 
 def is_small(job: Job, content: bytes) -> bool:
-    """Whether the job is better done on the event loop, with `convert`."""
+    """Whether the job is so quick that it should run on the event loop, not in the child."""
     if job["action"] == "parse-json":
         return len(content) <= _INLINE_JSON_BYTES
     return len(content) <= _INLINE_BYTES and (job["action"] == "write-yaml" or b"*" not in content)

@@ -1,7 +1,7 @@
-"""A field's description is the docstring below it.
+"""Reads each field's description for the OpenAPI schema from the docstring below the field.
 
-Pydantic's `use_attribute_docstrings` reads those whenever a model is imported, which is a third of
-a command's start. Here they are read when a schema is asked for.
+Pydantic's `use_attribute_docstrings` would read them whenever a model is imported, which takes a
+third of a command's start-up time. This module reads them only when a schema is requested.
 """
 
 import ast
@@ -14,7 +14,7 @@ from federation.model.base import Model
 
 
 def descriptions(model: type[Model]) -> dict[str, str]:
-    """By the fields' names in JSON."""
+    """The descriptions of a model's fields, keyed by their names in JSON."""
     found: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Model):
@@ -26,7 +26,7 @@ def descriptions(model: type[Model]) -> dict[str, str]:
 @cache
 def _in_module(name: str) -> dict[str, dict[str, str]]:
     tree = ast.parse(inspect.getsource(sys.modules[name]))
-    return {it.name: _in_class(it) for it in tree.body if isinstance(it, ast.ClassDef)}
+    return {node.name: _in_class(node) for node in tree.body if isinstance(node, ast.ClassDef)}
 
 
 def _in_class(definition: ast.ClassDef) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The documents through which clients learn which kinds are served."""
+"""Builds the hub's discovery documents (/api, /apis, /version), which list the served kinds."""
 
 import platform
 import sys
@@ -8,8 +8,8 @@ from importlib.metadata import version
 from federation.model.base import Document
 from federation.model.resource import Resource, api_path
 
-_CONVENTIONS = ("1", "34")
-"""The Kubernetes release whose API conventions we follow. kubectl compares its own with it."""
+_KUBERNETES_VERSION = ("1", "34")
+"""The release whose API conventions the hub follows. kubectl compares its own version with it."""
 
 
 def verbs(model: type[Resource], subresource: str = "") -> tuple[str, ...]:
@@ -22,17 +22,14 @@ def verbs(model: type[Resource], subresource: str = "") -> tuple[str, ...]:
 
 
 def by_api_version(models: Sequence[type[Resource]]) -> dict[str, list[type[Resource]]]:
+    """Group kinds by API version. A kind with several versions gets a subclass for each."""
     grouped: dict[str, list[type[Resource]]] = {}
     for model in models:
         stored, *others = model.kind.in_each_version
         grouped.setdefault(stored.api_version, []).append(model)
         for kind in others:
-            described = type(
-                model.__name__,
-                (model,),
-                {"kind": kind, "__doc__": model.__doc__, "__module__": __name__},
-            )
-            grouped.setdefault(kind.api_version, []).append(described)
+            members = {"kind": kind, "__doc__": model.__doc__, "__module__": __name__}
+            grouped.setdefault(kind.api_version, []).append(type(model.__name__, (model,), members))
     return grouped
 
 
@@ -41,7 +38,7 @@ def root_path(api_version: str) -> str:
 
 
 def version_document() -> Document:
-    major, minor = _CONVENTIONS
+    major, minor = _KUBERNETES_VERSION
     return {
         "major": major,
         "minor": minor,
@@ -51,7 +48,7 @@ def version_document() -> Document:
 
 
 def discovery_documents(models: Sequence[type[Resource]]) -> dict[str, Document]:
-    """Each document by its path."""
+    """All discovery documents, keyed by URL path."""
     documents: dict[str, Document] = {"/api": {"kind": "APIVersions", "versions": ["v1"]}}
     groups: dict[str, Document] = {}
     for api_version, served in by_api_version(models).items():
@@ -59,7 +56,7 @@ def discovery_documents(models: Sequence[type[Resource]]) -> dict[str, Document]
             "apiVersion": "v1",
             "kind": "APIResourceList",
             "groupVersion": api_version,
-            "resources": [each for model in served for each in _resources(model)],
+            "resources": [entry for model in served for entry in _resources(model)],
         }
         if name := served[0].kind.group:
             listed = {"groupVersion": api_version, "version": served[0].kind.version}
@@ -82,4 +79,4 @@ def _resources(model: type[Resource]) -> list[Document]:
         "verbs": verbs(model),
     }
     status = {"name": f"{kind.plural}/status", "singularName": "", "verbs": verbs(model, "status")}
-    return [shared | each for each in (main, status) if each["verbs"]]
+    return [shared | entry for entry in (main, status) if entry["verbs"]]

@@ -1,4 +1,8 @@
-"""Paths that answer with something worked out on request, rather than with stored objects."""
+"""Paths of the hub's API that compute their response, such as a usage report or a backup.
+
+A feature declares an `Endpoint`. The server authenticates and authorizes the request, and then
+calls the endpoint's `answer`.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from federation.model.base import Document
 class Call:
     query: Mapping[str, str]
     scope: Scope
-    """What the caller may see of the endpoint's resource."""
+    """The tenants whose data the caller may see."""
     user: str
     body: Any = None
 
@@ -28,5 +32,5 @@ class Endpoint:
     path: str
     answer: Callable[[Call], Awaitable[Document | Text]]
     needs: tuple[str, str] | None = None
-    """Open to whoever has this verb on this resource. Otherwise a grant must name the path."""
+    """The verb and resource that the caller needs. If None, a grant must name the path itself."""
     method: Literal["GET", "POST"] = "GET"

@@ -1,4 +1,4 @@
-"""/livez and /readyz, with named checks."""
+"""Serves the hub's /livez and /readyz, with named checks as kube-apiserver has them."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -10,26 +10,26 @@ from federation.errors import NotFound, TenantryError, quoted
 
 
 @dataclass(frozen=True)
-class Remark:
-    """What a check that passes has to add. Anybody may read it."""
+class CheckNote:
+    """Text that a passing check adds to its line. It is public, since probes need no token."""
 
     text: str
     is_warning: bool = False
     """A warning is shown even without `?verbose`."""
 
 
-Check = Callable[[], Awaitable[Remark | None]]
-"""Raises a `TenantryError` if what it checks is not well."""
+Check = Callable[[], Awaitable[CheckNote | None]]
+"""A check fails by raising a `TenantryError`."""
 
 log = structlog.get_logger()
 
 
 async def _ping() -> None:
-    """Passes whenever the event loop gets round to it."""
+    """Passes whenever the event loop is responsive enough to run it."""
 
 
 async def report(request: web.Request, checks: Mapping[str, Check]) -> web.Response:
-    """Run the checks. Anybody may ask, so the cause of a failure goes only to the log."""
+    """Run the checks. The request needs no token, so the cause of a failure is only logged."""
     checks = {"ping": _ping, **checks}
     if only := request.match_info.get("check"):
         if only not in checks:
@@ -41,14 +41,14 @@ async def report(request: web.Request, checks: Mapping[str, Check]) -> web.Respo
         if name in excluded:
             continue
         try:
-            remark = await check()
+            note = await check()
         except TenantryError as error:
             log.warning("a health check failed", error=str(error))
             lines.append(f"[-]{name} failed")
             healthy = False
         else:
-            lines.append(f"[+]{name} ok: {remark.text}" if remark else f"[+]{name} ok")
-            verbose = verbose or bool(remark and remark.is_warning)
+            lines.append(f"[+]{name} ok: {note.text}" if note else f"[+]{name} ok")
+            verbose = verbose or bool(note and note.is_warning)
 
     if healthy and not verbose:
         return web.Response(text="ok")

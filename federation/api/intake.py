@@ -1,4 +1,9 @@
-"""From the document that a client proposes to the object that may be stored. No I/O."""
+"""Turns the document that a client sends into an object that the hub may store. Does no I/O.
+
+These are the steps that kube-apiserver takes between decoding and storage: match the body with the
+URL, check preconditions and size limits, restore the fields that clients cannot write, validate,
+and apply defaults. Commands that preview a change run the same functions locally.
+"""
 
 import secrets
 from dataclasses import dataclass
@@ -39,23 +44,21 @@ _SERVER_METADATA = (
 
 @dataclass(frozen=True)
 class Target:
-    """What a URL points to."""
+    """The kind, namespace, name and subresource that a request's URL refers to."""
 
     model: type[Resource]
     namespace: str = ""
     name: str = ""
     subresource: str = ""
     version: str = ""
-    """If not the one that is stored."""
+    """The API version in the URL. Empty if it is the storage version."""
 
     @property
     def kind(self) -> Kind:
-        kind = self.model.kind
-        return (
-            next(it for it in kind.in_each_version if it.version == self.version)
-            if self.version
-            else kind
-        )
+        if not self.version:
+            return self.model.kind
+        served = self.model.kind.in_each_version
+        return next(kind for kind in served if kind.version == self.version)
 
     def __str__(self) -> str:
         return f"{self.kind.resource} {quoted(self.name)}"
@@ -66,7 +69,7 @@ class Target:
 
     @property
     def resource(self) -> str:
-        """As a grant names it."""
+        """The name by which authorization rules refer to it, such as `tenants/status`."""
         return f"{self.kind.category or self.kind.plural}/{self.subresource}".removesuffix("/")
 
     def not_found(self) -> NotFound:
@@ -74,7 +77,7 @@ class Target:
 
 
 def addressed(target: Target, body: Any) -> Document:
-    """Check that a body is an object of the target's kind, name and namespace, and name it."""
+    """Check a body against the URL's kind, name and namespace, and fill in the last two."""
     if not isinstance(body, dict):
         raise BadRequest(f"the body must be a {target.kind.name} object")
     for field, expected in (("apiVersion", target.kind.api_version), ("kind", target.kind.name)):
@@ -95,7 +98,7 @@ def addressed(target: Target, body: Any) -> Document:
 
 
 def check_preconditions(target: Target, old: Resource, expected: Any) -> None:
-    """Hold a request to the UID and the resource version that it names, if it names them."""
+    """Raise `Conflict` if the request names another UID or resourceVersion than is stored."""
     if lookup(expected, ("uid",)) not in (None, "", old.metadata.uid):
         problem = "metadata.uid: the object was deleted and made again since it was read"
     elif lookup(expected, ("resourceVersion",)) not in (None, "", old.metadata.resource_version):
@@ -109,7 +112,7 @@ def check_preconditions(target: Target, old: Resource, expected: Any) -> None:
 
 
 def admitted(target: Target, old: Resource | None, proposed: Document, views: Views) -> Resource:
-    """Default, then validate. What the client may not write is taken from the old object."""
+    """Validate and default a document. Fields that clients may not write come from `old`."""
     current = old.document() if old else {}
     if target.subresource:
         document = assigned(current, ("status",), proposed.get("status"))
@@ -121,7 +124,7 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
 
     check_limits(target, current, document, views)
     new = _validated(target, old, _with_kept_secrets(target, document, current))
-    if causes := _metadata_objections(old, new):
+    if causes := _metadata_errors(old, new):
         raise Invalid(target.kind.name, new.name, causes)
     new = _with_finalizer(new.defaulted(old, views))
     _check_size(new)
@@ -136,28 +139,29 @@ def check_limits(target: Target, current: Document, proposed: Document, views: V
 
 
 def check_managed_fields(old: Resource | None, new: Resource) -> None:
-    """The server adds to them, so they are checked once more when the object is complete."""
-    before, after = ({"metadata": it.metadata.document()} if it else {} for it in (old, new))
+    """Check the size of managedFields again, after the server has added its entry."""
+    before = {"metadata": old.metadata.document()} if old else {}
+    after = {"metadata": new.metadata.document()}
     if new.size_limits and (cause := exceeded([MANAGED_FIELDS_LIMIT], before, after, FixedViews())):
         raise Invalid(new.kind.name, new.name, [cause])
 
 
 def _validated(target: Target, old: Resource | None, document: Document) -> Resource:
-    """A field that a later release stored is kept, as long as the client leaves it as it is."""
+    """Validate, keeping any field that a later release stored and the client left unchanged."""
     if not (unknown := list(unknown_fields.found_in(old))):
         return validated(target.model, document)
     document, kept = orjson.loads(orjson.dumps(document)), []
     for path, value in unknown:
-        holder = _holder_of(document, path)
-        if isinstance(holder, dict) and path[-1] in holder and holder[path[-1]] == value:
-            kept.append((path, holder.pop(path[-1])))
+        parent = _parent_of(document, path)
+        if isinstance(parent, dict) and path[-1] in parent and parent[path[-1]] == value:
+            kept.append((path, parent.pop(path[-1])))
     document = validated(target.model, document).document()
     for path, value in kept:
         unknown_fields.put(document, path, value)
     return target.model.from_document(document)
 
 
-def _holder_of(document: Any, path: unknown_fields.Path) -> Any:
+def _parent_of(document: Any, path: unknown_fields.Path) -> Any:
     try:
         for step in path[:-1]:
             document = document[step]
@@ -167,23 +171,25 @@ def _holder_of(document: Any, path: unknown_fields.Path) -> Any:
 
 
 def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
-    objections = new.objections(old, views) if _has_a_new_spec(old, new) else ()
+    """Run the kind's checks against other objects on the hub, if the spec has changed."""
+    objections = new.objections(old, views) if _spec_changed(old, new) else ()
     if causes := list(islice(objections, MAX_CAUSES)):
         raise Invalid(new.kind.name, new.name, causes)
 
 
 async def check_slow_objections(old: Resource | None, new: Resource) -> None:
-    if _has_a_new_spec(old, new) and (causes := list(await new.slow_objections())):
+    if _spec_changed(old, new) and (causes := list(await new.slow_objections())):
         raise Invalid(new.kind.name, new.name, causes)
 
 
-def _has_a_new_spec(old: Resource | None, new: Resource) -> bool:
+def _spec_changed(old: Resource | None, new: Resource) -> bool:
     if hasattr(new, "spec"):
         return bool(getattr(old, "spec", None) != new.spec)
     return old != new
 
 
 def _with_kept_secrets(target: Target, document: Document, current: Document) -> Document:
+    """Fill in each write-only field that the client omitted with its stored value."""
     for secret in target.kind.write_only:
         kept = lookup(current, secret.path)
         if kept is None or lookup(document, secret.path) is not None:
@@ -196,7 +202,7 @@ def _with_kept_secrets(target: Target, document: Document, current: Document) ->
     return document
 
 
-def _metadata_objections(old: Resource | None, new: Resource) -> list[Cause]:
+def _metadata_errors(old: Resource | None, new: Resource) -> list[Cause]:
     if not new.name:
         return [Cause("metadata.name", "is required", "FieldValueRequired")]
     try:

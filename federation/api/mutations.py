@@ -1,4 +1,8 @@
-"""Create, replace, patch and delete: from an HTTP request to the registry."""
+"""The hub's HTTP handlers for create, update, patch and delete.
+
+They read the body and the query options, and pass them to the registry, which validates and stores
+the change. Unlike in Kubernetes, one POST may create several objects, all or none.
+"""
 
 from typing import Any
 
@@ -17,7 +21,7 @@ PATCH_TYPES = (wire.MERGE_PATCH, wire.JSON_PATCH, wire.APPLY_PATCH)
 
 _MAX_MANAGER_LENGTH = 128
 _MAX_DOCUMENTS = MAX_WRITES // 3
-"""Each is stored with an audit record and a Revision."""
+"""A transaction needs three writes for each object: itself, its audit record and its Revision."""
 
 
 class Mutations:
@@ -38,8 +42,8 @@ class Mutations:
         return wire.respond(request, created[0] if len(created) == 1 else listed, status=201)
 
     async def update(self, request: web.Request, target: Target) -> web.StreamResponse:
-        body = addressed(target, await wire.document(request))
-        result = await self._registry.update(target, lambda _: body, _writer(request), "update")
+        body, writer = addressed(target, await wire.document(request)), _writer(request)
+        result = await self._registry.update(target, lambda _: body, writer, "update")
         return wire.respond(request, result)
 
     async def patch(self, request: web.Request, target: Target) -> web.StreamResponse:
@@ -83,7 +87,7 @@ def _writer(request: web.Request, dry_run_in_body: Any = None) -> Writer:
     if dry_run_in_body not in (None, [], ["All"]):
         raise BadRequest('dryRun: must be ["All"]')
     dry_run = bool(wire.choice(request, "dryRun", ("All",)) or dry_run_in_body)
-    # Each level refuses unknown fields: dropping a mistyped one could silently lift a limit.
+    # Every level refuses unknown fields: dropping a mistyped one could silently lift a limit.
     wire.choice(request, "fieldValidation", ("Strict", "Warn", "Ignore"))
 
     manager = request.query.get("fieldManager", "")

@@ -1,4 +1,4 @@
-"""OpenAPI v3, made from the same models that validate requests."""
+"""Generates the hub's OpenAPI v3 documents from the pydantic models that validate requests."""
 
 import re
 from collections.abc import Sequence
@@ -68,14 +68,11 @@ class _KubernetesDialect(GenerateJsonSchema):
         return {"type": "string", "enum": list(schema["expected"])}
 
     def tagged_union_schema(self, schema: core_schema.TaggedUnionSchema) -> JsonSchemaValue:
-        # A string or an object. Without a type, properties bind objects only, and `kubectl
-        # explain` can list them, which it cannot do through a oneOf.
+        # The value is a string or an object. If the schema has no type, its properties apply to
+        # objects only, and `kubectl explain` can list them. It cannot do that through a oneOf.
         resolved = self.resolve_ref_schema(self.generate_inner(schema["choices"]["[object]"]))
-        return {
-            key: value
-            for key, value in resolved.items()
-            if key not in ("type", "title", _PUBLISHED_AS)
-        }
+        omitted = ("type", "title", _PUBLISHED_AS)
+        return {key: value for key, value in resolved.items() if key not in omitted}
 
 
 def openapi_document(models: Sequence[type[Resource]]) -> Document:
@@ -85,7 +82,10 @@ def openapi_document(models: Sequence[type[Resource]]) -> Document:
         ref_template=_SCHEMAS + "{model}",
         schema_generator=_KubernetesDialect,
     )
-    schemas = {name: _tidied(schema) for name, schema in _published(generated["$defs"]).items()}
+    schemas = {
+        name: _for_kubectl(schema)
+        for name, schema in _with_published_names(generated["$defs"]).items()
+    }
     paths: Document = {}
     for model in models:
         kind, schema = model.kind, schemas[model.__name__]
@@ -107,29 +107,28 @@ def openapi_document(models: Sequence[type[Resource]]) -> Document:
     }
 
 
-def _published(schemas: Document) -> Document:
+def _with_published_names(schemas: Document) -> Document:
     """Rename each schema whose model has a `schema_name`, and every reference to it."""
     names = {name: schema.pop(_PUBLISHED_AS, name) for name, schema in schemas.items()}
     text = orjson.dumps({names[name]: schema for name, schema in schemas.items()}).decode()
-    renamed: Document = orjson.loads(
-        re.sub(rf"(?<={_SCHEMAS})\w+", lambda ref: names[ref[0]], text)
-    )
-    return renamed
+    return dict(orjson.loads(re.sub(rf"(?<={_SCHEMAS})\w+", lambda ref: names[ref[0]], text)))
 
 
-def _tidied(schema: Document) -> Document:
+def _for_kubectl(schema: Document) -> Document:
     schema = {key: value for key, value in schema.items() if key not in ("title", "propertyNames")}
     if "$ref" in schema and len(schema) > 1:
-        # In 3.0 a reference hides its siblings.
+        # OpenAPI 3.0 ignores the keys beside a $ref.
         schema["allOf"] = [{"$ref": schema.pop("$ref")}]
     if schema.get("additionalProperties") is False:
         # kubectl would print the type as a map.
         del schema["additionalProperties"]
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
-            schema[key] = _tidied(schema[key])
+            schema[key] = _for_kubectl(schema[key])
     if "properties" in schema:
-        schema["properties"] = {key: _tidied(each) for key, each in schema["properties"].items()}
+        schema["properties"] = {
+            key: _for_kubectl(field) for key, field in schema["properties"].items()
+        }
     return schema
 
 
@@ -161,15 +160,14 @@ def _operation(model: type[Resource], verb: str) -> Document:
     reference = {"$ref": _SCHEMAS + model.__name__}
     listing = {"type": "object", "properties": {"items": {"type": "array", "items": reference}}}
     content = {wire.JSON: {"schema": listing if verb == "list" else reference}}
+    code = "201" if verb == "create" else "200"
     operation: Document = {
         "x-kubernetes-group-version-kind": _gvk(model.kind),
         "parameters": [
             {"name": name, "in": "query", "schema": {"type": type_}}
             for name, type_ in _PARAMETERS[verb].items()
         ],
-        "responses": {
-            "201" if verb == "create" else "200": {"description": "OK", "content": content}
-        },
+        "responses": {code: {"description": "OK", "content": content}},
     }
     if verb in ("create", "update"):
         bodies = {media: {"schema": reference} for media in (wire.JSON, wire.YAML)}

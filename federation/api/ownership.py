@@ -1,4 +1,8 @@
-"""Field ownership and server-side apply, as pure functions on documents.
+"""Server-side apply and managedFields for the hub's API, as pure functions on documents.
+
+As in Kubernetes, each client (a field manager) owns the fields that it has written. An apply
+removes the fields that only its manager owned and now omits. It conflicts if it changes a field
+that another manager owns. An update never conflicts, and takes over the fields that it changes.
 
 Maps are owned key by key. Lists are owned whole, as in a custom resource without list types.
 """
@@ -17,14 +21,14 @@ from federation.model.validation import MAX_CAUSES
 
 _OWNED_METADATA = ("labels", "annotations", "finalizers")
 _FINALIZERS = ("metadata", "finalizers")
-"""Never dropped for being omitted: the list is shared with the controllers that it names."""
+"""An apply that omits finalizers does not remove them, since controllers share the list."""
 _KUBECTL_UPGRADE = ("kubectl-client-side-apply", "kubectl")
-"""`kubectl apply --server-side` succeeds a plain `kubectl apply` without a conflict."""
+"""`kubectl apply --server-side` takes over from a plain `kubectl apply` without a conflict."""
 
 
 @dataclass(frozen=True)
 class Owner:
-    """A manager, and the fields that it has written in one way."""
+    """One entry of managedFields: a manager, and the fields that it owns by one operation."""
 
     manager: str
     operation: Literal["Apply", "Update"]
@@ -34,7 +38,7 @@ class Owner:
 
     @classmethod
     def decode(cls, entry: ManagedFields) -> Self:
-        fields = frozenset(_decode(entry.fields_v1))
+        fields = frozenset(_paths_in_fields_v1(entry.fields_v1))
         return cls(entry.manager, entry.operation, entry.subresource, fields, entry.time)
 
     def encode(self, api_version: str) -> ManagedFields:
@@ -49,7 +53,7 @@ class Owner:
             subresource=self.subresource,
             api_version=api_version,
             time=self.time,
-            fields_v1=_prefixed(tree),
+            fields_v1=_as_fields_v1(tree),
         )
 
     @property
@@ -74,8 +78,8 @@ def changed_fields(old: Document, new: Document, subresource: str = "") -> set[F
 
 
 def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Owner]) -> Document:
-    """Lay a configuration over the live object, less what only its writer held and now omits."""
-    previous = _same(writer, owners).fields
+    """Merge `config` into the live object. Remove what only `writer` owned and now omits."""
+    previous = _own_entry(writer, owners).fields
     kept = writer.fields.union(*(owner.fields for owner in _others(writer, owners)))
     needed: set[FieldPath] = set()
     for path in kept:
@@ -84,13 +88,13 @@ def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Ow
             path = path[:-1]
     dropped: Document = {}
     for path in previous - needed - {_FINALIZERS}:
-        # A section in which nobody needs anything goes as a whole, its defaults with it.
+        # If nobody owns anything in a section, remove all of it, with its defaulted fields.
         depth = len(path) if path[0] == "metadata" else min(2, len(path))
         while depth < len(path) and path[:depth] in needed:
             depth += 1
-        _mark(dropped, path[:depth])
+        _mark_for_removal(dropped, path[:depth])
     live = _without(live, dropped)
-    merged: Document = _overlaid(live, config)
+    merged: Document = _merged(live, config)
     return merged
 
 
@@ -117,18 +121,19 @@ def refuse_conflicts(changed: Iterable[FieldPath], writer: Owner, owners: Sequen
 
 
 def after_write(owners: Sequence[Owner], writer: Owner, changed: set[FieldPath]) -> list[Owner]:
-    """Who owns what afterwards. `writer.fields` are those that the request spelled out."""
-    before = _same(writer, owners)
+    """The owners after a write. `writer.fields` are the fields that the request stated."""
+    before = _own_entry(writer, owners)
     fields = writer.fields
     if writer.operation == "Update":
         fields = (before.fields - changed) | (writer.fields & changed)
     if changed or fields != before.fields:
         before = replace(before, fields=fields, time=now())
     others = [replace(owner, fields=owner.fields - changed) for owner in _others(writer, owners)]
-    return sorted((each for each in (*others, before) if each.fields), key=lambda o: o.identity)
+    remaining = (owner for owner in (*others, before) if owner.fields)
+    return sorted(remaining, key=lambda owner: owner.identity)
 
 
-def _same(writer: Owner, owners: Sequence[Owner]) -> Owner:
+def _own_entry(writer: Owner, owners: Sequence[Owner]) -> Owner:
     unknown = replace(writer, fields=frozenset())
     return next((owner for owner in owners if owner.identity == writer.identity), unknown)
 
@@ -158,8 +163,8 @@ def _leaves(root: Any, root_path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
             yield path, value
 
 
-def _mark(tree: Document, path: FieldPath) -> None:
-    """Put None at a path, unless it is there already higher up."""
+def _mark_for_removal(tree: Document, path: FieldPath) -> None:
+    """Put None at a path, unless a parent of that path is already marked."""
     for step in path[:-1]:
         if (tree := tree.setdefault(step, {})) is None:
             return
@@ -176,18 +181,18 @@ def _without(document: Any, marked: Document) -> Any:
     }
 
 
-def _overlaid(base: Any, config: Any) -> Any:
+def _merged(base: Any, config: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(config, dict)):
         return config
-    laid = {key: _overlaid(base.get(key), value) for key, value in config.items()}
-    return base | {key: value for key, value in laid.items() if value is not None}
+    merged = {key: _merged(base.get(key), value) for key, value in config.items()}
+    return base | {key: value for key, value in merged.items() if value is not None}
 
 
-def _prefixed(tree: Document) -> Document:
-    return {f"f:{step}": _prefixed(below) for step, below in tree.items()}
+def _as_fields_v1(tree: Document) -> Document:
+    return {f"f:{step}": _as_fields_v1(below) for step, below in tree.items()}
 
 
-def _decode(root: Document) -> Iterator[FieldPath]:
+def _paths_in_fields_v1(root: Document) -> Iterator[FieldPath]:
     pending: list[tuple[FieldPath, Any]] = [((), root)]
     while pending:
         path, tree = pending.pop()

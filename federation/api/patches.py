@@ -1,4 +1,4 @@
-"""JSON patch (RFC 6902), within bounds."""
+"""Applies a JSON patch (RFC 6902) for the hub's API, with limits on the work that it can cause."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def json_patched(target: Document, operations: Any) -> Any:
         raise BadRequest("a JSON patch must be a list of operations")
     if len(operations) > _MAX_OPERATIONS:
         raise TooLarge(f"a JSON patch may have at most {_MAX_OPERATIONS} operations")
-    result, operations = orjson.loads(orjson.dumps([target, operations]))  # Both are changed.
+    result, operations = orjson.loads(orjson.dumps([target, operations]))  # Copy both.
     copied_bytes = copied_values = 0
     for index, operation in enumerate(operations):
         try:

@@ -1,4 +1,8 @@
-"""The forms in which objects are returned: as they are, or as the Table that kubectl prints."""
+"""Encodes objects for the hub's read responses: as JSON, or as the Table that kubectl prints.
+
+The input is cache entries. An `Entry` holds an object's stored bytes, and memoizes the forms that
+are derived from them: the parsed `object`, and the `public` JSON without write-only fields.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -30,7 +34,7 @@ class Presentation:
     def of(cls, request: web.Request, kind: Kind) -> Self:
         for offer in request.headers.get("Accept", "").split(","):
             media_type, *parameters = (part.strip() for part in offer.split(";"))
-            conversion = {each for each in parameters if each.startswith(("as=", "v="))}
+            conversion = {part for part in parameters if part.startswith(("as=", "v="))}
             if media_type == wire.JSON and conversion == {"as=Table", "v=v1"}:
                 includes = wire.choice(request, "includeObject", ("None", "Metadata", "Object"))
                 return cls(kind, includes or "Metadata")
@@ -61,7 +65,7 @@ class Presentation:
             "apiVersion": "meta.k8s.io/v1",
             "kind": "Table",
             "metadata": metadata,
-            "columnDefinitions": [_definition(column) for column in self._columns],
+            "columnDefinitions": [_column_definition(column) for column in self._columns],
         }
 
     def item(self, entry: Entry[Any]) -> bytes:
@@ -72,13 +76,13 @@ class Presentation:
         return self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
 
     def _public(self, entry: Entry[Any]) -> bytes:
-        public = (_copy(entry) if len(entry.stored) > _MAX_CACHED_BYTES else entry).public
+        public = (_uncached(entry) if len(entry.stored) > _MAX_CACHED_BYTES else entry).public
         if self.kind.version == entry.model.kind.version:
             return public
         return orjson.dumps(orjson.loads(public) | {"apiVersion": self.kind.api_version})
 
     def _row(self, entry: Entry[Any]) -> bytes:
-        resource = (entry if "object" in vars(entry) else _copy(entry)).object
+        resource = (entry if "object" in vars(entry) else _uncached(entry)).object
         row: Document = {"cells": [column.cell(resource) for column in self._columns]}
         if self.table_includes == "Object":
             row["object"] = orjson.Fragment(self._public(entry))
@@ -91,12 +95,12 @@ class Presentation:
         return orjson.dumps(row)
 
 
-def _copy(entry: Entry[Any]) -> Entry[Any]:
-    """An entry keeps each form that it is asked for. A reader must not make the cache grow so."""
+def _uncached(entry: Entry[Any]) -> Entry[Any]:
+    """A throwaway copy, so that the forms which a reader asks for do not grow the cache."""
     return entry.at(entry.revision)
 
 
-def _definition(column: Column) -> Document:
+def _column_definition(column: Column) -> Document:
     return {
         "name": column.name,
         "type": "string",

@@ -1,7 +1,12 @@
-"""What a list or a watch asks for."""
+"""Parses what a list or a watch on the hub asks for: its selectors and its continue token.
+
+Unlike in Kubernetes, a list across namespaces is not refused for lack of rights. It is filtered to
+the caller's scope, which is the set of tenants that the caller may see.
+"""
 
 import base64
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import orjson
@@ -53,7 +58,7 @@ class Selection:
         namespaces = [self.namespace]
         if self.namespace is None and table.model.kind.namespaced and not self.scope.everywhere:
             namespaces = [*sorted(self.scope.tenants)]
-        entries = [entry for each in namespaces for entry in table.snapshot(revision, each)]
+        entries = [*chain.from_iterable(table.snapshot(revision, name) for name in namespaces)]
         matching = []
         for entry in entries:
             if self.matches(entry):
@@ -65,7 +70,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Continuation:
-    """Where the next page starts, in the snapshot that the first page was cut from."""
+    """A continue token: the revision of the first page, and the last key that was returned."""
 
     revision: int
     after: Key

@@ -1,4 +1,8 @@
-"""Get, list and watch, served from the cache."""
+"""The hub's HTTP handlers for get, list and watch.
+
+They read the hub's in-memory copy of etcd, after waiting until it is as fresh as the request
+demands. A large list is streamed in chunks, so that it is never in memory as a whole.
+"""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any
@@ -27,7 +31,7 @@ class Reads:
 
     async def get(self, request: web.Request, target: Target) -> web.StreamResponse:
         presentation = Presentation.of(request, target.kind)
-        await self._reach(wire.number(request, "resourceVersion"))
+        await self._wait_for_revision(wire.number(request, "resourceVersion"))
         entry = self._store.view(target.model).entry((target.namespace, target.name))
         if entry is None:
             raise target.not_found()
@@ -46,13 +50,14 @@ class Reads:
             metadata["continue"] = str(Continuation(start.revision, entries[limit - 1].key))
             metadata["remainingItemCount"] = len(entries) - limit
             del entries[limit:]
-        if sum(len(entry.stored) for entry in entries) <= sending.PIECE_BYTES:
+        if sum(len(entry.stored) for entry in entries) <= sending.CHUNK_BYTES:
             items = [presentation.item(entry) for entry in entries]
             return wire.respond(request, presentation.many(items, metadata))
         if wire.wants_yaml(request):
-            pieces = _in_yaml(request, presentation, entries, metadata)
-            return await sending.streamed(request, pieces, f"{wire.YAML}; charset=utf-8")
-        return await sending.streamed(request, _in_json(presentation, entries, metadata), wire.JSON)
+            chunks = _yaml_chunks(request, presentation, entries, metadata)
+            return await sending.streamed(request, chunks, f"{wire.YAML}; charset=utf-8")
+        chunks = _json_chunks(presentation, entries, metadata)
+        return await sending.streamed(request, chunks, wire.JSON)
 
     async def watch(self, request: web.Request, target: Target) -> web.StreamResponse:
         scope = self._scope(request, target, "watch")
@@ -72,7 +77,7 @@ class Reads:
             Presentation.of(request, target.kind),
             check_access,
         )
-        await self._reach(wire.number(request, "resourceVersion"))
+        await self._wait_for_revision(wire.number(request, "resourceVersion"))
         self._watches.add(watch)
         try:
             return await watch.serve()
@@ -96,25 +101,26 @@ class Reads:
             if revision or match:
                 raise BadRequest("continue: cannot be combined with a resourceVersion")
             start = Continuation.parse(token)
-            await self._reach(start.revision)
+            await self._wait_for_revision(start.revision)
             return start
         if (match == "Exact" and not revision) or (match and revision is None):
             raise BadRequest(f"resourceVersionMatch: {match} needs a resourceVersion")
-        await self._reach(revision)
+        await self._wait_for_revision(revision)
         exact = revision if match == "Exact" else None
         return Continuation(exact or self._store.revision, after=("", ""))
 
-    async def _reach(self, revision: int | None) -> None:
-        """Be at least as fresh as a revision. Without one, be as fresh as etcd."""
+    async def _wait_for_revision(self, revision: int | None) -> None:
+        """Wait until the cache has reached this revision, or etcd's latest if none is given."""
         if revision is None or revision > self._store.revision:
             await self._store.catch_up()
         if revision and revision > self._store.revision:
             message = f"Too large resource version: {revision}, current: {self._store.revision}"
-            # Where kube-apiserver cannot tell and times out, we have just asked etcd.
+            # kube-apiserver would time out here. The hub has just asked etcd, so it knows that the
+            # revision does not exist.
             raise Expired(message, [Cause("", message, "ResourceVersionTooLarge")])
 
 
-async def _in_json(
+async def _json_chunks(
     presentation: Presentation, entries: Sequence[Entry[Any]], metadata: Document
 ) -> AsyncGenerator[bytes, None]:
     before = presentation.many([], metadata).removesuffix(b"]}")
@@ -125,7 +131,7 @@ async def _in_json(
     yield b"]}"
 
 
-async def _in_yaml(
+async def _yaml_chunks(
     request: web.Request,
     presentation: Presentation,
     entries: Sequence[Entry[Any]],
@@ -141,12 +147,12 @@ async def _in_yaml(
 async def _batches(
     presentation: Presentation, entries: Sequence[Entry[Any]]
 ) -> AsyncIterator[bytes]:
-    """The items in JSON, with commas between them, about a piece at a time."""
+    """The items as comma-separated JSON, in batches of about one chunk."""
     items, size = [], 0
     for entry in entries:
         items.append(presentation.item(entry))
         size += len(items[-1])
-        if size >= sending.PIECE_BYTES or entry is entries[-1]:
+        if size >= sending.CHUNK_BYTES or entry is entries[-1]:
             batch, items, size = b",".join(items), [], 0
             yield batch
         await pause_if_due()

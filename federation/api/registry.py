@@ -1,4 +1,11 @@
-"""The verbs that change objects. Each commits its change together with an audit record."""
+"""Carries out create, update, apply and delete on the hub, like kube-apiserver's registry.
+
+Each verb reads the current object, validates and authorizes the change, updates managedFields, and
+commits by compare-and-swap. If another write came first, the whole verb runs again.
+
+The same transaction stores an audit record. For a kind that has a rollout history it also stores a
+Revision, a copy of the new spec that `tenantry rollout undo` can go back to.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +50,7 @@ _AUDITED_ROLES: dict[HubRole, Literal["admin", "gitops", "reporter"]] = {
 
 @dataclass(frozen=True)
 class Writer:
-    """Who is writing, and how."""
+    """Who makes a write, as which field manager, and whether it is a dry run."""
 
     identity: Identity
     manager: str
@@ -52,6 +59,8 @@ class Writer:
 
 @dataclass(frozen=True)
 class _Step:
+    """One object's write, with the verb and the changed fields for its audit record."""
+
     write: Write[Resource]
     verb: str
     changed: set[FieldPath]
@@ -72,7 +81,7 @@ class Registry:
         for body in bodies:
             await pause_if_due()
             proposed = assigned(addressed(target, body), ("metadata", "managedFields"), None)
-            step = await self._updating(target, None, proposed, writer, "create")
+            step = await self._plan_update(target, None, proposed, writer, "create")
             named = replace(target, name=step.write.after.name)
             if named.name in steps or self._current(named):
                 raise AlreadyExists(f"{named} already exists", **named.details)
@@ -83,14 +92,12 @@ class Registry:
     async def update(
         self, target: Target, edit: Callable[[Document], Any], writer: Writer, verb: str
     ) -> Document:
-        """Replace an object with what `edit` makes of it. The edit never sees a secret."""
+        """Replace an object with the result of `edit`, which never sees a write-only field."""
         old = await self._existing(target)
         proposed = addressed(target, edit(_public(target, old)))
         check_preconditions(target, old, proposed["metadata"])
-        [result] = await self._commit(
-            target, [await self._updating(target, old, proposed, writer, verb)], writer
-        )
-        return result
+        step = await self._plan_update(target, old, proposed, writer, verb)
+        return (await self._commit(target, [step], writer))[0]
 
     @retry_on_conflict
     async def apply(
@@ -111,23 +118,20 @@ class Registry:
         owner = _owner(writer, "Apply", target, config)
         proposed = ownership.applied(live, config, owner, owners)
         await pause_if_due()
-        new, changed = await self._admit(
-            target, old, proposed, writer, "patch" if old else "create"
-        )
+        verb = "patch" if old else "create"
+        new, changed = await self._admit(target, old, proposed, writer, verb)
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
         new = _owned_by(new, ownership.after_write(owners, owner, changed))
-        [result] = await self._commit(
-            target, [_Step(writes.save(old, new), "apply", changed)], writer
-        )
-        return result, old is None
+        step = _Step(writes.save(old, new), "apply", changed)
+        return (await self._commit(target, [step], writer))[0], old is None
 
     @retry_on_conflict
     async def delete(self, target: Target, preconditions: Any, writer: Writer) -> Document:
         old = await self._existing(target)
         check_preconditions(target, old, preconditions)
-        [result] = await self._commit(target, [_Step(writes.delete(old), "delete", set())], writer)
-        return result
+        step = _Step(writes.delete(old), "delete", set())
+        return (await self._commit(target, [step], writer))[0]
 
     def _current(self, target: Target) -> Resource | None:
         return self._store.view(target.model).get(target.name, target.namespace)
@@ -146,17 +150,18 @@ class Registry:
         await pause_if_due()
         before = old.document() if old else {}
         changed = ownership.changed_fields(before, new.document(), target.subresource)
-        # Before the objections, which could tell a stranger about the rest of the hub.
+        # Authorize before the kind's own checks, whose errors could reveal other objects to a user
+        # who may not see them.
         self._authorizer.require_change(writer.identity, verb, target.resource, (old, new), changed)
         check_objections(old, new, self._store)
         await pause_if_due()
         return new, changed
 
-    async def _updating(
+    async def _plan_update(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> _Step:
         new, changed = await self._admit(target, old, proposed, writer, verb)
-        # A client may rewrite the owners, as kubectl does to move to server-side apply.
+        # A client may rewrite managedFields, as kubectl does to move to server-side apply.
         owners = _owners(new if new.metadata.managed_fields else old)
         owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
         return _Step(writes.save(old, _owned_by(new, owners)), verb, changed)
@@ -171,18 +176,18 @@ class Registry:
                 await check_slow_objections(step.write.before, step.write.after)
             revision = await self._store_steps(target, effective, writer)
             if not writer.dry_run:
-                results = [each.with_metadata(resource_version=str(revision)) for each in results]
+                results = [new.with_metadata(resource_version=str(revision)) for new in results]
         return [_public(target, result) for result in results]
 
     async def _store_steps(self, target: Target, steps: Sequence[_Step], writer: Writer) -> int:
         changes = [step.write for step in steps]
-        records = [writes.create(each) for step in steps for each in _records(step, writer)]
+        records = [writes.create(record) for step in steps for record in _records(step, writer)]
         await self._store.require_room(changes)
         if steps[0].verb == "delete":
             return await self._store.commit(*changes, *records, dry_run=writer.dry_run)
 
         await pause_if_due()
-        size = sum(len(orjson.dumps(each.after.document())) for each in changes)
+        size = sum(len(orjson.dumps(change.after.document())) for change in changes)
         self._throttle.require_bytes(writer.identity, size)
         if is_counted(target.model):
             tenant = target.namespace
@@ -217,8 +222,8 @@ def _owned_by(resource: Resource, owners: Sequence[Owner]) -> Resource:
 def _records(step: _Step, writer: Writer) -> list[Resource]:
     """The audit record of a write, and the Revision that it makes, if it makes one."""
     old, new, actor = step.write.before, step.write.after, writer.identity.user
-    held = (name for role, name in _AUDITED_ROLES.items() if role in writer.identity.groups)
-    author = {"actor": actor, "role": next(held, "tenant")}
+    roles = (name for role, name in _AUDITED_ROLES.items() if role in writer.identity.groups)
+    author = {"actor": actor, "role": next(roles, "tenant")}
     detail = some(sorted(spelled(path) for path in step.changed if path != LAST_APPLIED), limit=12)
     if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
         return [AuditRecord.of(new, step.verb, detail, **author)]

@@ -1,4 +1,4 @@
-"""`kubectl auth whoami` and `kubectl auth can-i`."""
+"""Serves the hub's self-subject reviews, for `kubectl auth whoami` and `kubectl auth can-i`."""
 
 from collections.abc import Callable, Sequence
 
@@ -27,56 +27,52 @@ class Reviews:
         return [
             web.post(f"/apis/{_AUTHENTICATION}/selfsubjectreviews", self._who_am_i),
             web.post(f"/apis/{_AUTHORIZATION}/selfsubjectaccessreviews", self._can_i),
-            web.post(f"/apis/{_AUTHORIZATION}/selfsubjectrulesreviews", self._what_can_i),
+            web.post(f"/apis/{_AUTHORIZATION}/selfsubjectrulesreviews", self._list_rules),
         ]
 
     async def _who_am_i(self, request: web.Request) -> web.Response:
         identity = request[wire.IDENTITY]
         user = {"username": identity.user, "groups": sorted(identity.groups)}
-        return _answer(request, _AUTHENTICATION, "SelfSubjectReview", {"userInfo": user})
+        return _review(request, _AUTHENTICATION, "SelfSubjectReview", {"userInfo": user})
 
     async def _can_i(self, request: web.Request) -> web.Response:
-        spec = await _spec(request, protobuf.access_review_spec)
+        identity, spec = request[wire.IDENTITY], await _spec(request, protobuf.access_review_spec)
 
         def asked(name: str) -> str:
             sections = ("resourceAttributes", "nonResourceAttributes")
-            return "".join(str(lookup(spec, (each, name)) or "") for each in sections)
+            return "".join(str(lookup(spec, (section, name)) or "") for section in sections)
 
         verb, namespace, subresource = asked("verb"), asked("namespace"), asked("subresource")
         resource = asked("path") or "/".join(filter(None, [asked("resource"), subresource]))
-        named = [it for it in self._models() if it.kind.plural == asked("resource")]
-        model = max(named, key=lambda it: it.kind.group == asked("group"), default=None)
+        named = [served for served in self._models() if served.kind.plural == asked("resource")]
+        model = max(named, key=lambda served: served.kind.group == asked("group"), default=None)
         if model and model.kind.category:
             resource = resource.replace(model.kind.plural, model.kind.category, 1)
         if model and not model.kind.namespaced:
-            namespace = ""  # kubectl sends its default one regardless.
+            namespace = ""  # kubectl sends its default namespace even for a cluster-scoped kind.
         status: Document = {"allowed": True}
         try:
-            self._authorizer.require(
-                request[wire.IDENTITY], verb, resource, namespace, asked("name")
-            )
+            self._authorizer.require(identity, verb, resource, namespace, asked("name"))
         except Forbidden:
             status["allowed"] = False
         if model and verb != "*" and verb not in verbs(model, subresource):
             status = {"allowed": False, "reason": f"nobody may {verb} {resource}"}
-        return _answer(request, _AUTHORIZATION, "SelfSubjectAccessReview", status)
+        return _review(request, _AUTHORIZATION, "SelfSubjectAccessReview", status)
 
-    async def _what_can_i(self, request: web.Request) -> web.Response:
+    async def _list_rules(self, request: web.Request) -> web.Response:
         namespace = str(lookup(await _spec(request, protobuf.rules_review_spec), ("namespace",)))
-        rules = []
+        identity, rules = request[wire.IDENTITY], []
         for model in self._models():
             plural = model.kind.plural
             for verb in verbs(model):
-                scope = self._authorizer.scope(
-                    request[wire.IDENTITY], verb, model.kind.category or plural
-                )
+                scope = self._authorizer.scope(identity, verb, model.kind.category or plural)
                 rule = {"apiGroups": [model.kind.group], "resources": [plural], "verbs": [verb]}
                 if scope.covers(namespace if model.kind.namespaced else ""):
                     rules.append(rule)
                 elif scope and not model.kind.namespaced:
                     rules.append(rule | {"resourceNames": sorted(scope.tenants)})
         status = {"resourceRules": rules, "nonResourceRules": [], "incomplete": False}
-        return _answer(request, _AUTHORIZATION, "SelfSubjectRulesReview", status)
+        return _review(request, _AUTHORIZATION, "SelfSubjectRulesReview", status)
 
 
 async def _spec(request: web.Request, from_protobuf: Callable[[bytes], Document]) -> object:
@@ -85,6 +81,6 @@ async def _spec(request: web.Request, from_protobuf: Callable[[bytes], Document]
     return lookup(await wire.document(request), ("spec",))
 
 
-def _answer(request: web.Request, api_version: str, kind: str, status: Document) -> web.Response:
+def _review(request: web.Request, api_version: str, kind: str, status: Document) -> web.Response:
     review = {"apiVersion": api_version, "kind": kind, "metadata": {}, "status": status}
     return wire.respond(request, review, status=201)

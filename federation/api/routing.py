@@ -1,4 +1,4 @@
-"""From a method and a path to a verb and a target."""
+"""Resolves a request's method and path to a Kubernetes verb and the object that it is about."""
 
 from collections.abc import Iterable
 from dataclasses import replace

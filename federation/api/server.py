@@ -1,4 +1,10 @@
-"""The aiohttp application: authenticate, route, and answer every failure with a `Status`."""
+"""The hub's API server, an aiohttp application that follows the conventions of Kubernetes.
+
+One middleware takes every request through the same steps. It authenticates the bearer token,
+applies the user's rate and concurrency limits, charges the CPU time to that user's share of the
+event loop, and turns any failure into a `Status`. Paths that no other route claims are resolved as
+resources, authorized, and passed to the handler of their verb.
+"""
 
 import asyncio
 import socket
@@ -33,7 +39,7 @@ from federation.model.resource import Resource
 from federation.runtime.tasks import running
 from federation.store.store import Store
 
-_ANONYMOUS = ("livez", "readyz", "healthz", "version")
+_ANONYMOUS_PATHS = ("livez", "readyz", "healthz", "version")
 _SHUTDOWN_SECONDS = 5
 _REFUSAL_SECONDS = 0.001
 """About what it costs to read, authenticate and refuse a request."""
@@ -61,12 +67,12 @@ class ApiServer:
         webhooks: Sequence[web.RouteDef] = (),
         has_api: bool = True,
     ) -> None:
-        """Public routes need no token, and webhooks check their own.
+        """`public` routes need no token, and `webhooks` authenticate their callers themselves.
 
-        Without the API it serves only health, metrics and webhooks.
+        With `has_api` false, the server serves only health checks, metrics and webhooks.
         """
         self._webhooks = webhooks
-        self._anonymous = {*_ANONYMOUS, *(each.path.split("/")[1] for each in public)}
+        self._anonymous = {*_ANONYMOUS_PATHS, *(route.path.split("/")[1] for route in public)}
         self._more_routes = [*routes, *public]
         self._has_api = has_api
         self._authenticators = authenticators
@@ -103,7 +109,7 @@ class ApiServer:
             read_bufsize=buffers.READ_BUFFER_BYTES,
             shutdown_timeout=_SHUTDOWN_SECONDS,
         )
-        buffers.prepare(listener)
+        buffers.tune_listener(listener)
         await runner.setup()
         try:
             with ExitStack() as stack:
@@ -127,7 +133,7 @@ class ApiServer:
             vars(self).pop("_catalog", None)
 
     def _application(self) -> web.Application:
-        app = web.Application(middlewares=[self._front])
+        app = web.Application(middlewares=[self._middleware])
         app[wire.CONVERTER] = self._converter
         for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self._readiness)):
             for path in (f"/{name}", f"/{name}/{{check}}"):
@@ -138,22 +144,22 @@ class ApiServer:
             app.router.add_route("*", "/{path:(?s:.*)}", _no_api)
             return app
         app.add_routes(self._more_routes)
-        app.add_routes(
-            web.route(it.method, it.path, partial(self._call, it)) for it in self._endpoints
-        )
+        for endpoint in self._endpoints:
+            handler = partial(self._call_endpoint, endpoint)
+            app.add_routes([web.route(endpoint.method, endpoint.path, handler)])
         app.add_routes(Reviews(self._authorizer, lambda: self._cache.models).routes())
         app.router.add_get("/openapi/v2", _empty_openapi_v2)
 
-        app.router.add_route("*", "/{path:(?s:.*)}", self._resource)
+        app.router.add_route("*", "/{path:(?s:.*)}", self._serve_resource)
         return app
 
     @web.middleware
-    async def _front(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
         if any(request.match_info.handler == route.handler for route in self._webhooks):
             return await handler(request)
-        self._idle.now_busy(request)
-        buffers.limit(request)
+        self._idle.mark_busy(request)
+        buffers.limit_connection(request)
         # Probes have no token and no body, and must not wait for others who have no token.
         request[wire.CALLER] = self._callers.anonymous if request.body_exists else Caller()
         try:
@@ -163,19 +169,19 @@ class ApiServer:
             response = await charged_to(request[wire.CALLER].share, self._serve(request, handler))
         except ApiError as error:
             # A client that ignores refusals would otherwise get them as fast as the hub can run.
-            if share := request[wire.CALLER].share or self._share_of_strangers(request):
+            if share := request[wire.CALLER].share or self._anonymous_share(request):
                 await share.rest()
                 share.charge(_REFUSAL_SECONDS)
-            response = await _refusal(request, error)
+            response = await _error_response(request, error)
         except ConnectionError:
-            raise  # The client has gone, and aiohttp knows what to do about that.
+            raise  # The client has disconnected, which aiohttp handles.
         except Exception:
             log.exception("request crashed", method=request.method, path=request.path)
             if request.writer.output_size:
-                sending.abort(request)  # A part of the answer is out.
+                sending.abort(request)  # A part of the response has already been sent.
             response = wire.respond(request, ApiError("see the hub's log").status(), 500)
         if (identity := request.get(wire.IDENTITY)) and not identity.is_platform:
-            self._idle.now_idle(request, identity.user)
+            self._idle.mark_idle(request, identity.user)
 
         verb, resource = request.get(_OPERATION, ("other", ""))
         _REQUESTS.labels(verb, resource, response.status).inc()
@@ -185,26 +191,26 @@ class ApiServer:
         return response
 
     async def _serve(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """The answer is sent in here, so it counts as in flight until the client has read it."""
+        """Handle a request and send its response, which counts as in flight until it is read."""
         caller = request[wire.CALLER]
         if identity := request.get(wire.IDENTITY):
             self._throttle.admit_request(identity)
         is_watch = request.method == "GET" and bool(wire.flag(request, "watch"))
         is_costly = request.body_exists or request.path in self._endpoint_paths
         with caller.counted(is_watch=is_watch):
-            async with caller.costly if is_costly and caller.costly else nullcontext():
+            async with (is_costly and caller.costly_requests) or nullcontext():
                 await pause_if_due()
                 try:
-                    return await sending.delivered(request, await handler(request))
+                    return await sending.finish_response(request, await handler(request))
                 except (ApiError, asyncio.CancelledError) as error:
-                    # A retry makes a cycle of an exception and its frames, whose copies of the
-                    # body would stay in memory until the garbage collector next runs.
+                    # A retry leaves a reference cycle between an exception and its frames. Their
+                    # copies of the body would stay in memory until the garbage collector next runs.
                     error.__traceback__ = None
                     if not isinstance(error, ApiError):
                         raise
-                    return await _refusal(request, error)
+                    return await _error_response(request, error)
 
-    def _share_of_strangers(self, request: web.Request) -> LoopShare | None:
+    def _anonymous_share(self, request: web.Request) -> LoopShare | None:
         return None if wire.IDENTITY in request else self._callers.anonymous.share
 
     def _needs_a_token(self, request: web.Request) -> bool:
@@ -227,7 +233,7 @@ class ApiServer:
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
-    async def _call(self, endpoint: Endpoint, request: web.Request) -> web.Response:
+    async def _call_endpoint(self, endpoint: Endpoint, request: web.Request) -> web.Response:
         identity = request[wire.IDENTITY]
         scope = self._authorizer.require(identity, *endpoint.needs or ("get", endpoint.path))
         body = await wire.document(request) if endpoint.method == "POST" else None
@@ -236,7 +242,7 @@ class ApiServer:
             return web.Response(text=answer.content, content_type=answer.media_type)
         return wire.respond(request, answer)
 
-    async def _resource(self, request: web.Request) -> web.StreamResponse:
+    async def _serve_resource(self, request: web.Request) -> web.StreamResponse:
         if request.method in ("GET", "HEAD") and (document := self._catalog.document(request.path)):
             return wire.respond(request, document)
         verb, target = self._catalog.routes.resolve(request)
@@ -248,12 +254,12 @@ class ApiServer:
         return await self._handlers[verb](request, target)
 
 
-async def _refusal(request: web.Request, error: ApiError) -> web.StreamResponse:
+async def _error_response(request: web.Request, error: ApiError) -> web.StreamResponse:
     response = wire.respond(request, error.status(), error.code)
     if isinstance(error, TooManyRequests):
         response.headers["Retry-After"] = str(error.retry_after)
     try:
-        return await sending.delivered(request, response)
+        return await sending.finish_response(request, response)
     except Unavailable as failure:
         log.warning("cannot write a refusal as YAML, so it is sent as JSON", error=str(failure))
         return response

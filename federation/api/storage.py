@@ -1,8 +1,10 @@
-"""How much each tenant may store.
+"""Limits how many objects, and how many bytes, each tenant may store on the hub.
 
-A tenant's objects, each with its current Revision, must fit the limits: a write that would take
-them further above one is refused. Earlier Revisions, and those of deleted objects, have the room
-that is left, and the oldest are dropped to make way. So deleting an object frees its room at once.
+The hub keeps each version of a spec as a Revision. A tenant's objects, each with its current
+Revision, must fit the limits: a write that would take them further above a limit is refused.
+
+Earlier Revisions, and those of deleted objects, may use the space that is left. When a write needs
+that space, the oldest of them are deleted. So deleting an object frees its space at once.
 """
 
 import asyncio
@@ -35,7 +37,7 @@ _FREE_MANAGED_BYTES = 20 * 1024
 
 
 def footprint(kind: Kind, document: Document) -> int:
-    """The bytes that an object counts for. No write of a controller adds to them."""
+    """The bytes that an object counts for. Fields that controllers write are not counted."""
     metadata = document["metadata"]
     if lookup(metadata, ("annotations", FORCE_ANNOTATION)) == "true":
         metadata = assigned(metadata, ("annotations", FORCE_ANNOTATION), None)
@@ -45,16 +47,16 @@ def footprint(kind: Kind, document: Document) -> int:
         *(lookup(document, secret.path) or {} for secret in kind.write_only),
     ]
     revision = 0 if kind.rolled_out is None else len(orjson.dumps(document["spec"]))
-    managed = max(0, _weight(metadata.get("managedFields")) - _FREE_MANAGED_BYTES)
-    return _weight(content) + revision + managed
+    managed = max(0, _memory_cost(metadata.get("managedFields")) - _FREE_MANAGED_BYTES)
+    return _memory_cost(content) + revision + managed
 
 
-def _weight(value: Any) -> int:
+def _memory_cost(value: Any) -> int:
     return len(orjson.dumps(value)) + BYTES_FOR_A_VALUE * count_values(value)
 
 
 def is_counted(model: type[Resource]) -> bool:
-    """The kinds that tenant users write in their tenant's namespace."""
+    """Whether tenant users write this kind in their tenant's namespace."""
     return model.kind.namespaced and bool(model.size_limits)
 
 
@@ -75,24 +77,25 @@ class TenantStorage:
     ) -> int:
         """Commit changes of a tenant's objects, with their audit records and Revisions."""
         added = sum(change.before is None for change in changes)
-        growth = sum(_footprint_of(it.after) - _footprint_of(it.before) for it in changes)
-        # The lock spares writers in one replica the retries. The guard in etcd keeps the limit.
+        growth = sum(_size_of(change.after) - _size_of(change.before) for change in changes)
+        # The lock only saves writers in this replica from retrying. `serialized_by` is what keeps
+        # the limit, by a guard in etcd.
         async with self._locks.setdefault(tenant, asyncio.Lock()):
             for entry in self._entries(tenant):
                 if entry not in self._measured:
                     self._measure(entry)
                     await pause_if_due()
-            room = MAX_BYTES - self._require_fit(tenant, added, growth)
-            revisions = [it.after for it in records if isinstance(it.after, Revision)]
-            if not dry_run and (surplus := self._surplus_revisions(tenant, room, revisions)):
+            free_bytes = MAX_BYTES - self._require_fit(tenant, added, growth)
+            revisions = [record.after for record in records if isinstance(record.after, Revision)]
+            if not dry_run and (surplus := self._surplus_revisions(tenant, free_bytes, revisions)):
                 await drop(self._store, (entry.at(entry.revision).object for entry in surplus))
                 self._require_fit(tenant, added, growth)
-            return await self._store.commit(
-                *changes, *records, dry_run=dry_run, serialized_by=tenant
-            )
+            batch = [*changes, *records]
+            return await self._store.commit(*batch, dry_run=dry_run, serialized_by=tenant)
 
     def _entries(self, tenant: str) -> list[Entry[Any]]:
-        return [it for model in self._models for it in self._store.view(model).entries(tenant)]
+        tables = map(self._store.view, self._models)
+        return [entry for table in tables for entry in table.entries(tenant)]
 
     def _measure(self, entry: Entry[Any]) -> tuple[int, str]:
         """The object's footprint, and what the names of its Revisions begin with."""
@@ -103,7 +106,7 @@ class TenantStorage:
         return measured
 
     def _require_fit(self, tenant: str, added: int, growth: int) -> int:
-        """Returns the bytes that the tenant's objects will count for."""
+        """Refuse a write that passes a limit. Returns the tenant's total bytes after the write."""
         sizes = [self._measure(entry)[0] for entry in self._entries(tenant)]
         count, size = len(sizes) + added, sum(sizes) + growth
         if added and count > MAX_OBJECTS:
@@ -117,24 +120,24 @@ class TenantStorage:
         raise Forbidden(f'tenant "{tenant}" would store {excess} some of its {kinds}')
 
     def _surplus_revisions(
-        self, tenant: str, room: int, new: Sequence[Revision]
+        self, tenant: str, free_bytes: int, new: Sequence[Revision]
     ) -> list[Entry[NamespacedRevision]]:
         entries = list(self._store.view(NamespacedRevision).entries(tenant))
         by_number = sorted(entries, key=lambda entry: number_of(entry.key[1]))
         latest = {history_of(entry.key[1]): entry for entry in by_number}
         current = {latest.get(self._measure(entry)[1]) for entry in self._entries(tenant)}
         superseded = (latest.get(history_of(revision.name)) for revision in new)
-        room -= sum(len(entry.stored) for entry in superseded if entry)
+        free_bytes -= sum(len(entry.stored) for entry in superseded if entry)
         earlier = [entry for entry in entries if entry not in current]
-        return list(_beyond(sorted(earlier, key=lambda entry: -entry.revision), room))
+        return list(_over_limit(sorted(earlier, key=lambda entry: -entry.revision), free_bytes))
 
 
-def _footprint_of(resource: Resource | None) -> int:
+def _size_of(resource: Resource | None) -> int:
     return footprint(resource.kind, resource.document()) if resource else 0
 
 
-def _beyond(newest_first: Sequence[Entry[Any]], room: int) -> Iterator[Entry[Any]]:
+def _over_limit(newest_first: Sequence[Entry[Any]], free_bytes: int) -> Iterator[Entry[Any]]:
     for count, entry in enumerate(newest_first, start=1):
-        room -= len(entry.stored)
-        if room < 0 or count > MAX_EARLIER_REVISIONS:
+        free_bytes -= len(entry.stored)
+        if free_bytes < 0 or count > MAX_EARLIER_REVISIONS:
             yield entry

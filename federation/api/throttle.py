@@ -1,4 +1,8 @@
-"""How fast each identity may ask."""
+"""Rate limits for each user of the hub's API: requests, writes, and bytes written.
+
+Each limit is a token bucket, which is stored as the time at which it will be full again. Platform
+identities (admins, GitOps, reporters and agents) have only a high limit on requests.
+"""
 
 import math
 import time
@@ -7,58 +11,58 @@ from dataclasses import astuple, dataclass
 from federation.auth.identity import Identity
 from federation.errors import TooManyRequests
 
-_MAX_REMEMBERED = 10_000
+_MAX_BUCKETS = 10_000
 
 
 @dataclass(frozen=True)
-class _Allowance:
+class _RateLimit:
     what: str
     per_second: float
     burst: int
 
 
-_OF_THE_PLATFORM = _Allowance("requests", per_second=2000, burst=10_000)
-_REQUESTS = _Allowance("requests", per_second=50, burst=500)
-_WRITES = _Allowance("writes", per_second=0.2, burst=300)
+_PLATFORM_REQUESTS = _RateLimit("requests", per_second=2000, burst=10_000)
+_REQUESTS = _RateLimit("requests", per_second=50, burst=500)
+_WRITES = _RateLimit("writes", per_second=0.2, burst=300)
 """Each object that is written leaves an audit record."""
-_WRITTEN = _Allowance("MiB of objects", per_second=0.1, burst=64)
+_WRITTEN_MIB = _RateLimit("MiB of objects", per_second=0.1, burst=64)
 """etcd keeps each version until it is compacted, so rewriting one object fills it too."""
 
 
 class Throttle:
     def __init__(self) -> None:
-        self._paid_until: dict[tuple[str, _Allowance], float] = {}
+        self._full_at: dict[tuple[str, _RateLimit], float] = {}
 
     def admit_request(self, identity: Identity) -> None:
-        self._admit(identity, _OF_THE_PLATFORM if identity.is_platform else _REQUESTS, 1)
+        self._admit(identity, _PLATFORM_REQUESTS if identity.is_platform else _REQUESTS, 1)
 
     def admit_writes(self, identity: Identity, count: int) -> None:
         if not identity.is_platform:
             self._admit(identity, _WRITES, count)
 
     def require_bytes(self, identity: Identity, size: int) -> None:
-        """Refuse a write that is too much for now. Only one that is stored is charged."""
+        """Refuse a write that is over the limit. `charge_bytes` counts it once it is stored."""
         if not identity.is_platform:
-            self._require(identity, _WRITTEN, size / 2**20)
+            self._require(identity, _WRITTEN_MIB, size / 2**20)
 
     def charge_bytes(self, identity: Identity, size: int) -> None:
         if not identity.is_platform:
-            self._charge(identity, _WRITTEN, size / 2**20)
+            self._charge(identity, _WRITTEN_MIB, size / 2**20)
 
-    def _admit(self, identity: Identity, allowance: _Allowance, amount: float) -> None:
-        self._require(identity, allowance, amount)
-        self._charge(identity, allowance, amount)
+    def _admit(self, identity: Identity, limit: _RateLimit, amount: float) -> None:
+        self._require(identity, limit, amount)
+        self._charge(identity, limit, amount)
 
-    def _require(self, identity: Identity, allowance: _Allowance, amount: float) -> None:
-        owed = self._paid_until.get((identity.user, allowance), 0) - time.monotonic()
-        if (wait := max(0, owed) + (amount - allowance.burst) / allowance.per_second) > 0:
-            what, per_second, burst = astuple(allowance)
+    def _require(self, identity: Identity, limit: _RateLimit, amount: float) -> None:
+        refill_seconds = self._full_at.get((identity.user, limit), 0) - time.monotonic()
+        if (wait := max(0, refill_seconds) + (amount - limit.burst) / limit.per_second) > 0:
+            what, per_second, burst = astuple(limit)
             rate = f"{burst} {what} at once, then {per_second:g} a second"
             raise TooManyRequests(f'user "{identity.user}" may send {rate}', math.ceil(wait))
 
-    def _charge(self, identity: Identity, allowance: _Allowance, amount: float) -> None:
-        key, moment = (identity.user, allowance), time.monotonic()
-        if len(self._paid_until) > _MAX_REMEMBERED:
-            self._paid_until = {it: due for it, due in self._paid_until.items() if due > moment}
-        start = max(self._paid_until.get(key, moment), moment)
-        self._paid_until[key] = start + amount / allowance.per_second
+    def _charge(self, identity: Identity, limit: _RateLimit, amount: float) -> None:
+        key, moment = (identity.user, limit), time.monotonic()
+        if len(self._full_at) > _MAX_BUCKETS:
+            self._full_at = {bucket: due for bucket, due in self._full_at.items() if due > moment}
+        start = max(self._full_at.get(key, moment), moment)
+        self._full_at[key] = start + amount / limit.per_second

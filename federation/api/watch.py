@@ -1,4 +1,8 @@
-"""Streaming changes to a client."""
+"""Serves one watch request on the hub, with bookmarks and `sendInitialEvents` as in Kubernetes.
+
+A watch has no queue of its own. It remembers the last revision that it sent, and reads later
+changes from the history in the hub's cache. It ends when the caller loses access.
+"""
 
 import asyncio
 import random
@@ -20,7 +24,7 @@ from federation.store.table import Change, Table
 _DEFAULT_SECONDS = (1800, 3600)
 _BOOKMARK_INTERVAL = 10
 _ACCESS_CHECK_INTERVAL = 1
-"""For a watch that is quiet. A busy one is checked before each batch of events."""
+"""How often a quiet watch checks the caller's access. A busy one does so before each batch."""
 
 
 class Watch:
@@ -58,12 +62,12 @@ class Watch:
         with sending.dropping_slow_reader(self._request):
             await self._response.prepare(self._request)
             try:
-                await self._follow(await self._begin())
+                await self._follow(await self._send_initial_events())
             except ApiError as error:
                 await self._send([_event("ERROR", orjson.dumps(error.status()))])
         return self._response
 
-    async def _begin(self) -> int:
+    async def _send_initial_events(self) -> int:
         """Send the objects that exist, if they are wanted. Returns the revision to go on from."""
         initial = not self._from_revision if self._send_initial is None else self._send_initial
         if not initial:
@@ -101,7 +105,8 @@ class Watch:
         """To a selector, an object that starts or stops matching is added or deleted."""
         was = change.old if change.old and self._selection.matches(change.old) else None
         if change.new and self._selection.matches(change.new):
-            # A copy, or the history would keep the JSON of each version that a watcher is late for.
+            # An entry memoizes its JSON. Encode a copy of an outdated one, so that a watcher which
+            # lags does not make the history keep the JSON of every version.
             is_current = self._table.entry(change.key) is change.new
             new = change.new if is_current else change.new.at(change.new.revision)
             yield _event("MODIFIED" if was else "ADDED", self._presentation.one(new))

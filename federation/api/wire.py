@@ -1,4 +1,8 @@
-"""Reading a request's body and query, and writing a response."""
+"""Reads the body and the query parameters of a request to the hub, and builds JSON responses.
+
+A body is limited in size and in how long it may take to arrive. A large one is parsed in a child
+process, so that it does not stall the event loop.
+"""
 
 import asyncio
 import zlib
@@ -48,8 +52,8 @@ async def body(request: web.Request) -> bytes:
     _check_length(request.content_length or 0, limit)
     try:
         async with asyncio.timeout(_BODY_TIMEOUT):
-            async for piece in request.content.iter_any():
-                received += piece
+            async for chunk in request.content.iter_any():
+                received += chunk
                 _check_length(len(received), limit)
     except TimeoutError:
         problem = f"the request body did not arrive within the limit of {_BODY_TIMEOUT} s"
@@ -61,7 +65,7 @@ async def body(request: web.Request) -> bytes:
 
 
 def _inflated(compressed: bytearray, encoding: str, limit: int) -> bytes:
-    """aiohttp would also inflate the bodies of requests that were refused, to their end."""
+    """Decompress here, since aiohttp would also decompress the whole body of a refused request."""
     if encoding not in ("gzip", "deflate"):
         raise UnsupportedMediaType(f"Content-Encoding: cannot read {quoted(encoding)}; use gzip")
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
@@ -107,11 +111,10 @@ async def as_yaml(request: web.Request, encoded_json: bytes) -> bytes:
 
 
 async def _converted(request: web.Request, job: Job, content: bytes) -> bytes:
-    converter = request.app[CONVERTER]
     if is_small(job, content):
         return convert(job, content)
-    async with request[CALLER].converting:
-        return await converter.run(job, content)
+    async with request[CALLER].converter_lock:
+        return await request.app[CONVERTER].run(job, content)
 
 
 async def document(request: web.Request) -> Any:

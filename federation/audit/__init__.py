@@ -1,1 +1,1 @@
-"""Sealing audit records into a keyed hash chain, bounding it, and checking it."""
+"""The hub's audit log: it seals records into a keyed hash chain, trims it, and verifies it."""

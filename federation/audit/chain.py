@@ -1,4 +1,11 @@
-"""The chain's arithmetic. It works on stored documents, which may have been tampered with."""
+"""Computes and verifies the hash chain that makes the hub's audit log tamper-evident.
+
+Each record gets a seal: its number in the chain, and an HMAC of its content and of the previous
+seal. One signed AuditChain object holds both ends of the chain, so that a cut at either end shows.
+Where retention has removed records from the middle, the next record carries a signed gap.
+
+The functions take raw documents, since a record that was tampered with may not parse.
+"""
 
 import hmac
 from collections.abc import Iterable, Iterator
@@ -26,7 +33,7 @@ class Chain:
         return Gap(first=first, last=last, mac=self._mac(["gap", first, last.sequence, last.mac]))
 
     def follows(self, previous: Link, record: Document) -> bool:
-        """Whether the record is unaltered, and the next after that link but for a signed gap."""
+        """Whether the record is unaltered, and comes right after `previous` or a signed gap."""
         return _seal_of(record) == self.link(self._past_gap(previous, record), record)
 
     def signed(self, ends: AuditChain) -> AuditChain:
@@ -61,9 +68,8 @@ class Chain:
         if "gap" not in record:
             return previous
         last = _link_at(record, ("gap", "last"))
-        return (
-            last if record["gap"] == self.gap(previous.sequence + 1, last).document() else previous
-        )
+        is_genuine = record["gap"] == self.gap(previous.sequence + 1, last).document()
+        return last if is_genuine else previous
 
     def _mac(self, content: Any) -> str:
         encoded = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
@@ -85,6 +91,6 @@ def _link_at(record: Document, path: FieldPath) -> Link:
 
 
 def _missing(first: int, last: int) -> str:
-    return (
-        f"record {first} is missing" if first == last else f"records {first} to {last} are missing"
-    )
+    if first == last:
+        return f"record {first} is missing"
+    return f"records {first} to {last} are missing"

@@ -1,4 +1,12 @@
-"""Sealing records after their commit, so that no writer queues on the chain; dropping old ones."""
+"""The hub's loop that seals new audit records into the hash chain, and deletes expired ones.
+
+A record is first stored unsealed, in the transaction of the change that it describes. This loop
+then adds its seal: a number, and an HMAC that covers the record and the previous seal. Sealing
+afterwards means that writers never queue for the end of the chain.
+
+Both ends of the chain are kept in one signed AuditChain object. Every transaction here updates it,
+so if two replicas of the hub seal at once, one of them gets a conflict.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,7 +32,7 @@ from federation.store.writes import Write
 _ENDS = "ends"
 _BATCH = MAX_WRITES - 1
 _SEAL_INTERVAL = 1.0
-_RECORDS_A_TURN = 200
+_RECORDS_PER_YIELD = 200
 """How many records are parsed before other tasks get the event loop."""
 
 log = structlog.get_logger()
@@ -41,12 +49,12 @@ class AuditLog:
         self._index = SealedRecords()
         self._indexed_through = -1
         self._is_new = False
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def begin(self) -> None:
-        """Before a new store takes any write, so that a missing chain always means a lost one."""
-        store = self._store
-        self._is_new = not any(next(store.view(it).entries(), None) for it in store.cache.models)
+        """Start the chain before a new store's first write, so a missing chain means a lost one."""
+        tables = map(self._store.view, self._store.cache.models)
+        self._is_new = not any(next(table.entries(), None) for table in tables)
         if self._is_new:
             with suppress(WriteConflict):  # Another replica has just done it.
                 await self.seal()
@@ -64,7 +72,7 @@ class AuditLog:
             await asyncio.sleep(_SEAL_INTERVAL)
 
     async def seal(self) -> None:
-        async with self._turn:
+        async with self._lock:
             revision = self._store.revision
             written = self._written_after(self._sealed_through)
             unsealed = [entry for entry in written if "seal" not in entry.document()]
@@ -72,10 +80,10 @@ class AuditLog:
             stored, ends = self._ends()
             if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
                 await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
-            for at in range(0, len(unsealed), _BATCH):
+            for start in range(0, len(unsealed), _BATCH):
                 stored, ends = self._ends()
                 batch, link = [], ends.newest
-                for entry in unsealed[at : at + _BATCH]:
+                for entry in unsealed[start : start + _BATCH]:
                     record = _parsed(entry)
                     link = self._chain.link(link, record.document())
                     batch.append(writes.update(record, record.but(seal=link)))
@@ -84,12 +92,12 @@ class AuditLog:
 
     async def sweep(self) -> None:
         """Drop the records that are too old, or are beyond their tenant's limit."""
-        async with self._turn:
+        async with self._lock:
             await self._update_index()
             expired = self._index.expired(now() - self._max_age, self._max_count)
             # Each removal may also write the record after it.
-            for at in range(0, len(expired), _BATCH // 2):
-                await self._remove(expired[at : at + _BATCH // 2])
+            for start in range(0, len(expired), _BATCH // 2):
+                await self._remove(expired[start : start + _BATCH // 2])
 
     async def verification(self) -> Document:
         await self._store.catch_up()
@@ -120,8 +128,8 @@ class AuditLog:
 
     async def _update_index(self) -> None:
         revision, entries = self._store.revision, self._written_after(self._indexed_through)
-        for at in range(0, len(entries), _RECORDS_A_TURN):
-            for entry in entries[at : at + _RECORDS_A_TURN]:
+        for start in range(0, len(entries), _RECORDS_PER_YIELD):
+            for entry in entries[start : start + _RECORDS_PER_YIELD]:
                 self._index.add(_parsed(entry))
             await asyncio.sleep(0)
         self._indexed_through = revision
@@ -147,10 +155,10 @@ class AuditLog:
             self._index.remove(number)
 
     def _ends(self) -> tuple[AuditChain | None, AuditChain]:
-        """The stored ends, if any, and the ends to go on from."""
+        """The stored AuditChain, if there is one, and the AuditChain to continue from."""
         stored = self._store.view(AuditChain).get(_ENDS)
         if stored and stored != self._chain.signed(stored):
-            # Signing what follows from them would make the alteration look like our own work.
+            # Signing a continuation of it would make the alteration look genuine.
             raise TenantryError("the record of the chain's two ends was altered")
         lost_at = None if self._is_new else now()
         return stored, stored or AuditChain(metadata=ObjectMeta(name=_ENDS), lost_at=lost_at)
@@ -162,5 +170,5 @@ class AuditLog:
 
 
 def _parsed(entry: Entry[AuditRecord]) -> AuditRecord:
-    """Not `entry.object`, which would keep a parsed copy of the whole log in memory."""
+    """Parse a record without `entry.object`, which would keep the whole log parsed in memory."""
     return AuditRecord.from_document(entry.document())

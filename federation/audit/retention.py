@@ -1,15 +1,18 @@
-"""Which audit records are dropped, and how the chain stays verifiable without them. No I/O.
+"""Decides which audit records the hub deletes, and keeps their hash chain verifiable. No I/O.
 
-Every record is kept up to an age. Records that a tenant can cause are also limited by count, each
-tenant's apart from the others'. Those leave from the middle of the chain, so the record after them
-gets a signed gap that says which numbers are gone.
+Every record is kept up to a maximum age. Records that a tenant can cause are also limited by count,
+for each tenant separately, so that one tenant cannot push out another's history.
+
+Records are numbered along the chain. Deleting the oldest just moves the chain's start. When records
+are deleted from the middle, the record after them gets a signed gap that says which numbers are
+gone.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
+from itertools import filterfalse, takewhile
 
 from federation.audit.chain import Chain
 from federation.kinds.audit import HUB_ACTOR, AuditEntry, AuditRecord, Link
@@ -64,12 +67,13 @@ class SealedRecords:
 
     def expired(self, written_before: datetime, max_count: int) -> list[int]:
         """The records that are too old, and each owner's oldest beyond its limit."""
-        old = takewhile(lambda it: self._summaries[it].created < written_before, self._numbers)
+        summaries = self._summaries
+        old = takewhile(lambda number: summaries[number].created < written_before, self._numbers)
         surplus = (number for numbers in self._by_owner.values() for number in numbers[:-max_count])
         return sorted({*old, *surplus})
 
     def before(self, number: int) -> Iterator[int]:
-        """The nearest comes first."""
+        """The numbers below this one, the nearest first."""
         return (self._numbers[at] for at in reversed(range(bisect_left(self._numbers, number))))
 
     def after(self, number: int) -> int | None:
@@ -94,14 +98,14 @@ def plan_removal(
     chain: Chain,
     dropped: Link,
 ) -> Removal:
-    """A record beside a break in the chain stays, since a gap there would cover the evidence."""
+    """Plan the deletions. A record next to a break is kept, since a gap would hide the break."""
     removal = Removal(dropped)
 
     def current(number: int | None) -> AuditRecord | None:
         return None if number is None else removal.with_new_gaps.get(number) or read(number)
 
     for number in numbers:
-        earlier = next((it for it in index.before(number) if it not in removal.deleted), None)
+        earlier = next(filterfalse(removal.deleted.__contains__, index.before(number)), None)
         later = index.after(number)
         predecessor, record, successor = current(earlier), current(number), current(later)
         previous = removal.dropped if earlier is None else predecessor and predecessor.seal

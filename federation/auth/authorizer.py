@@ -1,4 +1,11 @@
-"""What each role may do, from a table of grants. Anything that is not granted is refused."""
+"""Authorizes requests to the hub from a fixed table of grants. What is not granted is refused.
+
+A grant is like an RBAC rule with its binding. A hub role, such as admin or auditor, holds its
+grants everywhere. A tenant role (owner, editor or viewer) holds them only within the tenants where
+the user has that role. On the hub, a tenant's namespace has the tenant's name.
+
+Unlike RBAC, a grant can limit a write to certain fields. Each feature adds grants of its own.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,12 +22,12 @@ WRITE = ("create", *EDIT, "delete")
 ANY = ("*",)
 
 TenantRoles = Callable[[Identity], Mapping[str, Collection[str]]]
-"""The tenants in which somebody has a role, by that role."""
+"""Given a user, returns for each tenant role the tenants in which the user has it."""
 
 
 @dataclass(frozen=True)
 class Grant:
-    """A hub role holds it everywhere. Any other role holds it within its own tenants."""
+    """Lets some roles use some verbs on some resources."""
 
     roles: Collection[str]
     verbs: Collection[str]
@@ -29,7 +36,7 @@ class Grant:
     only: Collection[FieldPath] | None = None
     """A write may change nothing but these fields."""
     objection: Callable[[Resource | None, Resource], str | None] = lambda old, new: None
-    """Why a change to those fields is refused all the same."""
+    """Given the old and the new object, returns why the change is refused all the same, or None."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,8 @@ class Scope:
     tenants: frozenset[str] = frozenset()
 
     def covers(self, namespace: str, name: str = "") -> bool:
-        # The only global kinds that tenant roles are granted are those named after a tenant.
+        # A tenant role is granted a cluster-scoped kind only if each object of that kind is named
+        # after a tenant.
         return self.everywhere or (namespace or name) in self.tenants
 
     def __bool__(self) -> bool:
@@ -58,34 +66,14 @@ _CLUSTER_SETTINGS = (
     ("spec", "scheduling"),
     ("spec", "taints"),
 )
+_READERS = (HubRole.AUDITOR, HubRole.GITOPS)
 
 HUB_GRANTS = (
     Grant([HubRole.ADMIN], ANY, ANY),
-    Grant(
-        [HubRole.AUDITOR],
-        READ,
-        [
-            "accesstokens",
-            "auditchains",
-            "auditrecords",
-            "/audit/verification",
-            "/metrics",
-            "/vitals",
-        ],
-    ),
-    Grant(
-        [HubRole.AUDITOR, HubRole.GITOPS],
-        READ,
-        [
-            "clusters",
-            "events",
-            "namespaces",
-            "heartbeats",
-            "restorations",
-            "revisions",
-            "namespacedrevisions",
-        ],
-    ),
+    Grant([HubRole.AUDITOR], READ, ["accesstokens", "auditchains", "auditrecords"]),
+    Grant([HubRole.AUDITOR], READ, ["/audit/verification", "/metrics", "/vitals"]),
+    Grant(_READERS, READ, ["clusters", "events", "namespaces", "heartbeats"]),
+    Grant(_READERS, READ, ["restorations", "revisions", "namespacedrevisions"]),
     Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
     Grant([HubRole.GITOPS], (*READ, *WRITE), ["secrets"]),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),
@@ -98,7 +86,7 @@ class Authorizer:
         self._tenant_roles = tenant_roles
 
     def scope(self, identity: Identity, verb: str, resource: str) -> Scope:
-        scopes = [scope for _, scope in self._held(identity, verb, resource)]
+        scopes = [scope for _, scope in self._granted(identity, verb, resource)]
         if any(scope.everywhere for scope in scopes):
             return Scope(everywhere=True)
         return Scope(tenants=frozenset().union(*(scope.tenants for scope in scopes)))
@@ -126,19 +114,21 @@ class Authorizer:
         old, new = change
         changed = [path for path in fields if path != LAST_APPLIED]
         refusal = f"may not {verb} {resource}"
-        for grant, scope in self._held(identity, verb, resource):
+        for grant, scope in self._granted(identity, verb, resource):
             if not scope.covers(new.metadata.namespace, new.name):
                 continue
-            if beyond := sorted(spelled(path) for path in changed if not _allows(grant, path)):
+            if forbidden := sorted(spelled(path) for path in changed if not _allows(grant, path)):
                 allowed = ", ".join(map(spelled, grant.only or ()))
-                refusal = f"may not change {some(beyond)}, only {allowed}"
+                refusal = f"may not change {some(forbidden)}, only {allowed}"
             elif objection := grant.objection(old, new):
                 refusal = objection
             else:
                 return
         raise Forbidden(f'user "{identity.user}" {refusal}')
 
-    def _held(self, identity: Identity, verb: str, resource: str) -> Iterator[tuple[Grant, Scope]]:
+    def _granted(
+        self, identity: Identity, verb: str, resource: str
+    ) -> Iterator[tuple[Grant, Scope]]:
         tenant_roles = None
         for grant in self._grants:
             if not (_includes(grant.verbs, verb) and _includes(grant.resources, resource)):
@@ -156,4 +146,4 @@ def _includes(granted: Collection[str], wanted: str) -> bool:
 
 
 def _allows(grant: Grant, path: FieldPath) -> bool:
-    return grant.only is None or any(path[: len(each)] == each for each in grant.only)
+    return grant.only is None or any(path[: len(prefix)] == prefix for prefix in grant.only)

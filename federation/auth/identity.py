@@ -1,4 +1,4 @@
-"""A caller, and the roles that hold across the whole hub."""
+"""The authenticated caller of the hub's API, and the roles that apply across the whole hub."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,11 +7,11 @@ from typing import Protocol
 
 AGENTS = "tenantry:agents"
 INVITED = "tenantry:invited"
-"""Groups that no grant names. Their tokens are good for the agents' own paths alone."""
+"""The groups of agents and of their invitations. Their tokens work only on the agents' paths."""
 
 
 class HubRole(StrEnum):
-    """Each is held by belonging to the group that is its value."""
+    """A user has a role by belonging to the group that is the role's value."""
 
     ADMIN = "tenantry:admins"
     AUDITOR = "tenantry:auditors"
@@ -28,17 +28,17 @@ class Identity:
     user: str
     groups: frozenset[str]
     is_valid: Callable[[], bool] = field(default=lambda: True, compare=False)
-    """Whether the credential still holds. A watch outlives the moment at which it was checked."""
+    """Whether the credential is still valid. A watch checks this for as long as it runs."""
 
     @property
     def is_platform(self) -> bool:
-        """An admin, or a program that the platform runs. The limits on users spare these."""
+        """Whether this is an admin or a platform program. Limits on users do not apply to them."""
         return not _PLATFORM.isdisjoint(self.groups)
 
 
 class Authenticator(Protocol):
     async def identify(self, token: str) -> Identity | None:
-        """Whose bearer token this is, or None if it is of another sort.
+        """The identity behind a bearer token, or None if it is another authenticator's type.
 
-        Raises `Unauthorized` if it is of this sort, but not valid.
+        Raises `Unauthorized` if the token is of this authenticator's type, but is not valid.
         """

@@ -1,4 +1,7 @@
-"""ID tokens from an OpenID Connect issuer."""
+"""Authenticates users of the hub by ID tokens from an OpenID Connect issuer.
+
+It also does the hub's part of the authorization code flow, by which the dashboard signs users in.
+"""
 
 import asyncio
 import ssl
@@ -18,10 +21,11 @@ from federation.errors import TenantryError, Unauthorized, Unavailable
 
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _RESERVED = ("system:", "tenantry:")
+_DISCOVERY_PATH = "/.well-known/openid-configuration"
 _CLOCK_SKEW = 30
 _KEYS_MAX_AGE = 300.0
 _KEYS_MIN_AGE = 1.0
-"""An unknown key makes us ask the issuer again, which strangers must not be able to do at will."""
+"""An unknown key ID triggers a refresh. This keeps anonymous callers from flooding the issuer."""
 
 log = structlog.get_logger()
 
@@ -36,7 +40,7 @@ class OidcSettings:
     """The hub roles that each of the issuer's groups has."""
     ca: str | None = None
     scopes: str = "openid"
-    """What the dashboard asks for."""
+    """The scopes that the dashboard requests."""
 
 
 class Oidc:
@@ -47,15 +51,15 @@ class Oidc:
         self._tls = ssl.create_default_context(cadata=settings.ca)
         self._keys: KeySet | None = None
         self._discovered: Mapping[str, Any] = {}
-        self._asked_at = float("-inf")
-        self._asking = asyncio.Lock()
+        self._refreshed_at = float("-inf")
+        self._refresh_lock = asyncio.Lock()
 
     async def identify(self, token: str) -> Identity | None:
         if token.count(".") != 2 or not token.isascii():
             return None
         try:
             key_id = jws.extract_compact(token.encode()).headers().get("kid")
-            claims = jwt.decode(token, await self._keys_with(key_id), _ALGORITHMS).claims
+            claims = jwt.decode(token, await self._keys_including(key_id), _ALGORITHMS).claims
             jwt.JWTClaimsRegistry(
                 leeway=_CLOCK_SKEW,
                 iss={"essential": True, "value": self._settings.issuer},
@@ -66,7 +70,7 @@ class Oidc:
             cause = error.error if isinstance(error, JoseError) else "it is malformed"
             claim = f" ({error.claim})" if hasattr(error, "claim") else ""
             raise Unauthorized(f"the ID token is not valid: {cause}{claim}") from error
-        # The skew is for a token that is a little early. None is good past its expiry.
+        # The leeway is for a token that is not valid yet. An expired token gets none.
         if claims["exp"] <= time.time():
             raise Unauthorized("the ID token has expired")
         return self._identity(claims)
@@ -80,7 +84,7 @@ class Oidc:
         }
 
     async def redeem(self, grant: Mapping[str, str]) -> str:
-        """The ID token for a code."""
+        """Exchange an authorization code for an ID token."""
         form = {**grant, "grant_type": "authorization_code", "client_id": self._settings.audience}
         endpoint = await self._endpoint("token_endpoint")
         try:
@@ -91,7 +95,7 @@ class Oidc:
             raise Unauthorized("the issuer gave no ID token; sign in again") from error
 
     async def _endpoint(self, name: str) -> str:
-        await self._keys_with(None)
+        await self._keys_including(None)
         if not (url := str(self._discovered.get(name))).startswith("https://"):
             raise Unavailable(f"the OIDC issuer's discovery has no https {name}")
         return url
@@ -113,16 +117,18 @@ class Oidc:
             raise Unauthorized("the ID token's email is not verified")
         groups = groups if isinstance(groups, list) else [groups]
         # Whoever can name a group at the issuer must not thereby become an admin here.
-        own = {each for each in groups if isinstance(each, str) and not each.startswith(_RESERVED)}
-        roles = (role for group in own for role in settings.roles.get(group, ()))
-        return Identity(user, frozenset([*own, *roles]), lambda: time.time() < claims["exp"])
+        names = (group for group in groups if isinstance(group, str))
+        claimed = {name for name in names if not name.startswith(_RESERVED)}
+        roles = (role for group in claimed for role in settings.roles.get(group, ()))
+        return Identity(user, frozenset([*claimed, *roles]), lambda: time.time() < claims["exp"])
 
-    async def _keys_with(self, key_id: object) -> KeySet:
+    async def _keys_including(self, key_id: object) -> KeySet:
         known = self._keys is not None and any(key.kid == key_id for key in self._keys)
         # A token with a known key does not queue behind a slow issuer.
-        if not (known and self._asking.locked()):
-            async with self._asking:
-                if time.monotonic() - self._asked_at > (_KEYS_MAX_AGE if known else _KEYS_MIN_AGE):
+        if not (known and self._refresh_lock.locked()):
+            async with self._refresh_lock:
+                max_age = _KEYS_MAX_AGE if known else _KEYS_MIN_AGE
+                if time.monotonic() - self._refreshed_at > max_age:
                     await self._refresh()
         if self._keys is None:
             raise Unavailable("the hub cannot get the OIDC issuer's keys; see its log")
@@ -132,16 +138,14 @@ class Oidc:
         issuer = self._settings.issuer
         try:
             async with self._session() as session:
-                found = await _json(
-                    session, f"{issuer.rstrip('/')}/.well-known/openid-configuration"
-                )
-                if found["issuer"] != issuer or not found["jwks_uri"].startswith("https://"):
+                config = await _json(session, issuer.rstrip("/") + _DISCOVERY_PATH)
+                if config["issuer"] != issuer or not config["jwks_uri"].startswith("https://"):
                     raise ValueError("its discovery names another issuer, or keys without https")
-                self._keys = KeySet.import_key_set(await _json(session, found["jwks_uri"]))
-                self._discovered = found
+                self._keys = KeySet.import_key_set(await _json(session, config["jwks_uri"]))
+                self._discovered = config
         except (aiohttp.ClientError, TimeoutError, JoseError, ValueError, LookupError) as error:
             log.warning("cannot get the OIDC issuer's keys", issuer=issuer, error=repr(error))
-        self._asked_at = time.monotonic()
+        self._refreshed_at = time.monotonic()
 
 
 async def _json(session: aiohttp.ClientSession, url: str) -> Any:

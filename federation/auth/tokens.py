@@ -1,4 +1,8 @@
-"""The tokens that the hub issues itself."""
+"""Authenticates the bearer tokens that the hub issues itself.
+
+An issued token has the form `tnt_NAME_SECRET`. The hub stores only its SHA-256, in the AccessToken
+object called NAME, so deleting that object revokes the token.
+"""
 
 import hashlib
 import hmac
@@ -17,7 +21,7 @@ _PREFIX = "tnt_"
 
 
 class AdminToken:
-    """Knows the one token that the hub makes for its first administrator."""
+    """Accepts the token that the hub generates for its first administrator."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -54,7 +58,7 @@ class IssuedTokens:
 
 
 def new_token(user: str, groups: list[str], life: timedelta) -> tuple[str, Document]:
-    """A token, and the AccessToken that makes it valid. The hub never sees the token itself."""
+    """A new token, and the AccessToken to create for it, which holds only the token's digest."""
     name = secrets.token_hex(6)
     token = f"{_PREFIX}{name}_{secrets.token_hex(32)}"
     expiry = (now() + life).isoformat()

@@ -1,4 +1,11 @@
-"""Compiling and running CEL here. A member's API server still has the last word on it."""
+"""Compiles and evaluates Kubernetes' dialect of CEL in this process, with cel-expr-python.
+
+Tenantry uses it to check an expression when a policy is written, and to evaluate policies outside
+an API server. Where a member cluster enforces a policy, its own API server has the last word.
+
+The library lacks some of Kubernetes' syntax, so an expression is rewritten before it is compiled.
+It also reports errors only as text, which this module alone parses into a `CelError`.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +16,7 @@ from federation.cel.text import tokens, variables_in
 from federation.errors import shortened
 
 Roots = tuple[str, ...]
-"""The names that an expression can start from."""
+"""The top-level names that an expression may use, such as `object`."""
 
 ADMISSION = (
     "object",
@@ -20,10 +27,10 @@ ADMISSION = (
     "variables",
     "authorizer",
 )
-_PROBLEM = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
+_COMPILER_ERROR = re.compile(r"ERROR: <input>:(\d+):(\d+): (.*)")
 _MIXED_NUMBERS = re.compile(r"'_[<>]=?_' applied to '\((u?int|double), (u?int|double)\)'")
 _PLAIN_FIELD = re.compile(r"(?<![\w.?])(?!variables\.)[A-Za-z_]\w*(\.\w+)+$")
-_WITH_TWO_VARIABLES = {
+_TWO_VARIABLE_MACROS = {
     "all": "all(entry_, {0})",
     "exists": "exists(entry_, {0})",
     "existsOne": "exists_one(entry_, {0})",
@@ -37,7 +44,7 @@ class CelError(ValueError):
 
 
 def check(source: str, result: str | None = None, roots: Roots = ADMISSION) -> None:
-    """`result` is the type that it must have, as in `bool`."""
+    """Raise `CelError` unless the source compiles and has the type `result`, such as `bool`."""
     found = _compiled(source, roots).return_type().name().lower()
     if result and found not in (result, "dyn", "null"):
         raise CelError(f"must give a {result}, but gives a {found}")
@@ -50,7 +57,7 @@ class Expression:
 
 
 class Evaluation:
-    """Expressions on one request. As in Kubernetes, a variable is run only if it is used."""
+    """Evaluates expressions on one request. As in Kubernetes, variables are evaluated lazily."""
 
     def __init__(
         self,
@@ -65,15 +72,15 @@ class Evaluation:
         self._activation: Any = None
 
     def outcome(self, expression: Expression) -> Any:
-        """Its value, or the `CelError` that it ends in."""
+        """The expression's value, or the `CelError` that its evaluation ends in."""
         for name in expression.variables:
             if name not in self._values and name in self._variables:
                 self._values[name], self._activation = self.outcome(self._variables[name]), None
         if self._activation is None:
-            known = {name: it for name, it in self._values.items() if not isinstance(it, CelError)}
-            self._activation = _environment(self._declared).Activation(
-                {**self._roots, "variables": known}
-            )
+            values = self._values.items()
+            known = {name: value for name, value in values if not isinstance(value, CelError)}
+            roots = {**self._roots, "variables": known}
+            self._activation = _environment(self._declared).Activation(roots)
         try:
             found = _compiled(expression.source, self._declared).eval(self._activation)
             plain = found.plain_value()
@@ -84,24 +91,25 @@ class Evaluation:
             return plain
         used = (self._values.get(name) for name in expression.variables)
         own = CelError(shortened(str(plain).partition(": ")[2], 200))
-        return next((each for each in used if isinstance(each, CelError)), own)
+        return next((value for value in used if isinstance(value, CelError)), own)
 
 
 def gives_an_optional(source: str) -> bool:
-    """Our runtime cannot hand one out, so it cannot be the value of a variable."""
+    """Whether the result is an optional. The library cannot return one, so no variable may be."""
     return "optional" in _compiled(source, ADMISSION).return_type().name().lower()
 
 
 @lru_cache(maxsize=4096)
 def _compiled(source: str, roots: Roots) -> Any:
-    source = _with_one_variable(source)
+    source = _rewritten(source)
     try:
         return _environment(roots).compile(source)
     except RuntimeError as error:
-        if not (found := _PROBLEM.findall(str(error))):
+        if not (found := _COMPILER_ERROR.findall(str(error))):
             raise CelError(str(error).partition(": ")[2].rpartition(" [")[0]) from None
-        # Kubernetes lets an int be compared with a double, as our runtime does but not its checker.
-        if not (problems := [it for it in found if not _MIXED_NUMBERS.search(it[2])]):
+        # Kubernetes lets an int be compared with a double. The library's runtime does too, but its
+        # type checker does not.
+        if not (problems := [match for match in found if not _MIXED_NUMBERS.search(match[2])]):
             return _environment(roots).compile(source, disable_check=True)
         line, column, cause = problems[0]
         cause = cause.partition(" expecting {")[0].partition(" (in container")[0]
@@ -128,8 +136,8 @@ def _environment(roots: Roots) -> Any:
     )
 
 
-def _with_one_variable(source: str) -> str:
-    """Our runtime lacks `items.all(key, value, ...)` and its kin, so they are spelled out."""
+def _rewritten(source: str) -> str:
+    """Rewrite the two-variable macros, such as `items.all(key, value, ...)`, into plain ones."""
     opened: list[list[str]] = [[""]]
     for _, text in tokens(source):
         if text in "([{":
@@ -137,7 +145,7 @@ def _with_one_variable(source: str) -> str:
             opened.append([""])
         elif text in ")]}" and len(opened) > 1:
             arguments = opened.pop()
-            opened[-1][-1] = _closed(opened[-1][-1], arguments, text)
+            opened[-1][-1] = _rewritten_call(opened[-1][-1], arguments, text)
         elif text == ",":
             opened[-1].append("")
         else:
@@ -145,14 +153,14 @@ def _with_one_variable(source: str) -> str:
     return ",".join(opened[0]) if len(opened) == 1 else source
 
 
-def _closed(before: str, arguments: list[str], bracket: str) -> str:
+def _rewritten_call(before: str, arguments: list[str], bracket: str) -> str:
     receiver, _, method = before.removesuffix("(").rpartition(".")
     if method == "orValue" and _PLAIN_FIELD.search(receiver):
-        return receiver  # Kubernetes lets it be called on what is no optional.
-    if method not in _WITH_TWO_VARIABLES or len(arguments) < 3:
+        return receiver  # Kubernetes allows orValue on a value that is not an optional.
+    if method not in _TWO_VARIABLE_MACROS or len(arguments) < 3:
         return before + ",".join(arguments) + bracket
     key, value, *bodies = arguments
     if method == "transformMap":
         bodies[-1] = f"[entry_[0], {bodies[-1]}]"
-    bound = (f"cel.bind({key}, entry_[0], cel.bind({value}, entry_[1], {it}))" for it in bodies)
-    return f"{receiver}.entries().{_WITH_TWO_VARIABLES[method].format(', '.join(bound))}"
+    bound = (f"cel.bind({key}, entry_[0], cel.bind({value}, entry_[1], {body}))" for body in bodies)
+    return f"{receiver}.entries().{_TWO_VARIABLE_MACROS[method].format(', '.join(bound))}"

@@ -1,7 +1,11 @@
-"""The functions that Kubernetes adds to CEL.
+"""Implements the functions that Kubernetes adds to CEL: quantities, URLs, IPs, CIDRs and more.
 
-A quantity, a URL, an address, a range or a version is carried as bytes, which policies on JSON
-have no other use for: a letter for its sort, then its canonical text.
+The CEL library has no custom types. So a quantity, URL, IP address, CIDR or version is carried as
+bytes, which policies on JSON have no other use for: one letter for its type, then its canonical
+text.
+
+A signature is written as `receiver.name(parameters) result`, with one letter of `_TYPES` for each
+type. So `o.containsIP(s) b` is a method of such an opaque value, from a string to a bool.
 """
 
 import ipaddress
@@ -25,7 +29,7 @@ _TYPES = {
     "s": cel.Type.STRING,
 }
 _SEMVER = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
-_ONLY_IN_A_MEMBER = {
+_API_SERVER_ONLY = {
     0: "allowed reason errored error",
     1: "group resource subresource namespace name check path fieldSelector labelSelector validate",
     2: "serviceAccount",
@@ -38,22 +42,20 @@ def declarations() -> list[Any]:
     for serial, (signature, implementation) in enumerate(_functions()):
         head, parameters, result = re.split(r"\(|\) ", signature)
         is_method = head[1] == "."
-        types = [_TYPES[each] for each in head[0] * is_method + parameters]
+        types = [_TYPES[letter] for letter in head[0] * is_method + parameters]
         overload = cel.Overload(f"k8s_{serial}", _TYPES[result], types, is_method, implementation)
         overloads.setdefault(head[2:] if is_method else head, []).append(overload)
-    return [cel.FunctionDecl(name, each) for name, each in overloads.items()]
+    return [cel.FunctionDecl(name, forms) for name, forms in overloads.items()]
 
 
 def _functions() -> Iterator[tuple[str, Callable[..., Any]]]:
-    """Each with its signature, as `receiver.name(parameters) result` in the letters above."""
+    """Each function's signature and implementation."""
     parsers = {"Quantity": _quantity, "URL": _url, "IP": _ip, "CIDR": _cidr, "Semver": _semver}
     for name, parse in parsers.items():
         yield f"{name.lower()}(s) o", parse
         yield f"is{name}(s) b", _succeeds(parse)
-    yield from _OF_QUANTITIES.items()
-    yield from _OF_ADDRESSES.items()
-    yield from _OF_THE_REST.items()
-    for count, names in _ONLY_IN_A_MEMBER.items():
+    yield from (_QUANTITY_FUNCTIONS | _NETWORK_FUNCTIONS | _OTHER_FUNCTIONS).items()
+    for count, names in _API_SERVER_ONLY.items():
         yield from ((f"d.{name}({'d' * count}) d", _unavailable) for name in names.split())
 
 
@@ -123,85 +125,90 @@ def _contains(outer: bytes, inner: bytes) -> bool:
     return bool(large.version == small.version and small.subnet_of(large))
 
 
+def _is_global_unicast(value: bytes) -> bool:
+    ip = _address(value).ip
+    is_special = ip.is_unspecified or ip.is_loopback or ip.is_multicast or ip.is_link_local
+    return not is_special and _text(value) != "255.255.255.255"
+
+
+def _has_all(whole: list[Any], part: list[Any]) -> bool:
+    return all(item in whole for item in part)
+
+
 def _semver(text: str) -> bytes:
     if not _SEMVER.fullmatch(text):
         raise ValueError("not a semantic version")
     return b"v" + text.partition("+")[0].encode()
 
 
-def _rank(value: bytes) -> Any:
+def _sort_key(value: bytes) -> Any:
     if not (match := _SEMVER.fullmatch(_text(value))):
         return _milli(value)
-    *numbers, preview = match.groups()
-    steps = [(0, int(it)) if it.isdecimal() else (1, it) for it in (preview or "").split(".")]
-    return [*map(int, numbers), preview is None, steps]
+    *numbers, prerelease = match.groups()
+    parts = (prerelease or "").split(".")
+    steps = [(0, int(part)) if part.isdecimal() else (1, part) for part in parts]
+    return [*map(int, numbers), prerelease is None, steps]
 
 
 def _compared(first: bytes, second: bytes) -> int:
-    return int(_rank(first) > _rank(second)) - int(_rank(first) < _rank(second))
+    return int(_sort_key(first) > _sort_key(second)) - int(_sort_key(first) < _sort_key(second))
 
 
-def _found(text: str, pattern: str, most: int = -1) -> list[str]:
-    return [each[0] for each in re.finditer(pattern, text)][: None if most < 0 else most]
+def _find_all(text: str, pattern: str, most: int = -1) -> list[str]:
+    return [match[0] for match in re.finditer(pattern, text)][: None if most < 0 else most]
 
 
-_OF_QUANTITIES: dict[str, Callable[..., Any]] = {
-    "o.isInteger() b": lambda it: _milli(it) % 1000 == 0,
+_QUANTITY_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "o.isInteger() b": lambda amount: _milli(amount) % 1000 == 0,
     "o.asInteger() i": _whole,
-    "o.asApproximateFloat() d": lambda it: _milli(it) / 1000,
-    "sign(o) i": lambda it: _compared(it, b"q0"),
+    "o.asApproximateFloat() d": lambda amount: _milli(amount) / 1000,
+    "sign(o) i": lambda amount: _compared(amount, b"q0"),
     "o.compareTo(o) i": _compared,
-    "o.isGreaterThan(o) b": lambda it, other: _compared(it, other) > 0,
-    "o.isLessThan(o) b": lambda it, other: _compared(it, other) < 0,
-    **{f"o.add({it}) o": lambda a, b: b"q%d" % (_milli(a) + _milli(b)) for it in "oi"},
-    **{f"o.sub({it}) o": lambda a, b: b"q%d" % (_milli(a) - _milli(b)) for it in "oi"},
+    "o.isGreaterThan(o) b": lambda value, other: _compared(value, other) > 0,
+    "o.isLessThan(o) b": lambda value, other: _compared(value, other) < 0,
+    **dict.fromkeys(["o.add(o) o", "o.add(i) o"], lambda a, b: b"q%d" % (_milli(a) + _milli(b))),
+    **dict.fromkeys(["o.sub(o) o", "o.sub(i) o"], lambda a, b: b"q%d" % (_milli(a) - _milli(b))),
 }
-_OF_ADDRESSES: dict[str, Callable[..., Any]] = {
-    "o.getScheme() s": lambda it: _parts(it).scheme,
-    "o.getHost() s": lambda it: _parts(it).netloc.rpartition("@")[2],
-    "o.getHostname() s": lambda it: _parts(it).hostname or "",
-    "o.getPort() s": lambda it: str(_parts(it).port or ""),
-    "o.getEscapedPath() s": lambda it: quote(_parts(it).path, safe="/%$&+,:;=@"),
-    "o.getQuery() m": lambda it: parse_qs(_parts(it).query, keep_blank_values=True),
+_NETWORK_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "o.getScheme() s": lambda url: _parts(url).scheme,
+    "o.getHost() s": lambda url: _parts(url).netloc.rpartition("@")[2],
+    "o.getHostname() s": lambda url: _parts(url).hostname or "",
+    "o.getPort() s": lambda url: str(_parts(url).port or ""),
+    "o.getEscapedPath() s": lambda url: quote(_parts(url).path, safe="/%$&+,:;=@"),
+    "o.getQuery() m": lambda url: parse_qs(_parts(url).query, keep_blank_values=True),
     "ip.isCanonical(s) b": lambda text: _text(_ip(text)) == text,
-    "o.family() i": lambda it: _address(it).version,
-    "o.isUnspecified() b": lambda it: _address(it).ip.is_unspecified,
-    "o.isLoopback() b": lambda it: _address(it).ip.is_loopback,
-    "o.isLinkLocalUnicast() b": lambda it: _address(it).ip.is_link_local,
-    "o.isLinkLocalMulticast() b": lambda it: (
-        _contains(b"c224.0.0.0/24", it) or _contains(b"cff02::/16", it)
+    "o.family() i": lambda ip: _address(ip).version,
+    "o.isUnspecified() b": lambda ip: _address(ip).ip.is_unspecified,
+    "o.isLoopback() b": lambda ip: _address(ip).ip.is_loopback,
+    "o.isLinkLocalUnicast() b": lambda ip: _address(ip).ip.is_link_local,
+    "o.isLinkLocalMulticast() b": lambda ip: (
+        _contains(b"c224.0.0.0/24", ip) or _contains(b"cff02::/16", ip)
     ),
-    "o.isGlobalUnicast() b": lambda it: (
-        _text(it) != "255.255.255.255"
-        and not any(
-            getattr(_address(it).ip, f"is_{sort}")
-            for sort in ("unspecified", "loopback", "multicast", "link_local")
-        )
-    ),
+    "o.isGlobalUnicast() b": _is_global_unicast,
     "o.containsIP(o) b": _contains,
-    "o.containsIP(s) b": lambda it, text: _contains(it, _ip(text)),
+    "o.containsIP(s) b": lambda cidr, text: _contains(cidr, _ip(text)),
     "o.containsCIDR(o) b": _contains,
-    "o.containsCIDR(s) b": lambda it, text: _contains(it, _cidr(text)),
-    "o.ip() o": lambda it: _ip(str(_address(it).ip)),
-    "o.masked() o": lambda it: _cidr(str(_address(it).network)),
-    "o.prefixLength() i": lambda it: _address(it).network.prefixlen,
+    "o.containsCIDR(s) b": lambda cidr, text: _contains(cidr, _cidr(text)),
+    "o.ip() o": lambda cidr: _ip(str(_address(cidr).ip)),
+    "o.masked() o": lambda cidr: _cidr(str(_address(cidr).network)),
+    "o.prefixLength() i": lambda cidr: _address(cidr).network.prefixlen,
 }
-_OF_THE_REST: dict[str, Callable[..., Any]] = {
-    "o.major() i": lambda it: _rank(it)[0],
-    "o.minor() i": lambda it: _rank(it)[1],
-    "o.patch() i": lambda it: _rank(it)[2],
-    "s.find(s) s": lambda text, pattern: "".join(_found(text, pattern, 1)),
-    "s.findAll(s) l": _found,
-    "s.findAll(si) l": _found,
+_OTHER_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "o.major() i": lambda version: _sort_key(version)[0],
+    "o.minor() i": lambda version: _sort_key(version)[1],
+    "o.patch() i": lambda version: _sort_key(version)[2],
+    "s.find(s) s": lambda text, pattern: "".join(_find_all(text, pattern, 1)),
+    "s.findAll(s) l": _find_all,
+    "s.findAll(si) l": _find_all,
     "l.isSorted() b": lambda items: all(a <= b for a, b in itertools.pairwise(items)),
     "l.sum() d": sum,
     "l.min() d": min,
     "l.max() d": max,
-    "sets.contains(ll) b": lambda whole, part: all(it in whole for it in part),
-    "sets.intersects(ll) b": lambda one, other: any(it in one for it in other),
-    "sets.equivalent(ll) b": lambda a, b: all(it in a for it in b) and all(it in b for it in a),
-    # What `engine` turns the comprehensions with two variables into.
-    "l.entries() l": lambda items: [[at, it] for at, it in enumerate(items)],
-    "m.entries() l": lambda items: [[key, it] for key, it in items.items()],
+    "sets.contains(ll) b": _has_all,
+    "sets.intersects(ll) b": lambda one, other: any(item in one for item in other),
+    "sets.equivalent(ll) b": lambda a, b: _has_all(a, b) and _has_all(b, a),
+    # These are not Kubernetes' own. The engine rewrites two-variable macros to use them.
+    "l.entries() l": lambda items: [[at, item] for at, item in enumerate(items)],
+    "m.entries() l": lambda items: [[key, value] for key, value in items.items()],
     "l.fromEntries() m": dict,
 }

@@ -1,11 +1,15 @@
-"""CEL as text: literals that can mean nothing else, and edits that leave strings alone."""
+"""Builds and edits CEL source text, for the policies that Tenantry generates or translates.
+
+Values are quoted so that they cannot inject code. Edits work on tokens, so they never change the
+inside of a string literal.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 _QUOTED = (r'"""(?:{0})*?"""', r"\'\'\'(?:{0})*?\'\'\'", r'"(?:{0})*?"', r"'(?:{0})*?'")
-_RAW, _ESCAPED = ("|".join(_QUOTED).format(it) for it in (".", r"\\.|[^\\]"))
+_RAW, _ESCAPED = ("|".join(_QUOTED).format(body) for body in (".", r"\\.|[^\\]"))
 _TOKEN = re.compile(
     rf"(?P<string>[bB]?[rR](?:{_RAW})|[bB]?(?:{_ESCAPED}))"
     r"|(?P<comment>//[^\n]*)"
@@ -21,20 +25,18 @@ _RESERVED = re.compile(
 
 
 def literal(value: Any) -> str:
-    """Anything that JSON can hold. Kubernetes wants the items of a list or a map to be alike."""
+    """A JSON value as a CEL literal. Mixed items get `dyn()`, since Kubernetes wants one type."""
     if isinstance(value, str):
         return "'" + "".join(map(_escaped, value)) + "'"
     if isinstance(value, list | dict):
         items = [*value.values()] if isinstance(value, dict) else value
-        is_even = len({*map(type, items)}) < 2 and not any(
-            isinstance(it, list | dict) for it in items
-        )
-        texts = [literal(it) if is_even else f"dyn({literal(it)})" for it in items]
+        is_nested = any(isinstance(item, list | dict) for item in items)
+        is_uniform = len({*map(type, items)}) < 2 and not is_nested
+        texts = [literal(item) if is_uniform else f"dyn({literal(item)})" for item in items]
         if isinstance(value, list):
             return f"[{', '.join(texts)}]"
-        return (
-            "{" + ", ".join(f"{literal(k)}: {v}" for k, v in zip(value, texts, strict=True)) + "}"
-        )
+        pairs = (f"{literal(key)}: {text}" for key, text in zip(value, texts, strict=True))
+        return "{" + ", ".join(pairs) + "}"
     return "null" if value is None else str(value).lower()
 
 
@@ -43,42 +45,42 @@ def is_identifier(name: str) -> bool:
 
 
 def tokens(source: str) -> Iterator[tuple[str, str]]:
-    """Each with its sort. A name comes with the fields that are selected from it."""
+    """The type and the text of each token. A name includes the fields selected from it."""
     return ((str(match.lastgroup), match[0]) for match in _TOKEN.finditer(source))
 
 
 def names_in(source: str) -> set[str]:
-    return {"".join(text.split()) for sort, text in tokens(source) if sort == "name"}
+    return {"".join(text.split()) for type_, text in tokens(source) if type_ == "name"}
 
 
 def mentions(source: str, *names: str) -> bool:
-    return any(_longest(found, names) for found in names_in(source))
+    return any(_longest_prefix(found, names) for found in names_in(source))
 
 
 def variables_in(source: str) -> set[str]:
-    return {it.split(".")[1] for it in names_in(source) if it.startswith("variables.")}
+    return {name.split(".")[1] for name in names_in(source) if name.startswith("variables.")}
 
 
 def substituted(source: str, replacements: Mapping[str, str]) -> str:
     """Replace names, such as `params` or `object.spec`, wherever an expression starts with one."""
 
     def replaced(name: str) -> str:
-        found = _longest(name, replacements)
+        found = _longest_prefix(name, replacements)
         return replacements[found] + name.removeprefix(found) if found else name
 
     return _edited(source, replaced)
 
 
 def enclosed(source: str) -> str:
-    """In parentheses, and without comments, one of which could swallow the closing one."""
+    """The source in parentheses. Comments are removed, since one could hide the closing one."""
     return f"({_edited(source, str).strip()})"
 
 
 def glob_regex(pattern: str, wildcards: str = "*?") -> str:
     meanings = {"*": ".*", "?": "."}
     parts = (
-        meanings[it] if it in wildcards else f"\\{it}" if it in r"\.+*?()|[]{}^$" else it
-        for it in pattern
+        meanings[char] if char in wildcards else f"\\{char}" if char in r"\.+*?()|[]{}^$" else char
+        for char in pattern
     )
     return f"(?s)^{''.join(parts)}$"
 
@@ -90,27 +92,26 @@ def glob_test(subject: str, pattern: str, wildcards: str = "*?") -> str:
         return "true"
     if core == "?" and "?" in wildcards and core != pattern:
         return f"{subject} != ''"
-    if any(each in core for each in wildcards):
+    if any(wildcard in core for wildcard in wildcards):
         return f"{subject}.matches({literal(glob_regex(pattern, wildcards))})"
     ends = pattern.startswith("*"), pattern.endswith("*")
     method = {(True, True): "contains", (True, False): "endsWith", (False, True): "startsWith"}
-    return (
-        f"{subject}.{method[ends]}({literal(core)})"
-        if any(ends)
-        else f"{subject} == {literal(core)}"
-    )
+    if any(ends):
+        return f"{subject}.{method[ends]}({literal(core)})"
+    return f"{subject} == {literal(core)}"
 
 
 def _edited(source: str, edit: Callable[[str], str]) -> str:
     return "".join(
-        edit("".join(text.split())) if sort == "name" else text
-        for sort, text in tokens(source)
-        if sort != "comment"
+        edit("".join(text.split())) if type_ == "name" else text
+        for type_, text in tokens(source)
+        if type_ != "comment"
     )
 
 
-def _longest(name: str, prefixes: Mapping[str, str] | tuple[str, ...]) -> str | None:
-    return max((it for it in prefixes if f"{name}.".startswith(f"{it}.")), key=len, default=None)
+def _longest_prefix(name: str, prefixes: Mapping[str, str] | tuple[str, ...]) -> str | None:
+    matching = (prefix for prefix in prefixes if f"{name}.".startswith(f"{prefix}."))
+    return max(matching, key=len, default=None)
 
 
 def _escaped(character: str) -> str:

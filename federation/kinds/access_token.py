@@ -11,7 +11,7 @@ from federation.model.names import PrintableName
 from federation.model.resource import Column, Kind, Resource, WriteOnly
 
 
-def _not_the_hub(user: str) -> str:
+def _not_reserved(user: str) -> str:
     if user.startswith("system:"):
         raise ValueError(f"{quoted(user)} is reserved: names that start with system: are the hub's")
     return user
@@ -20,7 +20,7 @@ def _not_the_hub(user: str) -> str:
 class AccessTokenSpec(Model):
     """Whose token it is, and for how long."""
 
-    user: Annotated[PrintableName, AfterValidator(_not_the_hub)]
+    user: Annotated[PrintableName, AfterValidator(_not_reserved)]
     groups: OmitEmpty[list[PrintableName]] = []
     expires_at: Timestamp
     digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$", repr=False)]
@@ -45,5 +45,8 @@ class AccessToken(Resource):
     spec: AccessTokenSpec
 
     def restored(self) -> Self | None:
-        """It may have been revoked since. Only an agent's is kept, to compare its cluster with."""
+        """Drop the token, which may have been revoked since the backup, unless it is an agent's.
+
+        The hub needs its agents in order to compare their clusters with the backup.
+        """
         return self if self.spec.groups == ["tenantry:agents"] else None

@@ -1,4 +1,8 @@
-"""The kinds of the audit log: its records, and the two ends of their chain."""
+"""The kinds of the hub's audit log: AuditRecord, and AuditChain for the two ends of the log.
+
+The records form a hash chain, so that a change or a removal shows. Each record's seal holds its
+number, and an HMAC of the record and of the previous seal.
+"""
 
 import secrets
 from datetime import UTC, datetime
@@ -37,15 +41,16 @@ class AuditEntry(Model):
     breached_at: Timestamp | None = None
     """For a step of an isolation, when the breach began."""
     receipt: OmitEmpty[str] = ""
-    """For such a step, the values that it replaced or put back."""
+    """For a step of an isolation, the values that it replaced or put back."""
     undo: OmitEmpty[str] = ""
     """A command that takes the change back, if there is one."""
 
 
 class Link(Model):
-    """A place in the chain."""
+    """A position in the audit log's hash chain."""
 
     sequence: int = 0
+    """The number of the record there, counted from 1."""
     mac: str = ""
     """An HMAC of the record there, and of the link before it."""
 
@@ -58,7 +63,7 @@ class Gap(Model):
     last: Link
     """The place of the last of them."""
     mac: str
-    """An HMAC of the rest."""
+    """An HMAC of the other fields."""
 
 
 class AuditRecord(Resource):
@@ -120,7 +125,8 @@ class AuditChain(Resource):
     dropped: Link = Link()
     """The last record that retention has removed from the start."""
     newest: Link = Link()
+    """The last record that has been sealed."""
     lost_at: Timestamp | None = None
     """When the chain was found to be gone, and was begun anew."""
     mac: str = ""
-    """An HMAC of the rest."""
+    """An HMAC of the other fields."""

@@ -1,4 +1,8 @@
-"""The Cluster kind: how to reach a member, and what is known about it."""
+"""The Cluster kind: how the hub reaches a member cluster, and what it knows about it.
+
+In Push mode the hub calls the member's API server with a stored token. In Pull mode an agent beside
+the member calls the hub, and the hub stores no address or credential.
+"""
 
 import base64
 import hashlib
@@ -65,6 +69,7 @@ def _certificates(text: str) -> str:
 
 
 def as_pem(bundle: str) -> str:
+    """A CA bundle may be PEM, or PEM in base64 as a kubeconfig has it."""
     if "-----BEGIN" in bundle:
         return bundle
     try:
@@ -79,7 +84,7 @@ def _bearer_token(text: str) -> str:
     return text.strip()
 
 
-def _a_second_or_more(text: str) -> str:
+def _at_least_one_second(text: str) -> str:
     if parse_duration(text).total_seconds() < 1:
         raise ValueError("must be at least 1s")
     return text
@@ -122,7 +127,7 @@ class Platform(Model):
     user_prefix: PrintableName | None = None
     """What this cluster's authenticator puts before user names, such as "oidc:"."""
     group_prefix: PrintableName | None = None
-    """What it puts before group names."""
+    """What this cluster's authenticator puts before group names."""
 
 
 class Taint(Model):
@@ -172,25 +177,25 @@ class ClusterSpec(Model):
     """For chargeback: what an hour of each resource costs, per core, per GiB or per object."""
     quota_on_demand: Literal["Auto", "Off"] | None = None
     """Auto, the default, installs the webhook by which directly created objects ask for quota."""
-    policy_audit_interval: Annotated[Duration, AfterValidator(_a_second_or_more)] | None = None
-    """How often its objects are held against the admission policies. 60s if omitted."""
+    policy_audit_interval: Annotated[Duration, AfterValidator(_at_least_one_second)] | None = None
+    """How often its objects are checked against the admission policies. 60s if omitted."""
     platform: Platform = Field(default_factory=Platform)
     """What every tenant on this cluster needs."""
 
     @model_validator(mode="after")
-    def _suits_its_mode(self, info: ValidationInfo) -> Self:
+    def _check_mode(self, info: ValidationInfo) -> Self:
         if self.mode == "Pull":
-            stated = self.document()
-            if field := next((each for each in (*_ADDRESS, "token") if each in stated), None):
+            stated, push_only = self.document(), (*_ADDRESS, "token")
+            if field := next((name for name in push_only if name in stated), None):
                 raise FieldError(field, message="has no use in the mode Pull")
         elif not self.endpoint:
             raise FieldError("endpoint", message="is required")
-        elif not self.token and info.context == USER_INPUT:  # The API's answers withhold it.
+        elif not self.token and info.context == USER_INPUT:  # API responses omit the token.
             raise FieldError("token", message="is required")
         return self
 
     @model_validator(mode="after")
-    def _trusts_one_way(self) -> Self:
+    def _check_tls_and_proxy(self) -> Self:
         if self.ca_bundle and self.insecure_skip_tls_verify:
             raise FieldError("insecureSkipTLSVerify", message="cannot be combined with caBundle")
         if self.proxy_login and not self.proxy_url:
@@ -230,12 +235,13 @@ class QuotaOnDemand(Model):
 
     state: Literal["Probing", "Active", "Unavailable", "Off"]
     served_by: Literal["Agent", "Hub"] | None = None
+    """Who answers the webhook's calls."""
     reason: OmitEmpty[str] = ""
     """What does not work, as one CamelCase word for programs to read."""
     message: OmitEmpty[str] = ""
     """What does not work."""
     fix: OmitEmpty[str] = ""
-    """The step that mends it."""
+    """The step that fixes it."""
     token_digest: OmitEmpty[str] = ""
     """The SHA-256 of the token by which the member's API server is known to the webhook."""
 
@@ -255,9 +261,11 @@ class RestoreDifferences(Model):
     """How the member differs from what a restored hub would make of it."""
 
     count: int
+    """How many differences there are."""
     first: list[str]
+    """The first of them."""
     digest: OmitEmpty[str] = ""
-    """Of all the differences, also those that are not listed."""
+    """A digest of all the differences, including those that are not listed."""
     request: OmitEmpty[int] = 0
     """The Restoration's request that this answers."""
 
@@ -311,7 +319,7 @@ class ClusterStatus(ConditionedStatus):
     token_expires_at: Timestamp | None = None
     """When the hub's token runs out, if it does. It is renewed at half its life."""
     renewed_token: RenewedToken | None = None
-    """Never returned."""
+    """The token that the hub obtained in place of the spec's. The API never returns it."""
 
     @property
     def connection_reason(self) -> str | None:
@@ -320,11 +328,15 @@ class ClusterStatus(ConditionedStatus):
 
     @property
     def is_lost(self) -> bool:
-        """Ready is Unknown, not False, for a cluster that just joined or whose agent is too old."""
+        """Whether Ready is False. It is Unknown if the cluster is new or its agent is too old."""
         return self.readiness == "False"
 
 
 _ADDRESS = ("endpoint", "caBundle", "tlsServerName", "insecureSkipTLSVerify", "proxyURL")
+
+
+def _status_cell(cluster: "Cluster") -> str:
+    return "leaving" if cluster.terminating else cluster.status.explanation
 
 
 class Cluster(Resource):
@@ -346,7 +358,7 @@ class Cluster(Resource):
             Column("Nodes", lambda cluster: cluster.status.nodes),
             Column("CPU", lambda cluster: str(cluster.status.allocatable.get("cpu", 0))),
             Column("Memory", lambda cluster: str(cluster.status.allocatable.get("memory", 0))),
-            Column("Status", lambda it: "leaving" if it.terminating else it.status.explanation),
+            Column("Status", _status_cell),
             Column("Scheduling", lambda cluster: cluster.spec.scheduling or "Open", wide=True),
             Column("Endpoint", lambda cluster: cluster.spec.endpoint or "(agent)", wide=True),
         ),
@@ -367,7 +379,7 @@ class Cluster(Resource):
 
     @property
     def agent(self) -> str:
-        """The user that its agent is. With the UID, a token is no good for a later namesake."""
+        """The user name of its agent. The UID keeps the token from working for a new namesake."""
         return f"agent:{self.name}:{self.metadata.uid}"
 
     @property
@@ -380,6 +392,7 @@ class Cluster(Resource):
 
     @property
     def _digest(self) -> str:
+        """The SHA-256 of the spec's token."""
         return hashlib.sha256(self.spec.token.encode()).hexdigest()
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:

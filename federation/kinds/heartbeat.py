@@ -1,4 +1,4 @@
-"""The Heartbeat kind: an agent's sign of life."""
+"""The Heartbeat kind, by which the agent beside a member cluster shows the hub that it is alive."""
 
 from federation.model.base import Model
 from federation.model.clock import Timestamp, age
@@ -7,24 +7,27 @@ from federation.model.resource import Column, Kind, Resource
 
 class Beat(Model):
     at: Timestamp
-    """By the agent's clock, which the hub does not rely on."""
+    """When the agent sent it, by the agent's clock. The hub does not rely on that clock."""
     version: str
-    """Of the agent. Empty if the hub has only seen it ask for its feed."""
+    """The agent's version. Empty if the agent has so far only asked the hub for its objects."""
     protocol: int = 1
     """The protocol number that the agent speaks."""
 
 
 class Heartbeat(Resource):
-    """Named after its Cluster. A kind of its own, so that a beat wakes no other controller."""
+    """An agent's sign of life, named after its Cluster.
+
+    It is not a part of the Cluster's status, so that it does not wake the controllers of Clusters.
+    """
 
     kind = Kind(
         "Heartbeat",
         "heartbeats",
         read_only=True,
         columns=(
-            Column("Last", lambda it: age(it.status.at)),
-            Column("Version", lambda it: it.status.version),
-            Column("Protocol", lambda it: it.status.protocol),
+            Column("Last", lambda heartbeat: age(heartbeat.status.at)),
+            Column("Version", lambda heartbeat: heartbeat.status.version),
+            Column("Protocol", lambda heartbeat: heartbeat.status.protocol),
         ),
     )
 

@@ -1,4 +1,4 @@
-"""The hub's namespaces, which are a view of whatever kind owns them."""
+"""The hub's read-only Namespaces. They are not stored: each is derived from a Tenant."""
 
 from typing import Literal, Self
 

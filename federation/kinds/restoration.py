@@ -1,4 +1,9 @@
-"""The Restoration kind: the mark of a store that came from a backup."""
+"""The Restoration kind, which marks a hub whose store was restored from a backup.
+
+A backup is older than the member clusters' state, so applying it could undo later changes. While a
+Restoration exists, the hub writes nothing to members. An administrator reviews the differences with
+`tenantry restore diff`, and deletes the object with `tenantry restore accept`.
+"""
 
 from federation.model.base import Model, OmitEmpty
 from federation.model.clock import Timestamp
@@ -26,13 +31,15 @@ class Restoration(Resource):
     kind = Kind(
         "Restoration",
         "restorations",
-        columns=(Column("Backup", lambda it: it.spec.document()["backupTakenAt"]),),
+        columns=(
+            Column("Backup", lambda restoration: restoration.spec.document()["backupTakenAt"]),
+        ),
     )
 
     spec: RestorationSpec
 
     def restored(self) -> None:
-        """Each restore makes its own."""
+        """Leave it out of a restore, since each restore creates its own."""
 
 
 def pending_in(views: Views) -> Restoration | None:

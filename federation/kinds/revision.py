@@ -1,4 +1,4 @@
-"""The Revision kind: an object's spec as it was at one generation."""
+"""The Revision kind: an object's spec at one generation, for rollout history and undo."""
 
 from dataclasses import replace
 from typing import Self

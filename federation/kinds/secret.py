@@ -1,4 +1,4 @@
-"""Core Secrets, as far as deployment tools need them to remember what they have applied."""
+"""Core Secrets on the hub, only for Helm and kubectl to record what they have applied."""
 
 from collections.abc import Iterable
 from typing import Literal, Self

@@ -1,4 +1,9 @@
-"""The base class of everything that appears in an API object."""
+"""The pydantic base class of everything that appears in an API object.
+
+A model is read in one of two ways. What a user wrote is validated in the context `USER_INPUT`, and
+an unknown field is an error. What the hub stored is read with `from_stored`, which keeps unknown
+fields, since a later release may have written them.
+"""
 
 import hashlib
 import operator
@@ -34,7 +39,7 @@ class FieldError(ValueError):
 
 
 class UnknownField(FieldError):
-    """A hint at the right name is costly to find, so it is added only to the errors shown."""
+    """Carries the known names. Finding a similar one is slow, so only errors that are shown do."""
 
     def __init__(self, name: str, known: Collection[str]) -> None:
         super().__init__(name, message="unknown field")
@@ -92,7 +97,7 @@ class Model(BaseModel):
         return self.model_copy(update=changes)
 
     def under(self, layer: "Model | None") -> Self:
-        """A copy with each field that the layer states."""
+        """A copy in which each field that `layer` sets overrides this model's."""
         return self.but(**{field: value for field, value in layer or () if value is not None})
 
 

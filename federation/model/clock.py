@@ -1,4 +1,4 @@
-"""Points and spans of time, as the API writes them."""
+"""Timestamps, and durations such as `1h30m`, as the API and the command line write them."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -27,7 +27,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def parse_moment(text: str) -> datetime:
-    """A date or a time, in UTC unless it says otherwise, or a duration before now."""
+    """Parse a date or a time (UTC by default), or a duration, which means that long ago."""
     try:
         if text.endswith(tuple(_UNIT_SECONDS)):
             return datetime.now(UTC) - parse_duration(text)

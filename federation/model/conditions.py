@@ -1,4 +1,9 @@
-"""Status conditions, with `Ready` derived from the others."""
+"""Status conditions, with `Ready` derived from the others.
+
+A controller describes each aspect of an object as a `Finding`, which is a condition without its
+timestamp. `ConditionedStatus` turns the findings into conditions, adds `Ready`, and keeps each
+`lastTransitionTime` for as long as that condition's status is unchanged.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -33,16 +38,16 @@ class Condition(Model):
 
 @dataclass(frozen=True)
 class Finding:
-    """A condition before it is dated."""
+    """A condition as a controller determines it. `holds` means that its status is True."""
 
     type: str
     holds: bool
     reason: str
     message: str = ""
     stalls: bool = False
-    """If it does not hold, no amount of waiting will change that."""
+    """If the condition is false, waiting will not change that, so the object is `Stalled`."""
     is_unknown: bool = False
-    """It does not hold because nobody can tell, which is no sign of a failure."""
+    """The status is Unknown, not False: nobody can tell, which is no sign of a failure."""
 
 
 class ConditionedStatus(Model):
@@ -52,7 +57,7 @@ class ConditionedStatus(Model):
     """Ready, and the conditions that it sums up."""
 
     def condition(self, type_: str) -> Condition | None:
-        return next((each for each in self.conditions if each.type == type_), None)
+        return next((condition for condition in self.conditions if condition.type == type_), None)
 
     def holds(self, type_: str) -> bool:
         condition = self.condition(type_)
@@ -75,10 +80,10 @@ class ConditionedStatus(Model):
     def concluding(
         self, findings: Sequence[Finding], generation: int, alarms: Iterable[Finding] = ()
     ) -> list[Condition]:
-        """The conditions that follow these. `Ready` repeats the first finding that fails.
+        """The new conditions. `Ready` copies the first finding that fails, or else the last.
 
-        Alarms are listed after the findings, and have no bearing on it. While it is false, either
-        `Reconciling` or `Stalled` is there too, as tools that follow kstatus expect.
+        Alarms are listed after the findings, and do not affect `Ready`. While `Ready` is not true,
+        either `Reconciling` or `Stalled` is added, as tools that follow kstatus expect.
         """
         decisive = next((finding for finding in findings if not finding.holds), findings[-1])
         ready = replace(decisive, type=READY)
@@ -86,14 +91,14 @@ class ConditionedStatus(Model):
         if not ready.holds:
             type_ = STALLED if decisive.stalls else RECONCILING
             conditions.append(Finding(type_, True, ready.reason, ready.message))
-        return [self._dated(finding, generation) for finding in conditions]
+        return [self._as_condition(finding, generation) for finding in conditions]
 
     def with_findings(self, findings: Sequence[Finding], generation: int) -> Self:
         """A copy whose conditions are these findings, about this generation of the spec."""
         conditions = self.concluding(findings, generation)
         return self.but(conditions=conditions, observed_generation=generation)
 
-    def _dated(self, finding: Finding, generation: int) -> Condition:
+    def _as_condition(self, finding: Finding, generation: int) -> Condition:
         status: Literal["True", "False", "Unknown"] = (
             "True" if finding.holds else "Unknown" if finding.is_unknown else "False"
         )

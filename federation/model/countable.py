@@ -1,4 +1,8 @@
-"""Which well-formed resource names a ResourceQuota really counts."""
+"""Finds resource names that a ResourceQuota accepts but never counts.
+
+Kubernetes accepts a name such as `count/deployment.apps`, and then silently limits nothing. The hub
+refuses such a name in a quota or a price, and suggests the right one.
+"""
 
 from federation.errors import suggestion
 from federation.model.quantity import Quantity
@@ -60,10 +64,10 @@ def _object_count_problem(resource: str) -> str | None:
         return None
     if resource in _NEVER_COUNTED or group in _NEVER_COUNTED_GROUPS:
         return "is never counted: a quota counts only namespaced objects, and no Events"
-    namesake = next((it for it in _BUILT_IN if it.partition(".")[0] == f"count/{plural}"), None)
+    same_plural = [name for name in _BUILT_IN if name.partition(".")[0] == f"count/{plural}"]
     if "." in group and group not in _NAMESPACED and not group.startswith("v1."):
         return None if resource.islower() else f'must be in lower case: "{resource.lower()}"'
-    hint = f'; did you mean "{namesake}"?' if namesake else suggestion(resource, _BUILT_IN)
+    hint = f'; did you mean "{same_plural[0]}"?' if same_plural else suggestion(resource, _BUILT_IN)
     return f"names no namespaced resource{hint or '; write count/<plural>.<API group>'}"
 
 

@@ -1,4 +1,9 @@
-"""A hub's ID. Each restore makes an heir of it, so that members can turn the old hub away."""
+"""The ID by which a member cluster knows which hub it belongs to.
+
+A new hub's ID is a UUID. A hub that is restored from a backup gets a successor of the old ID,
+`UUID.NUMBER` with a higher number. A member then accepts the restored hub and turns the old one
+away.
+"""
 
 import time
 import uuid
@@ -8,17 +13,17 @@ def new() -> str:
     return str(uuid.uuid4())
 
 
-def heir_of(hub_id: str) -> str:
-    """By the clock, since one backup can be restored more than once."""
-    line, number = _parts(hub_id)
-    return f"{line}.{max(number + 1, int(time.time()))}"
+def successor_of(hub_id: str) -> str:
+    """The number comes from the clock, since one backup can be restored more than once."""
+    lineage, number = _parts(hub_id)
+    return f"{lineage}.{max(number + 1, int(time.time()))}"
 
 
-def succeeds(heir: str, other: str) -> bool:
-    (line, number), (other_line, other_number) = _parts(heir), _parts(other)
-    return line == other_line and number > other_number
+def succeeds(candidate: str, other: str) -> bool:
+    (lineage, number), (other_lineage, other_number) = _parts(candidate), _parts(other)
+    return lineage == other_lineage and number > other_number
 
 
 def _parts(hub_id: str) -> tuple[str, int]:
-    line, _, number = hub_id.partition(".")
-    return line, int(number) if number.isdecimal() else 0
+    lineage, _, number = hub_id.partition(".")
+    return lineage, int(number) if number.isdecimal() else 0

@@ -1,8 +1,8 @@
-"""Limits on the size of an object that tenant users can write.
+"""Limits on the size of an object that tenant users can write to the hub.
 
-They are checked on what a client proposes, before it is validated, so a refusal is cheap. They are
-never checked on what is stored: an object that is above a limit opens, and takes any change that
-does not make it larger.
+They are checked on the document that a client sends, before it is validated, so a refusal is cheap.
+They are never checked on what is stored. An object that is already above a limit can still be read,
+and accepts any change that does not make it larger.
 """
 
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ class SizeLimit:
     unit: str
     """What is counted, in the plural."""
     measure: Callable[["Document", "Views"], int]
-    """Must cope with a document of any shape."""
+    """Measures a document. It has not been validated yet, so it can have any shape."""
     advice: str
 
 

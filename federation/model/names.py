@@ -19,7 +19,7 @@ _MAX_ANNOTATION_BYTES = 256 * 1024
 
 HUB_ACCOUNT = "tenantry-hub"
 HUB_NAMESPACE = "tenantry-system"
-"""Where the hub keeps its service account in a member."""
+"""The namespace in each member cluster that holds the hub's service account."""
 
 
 def dns_label(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The other end of a network rule."""
+"""The peers and ports of network rules, from which Tenantry generates NetworkPolicies."""
 
 import ipaddress
 from typing import Annotated, ClassVar, Literal, Self

@@ -1,4 +1,4 @@
-"""Reading and editing documents by the path to a field."""
+"""Reads and edits JSON documents by the path to a field, without changing the original."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from federation.errors import shortened
 FieldPath = tuple[str, ...]
 
 
-class Spelled(str):
-    """Several steps of a path that are already written out."""
+class FormattedPath(str):
+    """Several steps of a path that are already formatted, and must not be put in brackets."""
 
 
 def lookup(document: Any, path: FieldPath) -> Any:
@@ -40,7 +40,7 @@ def spelled(path: Sequence[str | int]) -> str:
     """Write a path as Kubernetes does: `spec.quota.hard[requests.cpu]`, `spec.members[0].role`."""
     steps = (
         f".{shortened(step, 200)}"
-        if isinstance(step, Spelled) or (isinstance(step, str) and step.isidentifier())
+        if isinstance(step, FormattedPath) or (isinstance(step, str) and step.isidentifier())
         else f"[{shortened(str(step), 80)}]"
         for step in path
     )

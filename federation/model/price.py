@@ -1,4 +1,4 @@
-"""An amount of money, kept as decimal text so that no sum is ever rounded in binary."""
+"""Prices for chargeback. They are kept as decimal text, so that no sum is rounded in binary."""
 
 import re
 from decimal import Decimal
@@ -15,9 +15,8 @@ def _price(value: Any) -> str:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     text = f"{Decimal(str(value)):f}" if is_number else str(value)
     if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text):
-        raise ValueError(
-            f'{quoted(text)} is not a price; write a number of 0 or more, such as "0.04"'
-        )
+        advice = 'write a number of 0 or more, such as "0.04"'
+        raise ValueError(f"{quoted(text)} is not a price; {advice}")
     return text
 
 
@@ -28,14 +27,12 @@ Price = Annotated[
 ]
 
 
-def _of_resources(prices: dict[str, str]) -> dict[str, str]:
+def _check_resource_names(prices: dict[str, str]) -> dict[str, str]:
     for resource in prices:
         check_resource(resource)
-        if resource != canonical(resource) and canonical(resource) in prices:
-            raise FieldError(
-                resource, message=f"is another name for {canonical(resource)}; give one"
-            )
+        if (name := canonical(resource)) != resource and name in prices:
+            raise FieldError(resource, message=f"is another name for {name}; give one")
     return prices
 
 
-Prices = Annotated[dict[str, Price], AfterValidator(_of_resources)]
+Prices = Annotated[dict[str, Price], AfterValidator(_check_resource_names)]

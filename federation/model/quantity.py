@@ -19,7 +19,7 @@ _DECIMAL = {
 }
 _NUMBER = r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})"
 _SYNTAX = re.compile(rf"({_NUMBER})(?:([KMGTPE]i|[numkMGTPE]?)|[eE]([+-]?[0-9]{{1,3}}))")
-_MOST = 10**30
+_MAX_MILLI = 10**30
 """Anything larger counts as this, so that every sum can be written out and read again."""
 _ANY_LENGTH = re.compile(r"[0-9]++(?:\.[0-9]*+)?(?:[KMGTPE]i|[numkMGTPE]|[eE][+]?[0-9]++)?")
 _NEAR_MISS = re.compile(rf"({_NUMBER}) *([kmgtpe])(i?)b?", re.IGNORECASE)
@@ -27,7 +27,7 @@ _NEAR_MISS = re.compile(rf"({_NUMBER}) *([kmgtpe])(i?)b?", re.IGNORECASE)
 
 @dataclass(frozen=True, order=True, slots=True)
 class Quantity:
-    """An amount in thousandths, the finest that a quota holds. Equal values are equal."""
+    """An amount in thousandths, the finest unit of a quota. `1Ki` equals `1024`."""
 
     milli: int
     binary: bool = field(default=False, compare=False)
@@ -44,7 +44,7 @@ class Quantity:
             scale = Fraction(10) ** int(exponent)
         else:
             scale = Fraction(_BINARY.get(suffix) or _DECIMAL[suffix])
-        milli = max(-_MOST, min(_MOST, math.ceil(Fraction(number) * scale * 1000)))
+        milli = max(-_MAX_MILLI, min(_MAX_MILLI, math.ceil(Fraction(number) * scale * 1000)))
         return Quantity(milli, binary=suffix in _BINARY)
 
     @property
@@ -100,7 +100,7 @@ Amounts = dict[str, Quantity]
 
 
 def parse_amounts(texts: Mapping[str, str | float] | None) -> Amounts:
-    """For Kubernetes' own objects, whose numbers can have any length."""
+    """Parse the quantities of a Kubernetes object. A number too long to parse is capped."""
     return {name: _saturated(str(text)) for name, text in (texts or {}).items()}
 
 
@@ -110,7 +110,7 @@ def _saturated(text: str) -> Quantity:
     except ValueError:
         if not _ANY_LENGTH.fullmatch(text):
             raise
-        return Quantity(_MOST)
+        return Quantity(_MAX_MILLI)
 
 
 def written(amounts: Mapping[str, Quantity]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The names by which a ResourceQuota knows resources."""
+"""Classifies and validates the resource names of a ResourceQuota, such as `requests.cpu`."""
 
 from federation.errors import suggestion
 from federation.model.base import FieldError
@@ -45,13 +45,13 @@ def storage_class_of(resource: str) -> str | None:
 
 
 def canonical(resource: str) -> str:
-    """`cpu` is another name for `requests.cpu`."""
+    """The full name of a resource: `cpu` is another name for `requests.cpu`."""
     is_short = resource in _COMPUTE or resource.startswith("hugepages-")
     return f"requests.{resource}" if is_short else resource
 
 
 def check_resource(resource: str) -> None:
-    """Kubernetes takes any name with a slash, and silently enforces only some."""
+    """Refuse a name that no quota can limit. Kubernetes itself accepts any name with a slash."""
     try:
         qualified_name(resource)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""Keeping write-only fields out of everything that is returned."""
+"""Removes write-only fields, such as a cluster's token, from what the hub's API returns."""
 
 import orjson
 
@@ -25,7 +25,7 @@ def last_applied(document: Document) -> Document | None:
 
 
 def without_echoed_secrets(kind: Kind, document: Document) -> Document:
-    """Take secrets out of kubectl's copy of the file, which every reader can see."""
+    """Remove write-only fields from kubectl's last-applied annotation, which readers can see."""
     if not kind.write_only:
         return document
     applied = last_applied(document)

@@ -1,4 +1,11 @@
-"""What makes a model a kind of the API: its metadata, and what it declares about itself."""
+"""Defines what a kind of the hub's API is: its metadata, its declaration and its hooks.
+
+A kind is a subclass of `Resource`. Its `Kind` says how it is named, served and stored, much as a
+CustomResourceDefinition does. Its methods take the place of admission webhooks: `defaulted` fills
+in defaults, `objections` validates against other objects, and `claims` reserves unique names.
+
+A `View` is a read-only cache of one kind, like an informer's lister.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -93,7 +100,7 @@ class Claim:
     name: str
     field: str
     discreet: bool = False
-    """A refusal does not say who holds the name, because the asker may be another tenant."""
+    """A conflict does not name the holder, since the user who asks may be of another tenant."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,7 @@ class Kind:
     other_versions: tuple[str, ...] = ()
     """Also served, with the same fields."""
     category: str | None = None
-    """What grants call it, in place of its plural. `kubectl get` takes that name too."""
+    """The name that authorization rules use in place of the plural. `kubectl get` takes it too."""
     namespaced: bool = False
     names_tenant: bool = False
     """Each object is a tenant, and its name is that tenant's namespace on the hub."""
@@ -125,7 +132,7 @@ class Kind:
     sealed: bool = False
     """Encrypted at rest even without a write-only field."""
     finalizer: str | None = None
-    """Put on every object when it is made, so that no deletion can slip past its controller."""
+    """Added to every new object, so that none is deleted before its controller has cleaned up."""
     check_name: Callable[[str], str] = dns_label
 
     @property
@@ -136,8 +143,8 @@ class Kind:
     def in_each_version(self) -> list["Kind"]:
         versions = (self.version, *self.other_versions)
         return [
-            replace(self, version=it, other_versions=tuple(at for at in versions if at != it))
-            for it in versions
+            replace(self, version=version, other_versions=(*versions[:at], *versions[at + 1 :]))
+            for at, version in enumerate(versions)
         ]
 
     @property
@@ -199,7 +206,7 @@ class Resource(Model):
 
     @property
     def seconds_until_forced(self) -> float | None:
-        """None unless a deletion is forced. Even then, clusters that answer get a moment."""
+        """How long a forced deletion still waits for reachable clusters. None if not forced."""
         asked = self.metadata.deletion_timestamp
         if asked is None or self.metadata.annotations.get(FORCE_ANNOTATION) != "true":
             return None
@@ -207,7 +214,7 @@ class Resource(Model):
 
     @property
     def is_finalized(self) -> bool:
-        """Whether only other people's finalizers keep the object."""
+        """Whether the object is being deleted, and its kind's own finalizer has been removed."""
         return self.terminating and self.kind.finalizer not in self.metadata.finalizers
 
     def with_metadata(self, **changes: Any) -> Self:
@@ -215,7 +222,7 @@ class Resource(Model):
 
     def finalized(self) -> Self:
         """A copy without the finalizer of its kind."""
-        others = [each for each in self.metadata.finalizers if each != self.kind.finalizer]
+        others = [name for name in self.metadata.finalizers if name != self.kind.finalizer]
         return self.with_metadata(finalizers=others)
 
     def defaulted(self, old: Self | None, views: "Views") -> Self:
@@ -223,15 +230,15 @@ class Resource(Model):
         return self
 
     def objections(self, old: Self | None, views: "Views") -> Iterable[Cause]:
-        """What is wrong with a new spec, given the rest of the hub."""
+        """The validation errors of a new spec that depend on other objects on the hub."""
         return ()
 
     async def slow_objections(self) -> Iterable[Cause]:
-        """What only another program can find. Asked last, and only about a new spec."""
+        """Validation errors that take another program to find. They are checked last."""
         return ()
 
     def restored(self) -> Self | None:
-        """What is to become of it when it comes back from a backup. None leaves it out."""
+        """The object as it should come back from a backup, or None to leave it out."""
         return self
 
     def claims(self) -> Iterable[Claim]:
@@ -259,13 +266,13 @@ def unknown_spec(*resources: Resource | None) -> str | None:
 
 @dataclass(frozen=True)
 class Family:
-    """Kinds of one group that come and go: each is served while an object defines it."""
+    """Kinds that are defined at run time by objects of the kind `source`, as CRDs define kinds."""
 
     group: str
     source: type[Resource]
     kind_defined_by: Callable[[Any], str]
     model_for: Callable[[str], type[Resource]]
-    """From the name of a kind. It must give the same class each time."""
+    """Returns the model for a kind's name. It must return the same class each time."""
 
 
 R = TypeVar("R", bound=Resource)

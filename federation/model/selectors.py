@@ -106,8 +106,6 @@ class FieldSelector:
 
 
 def field_selector(equalities: Mapping[str, str | None]) -> str:
-    """The query form, leaving out what is None."""
-    stated = {
-        key: re.sub(r"([\\,=])", r"\\\1", it) for key, it in equalities.items() if it is not None
-    }
-    return ",".join(f"{key}={value}" for key, value in stated.items())
+    """A fieldSelector query parameter that requires each value which is not None."""
+    stated = ((key, value) for key, value in equalities.items() if value is not None)
+    return ",".join(f"{key}=" + re.sub(r"([\\,=])", r"\\\1", value) for key, value in stated)

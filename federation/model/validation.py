@@ -1,11 +1,11 @@
-"""Turning what a user wrote into an object, or into errors that name the field and the cause."""
+"""Validates what a user wrote, and turns pydantic's errors into the causes of a `Status`."""
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from federation.errors import Cause, Invalid, quoted, shortened, suggestion
 from federation.model.base import USER_INPUT, Document, FieldError, UnknownField
-from federation.model.paths import Spelled, lookup, spelled
+from federation.model.paths import FormattedPath, lookup, spelled
 from federation.model.resource import R
 
 MAX_CAUSES = 20
@@ -33,15 +33,15 @@ def validated(model: type[R], document: Document) -> R:
         return model.from_document(document, context=USER_INPUT)
     except ValidationError as error:
         name = shortened(str(lookup(document, ("metadata", "name")) or ""), 80)
-        causes = [_cause(each) for each in error.errors(include_url=False)[:MAX_CAUSES]]
+        causes = [_cause(detail) for detail in error.errors(include_url=False)[:MAX_CAUSES]]
         # Not chained: pydantic's own message quotes the input, which may hold a credential.
         raise Invalid(model.kind.name, name, causes) from None
 
 
 def blamed(error: ValidationError) -> FieldError:
-    """The first failure of a model that checks a part of a document, for a validator to raise."""
+    """The first error of a nested model, in a form that the outer model's validator can raise."""
     cause = _cause(error.errors(include_url=False)[0])
-    return FieldError(Spelled(cause.field), message=cause.message)
+    return FieldError(FormattedPath(cause.field), message=cause.message)
 
 
 def _hint(error: Exception) -> str:
