@@ -37,11 +37,13 @@ _WISHES = (
 )
 
 
-def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
+def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
         duties=[
-            HubService("policy-planner", lambda it: PolicyPlanner(it, recorder).run()),
-            HubService("policy-metrics", lambda it: ViolationCollector(it).run()),
+            HubService(
+                "policy-planner", lambda store: PolicyPlanner(store, recorder).controller.run()
+            ),
+            HubService("policy-metrics", lambda store: ViolationCollector(store).run()),
         ]
     )
 

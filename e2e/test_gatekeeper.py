@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from admission.kinds.constraint import constraint_kind
-from admission.kinds.findings import ComplianceReport
+from admission.kinds.findings import ComplianceReport, PolicyReport
 from admission.kinds.inventory import SyncSet
 from e2e.harness import signed_in, unique
 from e2e.policies import create, ours_in, pod, tried
@@ -47,6 +47,13 @@ APP = {"parameters": {"label": "app"}}
 def on(tenant, **more):
     chosen = {"tenants": tenant, "clusters": "eu"} | more
     return {f"policy.tenantry.io/{key.replace('_', '-')}": it for key, it in chosen.items()}
+
+
+def reasons(policies, path, plan):
+    """The reasons and subjects that a constraint's status and its report give for eu."""
+    report = policies.status(PolicyReport.kind.path(PolicyReport.name_for(plan, "eu")))
+    statuses = report, *policies.status(path)["clusters"]
+    return {(status.get("reason", ""), status.get("subject", "")) for status in statuses}
 
 
 @pytest.fixture
@@ -160,11 +167,13 @@ def test_rego_is_only_audited_until_a_webhook_runs_which_needs_no_hub(
     policies.apply(template("NeedsLabel", NEEDS_LABEL, label=TEXT))
     path = policies.apply(constraint("NeedsLabel", "app", on(tenant), **APP))
     policies.until(path, "AuditOnly", "tenantry agent --webhook-url")
+    assert reasons(policies, path, "needslabel.app") == {("RegoWebhookMissing", "")}
     assert policies.audited(path, 1)["violations"][0]["message"] == "it lacks app"
     assert tried(eu, tenant) == ""
 
     with Webhook(eu, tmp_path / "webhook") as webhook:
         policies.until(path, "InForce")
+        assert reasons(policies, path, "needslabel.app") == {("", "")}
         assert "[app] it lacks app" in tried(eu, tenant)
         fleet.hub.process.stop()
         try:
@@ -206,6 +215,8 @@ def test_a_webhook_that_the_api_server_cannot_reach_is_reported_and_blocks_nothi
     path = policies.apply(constraint("NeedsLabel", "app", on(tenant), **APP))
     with miswired:
         policies.until(path, "Failed", "its webhook does not answer")
+        blamed = "WebhookUnavailable", "webhook-probe.policy.tenantry.io"
+        assert reasons(policies, path, "needslabel.app") == {blamed}
         assert tried(eu, tenant) == ""
 
 

@@ -33,7 +33,7 @@ def program_of(
     config = found.spec if (found := views.view(Config).get(*CONFIG_KEY)) else ConfigSpec()
     rego = None
     if modules and not native:
-        synced = _synced(config, template, views) if modules.use_the_inventory else []
+        synced = _synced(config, template, views) if modules.uses_inventory else []
         rego = Rego(modules=modules, parameters=spec.parameters or {}, inventory=synced)
     # Kubernetes takes has() on null to be false, where our own runtime fails.
     absent: object = (

@@ -1,123 +1,141 @@
-"""The hub controller that keeps each policy's plan and its status."""
+"""The hub controller that writes each policy's PolicyPlan, and the policy's status.
 
-from contextlib import ExitStack
-from typing import Any
+A policy is an AdmissionPolicy or a Gatekeeper constraint. Its plan says which version each cluster
+is to enforce, and for which tenants. Each cluster answers with a PolicyReport, and those reports
+advance the rollout and make up the status.
+
+A key is the name of a plan: that of the AdmissionPolicy, or `KIND.NAME` for a constraint.
+"""
 
 from pydantic import ValidationError
 
+from admission.hub.templates import template_controller
 from admission.kinds.constraint import CONSTRAINTS, Constraint
 from admission.kinds.findings import PolicyReport
 from admission.kinds.inventory import Config, SyncSet
 from admission.kinds.plan import PolicyPlan
 from admission.kinds.policy import AdmissionPolicy
-from admission.kinds.template import ConstraintTemplate, TemplateStatus
-from admission.plan.planning import Policy, distribute, plan_name, wish_of
+from admission.kinds.template import ConstraintTemplate
+from admission.plan.planning import DesiredPolicy, Policy, distribute, plan_name, wish_of
 from admission.plan.status import ENFORCED, summarize
 from federation.errors import Invalid, TooLarge
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
-from federation.model.conditions import READY, Finding
+from federation.model.conditions import Condition, Finding
 from federation.model.resource import UNKNOWN_FIELD, ObjectMeta, Resource, unknown_spec
 from federation.model.validation import blamed
 from federation.recorder import EventRecorder
-from federation.runtime.controller import Controller
-from federation.runtime.tasks import running
+from federation.runtime.controller import Controller, queue_key
+from federation.runtime.events import changed, not_deleted
+from federation.status import EventType, StatusWriter
 from federation.store import writes
 from federation.store.store import Store
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.tenant import Tenant
 from tenants.plan.status import PROGRESSING
 
-_SOON = 0.05
+_DEBOUNCE = 0.05
 
 
 class PolicyPlanner:
     def __init__(self, store: Store, recorder: EventRecorder) -> None:
         self._store = store
-        self._recorder = recorder
+        self._status = StatusWriter(store, recorder, _event_type)
         self._plans = store.view(PolicyPlan)
-        self._reports = store.view(PolicyReport)
-        self._templates = store.view(ConstraintTemplate)
-        self._about_tenants: set[str] = set()
-        self._controller = Controller("policy-planner", self._reconcile, workers=2)
-        self._template_controller = Controller("policy-templates", self._mark_served, workers=1)
-
-    async def run(self) -> None:
-        subscriptions: dict[type[Resource], Any] = {
-            AdmissionPolicy: lambda old, new: self._policy_changed(new or old),
-            PolicyReport: self._report_changed,
-            ConstraintTemplate: self._template_changed,
-            Config: lambda *_: self._resync(),
-            SyncSet: lambda *_: self._resync(),
-            Cluster: self._cluster_changed,
-            Tenant: self._tenant_changed,
-            TenantPlan: self._tenant_changed,
-        }
-        with ExitStack() as stack:
-            stack.enter_context(self._store.cache.family_changes.subscribed(self._policy_changed))
-            for model, callback in subscriptions.items():
-                stack.enter_context(self._store.view(model).subscribed(callback))
-            self._resync()
-            for template in self._templates.list():
-                self._template_controller.queue.add(template.name)
-            async with running(templates=self._template_controller.run()):
-                await self._controller.run()
-
-    def _resync(self) -> None:
-        tables = (self._store.view(AdmissionPolicy), *self._store.cache.tables_in(CONSTRAINTS))
-        names = {plan_name(each) for table in tables for each in table.list()}
-        names |= {each.key[1] for each in self._plans.entries()}
-        for name in names | {each.key[1].rpartition(".")[0] for each in self._reports.entries()}:
-            self._controller.queue.add(name, bulk=True)
-
-    def _policy_changed(self, policy: Resource) -> None:
-        if isinstance(policy, Policy):
-            self._controller.queue.add(plan_name(policy))
-
-    def _report_changed(self, _: PolicyReport | None, report: PolicyReport | None) -> None:
-        if report:
-            self._controller.queue.add_after(report.plan, _SOON)
-
-    def _template_changed(
-        self, _: ConstraintTemplate | None, new: ConstraintTemplate | None
-    ) -> None:
-        self._resync()
-        if new:
-            self._template_controller.queue.add(new.name)
-
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        before, after = (
-            it and (it.metadata.labels, it.terminating, it.status.conditions) for it in (old, new)
+        self._reports_by_plan = store.view(PolicyReport).index("plan", _plan_of)
+        self._tenant_dependent: set[str] = set()
+        """The plans that list tenants or their namespaces, and so change when a tenant does."""
+        self.controller = (
+            Controller("policy-planner", self._reconcile, store, workers=2, all_keys=self._all_keys)
+            .watches(AdmissionPolicy)
+            .handles(store.cache.family_changes, self._queue_constraint)
+            .watches(PolicyReport, keys=_plan_of, when=not_deleted, delay=_DEBOUNCE)
+            .resyncs_on(ConstraintTemplate, Config, SyncSet)
+            .resyncs_on(Cluster, when=changed(_cluster_inputs))
+            .also_runs(templates=template_controller(store, recorder).run)
         )
-        if before != after:
-            self._resync()
+        for model in (Tenant, TenantPlan):
+            self.controller.watches(
+                model,
+                keys=lambda _: self._tenant_dependent,
+                when=changed(lambda tenant: (tenant.metadata.labels, tenant.metadata.generation)),
+                delay=lambda _: _DEBOUNCE * (1 + len(self._tenant_dependent) / 10),
+            )
 
-    def _tenant_changed(self, old: Resource | None, new: Resource | None) -> None:
-        before, after = (it and (it.metadata.labels, it.metadata.generation) for it in (old, new))
-        for name in self._about_tenants if before != after else ():
-            self._controller.queue.add_after(name, _SOON * (1 + len(self._about_tenants) / 10))
-
-    def _policy(self, name: str) -> Policy | None:
-        plural, dot, own = name.partition(".")
-        if not dot:
-            return self._store.view(AdmissionPolicy).get(name)
+    def _all_keys(self) -> set[str]:
+        """The constraints, and the plans and reports whose policy may be gone."""
         tables = self._store.cache.tables_in(CONSTRAINTS)
-        return next((it.get(own) for it in tables if it.model.kind.plural == plural), None)
+        names = {plan_name(constraint) for table in tables for constraint in table.list()}
+        return names.union(self._reports_by_plan.values(), map(queue_key, self._plans.list_keys()))
+
+    def _queue_constraint(self, resource: Resource) -> None:
+        if isinstance(resource, Constraint):
+            self.controller.queue.add(plan_name(resource))
 
     async def _reconcile(self, name: str) -> float | None:
         policy, plan = self._policy(name), self._plans.get(name)
-        if policy and (problem := unknown_spec(policy, plan, *self._other_inputs(policy))):
+        if policy is None:
+            await self._delete_plan(name)
+        elif problem := unknown_spec(policy, plan, *self._other_inputs(policy)):
             await self._stall(policy, UNKNOWN_FIELD, problem)
-            return None
-        try:
-            return await self._plan(name, policy, plan)
-        except (ValidationError, TooLarge, Invalid) as error:
-            if policy is None:
-                raise
-            cause = blamed(error) if isinstance(error, ValidationError) else error
-            await self._stall(policy, "Failed", str(cause))
-            return None
+        else:
+            try:
+                if desired := wish_of(policy, self._store):
+                    return await self._update_plan(name, policy, desired, plan)
+                if not policy.terminating:
+                    record = AuditRecord.of(policy, "delete", "its template was deleted")
+                    await self._store.commit(writes.delete(policy), writes.create(record))
+                await self._delete_plan(name)
+            except (ValidationError, TooLarge, Invalid) as error:
+                cause = blamed(error) if isinstance(error, ValidationError) else error
+                await self._stall(policy, "Failed", str(cause))
+        return None
+
+    async def _update_plan(
+        self, name: str, policy: Policy, desired: DesiredPolicy, old: PolicyPlan | None
+    ) -> float | None:
+        """Returns the seconds until a wave of the rollout has soaked, if one is soaking."""
+        reports = self._reports(name)
+        statuses = {report.cluster: report.status for report in reports}
+        self._tenant_dependent.discard(name)
+        spec = distribute(desired, old.spec if old else None, statuses, self._store, now())
+        if desired.exemptions or any(program.lists_tenants for program in spec.versions.values()):
+            self._tenant_dependent.add(name)
+        plan = old.but(spec=spec) if old else PolicyPlan(metadata=ObjectMeta(name=name), spec=spec)
+        fleet = self._store.view(Cluster)
+        status = summarize(policy.status, policy.metadata.generation, plan, statuses, fleet)
+        plan_writes = [] if plan == old else [writes.save(old, plan)]
+        if not await self._status.write(policy, status, *plan_writes) and plan_writes:
+            await self._store.commit(*plan_writes)
+        await self._store.delete_all(
+            report for report in reports if not plan.order_for(report.cluster)
+        )
+        soak_ends = spec.rollout.soak_ends if spec.rollout else None
+        return max(_DEBOUNCE, (soak_ends - now()).total_seconds()) if soak_ends else None
+
+    async def _delete_plan(self, name: str) -> None:
+        self._tenant_dependent.discard(name)
+        await self._store.delete_all(filter(None, [self._plans.get(name), *self._reports(name)]))
+
+    async def _stall(self, policy: Policy, reason: str, cause: str) -> None:
+        message = f"{cause}; the last plan stays in force"
+        finding = Finding(ENFORCED, False, reason, message, stalls=True)
+        status = policy.status.with_findings([finding], policy.metadata.generation)
+        await self._status.write(policy, status)
+
+    def _policy(self, key: str) -> Policy | None:
+        plural, is_constraint, name = key.partition(".")
+        if not is_constraint:
+            return self._store.view(AdmissionPolicy).get(key)
+        tables = self._store.cache.tables_in(CONSTRAINTS)
+        return next(
+            (table.get(name) for table in tables if table.model.kind.plural == plural), None
+        )
+
+    def _reports(self, plan: str) -> list[PolicyReport]:
+        view, keys = self._store.view(PolicyReport), self._reports_by_plan.lookup(plan)
+        return [report for _, name in keys if (report := view.get(name))]
 
     def _other_inputs(self, policy: Policy) -> list[Resource | None]:
         """The other objects that a constraint's plan is made from."""
@@ -126,76 +144,16 @@ class PolicyPlanner:
         view = self._store.view
         return [policy.template_in(self._store), *view(Config).list(), *view(SyncSet).list()]
 
-    async def _stall(self, policy: Policy, reason: str, cause: str) -> None:
-        message = f"{cause}; the last plan stays in force"
-        generation = policy.metadata.generation
-        conditions = policy.status.concluding(
-            [Finding(ENFORCED, False, reason, message, stalls=True)], generation
-        )
-        status = policy.status.but(observed_generation=generation, conditions=conditions)
-        if status != policy.status:
-            await self._store.commit(writes.update(policy, policy.but(status=status)))
 
-    async def _plan(
-        self, name: str, policy: Policy | None, plan: PolicyPlan | None
-    ) -> float | None:
-        wish = wish_of(policy, self._store) if policy else None
-        reports = [
-            it.object for it in self._reports.entries() if it.key[1].rpartition(".")[0] == name
-        ]
-        self._about_tenants.discard(name)
-        if policy is None or wish is None:
-            await self._forget(policy, plan, reports)
-            return None
+def _plan_of(report: PolicyReport) -> list[str]:
+    return [report.plan]
 
-        outcomes = {each.cluster: each.status for each in reports}
-        decided = distribute(wish, plan.spec if plan else None, outcomes, self._store, now())
-        if wish.exemptions or any(
-            it.tenant_params or (it.tenants and not it.tenants.is_everybody)
-            for it in decided.versions.values()
-        ):
-            self._about_tenants.add(name)
-        new = (
-            plan.but(spec=decided)
-            if plan
-            else PolicyPlan(metadata=ObjectMeta(name=name), spec=decided)
-        )
-        status = summarize(
-            policy.status, policy.metadata.generation, new, outcomes, self._store.view(Cluster)
-        )
-        batch: list[writes.Write[Any]] = [
-            writes.save(plan, new),
-            writes.update(policy, policy.but(status=status)),
-        ]
-        if batch := [each for each in batch if not each.is_idle]:
-            await self._store.commit(*batch)
-        before, after = policy.status.condition(READY), status.conditions[0]
-        if after.reason != PROGRESSING and (before is None or before.reason != after.reason):
-            trouble = not status.ready and after.reason != "RollingOut"
-            self._recorder.record(policy, after.reason, after.message, warning=trouble)
-        await self._forget(None, None, [it for it in reports if not new.order_for(it.cluster)])
-        soak_ends = decided.rollout.soak_ends if decided.rollout else None
-        return max(_SOON, (soak_ends - now()).total_seconds()) if soak_ends else None
 
-    async def _forget(
-        self, orphan: Policy | None, plan: PolicyPlan | None, reports: list[PolicyReport]
-    ) -> None:
-        if isinstance(orphan, Constraint) and not orphan.terminating:
-            record = AuditRecord.of(orphan, "delete", "its template was deleted")
-            await self._store.commit(writes.delete(orphan), writes.create(record))
-        for each in filter(None, (plan, *reports)):
-            await self._store.commit(writes.delete(each))
+def _cluster_inputs(cluster: Cluster) -> object:
+    return cluster.metadata.labels, cluster.terminating, cluster.status.conditions
 
-    async def _mark_served(self, name: str) -> None:
-        def served(template: ConstraintTemplate | None) -> ConstraintTemplate | None:
-            if template is None:
-                return None
-            generation, finding = template.metadata.generation, Finding("Served", True, "Served")
-            conditions = template.status.concluding([finding], generation)
-            return template.but(
-                status=TemplateStatus(
-                    observed_generation=generation, conditions=conditions, created=True
-                )
-            )
 
-        await self._store.modify(ConstraintTemplate, name, served)
+def _event_type(_: Policy, ready: Condition) -> EventType | None:
+    if ready.reason == PROGRESSING:
+        return None
+    return "Normal" if ready.status == "True" or ready.reason == "RollingOut" else "Warning"

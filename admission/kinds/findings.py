@@ -9,11 +9,14 @@ from federation.model.names import dns_subdomain
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 
-LISTED = 20
+MAX_LISTED = 20
 """Violations in one list. The totals are exact all the same."""
 
 WITHHELD = "the message is shown only to the platform, since it may name other tenants' objects"
 """What a tenant is told in place of a message that Rego made from data.inventory."""
+
+REGO_WEBHOOK_MISSING = "RegoWebhookMissing"
+"""A Rego policy is to deny or warn, but the cluster runs no webhook, so it is only audited."""
 
 Enforcer = Literal["Native", "Webhook", "AuditOnly"]
 
@@ -65,6 +68,11 @@ class PolicyReportStatus(Model):
     given: str = ""
     """A digest of the assignment that this is about."""
     failure: str = ""
+    """Why the policy could not be put in force, for a person."""
+    reason: str = ""
+    """Why it is not enforced as it asks, as one CamelCase word. Empty if it is."""
+    subject: str = ""
+    """The name of what the reason blames, such as a webhook, if there is one."""
     enforcer: Enforcer | None = None
     warnings: list[str] = []
     audit: Audit | None = None
@@ -124,6 +132,10 @@ class ClusterOutcome(Model):
 
     name: str
     ready: bool
+    reason: OmitEmpty[str] = ""
+    """Why the policy is not ready there, as one CamelCase word."""
+    subject: OmitEmpty[str] = ""
+    """The name of what the reason blames, such as a webhook, if there is one."""
     message: OmitEmpty[str] = ""
     enforcer: Enforcer | None = None
     """Native is the API server itself. AuditOnly refuses nothing."""

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from admission.kinds.findings import Audit
+from admission.kinds.findings import Audit, Enforcer
 from admission.kinds.native import Action, NativePolicy
 from admission.kinds.policy import Exemption, TenantParams
-from admission.rego.modules import Modules, check_modules
+from admission.rego.modules import Modules
 from federation.errors import Cause
 from federation.kinds.cluster import ClusterChoice
 from federation.model.base import Document, Model, OmitEmpty, digest
@@ -17,7 +17,7 @@ from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 from tenants.kinds.choice import TenantChoice
 
-NOTHING = "none"
+NO_VERSION = "none"
 """The version that a cluster has before the first one reaches it."""
 
 
@@ -55,6 +55,15 @@ class Program(Model):
     params: OmitEmpty[Document] = {}
     tenant_params: OmitEmpty[list[TenantParams]] = []
     allow_existing_violations: OmitEmpty[bool] = False
+
+    @property
+    def lists_tenants(self) -> bool:
+        """Whether its assignments have to list tenants by name."""
+        return bool(self.tenant_params or (self.tenants and not self.tenants.is_everybody))
+
+    def lacks_webhook(self, enforcer: Enforcer | None) -> bool:
+        """Whether it is to deny or warn, and yet is only audited. That happens only to Rego."""
+        return enforcer == "AuditOnly" and self.action in ("Deny", "Warn")
 
 
 class PolicyAssignment(Model):
@@ -137,5 +146,16 @@ class PolicyPreview(Resource):
         causes = []
         for name, order in self.spec.orders.items():
             if rego := order.program.rego:
-                causes += await check_modules(rego.modules, f"spec.orders[{name}]")
+                causes += await rego_objections(rego.modules, f"spec.orders[{name}]")
         return causes
+
+
+async def rego_objections(modules: Modules, field: str) -> list[Cause]:
+    """What `opa check` finds wrong with these modules.
+
+    This is the only place where a kind reaches a program. The import is late, so that importing
+    the kinds or the planning code brings in nothing that starts a process.
+    """
+    from admission.rego.check import check_modules
+
+    return await check_modules(modules, field)

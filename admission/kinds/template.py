@@ -15,8 +15,8 @@ from admission.kinds.native import (
     Rule,
     Validation,
 )
-from admission.kinds.plan import KindName
-from admission.rego.modules import Modules, check_modules
+from admission.kinds.plan import KindName, rego_objections
+from admission.rego.modules import Modules
 from federation.errors import BadRequest, Cause
 from federation.model.base import Document, FieldError, Model, OmitEmpty
 from federation.model.conditions import ConditionedStatus
@@ -189,7 +189,7 @@ class ConstraintTemplate(Resource):
     async def slow_objections(self) -> Iterable[Cause]:
         """Rego that CEL stands in for is never run, and so is not checked."""
         modules = None if self.native else self.modules
-        return await check_modules(modules, "spec.targets[0]") if modules else ()
+        return await rego_objections(modules, "spec.targets[0]") if modules else ()
 
     def _source(self, engine: str) -> Source | None:
         return next((it.source for it in self.spec.targets[0].code if it.engine == engine), None)

@@ -17,7 +17,7 @@ from admission.errors import Unportable
 from admission.kinds.native import Rule
 from admission.kyverno.shapes import ANY, Shape, shape_of_kind
 from admission.plan.builtin_kinds import BUILT_IN, CONNECTIONS
-from admission.plan.judge import Served
+from admission.plan.judge import ServedKind
 from federation.cel.text import glob_test, literal
 from federation.errors import quoted
 from federation.model.base import Document
@@ -74,7 +74,7 @@ class KindPattern:
         return cls(kind, group, version, subresource)
 
     @property
-    def built_in(self) -> Served | None:
+    def built_in(self) -> ServedKind | None:
         known = BUILT_IN.get(self.kind)
         return known if known and self.group in ("*", known.group) else None
 

@@ -2,15 +2,14 @@
 
 import asyncio
 
-from admission.kinds.plan import KindName
-from admission.plan.judge import Served
+from admission.plan.judge import ServedKind
 from federation.model.base import Document
 from federation.model.resource import api_path
 from sync.kube.client import Client
 from sync.kube.errors import StatusError
 
 
-async def discover(client: Client) -> dict[Served, bool]:
+async def discover(client: Client) -> dict[ServedKind, bool]:
     """Each resource and subresource, and whether it can be listed and watched.
 
     A group's preferred version comes before its others.
@@ -22,21 +21,17 @@ async def discover(client: Client) -> dict[Served, bool]:
     return {type_: is_listable for types in found for type_, is_listable in types.items()}
 
 
-async def listable(client: Client) -> list[Served]:
-    return [each for each, is_listable in (await discover(client)).items() if is_listable]
+def listable(served: dict[ServedKind, bool]) -> list[ServedKind]:
+    return [type_ for type_, is_listable in served.items() if is_listable]
 
 
-def is_among(type_: Served, kinds: list[KindName]) -> bool:
-    return KindName(group=type_.group, version=type_.version, kind=type_.kind) in kinds
-
-
-def as_an_object(type_: Served, item: Document) -> Document:
+def as_object(type_: ServedKind, item: Document) -> Document:
     """An item of a list as a whole object, without the bulk of its field owners."""
     item["metadata"].pop("managedFields", None)
     return item | {"apiVersion": type_.api_version, "kind": type_.kind}
 
 
-async def _served_in(client: Client, api_version: str) -> dict[Served, bool]:
+async def _served_in(client: Client, api_version: str) -> dict[ServedKind, bool]:
     try:
         resources = (await client.get(api_path(api_version, "").removesuffix("/")))["resources"]
     except StatusError as error:
@@ -46,6 +41,6 @@ async def _served_in(client: Client, api_version: str) -> dict[Served, bool]:
     found = {}
     for each in resources:
         plural, _, subresource = each["name"].partition("/")
-        type_ = Served(api_version, each["kind"], plural, each["namespaced"], subresource)
+        type_ = ServedKind(api_version, each["kind"], plural, each["namespaced"], subresource)
         found[type_] = {"list", "watch"} <= {*(each.get("verbs") or ())}
     return found

@@ -9,9 +9,9 @@ from functools import partial
 from prometheus_client import Gauge
 
 from admission.kinds.plan import KindName
-from admission.member.discovery import as_an_object, is_among, listable
-from admission.plan.judge import Served
-from admission.plan.variants import is_among_globs
+from admission.member.discovery import as_object, discover, listable
+from admission.plan.judge import ServedKind
+from admission.plan.variants import matches_any_glob
 from admission.rego.opa import Opa
 from federation.model.base import Document
 from federation.model.clock import now
@@ -22,7 +22,10 @@ from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import ObjectType
 
-_REDISCOVERY = 30
+_DISCOVERY_INTERVAL = 30
+
+_MirrorKey = tuple[ServedKind, frozenset[str]]
+"""A kind that is watched, and the namespaces that are left out of its copy."""
 
 _STALE = Gauge("tenantry_policy_inventory_stale_seconds", "How long the inventory has been behind.")
 _OBJECTS = Gauge("tenantry_policy_inventory_objects", "Objects in the inventory.")
@@ -35,89 +38,84 @@ class Inventory:
         self._kinds: frozenset[KindName] = frozenset()
         self._left_out: frozenset[str] = frozenset()
         self._listed: frozenset[KindName] = frozenset()
-        self._followers: dict[
-            tuple[Served, frozenset[str]], tuple[Informer, asyncio.Task[None]]
-        ] = {}
+        self._informers: dict[_MirrorKey, Informer] = {}
+        self._tasks: dict[_MirrorKey, asyncio.Task[None]] = {}
         self._discovery_problem: str | None = None
         self._stale_since: datetime | None = None
-        self._wished = asyncio.Event()
-        self._advanced = Signal()
+        self._wanted_changed = asyncio.Event()
+        self._listed_changed = Signal()
 
     def want(self, kinds: Iterable[KindName], left_out: Iterable[str]) -> None:
-        wish = frozenset(kinds), frozenset([HUB_NAMESPACE, *left_out])
-        if wish != (self._kinds, self._left_out):
-            self._kinds, self._left_out = wish
+        wanted = frozenset(kinds), frozenset([HUB_NAMESPACE, *left_out])
+        if wanted != (self._kinds, self._left_out):
+            self._kinds, self._left_out = wanted
             self._listed &= self._kinds
-            self._wished.set()
+            self._wanted_changed.set()
 
-    async def has(self, kinds: Collection[KindName]) -> None:
+    async def wait_for(self, kinds: Collection[KindName]) -> None:
         """Return once they have been listed. A copy that has since gone stale is still used."""
         while not self._listed.issuperset(kinds):
-            await self._advanced.wait()
+            await self._listed_changed.wait()
 
     @property
     def problem(self) -> str:
-        cause = self._cause()
+        cause = self._update_staleness()
         return f"the inventory is stale since {self._stale_since:%FT%TZ}: {cause}" if cause else ""
 
     async def run(self) -> None:
         _STALE.set_function(lambda: (now() - (self._stale_since or now())).total_seconds())
-        _OBJECTS.set_function(lambda: sum(1 for each, _ in self._followers.values() for _ in each))
+        _OBJECTS.set_function(lambda: sum(1 for cache in self._informers.values() for _ in cache))
         try:
             while True:
-                self._wished.clear()
-                await self._follow_the_wish()
+                self._wanted_changed.clear()
+                await self._update_mirrors()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(1 if self._listed != self._kinds else _REDISCOVERY):
-                        await self._wished.wait()
+                    async with asyncio.timeout(
+                        1 if self._listed != self._kinds else _DISCOVERY_INTERVAL
+                    ):
+                        await self._wanted_changed.wait()
         finally:
-            for _, task in self._followers.values():
+            for task in self._tasks.values():
                 await stop(task)
 
-    def _cause(self) -> str | None:
-        problems = (
-            self._discovery_problem,
-            *(each.problem for each, _ in self._followers.values()),
-        )
-        cause = next(filter(None, problems), None)
+    def _update_staleness(self) -> str | None:
+        """Note since when the copy has been stale, and return the cause if it is."""
+        problems = (informer.problem for informer in self._informers.values())
+        cause = self._discovery_problem or next(filter(None, problems), None)
         self._stale_since = (self._stale_since or now()) if cause else None
         return cause
 
-    async def _follow_the_wish(self) -> None:
+    async def _update_mirrors(self) -> None:
         kinds, left_out = self._kinds, self._left_out
         try:
-            types = await listable(self._client) if kinds else []
+            types = listable(await discover(self._client)) if kinds else []
             self._discovery_problem = None
         except RemoteError as error:
             self._discovery_problem = str(error)
             return
-        wanted = {(each, left_out) for each in types if is_among(each, [*kinds])}
-        for key in self._followers.keys() - wanted:
-            await stop(self._followers.pop(key)[1])
-        for type_, _ in wanted - self._followers.keys():
-            watched = WatchSpec(
-                ObjectType(type_.api_version, type_.kind, type_.plural),
-                trim=partial(as_an_object, type_),
-            )
-            informer = Informer(self._client, watched)
-            self._followers[type_, left_out] = (
-                informer,
-                asyncio.create_task(self._mirror(informer, left_out)),
-            )
-        for informer, _ in self._followers.values():
+        wanted = {(type_, left_out) for type_ in types if type_.kind_name in kinds}
+        for key in self._informers.keys() - wanted:
+            del self._informers[key]
+            await stop(self._tasks.pop(key))
+        for type_, _ in wanted - self._informers.keys():
+            watched = ObjectType(type_.api_version, type_.kind, type_.plural)
+            informer = Informer(self._client, WatchSpec(watched, trim=partial(as_object, type_)))
+            self._informers[type_, left_out] = informer
+            self._tasks[type_, left_out] = asyncio.create_task(self._mirror(informer, left_out))
+        for informer in self._informers.values():
             await informer.tried.wait()
-        failing = [type_ for (type_, _), (it, _) in self._followers.items() if it.problem]
-        self._listed |= {kind for kind in kinds if not any(is_among(it, [kind]) for it in failing)}
-        self._advanced.notify()
+        failing = (type_ for (type_, _), informer in self._informers.items() if informer.problem)
+        self._listed |= kinds - {type_.kind_name for type_ in failing}
+        self._listed_changed.notify()
 
     async def _mirror(self, informer: Informer, left_out: Collection[str]) -> None:
         def changed(old: Document | None, new: Document | None) -> None:
             document = new or old or {}
-            if not is_among_globs(document["metadata"].get("namespace", ""), left_out):
+            if not matches_any_glob(document["metadata"].get("namespace", ""), left_out):
                 self._opa.remember(document, exists=new is not None)
 
         def note_staleness() -> None:
-            self._cause()
+            self._update_staleness()
 
         try:
             with (

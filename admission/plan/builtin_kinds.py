@@ -1,6 +1,6 @@
 """The kinds that Kubernetes itself serves, for working on policies without a cluster."""
 
-from admission.plan.judge import Served
+from admission.plan.judge import ServedKind
 
 _NAMESPACED = {
     "v1": "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate "
@@ -44,8 +44,8 @@ def plural_of(kind: str) -> str:
 
 
 BUILT_IN = {
-    kind: Served(api_version, kind, plural_of(kind), namespaced=table is _NAMESPACED)
+    kind: ServedKind(api_version, kind, plural_of(kind), namespaced=table is _NAMESPACED)
     for table in (_NAMESPACED, _GLOBAL)
     for api_version, kinds in table.items()
     for kind in kinds.split()
-} | {kind: Served("v1", kind, "pods", True, name) for name, kind in CONNECTIONS.items()}
+} | {kind: ServedKind("v1", kind, "pods", True, name) for name, kind in CONNECTIONS.items()}

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from admission.kinds.native import NativePolicy, Rule, Validation
+from admission.kinds.plan import KindName
 from federation.cel.engine import CelError, Evaluation, Expression, gives_an_optional
 from federation.cel.text import enclosed, names_in, substituted
 from federation.errors import shortened
@@ -13,7 +14,7 @@ from federation.model.selectors import LabelSelector
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedKind:
     """A kind, as an API server serves it."""
 
     api_version: str
@@ -30,6 +31,10 @@ class Served:
     def version(self) -> str:
         return self.api_version.rpartition("/")[2]
 
+    @property
+    def kind_name(self) -> KindName:
+        return KindName(group=self.group, version=self.version, kind=self.kind)
+
     @cached_property
     def in_a_request(self) -> Document:
         shared = {"group": self.group, "version": self.version}
@@ -45,7 +50,7 @@ class Served:
 
 @dataclass(frozen=True)
 class Request:
-    type: Served
+    type: ServedKind
     object: Document | None
     namespace: Document | None = None
     operation: str = "CREATE"
@@ -106,7 +111,7 @@ class Judge:
             for it in policy.validations
         ]
 
-    def concerns(self, type_: Served, operation: str | None = None) -> bool:
+    def concerns(self, type_: ServedKind, operation: str | None = None) -> bool:
         """Whether it can apply to any object of a type."""
         constraints = self._constraints
         if not any(covers(rule, type_, operation) for rule in constraints.resource_rules):
@@ -198,7 +203,7 @@ def _message(validation: Validation, worked_out: object) -> str:
     return validation.message.strip() or fallback
 
 
-def covers(rule: Rule, type_: Served, operation: str | None) -> bool:
+def covers(rule: Rule, type_: ServedKind, operation: str | None) -> bool:
     def names_it(resource: str) -> bool:
         plural, _, subresource = resource.partition("/")
         return plural in ("*", type_.plural) and subresource in ("*", type_.subresource)

@@ -10,17 +10,19 @@ from admission.kinds.native import FailurePolicy
 from admission.kinds.plan import AssignedPolicy, Rego
 from admission.plan.variants import Variant, variants
 from federation.model.base import Document, Model
+from federation.model.paths import lookup
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY, NAMESPACE, WEBHOOK
 
-LABEL = "tenantry.io/policy"
-OWNER = "tenantry.io/policy"
+POLICY_LABEL = "tenantry.io/policy"
+PLAN_ANNOTATION = "tenantry.io/policy"
 """The annotation that names the plan."""
-DUTY = "tenantry.io/duty"
+POLICY_ANNOTATION = "tenantry.io/duty"
 """The annotation of a webhook configuration that tells the webhook what to do."""
 WEBHOOK_NAME = "tenantry-webhook"
 """Of the webhook's Lease and of its CA's Secret."""
-ANNOUNCEMENT = "tenantry.io/webhook"
-WEBHOOK_SECONDS = 5
+ANNOUNCEMENT_ANNOTATION = "tenantry.io/webhook"
+WEBHOOK_SUFFIX = ".policy.tenantry.io"
+WEBHOOK_TIMEOUT = 5
 WEBHOOK_PROBE = "webhook-probe"
 """The webhook answers a request under this name with that very word, as a warning."""
 
@@ -42,7 +44,7 @@ class Announcement(Model):
     inventory_problem: str = ""
 
 
-class Duty(Model):
+class WebhookPolicy(Model):
     """It is kept in the member, so that the webhook needs no hub, even to start."""
 
     rego: Rego
@@ -72,13 +74,13 @@ def objects_for(
     for at, variant in variants(order, "webhook", now, hub_users).items():
         metadata = _metadata(f"tenantry-policy{f'-{at}' if at else ''}.{name}", name)
         if program.rego and webhook:
-            duty = Duty(
+            duty = WebhookPolicy(
                 rego=program.rego,
                 denies=program.action == "Deny",
                 failure_policy=variant.policy.failure_policy,
                 unsynced=program.unwatched.get("sync", []),
             )
-            metadata["annotations"][DUTY] = orjson.dumps(duty.document()).decode()
+            metadata["annotations"][POLICY_ANNOTATION] = orjson.dumps(duty.document()).decode()
             yield WEBHOOK.new(metadata, webhooks=[_webhook(name, variant, duty, webhook)])
         else:
             selector = {"namespaceSelector": variant.namespaces.document()}
@@ -110,8 +112,21 @@ def probe(digest: str) -> Document:
     return NAMESPACE.new({"name": "tenantry-probe", "labels": {_PROBE_LABEL: digest}})
 
 
+def annotation(document: Document | None, key: str) -> str:
+    return lookup(document, ("metadata", "annotations", key)) or ""
+
+
+def plan_of(document: Document | None) -> str:
+    """The name of the plan that an object enforces. It is empty for a sentinel."""
+    return annotation(document, PLAN_ANNOTATION)
+
+
 def _metadata(name: str, plan: str) -> Document:
-    return {"name": name, "labels": MANAGED_BY | {LABEL: "true"}, "annotations": {OWNER: plan}}
+    return {
+        "name": name,
+        "labels": MANAGED_BY | {POLICY_LABEL: "true"},
+        "annotations": {PLAN_ANNOTATION: plan},
+    }
 
 
 def _binding(metadata: Document, action: str, selectors: Document) -> Document:
@@ -123,7 +138,9 @@ def _binding(metadata: Document, action: str, selectors: Document) -> Document:
     return ADMISSION_BINDING.new(metadata, spec=spec)
 
 
-def _webhook(name: str, variant: Variant, duty: Duty, announcement: Announcement) -> Document:
+def _webhook(
+    name: str, variant: Variant, duty: WebhookPolicy, announcement: Announcement
+) -> Document:
     constraints = variant.policy.match_constraints
     own = constraints.namespace_selector
     namespaces = own.but(
@@ -146,9 +163,9 @@ def _calling(name: str, announcement: Announcement) -> Document:
     else:
         address = address | {"service": address["service"] | {"path": path}}
     return {
-        "name": f"{name}.policy.tenantry.io",
+        "name": name + WEBHOOK_SUFFIX,
         "admissionReviewVersions": ["v1"],
         "clientConfig": address,
         "sideEffects": "None",
-        "timeoutSeconds": WEBHOOK_SECONDS,
+        "timeoutSeconds": WEBHOOK_TIMEOUT,
     }

@@ -7,7 +7,7 @@ from datetime import datetime
 from admission.gatekeeper.program import program_of
 from admission.kinds.constraint import Constraint
 from admission.kinds.findings import PolicyReportStatus
-from admission.kinds.plan import NOTHING, PolicyAssignment, PolicyPlanSpec, Program
+from admission.kinds.plan import NO_VERSION, PolicyAssignment, PolicyPlanSpec, Program
 from admission.kinds.policy import AdmissionPolicy, Exemption
 from federation.errors import Invalid
 from federation.kinds.cluster import Cluster, ClusterChoice
@@ -22,7 +22,7 @@ Policy = AdmissionPolicy | Constraint
 
 
 @dataclass(frozen=True)
-class Wish:
+class DesiredPolicy:
     """A policy of any dialect."""
 
     uid: str
@@ -36,14 +36,18 @@ def plan_name(policy: Policy) -> str:
     return f"{policy.kind.plural}.{policy.name}" if isinstance(policy, Constraint) else policy.name
 
 
-def wish_of(policy: Policy, views: Views) -> Wish | None:
+def wish_of(policy: Policy, views: Views) -> DesiredPolicy | None:
     """None for a constraint whose template has gone."""
     uid, paused = policy.metadata.uid, is_paused(policy)
     if isinstance(policy, Constraint):
         template = policy.template_in(views)
         if template and (causes := [*policy.objections(None, views)]):
             raise Invalid(policy.kind.name, policy.name, causes)  # Its template has changed.
-        return Wish(uid, program_of(policy, template, views), paused=paused) if template else None
+        return (
+            DesiredPolicy(uid, program_of(policy, template, views), paused=paused)
+            if template
+            else None
+        )
     spec = policy.spec
     program = Program(
         policy=spec.policy,
@@ -55,11 +59,11 @@ def wish_of(policy: Policy, views: Views) -> Wish | None:
         tenant_params=spec.tenant_params,
         allow_existing_violations=spec.allow_existing_violations,
     )
-    return Wish(uid, program, spec.exemptions, spec.rollout, paused)
+    return DesiredPolicy(uid, program, spec.exemptions, spec.rollout, paused)
 
 
 def distribute(
-    wish: Wish,
+    wish: DesiredPolicy,
     before: PolicyPlanSpec | None,
     outcomes: Mapping[str, PolicyReportStatus],
     views: Views,
@@ -71,7 +75,7 @@ def distribute(
             source_uid=wish.uid,
             versions={},
             clusters={},
-            rollout=Progress(target=NOTHING, stable=NOTHING),
+            rollout=Progress(target=NO_VERSION, stable=NO_VERSION),
         )
     target = digest(wish.program.document())
     programs = before.versions | {target: wish.program}
@@ -113,7 +117,7 @@ def _standing(assignment: PolicyAssignment | None, outcome: PolicyReportStatus |
 
 
 def _assignment(
-    version: str, program: Program, wish: Wish, cluster: Cluster, views: Views
+    version: str, program: Program, wish: DesiredPolicy, cluster: Cluster, views: Views
 ) -> PolicyAssignment:
     plans = views.view(TenantPlan)
 

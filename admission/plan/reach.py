@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from admission.kinds.plan import Program
-from admission.plan.judge import Judge, Served, covers
-from admission.plan.variants import SYSTEM_NAMESPACES, is_among_globs
+from admission.plan.judge import Judge, ServedKind, covers
+from admission.plan.variants import SYSTEM_NAMESPACES, matches_any_glob
 from federation.errors import some
 from federation.model.base import Document
 from sync.kube.objects import name_of
@@ -12,7 +12,7 @@ from sync.kube.objects import name_of
 
 class Reach:
     def __init__(
-        self, program: Program, judges: Sequence[Judge], served: Collection[Served]
+        self, program: Program, judges: Sequence[Judge], served: Collection[ServedKind]
     ) -> None:
         self._program = program
         self._judges = judges
@@ -33,7 +33,7 @@ class Reach:
             return "no kind that it matches is served"
         if not self._bound:
             return "its kinds are in no namespace, and it binds only tenants' namespaces"
-        theirs = [it for it in namespaces if not is_among_globs(name_of(it), SYSTEM_NAMESPACES)]
+        theirs = [it for it in namespaces if not matches_any_glob(name_of(it), SYSTEM_NAMESPACES)]
         is_bound = any(judge.reaches(each) for each in theirs for judge in self._judges)
         if all(it.namespaced for it in self._bound) and not is_bound:
             return "it matches none of the namespaces that it binds"
@@ -67,7 +67,7 @@ class Reach:
             return "it is not audited, since it is not about creating"
         return ""
 
-    def to_audit(self, listable: Collection[Served]) -> list[Served]:
+    def to_audit(self, listable: Collection[ServedKind]) -> list[ServedKind]:
         """One version of each."""
         found = {
             (it.group, it.plural): it

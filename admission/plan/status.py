@@ -1,9 +1,19 @@
-"""A policy's status, from its plan and the clusters' reports. No I/O."""
+"""Works out a policy's status from its plan and from the reports of the clusters. No I/O.
+
+The plan says which version of the policy each cluster is to enforce. A report counts only if it is
+about that very assignment.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
 
-from admission.kinds.findings import LISTED, ClusterOutcome, PolicyReportStatus, PolicyStatus
+from admission.kinds.findings import (
+    MAX_LISTED,
+    REGO_WEBHOOK_MISSING,
+    ClusterOutcome,
+    PolicyReportStatus,
+    PolicyStatus,
+)
 from admission.kinds.plan import AssignedPolicy, PolicyPlan
 from federation.errors import some
 from federation.kinds.cluster import Cluster
@@ -14,80 +24,83 @@ from tenants.plan.status import PROGRESSING, pending_changes
 ENFORCED = "Enforced"
 MATCHES_NOTHING = "MatchesNothing"
 
+_CLUSTER_NOT_READY = "ClusterNotReady"
+_CONDITION_REASONS = {
+    _CLUSTER_NOT_READY: _CLUSTER_NOT_READY,
+    PROGRESSING: PROGRESSING,
+    REGO_WEBHOOK_MISSING: "AuditOnly",
+}
+"""The reason of the Enforced condition, by the reason of a cluster. Any other becomes Failed."""
+
 
 def summarize(
     before: PolicyStatus,
     generation: int,
     plan: PolicyPlan,
-    outcomes: Mapping[str, PolicyReportStatus],
+    all_reports: Mapping[str, PolicyReportStatus],
     fleet: View[Cluster],
 ) -> PolicyStatus:
-    orders = {name: order for name in sorted(plan.spec.clusters) if (order := plan.order_for(name))}
-    answers = {name: outcomes.get(name) or PolicyReportStatus() for name in orders}
-    verdicts = {name: _verdict(orders[name], it, fleet.get(name)) for name, it in answers.items()}
-    audits = [each.audit for each in answers.values() if each.audit and each.is_audited]
-    idle = _idleness(answers)
-    findings = [*pending_changes(plan.spec.rollout), _overall(verdicts, idle)]
+    reports, clusters = [], []
+    for name in sorted(plan.spec.clusters):
+        if assigned := plan.order_for(name):
+            reports.append(all_reports.get(name) or PolicyReportStatus())
+            clusters.append(_cluster_outcome(name, assigned, reports[-1], fleet.get(name)))
+    audits = [report.audit for report in reports if report.audit and report.is_audited]
+    by_tenant = sum((Counter(audit.by_tenant) for audit in audits), Counter[str]())
+    idle = _why_idle(reports)
+    findings = [*pending_changes(plan.spec.rollout), _enforced(clusters, idle)]
     alarms = [Finding(MATCHES_NOTHING, True, MATCHES_NOTHING, idle)] if idle else []
     return PolicyStatus(
         observed_generation=generation,
         conditions=before.concluding(findings, generation, alarms),
         rollout=plan.spec.rollout,
-        clusters=[_state(name, verdicts[name], each) for name, each in answers.items()],
-        total_violations=sum(each.total for each in audits) if audits else None,
-        violations_by_tenant=dict(
-            sorted(sum((Counter(it.by_tenant) for it in audits), Counter()).items())
-        ),
-        violations=[breach for each in audits for breach in each.first][:LISTED],
+        clusters=clusters,
+        total_violations=sum(audit.total for audit in audits) if audits else None,
+        violations_by_tenant=dict(sorted(by_tenant.items())),
+        violations=[violation for audit in audits for violation in audit.first][:MAX_LISTED],
     )
 
 
-def _verdict(
-    order: AssignedPolicy, outcome: PolicyReportStatus, cluster: Cluster | None
-) -> Finding:
+def _cluster_outcome(
+    name: str, assigned: AssignedPolicy, report: PolicyReportStatus, cluster: Cluster | None
+) -> ClusterOutcome:
+    reason = subject = message = ""
     if cluster and not cluster.status.ready:
-        return Finding(
-            ENFORCED, False, "ClusterNotReady", f"cluster not ready: {cluster.status.explanation}"
-        )
-    if outcome.given != order.assignment.digest:
-        return Finding(ENFORCED, False, PROGRESSING, "waiting for its report")
-    if outcome.failure:
-        return Finding(ENFORCED, False, "Failed", outcome.failure)
-    if outcome.enforcer == "AuditOnly" and order.program.action in ("Deny", "Warn"):
-        cause = "it is only audited, since Rego needs `tenantry agent --webhook-url` there"
-        return Finding(ENFORCED, False, "AuditOnly", cause)
-    return Finding(ENFORCED, True, "InForce")
-
-
-def _overall(verdicts: Mapping[str, Finding], idle: str) -> Finding:
-    behind = sorted(
-        ((name, it) for name, it in verdicts.items() if not it.holds),
-        key=lambda it: it[1].reason == PROGRESSING,
+        reason, message = _CLUSTER_NOT_READY, f"cluster not ready: {cluster.status.explanation}"
+    elif report.given != assigned.assignment.digest:
+        reason, message = PROGRESSING, "waiting for its report"
+    elif report.failure:
+        reason, subject, message = report.reason or "Failed", report.subject, report.failure
+    elif assigned.program.lacks_webhook(report.enforcer):
+        reason = REGO_WEBHOOK_MISSING
+        message = "it is only audited, since Rego needs `tenantry agent --webhook-url` there"
+    audit = report.audit
+    audit_notes = [audit.note, audit.idle, *audit.gaps] if audit else []
+    return ClusterOutcome(
+        name=name,
+        ready=not reason,
+        reason=reason,
+        subject=subject,
+        message=message,
+        enforcer=report.enforcer,
+        warnings=[*report.warnings, *filter(None, audit_notes)],
+        violations=audit.total if audit and report.is_audited else None,
+        audited_at=report.audited_at,
     )
-    if behind:
-        causes = some([f"{name}: {each.message}" for name, each in behind], 3, "; ")
-        return Finding(ENFORCED, False, behind[0][1].reason, causes)
-    count = "1 cluster" if len(verdicts) == 1 else f"{len(verdicts)} clusters"
+
+
+def _enforced(clusters: list[ClusterOutcome], idle: str) -> Finding:
+    """A cluster with a problem is named before those that have only not reported yet."""
+    if unready := [cluster for cluster in clusters if not cluster.ready]:
+        unready.sort(key=lambda cluster: cluster.reason == PROGRESSING)
+        causes = some([f"{cluster.name}: {cluster.message}" for cluster in unready], 3, "; ")
+        return Finding(ENFORCED, False, _CONDITION_REASONS.get(unready[0].reason, "Failed"), causes)
+    count = "1 cluster" if len(clusters) == 1 else f"{len(clusters)} clusters"
     note = f", but can match nothing: {idle}" if idle else ""
     return Finding(ENFORCED, True, "InForce", f"in force on {count}{note}")
 
 
-def _idleness(answers: Mapping[str, PolicyReportStatus]) -> str:
-    causes = [each.audit.idle if each.audit else "" for each in answers.values()]
+def _why_idle(reports: list[PolicyReportStatus]) -> str:
+    """Why the policy can match nothing on any cluster. Empty if it can match something."""
+    causes = [report.audit.idle if report.audit else "" for report in reports]
     return "; ".join(dict.fromkeys(causes or ["it selects no cluster"])) if all(causes) else ""
-
-
-def _state(name: str, verdict: Finding, outcome: PolicyReportStatus) -> ClusterOutcome:
-    audit = outcome.audit
-    return ClusterOutcome(
-        name=name,
-        ready=verdict.holds,
-        message=verdict.message,
-        enforcer=outcome.enforcer,
-        warnings=[
-            *outcome.warnings,
-            *filter(None, [audit.note, audit.idle, *audit.gaps] if audit else []),
-        ],
-        violations=audit.total if audit and outcome.is_audited else None,
-        audited_at=outcome.audited_at,
-    )

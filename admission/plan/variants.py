@@ -95,7 +95,7 @@ def bare_policy(program: Program, params: Document, *, at_admission: bool = True
     return _allowing_existing_violations(policy) if is_lenient else policy
 
 
-def is_among_globs(name: str, globs: Collection[str]) -> bool:
+def matches_any_glob(name: str, globs: Collection[str]) -> bool:
     return bool(name) and any(fnmatchcase(name, each) for each in globs)
 
 

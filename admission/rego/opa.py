@@ -10,6 +10,7 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 import structlog
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from yarl import URL
 
 from admission.kinds.plan import Rego
@@ -18,12 +19,13 @@ from federation.errors import TenantryError, shortened
 from federation.model.base import Document
 from federation.runtime.process import Process
 from federation.runtime.programs import locate
+from federation.runtime.waiting import wait_until
 
-Shelf = tuple[str, ...]
+InventoryPath = tuple[str, ...]
 """The path under data.inventory to the objects of one kind in one namespace."""
 
-_START_SECONDS = 30
-_ONE_BY_ONE = 8
+_START_TIMEOUT = 30
+_MAX_SINGLE_WRITES = 8
 _SHARED_KINDS = '["IngressClass", "PriorityClass", "RuntimeClass", "StorageClass"]'
 _VERDICTS = """
 package {key}.verdicts
@@ -60,6 +62,10 @@ class RegoError(TenantryError):
     """There is no verdict."""
 
 
+class _Crashed(RegoError):
+    """OPA has exited or does not answer. The next query starts it again."""
+
+
 class Opa:
     """It listens on a socket in a private directory, so nobody else can give it rules."""
 
@@ -68,8 +74,8 @@ class Opa:
         self._directory = Path(self._scratch.name)
         self._process: Process | None = None
         self._loaded: dict[str, list[str]] = {}
-        self._shelves: dict[Shelf, dict[str, bytes]] = {}
-        self._unsent: dict[Shelf, set[str]] = {}
+        self._inventory: dict[InventoryPath, dict[str, bytes]] = {}
+        self._unsent: dict[InventoryPath, set[str]] = {}
         self._lock = asyncio.Lock()
         connector = aiohttp.UnixConnector(str(self._directory / "socket"))
         self._session = aiohttp.ClientSession(
@@ -89,21 +95,17 @@ class Opa:
         """Put an object into data.inventory, or take it out, before the next verdict."""
         metadata = document["metadata"]
         place = ("namespace", metadata["namespace"]) if metadata.get("namespace") else ("cluster",)
-        shelf, name = (*place, document["apiVersion"], document["kind"]), metadata["name"]
+        folder, name = (*place, document["apiVersion"], document["kind"]), metadata["name"]
         if exists:
-            self._shelves.setdefault(shelf, {})[name] = orjson.dumps(document)
+            self._inventory.setdefault(folder, {})[name] = orjson.dumps(document)
         else:
-            self._shelves.get(shelf, {}).pop(name, None)
-        self._unsent.setdefault(shelf, set()).add(name)
+            self._inventory.get(folder, {}).pop(name, None)
+        self._unsent.setdefault(folder, set()).add(name)
 
     async def prepare(self, modules: Modules) -> None:
         """Once begun it is finished, even if the caller gives up."""
-        if (
-            not self._is_running()
-            or self._unsent
-            or self._lock.locked()
-            or modules.key not in self._loaded
-        ):
+        is_loaded = self._is_running() and modules.key in self._loaded
+        if not is_loaded or self._unsent or self._lock.locked():
             await asyncio.shield(self._prepare(modules))
 
     async def keep_only(self, wanted: Iterable[Modules]) -> None:
@@ -120,24 +122,20 @@ class Opa:
         With `confined`, the rule sees no object that could be another tenant's.
         """
         rule = "confined" if confined else "each"
-        question = orjson.dumps({"input": {"reviews": reviews, "parameters": rego.parameters}})
-        for attempts_left in (1, 0):
-            await self.prepare(rego.modules)
-            try:
-                async with asyncio.timeout(seconds):
-                    answer = await self._send(
-                        "POST", f"/v1/data/{rego.modules.key}/verdicts/{rule}", question
-                    )
-            except TimeoutError:
-                raise RegoError(f"it ran for more than {seconds:g} s, and was cut off") from None
-            except _Crashed:
-                if not attempts_left:
-                    raise
-            else:
-                break
+        query = orjson.dumps({"input": {"reviews": reviews, "parameters": rego.parameters}})
+        answer = await self._query(rego.modules, rule, query, seconds)
         if len(answer.get("result", ())) != len(reviews):
             raise RegoError("its rule named violation is not a set")
         return [sorted(map(str, each)) for each in answer["result"]]
+
+    @retry(retry=retry_if_exception_type(_Crashed), stop=stop_after_attempt(2), reraise=True)
+    async def _query(self, modules: Modules, rule: str, query: bytes, seconds: float) -> Any:
+        await self.prepare(modules)
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._send("POST", f"/v1/data/{modules.key}/verdicts/{rule}", query)
+        except TimeoutError:
+            raise RegoError(f"it ran for more than {seconds:g} s, and was cut off") from None
 
     def _is_running(self) -> bool:
         return self._process is not None and self._process.exit_code is None
@@ -149,7 +147,7 @@ class Opa:
             if modules.key not in self._loaded:
                 await self._load(modules)
             while self._unsent:
-                await self._stock(*self._unsent.popitem())
+                await self._send_inventory(*self._unsent.popitem())
 
     async def _start(self) -> None:
         if self._process:
@@ -157,34 +155,30 @@ class Opa:
         socket = self._directory / "socket"
         socket.unlink(missing_ok=True)
         flags = ["--server", "--v0-compatible", "--skip-version-check", "--log-level=error"]
-        command = [
-            str(await asyncio.to_thread(locate, "opa")),
-            "run",
-            *flags,
-            f"--addr=unix://{socket}",
-        ]
+        program = await asyncio.to_thread(locate, "opa")
+        command = [str(program), "run", *flags, f"--addr=unix://{socket}"]
         self._process = Process(command, self._directory / "opa.log", env={})
         self._loaded = {}
-        self._unsent = {shelf: set(objects) for shelf, objects in self._shelves.items()}
-        for _ in range(_START_SECONDS * 50):
-            self._process.require_alive()
-            if socket.exists():
-                return
-            await asyncio.sleep(0.02)
-        self._process.kill()
-        raise RegoError(f"OPA has not started after {_START_SECONDS} s")
+        self._unsent = {folder: set(objects) for folder, objects in self._inventory.items()}
+        await wait_until(
+            lambda: socket.exists() or not self._is_running(), timeout=_START_TIMEOUT, interval=0.02
+        )
+        self._process.require_alive()
+        if not socket.exists():
+            self._process.kill()
+            raise RegoError(f"OPA has not started after {_START_TIMEOUT} s")
 
     async def _load(self, modules: Modules) -> None:
         """A module is taken only once those that it uses are there."""
-        waiting = modules.files() | {
+        sources = modules.files() | {
             f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key, shared=_SHARED_KINDS)
         }
-        main, *libraries, last = waiting
+        main, *libraries, last = sources
         order, loaded, failures = [*libraries, main, last], [], 0
         while order:
             name = order.pop(0)
             try:
-                await self._send("PUT", f"/v1/policies/{name}", waiting[name].encode())
+                await self._send("PUT", f"/v1/policies/{name}", sources[name].encode())
             except RegoError:
                 if name not in libraries or (failures := failures + 1) > len(libraries) ** 2:
                     raise
@@ -193,13 +187,13 @@ class Opa:
                 loaded.append(name)
         self._loaded[modules.key] = loaded
 
-    async def _stock(self, shelf: Shelf, names: set[str]) -> None:
-        path = "/".join(["/v1/data/inventory", *(quote(each, safe="") for each in shelf)])
-        objects = self._shelves.get(shelf, {})
+    async def _send_inventory(self, folder: InventoryPath, names: set[str]) -> None:
+        path = "/".join(["/v1/data/inventory", *(quote(each, safe="") for each in folder)])
+        objects = self._inventory.get(folder, {})
         if not objects:
-            self._shelves.pop(shelf, None)
+            self._inventory.pop(folder, None)
             await self._send("DELETE", path)
-        elif len(names) > _ONE_BY_ONE:
+        elif len(names) > _MAX_SINGLE_WRITES:
             whole = {name: orjson.Fragment(each) for name, each in objects.items()}
             await self._send("PUT", path, orjson.dumps(whole))
         else:
@@ -221,7 +215,3 @@ class Opa:
         if response.status >= 400 and not (method == "DELETE" and response.status == 404):
             raise RegoError(shortened((answer.get("errors") or [answer])[0]["message"], 300))
         return answer
-
-
-class _Crashed(RegoError):
-    """OPA has gone. The next question starts it again."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from admission.plan.builtin_kinds import BUILT_IN, plural_of
-from admission.plan.judge import Served
+from admission.plan.judge import ServedKind
 from federation.errors import BadRequest, TenantryError
 from federation.model.base import Document
 from federation.model.parsing import parse_yaml
@@ -35,10 +35,10 @@ def objects_in(path: Path) -> list[Document]:
     return found
 
 
-def type_of(document: Document, *, namespaced: bool) -> Served:
+def type_of(document: Document, *, namespaced: bool) -> ServedKind:
     """`namespaced` is what to assume of a kind that is not built in."""
     api_version, kind = document.get("apiVersion", "v1"), document["kind"]
-    guess, known = Served(api_version, kind, plural_of(kind), namespaced), BUILT_IN.get(kind)
+    guess, known = ServedKind(api_version, kind, plural_of(kind), namespaced), BUILT_IN.get(kind)
     return (
         replace(known, api_version=api_version) if known and known.group == guess.group else guess
     )
