@@ -265,6 +265,11 @@ class Fleet:
     def await_tenant(self, name, reason, saying=""):
         return await_reason(self.hub.api, Tenant.kind.path(name), reason, saying)
 
+    def cause(self, name, cluster):
+        """The finer reason for which a tenant is not in sync on a cluster, and what it blames."""
+        [state] = [state for state in self.status(name)["clusters"] if state["name"] == cluster]
+        return state.get("cause"), state.get("subject")
+
     def await_cluster(self, name, reason, saying=""):
         return await_reason(self.hub.api, Cluster.kind.path(name), reason, saying)
 

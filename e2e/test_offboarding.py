@@ -93,6 +93,7 @@ def test_a_reused_name_inherits_nothing_and_adoption_voids_the_old_tokens(fleet,
 
     fleet.apply(name, quota={"hard": {"pods": 7}}, **NEW)
     fleet.await_tenant(name, "SyncFailed", f"Namespace {name} {LEFT}")
+    assert fleet.cause(name, "eu") == ("NamespaceLeftBehind", name)
     assert not can(eu, "new", name, verb="get")
     assert hard(eu, name) != {"pods": "7"}
 

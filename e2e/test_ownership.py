@@ -36,6 +36,7 @@ def test_an_existing_namespace_is_refused_until_it_is_adopted(fleet, eu, us):
 
     fleet.apply(name, **FULL)
     fleet.await_tenant(name, "SyncFailed", f"eu: Namespace {name} already exists")
+    assert fleet.cause(name, "eu") == ("NamespaceExists", name)
     assert eu.api.get(NAMESPACE.path(name)) == before
     assert list(uids(eu, name)) == ["Namespace"]
     wait_for("the other clusters", lambda: can(us, "ada", name))

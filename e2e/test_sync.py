@@ -148,6 +148,7 @@ def test_access_waits_for_the_quota_to_be_published_but_its_removal_does_not(fle
         )
         for name in (new, old):
             fleet.await_tenant(name, "Progressing", "awaits the quota controller")
+            assert fleet.cause(name, "eu")[0] == "AwaitingQuotaController"
         assert set(uids(eu, new)) == {
             "Namespace",
             "LimitRange/tenantry",
@@ -234,6 +235,7 @@ def test_mapping_a_role_anew_replaces_its_bindings(fleet, eu):
             Cluster.kind.path("eu"), {"spec": {"platform": {"roles": {"editor": "edti"}}}}
         )
         fleet.await_tenant(name, "SyncFailed", "eu: there is no ClusterRole edti")
+        assert fleet.cause(name, "eu") == ("RoleNotFound", "edti")
     finally:
         fleet.hub.api.merge(Cluster.kind.path("eu"), {"spec": {"platform": None}})
         fleet.await_cluster("eu", "Healthy")

@@ -1,1 +1,1 @@
-"""Tenants: their boundary in each member, their shares of the budget, and their usage."""
+"""Tenants: their namespaces and access in each member cluster, their budgets, and their usage."""

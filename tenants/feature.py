@@ -1,4 +1,8 @@
-"""What the tenants feature hands over to the hub."""
+"""The tenants feature as the hub and the agent load it.
+
+It declares the kinds, the controllers that run in the hub and in each member's worker, how long
+records are kept, and the RBAC rules that the worker needs in a member.
+"""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -53,8 +57,8 @@ from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
 from tenants.kinds.verification import Verification
 from tenants.member.comparison import Comparison
+from tenants.member.controller import TenantSync
 from tenants.member.observe import ObserveScan
-from tenants.member.reconciler import TenantSync
 from tenants.plan.render import FENCE_TYPES
 from tenants.sharing import OF_TENANTS
 from tenants.verify.controller import Verifier
@@ -62,19 +66,25 @@ from tenants.verify.controller import Verifier
 _CLUSTER_WIDE = (ADMISSION_POLICY, ADMISSION_BINDING, CILIUM_POLICY)
 
 
+async def _run_planner_and_status(recorder: EventRecorder, store: Store) -> None:
+    """They run as one service, since the status shows failures that the planner holds in memory."""
+    planner = Planner(store, recorder)
+    status = StatusReconciler(store, recorder, planner)
+    await status.controller.also_runs(planner=planner.controller.run).run()
+
+
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     meter = Meter(store)
     holder = RequestHolder(LocalLink(store, recorder), ReportedSlots(store))
     return HubSide(
         duties=[
-            HubService("planner", lambda it: Planner(it, recorder).run(), sharded=True),
-            HubService("treasurer", lambda it: LedgerReconciler(it, recorder).run(), sharded=True),
+            HubService("planner", partial(_run_planner_and_status, recorder), sharded=True),
             HubService(
-                "tenant-status", lambda it: StatusReconciler(it, recorder).run(), sharded=True
+                "treasurer", lambda store: LedgerReconciler(store, recorder).run(), sharded=True
             ),
             HubService("tenant-classes", lambda store: ClassFinalizer(store).controller.run()),
             HubService("usage-meter", lambda _: meter.run()),
-            HubService("usage-metrics", lambda it: UsageCollector(it).run()),
+            HubService("usage-metrics", lambda store: UsageCollector(store).run()),
             HubService("quota-webhook", lambda _: holder.run(), role="api", sharded=True),
         ],
         endpoints=[usage_endpoint(store, meter)],
@@ -82,8 +92,9 @@ def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     )
 
 
-def _of_clusters_that_left(store: Store) -> Iterator[RetainedUsage]:
-    return (it for it in store.view(RetainedUsage).list() if not store.view(Cluster).get(it.name))
+def _usage_of_removed_clusters(store: Store) -> Iterator[RetainedUsage]:
+    clusters = store.view(Cluster)
+    return (usage for usage in store.view(RetainedUsage).list() if not clusters.get(usage.name))
 
 
 TENANTS = Feature(
@@ -107,8 +118,10 @@ TENANTS = Feature(
     comparisons=(Comparison,),
     retention=[
         oldest(Verification, timedelta(hours=1), max_count=5000),
-        oldest(QuotaRequest, timedelta(minutes=10), 2000, lambda it: it.status.updated_at),
-        _of_clusters_that_left,
+        oldest(
+            QuotaRequest, timedelta(minutes=10), 2000, lambda request: request.status.updated_at
+        ),
+        _usage_of_removed_clusters,
         oldest(DeletedTenant, timedelta.max, max_count=10_000),
     ],
     member_rules=(
@@ -130,7 +143,7 @@ TENANTS = Feature(
         EVENT.rule("list", "watch"),
         *(type_.rule("get", "patch") for type_ in OWNER_TYPES),
         CLUSTER_ROLE.rule("list", "watch", "bind"),
-        # For offboarding. The policy audit's right to list every kind has always covered these.
+        # To find what still grants access to a namespace that a tenant has left.
         CLUSTER_ROLE_BINDING.rule("list", "watch"),
         SERVICE_ACCOUNT.rule("list"),
         # For dry runs, and for the probe pods of `tenantry verify --network`.

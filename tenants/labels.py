@@ -1,9 +1,14 @@
-"""The names and labels that mark a tenant's objects in a member."""
+"""The names, labels and annotations that mark a tenant's objects in a member.
+
+A tenant's boundary is what Tenantry writes there for it: its Namespaces, and in each a
+ResourceQuota, a LimitRange, a NetworkPolicy and RoleBindings.
+"""
 
 from federation.model.base import Document
 from sync.kube.objects import MANAGED_BY, labels_of
 
 FENCE_NAME = "tenantry"
+"""The name of the ResourceQuota, the LimitRange and the NetworkPolicy in each namespace."""
 INTERIM_QUOTA = "tenantry-interim"
 """A second ResourceQuota, which exists only while the first is being changed."""
 OUR_QUOTAS = (FENCE_NAME, INTERIM_QUOTA)
@@ -14,6 +19,7 @@ OUR_BINDINGS = (*BINDING_NAMES.values(), DEPLOYER_BINDING)
 WORKLOAD = "tenantry.io/workload"
 TENANT = "tenant-id"
 BOUNDARY = "tenantry.io/boundary"
+"""A label on each object of a boundary. Other tools also use `tenant-id`, but not this one."""
 ENFORCEMENT = "tenantry.io/enforcement"
 BUDGETED = "tenantry.io/budgeted"
 """A label on a namespace that has a share of a budget. The quota webhook selects by it."""
@@ -43,4 +49,5 @@ def deployer(tenant: str) -> str:
 
 
 def is_reserved(key: str) -> bool:
+    """Whether only Tenantry may set this label or annotation on a tenant's namespace."""
     return key in RESERVED_KEYS or key.startswith(RESERVED_PREFIXES)

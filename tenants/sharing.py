@@ -1,9 +1,13 @@
-"""What a member worker sees of tenants, and what an agent may report. No I/O."""
+"""What the worker of one cluster sees of the tenants' kinds, and what it may report. No I/O.
+
+A pull agent runs inside its cluster, whose admins can read whatever it is sent. So a plan or a
+ledger is cut down to that cluster's part, and tenants that have never been there are hidden.
+"""
 
 from federation.kinds.cluster import ClusterChoice
 from federation.model.resource import Resource
 from sync.runtime.sharing import Audience, Sharing, if_named_after_cluster, is_named_after_cluster
-from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.deleted_tenant import DeletedTenant, members_on
 from tenants.kinds.ledger import QuotaLedger, cluster_of
 from tenants.kinds.plan import TenantPlan, TenantPlanSpec
 from tenants.kinds.quota_request import QuotaRequest
@@ -18,13 +22,15 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
     spec, cluster = plan.spec, audience.cluster
     deleted = spec.deleted.on(cluster) if spec.deleted else None
     if assignment := spec.assignment(cluster):
-        members = [
-            it for it in spec.tenant.members if not it.clusters or it.clusters.matches(cluster)
-        ]
+        members = members_on(cluster, spec.tenant.members)
         quota, version = spec.tenant.quota, spec.versions[assignment.version]
         if quota:
-            quota = quota.but(clusters=[it for it in quota.clusters if it.name == cluster.name])
-        overrides = [it for it in version.overrides if it.clusters.matches(cluster)]
+            quota = quota.but(
+                clusters=[entry for entry in quota.clusters if entry.name == cluster.name]
+            )
+        overrides = [
+            override for override in version.overrides if override.clusters.matches(cluster)
+        ]
         own = spec.but(
             tenant=spec.tenant.but(members=members, quota=quota),
             clusters={cluster.name: assignment},
@@ -39,17 +45,12 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
         return plan
     if spec.tenant.selects(cluster) or not _was_there(plan.name, audience):
         return None
-    # It has namespaces there from earlier. All that matters is that it is to have no access.
+    # The tenant still has namespaces there. The agent need only know that it has no access.
     nowhere = TenantSpec(clusters=ClusterChoice(names=[]))
-    return plan.but(
-        spec=TenantPlanSpec(
-            tenant_uid=spec.tenant_uid,
-            tenant_generation=0,
-            own_choice="",
-            tenant=nowhere,
-            deleted=deleted,
-        )
+    bare = TenantPlanSpec(
+        tenant_uid=spec.tenant_uid, tenant_generation=0, own_choice="", tenant=nowhere
     )
+    return plan.but(spec=bare.but(deleted=deleted))
 
 
 def _deleted_tenant(record: DeletedTenant, audience: Audience) -> DeletedTenant | None:
@@ -63,18 +64,24 @@ def _was_there(tenant: str, audience: Audience) -> bool:
 
 
 def _ledger(ledger: QuotaLedger, audience: Audience) -> QuotaLedger | None:
-    books, cluster = ledger.spec, audience.cluster
-    if books.clusters.get(cluster.name) != cluster.metadata.uid:
+    spec, name, uid = ledger.spec, audience.cluster.name, audience.cluster.metadata.uid
+    if spec.clusters.get(name) != uid:
         return None
-    own = books.restricted_to(
-        {where for where in books.entries if cluster_of(where) == cluster.name}
-    )
-    return ledger.but(spec=own.but(clusters={cluster.name: cluster.metadata.uid}))
+    own = spec.restricted_to({slot for slot in spec.entries if cluster_of(slot) == name})
+    return ledger.but(spec=own.but(clusters={name: uid}))
 
 
 def is_report_for_assigned_tenant(name: str, tenant: str, audience: Audience) -> bool:
     plan = audience.views.view(TenantPlan).get(tenant)
     return bool(name == audience.cluster.name and plan and plan.spec.assignment(audience.cluster))
+
+
+def _quota_request(request: QuotaRequest, audience: Audience) -> QuotaRequest | None:
+    return request if request.cluster == audience.cluster.name else None
+
+
+def _is_its_quota_request(name: str, tenant: str, audience: Audience) -> bool:
+    return is_report_for_assigned_tenant(name.partition(".")[0], tenant, audience)
 
 
 def _verification(request: Verification | None, audience: Audience) -> Verification | None:
@@ -91,12 +98,7 @@ OF_TENANTS: dict[type[Resource], Sharing] = {
     DeletedTenant: Sharing(_deleted_tenant),
     QuotaLedger: Sharing(_ledger),
     UsageReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
-    QuotaRequest: Sharing(
-        lambda it, audience: it if it.cluster == audience.cluster.name else None,
-        lambda name, tenant, audience: is_report_for_assigned_tenant(
-            name.partition(".")[0], tenant, audience
-        ),
-    ),
+    QuotaRequest: Sharing(_quota_request, _is_its_quota_request),
     RetainedUsage: Sharing(if_named_after_cluster, is_named_after_cluster),
     Verification: Sharing(_verification, _is_its_verification),
 }

@@ -1,4 +1,8 @@
-"""Who may do what with tenants on the hub."""
+"""Who may do what with the tenants' kinds on the hub's API.
+
+A caller has hub roles, such as auditor, and a role in each tenant that lists it in `spec.members`:
+owner, editor or viewer. `GRANTS` says what each role allows, and `Memberships` looks roles up.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +15,8 @@ from tenants.kinds.spec import TenantMember
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 
-_SPECS = ("tenants", "tenantclasses", "tenantnamespaces")
-_OUTCOMES = (
+_WRITTEN_BY_USERS = ("tenants", "tenantclasses", "tenantnamespaces")
+_WRITTEN_BY_THE_HUB = (
     "tenantplans",
     "quotaledgers",
     "quotarequests",
@@ -37,21 +41,21 @@ def _system_entries(tenant: Resource | None) -> dict[str, str]:
 
 
 def _system_members(old: Resource | None, new: Resource) -> str | None:
-    """A group such as system:authenticated would open the tenant to everybody."""
+    """An owner may add no `system:` member: system:authenticated would let everybody in."""
     before = _system_entries(old)
     name = next((name for entry, name in _system_entries(new).items() if entry not in before), None)
     return f"may not add {name}; ask a platform admin" if name else None
 
 
 def only_our_finalizer(old: Resource | None, new: Resource) -> str | None:
-    """Somebody's own finalizer on it could keep a tenant from ever being deleted."""
+    """A tenant user may set no finalizer, since it could block the deletion of the tenant."""
     expected = old.metadata.finalizers if old else [*filter(None, [new.kind.finalizer])]
     return "may not set finalizers" if new.metadata.finalizers != expected else None
 
 
 GRANTS = (
-    Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_SPECS, *_OUTCOMES]),
-    Grant([HubRole.GITOPS], WRITE, _SPECS),
+    Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_WRITTEN_BY_USERS, *_WRITTEN_BY_THE_HUB]),
+    Grant([HubRole.GITOPS], WRITE, _WRITTEN_BY_USERS),
     Grant(
         ["owner", "editor", "viewer"],
         READ,
@@ -63,7 +67,7 @@ GRANTS = (
 
 
 class Memberships:
-    """Which roles somebody has in which tenants. Current while `following` lasts."""
+    """Which roles a caller has in which tenants. It is kept current within `following()`."""
 
     def __init__(self, views: Views) -> None:
         self._views = views
@@ -77,7 +81,8 @@ class Memberships:
 
     def roles_of(self, identity: Identity) -> dict[str, set[str]]:
         if self._all_stale:
-            self._stale.update(self._subjects, (it.name for it in self._views.view(Tenant).list()))
+            tenants = self._views.view(Tenant).list_keys()
+            self._stale.update(self._subjects, (name for _, name in tenants))
             self._all_stale = False
         for name in list(self._stale):
             self._index(name)
@@ -111,9 +116,9 @@ class Memberships:
             return
         class_ = tenant.class_in(self._views)
         for member in (*tenant.spec.members, *(class_.spec.members if class_ else ())):
-            # The hub's objects span the whole tenant, so a role in a part of it only reads.
-            partial = member.namespaces is not None or member.clusters is not None
-            subject, role = (member.kind, member.name), "viewer" if partial else member.role
+            # Objects on the hub affect the whole tenant, so a member of only a part is a viewer.
+            is_partial = member.namespaces is not None or member.clusters is not None
+            subject, role = (member.kind, member.name), "viewer" if is_partial else member.role
             self._roles.setdefault(subject, {}).setdefault(name, set()).add(role)
             self._subjects.setdefault(name, set()).add(subject)
 

@@ -1,4 +1,4 @@
-"""Budgets and usage as Prometheus metrics, read from the cache at each scrape."""
+"""Tenants' budgets and usage as Prometheus metrics, read from the hub's cache at each scrape."""
 
 from collections.abc import Iterator
 
@@ -30,9 +30,8 @@ class UsageCollector(ViewCollector):
                 )
                 for gauge, amounts in figures:
                     for resource in quota.hard:
-                        gauge.add_metric(
-                            [tenant.name, resource], float(amounts.get(resource, ZERO))
-                        )
+                        amount = amounts.get(resource, ZERO)
+                        gauge.add_metric([tenant.name, resource], float(amount))
 
         stale = _gauge("usage_stale", "1 if the figures are only the last known.", "cluster")
         granted = _gauge("quota_granted", "What a cluster enforces.", "cluster", "resource")

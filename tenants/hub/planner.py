@@ -1,235 +1,185 @@
-"""The hub controller that keeps each tenant's plan, and lets a deleted tenant go."""
+"""The hub controller that writes each tenant's TenantPlan, and finishes a tenant's deletion.
 
-from contextlib import ExitStack
-from dataclasses import replace
+A plan says which namespaces the tenant has on which clusters, and which are being withdrawn. The
+member workers follow only the plan. The decisions are made in `tenants.plan`; this module reads
+their inputs, and stores the result in one transaction together with its audit records.
+
+The planner writes no Tenant's status. If a plan does not fit in etcd, it keeps that failure in
+memory, and the status controller in the same process shows it.
+"""
+
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from federation.errors import TooLarge, some
+from federation.errors import TenantryError, TooLarge, some
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
-from federation.model.conditions import Finding
-from federation.model.resource import UNKNOWN_FIELD, ObjectMeta
+from federation.model.resource import ObjectMeta, Resource
 from federation.recorder import EventRecorder
 from federation.rollout import is_paused
 from federation.runtime.controller import Controller
-from federation.runtime.tasks import running
+from federation.runtime.events import changed
+from federation.runtime.tasks import Subscribers
 from federation.store import writes
-from federation.store.store import MAX_WRITES, Store
+from federation.store.store import Store
 from federation.store.writes import Write
 from tenants.hub.removal_guard import RemovalGuard
-from tenants.kinds.deleted_tenant import DeletedTenant, DeletedTenantSpec
+from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import BACKLOG, TenantPlan, TenantPlanSpec
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
-from tenants.plan.intent import Intent, gather, unknown_inputs
+from tenants.plan.intent import Intent, gather, planning_blocker
 from tenants.plan.planning import decide
-from tenants.plan.status import PLACED
+from tenants.plan.status import PLAN_TOO_LARGE
 from tenants.plan.withdrawal import deletions, new_orders, new_withdrawals, with_deletions
 
-_PROMPT = timedelta(seconds=2)
+_BACKLOG_AGE = timedelta(seconds=2)
+"""A tenant that is older than this when it gets its first plan has waited in a backlog."""
 
 
 class Planner:
     def __init__(self, store: Store, recorder: EventRecorder) -> None:
+        self.failure_changes: Subscribers[[str]] = Subscribers()
+        """Notified with a tenant's name when `failure_of` may have a new answer for it."""
+        self._failures: dict[str, tuple[object, TenantryError]] = {}
+        """By tenant: the version of it whose plan was too large, and the error."""
         self._store = store
-        self._tenants = store.view(Tenant)
         self._plans = store.view(TenantPlan)
-        self._clusters = store.view(Cluster)
         self._reports = store.view(UsageReport)
-        self._requests = store.view(TenantNamespace)
-        self._deleted = store.view(DeletedTenant)
-        self._brake = RemovalGuard(store, recorder)
-        self._controller = Controller("planner", self._reconcile, owns=store.owns)
+        self._guard = RemovalGuard(store, recorder)
+        self.controller = (
+            Controller("planner", self._reconcile, store, owns=store.owns, all_keys=self._resync)
+            .handles(Tenant, self._tenant_changed)
+            .watches(TenantNamespace, keys=lambda request: [request.tenant])
+            .watches(UsageReport, keys=lambda report: [report.tenant], when=self._is_awaited)
+            .resyncs_on(Cluster, when=changed(_planning_inputs))
+            .resyncs_on(TenantClass)
+            .also_runs(removal_guard=self._guard.controller.run)
+        )
 
-    async def run(self) -> None:
-        with ExitStack() as stack:
-            stack.enter_context(self._tenants.subscribed(self._tenant_changed))
-            stack.enter_context(self._clusters.subscribed(self._cluster_changed))
-            stack.enter_context(self._reports.subscribed(self._report_changed))
-            stack.enter_context(self._requests.subscribed(self._request_changed))
-            stack.enter_context(self._store.view(TenantClass).subscribed(lambda *_: self._resync()))
-            self._resync()
-            async with running(brake=self._brake.controller.run()):
-                await self._controller.run()
+    def failure_of(self, tenant: Tenant) -> TenantryError | None:
+        """Why the plan for this version of the tenant could not be stored, if it could not."""
+        version, error = self._failures.get(tenant.name, (None, None))
+        return error if version == _version(tenant) else None
 
-    def _resync(self) -> None:
-        self._brake.reconsider()
-        for view in (self._tenants, self._plans, self._reports, self._requests):
-            for namespace, name in (entry.key for entry in view.entries()):
-                self._controller.queue.add(namespace or name, bulk=True)
+    def _resync(self) -> Iterator[str]:
+        """Discard the removal guard's cached answers, and list every name that has an object."""
+        self._guard.invalidate()
+        for model in (Tenant, TenantPlan, UsageReport, TenantNamespace):
+            for namespace, name in self._store.view(model).list_keys():
+                yield namespace or name
 
     def _tenant_changed(self, old: Tenant | None, new: Tenant | None) -> None:
         if (tenant := new or old) and (tenant.terminating or _version(old) != _version(new)):
-            if self._brake.tenant_changed(tenant.name):
-                self._resync()
-            queue = self._controller.queue
+            if self._guard.tenant_changed(tenant.name):
+                self.controller.resync()
+            queue = self.controller.queue
             (queue.add if old else queue.add_newcomer)(tenant.name)
 
-    def _request_changed(self, old: TenantNamespace | None, new: TenantNamespace | None) -> None:
-        if request := new or old:
-            self._controller.queue.add(request.tenant)
-
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        if _planning_inputs(old) != _planning_inputs(new):
-            self._resync()
-
-    def _report_changed(self, _: UsageReport | None, report: UsageReport | None) -> None:
-        """Only a withdrawal or a rollout waits for reports."""
-        if report:
-            plan = self._plans.get(report.tenant)
-            assignment = plan.spec.clusters.get(report.name) if plan else None
-            at_rest = assignment and len(assignment.namespaces("Active")) == len(assignment.slots)
-            if not (
-                at_rest and plan and plan.spec.rollout and plan.spec.rollout.phase == "Complete"
-            ):
-                self._controller.queue.add(report.tenant)
+    def _is_awaited(self, _: UsageReport | None, report: UsageReport | None) -> bool:
+        """A report can change a plan only during a withdrawal or a rollout."""
+        plan = self._plans.get(report.tenant) if report else None
+        if not (report and plan and (assignment := plan.spec.clusters.get(report.name))):
+            return report is not None
+        is_rolled_out = plan.spec.rollout and plan.spec.rollout.phase == "Complete"
+        return not is_rolled_out or len(assignment.namespaces("Active")) < len(assignment.slots)
 
     async def _reconcile(self, name: str) -> float | None:
-        tenant, plan = self._tenants.get(name), self._plans.get(name)
+        store, now = self._store, datetime.now(UTC)
+        if planning_blocker(name, store):
+            return None
+        tenant, plan = store.view(Tenant).get(name), self._plans.get(name)
         tenant = None if tenant and tenant.is_finalized else tenant
-        if problem := unknown_inputs(name, self._store):
-            if tenant:
-                await self._give_up(tenant, UNKNOWN_FIELD, problem)
-            return None
-        if (
-            tenant
-            and tenant.spec.class_
-            and not tenant.class_in(self._store)
-            and not tenant.terminating
-        ):
-            # Planning without it would silently lift every restriction that it held.
-            cause = f'there is no TenantClass "{tenant.spec.class_}"'
-            await self._give_up(tenant, "ClassNotFound", cause)
-            return None
-        previous = plan.spec if plan else None
-        intent = gather(tenant, self._store, previous, self._brake.holds(name)) if tenant else None
+        previous, record = plan.spec if plan else None, store.view(DeletedTenant).get(name)
+        intent = gather(tenant, store, previous, self._guard.held_on(name)) if tenant else None
         reports = {report.name: report.status for report in self._reports.list(name)}
-        moment = datetime.now(UTC)
-        decided = decide(
-            intent, previous, self._clusters.list(), reports, self._store.revision, moment
-        )
-        record = self._deleted.get(name)
+        decided = decide(intent, previous, store.view(Cluster).list(), reports, store.revision, now)
         deleted = deletions(intent, previous, record.spec if record else None)
         decided = decided and with_deletions(decided, deleted)
 
-        batch = _plan_writes(name, plan, decided)
-        if (
-            tenant
-            and plan is None
-            and moment - (tenant.metadata.creation_timestamp or moment) > _PROMPT
-        ):
-            batch = [
-                replace(it, after=it.after.with_metadata(annotations={BACKLOG: "true"}))
-                for it in batch
-            ]
-        batch += _record_writes(name, record, deleted)
-        if tenant:
-            batch += _tenant_writes(tenant, previous, decided)
-        if batch:
-            await self._commit(tenant, batch)
-        await self._drop_reports(name, decided)
-        await self._release_requests(name, intent, decided)
+        is_late = tenant and now - (tenant.metadata.creation_timestamp or now) > _BACKLOG_AGE
+        plan_metadata = ObjectMeta(name=name, annotations={BACKLOG: "true"} if is_late else {})
+        batch = [
+            *_spec_writes(TenantPlan, plan_metadata, plan, decided),
+            *_spec_writes(DeletedTenant, ObjectMeta(name=name), record, deleted),
+            *(_tenant_writes(tenant, previous, decided) if tenant else ()),
+        ]
+        await self._commit(name, tenant, batch)
+        planned, stored = decided.clusters if decided else {}, self._reports.list(name)
+        await store.delete_all([report for report in stored if report.name not in planned])
+        await self._finalize_requests(name, intent, decided)
         if decided and decided.rollout and decided.rollout.soak_ends:
-            return (decided.rollout.soak_ends - moment).total_seconds()
+            return (decided.rollout.soak_ends - now).total_seconds()
         return tenant.seconds_until_forced if tenant else None
 
-    async def _commit(self, tenant: Tenant | None, batch: list[Write[Any]]) -> None:
+    async def _commit(self, name: str, tenant: Tenant | None, batch: list[Write[Any]]) -> None:
+        """Store the batch, or remember that the tenant's plan is too large."""
         try:
-            await self._store.commit(*batch)
+            if batch:
+                await self._store.commit(*batch)
         except TooLarge as error:
             if tenant is None:
                 raise
-            await self._give_up(tenant, "PlanTooLarge", str(error))
+            self._failures[name] = (
+                _version(tenant),
+                TenantryError(str(error), reason=PLAN_TOO_LARGE),
+            )
+            self.failure_changes.notify(name)
+        else:
+            if self._failures.pop(name, None):
+                self.failure_changes.notify(name)
 
-    async def _give_up(self, tenant: Tenant, reason: str, cause: str) -> None:
-        finding = Finding(
-            PLACED,
-            False,
-            reason,
-            f"{cause}; the last plan stays in force",
-            stalls=reason == "PlanTooLarge",
-        )
-        generation = tenant.metadata.generation
-        conditions = tenant.status.concluding([finding], generation)
-        status = tenant.status.but(conditions=conditions, observed_generation=generation)
-        if status != tenant.status:
-            await self._store.commit(writes.update(tenant, tenant.but(status=status)))
-
-    async def _release_requests(
+    async def _finalize_requests(
         self, name: str, intent: Intent | None, decided: TenantPlanSpec | None
     ) -> None:
-        """A TenantNamespace goes once it has been withdrawn, and always with its tenant."""
-        assignments = decided.clusters.values() if decided else ()
-        pending = {
-            n for each in assignments for n, slot in each.slots.items() if slot.state != "Retained"
-        }
-        for request in self._requests.list(name):
+        """Let a deleted TenantNamespace go once it is withdrawn, and all go with their tenant."""
+        slots = decided.slots() if decided else ()
+        unfinished = {namespace for namespace, slot in slots if slot.state != "Retained"}
+        for request in self._store.view(TenantNamespace).list(name):
             if intent is None:
                 await self._store.commit(Write(request, request, removes=True))
-            elif request.name in intent.given_up - pending and not request.is_finalized:
+            elif request.name in intent.given_up - unfinished and not request.is_finalized:
                 await self._store.commit(writes.update(request, request.finalized()))
 
-    async def _drop_reports(self, name: str, decided: TenantPlanSpec | None) -> None:
-        planned = decided.clusters if decided else {}
-        while spent := [each for each in self._reports.list(name) if each.name not in planned]:
-            await self._store.commit(*map(writes.delete, spent[:MAX_WRITES]))
 
-
-def _plan_writes(
-    name: str, plan: TenantPlan | None, decided: TenantPlanSpec | None
+def _spec_writes(
+    model: type[Resource], metadata: ObjectMeta, stored: Resource | None, spec: object
 ) -> list[Write[Any]]:
-    if decided is None:
-        return [writes.delete(plan)] if plan else []
-    if plan is None:
-        return [writes.create(TenantPlan(metadata=ObjectMeta(name=name), spec=decided))]
-    return [writes.update(plan, plan.but(spec=decided))] if decided != plan.spec else []
-
-
-def _record_writes(
-    name: str, record: DeletedTenant | None, deleted: DeletedTenantSpec | None
-) -> list[Write[Any]]:
-    if deleted is None or (record and record.spec == deleted):
-        return []
-    if record is None:
-        return [writes.create(DeletedTenant(metadata=ObjectMeta(name=name), spec=deleted))]
-    return [writes.update(record, record.but(spec=deleted))]
+    """Create, update or delete an object so that it has this spec. `metadata` is for a new one."""
+    if spec is None:
+        return [writes.delete(stored)] if stored else []
+    if stored is None:
+        return [writes.create(model.model_validate({"metadata": metadata, "spec": spec}))]
+    return [writes.update(stored, stored.but(spec=spec))] if spec != dict(stored)["spec"] else []
 
 
 def _tenant_writes(
     tenant: Tenant, previous: TenantPlanSpec | None, decided: TenantPlanSpec | None
-) -> list[Write[Any]]:
-    """The audit records of destructive steps, and the release of a tenant that is deleted."""
-    batch: list[Write[Any]] = []
-    if places := list(new_withdrawals(previous, decided)):
-        record = AuditRecord.of(tenant, "withdraw-access", some(places, 12), result="Ordered")
-        batch.append(writes.create(record))
-    if orders := list(new_orders(previous, decided)):
-        batch.append(
-            writes.create(
-                AuditRecord.of(tenant, "delete-namespaces", some(orders, 12), result="Ordered")
-            )
-        )
+) -> Iterator[Write[Any]]:
+    """The audit records of destructive steps, and the removal of a deleted tenant's finalizer."""
+    withdrawals, orders = [*new_withdrawals(previous, decided)], [*new_orders(previous, decided)]
+    for action, slots in (("withdraw-access", withdrawals), ("delete-namespaces", orders)):
+        if slots:
+            yield writes.create(AuditRecord.of(tenant, action, some(slots, 12), result="Ordered"))
     if decided and tenant.seconds_until_forced == 0:
         detail = f"left behind on {some(list(decided.clusters), 50)}"
-        batch.append(writes.create(AuditRecord.of(tenant, "force-delete", detail)))
+        yield writes.create(AuditRecord.of(tenant, "force-delete", detail))
     if decided is None or tenant.seconds_until_forced == 0:
-        batch.append(writes.update(tenant, tenant.finalized()))
+        yield writes.update(tenant, tenant.finalized())
     elif orders:
-        # An order to delete must not outrun a user who takes it back at this very moment.
-        batch.append(writes.update(tenant, tenant))
-    return batch
+        # This write changes nothing. It fails the transaction if a user has just edited the
+        # tenant, perhaps to take the deletion of a namespace back.
+        yield writes.update(tenant, tenant)
 
 
 def _version(tenant: Tenant | None) -> object:
     return tenant and (tenant.metadata.uid, tenant.metadata.generation, is_paused(tenant))
 
 
-def _planning_inputs(cluster: Cluster | None) -> object:
-    if cluster is None:
-        return None
+def _planning_inputs(cluster: Cluster) -> object:
     metadata, status = cluster.metadata, cluster.status
     confirmation = metadata.annotations.get(CONFIRM_ANNOTATION)
     return metadata.uid, metadata.generation, metadata.labels, confirmation, status.id, status.ready

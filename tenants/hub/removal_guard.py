@@ -1,4 +1,10 @@
-"""The hub controller that holds back mass removals, shows them, and takes their confirmation."""
+"""The hub controller that stops one change from taking many tenants off a cluster.
+
+Relabelling a cluster or editing a TenantClass can deselect the cluster for many tenants at once,
+which would withdraw their access there. The planner asks this guard before each decision, and
+keeps such tenants in place until an admin runs `tenantry cluster confirm`. The guard lists them in
+the Cluster's `status.heldRemovals`, and removes the confirmation once it has been used.
+"""
 
 from federation.errors import some
 from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
@@ -6,39 +12,38 @@ from federation.recorder import EventRecorder
 from federation.runtime.controller import Controller
 from federation.store import writes
 from federation.store.store import Store
-from tenants.plan.removals import departures
+from tenants.plan.removals import Departures, departures
+
+_RECHECK_SECONDS = 0.5
 
 
 class RemovalGuard:
-    """The planner consults it before each decision, and tells it when its answers may be old."""
-
     def __init__(self, store: Store, recorder: EventRecorder) -> None:
         self._store = store
         self._recorder = recorder
-        self._departures: dict[str, tuple[list[str], bool]] = {}
+        self._departures: dict[str, Departures] = {}
+        """By cluster. Working them out scans every tenant, so they are kept until `invalidate`."""
         self.controller = Controller("removal-brake", self._reconcile, workers=1, owns=store.owns)
 
-    def holds(self, tenant: str) -> frozenset[str]:
+    def held_on(self, tenant: str) -> frozenset[str]:
         """The clusters on which a tenant must stay for now."""
-        verdicts = ((each.name, *self._judge(each)) for each in self._store.view(Cluster).list())
-        return frozenset(name for name, leaving, held in verdicts if held and tenant in leaving)
+        for cluster in self._store.view(Cluster).list():
+            if cluster.name not in self._departures:
+                self._departures[cluster.name] = departures(cluster, self._store)
+        found = self._departures.items()
+        return frozenset(name for name, (leaving, held) in found if held and tenant in leaving)
 
-    def reconsider(self) -> None:
+    def invalidate(self) -> None:
         self._departures.clear()
         for cluster in self._store.view(Cluster).list():
             self.controller.queue.add(cluster.name)
 
     def tenant_changed(self, tenant: str) -> bool:
-        """Returns whether other tenants may be affected."""
+        """Returns whether the tenant was held, in which case the others may now be free to go."""
         held = [held for leaving, held in self._departures.values() if tenant in leaving]
         if held:
-            self.reconsider()
+            self.invalidate()
         return any(held)
-
-    def _judge(self, cluster: Cluster) -> tuple[list[str], bool]:
-        if cluster.name not in self._departures:
-            self._departures[cluster.name] = departures(cluster, self._store)
-        return self._departures[cluster.name]
 
     async def _reconcile(self, name: str) -> float | None:
         cluster = self._store.view(Cluster).get(name)
@@ -47,7 +52,7 @@ class RemovalGuard:
         leaving, held = departures(cluster, self._store)
         wanted = cluster.but(status=cluster.status.but(held_removals=leaving if held else []))
         if not leaving:
-            # A confirmation covers one change. Left in place, it would wave the next one through.
+            # A confirmation covers one change. Left in place, it would also confirm the next.
             annotations = dict(cluster.metadata.annotations)
             annotations.pop(CONFIRM_ANNOTATION, None)
             wanted = wanted.with_metadata(annotations=annotations)
@@ -59,4 +64,4 @@ class RemovalGuard:
                 f"undo the change, or run `tenantry cluster confirm {name}`"
             )
             self._recorder.record(cluster, "RemovalsHeld", message, warning=True)
-        return 0.5 if leaving and not held else None
+        return _RECHECK_SECONDS if leaving and not held else None

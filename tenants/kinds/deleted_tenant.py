@@ -1,11 +1,17 @@
 """The DeletedTenant kind: what the hub remembers of the tenants that once had a name."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Model, OmitEmpty
 from federation.model.resource import Column, Kind, Resource
 from tenants.kinds.spec import TenantMember
+
+
+def members_on(cluster: Cluster, members: Iterable[TenantMember]) -> list[TenantMember]:
+    """Those of a tenant's members who have access on this cluster."""
+    return [member for member in members if not member.clusters or member.clusters.matches(cluster)]
 
 
 class DeletedTenantSpec(Model):
@@ -22,8 +28,7 @@ class DeletedTenantSpec(Model):
 
     def on(self, cluster: Cluster) -> Self:
         """With only the members that had access on this cluster."""
-        members = [it for it in self.members if not it.clusters or it.clusters.matches(cluster)]
-        return self.but(members=members, labels={}, namespace_labels={})
+        return self.but(members=members_on(cluster, self.members), labels={}, namespace_labels={})
 
 
 class DeletedTenant(Resource):

@@ -1,5 +1,11 @@
-"""The TenantPlan kind: every decision about a tenant, in the one object that workers follow."""
+"""The TenantPlan kind: every decision about a tenant, in the one object that member workers follow.
 
+The hub's planner writes it. It gives each of the tenant's clusters an assignment: a version of the
+settings, and a slot for each namespace there. A change of settings makes a new version, which a
+rollout gives to the clusters in waves. Everything else, such as the members, applies at once.
+"""
+
+from collections.abc import Iterator
 from typing import Literal, Self
 
 from federation.kinds.cluster import Cluster
@@ -8,12 +14,13 @@ from federation.model.quantity import Amounts
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 from tenants.kinds.deleted_tenant import DeletedTenantSpec
+from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.limits import Limit
 from tenants.kinds.pod_defaults import effective_limits
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
 
 BACKLOG = "tenantry.io/backlog"
-"""Marks a plan that was made late, in a flood of new tenants. Others may overtake it."""
+"""An annotation on a plan that was made late, among many. Workers queue it behind other work."""
 
 
 class Slot(Model):
@@ -24,18 +31,18 @@ class Slot(Model):
     uid: str | None = None
     """With Deleting, the order itself: the UID of the one namespace that may be deleted."""
     requested: OmitEmpty[bool] = False
-    """An owner asked for it, so it may never adopt a namespace that exists."""
+    """It comes from a TenantNamespace, so it may never adopt a namespace that exists."""
 
 
 class Version(Rolled):
     """The settings that are rolled out, as they were at one time."""
 
     namespaces: OmitEmpty[list[NamespaceSpec]] = []
-    """Those that have labels or annotations."""
+    """The namespaces that have labels or annotations."""
 
     @classmethod
     def of(cls, spec: TenantSpec) -> Self:
-        described = [each for each in spec.namespaces or () if not isinstance(each, str)]
+        described = [entry for entry in spec.namespaces or () if not isinstance(entry, str)]
         return cls(namespaces=described, **{field: getattr(spec, field) for field in ROLLED_OUT})
 
     @property
@@ -52,7 +59,7 @@ class TenantAssignment(Model):
     sequence: int
     """Rises with each change that concerns this cluster. A report names the one that it answers."""
     version: str
-    """The key of the settings that it is to have."""
+    """The key in `versions` of the settings that it is to have."""
     slots: dict[str, Slot]
     """By namespace."""
 
@@ -71,12 +78,13 @@ class TenantPlanSpec(Model):
     own_choice: str
     """A digest of what the tenant itself said about its clusters."""
     tenant: TenantSpec
-    """What never waits for a wave. With it here, no worker pairs these slots with another spec."""
+    """The part of the tenant's spec that applies at once, as it was when this plan was made."""
     requested: OmitEmpty[list[str]] = []
     """The namespaces that owners have added."""
     held_on: OmitEmpty[list[str]] = []
-    """Clusters that it stays on until their removals are confirmed."""
+    """Clusters that it no longer selects, and stays on until `tenantry cluster confirm`."""
     versions: dict[str, Version] = {}
+    """By their digest."""
     rollout: Progress | None = None
     gateways: OmitEmpty[dict[str, list[str]]] = {}
     """The gateway CIDRs of each of its clusters."""
@@ -98,6 +106,10 @@ class TenantPlanSpec(Model):
     def deleted_namesakes(self) -> list[str]:
         """The UIDs of the earlier tenants of this name."""
         return [uid for uid in self.deleted.uids if uid != self.tenant_uid] if self.deleted else []
+
+    def slots(self) -> Iterator[tuple[str, Slot]]:
+        """The slots of all clusters, each with the name of its namespace."""
+        return (item for assignment in self.clusters.values() for item in assignment.slots.items())
 
     def is_from(self, tenant: Resource) -> bool:
         """Whether these decisions answer the tenant's current spec."""
@@ -123,6 +135,10 @@ class TenantPlanSpec(Model):
         version = self.version_on(cluster)
         return [] if version.observes else effective_limits(version.on(cluster)[0], self.budget)
 
+    def node_pool_on(self, cluster: Cluster) -> NodePoolChoice | None:
+        is_assigned = self.assignment(cluster)
+        return self.version_on(cluster).on(cluster)[2].node_pool if is_assigned else None
+
     def version_on(self, cluster: Cluster) -> Version:
         return self.versions[self.clusters[cluster.name].version]
 
@@ -141,7 +157,7 @@ class TenantPlan(Resource):
         columns=(
             Column("Generation", lambda plan: plan.spec.tenant_generation),
             Column("Clusters", lambda plan: len(plan.spec.clusters)),
-            Column("Slots", lambda plan: sum(len(a.slots) for a in plan.spec.clusters.values())),
+            Column("Slots", lambda plan: sum(len(on.slots) for on in plan.spec.clusters.values())),
         ),
     )
 

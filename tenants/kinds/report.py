@@ -1,4 +1,8 @@
-"""The UsageReport kind: one cluster's answer to a tenant's plan."""
+"""The UsageReport kind: one cluster's answer to a tenant's TenantPlan.
+
+The cluster's worker writes it. The hub reads it for the Tenant's status, for the next step of a
+rollout or a withdrawal, and to divide the tenant's budget among its namespaces.
+"""
 
 from typing import Literal
 
@@ -12,7 +16,7 @@ from tenants.kinds.ledger import QuotaReceipt
 Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
 
 ALWAYS_METERED = ("pods", "requests.cpu", "requests.memory", "requests.storage")
-"""Beside extended resources, and whatever has a price."""
+"""Extended resources, and any resource that has a price, are metered too."""
 
 
 class QuotaAsk(Model):
@@ -23,6 +27,15 @@ class QuotaAsk(Model):
     owner: str
     each: Amounts
     count: int = 1
+
+
+class ExhaustedQuota(Model):
+    """A ResourceQuota that is not the hub's, and that has no room left for some resource."""
+
+    quota: str
+    """Its namespace and name, as `namespace/name`."""
+    message: str
+    """The warning about it, which names the resources."""
 
 
 class NamespaceUsage(Model):
@@ -42,14 +55,16 @@ class NamespaceUsage(Model):
     metered: OmitEmpty[Amounts] = {}
     """What its objects add up to, with or without a quota. Chargeback uses this."""
     receipt: QuotaReceipt | None = None
-    """How far the quota has followed the ledger."""
+    """How far the quota has followed the tenant's QuotaLedger."""
     asks: OmitEmpty[list[QuotaAsk]] = []
     claims: OmitEmpty[list[str]] = []
-    """The first 200, so that a workload can be placed where its data is."""
+    """The names of its first 200 PersistentVolumeClaims, so that Workloads can follow data."""
     vacant: OmitEmpty[bool] = False
     """It is retained, and has had neither pods nor claims for some seconds."""
     warnings: OmitEmpty[list[str]] = []
     """Foreign quotas and wide-open network policies in it."""
+    exhausted_quotas: OmitEmpty[list[ExhaustedQuota]] = []
+    """The quotas in it that are not the hub's, and are used up."""
 
 
 class UsageReportStatus(Model):
@@ -58,16 +73,20 @@ class UsageReportStatus(Model):
     schema_name = "Observation"
 
     sequence: int = 0
-    """The step of the plan that this answers."""
+    """The sequence number of the cluster's assignment in the TenantPlan that this answers."""
     tenant_uid: str | None = None
     """The tenant that it is about. A report can outlast a tenant that was deleted by force."""
     state: Literal["Synced", "Progressing", "Failed"] = "Progressing"
-    """Whether the cluster has carried that step out."""
+    """Whether the cluster has carried that assignment out."""
+    reason: OmitEmpty[str] = ""
+    """If not, why not, as one CamelCase word such as NamespaceExists or WebhookDenied."""
+    subject: OmitEmpty[str] = ""
+    """The name of what the reason blames, such as a namespace, a webhook or a finalizer."""
     message: str = ""
-    """If not, why not."""
+    """The same for a person. It lists up to three causes, and the reason is that of the first."""
     namespaces: list[NamespaceUsage] = []
     warnings: OmitEmpty[list[str]] = []
-    """What is amiss with its node pool, and namespaces that merely carry its label."""
+    """Problems with the tenant's node pool, and other namespaces that carry its label."""
     would_refuse: OmitEmpty[list[str]] = []
     """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
     scanned: OmitEmpty[str] = ""

@@ -1,4 +1,4 @@
-"""The Tenant kind."""
+"""The Tenant kind: its status, its defaults, and the checks that need other objects of the hub."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, Self
@@ -15,6 +15,7 @@ from federation.model.resource import Claim, Column, Kind, Resource, Views
 from federation.rollout import Progress
 from tenants.kinds.columns import usage_columns
 from tenants.kinds.quota_checks import budget_objections
+from tenants.kinds.report import ExhaustedQuota
 from tenants.kinds.sizes import TENANT_LIMITS
 from tenants.kinds.spec import ROLLED_OUT, TenantSpec, not_a_system_namespace
 from tenants.kinds.tenant_class import TenantClass
@@ -33,14 +34,20 @@ class ClusterState(Model):
     """If not, why not, in the word that the Ready condition would use."""
     message: str
     """The same in full."""
+    cause: OmitEmpty[str] = ""
+    """The finer reason from the cluster's UsageReport, or from the Cluster if it is not Ready."""
+    subject: OmitEmpty[str] = ""
+    """The name of what the cause blames, such as a namespace, a webhook or a finalizer."""
     warnings: OmitEmpty[list[str]] = []
-    """What weakens the boundary there, but is not the hub's to change."""
+    """What weakens its isolation there, but is not the hub's to change."""
+    exhausted_quotas: OmitEmpty[list[ExhaustedQuota]] = []
+    """The ResourceQuotas in its namespaces there that are not the hub's, and are used up."""
     would_refuse: OmitEmpty[list[str]] = []
     """Under enforcement: Observe, the existing objects that Enforce would not let be made again."""
 
 
 class RetainedNamespaces(Model):
-    """Namespaces that the tenant has left. Access is withdrawn; workloads and fences remain."""
+    """Namespaces that the tenant has left. Access is withdrawn; workloads and restrictions stay."""
 
     cluster: str
     namespaces: list[str]
@@ -55,8 +62,8 @@ class Shortage(Model):
     """The controller that wants them."""
     state: Literal["Granted", "OnItsWay", "Denied"]
     """Granted if the quota has room by now, and the controller has only to try again."""
-    reason: Literal["BudgetShort", "NotInBudget", "ShareLimited"] | None = None
-    """With Denied. ShareLimited means that the budget has enough, but not for this slot."""
+    reason: str | None = None
+    """With Denied: BudgetShort, NotInBudget, or ShareLimited (the budget itself has room)."""
     message: str
 
 
@@ -75,6 +82,8 @@ class QuotaStatus(Model):
     """A digest of the last budget and slots whose shares were all in force."""
     stale_clusters: OmitEmpty[list[str]] = []
     """Clusters whose part of the sum is their last known use."""
+    stalled_clusters: OmitEmpty[list[str]] = []
+    """Clusters whose quota controller has not published a quota in time."""
     unmeasured_clusters: OmitEmpty[list[str]] = []
     """Clusters that are not in the sum: under enforcement: Observe no quota counts there."""
 
@@ -102,7 +111,7 @@ def _used_and_budget(tenant: "Tenant") -> tuple[Amounts, Amounts]:
 
 
 def _budget_of(spec: TenantSpec) -> object:
-    return spec.class_, spec.quota, spec.limits, [each.limits for each in spec.overrides]
+    return spec.class_, spec.quota, spec.limits, [override.limits for override in spec.overrides]
 
 
 def _ready_clusters(tenant: "Tenant") -> str:
@@ -149,13 +158,13 @@ class Tenant(Resource):
     def defaulted(self, old: Self | None, views: Views) -> Self:
         spec = self.spec if self.spec.namespaces else self.spec.but(namespaces=[self.name])
         if spec.class_ is None:
-            # The default is given once. A later one must not move tenants that exist.
-            defaults = (each.name for each in views.view(TenantClass).list() if each.is_default)
+            # The default class is set only on creation. A new default must not move old tenants.
+            defaults = (known.name for known in views.view(TenantClass).list() if known.is_default)
             spec = spec.but(class_=old.spec.class_ if old else next(defaults, None))
         was_implicit = old is not None and old.status.implicit_namespace
         implicit = not self.spec.namespaces or (was_implicit and spec.namespaces == [self.name])
-        # Noted in the write that removes a namespace. A controller that looked later could not
-        # know which policy was in force at that moment.
+        # A namespace is marked for deletion in the very write that removes it from the spec. A
+        # controller that looked later could not know which deletionPolicy was in force then.
         deleting: set[str] = set()
         if old and spec.deletion_policy == "Delete":
             listed = [] if was_implicit else old.spec.namespace_names
@@ -165,33 +174,27 @@ class Tenant(Resource):
 
     def objections(self, old: Self | None, views: Views) -> Iterator[Cause]:
         wanted, class_ = self.spec.class_, self.class_in(views)
-        if (
-            wanted
-            and (old is None or old.spec.class_ != wanted)
-            and (not class_ or class_.terminating)
-        ):
-            hint = suggestion(wanted, (each.name for each in views.view(TenantClass).list()))
+        is_new_class = old is None or old.spec.class_ != wanted
+        if wanted and is_new_class and (not class_ or class_.terminating):
+            hint = suggestion(wanted, (known.name for known in views.view(TenantClass).list()))
             yield Cause("spec.class", f"there is no TenantClass {quoted(wanted)}{hint}")
         names = self.spec.namespace_names
         listed = set(names)
         for index, member in enumerate(self.spec.members):
             unlisted = sorted(set(member.namespaces or ()) - listed)
-            # One with the tenant's prefix may be a TenantNamespace, now or later.
-            for name in (each for each in unlisted if not each.startswith(f"{self.name}-")):
-                message = (
-                    f'"{name}" is not one of the tenant\'s namespaces{suggestion(name, names)}'
-                )
-                yield Cause(f"spec.members[{index}].namespaces", message)
+            # A name with the tenant's prefix may be a TenantNamespace, now or later.
+            for name in (name for name in unlisted if not name.startswith(f"{self.name}-")):
+                message = f'"{name}" is not one of the tenant\'s namespaces'
+                yield Cause(f"spec.members[{index}].namespaces", message + suggestion(name, names))
         effective = self.effective_spec(views)
         selected = list(filter(effective.selects, views.view(Cluster).list()))
-        clusters = len(selected)
         # A budget that has become unusable shows in the status, and blocks no other change.
         if old is None or _budget_of(old.spec) != _budget_of(self.spec):
             yield from budget_objections(effective.quota, effective, selected, len(names))
-        if len(names) * max(clusters, 1) > MAX_SLOTS:
+        if len(names) * max(len(selected), 1) > MAX_SLOTS:
             yield Cause(
                 "spec.namespaces",
-                f"{len(names)} namespaces on {clusters} clusters exceed the limit of "
+                f"{len(names)} namespaces on {len(selected)} clusters exceed the limit of "
                 f"{MAX_SLOTS} (cluster, namespace) slots a tenant",
             )
 

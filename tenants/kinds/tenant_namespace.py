@@ -1,4 +1,4 @@
-"""The TenantNamespace kind: a namespace that an owner has asked for."""
+"""The TenantNamespace kind: a namespace that one of a tenant's owners adds, without an admin."""
 
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -31,8 +31,8 @@ class TenantNamespace(Resource):
         finalizer="tenantry.io/withdraw",
         check_name=lambda name: not_a_system_namespace(dns_label(name)),
         columns=(
-            Column("Ready", lambda it: it.status.readiness),
-            Column("Status", lambda it: it.status.explanation),
+            Column("Ready", lambda request: request.status.readiness),
+            Column("Status", lambda request: request.status.explanation),
         ),
     )
     size_limits = METADATA_LIMITS
@@ -64,17 +64,14 @@ class TenantNamespace(Resource):
         return [Claim("namespace", self.name, "metadata.name", discreet=True)]
 
     def _longer_prefixes(self) -> list[str]:
-        """Names of tenants that would have a better right: `pay-eu` has one to `pay-eu-db`."""
+        """The tenant names that would take precedence: `pay-eu-db` is for `pay-eu`, not `pay`."""
         words = self.name.split("-")
         names = ("-".join(words[:count]) for count in range(1, len(words) + 1))
         return [name for name in names if len(name) > len(self.tenant)]
 
     def _taken(self, tenant: Tenant, views: Views) -> set[str]:
-        # Retained namespaces still run pods, so adding and removing must not be a way round.
+        # A retained namespace still runs pods, so it counts against the limit.
         plan = views.view(TenantPlan).get(tenant.name)
-        assignments = plan.spec.clusters.values() if plan else ()
-        names = {
-            name for each in assignments for name, slot in each.slots.items() if slot.requested
-        }
-        names |= {each.name for each in views.view(TenantNamespace).list(tenant.name)}
+        names = {name for name, slot in plan.spec.slots() if slot.requested} if plan else set()
+        names |= {request.name for request in views.view(TenantNamespace).list(tenant.name)}
         return names - {self.name}

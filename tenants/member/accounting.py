@@ -1,4 +1,10 @@
-"""Metrics, Events and audit records, all from the changes that a pass has made."""
+"""Turning the writes that a member worker has made into metrics, Events and audit records.
+
+Every write is counted, and every deletion is audited. A write that undoes somebody else's change
+is a drift repair, which also gets a warning Event.
+"""
+
+from collections.abc import Sequence
 
 from prometheus_client import Counter
 
@@ -16,32 +22,31 @@ _TAMPERED = Counter("tenantry_quota_tamperings", "Quotas changed by others.", ["
 
 
 def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
+    """If the tenant was already in sync, whatever had to be created or deleted had drifted."""
     if changes:
         repairs = [change for change in changes if was_synced and change.action != "updated"]
-        _account(member, _tenant(member, plan), changes, repairs)
-
-
-def account_for_leftovers(member: Member, record: Resource, changes: list[Change]) -> None:
-    _account(member, record, changes, [])
+        record_changes(member, _tenant(member, plan), changes, repairs)
 
 
 def account_for_workload(member: Member, workload: Resource, changes: list[Change]) -> None:
-    _account(member, workload, changes, [each for each in changes if each.action == "restored"])
+    repairs = [change for change in changes if change.action == "restored"]
+    record_changes(member, workload, changes, repairs)
 
 
-def _account(member: Member, owner: Resource, changes: list[Change], repairs: list[Change]) -> None:
+def record_changes(
+    member: Member, owner: Resource, changes: list[Change], repairs: Sequence[Change] = ()
+) -> None:
     cluster = member.cluster.name
     for change in changes:
         _WRITES.labels(cluster, change.kind, change.action).inc()
     if deleted := [str(change) for change in changes if change.action == "deleted"]:
         member.hub.audit(owner, "delete-in-member", f"{cluster}: {some(deleted, 12)}")
 
+    done = []
     for change in repairs:
         _DRIFT.labels(cluster, change.kind).inc()
-    if repairs:
-        done = [
-            f"{'removed' if each.action == 'deleted' else 'restored'} {each}" for each in repairs
-        ]
+        done.append(f"{'removed' if change.action == 'deleted' else 'restored'} {change}")
+    if done:
         member.hub.notify(owner, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
 
 
@@ -55,6 +60,6 @@ def account_for_tampering(
 
 
 def _tenant(member: Member, plan: TenantPlan) -> Tenant:
-    """One that was deleted by force is gone before its access is."""
+    """The object to attach records to. A Tenant that was deleted by force needs a stand-in."""
     gone = Tenant(metadata=plan.metadata.but(uid=plan.spec.tenant_uid, generation=0))
     return member.hub.view(Tenant).get(plan.name) or gone

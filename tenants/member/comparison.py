@@ -1,17 +1,20 @@
-"""After a restore: what the hub would change in a member, if it were let. It writes nothing."""
+"""What the tenants' controller would change in a member if a restored backup were accepted.
+
+After a restore, the hub's TenantPlans may be older than the member's objects, so nothing is written
+until an admin accepts. This runs in the member's worker meanwhile, renders each plan, and describes
+how the result differs from what is there. `tenantry restore diff` shows the lines.
+"""
 
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse
 
 from federation.errors import some
-from federation.kinds.cluster import Platform
 from federation.model.base import Document
 from federation.model.quantity import listed
 from federation.model.quota_names import is_extended
 from sync.kube import drift
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import (
-    ADMISSION_BINDING,
-    ADMISSION_POLICY,
     CILIUM_POLICY,
     NAMESPACE,
     RESOURCE_QUOTA,
@@ -32,22 +35,21 @@ from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY
-from tenants.member.context import WRITTEN
-from tenants.plan.ownership import Ownership
+from tenants.member.context import watch_boundaries
+from tenants.member.guards import watch_guards
+from tenants.plan.ownership import Ownership, namespaces_of
 from tenants.plan.render import FENCE_TYPES, cilium_name, render, render_cilium
+from tenants.plan.subjects import subjects_of
 
 
 class Comparison:
     def __init__(self, member: Member) -> None:
         self._member = member
-        written = [*WRITTEN, *map(WatchSpec, member.served & {CILIUM_POLICY})]
-        self._boundary = {each.type.kind: member.watch(each) for each in written}
+        self._informers = watch_boundaries(member)
+        self._namespaces = self._informers[NAMESPACE.kind]
+        self._bindings = self._informers[ROLE_BINDING.kind]
         self._storage_classes = member.watch(WatchSpec(STORAGE_CLASS))
-        names = {name_of(each) for each in guard_objects(Platform(), [], [])[1]}
-        self._guards = {
-            type_.kind: member.watch(WatchSpec(type_, names=names))
-            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING)
-        }
+        self._guards = watch_guards(member)
 
     async def differences(self) -> list[str]:
         return [*self._of_guards(), *self._of_tenants()]
@@ -57,32 +59,28 @@ class Comparison:
         pools = {
             pool_text(pool.labels)
             for plan in self._member.hub.view(TenantPlan).list()
-            if plan.spec.assignment(cluster)
-            and (pool := plan.spec.version_on(cluster).on(cluster)[2].node_pool)
-            and pool.dedicated
+            if (pool := plan.spec.node_pool_on(cluster)) and pool.dedicated
         }
         classes = provisioned_classes(self._storage_classes)
         _, wanted = guard_objects(cluster.spec.platform, sorted(pools), classes)
-        if not all(
-            drift.satisfies(self._guards[each["kind"]].get(name_of(each)) or {}, each)
-            for each in wanted
-        ):
+        live = (self._guards[guard["kind"]].get(name_of(guard)) or {} for guard in wanted)
+        if not all(map(drift.satisfies, live, wanted)):
             yield "the guards would be rewritten from the backup's spec.platform and node pools"
 
     def _of_tenants(self) -> Iterator[str]:
         hub = self._member.hub
-        plans = {each.name: each for each in hub.view(TenantPlan).list()}
-        for tenant in sorted(self._boundary[NAMESPACE.kind].label_values()):
+        plans = {plan.name: plan for plan in hub.view(TenantPlan).list()}
+        for tenant in sorted(self._namespaces.label_values()):
             if tenant in plans or hub.view(DeletedTenant).get(tenant):
                 yield from self._withdrawals(tenant, plans.get(tenant))
             else:
                 yield f"{tenant}: is not in the backup, and is left as it is"
         for name, plan in sorted(plans.items()):
-            yield from (f"{name}: {each}" for each in self._of_tenant(plan))
+            yield from (f"{name}: {line}" for line in self._of_tenant(plan))
 
     def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
         """The tenant's namespaces that are in use now, and that it does not have in the backup."""
-        for name in sorted(self._bound_namespaces(tenant)):
+        for name in sorted(namespaces_of(self._bindings.labelled(tenant))):
             if not (plan and plan.spec.has_namespace(name, self._member.cluster)):
                 yield (
                     f"{tenant}: Namespace {name} would be withdrawn, "
@@ -93,61 +91,55 @@ class Comparison:
         cluster, wanted = self._member.cluster, set[tuple[str, str]]()
         assignment = plan.spec.assignment(cluster)
         for name in assignment.namespaces("Deleting") if assignment else ():
-            if self._boundary[NAMESPACE.kind].get(name):
+            if self._namespaces.get(name):
                 yield f"Namespace {name} would be deleted"
-        quotas = self._boundary[RESOURCE_QUOTA.kind]
-        extended = extended_with_room(
-            assignment.slots if assignment else (), quotas.get, plan.spec.budget
-        )
+        quotas, slots = self._informers[RESOURCE_QUOTA.kind], assignment.slots if assignment else ()
+        extended = extended_with_room(slots, quotas.get, plan.spec.budget)
         boundaries = render(plan.name, plan.spec, cluster, (), (), extended) if assignment else {}
         ownership = self._ownership(plan)
         for name, boundary in boundaries.items():
-            if (found := self._boundary[NAMESPACE.kind].get(name)) and not ownership.owns(found):
+            if (found := self._namespaces.get(name)) and not ownership.owns(found):
                 if not (plan.spec.tenant.adopt or ownership.is_offered(found)):
                     yield f"Namespace {name} is not this tenant's, and is not taken over"
                     continue
                 yield f"Namespace {name} would be adopted"
             yield from self._of_namespace(boundary.namespace)
-            yield from self._of_fences(name, boundary.fences)
+            yield from self._of_restrictions(name, boundary.fences)
             yield from self._of_quota(plan, name)
             for binding in boundary.access:
                 wanted.add((name, name_of(binding)))
-                live = self._boundary[ROLE_BINDING.kind].get(name_of(binding), name)
+                live = self._bindings.get(name_of(binding), name)
                 yield from _of_access(binding, live)
-        for live in self._boundary[ROLE_BINDING.kind].labelled(plan.name):
+        for live in self._bindings.labelled(plan.name):
             is_of_a_role = name_of(live) in BINDING_NAMES.values()
             if is_of_a_role and (live["metadata"]["namespace"], name_of(live)) not in wanted:
                 yield from _of_access(live | {"subjects": []}, live)
-        if boundaries and CILIUM_POLICY.kind in self._boundary:
+        if boundaries and CILIUM_POLICY.kind in self._informers:
             policy = render_cilium(plan.name, plan.spec, cluster)
             yield from self._of_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
 
     def _ownership(self, plan: TenantPlan) -> Ownership:
         report = self._member.hub.view(UsageReport).get(self._member.cluster.name, plan.name)
-        reported = {each.name: each for each in report.status.namespaces} if report else {}
-        return Ownership(plan, reported, self._bound_namespaces(plan.name))
-
-    def _bound_namespaces(self, tenant: str) -> set[str]:
-        bindings = self._boundary[ROLE_BINDING.kind].labelled(tenant)
-        return {each["metadata"]["namespace"] for each in bindings}
+        reported = {usage.name: usage for usage in report.status.namespaces} if report else {}
+        return Ownership(plan, reported, namespaces_of(self._bindings.labelled(plan.name)))
 
     def _of_namespace(self, wanted: Document) -> Iterator[str]:
         name, level = name_of(wanted), f"{POD_SECURITY}enforce"
-        live = self._boundary[NAMESPACE.kind].get(name)
-        before, after = (labels_of(each).get(level, "none") for each in (live or wanted, wanted))
+        live = self._namespaces.get(name)
+        before, after = (labels_of(found).get(level, "none") for found in (live or wanted, wanted))
         if before != after:
             yield f"Pod Security of {name} would be changed from {before} to {after}"
         yield from self._of_object(NAMESPACE, name, "", wanted)
 
-    def _of_fences(self, namespace: str, fences: Sequence[Document]) -> Iterator[str]:
-        by_kind = {each["kind"]: each for each in fences}
+    def _of_restrictions(self, namespace: str, wanted: Sequence[Document]) -> Iterator[str]:
+        by_kind = {document["kind"]: document for document in wanted}
         for type_ in FENCE_TYPES:
             if type_ is not RESOURCE_QUOTA:
                 yield from self._of_object(type_, FENCE_NAME, namespace, by_kind.get(type_.kind))
 
     def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
-        """Shares are worked out anew on acceptance, so only what is certain to change is listed."""
-        live = self._boundary[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
+        """The budget is divided anew on acceptance, so this lists only what is sure to change."""
+        live = self._informers[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
         title, quota = f"ResourceQuota {namespace}/{FENCE_NAME}", plan.spec.tenant.quota
         if quota is None or not plan.spec.has_quota_on(self._member.cluster.name):
             yield from self._of_object(RESOURCE_QUOTA, FENCE_NAME, namespace, None)
@@ -155,9 +147,7 @@ class Comparison:
             yield f"{title} is missing"
         else:
             share = read_quota(plan.name, live).terms.hard
-            if unlimited := sorted(
-                it for it in share.keys() - quota.hard.keys() if not is_extended(it)
-            ):
+            if unlimited := sorted(filterfalse(is_extended, share.keys() - quota.hard.keys())):
                 yield f"the limit on {some(unlimited, 10)} would be removed from {title}"
             lower = {
                 name: budget
@@ -170,7 +160,7 @@ class Comparison:
     def _of_object(
         self, type_: ObjectType, name: str, namespace: str, wanted: Document | None
     ) -> Iterator[str]:
-        live = self._boundary[type_.kind].get(name, namespace)
+        live = self._informers[type_.kind].get(name, namespace)
         if live and wanted is None:
             yield f"{full_title(type_.kind, live)} would be deleted"
         elif wanted and not (live and drift.satisfies(live, wanted)):
@@ -178,15 +168,16 @@ class Comparison:
 
 
 def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
-    before, after = (
-        {f"{it['kind']} {it['name']}" for it in (each or {}).get("subjects") or ()}
-        for each in (live, wanted)
-    )
+    before, after = _subject_names(live or {}), _subject_names(wanted)
     role = name_of(wanted).removeprefix("tenantry-")
     namespace = wanted["metadata"]["namespace"]
-    for people, fate in ((after - before, "let in"), (before - after, "removed")):
-        if people:
-            yield f"{some(sorted(people), 10)} would be {fate} as {role} of {namespace}"
+    for subjects, outcome in ((after - before, "let in"), (before - after, "removed")):
+        if subjects:
+            yield f"{some(sorted(subjects), 10)} would be {outcome} as {role} of {namespace}"
     if live and after and live["roleRef"] != wanted["roleRef"]:
         old, new = live["roleRef"]["name"], wanted["roleRef"]["name"]
         yield f"each {role} of {namespace} would be bound to the ClusterRole {new}, not {old}"
+
+
+def _subject_names(binding: Document) -> set[str]:
+    return {f"{subject['kind']} {subject['name']}" for subject in subjects_of(binding)}

@@ -1,11 +1,14 @@
-"""What the tenants' controller watches in one member, and writes through."""
+"""The informers, the applier and the controllers that the passes over tenants share in one member.
 
-from collections.abc import Iterable
+There is one `SyncContext` for each connection to a member. Beside the objects that Tenantry writes,
+it watches those of other people that can weaken a tenant's isolation, which it calls foreign.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from federation.kinds.cluster import Exempt
 from federation.model.base import Document
-from federation.model.resource import View
 from sync.kube.applier import Applier
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import (
@@ -17,7 +20,9 @@ from sync.kube.objects import (
     NETWORK_POLICY,
     RESOURCE_QUOTA,
     ROLE_BINDING,
+    ObjectType,
     metadata_only,
+    name_of,
 )
 from sync.runtime.member import Member
 from sync.runtime.survey import NODES
@@ -30,16 +35,19 @@ from tenants.budget.member.webhook.holder import RequestHolder
 from tenants.budget.member.webhook.slots import WatchedSlots
 from tenants.history.member.metering import Metering
 from tenants.history.member.retained import RetainedUsageReporter
-from tenants.kinds.deleted_tenant import DeletedTenant
+from tenants.kinds.deleted_tenant import DeletedTenant, members_on
+from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.spec import TenantMember
 from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
+from tenants.member.deploy_targets import DeployTargets
 from tenants.member.guards import GuardReconciler
 from tenants.member.offboarding.rights import TemporaryRights
+from tenants.member.steps import Steps
 from tenants.member.token_secrets import TOKEN_SECRETS
 from tenants.plan.boundary_warnings import trimmed_quota
 from tenants.plan.render import subject_of
-from tenants.plan.subjects import Identity, identity_of
+from tenants.plan.subjects import Identity, Team, identity_of
 
 
 def _with_shared_subjects(binding: Document) -> Document:
@@ -54,16 +62,22 @@ def _shared_subject(*fields: tuple[str, str]) -> Document:
     return dict(fields)
 
 
-# Our objects are known by their names, which unlike labels cannot be taken off them.
+# Our objects are selected by name, since somebody could remove their labels.
 BINDINGS = WatchSpec(
     ROLE_BINDING, names=OUR_BINDINGS, trim=_with_shared_subjects, indexed_by=TENANT
 )
-WRITTEN = (
-    WatchSpec(NAMESPACE, indexed_by=TENANT),
-    BINDINGS,
-    WatchSpec(RESOURCE_QUOTA, names=OUR_QUOTAS),
-    *(WatchSpec(type_, names=[FENCE_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
-)
+
+
+def watch_boundaries(member: Member) -> dict[str, Informer]:
+    """An informer on each kind of object that Tenantry writes for a tenant, by kind."""
+    specs = (
+        WatchSpec(NAMESPACE, indexed_by=TENANT),
+        BINDINGS,
+        WatchSpec(RESOURCE_QUOTA, names=OUR_QUOTAS),
+        *(WatchSpec(type_, names=[FENCE_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
+        *map(WatchSpec, member.served & {CILIUM_POLICY}),
+    )
+    return {spec.type.kind: member.watch(spec) for spec in specs}
 
 
 def _not_named(*names: str) -> dict[str, str]:
@@ -72,14 +86,14 @@ def _not_named(*names: str) -> dict[str, str]:
 
 class SyncContext:
     def __init__(self, member: Member) -> None:
-        written = [*WRITTEN, *(WatchSpec(type_) for type_ in member.served & {CILIUM_POLICY})]
         self.cluster = member.cluster.name
-        self.informers: dict[str, Informer] = {
-            each.type.kind: member.watch(each) for each in written
-        }
         self.client = member.client
+        self.informers = watch_boundaries(member)
         self.applier = Applier(member.client, self.informers)
-        namespaces, quotas = self.informers[NAMESPACE.kind], self.informers[RESOURCE_QUOTA.kind]
+        self.namespaces = namespaces = self.informers[NAMESPACE.kind]
+        self.quota_objects = quotas = self.informers[RESOURCE_QUOTA.kind]
+        self.bindings = self.informers[ROLE_BINDING.kind]
+        """Only the RoleBindings that Tenantry writes. `all_bindings` has everybody's."""
         self.replacements = Replacements(member, lambda name: bool(quotas.get(FENCE_NAME, name)))
         self.quotas = QuotaEnforcer(member, self.applier, namespaces, quotas, self.replacements)
         self.refusals = Refusals(member, self.quotas.granted_and_used)
@@ -89,8 +103,10 @@ class SyncContext:
         self.retained_usage = RetainedUsageReporter(member, namespaces, self.metering)
         self.vacancies = Vacancies(member)
         self.guards = GuardReconciler(member)
-        self.plans: View[TenantPlan] = member.hub.view(TenantPlan)
-        self.deleted: View[DeletedTenant] = member.hub.view(DeletedTenant)
+        self.deploy_targets = member.singleton(DeployTargets)
+        self.plans = member.hub.view(TenantPlan)
+        self.ledgers = member.hub.view(QuotaLedger)
+        self.deleted = member.hub.view(DeletedTenant)
         self.cluster_roles = member.watch(WatchSpec(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)
         self.foreign_quotas = member.watch(
@@ -104,13 +120,15 @@ class SyncContext:
         self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
         self.token_secrets = member.watch(TOKEN_SECRETS)
         self.claims = member.watch(CLAIMS)
-        self.foreign = (
+        self.namespace_contents = (
+            *self.informers.values(),
             self.foreign_quotas,
             self.foreign_policies,
             self.all_bindings,
             self.token_secrets,
             self.claims,
         )
+        """The informers whose events call for another look at the namespace of the object."""
         self._member = member
 
     @property
@@ -123,7 +141,23 @@ class SyncContext:
         return {("User", name) for name in users} | {("Group", name) for name in groups}
 
     def identities(self, members: Iterable[TenantMember]) -> set[Identity]:
-        """As this cluster knows those who have access on it."""
+        """The names that this cluster knows the members by, of those who have access on it."""
         cluster = self._member.cluster
-        present = (it for it in members if not it.clusters or it.clusters.matches(cluster))
-        return {identity_of(subject_of(member, cluster)) for member in present}
+        return {identity_of(subject_of(member, cluster)) for member in members_on(cluster, members)}
+
+    def team(self, plan: TenantPlan, namespaces: Collection[str]) -> Team:
+        """The tenant's members, and the service accounts of these namespaces."""
+        members = self.identities(plan.spec.tenant.members)
+        return Team(plan.name, plan.spec.tenant_uid, namespaces, members)
+
+    def existing(self, namespaces: Iterable[str]) -> Iterator[Document]:
+        return filter(None, map(self.namespaces.get, namespaces))
+
+    async def prune(
+        self, steps: Steps, type_: ObjectType, namespace: str, keep: Collection[str] = ()
+    ) -> bool:
+        """Delete Tenantry's objects of one type from a namespace, except those named in `keep`."""
+        informer = self.informers[type_.kind]
+        unwanted = [live for live in informer.list(namespace) if name_of(live) not in keep]
+        deletions = (self.applier.delete(type_, live) for live in unwanted)
+        return steps.check(informer.error) and await steps.attempt(*deletions)

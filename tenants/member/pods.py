@@ -1,4 +1,7 @@
-"""The watch on a member's running pods, which several controllers share."""
+"""The watch on a member's unfinished pods, which the budget, the scheduler and governance share.
+
+A member can have very many pods, so each is cut down to a small summary as it arrives.
+"""
 
 from typing import NamedTuple
 
@@ -24,15 +27,20 @@ class PodController(NamedTuple):
 
 
 def trimmed_pod(pod: Document) -> Document:
+    """`size` is what a quota counts, and `requests` what a node must have free, in thousandths.
+
+    `stuck` is set for an unschedulable pod, to the time since when and the scheduler's message.
+    """
     metadata, status = pod["metadata"], pod.get("status", {})
-    conditions = {each["type"]: each for each in status.get("conditions") or ()}
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     scheduled, size = conditions.get("PodScheduled", {}), pod_size(pod["spec"])
     requests = {
-        name.removeprefix("requests."): it.milli
-        for name, it in size.items()
+        name.removeprefix("requests."): amount.milli
+        for name, amount in size.items()
         if name.startswith("requests.")
     }
-    is_stuck, controller = scheduled.get("reason") == "Unschedulable", _controller(pod)
+    is_stuck, controller = scheduled.get("reason") == "Unschedulable", controller_of(pod)
+    since = is_stuck and (scheduled.get("lastTransitionTime") or metadata["creationTimestamp"])
     return {
         "metadata": {key: metadata.get(key) for key in _KEPT_METADATA},
         "controller": controller,
@@ -43,18 +51,13 @@ def trimmed_pod(pod: Document) -> Document:
         "requests": requests | {"pods": 1000},
         "ending": "deletionTimestamp" in metadata,
         "ready": lookup(conditions, ("Ready", "status")) == "True",
-        "stuck": (
-            scheduled.get("lastTransitionTime") or metadata["creationTimestamp"],
-            scheduled.get("message", ""),
-        )
-        if is_stuck
-        else None,
+        "stuck": (since, scheduled.get("message", "")) if is_stuck else None,
     }
 
 
-def _controller(pod: Document) -> PodController | None:
-    owners = (it for it in pod["metadata"].get("ownerReferences", ()) if it.get("controller"))
-    if (owner := next(owners, None)) is None:
+def controller_of(pod: Document) -> PodController | None:
+    references = pod["metadata"].get("ownerReferences", ())
+    if not (owner := next((owner for owner in references if owner.get("controller")), None)):
         return None
     template = labels_of(pod).get("pod-template-hash")
     has_deployment = template and owner["kind"] == "ReplicaSet"

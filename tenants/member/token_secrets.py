@@ -1,4 +1,7 @@
-"""Finding the token Secrets that exist already. The guard only refuses new ones."""
+"""Finding the Secrets in a member that hold service account tokens, which never expire.
+
+An admission policy refuses new ones in a tenant's namespaces. Existing ones are only reported.
+"""
 
 from collections.abc import Iterable
 
@@ -23,7 +26,7 @@ async def list_token_secrets(client: Client, namespace: str) -> list[Document]:
 
 
 def token_secret_warnings(secrets: Iterable[Document], namespace: Document) -> list[str]:
-    """Name the token Secrets that the guard would refuse. One that exists keeps working."""
+    """Name the token Secrets that the policy would refuse. One that exists keeps working."""
     if lookup(namespace, ("metadata", "annotations", key("long-lived-tokens"))) == "true":
         return []
     return sorted(

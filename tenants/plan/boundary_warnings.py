@@ -1,4 +1,7 @@
-"""What in a member weakens a tenant's boundary without being ours to change. No I/O."""
+"""Warnings about what weakens a tenant's isolation in a member, and is not ours to change. No I/O.
+
+An object is called foreign if it is in a tenant's namespace, and Tenantry did not write it.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -10,9 +13,10 @@ from federation.model.quantity import ZERO, parse_amounts
 from sync.kube.objects import labels_of, metadata_only, name_of
 from tenants.guards.settings import pool_text
 from tenants.kinds.isolation import NodePoolChoice
+from tenants.kinds.report import ExhaustedQuota
 from tenants.labels import BOUNDARY, TENANT
 from tenants.plan.network import selected_tenant, tenant_selector
-from tenants.plan.subjects import SUSPENDED
+from tenants.plan.subjects import SUSPENDED, subjects_of
 
 EXHAUSTED = "has no room for more"
 
@@ -20,30 +24,34 @@ _EVERYWHERE = ("0.0.0.0/0", "::/0")
 
 
 def trimmed_quota(quota: Document) -> Document:
-    """Of its figures, only which resources are used up."""
-    hard, used = (parse_amounts(lookup(quota, ("status", it))) for it in ("hard", "used"))
+    """Of a foreign quota's figures, keep only which resources are used up."""
+    hard, used = (parse_amounts(lookup(quota, ("status", part))) for part in ("hard", "used"))
     spent = [name for name, most in sorted(hard.items()) if ZERO < most <= used.get(name, ZERO)]
     return metadata_only(quota) | {"spent": spent}
 
 
+def exhausted_quotas(quotas: Iterable[Document]) -> list[ExhaustedQuota]:
+    spent = sorted((quota for quota in quotas if quota["spent"]), key=name_of)
+    return [
+        ExhaustedQuota(quota=_full_name(quota), message=_quota_warning(quota)) for quota in spent
+    ]
+
+
 def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) -> list[str]:
-    found = [
-        f"ResourceQuota {_place(each)} is not the hub's, and "
-        + (f"{EXHAUSTED} {some(each['spent'])}" if each["spent"] else "also limits the tenant")
-        for each in quotas
-    ]
-    found += [
-        f"NetworkPolicy {_place(each)} allows traffic with anybody"
-        for each in policies
-        if _is_open(each)
-    ]
-    return sorted(found)
+    wide_open = map(_full_name, filter(_is_open, policies))
+    found = (f"NetworkPolicy {policy} allows traffic with anybody" for policy in wide_open)
+    return sorted([*map(_quota_warning, quotas), *found])
+
+
+def _quota_warning(quota: Document) -> str:
+    effect = f"{EXHAUSTED} {some(quota['spent'])}" if quota["spent"] else "also limits the tenant"
+    return f"ResourceQuota {_full_name(quota)} is not the hub's, and {effect}"
 
 
 def foreign_subjects(
     bindings: Iterable[Document], own: Collection[str], exempt: Exempt
 ) -> list[str]:
-    """Access that was there before an adoption, or that an admin gave, outlives spec.members."""
+    """The foreign RoleBindings that let in somebody whom `spec.members` does not control."""
 
     def is_expected(subject: Document) -> bool:
         if subject["kind"] == "Group":
@@ -56,11 +64,10 @@ def foreign_subjects(
         )
 
     found = []
-    for binding in (each for each in bindings if BOUNDARY not in labels_of(each)):
-        if names := [it["name"] for it in binding.get("subjects") or () if not is_expected(it)]:
-            found.append(
-                f"RoleBinding {_place(binding)} is not the hub's, and lets in {some(names)}"
-            )
+    for binding in bindings:
+        subjects = subjects_of(binding) if BOUNDARY not in labels_of(binding) else ()
+        if names := some([subject["name"] for subject in subjects if not is_expected(subject)]):
+            found.append(f"RoleBinding {_full_name(binding)} is not the hub's, and lets in {names}")
     return sorted(found)
 
 
@@ -75,10 +82,10 @@ def stray_warnings(
     )
     for policy in policies:
         peers = (peer for peers in _peer_lists(policy) for peer in peers or ())
-        own = (it["namespaceSelector"] for it in peers if selected_tenant(it) == tenant)
+        own = (peer["namespaceSelector"] for peer in peers if selected_tenant(peer) == tenant)
         if any(selector != tenant_selector(tenant) for selector in own):
             yield (
-                f"NetworkPolicy {_place(policy)} is not the hub's, and selects every namespace "
+                f"NetworkPolicy {_full_name(policy)} is not the hub's, and selects every namespace "
                 f"with {label}; drop that rule, since the tenant's namespaces are open already"
             )
 
@@ -87,25 +94,24 @@ def pool_warnings(
     pool: NodePoolChoice, nodes: Iterable[Document], *, shared: bool
 ) -> Iterator[str]:
     name = pool_text(pool.labels)
-    members = [node for node in nodes if pool.labels.items() <= labels_of(node).items()]
-    if not members:
+    pool_nodes = [node for node in nodes if pool.labels.items() <= labels_of(node).items()]
+    if not pool_nodes:
         yield f"no node is in the pool {name}"
     taints = {
         f"{key}={value}:{effect}".replace("=:", ":")
         for key, value in pool.labels.items()
         for effect in ("NoSchedule", "NoExecute")
     }
-    if pool.dedicated and (
-        open_ := sorted(name_of(n) for n in members if not n["taints"] & taints)
-    ):
-        taint = name.partition(",")[0]
-        yield f"other pods can land on {some(open_, 3)}: taint the pool's nodes {taint}:NoSchedule"
+    untainted = sorted(name_of(node) for node in pool_nodes if not node["taints"] & taints)
+    if pool.dedicated and untainted:
+        taint = f"{name.partition(',')[0]}:NoSchedule"
+        yield f"other pods can land on {some(untainted, 3)}: taint the pool's nodes {taint}"
     if shared:
         effect = "so the two share it" if pool.dedicated else "so this tenant's pods are refused"
         yield f"the pool {name} is dedicated to another tenant, {effect}"
 
 
-def _place(document: Document) -> str:
+def _full_name(document: Document) -> str:
     return f"{document['metadata']['namespace']}/{name_of(document)}"
 
 

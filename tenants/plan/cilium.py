@@ -1,4 +1,4 @@
-"""A tenant's network rules as a CiliumClusterwideNetworkPolicy."""
+"""A tenant's network rules as a CiliumClusterwideNetworkPolicy, for members with Cilium. No I/O."""
 
 from federation.model.base import Document
 from federation.model.network import Peer
@@ -24,26 +24,25 @@ def _rule(direction: str, peer: Peer) -> Document:
     if peer.cidr is None:
         rule = {f"{direction}Endpoints": [_endpoints(peer)]}
     ports = [
-        {"protocol": "TCP"} | each.document() | {"port": str(each.port)} for each in peer.ports
+        {"protocol": "TCP"} | port.document() | {"port": str(port.port)} for port in peer.ports
     ]
     return rule | ({"toPorts": [{"ports": ports}]} if ports else {})
 
 
 def _endpoints(peer: Peer) -> Document:
     if isinstance(peer, TenantPeer) and peer.tenant:
-        place = _prefixed(_NAMESPACE_LABELS, tenant_selector(peer.tenant))
+        namespaces = _prefixed(_NAMESPACE_LABELS, tenant_selector(peer.tenant))
     else:
-        place = {"matchLabels": {_NAMESPACE: peer.namespace}, "matchExpressions": []}
+        namespaces = {"matchLabels": {_NAMESPACE: peer.namespace}, "matchExpressions": []}
     pods = _prefixed("k8s:", peer.pod_selector.document() if peer.pod_selector else {})
-    expressions = pods["matchExpressions"] + place["matchExpressions"]
-    return {"matchLabels": pods["matchLabels"] | place["matchLabels"]} | (
-        {"matchExpressions": expressions} if expressions else {}
-    )
+    expressions = pods["matchExpressions"] + namespaces["matchExpressions"]
+    selector = {"matchLabels": pods["matchLabels"] | namespaces["matchLabels"]}
+    return selector | ({"matchExpressions": expressions} if expressions else {})
 
 
 def _prefixed(prefix: str, selector: Document) -> Document:
     labels, expressions = selector.get("matchLabels", {}), selector.get("matchExpressions", ())
     return {
         "matchLabels": {prefix + key: value for key, value in labels.items()},
-        "matchExpressions": [each | {"key": prefix + each["key"]} for each in expressions],
+        "matchExpressions": [term | {"key": prefix + term["key"]} for term in expressions],
     }

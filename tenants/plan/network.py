@@ -1,4 +1,8 @@
-"""The rules of a tenant's NetworkPolicy."""
+"""The rules of the NetworkPolicy in each of a tenant's namespaces. No I/O.
+
+Traffic is denied, except with the tenant's own namespaces, DNS, the API server, and the peers that
+the Cluster or the Tenant lists. With `crossCluster`, the other clusters' gateways are peers too.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -70,7 +74,7 @@ def selected_tenant(peer: Document) -> str | None:
 
 
 def with_own_peers(spec: Document, tenant: str, own: Sequence[Document]) -> Document:
-    """A policy whose peers select its own tenant by these selectors, and others as usual."""
+    """Rewrite a policy so that it selects its own tenant's namespaces by the selectors `own`."""
 
     def rewritten(peers: list[Document]) -> list[Document]:
         result: list[Document] = []
@@ -78,12 +82,14 @@ def with_own_peers(spec: Document, tenant: str, own: Sequence[Document]) -> Docu
             variants = [peer]
             if named := selected_tenant(peer):
                 selectors = own if named == tenant else [tenant_selector(named)]
-                variants = [peer | {"namespaceSelector": each} for each in selectors]
-            result += [each for each in variants if each not in result]
+                variants = [peer | {"namespaceSelector": selector} for selector in selectors]
+            result += [variant for variant in variants if variant not in result]
         return result
 
     return spec | {
-        section: [it | {side: rewritten(it[side])} if side in it else it for it in spec[section]]
+        section: [
+            rule | {side: rewritten(rule[side])} if side in rule else rule for rule in spec[section]
+        ]
         for section, side in (("ingress", "from"), ("egress", "to"))
         if section in spec
     }
@@ -93,11 +99,11 @@ def _rules(direction: str, peers: Iterable[Peer]) -> list[Document]:
     rules = []
     for peer in peers:
         ports = [{"protocol": "TCP"} | port.document() for port in peer.ports]
-        rules.append({direction: [_place(peer)]} | ({"ports": ports} if ports else {}))
+        rules.append({direction: [_policy_peer(peer)]} | ({"ports": ports} if ports else {}))
     return rules
 
 
-def _place(peer: Peer) -> Document:
+def _policy_peer(peer: Peer) -> Document:
     if peer.cidr:
         return {"ipBlock": {"cidr": peer.cidr}}
     if isinstance(peer, TenantPeer) and peer.tenant:

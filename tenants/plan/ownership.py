@@ -1,4 +1,4 @@
-"""Whose a namespace in a member is. No I/O.
+"""Deciding which tenant a namespace in a member belongs to. No I/O.
 
 A tenant's name does not settle that, since a name can be used again, and neither does its UID,
 since a hub that lost its store gives each Tenant a new one. So a namespace records the UID of its
@@ -6,7 +6,7 @@ tenant, and goes to another tenant of the same name unless the recorded one is k
 by the label that its deletion left on the namespace, or by the hub's DeletedTenant.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -23,6 +23,10 @@ UNKNOWN_UID = "unknown"
 
 def annotations_of(document: Document) -> dict[str, str]:
     return document["metadata"].get("annotations") or {}
+
+
+def namespaces_of(documents: Iterable[Document]) -> set[str]:
+    return {document["metadata"]["namespace"] for document in documents}
 
 
 def owner_mark(tenant_uid: str, namespace: str) -> dict[str, str]:
@@ -47,13 +51,13 @@ def was_set_up_by_a_hub(namespace: Document) -> bool:
     return not listed or name_of(namespace) in listed.split(",")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ownership:
     """Which namespaces of one member are one tenant's."""
 
     plan: TenantPlan
     reported: Mapping[str, NamespaceUsage]
-    """This tenant's last report."""
+    """The namespaces in this tenant's last UsageReport from the member."""
     bound: Collection[str]
     """The namespaces that hold a RoleBinding of the hub with this tenant's name on it."""
 
@@ -79,7 +83,10 @@ class Ownership:
         return is_plain and self.is_labelled(namespace)
 
     def _is_from_the_first_release(self, namespace: Document) -> bool:
-        """What it left of a deleted tenant has no bindings, and is older than the plan."""
+        """Whether the first release, which recorded no owner, set it up for this tenant.
+
+        What that release left of a deleted tenant has no bindings, and is older than the plan.
+        """
         if self.plan.spec.deleted_namesakes:
             return False
         if not (self.is_labelled(namespace) and was_set_up_by_a_hub(namespace)):

@@ -1,4 +1,13 @@
-"""Deciding where a tenant's namespaces go, with which settings, and what it leaves behind."""
+"""Deciding a tenant's next TenantPlan from its spec, its last plan and the clusters' reports.
+
+Each selected cluster gets an assignment: a version of the tenant's settings, and an Active slot for
+each namespace. A slot that is no longer wanted stays in the assignment until the cluster reports
+that it has been withdrawn. New settings make a new version, which reaches the clusters in the waves
+of a rollout.
+
+An assignment gets a new sequence number only when something changes for that cluster. A report
+names the number that it answers, so an old report never counts as the answer to a new assignment.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -30,32 +39,29 @@ def decide(
     `sequence` marks the assignments that change, and must be above any that was used before.
     """
     # After a restore, the store's revisions begin again below those that were used.
-    used = (each.sequence + 1 for each in (previous.clusters.values() if previous else ()))
-    sequence = max([sequence, *used])
+    for assignment in previous.clusters.values() if previous else ():
+        sequence = max(sequence, assignment.sequence + 1)
+    clusters = sorted(clusters, key=lambda cluster: cluster.name)
     alive = intent if intent and not intent.tenant.terminating else None
-    placed, unplaced = _placed(alive, previous, clusters) if alive else ([], {})
-    plan = _basis(intent, clusters) if intent else previous
+    placed, unplaced = _select_clusters(alive, previous, clusters) if alive else ([], {})
+    plan = _plan_without_clusters(intent, clusters) if intent else previous
     if plan is None:
         return None
     versions: dict[str, str] = {}
     if alive:
-        plan, versions = _rolled(alive, plan, previous, placed, clusters, reports, now)
+        plan, versions = _advance_rollout(alive, plan, previous, placed, clusters, reports, now)
     wanted = dict.fromkeys(versions, _active_slots(alive)) if alive else {}
     unchanged = previous and (previous.tenant, previous.gateways) == (plan.tenant, plan.gateways)
 
     assignments = {}
-    for cluster in sorted(clusters, key=lambda each: each.name):
+    for cluster in clusters:
         before = previous.assignment(cluster) if previous else None
         active = wanted.get(cluster.name, {})
-        slots = active | leftover_slots(
-            intent, previous, cluster, active, reports.get(cluster.name)
-        )
+        report = reports.get(cluster.name)
+        slots = active | leftover_slots(intent, previous, cluster, active, report)
         version = versions.get(cluster.name) or (before.version if before else "")
-        if (
-            before
-            and (before.slots, before.version) == (slots, version)
-            and (unchanged or not active)
-        ):
+        is_same = before and (before.slots, before.version) == (slots, version)
+        if before and is_same and (unchanged or not active):
             assignments[cluster.name] = before
         elif slots:
             assignments[cluster.name] = TenantAssignment(
@@ -65,21 +71,20 @@ def decide(
         return None
 
     progress = plan.rollout
-    needed = {each.version for each in assignments.values()}
+    needed = {assignment.version for assignment in assignments.values()}
     needed |= {progress.target, progress.stable} if progress else set()
     known = (previous.versions if previous else {}) | plan.versions
     kept = {key: known[key] for key in sorted(needed)}
     return plan.but(clusters=assignments, unplaced=unplaced, versions=kept)
 
 
-def _basis(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
+def _plan_without_clusters(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
     metadata, quota = intent.tenant.metadata, intent.spec.quota
-    selected = (it for it in clusters if intent.spec.selects(it) or it.name in intent.held_on)
     # What is rolled out is kept in the versions, so that it reaches no cluster before its turn.
     immediate = dict.fromkeys(ROLLED_OUT) | {
         "overrides": [],
         "namespaces": intent.spec.namespace_names,
-        "quota": quota and quota.resolved(sorted(selected, key=lambda each: each.name)),
+        "quota": quota and quota.resolved([*filter(intent.selects, clusters)]),
     }
     return TenantPlanSpec(
         tenant_uid=metadata.uid,
@@ -92,22 +97,22 @@ def _basis(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
     )
 
 
-def _placed(
+def _select_clusters(
     intent: Intent, previous: TenantPlanSpec | None, clusters: Sequence[Cluster]
 ) -> tuple[list[Cluster], Unplaced]:
-    selected = [
-        each for each in clusters if intent.spec.selects(each) or each.name in intent.held_on
-    ]
-    # A Cluster that has never been identified may be a typo or a duplicate. It gets no budget.
-    unplaced: Unplaced = {each.name: "NeverReached" for each in selected if not each.status.id}
+    selected = [*filter(intent.selects, clusters)]
 
-    def seniority(cluster: Cluster) -> tuple[bool, str]:
+    # A Cluster that has never been identified may be a typo or a duplicate. It gets no budget.
+    unreached = [cluster.name for cluster in selected if not cluster.status.id]
+    unplaced: Unplaced = dict.fromkeys(unreached, "NeverReached")
+
+    def current_first(cluster: Cluster) -> tuple[bool, str]:
         return not (previous and previous.is_home(cluster)), cluster.name
 
-    candidates = [each for each in sorted(selected, key=seniority) if each.status.id]
+    candidates = [cluster for cluster in sorted(selected, key=current_first) if cluster.status.id]
     room = MAX_SLOTS // len(intent.namespaces)
-    unplaced |= {each.name: "TooManySlots" for each in candidates[room:]}
-    return sorted(candidates[:room], key=lambda each: each.name), unplaced
+    unplaced |= {cluster.name: "TooManySlots" for cluster in candidates[room:]}
+    return sorted(candidates[:room], key=lambda cluster: cluster.name), unplaced
 
 
 def _active_slots(intent: Intent) -> dict[str, Slot]:
@@ -115,7 +120,7 @@ def _active_slots(intent: Intent) -> dict[str, Slot]:
     return {name: Slot(state="Active", requested=name in requested) for name in intent.namespaces}
 
 
-def _rolled(
+def _advance_rollout(
     intent: Intent,
     plan: TenantPlanSpec,
     previous: TenantPlanSpec | None,
@@ -128,26 +133,23 @@ def _rolled(
     version = Version.of(intent.spec)
     target = digest(version.document())
     earlier = previous if previous and previous.tenant_uid == plan.tenant_uid else None
+    states = {cluster.name: _rollout_state(earlier, cluster, reports) for cluster in placed}
+    before, waves = earlier.rollout if earlier else None, intent.spec.rollout
     progress, versions = advance(
-        target,
-        earlier.rollout if earlier else None,
-        intent.spec.rollout,
-        placed,
-        {each.name: _standing(earlier, each, reports.get(each.name)) for each in placed},
-        fleet=fleet,
-        paused=intent.paused,
-        now=now,
+        target, before, waves, placed, states, fleet=fleet, paused=intent.paused, now=now
     )
-    gateways = {each.name: each.spec.gateway_cidrs for each in placed if each.spec.gateway_cidrs}
+    gateways = {
+        cluster.name: cluster.spec.gateway_cidrs for cluster in placed if cluster.spec.gateway_cidrs
+    }
     return plan.but(rollout=progress, versions={target: version}, gateways=gateways), versions
 
 
-def _standing(
-    plan: TenantPlanSpec | None, cluster: Cluster, report: UsageReportStatus | None
+def _rollout_state(
+    plan: TenantPlanSpec | None, cluster: Cluster, reports: Mapping[str, UsageReportStatus]
 ) -> Standing:
     if plan is None or not plan.is_home(cluster):
         return Standing()
-    assignment = plan.clusters[cluster.name]
+    assignment, report = plan.clusters[cluster.name], reports.get(cluster.name)
     if not cluster.status.ready:
         return Standing(assignment.version, failure=cluster.status.explanation)
     if report is None or report.sequence != assignment.sequence:

@@ -1,4 +1,6 @@
-"""Noticing when one change would take many tenants off a cluster."""
+"""Noticing when one change would take many tenants off a cluster. No I/O."""
+
+from typing import NamedTuple
 
 from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
 from federation.model.resource import Views
@@ -6,14 +8,20 @@ from tenants.kinds.plan import TenantPlan
 from tenants.kinds.tenant import Tenant
 from tenants.plan.intent import own_choice
 
-_MANY = 10
-_MANY_IF_MOST = 5
+_MASS_REMOVAL = 10
+_MASS_REMOVAL_IF_MAJORITY = 5
 
 
-def departures(cluster: Cluster, views: Views) -> tuple[list[str], bool]:
-    """The tenants that would lose the cluster through no edit of their own, and whether they wait.
+class Departures(NamedTuple):
+    tenants: list[str]
+    are_held: bool
+    """There are many of them, and no admin has confirmed their removal yet."""
 
-    That happens when the cluster is relabelled, or when their class selects differently.
+
+def departures(cluster: Cluster, views: Views) -> Departures:
+    """The tenants that would lose the cluster although their own spec has not changed.
+
+    That happens when the cluster is relabelled, or when their class selects other clusters.
     """
     leaving, present = [], 0
     for plan in views.view(TenantPlan).list() if not cluster.terminating else ():
@@ -24,6 +32,6 @@ def departures(cluster: Cluster, views: Views) -> tuple[list[str], bool]:
         choice = tenant.cluster_choice(views)
         if choice and not choice.matches(cluster) and plan.spec.own_choice == own_choice(tenant):
             leaving.append(plan.name)
-    many = len(leaving) >= _MANY or (len(leaving) >= _MANY_IF_MOST and 2 * len(leaving) > present)
+    threshold = _MASS_REMOVAL_IF_MAJORITY if 2 * len(leaving) > present else _MASS_REMOVAL
     confirmed = cluster.metadata.annotations.get(CONFIRM_ANNOTATION) == "true"
-    return sorted(leaving), many and not confirmed
+    return Departures(sorted(leaving), len(leaving) >= threshold and not confirmed)

@@ -1,4 +1,9 @@
-"""The objects that a tenant has in one member: a pure function of its plan and the Cluster."""
+"""The objects that a tenant has in one member, as a function of its plan and the Cluster.
+
+Each active namespace has a boundary: the Namespace, the objects that restrict it, and the
+RoleBindings of the tenant's members. The Namespace's annotations carry the tenant's settings to the
+guards, which are admission policies that all tenants share. No I/O.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +24,7 @@ from sync.kube.objects import (
 from tenants.budget.plan.extended import extended_among
 from tenants.budget.plan.webhook_configuration import namespace_labels
 from tenants.guards import settings
+from tenants.kinds.deleted_tenant import members_on
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.plan import TenantPlanSpec, Version
 from tenants.kinds.spec import NamespaceSpec, TenantMember
@@ -44,7 +50,7 @@ class Boundary:
 
     namespace: Document
     fences: list[Document]
-    """All but the quota, which follows the ledger."""
+    """The NetworkPolicy and the LimitRange. The ResourceQuota follows the QuotaLedger instead."""
     access: list[Document]
 
 
@@ -65,13 +71,18 @@ def render(
     deployed_to: Collection[str] = (),
     extended_in_use: Mapping[str, Collection[str]] | None = None,
 ) -> dict[str, Boundary]:
-    """The boundary of each active namespace. The guards must not take a foreign one for its own."""
+    """The boundary of each active namespace.
+
+    `foreign` names those that exist and are somebody else's, which the guards must not count as the
+    tenant's. `deployed_to` names those with Workloads. `extended_in_use` gives, by namespace, the
+    extended resources that the budget omits, but for which its quota still has room.
+    """
     assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
     _, network, isolation = version.on(cluster)
     limits, quota = plan.limits_on(cluster), plan.tenant.quota
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
     grants = _grants(plan.tenant.members, cluster)
-    described = {each.name: each for each in version.namespaces}
+    described = {entry.name: entry for entry in version.namespaces}
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
     if quota and quota.is_dynamic and not version.observes:
@@ -85,28 +96,22 @@ def render(
 
     boundaries = {}
     for name in active:
-        fences = {NETWORK_POLICY: policy}
+        specs = {NETWORK_POLICY: policy}
         if limits:
-            fences[LIMIT_RANGE] = {"limits": [each.completed().document() for each in limits]}
+            specs[LIMIT_RANGE] = {"limits": [limit.completed().document() for limit in limits]}
         own = described.get(name) or NamespaceSpec(name=name)
         in_use = (extended_in_use or {}).get(name, ())
         extended = settings.extended_resources(
             extended_among(quota.hard).union(in_use) if quota else None
         )
-        metadata = {
-            "name": name,
-            "labels": own.labels | labels,
-            "annotations": own.annotations
-            | annotations
-            | extended
-            | owner_mark(plan.tenant_uid, name),
-        }
+        marks = own.annotations | annotations | extended | owner_mark(plan.tenant_uid, name)
+        metadata = {"name": name, "labels": own.labels | labels, "annotations": marks}
         boundaries[name] = Boundary(
             namespace=stamped(NAMESPACE.new(metadata)),
             fences=[
-                _object(type_, tenant, name, FENCE_NAME, spec=fences[type_])
+                _object(type_, tenant, name, FENCE_NAME, spec=specs[type_])
                 for type_ in FENCE_TYPES
-                if type_ in fences and not version.observes
+                if type_ in specs and not version.observes
             ],
             access=[
                 *_bindings(tenant, name, grants, cluster),
@@ -124,11 +129,9 @@ def render_cilium(tenant: str, plan: TenantPlanSpec, cluster: Cluster) -> Docume
     version = plan.version_on(cluster)
     if version.observes:
         return None
-    spec = cilium_spec(
-        tenant, network_rules(tenant, version.on(cluster)[1], cluster, plan.gateways)
-    )
+    rules = network_rules(tenant, version.on(cluster)[1], cluster, plan.gateways)
     metadata = {"name": cilium_name(tenant), "labels": boundary_labels(tenant)}
-    return stamped(CILIUM_POLICY.new(metadata, spec=spec))
+    return stamped(CILIUM_POLICY.new(metadata, spec=cilium_spec(tenant, rules)))
 
 
 def narrowed(binding: Document, live: Document | None) -> Document | None:
@@ -136,7 +139,7 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
     if live is None or live["roleRef"] != binding["roleRef"]:
         return None
     present = set(map(_key, live.get("subjects", ())))
-    kept = [each for each in binding["subjects"] if _key(each) in present]
+    kept = [subject for subject in binding["subjects"] if _key(subject) in present]
     if kept == binding["subjects"]:
         return binding
     return stamped({**binding, "subjects": kept})
@@ -164,12 +167,11 @@ def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> di
 def _grants(members: list[TenantMember], cluster: Cluster) -> dict[str, list[_Grant]]:
     """By role. Sorted and unique, so that the order of a list never causes a write."""
     by_role: dict[str, dict[tuple[str, str, str], _Grant]] = {role: {} for role in BINDING_NAMES}
-    for member in members:
-        if not member.clusters or member.clusters.matches(cluster):
-            subject = subject_of(member, cluster)
-            grant = by_role[member.role].setdefault(_key(subject), _Grant(subject))
-            grant.everywhere |= member.namespaces is None
-            grant.namespaces.update(member.namespaces or ())
+    for member in members_on(cluster, members):
+        subject = subject_of(member, cluster)
+        grant = by_role[member.role].setdefault(_key(subject), _Grant(subject))
+        grant.everywhere |= member.namespaces is None
+        grant.namespaces.update(member.namespaces or ())
     return {role: [found[key] for key in sorted(found)] for role, found in by_role.items()}
 
 
@@ -178,7 +180,9 @@ def _bindings(
 ) -> Iterator[Document]:
     for role, binding_name in BINDING_NAMES.items():
         subjects = [
-            it.subject for it in grants[role] if it.everywhere or namespace in it.namespaces
+            grant.subject
+            for grant in grants[role]
+            if grant.everywhere or namespace in grant.namespaces
         ]
         if subjects:
             bound = getattr(cluster.spec.platform.roles, role)
@@ -187,9 +191,8 @@ def _bindings(
 
 def _deployers_binding(tenant: str, namespace: str, cluster: Cluster) -> Document:
     subject = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
-    return _binding(
-        tenant, namespace, DEPLOYER_BINDING, cluster.spec.platform.roles.editor, [subject]
-    )
+    role = cluster.spec.platform.roles.editor
+    return _binding(tenant, namespace, DEPLOYER_BINDING, role, [subject])
 
 
 def _binding(

@@ -1,87 +1,69 @@
-"""When a worker's observation is worth a report, each of which is a write to etcd."""
+"""How long a member worker may hold back a tenant's UsageReport, which costs a write to etcd.
 
-from dataclasses import dataclass
+News that the hub is waiting for goes at once, such as a failure, or anything that lets the quota
+ledger move a share of the budget. Routine changes of use are sent a few times a second. A wait is
+reported only if it lasts, since most end within milliseconds. No I/O.
+"""
+
+from typing import NamedTuple
 
 from federation.model.quantity import exceeding, highest
 from tenants.kinds.report import UsageReportStatus
 
-_PATIENCE = 2.0
-"""How long a wait goes unreported. Most end within milliseconds."""
-_USAGE_INTERVAL = 0.25
-"""A burst of pods is reported this often, or less often if the report is long."""
-_NAMESPACES_A_SECOND = 400
-_BATCHING_STEP, _MAX_BATCHING = 0.01, 0.12
+_WAIT_DEBOUNCE_SECONDS = 2.0
+_USAGE_INTERVAL_SECONDS = 0.25
+_NAMESPACES_PER_SECOND = 400
+"""A report lists all of the tenant's namespaces, so a long one is sent less often."""
 
 
-@dataclass
-class Pacing:
-    _waiting_since: float | None = None
-    _moving_since: float | None = None
-    _reported_at: float = float("-inf")
-    _freed_at: float = float("-inf")
-
-    def batching_delay(self, moment: float, *, is_moving: bool) -> float:
-        """The quotas of one move change together, and one report should cover them all."""
-        if is_moving and self._moving_since is None:
-            self._moving_since = moment
-        if is_moving and self._moving_since and moment - self._moving_since < _MAX_BATCHING:
-            return _BATCHING_STEP
-        self._moving_since = None
-        return 0
-
-    def delay(
-        self, seen: UsageReportStatus, last: UsageReportStatus, moment: float, *, urgent: bool
-    ) -> float | None:
-        """None if there is no news, 0 to report it now, or else the seconds until it is due."""
-        if seen.state != "Progressing" or urgent:
-            self._waiting_since = None
-        elif self._waiting_since is None:
-            self._waiting_since = moment
-        if all(getattr(seen, field) == getattr(last, field) for field in seen.model_fields_set):
-            return None
-
-        due = moment
-        if _is_awaited_by_the_ledger(seen, last):
-            due = self._reported_at + len(seen.namespaces) / _NAMESPACES_A_SECOND
-        elif _has_freed_quota(seen, last) and moment > self._freed_at + _USAGE_INTERVAL:
-            due = self._reported_at + len(seen.namespaces) / _NAMESPACES_A_SECOND
-            self._freed_at = moment if due <= moment else self._freed_at
-        elif (seen.sequence, seen.state) == (last.sequence, last.state):
-            due = self._reported_at + max(
-                _USAGE_INTERVAL, len(seen.namespaces) / _NAMESPACES_A_SECOND
-            )
-        elif self._waiting_since is not None:
-            due = self._waiting_since + _PATIENCE
-        if due > moment:
-            return due - moment
-        self._reported_at = moment
-        return 0
+class Pace(NamedTuple):
+    debounce: float = 0
+    """The seconds from the first unsent change until the report is due."""
+    min_interval: float = 0
+    """The least seconds since the last report."""
+    is_for_freed_quota: bool = False
+    """The report is hurried because use has fallen, so that another namespace can get the room."""
 
 
-def _is_awaited_by_the_ledger(seen: UsageReportStatus, last: UsageReportStatus) -> bool:
-    """Quota cannot move until the hub has heard of a count, a stall, or a new refusal.
+def pace_of(
+    new: UsageReportStatus, last: UsageReportStatus, since_freed: float, *, is_withdrawing: bool
+) -> Pace:
+    """`since_freed` is the seconds since the last report that was hurried for freed quota."""
+    size_interval = len(new.namespaces) / _NAMESPACES_PER_SECOND
+    if _is_awaited_by_the_ledger(new, last):
+        return Pace(min_interval=size_interval)
+    if since_freed > _USAGE_INTERVAL_SECONDS and _has_freed_quota(new, last):
+        return Pace(min_interval=size_interval, is_for_freed_quota=True)
+    if (new.sequence, new.state) == (last.sequence, last.state):
+        return Pace(min_interval=max(_USAGE_INTERVAL_SECONDS, size_interval))
+    # The hub's next step in a withdrawal depends on this report, so that one is never debounced.
+    is_waiting = new.state == "Progressing" and not is_withdrawing
+    return Pace(debounce=_WAIT_DEBOUNCE_SECONDS if is_waiting else 0)
 
-    And the webhook may be holding a request until it hears of a changed share.
+
+def _is_awaited_by_the_ledger(new: UsageReportStatus, last: UsageReportStatus) -> bool:
+    """Whether a receipt (how far a quota has followed the ledger) or an ask for more has changed.
+
+    Quota cannot move until the hub hears of those, and the webhook may be holding a request for it.
     """
-    before = {each.name: each.receipt for each in last.namespaces if each.receipt}
-    if any(before.get(each.name, each.receipt) != each.receipt for each in seen.namespaces):
+    before = {usage.name: usage.receipt for usage in last.namespaces if usage.receipt}
+    if any(before.get(usage.name, usage.receipt) != usage.receipt for usage in new.namespaces):
         return True
-
-    def news(report: UsageReportStatus) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for each in report.namespaces:
-            receipt = each.receipt
-            is_routine = receipt and receipt.state == "Enforced" and receipt.counted is None
-            if each.asks or (receipt and not is_routine):
-                found[each.name] = receipt, [ask.owner for ask in each.asks]
-        return found
-
-    return news(seen) != news(last)
+    return _unsettled(new) != _unsettled(last)
 
 
-def _has_freed_quota(seen: UsageReportStatus, last: UsageReportStatus) -> bool:
-    before = {each.name: highest(each.used, each.kept) for each in last.namespaces}
+def _unsettled(report: UsageReportStatus) -> dict[str, object]:
+    found: dict[str, object] = {}
+    for usage in report.namespaces:
+        receipt = usage.receipt
+        if usage.asks or (receipt and (receipt.state != "Enforced" or receipt.counted is not None)):
+            found[usage.name] = receipt, [ask.owner for ask in usage.asks]
+    return found
+
+
+def _has_freed_quota(new: UsageReportStatus, last: UsageReportStatus) -> bool:
+    before = {usage.name: highest(usage.used, usage.kept) for usage in last.namespaces}
     return any(
-        exceeding(before.get(each.name, {}), highest(each.used, each.kept))
-        for each in seen.namespaces
+        exceeding(before.get(usage.name, {}), highest(usage.used, usage.kept))
+        for usage in new.namespaces
     )

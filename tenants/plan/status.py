@@ -1,11 +1,17 @@
-"""A tenant's status, from its plan and the clusters' reports."""
+"""Working out the status of a Tenant and of its TenantNamespaces. No I/O.
 
-from collections.abc import Collection, Mapping
+The TenantPlan gives each cluster an assignment with a sequence number, and the cluster's
+UsageReport names the number that it answers. A tenant is in sync on a cluster only if that cluster
+is Ready and has answered the current number with Synced. The Ready condition repeats the first of
+the other conditions that fails, so their order decides which problem a user sees.
+"""
 
-from federation.errors import shortened, some
+from collections.abc import Collection, Iterator, Mapping
+
+from federation.errors import TenantryError, shortened, some
 from federation.kinds.cluster import CONNECTED, Cluster
 from federation.model.clock import now
-from federation.model.conditions import ConditionedStatus, Finding
+from federation.model.conditions import READY, ConditionedStatus, Finding
 from federation.model.resource import FORCE_ANNOTATION
 from federation.rollout import Progress
 from tenants.budget.plan.observations import sights_of
@@ -14,13 +20,7 @@ from tenants.kinds.ledger import LedgerSpec, cluster_of
 from tenants.kinds.plan import TenantPlanSpec
 from tenants.kinds.quota_checks import budget_objections
 from tenants.kinds.report import UsageReportStatus
-from tenants.kinds.tenant import (
-    MAX_SLOTS,
-    ClusterState,
-    RetainedNamespaces,
-    Tenant,
-    TenantStatus,
-)
+from tenants.kinds.tenant import MAX_SLOTS, ClusterState, RetainedNamespaces, Tenant, TenantStatus
 from tenants.kinds.tenant_namespace import TenantNamespace
 
 BUDGET_VALID = "BudgetValid"
@@ -28,45 +28,54 @@ PLACED = "Placed"
 ROLLED_OUT = "RolledOut"
 SYNCED = "Synced"
 PROGRESSING = "Progressing"
+PLAN_TOO_LARGE = "PlanTooLarge"
 
-_DEAD_ENDS = ("TooManySlots", "OverLimit", "NotAvailable")
-_DONE = Finding(SYNCED, True, "Synced", "in sync")
+_STALLING_REASONS = ("TooManySlots", "OverLimit", "NotAvailable")
+_IN_SYNC = Finding(SYNCED, True, "Synced", "in sync")
 
 
-def summarize(
+def unplanned_status(tenant: Tenant, error: TenantryError) -> TenantStatus:
+    """The status of a tenant for which the planner could not make or store a new plan."""
+    message, stalls = f"{error}; the last plan stays in force", error.reason == PLAN_TOO_LARGE
+    finding = Finding(PLACED, False, error.reason, message, stalls=stalls)
+    return tenant.status.with_findings([finding], tenant.metadata.generation)
+
+
+def tenant_status(
     tenant: Tenant,
     plan: TenantPlanSpec,
     clusters: Mapping[str, Cluster],
     reports: Mapping[str, UsageReportStatus],
-    books: LedgerSpec | None = None,
+    ledger: LedgerSpec | None = None,
 ) -> TenantStatus:
     verdicts = {}
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
         if verdict := _verdict(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
     placement = _placement(tenant, plan, verdicts, clusters)
-    findings = [placement, _agreement(tenant, verdicts, note=placement.message)]
-    findings[1:1] = pending_changes(plan.rollout)
-    findings[1:1] = _unusable_budget(plan, clusters)
+    findings = [placement, *_unusable_budget(plan, clusters), *pending_changes(plan.rollout)]
+    findings.append(_synced_everywhere(tenant, verdicts, note=placement.message))
     quota, alarms = None, []
-    if plan.tenant.quota and books:
+    if plan.tenant.quota and ledger:
         answers = {name: reports[name] for name in plan.clusters if name in reports}
-        sights = sights_of(plan, clusters, reports)
-        standing = Standing(plan.tenant.quota, books.restricted_to(sights), sights, answers)
+        slots = sights_of(plan, clusters, reports)
+        budget = Standing(plan.tenant.quota, ledger.restricted_to(slots), slots, answers)
+        stalled = sorted({cluster_of(key) for key, slot in slots.items() if slot.stalled})
         unmeasured = [name for name in sorted(plan.clusters) if not plan.has_quota_on(name)]
-        quota = standing.status(tenant.status.quota).but(unmeasured_clusters=unmeasured)
-        alarms = list(standing.alarms(quota, tenant.status, now()))
-        granted = standing.granted(quota)
-        # A cluster's own trouble says more than that its quota is late.
+        quota = budget.status(tenant.status.quota)
+        quota = quota.but(stalled_clusters=stalled, unmeasured_clusters=unmeasured)
+        alarms = list(budget.alarms(quota, tenant.status, now()))
+        granted = budget.granted(quota)
+        # A late quota goes after Synced, since a cluster's own problem is the likelier cause.
         findings.insert(len(findings) - granted.holds, granted)
-    deleting = {name for each in plan.clusters.values() for name in each.namespaces("Deleting")}
+    deleting = {name for name, slot in plan.slots() if slot.state == "Deleting"}
     return tenant.status.but(
         observed_generation=plan.tenant_generation,
         class_generation=plan.class_generation,
         rollout=plan.rollout,
         conditions=tenant.status.concluding(findings, plan.tenant_generation, alarms),
         clusters=[
-            _state(name, verdict, plan, reports.get(name) or UsageReportStatus())
+            _cluster_state(clusters[name], verdict, plan, reports.get(name) or UsageReportStatus())
             for name, verdict in verdicts.items()
         ],
         retained=[
@@ -75,9 +84,7 @@ def summarize(
             if (retained := assignment.namespaces("Retained"))
         ],
         quota=quota,
-        deleting_namespaces=[
-            name for name in tenant.status.deleting_namespaces if name in deleting
-        ],
+        deleting_namespaces=sorted(deleting.intersection(tenant.status.deleting_namespaces)),
     )
 
 
@@ -90,29 +97,37 @@ def pending_changes(progress: Progress | None) -> list[Finding]:
 
 
 def _unusable_budget(plan: TenantPlanSpec, clusters: Mapping[str, Cluster]) -> list[Finding]:
-    """The API refuses such a budget, but a class, a new cluster or a stored spec can bring one."""
-    homes = [clusters[it] for it in plan.clusters if it in clusters and plan.is_home(clusters[it])]
-    if plan.rollout is None or not homes:
+    """The API refuses an unusable budget, but a class or a new cluster can make one unusable."""
+    active = [*filter(plan.is_home, filter(None, map(clusters.get, plan.clusters)))]
+    if plan.rollout is None or not active:
         return []
-    settings, namespaces = plan.versions[plan.rollout.target], len(plan.tenant.namespace_names)
-    causes = budget_objections(plan.tenant.quota, settings, homes, namespaces + len(plan.requested))
-    message = some([f"{each.field}: {each.message}" for each in causes], 3, "; ")
+    namespaces = len(plan.tenant.namespace_names) + len(plan.requested)
+    settings = plan.versions[plan.rollout.target]
+    causes = budget_objections(plan.tenant.quota, settings, active, namespaces)
+    message = some([*map(str, causes)], 3, "; ")
     return [Finding(BUDGET_VALID, False, "InvalidBudget", message, stalls=True)] if message else []
 
 
-def _state(
-    name: str, verdict: Finding, plan: TenantPlanSpec, report: UsageReportStatus
+def _cluster_state(
+    cluster: Cluster, verdict: Finding, plan: TenantPlanSpec, report: UsageReportStatus
 ) -> ClusterState:
-    assignment, progress = plan.clusters.get(name), plan.rollout
+    assignment, progress, cause, subject = plan.clusters.get(cluster.name), plan.rollout, "", ""
     if verdict.holds and assignment and progress and assignment.version != progress.target:
         verdict = _unsynced("RollingOut", "keeps the earlier settings until its wave comes")
-    warnings = report.warnings + [each for usage in report.namespaces for each in usage.warnings]
+    elif verdict.reason == "ClusterNotReady" and (ready := cluster.status.condition(READY)):
+        cause = ready.reason
+    elif assignment and report.sequence == assignment.sequence:
+        cause, subject = report.reason, report.subject
+    usages = report.namespaces
     return ClusterState(
-        name=name,
+        name=cluster.name,
         ready=verdict.holds,
         reason="" if verdict.holds else verdict.reason,
         message=shortened(verdict.message, 400),
-        warnings=warnings[:10],
+        cause=cause,
+        subject=subject,
+        warnings=[*report.warnings, *(text for usage in usages for text in usage.warnings)][:10],
+        exhausted_quotas=[quota for usage in usages for quota in usage.exhausted_quotas][:10],
         would_refuse=report.would_refuse,
     )
 
@@ -124,7 +139,7 @@ def request_status(
     behind, taken = [], []
     for cluster, assignment in plan.clusters.items():
         report = reports.get(cluster) or UsageReportStatus()
-        phase = next((each.phase for each in report.namespaces if each.name == name), None)
+        phase = next((usage.phase for usage in report.namespaces if usage.name == name), None)
         if name in assignment.namespaces("Active") and phase != "Active":
             taken += [cluster] if phase == "Absent" else []
             behind.append(f"{cluster}: {report.message or 'waiting for its report'}")
@@ -135,20 +150,16 @@ def request_status(
     elif taken:
         finding = _unsynced("NotAvailable", f"the name is not available on {some(taken)}")
     elif behind or not plan.clusters:
-        finding = _unsynced(
-            PROGRESSING, some(behind, separator="; ") or "the tenant has no cluster"
-        )
+        finding = _unsynced(PROGRESSING, some(behind, 5, "; ") or "the tenant has no cluster")
     else:
-        finding = _DONE
-    generation = request.metadata.generation
-    conditions = request.status.concluding([finding], generation)
-    return ConditionedStatus(observed_generation=generation, conditions=conditions)
+        finding = _IN_SYNC
+    return request.status.with_findings([finding], request.metadata.generation)
 
 
 def _verdict(
     plan: TenantPlanSpec, cluster: Cluster, report: UsageReportStatus | None
 ) -> Finding | None:
-    """How the tenant stands on a cluster, or None if it has left that cluster in good order."""
+    """Whether the tenant is in sync on one cluster. None if it has finished leaving it."""
     if plan.unplaced.get(cluster.name) == "TooManySlots":
         return _unsynced("TooManySlots", f"left out: a tenant has at most {MAX_SLOTS} slots")
     assignment = plan.assignment(cluster)
@@ -161,11 +172,11 @@ def _verdict(
         return _unsynced("ClusterNotReady", f"cluster not ready: {cluster.status.explanation}")
     if answer is None or answer.state != "Synced":
         return _unsynced(PROGRESSING, answer.message if answer else "waiting for its report")
-    return _DONE
+    return _IN_SYNC
 
 
 def _unsynced(reason: str, message: str) -> Finding:
-    return Finding(SYNCED, False, reason, message, stalls=reason in _DEAD_ENDS)
+    return Finding(SYNCED, False, reason, message, stalls=reason in _STALLING_REASONS)
 
 
 def _placement(
@@ -176,11 +187,11 @@ def _placement(
 ) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
-    notes = [_oddities(plan, verdicts, clusters), *_idle_selectors(tenant, verdicts, clusters)]
-    note = "; ".join(filter(None, notes))
+    notes = [*_likely_mistakes(plan, verdicts, clusters)]
+    note = "; ".join([*notes, *_unmatched_selectors(tenant, verdicts, clusters)])
     if plan.held_on:
-        way_out = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
-        cause = f"it no longer selects {some(plan.held_on)}, like many others; {way_out}"
+        next_step = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
+        cause = f"it no longer selects {some(plan.held_on)}, like many others; {next_step}"
         return Finding(PLACED, False, "RemovalHeld", cause, stalls=True)
     if any(plan.tenant.selects(clusters[name]) for name in verdicts):
         return Finding(PLACED, True, "Placed", note)
@@ -188,46 +199,43 @@ def _placement(
     return Finding(PLACED, False, "NoClusters", f"{cause}; {note}" if note else cause)
 
 
-def _oddities(plan: TenantPlanSpec, placed: Collection[str], clusters: Collection[str]) -> str:
-    """What is allowed, since clusters may yet join, but is more often a mistake."""
+def _likely_mistakes(
+    plan: TenantPlanSpec, placed: Collection[str], clusters: Collection[str]
+) -> Iterator[str]:
+    """Settings that have no effect. They are allowed, since more clusters may join."""
     spec, progress = plan.tenant, plan.rollout
-    choices = [spec.clusters, *(each.clusters for each in spec.members)]
-    choices += (
-        [each.clusters for each in plan.versions[progress.target].overrides] if progress else []
-    )
-    choices += [each.clusters for each in spec.rollout.waves] if spec.rollout else []
+    overrides = plan.versions[progress.target].overrides if progress else []
+    waves = spec.rollout.waves if spec.rollout else []
+    choices = [spec.clusters, *(member.clusters for member in spec.members)]
+    choices += [*(override.clusters for override in overrides), *(wave.clusters for wave in waves)]
     named = {name for choice in choices if choice for name in choice.names or ()}
-    notes = []
     if spec.quota:
-        named |= {each.name for each in spec.quota.clusters if each.name}
+        named |= {entry.name for entry in spec.quota.clusters if entry.name}
         named |= set(map(cluster_of, spec.quota.released or ()))
         if placed and not any(map(spec.quota.weight_of, placed)):
-            notes.append("the budget is not spread: every cluster has weight 0")
+            yield "the budget is not spread: every cluster has weight 0"
     if unknown := sorted(named - set(clusters)):
-        notes.append(f"not registered: {some(unknown)}")
-    return "; ".join(notes)
+        yield f"not registered: {some(unknown)}"
 
 
-def _idle_selectors(
+def _unmatched_selectors(
     tenant: Tenant, placed: Collection[str], clusters: Mapping[str, Cluster]
-) -> list[str]:
+) -> Iterator[str]:
     entries = tenant.spec.quota.clusters if tenant.spec.quota else []
     labels = [clusters[name].metadata.labels for name in placed]
-    return [
-        f"spec.quota.clusters[{index}].selector matches none of its clusters"
-        for index, entry in enumerate(entries)
-        if entry.selector and not any(map(entry.selector.matches, labels))
-    ]
+    for index, entry in enumerate(entries):
+        if entry.selector and not any(map(entry.selector.matches, labels)):
+            yield f"spec.quota.clusters[{index}].selector matches none of its clusters"
 
 
-def _agreement(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Finding:
+def _synced_everywhere(tenant: Tenant, verdicts: Mapping[str, Finding], note: str) -> Finding:
     behind = {name: verdict for name, verdict in verdicts.items() if not verdict.holds}
-    # Trouble comes before clusters that are merely on their way.
+    # Clusters with a problem come before those that are only progressing.
     worst_first = sorted(behind, key=lambda name: behind[name].reason == PROGRESSING)
     causes = some([f"{name}: {behind[name].message}" for name in worst_first], separator="; ")
     if tenant.terminating:
-        way_out = f"to finish without them, annotate the tenant with {FORCE_ANNOTATION}=true"
-        return _unsynced("Deleting", f"waiting for {causes or 'the clusters'} ({way_out})")
+        next_step = f"to finish without them, annotate the tenant with {FORCE_ANNOTATION}=true"
+        return _unsynced("Deleting", f"waiting for {causes or 'the clusters'} ({next_step})")
     if behind:
         return _unsynced(behind[worst_first[0]].reason, causes)
     count = "1 cluster" if len(verdicts) == 1 else f"{len(verdicts)} clusters"

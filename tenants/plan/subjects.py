@@ -1,8 +1,8 @@
 """Suspending the subjects of a RoleBinding, and resuming them. No I/O.
 
 A subject is suspended by rewriting it to a user under whose name nobody can log in. The name holds
-the original, so one write both ends the access and keeps what an undo needs. The guard on bindings
-lets tenant users name only service accounts, so they cannot forge a subject for the hub to resume.
+the original, so one write both ends the access and keeps what an undo needs. An admission policy
+lets tenant users bind only service accounts, so they cannot forge a subject for the hub to resume.
 """
 
 from collections.abc import Collection
@@ -34,6 +34,10 @@ class Team:
         return identity in self.members or home_of(identity) in self.namespaces
 
 
+def subjects_of(binding: Document) -> list[Document]:
+    return binding.get("subjects") or []
+
+
 def identity_of(subject: Document, namespace: str = "") -> Identity:
     """A service account that names no namespace is in that of its binding."""
     if subject["kind"] == "ServiceAccount":
@@ -46,6 +50,11 @@ def home_of(identity: Identity) -> str | None:
     kind, name = identity
     prefix = _HOME_PREFIXES[kind]
     return name.removeprefix(prefix).partition(":")[0] if name.startswith(prefix) else None
+
+
+def account_namespaces(binding: Document) -> set[str]:
+    """The namespaces whose service accounts a ClusterRoleBinding names."""
+    return set(filter(None, (home_of(identity_of(subject)) for subject in subjects_of(binding))))
 
 
 def suspended(subject: Document, tenant_uid: str) -> Document:

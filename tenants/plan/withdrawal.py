@@ -1,4 +1,10 @@
-"""Deciding what becomes of the slots that a tenant no longer wants."""
+"""Deciding what becomes of the slots (a namespace on a cluster) that a tenant no longer wants.
+
+Such a slot becomes Retained, which ends the tenant's access and keeps the namespace. It becomes
+Deleting only if a user asked for that under `deletionPolicy: Delete`. The cluster then reports the
+namespace's UID, and the next plan repeats that UID as the order to delete. So no namespace that is
+created later under the same name can be deleted by mistake. No I/O.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import Literal
@@ -22,17 +28,18 @@ def leftover_slots(
     before = previous.assignment(cluster) if previous else None
     if previous is None or before is None:
         return {}
-    # An order to delete dies with the tenant that gave it.
-    giver = intent if intent and intent.tenant.metadata.uid == previous.tenant_uid else None
-    going = intent is None or intent.tenant.terminating
+    # A new tenant of the same name does not inherit the old one's orders to delete.
+    same_tenant = intent if intent and intent.tenant.metadata.uid == previous.tenant_uid else None
+    tenant_gone = intent is None or intent.tenant.terminating
     # An earlier report proves nothing about this assignment.
     current = report.namespaces if report and report.sequence == before.sequence else ()
     answers = {namespace.name: namespace for namespace in current}
 
     slots = {}
     for name in sorted(before.slots.keys() - set(active)):
-        doomed = giver is not None and _is_doomed(giver, cluster, name, before.slots[name])
-        if slot := _withdrawn(before.slots[name], answers.get(name), doomed=doomed, going=going):
+        old = before.slots[name]
+        delete = same_tenant is not None and _is_to_be_deleted(same_tenant, cluster, name, old)
+        if slot := _next_slot(old, answers.get(name), delete=delete, tenant_gone=tenant_gone):
             slots[name] = slot
     return slots
 
@@ -40,7 +47,7 @@ def leftover_slots(
 def deletions(
     intent: Intent | None, previous: TenantPlanSpec | None, known: DeletedTenantSpec | None
 ) -> DeletedTenantSpec | None:
-    """The record of a name, with the last plan's tenant in it if that has been deleted."""
+    """The name's DeletedTenant record, with the last plan's tenant added if that is deleted."""
     alive = intent.tenant.metadata.uid if intent and not intent.tenant.terminating else None
     uids = known.uids if known else []
     if previous is None or previous.tenant_uid == alive or previous.tenant_uid in uids:
@@ -54,38 +61,37 @@ def deletions(
 
 
 def with_deletions(plan: TenantPlanSpec, record: DeletedTenantSpec | None) -> TenantPlanSpec:
-    """A deleted tenant's members are in its plan already, which may have no room for a copy."""
+    """Copy the record into the plan. A deleted tenant's own members are not stored twice."""
     is_deleted = record is not None and plan.tenant_uid in record.uids
     record = record and record.but(labels={}, namespace_labels={})
     return plan.but(deleted=record.but(members=[]) if record and is_deleted else record)
 
 
-def new_orders(previous: TenantPlanSpec | None, decided: TenantPlanSpec | None) -> Iterator[str]:
+def new_orders(old: TenantPlanSpec | None, new: TenantPlanSpec | None) -> Iterator[str]:
     """Each order to delete a namespace that the new plan gives for the first time."""
-    for place, before, slot in _steps(previous, decided):
+    for name, before, slot in _slot_changes(old, new):
         if slot.uid and slot != before:
-            yield f"{place} (UID {slot.uid})"
+            yield f"{name} (UID {slot.uid})"
 
 
-def new_withdrawals(
-    previous: TenantPlanSpec | None, decided: TenantPlanSpec | None
-) -> Iterator[str]:
-    for place, before, slot in _steps(previous, decided):
+def new_withdrawals(old: TenantPlanSpec | None, new: TenantPlanSpec | None) -> Iterator[str]:
+    """Each `cluster/namespace` that was Active in the old plan, and is not in the new one."""
+    for name, before, slot in _slot_changes(old, new):
         if before.state == "Active" and slot.state != "Active":
-            yield place
+            yield name
 
 
-def _steps(
-    previous: TenantPlanSpec | None, decided: TenantPlanSpec | None
+def _slot_changes(
+    old: TenantPlanSpec | None, new: TenantPlanSpec | None
 ) -> Iterator[tuple[str, Slot, Slot]]:
-    if previous and decided:
-        for cluster in sorted(previous.clusters.keys() & decided.clusters.keys()):
-            before, after = previous.clusters[cluster].slots, decided.clusters[cluster].slots
+    if old and new:
+        for cluster in sorted(old.clusters.keys() & new.clusters.keys()):
+            before, after = old.clusters[cluster].slots, new.clusters[cluster].slots
             for name in sorted(before.keys() & after.keys()):
                 yield f"{cluster}/{name}", before[name], after[name]
 
 
-def _is_doomed(intent: Intent, cluster: Cluster, namespace: str, slot: Slot) -> bool:
+def _is_to_be_deleted(intent: Intent, cluster: Cluster, namespace: str, slot: Slot) -> bool:
     """Whether a user has asked for this namespace's deletion, and has not taken that back."""
     tenant = intent.tenant
     if intent.spec.deletion_policy != "Delete":
@@ -97,17 +103,17 @@ def _is_doomed(intent: Intent, cluster: Cluster, namespace: str, slot: Slot) -> 
     return intent.spec.selects(cluster) and (removed or with_its_tenant)
 
 
-def _withdrawn(
-    slot: Slot, answer: NamespaceUsage | None, *, doomed: bool, going: bool
+def _next_slot(
+    slot: Slot, answer: NamespaceUsage | None, *, delete: bool, tenant_gone: bool
 ) -> Slot | None:
     """The next state of a slot that is no longer wanted, or None when it is finished with."""
-    state: Literal["Deleting", "Retained"] = "Deleting" if doomed else "Retained"
+    state: Literal["Deleting", "Retained"] = "Deleting" if delete else "Retained"
     if slot.state != state:
         return slot.but(state=state, uid=None)
     if answer is None:
         return slot
     if answer.phase == "Absent":
         return None
-    if doomed:
+    if delete:
         return slot.but(uid=slot.uid or answer.uid)
-    return None if going and answer.phase == "Retained" else slot
+    return None if tenant_gone and answer.phase == "Retained" else slot

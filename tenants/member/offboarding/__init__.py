@@ -1,1 +1,1 @@
-"""Taking namespaces from a team, and giving them back or to another."""
+"""Taking namespaces in a member from a tenant, and giving them back or to another tenant."""

@@ -1,4 +1,10 @@
-"""Ending a team's access to namespaces, and giving it back. Every step can be repeated."""
+"""Ending a team's access to namespaces in a member, and giving it back. Every step can be repeated.
+
+A team is a tenant's members together with the service accounts of its namespaces. Deleting the
+RoleBindings that Tenantry wrote is not enough to shut it out, since the tenant's owners can write
+bindings of their own. In those, each of the team's subjects is suspended: it is rewritten to a user
+name that nobody has, and that records the original, so that the change can be undone.
+"""
 
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -27,11 +33,12 @@ from tenants.plan.subjects import (
     home_of,
     identity_of,
     original_of,
+    subjects_of,
     suspended,
 )
 
 Rewrite = Callable[[Document, str], Document]
-"""From a subject and the namespace of its binding, to what the subject is to be."""
+"""Given a subject and the namespace of its binding, returns what the subject is to become."""
 Edits = Mapping[str, Sequence[tuple[Document, list[Document]]]]
 """By namespace: bindings, each with its new subjects."""
 
@@ -42,11 +49,10 @@ _MAX_BINDING_BYTES = 2**20
 class TeamAccess:
     """Each method returns whether its work is complete. If not, `steps` says why."""
 
-    def __init__(self, site: SyncContext, steps: Steps, team: Team) -> None:
-        self._site = site
+    def __init__(self, context: SyncContext, steps: Steps, team: Team) -> None:
+        self._context = context
         self._steps = steps
         self._team = team
-        self._namespaces = site.informers[NAMESPACE.kind]
 
     async def withdraw(self, leaving: Collection[str]) -> bool:
         """Shut the team out of these namespaces, and their accounts out of its other ones.
@@ -54,7 +60,7 @@ class TeamAccess:
         It is complete only when the watch shows no access. A service account may have made a new
         binding just before its own was suspended, and the watch delivers that one first.
         """
-        site, team, exempt = self._site, self._team, self._site.exempt_identities
+        context, team, exempt = self._context, self._team, self._context.exempt_identities
 
         def rewrite(subject: Document, namespace: str) -> Document:
             identity = identity_of(subject, namespace)
@@ -65,18 +71,20 @@ class TeamAccess:
             return suspended(subject, team.uid) if ends and identity not in exempt else subject
 
         edits = self._edits(team.namespaces, rewrite)
-        ours = [it for name in leaving for it in site.informers[ROLE_BINDING.kind].list(name)]
-        watched = (it for name in leaving for it in site.all_bindings.list(name))
-        granting = any(it.get("subjects") for it in watched if name_of(it) in OUR_BINDINGS)
-        deleted = await self._steps.attempt(*(site.applier.delete(ROLE_BINDING, it) for it in ours))
+        watched = (binding for name in leaving for binding in context.all_bindings.list(name))
+        granting = any(subjects_of(live) for live in watched if name_of(live) in OUR_BINDINGS)
+        ours = [binding for name in leaving for binding in context.bindings.list(name)]
+        deletions = (context.applier.delete(ROLE_BINDING, binding) for binding in ours)
+        deleted = await self._steps.attempt(*deletions)
         if not (await self._write(edits) and deleted and await self.drop_rights(leaving)):
             return False
         if edits or granting:
-            self._steps.waits.append(f"access to {some(sorted(leaving))} is being withdrawn")
+            message = f"access to {some(sorted(leaving))} is being withdrawn"
+            self._steps.wait("WithdrawingAccess", message)
         return not (edits or granting)
 
     async def resume(self, namespace: str) -> bool:
-        """Bring back the team's subjects, but for accounts in namespaces that it does not have."""
+        """Restore the team's suspended subjects, except accounts of namespaces it no longer has."""
         team = self._team
 
         def rewrite(subject: Document, _: str) -> Document:
@@ -99,32 +107,31 @@ class TeamAccess:
         return await self._write(self._edits([namespace], rewrite))
 
     async def drop_rights(self, namespaces: Iterable[str]) -> bool:
-        """Remove the rights that the hub took in a pass that was cut short."""
-        rights = self._site.rights
+        """Remove the temporary cluster-admin bindings of a pass that was cut short."""
+        rights = self._context.rights
         unused = [binding for name in namespaces for binding in rights.unused(name)]
         return await self._steps.attempt(*map(rights.remove, unused))
 
     async def leave_behind(self, names: Collection[str]) -> bool:
-        """Label a deleted tenant's namespaces, which takes them out of every tenant's peers.
+        """Label a deleted tenant's namespaces, so that no tenant's NetworkPolicy selects them.
 
         Their pods go on reaching each other: while the labels change, their policies select both.
         """
-        team, found = self._team, filter(None, map(self._namespaces.get, names))
+        team, found = self._team, self._context.existing(names)
         after = left_behind_selector(team.tenant, team.uid)
-        if unlabelled := [it for it in found if labels_of(it).get(LEFT_BEHIND) != team.uid]:
+        if unlabelled := [live for live in found if labels_of(live).get(LEFT_BEHIND) != team.uid]:
             patch = {"metadata": {"labels": {LEFT_BEHIND: team.uid}}}
             if not await self.set_own_peers(names, tenant_selector(team.tenant), after):
                 return False
-            labelling = (self._site.applier.patch(NAMESPACE, it, patch) for it in unlabelled)
+            labelling = (self._context.applier.patch(NAMESPACE, live, patch) for live in unlabelled)
             if not await self._steps.attempt(*labelling):
                 return False
         return await self.set_own_peers(names, after)
 
     async def set_own_peers(self, names: Iterable[str], *selectors: Document) -> bool:
-        """In namespaces whose NetworkPolicy is no longer rendered from a plan."""
-        informer, applier = self._site.informers[NETWORK_POLICY.kind], self._site.applier
-        if informer.problem:
-            self._steps.failures.append(informer.problem)
+        """Set how these namespaces' NetworkPolicies, which no plan renders, select their tenant."""
+        informer, applier = self._context.informers[NETWORK_POLICY.kind], self._context.applier
+        if not self._steps.check(informer.error):
             return False
         patches = [
             applier.patch(NETWORK_POLICY, policy, {"spec": spec})
@@ -137,28 +144,28 @@ class TeamAccess:
     def _edits(self, names: Iterable[str], rewrite: Rewrite) -> Edits:
         edits: dict[str, list[tuple[Document, list[Document]]]] = {}
         for name in names:
-            namespace = self._namespaces.get(name)
-            for binding in self._site.all_bindings.list(name) if namespace else ():
+            namespace = self._context.namespaces.get(name)
+            for binding in self._context.all_bindings.list(name) if namespace else ():
                 if name_of(binding) in OUR_BINDINGS or is_temporary(binding):
                     continue
-                # The hub can take no rights in a terminating namespace: it admits no binding.
+                # Editing a binding to a Role needs a temporary binding for the hub, which a
+                # terminating namespace would refuse.
                 if namespace and is_terminating(namespace) and _is_to_a_role(binding):
                     continue
-                before = binding.get("subjects") or []
+                before = subjects_of(binding)
                 if (after := [rewrite(subject, name) for subject in before]) != before:
                     edits.setdefault(name, []).append((binding, _storable(binding, after)))
         return edits
 
     async def _write(self, edits: Edits) -> bool:
-        if problem := self._site.all_bindings.problem:
-            self._steps.failures.append(problem)
+        if not self._steps.check(self._context.all_bindings.error):
             return False
-        return all(await asyncio.gather(*(self._write_in(*each) for each in edits.items())))
+        return all(await asyncio.gather(*map(self._write_in, edits, edits.values())))
 
     async def _write_in(
         self, namespace: str, edits: Sequence[tuple[Document, list[Document]]]
     ) -> bool:
-        applier, results = self._site.applier, []
+        applier, results = self._context.applier, []
 
         async def write(*, of_roles: bool) -> None:
             patches = (
@@ -170,7 +177,7 @@ class TeamAccess:
 
         await write(of_roles=False)
         if any(_is_to_a_role(binding) for binding, _ in edits):
-            as_admin = self._site.rights.run_as_admin(namespace, lambda: write(of_roles=True))
+            as_admin = self._context.rights.run_as_admin(namespace, lambda: write(of_roles=True))
             results.append(await self._steps.attempt(as_admin))
         return all(results)
 

@@ -1,5 +1,7 @@
 """Replacing a namespace's service accounts, which is the only way to void their tokens.
 
+This is done in a member when a namespace passes from one tenant to another.
+
 A token names the UID of its account, so each account is deleted and created again. Copies of all
 are first saved in an annotation of the namespace, so that a pass that is cut short loses none.
 """
@@ -7,7 +9,7 @@ are first saved in an annotation of the namespace, so that a pass that is cut sh
 import orjson
 
 from federation.model.base import Document
-from sync.kube.applier import ApplyError, Change
+from sync.kube.applier import HELD_BY_FINALIZER, ApplyError, Change
 from sync.kube.client import Client
 from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import NAMESPACE, SERVICE_ACCOUNT, name_of
@@ -22,21 +24,22 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 async def copy_accounts(client: Client, namespace: str) -> str:
-    """The value for the annotation."""
+    """The value of the annotation: JSON that maps the UID of each account to a copy of it."""
     try:
         accounts, _ = await client.list(SERVICE_ACCOUNT.path(namespace=namespace))
     except RemoteError as error:
-        raise ApplyError(f"cannot list the service accounts of {namespace}: {error}") from error
-    return orjson.dumps({it["metadata"]["uid"]: _copy(it) for it in accounts}).decode()
+        context = f"cannot list the service accounts of {namespace}"
+        raise ApplyError.caused_by(error, context) from error
+    return orjson.dumps({live["metadata"]["uid"]: _copy(live) for live in accounts}).decode()
 
 
 def has_old_accounts(namespace: Document) -> bool:
     return SAVED_ACCOUNTS in annotations_of(namespace)
 
 
-async def replace_old_accounts(site: SyncContext, steps: Steps, name: str) -> bool:
+async def replace_old_accounts(context: SyncContext, steps: Steps, name: str) -> bool:
     """Returns whether the namespace is rid of the accounts of its earlier tenant."""
-    namespace = site.informers[NAMESPACE.kind].get(name)
+    namespace = context.namespaces.get(name)
     if namespace is None or not has_old_accounts(namespace):
         return True
     saved = orjson.loads(annotations_of(namespace)[SAVED_ACCOUNTS])
@@ -44,17 +47,17 @@ async def replace_old_accounts(site: SyncContext, steps: Steps, name: str) -> bo
 
     async def replace_all() -> None:
         for uid, account in saved.items():
-            replaced.append(await steps.attempt(_replace(site.client, uid, account)))
+            replaced.append(await steps.attempt(_replace(context.client, uid, account)))
 
-    if not (await steps.attempt(site.rights.run_as_admin(name, replace_all)) and all(replaced)):
+    if not (await steps.attempt(context.rights.run_as_admin(name, replace_all)) and all(replaced)):
         return False
     done = {"metadata": {"annotations": {SAVED_ACCOUNTS: None}}}
-    return await steps.attempt(site.applier.patch(NAMESPACE, namespace, done))
+    return await steps.attempt(context.applier.patch(NAMESPACE, namespace, done))
 
 
 def _copy(account: Document) -> Document:
-    metadata = {key: it for key, it in account["metadata"].items() if key in _KEPT_METADATA}
-    # That one repeats the whole object, and a namespace's annotations hold only 256 KiB.
+    metadata = {key: value for key, value in account["metadata"].items() if key in _KEPT_METADATA}
+    # This annotation repeats the whole object, and a namespace's annotations hold only 256 KiB.
     metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
     return account | SERVICE_ACCOUNT.new(metadata)
 
@@ -73,9 +76,11 @@ async def _replace(client: Client, old_uid: str, account: Document) -> Change | 
         is_there = live is not None and not is_old
         new = await (client.merge(path, account) if is_there else _create(client, account))
     except RemoteError as error:
-        raise ApplyError(f"cannot replace {change}: {error}") from error
+        raise ApplyError.caused_by(error, f"cannot replace {change}") from error
     if new["metadata"]["uid"] == old_uid:
-        raise ApplyError(f"cannot replace {change}: a finalizer keeps it from being deleted")
+        message = f"cannot replace {change}: a finalizer keeps it from being deleted"
+        finalizer = next(iter(new["metadata"].get("finalizers", ())), "")
+        raise ApplyError(message, reason=HELD_BY_FINALIZER, subject=finalizer)
     return change if is_old else None
 
 

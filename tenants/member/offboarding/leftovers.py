@@ -1,4 +1,10 @@
-"""Namespaces that carry a tenant's label and are not in use by it."""
+"""Leftovers: the namespaces of a member that carry a tenant's label, and are not in use by it.
+
+One may have been retained when the tenant left, or be from a tenant that is deleted or unknown to
+the hub, or merely have had the label copied onto it. Those of a deleted tenant are closed: its
+access is withdrawn, and they get a label that keeps them out of every tenant's NetworkPolicy. All
+are listed in the Cluster's `status.leftBehind`, which `tenantry doctor` shows.
+"""
 
 import heapq
 from collections.abc import Iterable, Mapping
@@ -14,82 +20,83 @@ from tenants.member.offboarding.access import TeamAccess
 from tenants.member.offboarding.rights import is_temporary
 from tenants.member.steps import Steps
 from tenants.plan.ownership import UNKNOWN_UID, owner_uid, was_set_up_by_a_hub
-from tenants.plan.subjects import SUSPENDED, Team, home_of, identity_of
+from tenants.plan.subjects import SUSPENDED, Team, account_namespaces, identity_of, subjects_of
 
 _MAX_LISTED = 200
 _MAX_BINDINGS_NAMED = 3
 
 _Reason = Literal["Retained", "TenantDeleted", "UnknownTenant", "StrayLabel"]
+_NOT_OWNED = ("StrayLabel", "TenantDeleted")
 
 
-def former_team(site: SyncContext, namespace: Document) -> Team:
+def former_team(context: SyncContext, namespace: Document) -> Team:
     """The team that a namespace records as its owner."""
     tenant, uid = labels_of(namespace).get(TENANT, ""), owner_uid(namespace)
     names = {
-        name_of(each)
-        for each in (namespace, *site.informers[NAMESPACE.kind].labelled(tenant))
-        if owner_uid(each) == uid and was_set_up_by_a_hub(each)
+        name_of(live)
+        for live in (namespace, *context.namespaces.labelled(tenant))
+        if owner_uid(live) == uid and was_set_up_by_a_hub(live)
     }
-    plan, record = site.plans.get(tenant), site.deleted.get(tenant)
+    plan, record = context.plans.get(tenant), context.deleted.get(tenant)
     if plan and plan.spec.tenant_uid == uid:
         members = plan.spec.tenant.members
     else:
         deleted = (plan.spec.deleted if plan else None) or (record.spec if record else None)
         members = deleted.members if deleted else []
-    return Team(tenant, uid or UNKNOWN_UID, names, site.identities(members))
+    return Team(tenant, uid or UNKNOWN_UID, names, context.identities(members))
 
 
-async def close_leftovers(site: SyncContext, steps: Steps, namespaces: Iterable[Document]) -> bool:
+async def close_leftovers(
+    context: SyncContext, steps: Steps, namespaces: Iterable[Document]
+) -> bool:
     """Withdraw and label what deleted tenants of one name have left. True when that is complete."""
     by_owner: dict[str | None, list[Document]] = {}
     copies = []
-    for each in namespaces:
-        if was_set_up_by_a_hub(each):
-            by_owner.setdefault(owner_uid(each), []).append(each)
-        elif BOUNDARY in labels_of(each) and LEFT_BEHIND not in labels_of(each):
-            copies.append(each)
+    for live in namespaces:
+        if was_set_up_by_a_hub(live):
+            by_owner.setdefault(owner_uid(live), []).append(live)
+        elif BOUNDARY in labels_of(live) and LEFT_BEHIND not in labels_of(live):
+            copies.append(live)
 
-    # Somebody copied a tenant's labels. All that the hub does there is end its being a peer.
+    # Somebody copied a tenant's labels. The hub only stops such a copy from being a network peer.
     patch = {"metadata": {"labels": {LEFT_BEHIND: UNKNOWN_UID}}}
-    results = [await steps.attempt(*(site.applier.patch(NAMESPACE, it, patch) for it in copies))]
+    labelling = (context.applier.patch(NAMESPACE, copy, patch) for copy in copies)
+    results = [await steps.attempt(*labelling)]
     for owned in by_owner.values():
-        access = TeamAccess(site, steps, former_team(site, owned[0]))
+        access = TeamAccess(context, steps, former_team(context, owned[0]))
         names = set(map(name_of, owned))
         results.append(await access.withdraw(names) and await access.leave_behind(names))
     return all(results)
 
 
-async def close_deleted(site: SyncContext, steps: Steps, record: DeletedTenant) -> None:
-    """For a name that has no plan. A namespace of a tenant that is not on record is left alone."""
-    namespaces = site.informers[NAMESPACE.kind]
-    namespaces.require_synced()
-    owners = (None, *record.spec.uids)
-    left = [each for each in namespaces.labelled(record.name) if owner_uid(each) in owners]
-    await close_leftovers(site, steps, left)
+async def close_deleted(context: SyncContext, steps: Steps, record: DeletedTenant) -> None:
+    """For a tenant name with no plan. A namespace whose owner is not on record is left alone."""
+    context.namespaces.require_synced()
+    labelled, owners = context.namespaces.labelled(record.name), (None, *record.spec.uids)
+    await close_leftovers(context, steps, [live for live in labelled if owner_uid(live) in owners])
 
 
 class Leftovers:
     """The list in the Cluster's status, kept up to date one tenant at a time."""
 
-    def __init__(self, site: SyncContext) -> None:
-        self._site = site
-        self._namespaces = site.informers[NAMESPACE.kind]
+    def __init__(self, context: SyncContext) -> None:
+        self._context = context
         self._by_tenant: dict[str, list[LeftBehind]] = {}
 
     def refresh(self, tenant: str, active: Iterable[str]) -> bool:
         """Returns whether the tenant's part of the list has changed."""
         before, in_use = self._by_tenant.pop(tenant, []), set(active)
-        labelled = sorted(self._namespaces.labelled(tenant), key=name_of)
+        labelled = sorted(self._context.namespaces.labelled(tenant), key=name_of)
         found = [
             LeftBehind(
-                namespace=name_of(each),
+                namespace=name_of(live),
                 tenant=tenant,
                 reason=reason,
-                still_granting=[] if reason == "StrayLabel" else self._granting(name_of(each)),
+                still_granting=[] if reason == "StrayLabel" else self._granting(name_of(live)),
             )
-            for each in labelled
-            if (reason := self._reason(each))
-            and not (reason == "Retained" and name_of(each) in in_use)
+            for live in labelled
+            if (reason := self._reason(live))
+            and not (reason == "Retained" and name_of(live) in in_use)
         ]
         if found:
             self._by_tenant[tenant] = found
@@ -97,15 +104,13 @@ class Leftovers:
 
     def not_owned(self, tenant: str) -> list[str]:
         """The namespaces that carry this tenant's label, and are not its own."""
-        labelled = self._namespaces.labelled(tenant)
-        return [
-            name_of(it) for it in labelled if self._reason(it) in ("StrayLabel", "TenantDeleted")
-        ]
+        labelled = self._context.namespaces.labelled(tenant)
+        return [name_of(live) for live in labelled if self._reason(live) in _NOT_OWNED]
 
     def cluster_status(self) -> Mapping[str, Any]:
         def urgency(entry: LeftBehind) -> tuple[bool, int]:
             """What needs an admin comes first, and then what was changed last."""
-            live = self._namespaces.get(entry.namespace)
+            live = self._context.namespaces.get(entry.namespace)
             is_routine = entry.reason in ("Retained", "TenantDeleted") and not entry.still_granting
             return is_routine, -int(live["metadata"]["resourceVersion"]) if live else 0
 
@@ -116,7 +121,7 @@ class Leftovers:
 
     def _reason(self, namespace: Document) -> _Reason | None:
         labels = labels_of(namespace)
-        plan = self._site.plans.get(labels[TENANT])
+        plan = self._context.plans.get(labels[TENANT])
         if is_terminating(namespace):
             return None
         if not was_set_up_by_a_hub(namespace):
@@ -127,19 +132,14 @@ class Leftovers:
         return "Retained" if plan else "UnknownTenant"
 
     def _granting(self, namespace: str) -> list[str]:
-        site, found = self._site, []
-        for binding in site.all_bindings.list(namespace):
-            identities = {identity_of(it, namespace) for it in binding.get("subjects") or ()}
-            names = [name for _, name in identities - site.exempt_identities]
+        """The bindings that still let somebody in, or give the namespace's accounts rights."""
+        context, found = self._context, []
+        for binding in context.all_bindings.list(namespace):
+            identities = {identity_of(subject, namespace) for subject in subjects_of(binding)}
+            names = [name for _, name in identities - context.exempt_identities]
             if not (is_temporary(binding) or all(name.startswith(SUSPENDED) for name in names)):
                 found.append(f"RoleBinding {name_of(binding)}")
-        for binding in site.cluster_bindings:
-            if namespace in account_homes(binding):
+        for binding in context.cluster_bindings:
+            if namespace in account_namespaces(binding):
                 found.append(f"ClusterRoleBinding {name_of(binding)}")
         return sorted(found)[:_MAX_BINDINGS_NAMED]
-
-
-def account_homes(binding: Document) -> set[str]:
-    """The namespaces whose service accounts a ClusterRoleBinding names."""
-    homes = (home_of(identity_of(subject)) for subject in binding.get("subjects") or ())
-    return set(filter(None, homes))

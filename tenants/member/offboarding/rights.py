@@ -1,15 +1,15 @@
-"""Rights that the hub's account needs in one namespace, for a moment.
+"""Making the hub's account in a member the admin of one namespace, for a moment.
 
 Kubernetes lets only somebody who holds a Role change a binding to it, and the account has no
 standing right to write service accounts. It may bind any ClusterRole, so it binds itself.
 """
 
-import asyncio
 import secrets
 from collections.abc import Awaitable, Callable
 
 from federation.model.base import Document
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
+from federation.runtime.waiting import wait_until
 from sync.kube.applier import Applier, ApplyError
 from sync.kube.client import Client
 from sync.kube.errors import RemoteError
@@ -20,8 +20,6 @@ from tenants.labels import BOUNDARY
 _PREFIX = "tenantry-offboarding-"
 _HUB = {"kind": "ServiceAccount", "name": HUB_ACCOUNT, "namespace": HUB_NAMESPACE}
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_REVIEW_INTERVAL = 0.05
-_REVIEW_ATTEMPTS = 100
 
 
 class TemporaryRights:
@@ -62,19 +60,21 @@ class TemporaryRights:
         """The member's authorizer reads bindings from a cache."""
         wanted = {"verb": "bind", "group": ROLE.group, "resource": ROLE.plural}
         review = {"spec": {"resourceAttributes": wanted | {"namespace": namespace}}}
-        for _ in range(_REVIEW_ATTEMPTS):
+
+        async def is_allowed() -> bool:
             try:
-                if (await self._client.create(_REVIEWS, review))["status"]["allowed"]:
-                    return
+                return bool((await self._client.create(_REVIEWS, review))["status"]["allowed"])
             except RemoteError as error:
-                raise ApplyError(
-                    f"cannot check the hub's rights in {namespace}: {error}"
-                ) from error
-            await asyncio.sleep(_REVIEW_INTERVAL)
-        raise ApplyError(
-            f"binding {HUB_NAMESPACE}/{HUB_ACCOUNT} to cluster-admin in {namespace} gave the hub "
-            "no rights there; run `tenantry cluster join` again, so that it uses that account"
-        )
+                context = f"cannot check the hub's rights in {namespace}"
+                raise ApplyError.caused_by(error, context) from error
+
+        if not await wait_until(is_allowed, timeout=5, interval=0.05):
+            raise ApplyError(
+                f"binding {HUB_NAMESPACE}/{HUB_ACCOUNT} to cluster-admin in {namespace} gave the "
+                "hub no rights there; run `tenantry cluster join` again, so that it uses that "
+                "account",
+                reason="WrongHubAccount",
+            )
 
 
 def is_temporary(binding: Document) -> bool:

@@ -1,4 +1,8 @@
-"""Recording a tenant as a namespace's owner, and what must happen first if it had another."""
+"""Recording a tenant as the owner of a namespace that a hub has already set up in a member.
+
+If the namespace was another team's, that team's access ends first, and the namespace's service
+accounts are marked for replacement, so that no old token works for the new tenant's data.
+"""
 
 from federation.model.base import Document
 from sync.kube.applier import Change
@@ -18,14 +22,14 @@ from tenants.plan.subjects import Team
 class Transfer:
     """Each method returns whether the namespace is now recorded as the tenant's."""
 
-    def __init__(self, site: SyncContext, steps: Steps, plan: TenantPlan) -> None:
-        self._site = site
+    def __init__(self, context: SyncContext, steps: Steps, plan: TenantPlan) -> None:
+        self._context = context
         self._steps = steps
         self._plan = plan
-        self._access = TeamAccess(site, steps, Team(plan.name, plan.spec.tenant_uid, (), ()))
+        self._access = TeamAccess(context, steps, Team(plan.name, plan.spec.tenant_uid, (), ()))
 
     async def keep(self, namespace: Document) -> bool:
-        """For one that is the same team's, perhaps under an earlier UID."""
+        """Record a namespace that is already this team's, perhaps under an earlier tenant UID."""
         spec, name, earlier = self._plan.spec, name_of(namespace), owner_uid(namespace)
         if earlier == spec.tenant_uid:
             if spec.is_deleted or LEFT_BEHIND not in labels_of(namespace):
@@ -35,11 +39,11 @@ class Transfer:
         return await self._record(namespace, is_new_team=False)
 
     async def adopt(self, namespace: Document) -> bool:
-        """For one that a hub set up for another tenant, whose tokens must not work here again.
+        """Take over a namespace that was another tenant's.
 
-        Its accounts are only marked for replacement here. The old quota may have no room for that.
+        Its service accounts are replaced later, since the old quota may have no room for that.
         """
-        former = TeamAccess(self._site, self._steps, former_team(self._site, namespace))
+        former = TeamAccess(self._context, self._steps, former_team(self._context, namespace))
         if not await former.withdraw({name_of(namespace)}):
             return False
         if self._undoes_a_deletion(namespace):
@@ -47,12 +51,16 @@ class Transfer:
         return await self._record(namespace, is_new_team=True)
 
     def _undoes_a_deletion(self, namespace: Document) -> bool:
-        """Whoever could hold one of the old tokens is a member again, and nobody else is."""
-        spec, site = self._plan.spec, self._site
+        """Whether this tenant has exactly the members of the deleted one, so tokens may stay."""
+        spec, context = self._plan.spec, self._context
         if spec.deleted is None or owner_uid(namespace) != spec.deleted.uids[-1]:
             return False
         before, after = (
-            {(identity, it.role) for it in members for identity in site.identities([it])}
+            {
+                (identity, member.role)
+                for member in members
+                for identity in context.identities([member])
+            }
             for members in (spec.deleted.members, spec.tenant.members)
         )
         # Two tenants that have only viewers, or nobody, need not be the same team.
@@ -72,6 +80,6 @@ class Transfer:
         annotations = owner_mark(plan.spec.tenant_uid, name)
         # Copies from a handover that never ended may be all that is left of some accounts.
         if is_new_team and not has_old_accounts(namespace):
-            annotations[SAVED_ACCOUNTS] = await copy_accounts(self._site.client, name)
+            annotations[SAVED_ACCOUNTS] = await copy_accounts(self._context.client, name)
         metadata = {"labels": {TENANT: plan.name, LEFT_BEHIND: None}, "annotations": annotations}
-        return await self._site.applier.patch(NAMESPACE, namespace, {"metadata": metadata})
+        return await self._context.applier.patch(NAMESPACE, namespace, {"metadata": metadata})

@@ -1,5 +1,6 @@
-from tenants.kinds.report import UsageReportStatus
-from tenants.plan.status import summarize
+from tenants.kinds.report import NamespaceUsage, UsageReportStatus
+from tenants.plan.boundary_warnings import exhausted_quotas
+from tenants.plan.status import tenant_status
 from tests.builders import cluster, plan_for, tenant
 
 SYNCED = UsageReportStatus(sequence=7, state="Synced")
@@ -8,7 +9,7 @@ SYNCED = UsageReportStatus(sequence=7, state="Synced")
 def ready_condition(reports, clusters, /, **spec):
     wanted = tenant(**spec)
     plan = plan_for(wanted, clusters, sequence=7)
-    status = summarize(wanted, plan, {each.name: each for each in clusters}, reports)
+    status = tenant_status(wanted, plan, {each.name: each for each in clusters}, reports)
     return status.conditions[0].reason, status.explanation
 
 
@@ -41,3 +42,29 @@ def test_settings_that_can_have_no_effect_are_pointed_out():
     overrides = [{"clusters": {"names": ["su"]}}]
     _, message = ready_condition({"eu": SYNCED}, [cluster("eu")], quota=quota, overrides=overrides)
     assert message.endswith("every cluster has weight 0; not registered: eu1, su")
+
+
+def state_on_eu(report, **cluster_fields):
+    wanted, eu = tenant(), cluster("eu", **cluster_fields)
+    plan = plan_for(wanted, [eu], sequence=7)
+    return tenant_status(wanted, plan, {"eu": eu}, {"eu": report}).clusters[0]
+
+
+def test_a_cluster_shows_the_cause_of_only_its_current_answer():
+    denied = UsageReportStatus(sequence=7, state="Failed", reason="WebhookDenied", subject="hook")
+    state = state_on_eu(denied)
+    assert (state.reason, state.cause, state.subject) == ("SyncFailed", "WebhookDenied", "hook")
+    assert state_on_eu(denied.but(sequence=6)).cause == ""
+    lost = state_on_eu(denied, ready=False)
+    assert (lost.reason, lost.cause, lost.subject) == ("ClusterNotReady", "Probed", "")
+
+
+def test_only_a_foreign_quota_that_is_used_up_is_listed_as_exhausted():
+    quotas = [
+        {"metadata": {"namespace": "team", "name": name}, "spent": spent}
+        for name, spent in (("full", ["pods"]), ("roomy", []))
+    ]
+    usage = NamespaceUsage(name="team", phase="Active", exhausted_quotas=exhausted_quotas(quotas))
+    [found] = state_on_eu(SYNCED.but(namespaces=[usage])).exhausted_quotas
+    assert found.quota == "team/full"
+    assert found.message.endswith("has no room for more pods")
