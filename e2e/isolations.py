@@ -44,15 +44,16 @@ class Governed:
         return IsolationTask.kind.path(name, self.name)
 
     def isolated(self, slo, **target):
-        self.until(task := self.task_of(self.breach(slo, **target)), "Active", "in force")
+        self.until(task := self.task_of(self.breach(slo, **target)), "Active", reason="InForce")
         return task
 
-    def until(self, task, phase, saying=""):
+    def until(self, task, phase, saying="", *, reason=None):
         status = {}
 
         def check():
             status.update(self.api.get(task)["status"])
-            return status["phase"] == phase and saying in status["message"]
+            has_reason = reason in (None, status["reason"])
+            return status["phase"] == phase and has_reason and saying in status["message"]
 
         try:
             wait_for(f"{task} to be {phase}", check, seconds=30)

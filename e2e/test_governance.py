@@ -1,4 +1,4 @@
-"""Violations, policies and budgets, on members that have no node agent."""
+"""Violations, policies and isolation limits, on members that have no node agent."""
 
 from datetime import UTC, datetime
 
@@ -28,7 +28,7 @@ def team(fleet):
 
 
 @pytest.mark.both_modes
-def test_the_example_records_what_it_would_do_within_its_budget(fleet, team):
+def test_the_example_records_what_it_would_do_within_its_limits(fleet, team):
     kubectl = Kubectl(fleet.hub.kubeconfig)
     kubectl("apply", "-f", "manifests/governance.yaml")
     kubectl("wait", "--for=condition=Ready", "governancepolicy/runaway-cpu")
@@ -38,10 +38,17 @@ def test_the_example_records_what_it_would_do_within_its_budget(fleet, team):
 
     team.api.merge(first, {"spec": {"value": 1}})
     team.until(
-        team.task_of(first), "Simulated", "would ThrottleCPU to 250m, IsolateNetwork after 5m"
+        team.task_of(first),
+        "Simulated",
+        "would ThrottleCPU to 250m, IsolateNetwork after 5m",
     )
     team.api.merge(second, {"spec": {"value": 0.97}})
-    team.until(team.task_of(second), "Deferred", "budget.maxIsolated allows 1 of")
+    team.until(
+        team.task_of(second),
+        "Deferred",
+        "budget.maxIsolated allows 1 of",
+        reason="MaxIsolatedReached",
+    )
 
     assert "Simulated" in kubectl("get", "isolations", "-n", team.name)
     assert [it["action"] for it in team.steps(team.task_of(first))] == ["match", "simulate"]
@@ -52,15 +59,15 @@ def test_the_example_records_what_it_would_do_within_its_budget(fleet, team):
 def test_a_policy_that_is_armed_takes_up_the_breaches_that_last_and_can_be_undone(fleet, team):
     slo = team.policy(PAUSE, dryRun=True, retryFor="5m")
     violation = team.breach(slo, pod=team.pods[0])
-    team.until(simulated := team.task_of(violation), "Simulated", "has no node agent")
+    team.until(simulated := team.task_of(violation), "Simulated", reason="NodeAgentMissing")
 
     team.api.merge(GovernancePolicy.kind.path(slo), {"spec": {"dryRun": False}})
     wait_for("another task", lambda: team.task_of(violation) != simulated)
-    team.until(armed := team.task_of(violation), "Active", "has no node agent")
+    team.until(armed := team.task_of(violation), "Active", reason="NodeAgentMissing")
     assert team.api.get(armed)["spec"]["revision"].endswith(".2")
 
     fleet.hub.run("rollout", "undo", f"governancepolicy/{slo}")
-    team.until(armed, "Released", "its policy became a dry run")
+    team.until(armed, "Released", "its policy became a dry run", reason="PolicyChanged")
 
 
 def test_a_hundred_reports_of_one_breach_make_one_task(fleet, team):
@@ -102,7 +109,7 @@ def test_the_pause_switch_and_the_rate_hold_and_the_most_severe_goes_first(fleet
     info, warning, critical = (
         team.task_of(team.breach(slo, it, pod=pod)) for it, pod in severities
     )
-    team.until(critical, "Deferred", "isolation is paused")
+    team.until(critical, "Deferred", reason="IsolationPaused")
     for task in team.api.get(IsolationTask.kind.path())["items"]:
         if "startedAt" in task["status"]:  # Another test's, which would count against the rate.
             team.api.delete(
@@ -114,7 +121,7 @@ def test_the_pause_switch_and_the_rate_hold_and_the_most_severe_goes_first(fleet
 
     team.until(critical, "Simulated")
     for task in (warning, info):
-        team.until(task, "Deferred", "rate of 1 a minute")
+        team.until(task, "Deferred", "rate of 1 a minute", reason="RateLimited")
 
 
 def test_healthy_replicas_and_disruption_budgets_are_kept(team):
@@ -122,6 +129,7 @@ def test_healthy_replicas_and_disruption_budgets_are_kept(team):
         team.task_of(team.breach(team.policy(PAUSE, budget={"minHealthy": 4}), pod=team.pods[0])),
         "Deferred",
         "needs 4 healthy, and would have 3",
+        reason="TooFewHealthy",
     )
     budget = DISRUPTION_BUDGET.new({"name": "all"}, spec={"minAvailable": 4, "selector": {}})
     path = DISRUPTION_BUDGET.path_of(
@@ -129,7 +137,7 @@ def test_healthy_replicas_and_disruption_budgets_are_kept(team):
     )
     wait_for("its count", lambda: team.eu.api.get(path)["status"].get("observedGeneration"))
     task = team.task_of(team.breach(team.policy(PAUSE, dryRun=True), pod=team.pods[1]))
-    team.until(task, "Deferred", "PodDisruptionBudget all needs 4")
+    team.until(task, "Deferred", "PodDisruptionBudget all needs 4", reason="TooFewHealthy")
 
     team.eu.api.merge(path, {"spec": {"minAvailable": 3}})
     team.until(task, "Simulated")
@@ -143,7 +151,7 @@ def test_nothing_is_destroyed_whose_replacement_would_have_no_room(fleet):
         deploy(team.eu, team.name, 1, limits=rare)
         [pod] = team.ready_pods(1)
         task = team.task_of(team.breach(team.policy(DESTROY), pod=pod))
-        team.until(task, "Deferred", "no node has room for a replacement")
+        team.until(task, "Deferred", reason="NoRoomForReplacement")
     finally:
         team.eu.api.delete(node)
 
@@ -151,8 +159,9 @@ def test_nothing_is_destroyed_whose_replacement_would_have_no_room(fleet):
 def test_what_cannot_be_done_is_rolled_back_and_raised(fleet, team):
     task = team.task_of(team.breach(team.policy(THROTTLE, retryFor="1s"), pod=team.pods[0]))
 
-    team.until(task, "Failed", "has no node agent")
+    status = team.until(task, "Failed", "has no node agent", reason="NodeAgentMissing")
 
+    assert status["subject"] == status["pods"][0]["node"]
     steps = [(it["action"], it["result"]) for it in team.steps(task)]
     assert steps[-2:] == [("roll-back", "Ordered"), ("roll-back", "Failed")]
     assert metric(fleet, "tenantry_isolation_tasks", phase="Failed") >= 1
@@ -164,7 +173,7 @@ def test_what_cannot_be_done_is_rolled_back_and_raised(fleet, team):
 @pytest.mark.both_modes
 def test_a_destroy_that_the_node_does_not_carry_out_is_forced(team):
     task = team.task_of(team.breach(team.policy(DESTROY, retryFor="1s"), pod=team.pods[0]))
-    team.until(task, "Failed", "deleted by force")
+    team.until(task, "Failed", reason="ForceDeleted")
     assert "force-destroy" in [each["action"] for each in team.steps(task)]
     assert team.eu.api.find(POD.path(team.pods[0], team.name)) is None
     assert set(team.pods[1:]) < team.ready_pods(4).keys()

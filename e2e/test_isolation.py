@@ -45,7 +45,7 @@ FREE, THROTTLED = pytest.approx(0.2, abs=0.08), pytest.approx(0.05, abs=0.03)
 
 
 @pytest.fixture(scope="module")
-def site(programs, tmp_path_factory):
+def bed(programs, tmp_path_factory):
     """The chart is installed, and its agent runs with the arguments and rights that it gives."""
     directory = tmp_path_factory.mktemp("isolation")
     with real_fleet(directory, ["eu"], f"--nats-url=nats://127.0.0.1:{NATS_PORT}") as (
@@ -86,23 +86,23 @@ def site(programs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def hog(site):
-    return started(site, "hog")
+def hog(bed):
+    return started(bed, "hog")
 
 
 @pytest.fixture(scope="module")
-def neighbour(site):
-    return started(site, "neighbour")
+def neighbour(bed):
+    return started(bed, "neighbour")
 
 
 @pytest.fixture
-def team(site, neighbour):
-    yield site.team
+def team(bed, neighbour):
+    yield bed.team
     assert (neighbour.gauge.read("cpu.cfs_quota_us"), answers(neighbour)) == ("20000", True)
 
 
-def started(site, name, script=BUSY, namespace=None, **spec):
-    eu, namespace = site.team.eu, namespace or site.team.name
+def started(bed, name, script=BUSY, namespace=None, **spec):
+    eu, namespace = bed.team.eu, namespace or bed.team.name
     container = {"name": "main", "image": real_node.IMAGE, "command": ["sh", "-c", script]}
     container["resources"] = {"limits": LIMITS, "requests": {"cpu": "100m", "memory": "8Mi"}}
     spec = {"containers": [container], "terminationGracePeriodSeconds": 1} | spec
@@ -114,7 +114,7 @@ def started(site, name, script=BUSY, namespace=None, **spec):
         path=path,
         uid=pod["metadata"]["uid"],
         address=(pod["status"].get("podIP"), 80),
-        gauge=PodGauge(site.node, pod),
+        gauge=PodGauge(bed.node, pod),
     )
 
 
@@ -140,14 +140,15 @@ def is_frozen(pod):
     return pod.gauge.read("freezer.state") == "FROZEN"
 
 
-def test_a_busy_pod_drops_to_its_throttle_and_comes_back_by_command(site, team, hog, neighbour):
+def test_a_busy_pod_drops_to_its_throttle_and_comes_back_by_command(bed, team, hog, neighbour):
     assert uses(hog, FREE)
     task = team.isolated(team.policy(THROTTLE), pod="hog")
     assert hog.gauge.cores(1) < 0.07
+    assert {it["reason"] for it in team.api.get(task)["status"]["receipts"]} == {"Tightened"}
     assert uses(hog, THROTTLED)
     assert uses(neighbour, FREE)
 
-    said = site.fleet.hub.run("isolation", "release", task.rpartition("/")[2])
+    said = bed.fleet.hub.run("isolation", "release", task.rpartition("/")[2])
 
     assert "is Released" in said
     assert uses(hog, FREE)
@@ -158,7 +159,7 @@ def test_a_busy_pod_drops_to_its_throttle_and_comes_back_by_command(site, team, 
     ]
     assert all(it["breachedAt"] and it["revision"].endswith(".1") for it in steps)
     assert f"{team.name}/hog cpu: 200m -> 50m" in steps[3]["receipt"]
-    assert metric(site.fleet, "tenantry_isolation_execution_duration_seconds_count") >= 2
+    assert metric(bed.fleet, "tenantry_isolation_execution_duration_seconds_count") >= 2
 
 
 def test_it_escalates_to_a_cut_and_a_pause_and_is_released_once_resolved(team, hog, neighbour):
@@ -167,23 +168,25 @@ def test_it_escalates_to_a_cut_and_a_pause_and_is_released_once_resolved(team, h
     with socket.create_connection(hog.address, 0.5) as earlier:
         wait_for("an echo", lambda: echoes(earlier))
         team.until(
-            task := team.task_of(violation := team.breach(slo, pod="hog")), "Active", "in force"
+            task := team.task_of(violation := team.breach(slo, pod="hog")),
+            "Active",
+            reason="InForce",
         )
         assert (echoes(earlier), answers(hog, 0.5), answers(neighbour)) == (False, False, True)
 
-    team.until(task, "Active", "in force: IsolateNetwork, Pause")
+    team.until(task, "Active", "in force: IsolateNetwork, Pause", reason="InForce")
     assert (hog.gauge.cores(), is_frozen(neighbour)) == (0, False)
 
     team.api.merge(violation, {"spec": {"resolved": True}})
-    team.until(task, "Released", "the breach has been over for 1s")
+    team.until(task, "Released", "the breach has been over for 1s", reason="BreachResolved")
     assert answers(hog)
     assert uses(hog, FREE)
 
 
-def test_a_cut_also_stops_the_packet_sockets_of_net_raw(site, team):
+def test_a_cut_also_stops_the_packet_sockets_of_net_raw(bed, team):
     # arping sends through a packet socket, and the node's bridge answers it.
     script = "gateway=$(ip route | awk '/default/ {print $3}'); arping -I eth0 $gateway"
-    raw = started(site, "raw", script)
+    raw = started(bed, "raw", script)
 
     def frames_since(before):
         return [now - then for now, then in zip(raw.gauge.frames(), before, strict=True)]
@@ -197,7 +200,7 @@ def test_a_cut_also_stops_the_packet_sockets_of_net_raw(site, team):
     assert frames_since(before) == [0, 0]
 
     def nft(*arguments):
-        return subprocess.check_output(site.agent.inside("nft", *arguments), text=True)
+        return subprocess.check_output(bed.agent.inside("nft", *arguments), text=True)
 
     nft("flush", "ruleset", "netdev")
     wait_for("the repair", lambda: "drop" in nft("list", "ruleset", "netdev"))
@@ -208,9 +211,9 @@ def test_a_cut_also_stops_the_packet_sockets_of_net_raw(site, team):
     assert nft("list", "ruleset", "netdev") == ""
 
 
-def test_a_paused_pod_that_is_deleted_never_runs_again(site, team):
+def test_a_paused_pod_that_is_deleted_never_runs_again(bed, team):
     script = "nc -ll -p 80 -e sh -c 'while :; do echo; sleep 0.05; done'"
-    stubborn = started(site, "stubborn", script, terminationGracePeriodSeconds=600)
+    stubborn = started(bed, "stubborn", script, terminationGracePeriodSeconds=600)
 
     def connected():
         with suppress(ConnectionRefusedError):
@@ -228,10 +231,10 @@ def test_a_paused_pod_that_is_deleted_never_runs_again(site, team):
     team.until(task, "Completed")
 
 
-def test_the_memory_limit_binds(site, team):
+def test_the_memory_limit_binds(bed, team):
     # Each connection takes 48 MiB, and says so if it gets them.
     meal = "head -c1; dd if=/dev/zero of=/dev/null bs=48M count=1 2>/dev/null && echo fed"
-    greedy = started(site, "greedy", f"nc -ll -p 80 -e sh -c '{meal}'")
+    greedy = started(bed, "greedy", f"nc -ll -p 80 -e sh -c '{meal}'")
 
     def is_fed():
         with suppress(OSError), socket.create_connection(greedy.address, 10) as connection:
@@ -263,9 +266,9 @@ def test_overlapping_tasks_unwind_in_any_order(team, hog, first_out):
     assert quotas() == [-1, 20000, 20000]
 
 
-def test_a_nodes_pods_of_one_tenant_are_taken_together_and_drift_is_put_right(site, hog):
-    other = Governed(site.fleet)
-    pods = [started(site, name, "sleep 999", other.name) for name in ("one", "two")]
+def test_a_nodes_pods_of_one_tenant_are_taken_together_and_drift_is_put_right(bed, hog):
+    other = Governed(bed.fleet)
+    pods = [started(bed, name, "sleep 999", other.name) for name in ("one", "two")]
     task = other.isolated(other.policy(PAUSE), node=real_node.NAME)
     assert [*map(is_frozen, (*pods, hog))] == [True, True, False]
 
@@ -286,26 +289,26 @@ def test_a_release_waits_for_an_agent_whose_lease_was_lost(team, hog):
     assert not is_frozen(hog)
 
 
-def test_a_pod_is_thawed_at_its_deadline_by_a_restarted_agent_with_no_hub(site, team, hog):
+def test_a_pod_is_thawed_at_its_deadline_by_a_restarted_agent_with_no_hub(bed, team, hog):
     task = team.isolated(team.policy(PAUSE, THROTTLE, release={"ttl": "4s"}), pod="hog")
-    site.fleet.hub.process.kill()
-    site.agent.kill()
+    bed.fleet.hub.process.kill()
+    bed.agent.kill()
     assert is_frozen(hog)
 
-    site.agent.start()
+    bed.agent.start()
     wait_for("the thaw", lambda: not is_frozen(hog))
     assert uses(hog, FREE)
 
-    site.fleet.hub.start()
-    team.until(task, "Released", "its time of 4s is up")
+    bed.fleet.hub.start()
+    team.until(task, "Released", "its time of 4s is up", reason="Expired")
 
 
 @pytest.mark.parametrize(
     ("victim", "step"), [("hub", "Pause"), ("hub", "Destroy"), ("agent", "Destroy")]
 )
-def test_a_destroy_happens_once_through_a_kill(site, team, victim, step):
+def test_a_destroy_happens_once_through_a_kill(bed, team, victim, step):
     name = f"{victim}-{step.lower()}"
-    doomed = started(site, name, "sleep 999")
+    doomed = started(bed, name, "sleep 999")
     slo = team.policy(PAUSE, DESTROY | {"after": "1s"}, retryFor="1m", budget={"maxIsolated": 9})
     task = team.task_of(team.breach(slo, pod=name))
     steps = {"Pause": 1, "Destroy": 2}[step]
@@ -313,45 +316,45 @@ def test_a_destroy_happens_once_through_a_kill(site, team, victim, step):
         "the order", lambda: team.api.get(task)["status"].get("order", {}).get("steps", 0) >= steps
     )
     if victim == "hub":
-        site.fleet.hub.process.kill()
-        site.fleet.hub.start()
+        bed.fleet.hub.process.kill()
+        bed.fleet.hub.start()
     else:
-        site.agent.kill()
-        site.agent.start()
+        bed.agent.kill()
+        bed.agent.start()
 
-    team.until(task, "Completed", "destroyed")
+    team.until(task, "Completed", reason="Destroyed")
     wait_for("its end", lambda: not team.eu.api.find(doomed.path))
     wait_for("its cgroup to go", lambda: not doomed.gauge.file("cpu.shares").exists())
     assert [it["action"] for it in team.steps(task)].count("destroy") == 1
 
 
-def test_a_pod_that_is_made_again_while_its_destroy_is_ordered_is_spared(site, team):
-    doomed = started(site, "twice", "sleep 999")
-    site.agent.kill()
+def test_a_pod_that_is_made_again_while_its_destroy_is_ordered_is_spared(bed, team):
+    doomed = started(bed, "twice", "sleep 999")
+    bed.agent.kill()
     task = team.task_of(team.breach(team.policy(DESTROY, budget={"maxIsolated": 9}), pod="twice"))
-    team.until(task, "Active", "is being tried")
-    site.fleet.hub.process.kill()
+    team.until(task, "Active", "is being tried", reason="NodeAgentUnreachable")
+    bed.fleet.hub.process.kill()
     team.eu.api.delete(f"{doomed.path}?gracePeriodSeconds=0")
-    namesake = started(site, "twice", "sleep 999")
+    namesake = started(bed, "twice", "sleep 999")
 
-    site.agent.start()
-    site.fleet.hub.start()
+    bed.agent.start()
+    bed.fleet.hub.start()
 
     team.until(task, "Completed")
     status = team.eu.api.get(namesake.path)["status"]["containerStatuses"][0]
     assert (status["restartCount"], status["ready"]) == (0, True)
 
 
-def test_what_the_runtime_would_bypass_is_refused_by_name_and_rolled_back(site, team):
-    exposed = started(site, "exposed", "sleep 999", hostNetwork=True)
-    trial = team.task_of(team.breach(team.policy(CUT, dryRun=True), pod="exposed"))
-    team.until(trial, "Simulated", "is on the host's network")
+def test_what_the_runtime_would_bypass_is_refused_by_name_and_rolled_back(bed, team):
+    exposed = started(bed, "exposed", "sleep 999", hostNetwork=True)
+    dry_run = team.task_of(team.breach(team.policy(CUT, dryRun=True), pod="exposed"))
+    team.until(dry_run, "Simulated", "is on the host's network", reason="ActionUnsupported")
     task = team.task_of(team.breach(team.policy(PAUSE, CUT | {"after": "1s"}), pod="exposed"))
-    team.until(task, "Failed", "is on the host's network")
+    team.until(task, "Failed", "is on the host's network", reason="ActionUnsupported")
     assert not is_frozen(exposed)
 
 
-def test_the_agent_obeys_only_the_worker_and_only_for_tenants_and_in_order(site, team, hog):
+def test_the_agent_obeys_only_the_worker_and_only_for_tenants_and_in_order(bed, team, hog):
     def secret(name):
         data = team.eu.api.get(SECRET.path(name, HUB_NAMESPACE))["data"]
         return {key: base64.b64decode(value) for key, value in data.items()}
@@ -388,18 +391,18 @@ def test_the_agent_obeys_only_the_worker_and_only_for_tenants_and_in_order(site,
     assert "not a pod of the tenant" in answer(pause.but(pod=system["metadata"]["uid"]))
     assert not is_frozen(hog)
     with pytest.raises(StatusError, match="only the Lease of its own node"):
-        replace(team.eu.api, token=site.token).create(
+        replace(team.eu.api, token=bed.token).create(
             LEASE.path("", HUB_NAMESPACE), LEASE.new({"name": "tenantry-webhook"})
         )
 
 
-def test_the_self_test_passes_on_the_node(site):
-    command = site.agent.inside(*TENANTRY, "node-agent", "--self-test")
+def test_the_self_test_passes_on_the_node(bed):
+    command = bed.agent.inside(*TENANTRY, "node-agent", "--self-test")
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.stderr, done.stdout.count(" ok\n")) == ("", 6), done.stdout
 
 
-def test_alertmanager_begins_an_isolation_and_ends_it(site, team, hog, tmp_path):
+def test_alertmanager_begins_an_isolation_and_ends_it(bed, team, hog, tmp_path):
     unless(
         not shutil.which("prometheus-alertmanager")
         and "this needs Debian's prometheus-alertmanager"
@@ -407,9 +410,9 @@ def test_alertmanager_begins_an_isolation_and_ends_it(site, team, hog, tmp_path)
     slo, address = team.policy(PAUSE, release={"whenResolvedFor": "0"}), f"127.0.0.1:{free_port()}"
     client = {
         "authorization": {
-            "credentials": signed_in(site.fleet.hub, "am", "tenantry:reporters").token
+            "credentials": signed_in(bed.fleet.hub, "am", "tenantry:reporters").token
         },
-        "tls_config": {"ca_file": str(site.fleet.hub.directory / "keys/ca.crt")},
+        "tls_config": {"ca_file": str(bed.fleet.hub.directory / "keys/ca.crt")},
     }
     hook = {"url": f"{team.api.server}/alertmanager?cluster=eu", "http_config": client}
     config = {
@@ -439,15 +442,13 @@ def test_alertmanager_begins_an_isolation_and_ends_it(site, team, hog, tmp_path)
         alertmanager.kill()
 
 
-async def test_jetstream_does_too_and_loses_nothing_while_the_hub_is_away(
-    site, team, hog, tmp_path
-):
+async def test_jetstream_does_too_and_loses_nothing_while_the_hub_is_away(bed, team, hog, tmp_path):
     program = shutil.which("nats-server") or shutil.which("/usr/sbin/nats-server")
     unless(not program and "this needs Debian's nats-server")
     slo = team.policy(PAUSE, release={"whenResolvedFor": "0"})
     spec = {"slo": slo, "severity": "Critical", "startedAt": datetime.now(UTC)}
     spec["target"] = {"cluster": "eu", "namespace": team.name, "pod": "hog"}
-    site.fleet.hub.process.kill()
+    bed.fleet.hub.process.kill()
     server = Process(
         [program, "-js", "-sd", tmp_path, "-a", "127.0.0.1", "-p", str(NATS_PORT)], tmp_path / "log"
     )
@@ -464,7 +465,7 @@ async def test_jetstream_does_too_and_loses_nothing_while_the_hub_is_away(
             for body in ("not a spec", past, *[spec] * 300, past | {"resolved": True}):
                 await stream.publish("tenantry.violations", orjson.dumps(body))
 
-            await asyncio.to_thread(site.fleet.hub.start)
+            await asyncio.to_thread(bed.fleet.hub.start)
             await asyncio.to_thread(wait_for, "the pause", lambda: is_frozen(hog))
             await stream.publish("tenantry.violations", orjson.dumps(spec | {"resolved": True}))
             await asyncio.to_thread(wait_for, "the release", lambda: not is_frozen(hog))
@@ -475,4 +476,4 @@ async def test_jetstream_does_too_and_loses_nothing_while_the_hub_is_away(
         server.kill()
     tasks = team.api.get(f"{IsolationTask.kind.path()}?fieldSelector=spec.policy={slo}")["items"]
     assert len(tasks) == 1
-    assert metric(site.fleet, "tenantry_violations_received_total", result="rejected") == 1
+    assert metric(bed.fleet, "tenantry_violations_received_total", result="rejected") == 1

@@ -1,4 +1,4 @@
-"""What the governance feature hands over to the hub."""
+"""Registers runtime governance with the hub: its kinds, controllers, retention and access."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -17,7 +17,7 @@ from governance.hub.router import Router
 from governance.intake.alertmanager import alertmanager_endpoint
 from governance.kinds.policy import GovernancePolicy, GovernanceSettings
 from governance.kinds.report import IsolationReport
-from governance.kinds.rules import LONGEST
+from governance.kinds.rules import MAX_LIFETIME
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
 from governance.member.comparison import IsolationComparison
@@ -30,56 +30,65 @@ from sync.runtime.sharing import Audience, Sharing
 from tenants.hub.access import only_our_finalizer
 from tenants.kinds.tenant import Tenant
 
-_WISHES = ("governancepolicies", "governancesettings")
-_OUTCOMES = ("violations", "isolationtasks")
-_RESOLVED_LIFE = timedelta(hours=1)
+_CONFIG = ("governancepolicies", "governancesettings")
+_RECORDS = ("violations", "isolationtasks")
+_RESOLVED_RETENTION = timedelta(hours=1)
 _MAX_ENDED_TASKS = 2000
 
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
-    return HubSide(
-        duties=[
-            HubService("violation-router", lambda it: Router(it).run(), role="scheduler"),
-            HubService("isolation-gate", lambda it: IsolationAdmitter(it).run(), role="scheduler"),
-            HubService("isolations", lambda it: Executor(it, recorder).run(), sharded=True),
-            HubService("governance-metrics", lambda it: GovernanceCollector(it).run()),
-        ],
-        endpoints=[alertmanager_endpoint(store)],
-    )
+    services = [
+        HubService(
+            "violation-router",
+            lambda fenced: Router(fenced, recorder).controller.run(),
+            role="scheduler",
+        ),
+        HubService(
+            "isolation-gate",
+            lambda fenced: IsolationAdmitter(fenced).controller.run(),
+            role="scheduler",
+        ),
+        HubService(
+            "isolations", lambda fenced: Executor(fenced, recorder).controller.run(), sharded=True
+        ),
+        HubService("governance-metrics", lambda fenced: GovernanceCollector(fenced).run()),
+    ]
+    return HubSide(duties=services, endpoints=[alertmanager_endpoint(store)])
 
 
 def _expired_violations(store: Store) -> Iterator[Resource]:
     for violation in store.view(Violation).list():
         since = violation.status.resolved_at or violation.metadata.creation_timestamp
         age = now() - (since or now())
-        is_old = age > (_RESOLVED_LIFE if violation.spec.resolved else LONGEST)
+        is_old = age > (_RESOLVED_RETENTION if violation.spec.resolved else MAX_LIFETIME)
         if is_old or store.view(Tenant).get(violation.tenant) is None:
             yield violation
 
 
-def _ended_tasks(store: Store) -> Iterator[Resource]:
-    ended = [(it.status.ended_at, it) for it in store.view(IsolationTask).list()]
-    newest_first = sorted(((at, it) for at, it in ended if at), key=lambda it: it[0], reverse=True)
-    for index, (at, task) in enumerate(newest_first):
-        is_old = index >= _MAX_ENDED_TASKS or now() - at > LONGEST
+def _expired_tasks(store: Store) -> Iterator[Resource]:
+    tasks = store.view(IsolationTask).list()
+    ended = [(task.status.ended_at, task) for task in tasks if task.status.ended_at]
+    for index, (ended_at, task) in enumerate(sorted(ended, key=lambda pair: pair[0], reverse=True)):
+        is_old = index >= _MAX_ENDED_TASKS or now() - ended_at > MAX_LIFETIME
         if is_old or store.view(Tenant).get(task.tenant) is None:
             yield task
 
 
-def _spent_reports(store: Store) -> Iterator[Resource]:
+def _orphaned_reports(store: Store) -> Iterator[Resource]:
     for report in store.view(IsolationReport).list():
         task = store.view(IsolationTask).get(report.name, report.tenant)
         if not (task and task.is_open):
             yield report
 
 
-def _is_its_task(name: str, tenant: str, audience: Audience) -> bool:
+def _is_clusters_task(name: str, tenant: str, audience: Audience) -> bool:
+    """A cluster's worker sees only the open tasks that target it, and their reports."""
     task = audience.views.view(IsolationTask).get(name, tenant)
     return bool(task and task.is_open and task.spec.target.cluster == audience.cluster.name)
 
 
-def _if_about_its_task(it: Resource, audience: Audience) -> Resource | None:
-    return it if _is_its_task(it.name, it.tenant, audience) else None
+def _if_clusters_task(resource: Resource, audience: Audience) -> Resource | None:
+    return resource if _is_clusters_task(resource.name, resource.tenant, audience) else None
 
 
 GOVERNANCE = Feature(
@@ -89,15 +98,15 @@ GOVERNANCE = Feature(
     member_controllers=(PreflightReporter, Isolator),
     comparisons=(IsolationComparison,),
     shared={
-        IsolationTask: Sharing(_if_about_its_task),
-        IsolationReport: Sharing(_if_about_its_task, _is_its_task, depends_on=(IsolationTask,)),
+        IsolationTask: Sharing(_if_clusters_task),
+        IsolationReport: Sharing(_if_clusters_task, _is_clusters_task, depends_on=(IsolationTask,)),
     },
-    retention=(_expired_violations, _ended_tasks, _spent_reports),
+    retention=(_expired_violations, _expired_tasks, _orphaned_reports),
     grants=(
-        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_WISHES, *_OUTCOMES, "isolationreports"]),
-        Grant([HubRole.GITOPS], WRITE, _WISHES),
+        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_CONFIG, *_RECORDS, "isolationreports"]),
+        Grant([HubRole.GITOPS], WRITE, _CONFIG),
         Grant([HubRole.REPORTER], ("create", *EDIT), ["violations"], objection=only_our_finalizer),
-        Grant(["owner", "editor", "viewer"], READ, _OUTCOMES),
+        Grant(["owner", "editor", "viewer"], READ, _RECORDS),
     ),
     member_rules=(
         *(type_.rule("list", "watch") for type_ in (DISRUPTION_BUDGET, LEASE)),

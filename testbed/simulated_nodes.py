@@ -1,7 +1,7 @@
 """Nodes without machines. Run as a program, this does what their kubelets and a provisioner would.
 
-The real scheduler binds the pods. One then turns ready, unless its image's tag is `broken`, and a
-Job's succeeds a second later. Only nodes and storage classes that were made here are served.
+The real scheduler binds the pods. A bound pod turns ready, unless its image's tag is `broken`, and
+a Job's pod succeeds a second later. Only nodes and storage classes that were made here are served.
 """
 
 import asyncio
@@ -14,10 +14,9 @@ import uvloop
 
 from federation.model.base import Document
 from federation.model.clock import now
-from federation.model.paths import lookup
 from federation.runtime.controller import Controller
+from federation.runtime.events import not_deleted
 from federation.runtime.logs import configure_logs
-from federation.runtime.tasks import running
 from sync.kube.client import Client
 from sync.kube.errors import StatusError
 from sync.kube.informer import Informer, WatchSpec
@@ -39,7 +38,7 @@ def add_node(
     *,
     tainted: bool = False,
 ) -> str:
-    """Returns its path."""
+    """Create a simulated Node, and return its API path."""
     labels = {"kubernetes.io/hostname": PREFIX + name, "kubernetes.io/os": "linux", "pool": pool}
     resources = {**_SIZE, **size}
     status = {
@@ -73,46 +72,41 @@ def add_default_storage_class(api: Api) -> None:
 
 
 class Simulator:
+    """Its keys are `pod/NAMESPACE/NAME` and `claim/NAMESPACE/NAME`."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
-        bound = {"fieldSelector": "spec.nodeName!="}
-        self._informers = {
-            "pod": Informer(client, WatchSpec(POD, selectors=bound)),
-            "claim": Informer(client, WatchSpec(CLAIM)),
-        }
-        self._controller = Controller("simulator", self._reconcile)
-
-    async def run(self) -> None:
-        with (
-            self._informers["pod"].changes.subscribed(partial(self._changed, "pod")),
-            self._informers["claim"].changes.subscribed(partial(self._changed, "claim")),
-        ):
-            async with running(**{name: each.run() for name, each in self._informers.items()}):
-                await self._controller.run()
-
-    def _changed(self, kind: str, old: Document | None, new: Document | None) -> None:
-        if new:
-            key = "/".join([kind, new["metadata"]["namespace"], new["metadata"]["name"]])
-            has_started = (
-                old and lookup(new, ("status", "phase")) == "Running" and not is_terminating(new)
+        self._pods = Informer(
+            client, WatchSpec(POD, selectors={"fieldSelector": "spec.nodeName!="})
+        )
+        self._claims = Informer(client, WatchSpec(CLAIM))
+        pod_key = partial(_key, "pod")
+        self.controller = (
+            Controller("simulator", self._reconcile)
+            .watches(self._pods, pod_key, when=_keeps_running, delay=_JOB_SECONDS)
+            .watches(
+                self._pods, pod_key, when=lambda old, new: new and not _keeps_running(old, new)
             )
-            self._controller.queue.add_after(key, _JOB_SECONDS if has_started else 0)
+            .watches(self._claims, partial(_key, "claim"), when=not_deleted)
+            .also_runs(pods=self._pods.run, claims=self._claims.run)
+        )
 
     async def _reconcile(self, key: str) -> None:
         kind, namespace, name = key.split("/")
-        if live := self._informers[kind].get(name, namespace):
+        if live := (self._pods if kind == "pod" else self._claims).get(name, namespace):
             try:
-                await (self._tend(live) if kind == "pod" else self._provision(live))
+                await (self._advance(live) if kind == "pod" else self._provision(live))
             except StatusError as error:
-                if error.code not in (404, 409):  # It has gone, or has been seen to.
+                if error.code not in (404, 409):  # The object is gone, or the work is already done.
                     raise
 
-    async def _tend(self, pod: Document) -> None:
+    async def _advance(self, pod: Document) -> None:
         path, phase = POD.path_of(pod), pod["status"]["phase"]
         if not pod["spec"]["nodeName"].startswith(PREFIX):
             return
-        is_broken = any(each["image"].endswith(":broken") for each in pod["spec"]["containers"])
-        is_of_a_job = any(it["kind"] == "Job" for it in pod["metadata"].get("ownerReferences", ()))
+        containers, owners = pod["spec"]["containers"], pod["metadata"].get("ownerReferences", ())
+        is_broken = any(container["image"].endswith(":broken") for container in containers)
+        is_of_a_job = any(owner["kind"] == "Job" for owner in owners)
         if is_terminating(pod):
             options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
             await self._client.request("DELETE", path, options)
@@ -136,6 +130,14 @@ class Simulator:
             )
 
 
+def _key(kind: str, document: Document) -> list[str]:
+    return [f"{kind}/{document['metadata']['namespace']}/{document['metadata']['name']}"]
+
+
+def _keeps_running(old: Document | None, new: Document | None) -> bool:
+    return bool(old and new and new["status"]["phase"] == "Running" and not is_terminating(new))
+
+
 def _status(phase: str) -> Document:
     ready = {
         "type": "Ready",
@@ -151,11 +153,11 @@ def _status(phase: str) -> Document:
 
 
 async def _simulate(kubeconfigs: Sequence[str]) -> None:
-    async def one(kubeconfig: str) -> None:
+    async def simulate_member(kubeconfig: str) -> None:
         async with Client(Api.from_kubeconfig(Path(kubeconfig)).connection) as client:
-            await Simulator(client).run()
+            await Simulator(client).controller.run()
 
-    await asyncio.gather(*map(one, kubeconfigs))
+    await asyncio.gather(*map(simulate_member, kubeconfigs))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
-"""Letting tasks begin. One of these runs in a hub, since the budgets span the fleet."""
+"""The hub controller that lets waiting IsolationTasks begin, as far as the isolation limits allow.
 
-from contextlib import ExitStack
+One of those limits is a rate for the whole fleet. So only one replica runs this controller, and a
+reconcile considers all tasks together.
+"""
+
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -10,40 +13,31 @@ from federation.runtime.controller import Controller
 from federation.store.store import MAX_WRITES, Store
 from governance.hub import metrics
 from governance.hub.committing import commit_in_order, writes_for
-from governance.hub.pacing import Pace
+from governance.hub.pacing import CpuPacer
 from governance.kinds.policy import GovernanceSettings
 from governance.kinds.report import IsolationReport
 from governance.kinds.task import IsolationTask
-from governance.plan.budget import admissions
+from governance.plan.isolation_limits import admissions
 
-_KEY = "fleet"
-_INTERVAL = 1
-"""While any task waits, since the rate comes back with time alone."""
+_RECHECK_SECONDS = 1
+"""While any task waits, because the rate limit frees up without an event."""
 
 
 class IsolationAdmitter:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._pace = Pace()
-        self._controller = Controller("isolation-gate", self._reconcile, workers=1)
-
-    async def run(self) -> None:
-        with ExitStack() as stack:
-            for model in (IsolationTask, IsolationReport, GovernanceSettings, Restoration, Cluster):
-                stack.enter_context(self._store.view(model).subscribed(self._wake))
-            self._wake()
-            await self._controller.run()
-
-    def _wake(self, *_: object) -> None:
-        self._controller.queue.add(_KEY)
+        self._pacer = CpuPacer()
+        self.controller = Controller(
+            "isolation-gate", self._reconcile, store, workers=1, all_keys=lambda: ["fleet"]
+        ).resyncs_on(IsolationTask, IsolationReport, GovernanceSettings, Restoration, Cluster)
 
     async def _reconcile(self, _: str) -> float | None:
-        async with self._pace.deciding():
-            if not any(each.is_waiting for each in self._store.view(IsolationTask).list()):
+        async with self._pacer.paced():
+            if not any(task.is_waiting for task in self._store.view(IsolationTask).list()):
                 return None
-            found = admissions(self._store, datetime.now(UTC))
-            steps = [*islice((each for each in found if not each.is_idle), MAX_WRITES)]
+            decided = admissions(self._store, datetime.now(UTC))
+            steps = [*islice((step for step in decided if not step.changes_nothing), MAX_WRITES)]
         await commit_in_order(self._store, map(writes_for, steps))
         for step in steps:
-            metrics.count(step)
-        return _INTERVAL
+            metrics.count_step(step)
+        return _RECHECK_SECONDS

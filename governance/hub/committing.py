@@ -1,4 +1,4 @@
-"""Storing the steps of tasks, each in one transaction with its audit record."""
+"""Storing changes to IsolationTasks (steps), each in one transaction with its audit record."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,7 +17,7 @@ def writes_for(step: Step) -> list[Write[Any]]:
 
 
 async def commit_in_order(store: Store, groups: Iterable[Sequence[Write[Any]]]) -> None:
-    """Each group is stored whole, and shares its transaction with as many others as fit."""
+    """Commit the groups in as few transactions as possible, without splitting a group."""
     batch: list[Write[Any]] = []
     for group in groups:
         if len(batch) + len(group) > MAX_WRITES:

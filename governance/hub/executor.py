@@ -1,13 +1,18 @@
-"""Taking each task through its life."""
+"""The hub controller that escalates, releases and ends each IsolationTask.
 
-from contextlib import ExitStack
+It gathers what a task's state machine depends on, stores the next step with its audit record, and
+records an Event. The member cluster carries out the orders that it finds in the task's status.
+Tasks are sharded among the hub's replicas by tenant.
+"""
+
 from datetime import UTC, datetime
+from functools import partial
 
 from federation.kinds.cluster import Cluster
 from federation.model.resource import Resource
 from federation.recorder import EventRecorder
 from federation.runtime.controller import Controller
-from federation.store import writes
+from federation.runtime.events import not_deleted
 from federation.store.store import Store
 from governance.hub import metrics
 from governance.hub.committing import writes_for
@@ -15,12 +20,13 @@ from governance.kinds.policy import GovernancePolicy, GovernanceSettings
 from governance.kinds.report import IsolationReport
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from governance.plan.budget import UNSIGHTED, Tally, hindrance, sighting_for
-from governance.plan.lifecycle import Circumstances, advance, next_look
-from governance.plan.steps import Step
+from governance.plan import isolation_limits
+from governance.plan.lifecycle import TaskContext, advance, seconds_until_due
+from governance.plan.steps import Step, Why
 from tenants.kinds.tenant import Tenant
 
-_OBJECTION_INTERVAL = 2
+_BLOCKED_RECHECK_SECONDS = 2
+"""While a limit blocks a Destroy, because the end of another task does not queue this one."""
 
 
 class Executor:
@@ -28,103 +34,76 @@ class Executor:
         self._store = store
         self._recorder = recorder
         self._tasks = store.view(IsolationTask)
-        self._breaches: dict[str, set[str]] = {}
-        """For each task, its violations that are not resolved."""
-        self._controller = Controller("isolations", self._reconcile, owns=store.owns)
+        self._unresolved_by_task = store.view(Violation).index(
+            "unresolved", lambda violation: () if violation.spec.resolved else _task_key(violation)
+        )
+        self.controller = (
+            Controller("isolations", self._reconcile, store, owns=store.owns)
+            .watches(IsolationReport, when=not_deleted)
+            .watches(IsolationTask, when=not_deleted)
+            .watches(Violation, keys=_task_key)
+        )
+        # When many tasks are queued at once, those in force go ahead of those that only wait.
+        for acting in (True, False):
+            keys, bulk = partial(self._open_tasks, acting), not acting
+            self.controller.watches(Cluster, keys, when=_availability_changed, bulk=bulk)
+            self.controller.watches(Tenant, keys, when=_is_being_deleted, bulk=bulk)
+            self.controller.watches(GovernancePolicy, keys, bulk=bulk)
+            self.controller.watches(GovernanceSettings, keys, bulk=bulk)
 
-    async def run(self) -> None:
-        view = self._store.view
-        with ExitStack() as stack:
-            for model in (IsolationTask, IsolationReport):
-                stack.enter_context(view(model).subscribed(self._task_changed))
-            stack.enter_context(view(Violation).subscribed(self._violation_changed))
-            stack.enter_context(view(Cluster).subscribed(self._cluster_changed))
-            stack.enter_context(view(Tenant).subscribed(self._tenant_changed))
-            for setting in (GovernancePolicy, GovernanceSettings):
-                stack.enter_context(view(setting).subscribed(lambda *_: self._resync()))
-            for violation in view(Violation).list():
-                self._violation_changed(None, violation)
-            self._resync()
-            await self._controller.run()
-
-    def _resync(self, tenant: str | None = None) -> None:
-        for task in self._tasks.list(tenant):
-            if task.is_open:
-                self._controller.queue.add(task.key, bulk=not task.is_acting)
-
-    def _task_changed(self, _: Resource | None, new: Resource | None) -> None:
-        if new:
-            self._controller.queue.add(f"{new.tenant}/{new.name}")
-
-    def _violation_changed(self, old: Violation | None, new: Violation | None) -> None:
-        for violation in (old, new):
-            if violation and violation.status.task:
-                key = f"{violation.tenant}/{violation.status.task}"
-                lasting = self._breaches.pop(key, set()) - {violation.name}
-                if violation is new and not violation.spec.resolved:
-                    lasting.add(violation.name)
-                self._breaches |= {key: lasting} if lasting else {}
-                self._controller.queue.add(key)
-
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        if not (old and new and old.status.ready == new.status.ready) or new.terminating:
-            self._resync()
-
-    def _tenant_changed(self, old: Tenant | None, new: Tenant | None) -> None:
-        if old and (new is None or new.terminating):
-            self._resync(old.name)
+    def _open_tasks(self, acting: bool, changed: Resource) -> list[str]:
+        tasks = self._tasks.list(changed.name if isinstance(changed, Tenant) else None)
+        return [task.key for task in tasks if task.is_open and task.is_acting == acting]
 
     async def _reconcile(self, key: str) -> float | None:
         tenant, name = key.split("/")
-        task, report = (
-            self._tasks.get(name, tenant),
-            self._store.view(IsolationReport).get(name, tenant),
-        )
+        task = self._tasks.get(name, tenant)
+        report = self._store.view(IsolationReport).get(name, tenant)
         if task is None or not task.is_open:
-            if report:
-                await self._store.commit(writes.delete(report))
+            await self._store.delete_all([report] if report else [])
             return None
-        world = Circumstances(
+        context = TaskContext(
             now=datetime.now(UTC),
-            in_breach=key in self._breaches,
+            in_breach=bool(self._unresolved_by_task.lookup(key)),
             execution=report.status.execution if report else None,
-            recall=self._recall(task),
-            hindrance=hindrance(task, self._store),
-            objection=self._objection(task),
+            cancellation=self._cancellation(task),
+            escalation_blocker=isolation_limits.escalation_blocker(task, self._store),
+            destroy_blocker=self._destroy_blocker(task),
         )
-        if step := advance(task, world):
+        if step := advance(task, context):
             await self._store.commit(*writes_for(step))
-            self._tell(step, world.now)
+            self._record(step, context.now)
             return None
-        delay = next_look(task, world.now)
-        return min(delay or _OBJECTION_INTERVAL, _OBJECTION_INTERVAL) if world.objection else delay
+        delay = seconds_until_due(task, context.now)
+        if context.destroy_blocker:
+            return min(delay or _BLOCKED_RECHECK_SECONDS, _BLOCKED_RECHECK_SECONDS)
+        return delay
 
-    def _recall(self, task: IsolationTask) -> str | None:
-        policy = self._store.view(GovernancePolicy).get(task.spec.policy)
-        owners = {
-            "tenant": self._store.view(Tenant).get(task.tenant),
-            "cluster": self._store.view(Cluster).get(task.spec.target.cluster),
-        }
-        for what, owner in owners.items():
+    def _cancellation(self, task: IsolationTask) -> Why | None:
+        for model, name in ((Tenant, task.tenant), (Cluster, task.spec.target.cluster)):
+            owner: Resource | None = self._store.view(model).get(name)
             if owner is None or owner.terminating:
-                return f"its {what} was deleted"
+                return Why(
+                    f"{model.kind.name}Deleted", f"its {model.kind.name.lower()} was deleted"
+                )
         if not task.is_acting:
-            return None  # When its policy changes, the router finds it another.
-        if policy is None:
-            return "its policy was deleted"
-        return "its policy became a dry run" if policy.spec.dry_run else None
+            return None  # If its policy changes, the router replaces the task.
+        if (policy := self._store.view(GovernancePolicy).get(task.spec.policy)) is None:
+            return Why("PolicyDeleted", "its policy was deleted")
+        return Why("PolicyChanged", "its policy became a dry run") if policy.spec.dry_run else None
 
-    def _objection(self, task: IsolationTask) -> str | None:
+    def _destroy_blocker(self, task: IsolationTask) -> Why | None:
         if task.status.phase != "Active" or task.is_destroying or not task.spec.rules.destroys:
             return None
-        if (seen := sighting_for(task, self._store)) is None:
-            return UNSIGHTED
-        tally = Tally(self._tasks.list(task.tenant), datetime.now(UTC))
-        return tally.objection(task, seen, destroying=True)
+        if (preflight := isolation_limits.preflight_of(task, self._store)) is None:
+            return isolation_limits.NO_PREFLIGHT
+        usage = isolation_limits.LimitUsage(self._tasks.list(task.tenant), datetime.now(UTC))
+        return usage.exceeded(task, preflight, destroying=True)
 
-    def _tell(self, step: Step, now: datetime) -> None:
+    def _record(self, step: Step, now: datetime) -> None:
+        """Update the metrics, and record an Event if the step failed or an order took effect."""
         task, order = step.after, step.before.status.order
-        metrics.count(step)
+        metrics.count_step(step)
         if step.action and step.result != "Ordered" and order and not order.confirmed:
             metrics.EXECUTION_DURATION.labels(step.action).observe((now - order.at).total_seconds())
         if step.result == "Failed":
@@ -132,3 +111,15 @@ class Executor:
         elif step.action and step.result == "Done" and order:
             reason = "Isolated" if task.is_open else task.status.phase
             self._recorder.record(task, reason, f"{task.spec.target}: {task.status.message}")
+
+
+def _task_key(violation: Violation) -> list[str]:
+    return [f"{violation.tenant}/{violation.status.task}"] if violation.status.task else []
+
+
+def _availability_changed(old: Cluster | None, new: Cluster | None) -> bool:
+    return not (old and new) or old.status.ready != new.status.ready or new.terminating
+
+
+def _is_being_deleted(_: Tenant | None, new: Tenant | None) -> bool:
+    return new is None or new.terminating

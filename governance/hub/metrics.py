@@ -1,6 +1,6 @@
-"""The metrics of runtime governance."""
+"""The hub's Prometheus metrics about Violations and IsolationTasks."""
 
-from collections import Counter as Tally
+import collections
 from collections.abc import Iterator
 from typing import get_args
 
@@ -26,19 +26,19 @@ EXECUTION_DURATION = Histogram(
 )
 
 
-def count(step: Step) -> None:
+def count_step(step: Step) -> None:
     if step.action:
         _STEPS.labels(step.action, step.result).inc()
 
 
 class GovernanceCollector(ViewCollector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        phases = Tally(each.status.phase for each in self.views.view(IsolationTask).list())
+        view = self.views.view
+        phases = collections.Counter(task.status.phase for task in view(IsolationTask).list())
         tasks = GaugeMetricFamily("tenantry_isolation_tasks", "By phase.", labels=["phase"])
         for phase in get_args(Phase):
             tasks.add_metric([phase], phases[phase])
-        lasting = (each for each in self.views.view(Violation).list() if not each.spec.resolved)
-        states = Tally(each.status.state or "Waiting" for each in lasting)
+        states = collections.Counter(violation.shown_state for violation in view(Violation).list())
         violations = GaugeMetricFamily("tenantry_violations", "Not resolved.", labels=["state"])
         for state in ("Waiting", "Matched", "Unmatched"):
             violations.add_metric([state], states[state])

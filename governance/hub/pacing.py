@@ -1,23 +1,23 @@
-"""Keeping a storm of violations from taking the hub's time from tenants."""
+"""Limiting the hub's CPU time that a storm of Violations can take from other controllers."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-_REST = 9
-"""For each second of deciding, so many are left to others."""
+_IDLE_RATIO = 9
+"""The seconds to wait for each second of CPU time. So a paced loop takes a tenth of a core."""
 
 
-class Pace:
-    """On a quiet hub a decision takes microseconds, and so nothing waits."""
+class CpuPacer:
+    """Delays each block in proportion to the CPU time of the last, which is tiny on a quiet hub."""
 
     def __init__(self) -> None:
         self._free_at = 0.0
 
     @asynccontextmanager
-    async def deciding(self) -> AsyncIterator[None]:
+    async def paced(self) -> AsyncIterator[None]:
         await asyncio.sleep(self._free_at - time.monotonic())
         started = time.thread_time()
         yield
-        self._free_at = time.monotonic() + min(1, (time.thread_time() - started) * _REST)
+        self._free_at = time.monotonic() + min(1, (time.thread_time() - started) * _IDLE_RATIO)

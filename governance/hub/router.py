@@ -1,133 +1,107 @@
-"""Turning violations into tasks."""
+"""The hub controller that matches Violations to policies, and creates their IsolationTasks.
+
+Its keys are tenants. A reconcile stores one batch of a tenant's most urgent changes and then goes
+to the back of the queue, so a flood of violations from one tenant does not hold up the others.
+"""
 
 import time
-from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
-from federation.model.conditions import Finding
-from federation.model.resource import UNKNOWN_FIELD, Resource, unknown_spec
+from federation.recorder import EventRecorder
 from federation.runtime.controller import Controller
-from federation.runtime.tasks import running
+from federation.runtime.events import changed, updated
 from federation.store import writes
 from federation.store.store import MAX_WRITES, Store
 from federation.store.writes import Write
 from governance.hub import metrics
 from governance.hub.committing import commit_in_order, writes_for
-from governance.hub.pacing import Pace
+from governance.hub.pacing import CpuPacer
+from governance.hub.policy_status import policy_status_controller
 from governance.kinds.policy import GovernancePolicy
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
-from governance.plan.routing import Choice, Route, choose, routes, with_severity
+from governance.plan.routing import PolicyChoice, Route, choose_policy, routes, with_severity_of
 from governance.plan.steps import Step, audit_record
 from tenants.kinds.tenant import Tenant
 
 
 class Router:
-    """A pass takes one tenant's most urgent violations, so its flood holds up no other."""
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, recorder: EventRecorder) -> None:
         self._store = store
         self._violations = store.view(Violation)
-        self._choices: dict[str, Choice] = {}
+        self._choices: dict[str, PolicyChoice] = {}
+        """The policy for each violation, by its UID. It is cached because it may evaluate CEL."""
         self._arrivals: dict[str, float] = {}
-        self._pace = Pace()
-        self._routing = Controller("violation-router", self._route, workers=1)
-        self._policies = Controller("governance-policies", self._acknowledge, workers=1)
+        self._pacer = CpuPacer()
+        self.controller = (
+            Controller("violation-router", self._reconcile, store, workers=1, all_keys=self._reset)
+            .handles(Violation, self._track_violation)
+            .watches(IsolationTask, _tenant_if_critical, when=_unblocks_routing)
+            .watches(IsolationTask, lambda task: [task.tenant], when=_unblocks_routing, bulk=True)
+            .resyncs_on(GovernancePolicy, when=changed(lambda policy: policy.spec))
+            .resyncs_on(Tenant, Cluster, when=updated(lambda selected: selected.metadata.labels))
+            .also_runs(policies=policy_status_controller(store, recorder).run)
+        )
 
-    async def run(self) -> None:
-        view = self._store.view
-        with ExitStack() as stack:
-            stack.enter_context(self._violations.subscribed(self._violation_changed))
-            stack.enter_context(view(IsolationTask).subscribed(self._task_changed))
-            stack.enter_context(view(GovernancePolicy).subscribed(self._policy_changed))
-            for model in (Tenant, Cluster):
-                stack.enter_context(view(model).subscribed(self._chosen_changed))
-            for policy in view(GovernancePolicy).list():
-                self._policies.queue.add(policy.name)
-            self._choose_again()
-            async with running(policies=self._policies.run()):
-                await self._routing.run()
+    def _reset(self) -> set[str]:
+        """Begin a resync: drop the cached choices, and return the tenants that have violations."""
+        self._choices.clear()
+        return {tenant for tenant, _ in self._violations.list_keys()}
 
-    def _violation_changed(self, old: Violation | None, new: Violation | None) -> None:
+    def _track_violation(self, old: Violation | None, new: Violation | None) -> None:
         if old and (new is None or old.spec != new.spec):
             self._choices.pop(old.metadata.uid, None)
             self._arrivals.pop(old.metadata.uid, None)
         if new and (old is None or old.spec != new.spec):
             self._arrivals[new.metadata.uid] = time.monotonic()
-            self._routing.queue.add(new.tenant, bulk=new.spec.severity != "Critical")
+            self.controller.queue.add(new.tenant, bulk=new.spec.severity != "Critical")
 
-    def _task_changed(self, old: IsolationTask | None, new: IsolationTask | None) -> None:
-        if old is None:
-            return
-        frees_a_place = old.is_waiting and not (new and new.is_waiting)
-        if frees_a_place or (new and new.status.superseded):
-            self._routing.queue.add(old.tenant, bulk=old.spec.severity != "Critical")
-
-    def _policy_changed(self, old: GovernancePolicy | None, new: GovernancePolicy | None) -> None:
-        if new:
-            self._policies.queue.add(new.name)
-        if not (old and new and old.spec == new.spec):
-            self._choose_again()
-
-    def _chosen_changed(self, old: Resource | None, new: Resource | None) -> None:
-        if old and new and old.metadata.labels != new.metadata.labels:
-            self._choose_again()
-
-    def _choose_again(self) -> None:
-        self._choices.clear()
-        for tenant in {entry.key[0] for entry in self._violations.entries()}:
-            self._routing.queue.add(tenant, bulk=True)
-
-    def _chosen(self, violation: Violation) -> Choice:
+    def _choice_for(self, violation: Violation) -> PolicyChoice:
         if (uid := violation.metadata.uid) not in self._choices:
-            self._choices[uid] = choose(violation, self._store)
+            self._choices[uid] = choose_policy(violation, self._store)
         return self._choices[uid]
 
-    async def _route(self, tenant: str) -> None:
-        async with self._pace.deciding():
+    async def _reconcile(self, tenant: str) -> None:
+        async with self._pacer.paced():
             tasks = self._store.view(IsolationTask).list(tenant)
-            found = routes(self._violations.list(tenant), tasks, self._chosen, now())
-            changes = [*islice(found, MAX_WRITES)]
+            decided = routes(self._violations.list(tenant), tasks, self._choice_for, now())
+            changes = [*islice(decided, MAX_WRITES)]
         await commit_in_order(self._store, map(_writes, changes))
         for change in changes:
             if isinstance(change, Route):
-                self._count(change)
+                self._count_route(change)
             else:
-                metrics.count(change)
-        if len(changes) == MAX_WRITES or any(isinstance(each, Step) for each in changes):
-            self._routing.queue.add(tenant, bulk=True)
+                metrics.count_step(change)
+        if len(changes) == MAX_WRITES or any(isinstance(change, Step) for change in changes):
+            self.controller.queue.add(tenant, bulk=True)
 
-    def _count(self, route: Route) -> None:
+    def _count_route(self, route: Route) -> None:
         result = "new" if route.new_task else "joined" if route.status.task else "unmatched"
         metrics.MATCHES.labels(route.violation.spec.severity, result).inc()
         if arrived := self._arrivals.pop(route.violation.metadata.uid, None):
             metrics.MATCH_DURATION.observe(time.monotonic() - arrived)
 
-    async def _acknowledge(self, name: str) -> None:
-        await self._store.modify(GovernancePolicy, name, lambda it: it and _acknowledged(it))
+
+def _unblocks_routing(old: IsolationTask | None, new: IsolationTask | None) -> bool:
+    """Whether a task has stopped waiting, which makes room for another, or must be replaced."""
+    stopped_waiting = old and old.is_waiting and not (new and new.is_waiting)
+    return bool(stopped_waiting or (old and new and new.status.superseded))
+
+
+def _tenant_if_critical(task: IsolationTask) -> list[str]:
+    return [task.tenant] if task.spec.severity == "Critical" else []
 
 
 def _writes(change: Route | Step) -> list[Write[Any]]:
     if isinstance(change, Step):
         return writes_for(change)
     routed = writes.update(change.violation, change.violation.but(status=change.status))
-    if task := change.hastened:
-        return [routed, writes.update(task, with_severity(task, change.violation.spec.severity))]
+    if task := change.promoted_task:
+        return [routed, writes.update(task, with_severity_of(change.violation, task))]
     if change.new_task is None:
         return [routed]
-    made = writes.create(change.new_task)
-    return [routed, made, writes.create(audit_record(made.after, "match"))]
-
-
-def _acknowledged(policy: GovernancePolicy) -> GovernancePolicy:
-    generation, message = policy.metadata.generation, "dry run" if policy.spec.dry_run else "armed"
-    finding = Finding("Routing", True, "InForce", message)
-    if problem := unknown_spec(policy):
-        finding = Finding("Routing", False, UNKNOWN_FIELD, problem, stalls=True)
-    conditions = policy.status.concluding([finding], generation)
-    return policy.but(
-        status=policy.status.but(observed_generation=generation, conditions=conditions)
-    )
+    created = writes.create(change.new_task)
+    return [routed, created, writes.create(audit_record(created.after, "match"))]

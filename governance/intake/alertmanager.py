@@ -1,6 +1,10 @@
-"""`POST /alertmanager`: the receiver for Alertmanager's webhook, version 4."""
+"""`POST /alertmanager`: the hub's receiver for version 4 of Alertmanager's webhook.
+
+Each alert becomes a Violation. Its labels name the pod, and the URL or a label names the cluster.
+"""
 
 import math
+from collections import Counter
 from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
@@ -12,11 +16,11 @@ from federation.model.paths import spelled
 from federation.model.validation import blamed
 from federation.store.store import Store
 from governance.intake.inbox import Delivery, Inbox
-from governance.kinds.violation import SEVERITIES, Full, Violation
+from governance.kinds.violation import SEVERITIES, TooManyViolations, Violation
 
 PATH = "/alertmanager"
 
-_HINTS = {"target.cluster: is required": "; add ?cluster=NAME to the URL, or the label cluster"}
+_CLUSTER_HINT = "; add ?cluster=NAME to the URL, or the label cluster"
 
 
 class _Alert(BaseModel):
@@ -28,7 +32,7 @@ class _Alert(BaseModel):
 
 
 class _Notification(BaseModel):
-    """Only each alert's own status counts. One that is absent, or cut off, has not ended."""
+    """Only each alert's own status counts. An alert that is left out or truncated has not ended."""
 
     version: Literal["4"] = "4"
     alerts: list[_Alert]
@@ -45,34 +49,32 @@ def alertmanager_endpoint(store: Store) -> Endpoint:
             place = spelled(cause.path) or "the body"
             raise BadRequest(f"not from Alertmanager: {place}: {cause}") from None
         cluster = call.query.get("cluster")
-        fates = await inbox.take([_delivery(each, cluster) for each in alerts], call.user)
-        if overflow := next((each for each in fates if each.result == "overflow"), None):
-            raise Full(overflow.cause)  # A 503, since Alertmanager tries again only after a 5xx.
-        return {
-            "stored": sum(each.result == "stored" for each in fates),
-            "duplicates": sum(each.result == "duplicate" for each in fates),
-            "rejected": [
-                {"alert": at, "cause": each.cause + _HINTS.get(each.cause, "")}
-                for at, each in enumerate(fates)
-                if each.cause
-            ],
-        }
+        results = await inbox.save([_delivery(alert, cluster) for alert in alerts], call.user)
+        rejected = []
+        for index, (alert, result) in enumerate(zip(alerts, results, strict=True)):
+            if result.outcome == "overflow":  # A 503, since Alertmanager retries only after a 5xx.
+                raise TooManyViolations(result.cause)
+            if result.outcome == "rejected":
+                hint = "" if cluster or alert.labels.get("cluster") else _CLUSTER_HINT
+                rejected.append({"alert": index, "cause": result.cause + hint})
+        counts = Counter(result.outcome for result in results)
+        return {"stored": counts["stored"], "duplicates": counts["duplicate"], "rejected": rejected}
 
     return Endpoint(PATH, answer, needs=("create", Violation.kind.plural), method="POST")
 
 
 def _delivery(alert: _Alert, cluster: str | None) -> Delivery:
-    labels, notes = alert.labels, alert.annotations or {}
-    places = ("pod", "uid", "container") if labels.get("pod") else ("node",)
-    target = {key: labels.get(key) or None for key in ("namespace", *places)}
-    if target.get("container") == "POD":  # As cAdvisor calls the sandbox.
+    labels, annotations = alert.labels, alert.annotations or {}
+    target_labels = ("pod", "uid", "container") if labels.get("pod") else ("node",)
+    target = {key: labels.get(key) or None for key in ("namespace", *target_labels)}
+    if target.get("container") == "POD":  # This is cAdvisor's name for the pod's sandbox.
         del target["container"]
     severity = labels.get("severity", "").capitalize()
     spec = {
         "slo": labels.get("slo") or labels.get("alertname"),
         "severity": severity if severity in SEVERITIES else "Info",
-        "value": _number(notes.get("value", "")),
-        "message": shortened(notes.get("summary", ""), 500),
+        "value": _number(annotations.get("value", "")),
+        "message": shortened(annotations.get("summary", ""), 500),
         "target": target | {"cluster": cluster or labels.get("cluster")},
         "startedAt": alert.starts_at,
         "resolved": alert.status == "resolved",
@@ -81,7 +83,7 @@ def _delivery(alert: _Alert, cluster: str | None) -> Delivery:
 
 
 def _number(text: str) -> float | None:
-    """Anything else counts as no value, which a policy's condition then says."""
+    """Text that is not a finite number counts as no value."""
     try:
         return value if math.isfinite(value := float(text)) else None
     except ValueError:

@@ -1,4 +1,7 @@
-"""Taking violations from a NATS JetStream subject. A message is acknowledged once it is stored."""
+"""The hub's consumer of Violations from a NATS JetStream subject.
+
+Each message is the JSON of a Violation's spec. It is acknowledged only once it is stored in etcd.
+"""
 
 import asyncio
 import ssl
@@ -23,8 +26,8 @@ from governance.intake.inbox import Delivery, Inbox
 CONSUMER = "tenantry"
 
 _SOURCE = "nats"
-_BATCH = 100
-_BACKLOG = 10_000
+_BATCH_SIZE = 100
+_MAX_BACKLOG = 10_000
 _ACK_SECONDS = 10
 _BACKOFF = Backoff(first=0.5, longest=10)
 
@@ -35,6 +38,8 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Subject:
+    """A NATS subject, and how to reach its servers."""
+
     name: str
     url: str = field(repr=False)
     credentials: Path | None = None
@@ -48,7 +53,7 @@ class Subject:
 
 
 async def consume(store: Store, subject: Subject) -> None:
-    """Every replica with the API takes part, through one durable consumer."""
+    """Runs in every replica that serves the API. They share one durable consumer."""
     inbox, failures = Inbox(store, _SOURCE), 0
     tls: ssl.SSLContext | None = None
     while True:
@@ -59,36 +64,36 @@ async def consume(store: Store, subject: Subject) -> None:
                     tls = await asyncio.to_thread(ssl.create_default_context, cafile=subject.ca)
                 subscription = await _subscribe(subject, tls, stack)
                 while True:
-                    messages = await _backlog(subscription)
+                    messages = await _fetch_backlog(subscription)
                     failures = 0
-                    await _take(inbox, messages)
+                    await _store_and_ack(inbox, messages)
         except (nats.errors.Error, TenantryError, OSError) as error:
             failures += 1
             log.warning("cannot take violations from NATS", error=str(error) or repr(error))
             await asyncio.sleep(_BACKOFF.after(failures))
 
 
-async def _backlog(subscription: _Subscription) -> list[Msg]:
-    """All that is waiting, so that no breach is acted on whose end is in the stream already."""
+async def _fetch_backlog(subscription: _Subscription) -> list[Msg]:
+    """Fetch every waiting message, so that no breach is acted on whose end is already queued."""
     messages: list[Msg] = []
     with suppress(TimeoutError):
-        messages += await subscription.fetch(_BATCH, timeout=5)
-        while messages and messages[-1].metadata.num_pending and len(messages) < _BACKLOG:
-            messages += await subscription.fetch(_BATCH, timeout=1)
+        messages += await subscription.fetch(_BATCH_SIZE, timeout=5)
+        while messages and messages[-1].metadata.num_pending and len(messages) < _MAX_BACKLOG:
+            messages += await subscription.fetch(_BATCH_SIZE, timeout=1)
     return messages
 
 
 async def _subscribe(
     subject: Subject, tls: ssl.SSLContext | None, stack: AsyncExitStack
 ) -> _Subscription:
-    async def complain(error: Exception) -> None:
+    async def log_error(error: Exception) -> None:
         log.debug("NATS reports an error", error=repr(error))
 
     connection = await nats.connect(
         subject.url.split(","),
         allow_reconnect=False,
         max_reconnect_attempts=1,
-        error_cb=complain,
+        error_cb=log_error,
         user_credentials=subject.credentials and str(subject.credentials),
         tls=tls,
     )
@@ -98,14 +103,14 @@ async def _subscribe(
         stream = await streams.find_stream_name_by_subject(subject.name)
     except NotFoundError:
         raise TenantryError(f"no stream holds the subject {subject.name}; add one") from None
-    config = ConsumerConfig(ack_wait=_ACK_SECONDS, max_ack_pending=2 * _BACKLOG)
+    config = ConsumerConfig(ack_wait=_ACK_SECONDS, max_ack_pending=2 * _MAX_BACKLOG)
     subscription = await streams.pull_subscribe(subject.name, CONSUMER, stream, config)
     if (found := (await subscription.consumer_info()).config).filter_subject != subject.name:
         await streams.add_consumer(stream, found.evolve(filter_subject=subject.name))
     return subscription
 
 
-async def _take(inbox: Inbox, messages: Sequence[Msg]) -> None:
+async def _store_and_ack(inbox: Inbox, messages: Sequence[Msg]) -> None:
     readable = []
     for message in messages:
         try:
@@ -114,12 +119,13 @@ async def _take(inbox: Inbox, messages: Sequence[Msg]) -> None:
             log.warning("a message is not a violation", source=_SOURCE, error=str(error))
             metrics.RECEIVED.labels(_SOURCE, "rejected").inc()
             await message.term()
-    fates = await inbox.take([it for _, it in readable], f"nats:{CONSUMER}") if readable else []
-    for (message, _), fate in zip(readable, fates, strict=True):
-        if fate.result == "overflow":
+    deliveries = [delivery for _, delivery in readable]
+    results = await inbox.save(deliveries, f"nats:{CONSUMER}") if deliveries else []
+    for (message, _), result in zip(readable, results, strict=True):
+        if result.outcome == "overflow":
             await message.nak(delay=60)
         else:
-            await (message.term() if fate.result == "rejected" else message.ack())
+            await (message.term() if result.outcome == "rejected" else message.ack())
 
 
 def _delivery(data: bytes) -> Delivery:

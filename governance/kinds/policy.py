@@ -1,4 +1,4 @@
-"""The kinds by which an admin governs: policies, and the settings for the whole fleet."""
+"""The GovernancePolicy and GovernanceSettings kinds, by which an admin controls isolation."""
 
 from collections.abc import Iterable
 from typing import Annotated, Self
@@ -17,10 +17,12 @@ from governance.kinds.rules import Rules
 from governance.kinds.violation import Severity, Target
 from tenants.kinds.choice import TenantChoice
 
-ROOT = "violation"
+CEL_VARIABLE = "violation"
+"""The name of the violation in a policy's `match.when`."""
 SETTINGS = "default"
+"""The name of the hub's only GovernanceSettings."""
 
-_SAMPLE = dict.fromkeys(("slo", "severity", "message", "tenant"), "text") | {
+_SAMPLE_VIOLATION = dict.fromkeys(("slo", "severity", "message", "tenant"), "text") | {
     "value": 1.0,
     "target": dict.fromkeys(Target.model_fields, "text"),
 }
@@ -31,7 +33,7 @@ class Match(Model):
 
     slo: PrintableName
     severities: Annotated[list[Severity], Field(min_length=1)] | None = None
-    """All if omitted."""
+    """If this is omitted, every severity matches."""
     when: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
     """CEL on `violation`, which has slo, severity, value, message, tenant and target."""
     tenants: TenantChoice | None = None
@@ -39,7 +41,7 @@ class Match(Model):
 
 
 class GovernanceSpec(Rules):
-    """Which violations it is for, and what is done about them."""
+    """Which violations the policy matches, and what is done about them."""
 
     match: Match
 
@@ -49,17 +51,17 @@ class GovernanceSpec(Rules):
 
 
 class GovernancePolicy(Resource):
-    """What is done to a pod that breaks an SLO."""
+    """What is done to a pod that breaches an SLO."""
 
     kind = Kind(
         "GovernancePolicy",
         "governancepolicies",
         rolled_out=("dryRun", "priority", "match", "actions", "release", "budget", "retryFor"),
         columns=(
-            Column("SLO", lambda it: it.spec.match.slo),
-            Column("Priority", lambda it: it.spec.priority),
-            Column("Actions", lambda it: ",".join(each.type for each in it.spec.actions)),
-            Column("Status", lambda it: it.status.explanation),
+            Column("SLO", lambda policy: policy.spec.match.slo),
+            Column("Priority", lambda policy: policy.spec.priority),
+            Column("Actions", lambda policy: ",".join(step.type for step in policy.spec.actions)),
+            Column("Status", lambda policy: policy.status.explanation),
         ),
     )
 
@@ -70,56 +72,55 @@ class GovernancePolicy(Resource):
         if (source := self.spec.match.when) is None:
             return
         try:
-            engine.check(source, "bool", (ROOT,))
+            engine.check(source, "bool", (CEL_VARIABLE,))
             _check_types(source)
         except engine.CelError as error:
             yield Cause("spec.match.when", str(error))
-        for prefix, known in (
-            (f"{ROOT}.", (*_SAMPLE,)),
-            (f"{ROOT}.target.", (*Target.model_fields,)),
-        ):
-            for name in sorted(it for it in names_in(source) if it.startswith(prefix)):
-                if (field := name.removeprefix(prefix).partition(".")[0]) not in known:
+        fields = {"": [*_SAMPLE_VIOLATION], "target.": [*Target.model_fields]}
+        for parent, known in fields.items():
+            prefix = f"{CEL_VARIABLE}.{parent}"
+            for name in sorted(names_in(source)):
+                field = name.removeprefix(prefix).partition(".")[0]
+                if name.startswith(prefix) and field not in known:
                     cause = f"there is no {prefix}{field}{suggestion(field, known)}"
                     yield Cause("spec.match.when", cause)
 
 
 def _check_types(source: str) -> None:
-    """The checker does not know a violation's types, so the condition is tried on one."""
-    outcome = engine.Evaluation({ROOT: _SAMPLE}, declared=(ROOT,)).outcome(
-        engine.Expression(source)
-    )
+    """The CEL checker does not know a violation's types, so evaluate the condition on a sample."""
+    evaluation = engine.Evaluation({CEL_VARIABLE: _SAMPLE_VIOLATION}, declared=(CEL_VARIABLE,))
+    outcome = evaluation.outcome(engine.Expression(source))
     if not isinstance(outcome, bool | engine.CelError):
         raise engine.CelError("must give true or false; compare the value with something")
     if "No matching overload" in str(outcome):
-        raise engine.CelError(f"{outcome}; {ROOT}.value is a number, and the rest is text")
+        raise engine.CelError(f"{outcome}; {CEL_VARIABLE}.value is a number, and the rest is text")
 
 
 class SettingsSpec(Model):
-    """What holds across all policies."""
+    """Settings that apply to all policies."""
 
     paused: OmitEmpty[bool] = False
-    """No isolation begins or escalates. Releases go on."""
+    """While this is set, no isolation begins or escalates. Releases continue."""
     max_per_minute: Annotated[int, Field(ge=1)] = 60
     """How many isolations may begin in any minute."""
 
 
-def _the_one_name(name: str) -> str:
+def _check_settings_name(name: str) -> str:
     if name != SETTINGS:
         raise ValueError(f'must be "{SETTINGS}": a hub has one set of these')
     return name
 
 
 class GovernanceSettings(Resource):
-    """The brakes on isolation, for the whole fleet."""
+    """The pause switch and the rate limit of pod isolation, for the whole fleet."""
 
     kind = Kind(
         "GovernanceSettings",
         "governancesettings",
-        check_name=_the_one_name,
+        check_name=_check_settings_name,
         columns=(
-            Column("Paused", lambda it: str(it.spec.paused)),
-            Column("Per Minute", lambda it: it.spec.max_per_minute),
+            Column("Paused", lambda settings: str(settings.spec.paused)),
+            Column("Per Minute", lambda settings: settings.spec.max_per_minute),
         ),
     )
 

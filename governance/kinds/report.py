@@ -1,39 +1,47 @@
-"""The IsolationReport kind: a member's answer to the task of the same name."""
+"""The IsolationReport kind: a member cluster's answer to the IsolationTask of the same name.
+
+Two of the member worker's controllers write it. One reports the preflight, which holds the facts
+that the hub needs to check the isolation limits. The other reports the execution of an order.
+"""
 
 from federation.model.base import Model, OmitEmpty
 from federation.model.resource import Column, Kind, Resource
 from governance.kinds.task import IsolationReceipt, PinnedPod
 
 
-def mark(uid: str) -> str:
-    """Enough of a UID to count a tenant's pods by, and short enough to list them all."""
+def short_uid(uid: str) -> str:
+    """A prefix that tells a tenant's pods apart, and keeps a list of all of them small."""
     return uid[:13]
 
 
 class Quorum(Model):
-    """Pods of which so many must stay healthy."""
+    """A group of pods of which a minimum number must stay healthy."""
 
     name: str
     needed: int
     healthy: list[str]
-    """The mark of each that is ready."""
+    """The first 13 characters of the UID of each pod that is ready."""
 
 
 class Preflight(Model):
-    """What the budget is checked against."""
+    """What the cluster found out about a task's pods, for checking the isolation limits."""
 
     schema_name = "Sighting"
 
     pods: OmitEmpty[list[PinnedPod]] = []
     missing: OmitEmpty[str] = ""
-    """Why there are none."""
+    """Why `pods` is empty, if it is."""
     tenant_pods: int = 0
-    """How many the tenant has in the cluster."""
+    """How many pods the tenant has in the cluster."""
     quorums: OmitEmpty[list[Quorum]] = []
     lacks_room: OmitEmpty[str] = ""
     """A pod that is to be destroyed, for whose replacement no node has room."""
     obstacle: OmitEmpty[str] = ""
-    """For a dry run, why a node would not carry it out."""
+    """For a dry run, why a node would not carry out the actions."""
+    reason: OmitEmpty[str] = ""
+    """The cause of `missing` or `obstacle`, in CamelCase."""
+    subject: OmitEmpty[str] = ""
+    """The node or pod that `reason` blames."""
 
 
 class Execution(Model):
@@ -41,15 +49,19 @@ class Execution(Model):
 
     sequence: int
     problem: OmitEmpty[str] = ""
-    """Empty once it is in force on every pod that is left."""
+    """What has failed. It is empty once the order is in force on every pod that is left."""
+    reason: OmitEmpty[str] = ""
+    """The cause of the first problem, in CamelCase, such as NodeAgentMissing."""
+    subject: OmitEmpty[str] = ""
+    """What `reason` blames. That is the pod's node, unless the reason names something else."""
     refused: OmitEmpty[bool] = False
     """Trying again would not help."""
     overdue: OmitEmpty[bool] = False
-    """It has been failing for longer than the policy allows."""
+    """The order has been failing for longer than the policy's `retryFor`."""
     gone: OmitEmpty[bool] = False
     """No pod is left."""
     leaving: OmitEmpty[str] = ""
-    """The pods that are being deleted. A node kills what it had paused of them."""
+    """The pods that are being deleted. The node kills their paused processes."""
     receipts: OmitEmpty[list[IsolationReceipt]] = []
 
 
@@ -69,13 +81,11 @@ class IsolationReport(Resource):
         namespaced=True,
         read_only=True,
         columns=(
-            Column(
-                "Problem", lambda it: it.status.execution.problem if it.status.execution else ""
-            ),
+            Column("Problem", lambda report: getattr(report.status.execution, "problem", "")),
         ),
     )
 
     status: IsolationReportStatus
 
     def restored(self) -> None:
-        """Its task is not restored either."""
+        """A report is left out of a restore, because its open task is left out too."""

@@ -1,4 +1,7 @@
-"""What is done about a breach, and within which limits."""
+"""The rules of a GovernancePolicy: its actions on a pod, their release, and the isolation limits.
+
+Each IsolationTask holds a copy of the rules that its policy had when the task was created.
+"""
 
 import re
 from datetime import timedelta
@@ -14,19 +17,19 @@ from federation.model.quantity import Quantity
 
 ActionType = Literal["ThrottleCPU", "LimitMemory", "IsolateNetwork", "Pause", "Destroy"]
 
-LONGEST = timedelta(hours=24)
-"""For an isolation, and for a violation that nobody resolves."""
+MAX_LIFETIME = timedelta(hours=24)
+"""The longest that an isolation lasts, and that an unresolved Violation is kept."""
 
-_AMOUNTS = {"cpu": ("ThrottleCPU", "10m", "1k"), "memory": ("LimitMemory", "4Mi", "1Pi")}
+_AMOUNT_RANGES = {"cpu": ("ThrottleCPU", "10m", "1k"), "memory": ("LimitMemory", "4Mi", "1Pi")}
 
 
-def _within_a_day(text: str) -> str:
-    if not timedelta(seconds=1) <= parse_duration(text) <= LONGEST:
+def _check_duration(text: str) -> str:
+    if not timedelta(seconds=1) <= parse_duration(text) <= MAX_LIFETIME:
         raise ValueError("must be between 1s and 24h")
     return text
 
 
-def _count_or_share(value: Any) -> int | str:
+def _check_count_or_percentage(value: Any) -> int | str:
     if type(value) is int and value > 0:
         return value
     if isinstance(value, str) and re.fullmatch(r"(100|[1-9][0-9]?)%", value):
@@ -39,19 +42,19 @@ def _count_or_share(value: Any) -> int | str:
 
 
 class Action(Model):
-    """One step. Each adds to those before it."""
+    """One step of an isolation. The earlier steps stay in force when it is taken."""
 
     type: ActionType
     after: Duration | None = None
-    """How long after the isolation began. It is taken only while the breach lasts."""
+    """The delay from the start of the isolation. The step is taken only while the breach lasts."""
     cpu: Quantity | None = None
-    """For ThrottleCPU, the cores that are left."""
+    """For ThrottleCPU, the number of cores that the pod may still use."""
     memory: Quantity | None = None
-    """For LimitMemory, the limit."""
+    """For LimitMemory, the new memory limit."""
 
     @model_validator(mode="after")
-    def _has_its_amount(self) -> Self:
-        for field, (type_, least, most) in _AMOUNTS.items():
+    def _check_amount(self) -> Self:
+        for field, (type_, least, most) in _AMOUNT_RANGES.items():
             amount = getattr(self, field)
             if (amount is None) == (self.type == type_):
                 need = "is required for" if amount is None else "has a use only with"
@@ -80,32 +83,37 @@ class Release(Model):
 
     when_resolved_for: Duration = "5m"
     """How long the breach must be over. A throttle can itself clear the alert that caused it."""
-    ttl: Annotated[Duration, AfterValidator(_within_a_day)] = "1h"
-    """How long it lasts at most. A node keeps to this even without the hub."""
+    ttl: Annotated[Duration, AfterValidator(_check_duration)] = "1h"
+    """The longest that the isolation lasts. The node ends it on time even without the hub."""
 
 
-class Budget(Model):
-    """What must hold for an isolation to begin, and again before a Destroy."""
+class IsolationLimits(Model):
+    """The isolation limits. They are checked before an isolation and again before a Destroy."""
+
+    schema_name = "Budget"
 
     max_isolated: Annotated[
-        int | str, PlainValidator(_count_or_share, json_schema_input_type=int | str)
+        int | str, PlainValidator(_check_count_or_percentage, json_schema_input_type=int | str)
     ] = "25%"
-    """How many of a tenant's pods in one cluster. A share is rounded down, but not to 0."""
+    """How many of a tenant's pods in one cluster may be isolated, as a number or a percentage.
+
+    A percentage is rounded down, but not to 0.
+    """
     min_healthy: Annotated[OmitEmpty[int], Field(ge=0)] = 0
     """How many replicas of the pod's controller must be left, ready and not isolated."""
     ignore_disruption_budgets: OmitEmpty[bool] = False
-    """Otherwise a tenant's PodDisruptionBudget can shield its pods."""
+    """Isolate a pod even if one of the tenant's PodDisruptionBudgets allows no disruption."""
     ignore_room: OmitEmpty[bool] = False
     """Destroy a replica even if no node has room for another."""
 
-    def most_of(self, pods: int) -> int:
+    def max_isolated_of(self, pods: int) -> int:
         if isinstance(self.max_isolated, int):
             return self.max_isolated
         return max(1, pods * int(self.max_isolated.removesuffix("%")) // 100)
 
 
 class Rules(Model):
-    """The part of a policy that a task is pinned to."""
+    """The part of a policy that is copied into each of its tasks."""
 
     dry_run: OmitEmpty[bool] = False
     """Run every check, and only record what would be done."""
@@ -113,21 +121,21 @@ class Rules(Model):
     """Of the policies that match, the highest is taken. It also orders equally severe tasks."""
     actions: Annotated[list[Action], Field(min_length=1, max_length=16)]
     release: Release = Field(default_factory=Release)
-    budget: Budget = Field(default_factory=Budget)
-    retry_for: Annotated[Duration, AfterValidator(_within_a_day)] = "30s"
+    budget: IsolationLimits = Field(default_factory=IsolationLimits)
+    retry_for: Annotated[Duration, AfterValidator(_check_duration)] = "30s"
     """How long a failing step is tried before it is rolled back, or a Destroy is forced."""
 
     @model_validator(mode="after")
-    def _can_all_be_taken(self) -> Self:
-        for at, (earlier, action) in enumerate(pairwise(self.actions), start=1):
+    def _check_actions(self) -> Self:
+        for index, (earlier, action) in enumerate(pairwise(self.actions), start=1):
             if earlier.type == "Destroy":
-                raise FieldError("actions", at, message="nothing can follow a Destroy")
+                raise FieldError("actions", index, message="nothing can follow a Destroy")
             if action.delay < earlier.delay:
                 cause = f"must be at least {earlier.after}: each counts from the isolation's start"
-                raise FieldError("actions", at, "after", message=cause)
-        for (_, earlier), (at, action) in combinations(enumerate(self.actions), 2):
+                raise FieldError("actions", index, "after", message=cause)
+        for (_, earlier), (index, action) in combinations(enumerate(self.actions), 2):
             if earlier.type == action.type and not action.is_tighter_than(earlier):
-                raise FieldError("actions", at, message=f"adds nothing to the earlier {earlier}")
+                raise FieldError("actions", index, message=f"adds nothing to the earlier {earlier}")
         if self.actions[-1].delay >= parse_duration(self.release.ttl):
             cause = f"is never reached, since release.ttl is {self.release.ttl}"
             raise FieldError("actions", len(self.actions) - 1, "after", message=cause)

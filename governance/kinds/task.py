@@ -1,4 +1,9 @@
-"""The IsolationTask kind: what is done about one breach, from the match to the release."""
+"""The IsolationTask kind: what is done about one breach of an SLO, from match to release.
+
+A task waits (Pending, Deferred) until the isolation limits allow it, and is then Active, or
+Simulated for a dry run. The hub acts by storing a numbered order in the task's status. The member
+carries the order out, and answers in an IsolationReport. A task is open until it has `endedAt`.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -19,7 +24,7 @@ Phase = Literal[
 
 
 class PinnedPod(Model):
-    """This very pod, and no later one of its name."""
+    """A pod identified by its UID, so that a later pod of the same name is left alone."""
 
     namespace: str
     name: str
@@ -31,7 +36,7 @@ class PinnedPod(Model):
 
 
 class IsolationReceipt(Model):
-    """One limit that was tightened, and what a release makes of it again."""
+    """One limit that was tightened, and the previous value, which a release restores."""
 
     schema_name = "governance__kinds__task__Receipt"
 
@@ -39,20 +44,22 @@ class IsolationReceipt(Model):
     limit: str
     previous: str
     applied: str
+    reason: OmitEmpty[str] = ""
+    """Tightened, or Unchanged if the limit was already as tight as the node could make it."""
 
     def __str__(self) -> str:
         return f"{self.pod} {self.limit}: {self.previous} -> {self.applied}"
 
 
 class IsolationOrder(Model):
-    """What the member is to have in force."""
+    """Which of the task's actions the member cluster must have in force."""
 
     schema_name = "governance__kinds__task__Order"
 
     sequence: int
-    """Rises with each order. A node refuses one that it knows to be overtaken."""
+    """Rises with each order. A node refuses an order that is older than the last it has seen."""
     steps: int
-    """How many of the actions. 0 releases."""
+    """How many of the actions, counted from the first. 0 releases the pods."""
     force: OmitEmpty[bool] = False
     """Delete the pod without waiting for its node."""
     at: Timestamp
@@ -60,31 +67,35 @@ class IsolationOrder(Model):
 
 
 class TaskSpec(Model):
-    """Set by the hub, but for `released`."""
+    """The hub sets every field except `released`."""
 
     policy: str
     revision: str
-    """The policy's Revision, from which the rules are."""
+    """The Revision of the policy from which the rules were copied."""
     rules: Rules
     slo: str
     severity: Severity
     target: Target
     breached_at: Timestamp
     released: OmitEmpty[bool] = False
-    """Set this to end it. `tenantry isolation release` does."""
+    """Set this to end the isolation, as `tenantry isolation release` does."""
 
 
 class TaskStatus(Model):
     phase: Phase = "Pending"
-    """Completed if the pods are gone. Failed needs a person."""
+    """Completed means that the pods are gone. Failed means that a person must look at them."""
+    reason: OmitEmpty[str] = ""
+    """Why the task is in this phase, in CamelCase, such as NodeAgentMissing."""
+    subject: OmitEmpty[str] = ""
+    """The name of what `reason` blames, such as a node, if there is one."""
     message: OmitEmpty[str] = ""
     pods: OmitEmpty[list[PinnedPod]] = []
     order: IsolationOrder | None = None
     receipts: OmitEmpty[list[IsolationReceipt]] = []
     failure: OmitEmpty[str] = ""
-    """Why it is being rolled back."""
+    """Why the isolation is being rolled back."""
     superseded: OmitEmpty[bool] = False
-    """The policies changed, or the breach seemed over, so a violation that lasts gets another."""
+    """The policies changed or the breach seemed over, so unresolved violations get a new task."""
     started_at: Timestamp | None = None
     resolved_at: Timestamp | None = None
     """Since when the breach has been over."""
@@ -92,7 +103,7 @@ class TaskStatus(Model):
 
 
 class IsolationTask(Resource):
-    """An isolation. It is dropped a day after its end. Deleting it earlier lifts it."""
+    """One isolation. It is deleted a day after its end. Deleting it earlier releases its pods."""
 
     kind = Kind(
         "IsolationTask",
@@ -101,11 +112,11 @@ class IsolationTask(Resource):
         short_names=("isolation", "isolations"),
         selectable=("spec.policy", "spec.target.cluster", "status.phase"),
         columns=(
-            Column("Phase", lambda it: it.status.phase),
-            Column("Severity", lambda it: it.spec.severity),
-            Column("Target", lambda it: str(it.spec.target)),
-            Column("Policy", lambda it: it.spec.policy),
-            Column("Status", lambda it: it.status.message),
+            Column("Phase", lambda task: task.status.phase),
+            Column("Severity", lambda task: task.spec.severity),
+            Column("Target", lambda task: str(task.spec.target)),
+            Column("Policy", lambda task: task.spec.policy),
+            Column("Status", lambda task: task.status.message),
         ),
     )
 
@@ -118,7 +129,7 @@ class IsolationTask(Resource):
 
     @property
     def rank(self) -> tuple[int, int, datetime]:
-        """The lowest goes first."""
+        """The order in which tasks begin, lowest first: by severity, priority and then age."""
         spec = self.spec
         return SEVERITIES.index(spec.severity), -spec.rules.priority, spec.breached_at
 
@@ -136,17 +147,17 @@ class IsolationTask(Resource):
 
     @property
     def deadline(self) -> datetime:
-        """Only a task that has started has one that counts."""
+        """When the isolation expires. This has a meaning only once the task has started."""
         started = self.status.started_at or self.spec.breached_at
         return started + parse_duration(self.spec.rules.release.ttl)
 
     @property
-    def ordered(self) -> Sequence[Action]:
+    def ordered_actions(self) -> Sequence[Action]:
         return self.spec.rules.actions[: self.status.order.steps if self.status.order else 0]
 
     @property
     def is_destroying(self) -> bool:
-        return any(each.type == "Destroy" for each in self.ordered)
+        return any(action.type == "Destroy" for action in self.ordered_actions)
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         if old is None:
@@ -155,5 +166,5 @@ class IsolationTask(Resource):
             yield Cause("spec", "the only change that it takes is `released: true`")
 
     def restored(self) -> Self | None:
-        """Somebody may have released it since. Nodes lift what no task asks for."""
+        """An open task is not restored, since somebody may have released it after the backup."""
         return None if self.is_open else self

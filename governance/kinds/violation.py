@@ -1,4 +1,7 @@
-"""The Violation kind: somebody's word that a pod is in breach of an SLO."""
+"""The Violation kind: a report that a tenant's pod is in breach of an SLO.
+
+The hub matches each Violation to a GovernancePolicy, and records the result in its status.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,16 +19,17 @@ from tenants.kinds.plan import TenantPlan
 
 Severity = Literal["Critical", "Warning", "Info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-"""The most severe first."""
+"""The limit severe first."""
 
 Uid = Annotated[str, Field(pattern="^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 
-_MOST_OF_A_TENANT = {"Critical": 2000, "Warning": 1500, "Info": 1000}
-"""How many may be stored when one comes, so that the mild cannot crowd out the severe."""
-_TENANTS_IN_FULL = 10
+_MAX_PER_TENANT = {"Critical": 2000, "Warning": 1500, "Info": 1000}
+"""A new violation is refused once its tenant has this many, so mild ones leave room for severe."""
+_FLEET_FACTOR = 10
+"""The limit for all tenants together is this many times that for one."""
 
 
-class Full(Unavailable):
+class TooManyViolations(Unavailable):
     """No more violations of this severity can be stored for now."""
 
 
@@ -34,17 +38,17 @@ class Target(Model):
 
     cluster: DnsLabel
     namespace: DnsLabel
-    """In that cluster. It shows whose pods are meant."""
+    """The namespace in that cluster. It determines the tenant."""
     pod: DnsSubdomain | None = None
     uid: Uid | None = None
-    """The pod's, if known. Without it, a pod that is younger than the breach is left alone."""
+    """The pod's UID, if known. Without it, a pod that is newer than the breach is left alone."""
     container: DnsLabel | None = None
-    """IsolateNetwork and Destroy take the whole pod all the same."""
+    """IsolateNetwork and Destroy affect the whole pod even if this is set."""
     node: DnsSubdomain | None = None
-    """In place of a pod."""
+    """Set this instead of `pod` to mean all of the tenant's pods on a node."""
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _check_pod_or_node(self) -> Self:
         if bool(self.pod) == bool(self.node):
             raise ValueError("must name either a pod or a node")
         if self.node and (self.container or self.uid):
@@ -66,31 +70,35 @@ class ViolationSpec(Model):
     schema_name = "governance__kinds__violation__Breach"
 
     slo: PrintableName
-    """What policies match on."""
+    """The name of the SLO, which policies match on."""
     severity: Severity
     value: Annotated[float | None, Field(allow_inf_nan=False)] = None
     """What was measured."""
     message: Annotated[OmitEmpty[str], Field(max_length=500)] = ""
     target: Target
     started_at: Timestamp | None = None
-    """When it began, if before it was reported."""
+    """When the breach began, if that was before it was reported."""
     resolved: OmitEmpty[bool] = False
-    """It is over. Deleting the Violation says the same."""
+    """The breach is over. Deleting the Violation has the same effect."""
 
 
-class Routing(Model):
-    """What became of it. Empty while it waits its turn."""
+class ViolationStatus(Model):
+    """The policy and task that the violation was routed to. It is empty until then."""
+
+    schema_name = "Routing"
 
     state: Literal["Matched", "Unmatched"] | None = None
     policy: OmitEmpty[str] = ""
     task: OmitEmpty[str] = ""
-    """The IsolationTask that it began or joined."""
+    """The IsolationTask that the violation started or joined."""
+    reason: OmitEmpty[str] = ""
+    """Why it is Unmatched: NoPolicy, PolicyMismatch or UnknownField."""
     message: OmitEmpty[str] = ""
     resolved_at: Timestamp | None = None
 
 
 class Violation(Resource):
-    """A breach of an SLO. It is dropped after a day, or an hour after it is resolved."""
+    """A breach of an SLO. It is deleted after a day, or an hour after it is resolved."""
 
     kind = Kind(
         "Violation",
@@ -99,18 +107,20 @@ class Violation(Resource):
         check_name=dns_subdomain,
         selectable=("spec.slo", "spec.severity", "status.state", "status.task"),
         columns=(
-            Column("SLO", lambda it: it.spec.slo),
-            Column("Severity", lambda it: it.spec.severity),
-            Column("Target", lambda it: str(it.spec.target)),
-            Column(
-                "State", lambda it: "Resolved" if it.spec.resolved else it.status.state or "Waiting"
-            ),
-            Column("Task", lambda it: it.status.task or it.status.message),
+            Column("SLO", lambda violation: violation.spec.slo),
+            Column("Severity", lambda violation: violation.spec.severity),
+            Column("Target", lambda violation: str(violation.spec.target)),
+            Column("State", lambda violation: violation.shown_state),
+            Column("Task", lambda violation: violation.status.task or violation.status.message),
         ),
     )
 
     spec: ViolationSpec
-    status: Routing = Field(default_factory=Routing)
+    status: ViolationStatus = Field(default_factory=ViolationStatus)
+
+    @property
+    def shown_state(self) -> str:
+        return "Resolved" if self.spec.resolved else self.status.state or "Waiting"
 
     @property
     def breached_at(self) -> datetime:
@@ -120,7 +130,7 @@ class Violation(Resource):
     def defaulted(self, old: Self | None, views: Views) -> Self:
         if self.spec.resolved:
             return self.but(status=self.status.but(resolved_at=self.status.resolved_at or now()))
-        return self.but(status=Routing()) if old and old.spec.resolved else self
+        return self.but(status=ViolationStatus()) if old and old.spec.resolved else self
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         target, stored = self.spec.target, views.view(type(self))
@@ -135,16 +145,16 @@ class Violation(Resource):
                 f"on a cluster {quoted(target.cluster)}",
             )
         else:
-            require_room(self.spec.severity, len(stored.list(self.tenant)), len(stored.list()))
+            require_capacity(self.spec.severity, len(stored.list(self.tenant)), len(stored.list()))
 
     def restored(self) -> None:
-        """It may long be over. One that lasts is sent again."""
+        """A violation is not restored, since it may be long over. Its sender repeats it if not."""
 
 
-def require_room(severity: Severity, of_its_tenant: int, in_all: int) -> None:
-    most = _MOST_OF_A_TENANT[severity]
-    if of_its_tenant >= most or in_all >= most * _TENANTS_IN_FULL:
-        raise Full(
-            f"there is no room for another {severity} violation: the limit is {most} for a tenant "
-            f"and {most * _TENANTS_IN_FULL} in all; delete some, or wait until they expire"
+def require_capacity(severity: Severity, tenant_count: int, total_count: int) -> None:
+    limit = _MAX_PER_TENANT[severity]
+    if tenant_count >= limit or total_count >= limit * _FLEET_FACTOR:
+        raise TooManyViolations(
+            f"there is no room for another {severity} violation: the limit is {limit} for a tenant "
+            f"and {limit * _FLEET_FACTOR} in all; delete some, or wait until they expire"
         )

@@ -1,4 +1,7 @@
-"""While a restore is pending: the isolations that accepting it would lift in a member."""
+"""Listing the isolations that accepting a pending restore of the hub would end in a member.
+
+No open IsolationTask is restored, and the worker releases every pod that no task asks to isolate.
+"""
 
 from federation.model.clock import now
 from governance.member.agents import NodeAgents
@@ -7,16 +10,13 @@ from tenants.member.pods import RUNNING_PODS
 
 
 class IsolationComparison:
-    """No open task is restored, and a worker lifts every hold that no task asks for."""
-
     def __init__(self, member: Member) -> None:
         self._agents = NodeAgents(member)
         self._pods = member.watch(RUNNING_PODS)
 
     async def differences(self) -> list[str]:
-        held = {
-            hold.pod for _, agent in self._agents for hold in agent.holds if hold.deadline > now()
-        }
+        holds = (hold for _, agent in self._agents for hold in agent.holds)
+        held = {hold.pod for hold in holds if hold.deadline > now()}
         return sorted(
             f"the isolation of the pod {metadata['namespace']}/{metadata['name']} would be lifted"
             for pod in self._pods

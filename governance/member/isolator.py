@@ -1,161 +1,148 @@
-"""Carrying out the hub's orders, and keeping each node's state equal to what is wanted."""
+"""The member controller that carries out the orders in IsolationTasks, and reports how it went.
+
+An order says which of a task's actions must be in force. It is sent to the node agent of each of
+the task's pods. For a Destroy, the pod is then deleted. Orders are idempotent, so each is sent
+again from time to time, and whenever an agent has restarted or no longer announces it.
+"""
 
 import asyncio
 import time
-from dataclasses import dataclass, field
 
 from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
 from federation.model.clock import now, parse_duration
 from federation.model.paths import lookup
-from federation.model.resource import unknown_spec
-from federation.runtime.controller import Controller
-from federation.runtime.tasks import running
+from federation.model.resource import UNKNOWN_FIELD, unknown_spec
 from governance.kinds.report import Execution, IsolationReportStatus
 from governance.kinds.task import IsolationOrder, IsolationReceipt, IsolationTask, PinnedPod
-from governance.member.agents import NodeAgents, announcement_on
-from governance.member.task_index import TaskIndex
-from governance.node.protocol import LEASE_PREFIX, NodeOrder, Refusal
+from governance.member.agents import NodeAgents, agent_started, announcement_on, node_of
+from governance.member.node_upkeep import node_upkeep_controller
+from governance.member.tasks import SelectedTasks
+from governance.node.protocol import NodeOrder, OrderRefused
 from sync.kube.errors import StatusError
-from sync.kube.objects import POD, name_of
+from sync.kube.objects import POD
 from sync.runtime.member import Member, MemberController
+from tenants.member.pods import RUNNING_PODS
 
-_RETRY_INTERVAL = 1
-_CHECK_INTERVAL = 30
-_RENEWAL_INTERVAL = 86400
-_CERTIFICATES = "/certificates"
-"""No node has that name."""
-
-
-@dataclass
-class _Attempt:
-    """Counted from when this worker took up the order, so that a hub's absence fails nothing."""
-
-    sequence: int
-    since: float = field(default_factory=time.monotonic)
+_RETRY_SECONDS = 1
+_RESEND_SECONDS = 30
 
 
 class Isolator(MemberController):
     def __init__(self, member: Member) -> None:
-        name = member.cluster.name
         self._member = member
-        self._docket = TaskIndex(member, lambda it: it.is_acting and it.status.order is not None)
+        self._tasks = tasks = SelectedTasks(member, _has_order)
+        self._pods = member.watch(RUNNING_PODS)
         self._agents = NodeAgents(member)
-        self._attempts: dict[str, _Attempt] = {}
-        self._orders = Controller("isolator", self._carry_out, workers=32, cluster=name)
-        self._nodes = Controller("node-agents", self._tend, workers=4, cluster=name)
+        self._first_tried: dict[str, tuple[int, float]] = {}
+        """The number of each task's order, and when this worker first tried it.
 
-    async def run(self) -> None:
-        with (
-            self._docket.following(self._task_changed, self._pod_changed),
-            self._agents.leases.changes.subscribed(self._lease_changed),
-        ):
-            for lease in self._agents.leases:
-                self._lease_changed(None, lease)
-            async with running(nodes=self._nodes.run()):
-                await self._orders.run()
+        `retryFor` counts from then, so that no task fails because the hub was away.
+        """
+        self.controller = (
+            member.controller("isolator", self._reconcile, workers=32, all_keys=tasks.all_keys)
+            .watches(IsolationTask, tasks.key_if_selected)
+            .watches(self._pods, self._tasks_losing_pods)
+            .handles(self._agents.leases, self._resend_lost_orders, replay=True)
+            .also_runs(nodes=node_upkeep_controller(member, self._agents, tasks).run)
+        )
 
     def cleanup_complete(self) -> bool:
-        return not any(it.deadline > now() for _, agent in self._agents for it in agent.holds)
+        return not any(hold.deadline > now() for _, agent in self._agents for hold in agent.holds)
 
-    def _task_changed(self, task: IsolationTask) -> None:
-        self._orders.queue.add(task.key)
-        for pod in () if task.key in self._docket.tasks else task.status.pods:
-            self._nodes.queue.add(pod.node)
+    def _tasks_losing_pods(self, changed: Document) -> list[str]:
+        """The tasks in this pod's namespace of which a pod is gone or is being deleted."""
+        return [
+            task.key
+            for task in self._tasks.in_namespace_of(changed)
+            if any(pod is None or pod["ending"] for pod in map(self._live, task.status.pods))
+        ]
 
-    def _pod_changed(self, key: str) -> None:
-        pods = map(self._live, self._docket.tasks[key].status.pods)
-        if any(each is None or each["ending"] for each in pods):
-            self._orders.queue.add(key)
-
-    def _lease_changed(self, old: Document | None, new: Document | None) -> None:
-        before, after = announcement_on(old), announcement_on(new)
+    def _resend_lost_orders(self, old: Document | None, new: Document | None) -> None:
+        """Compare an agent's last two announcements, and queue the tasks that it may have lost."""
         if self._member.cluster.terminating:
             self._member.changed.set()
-        if not (new and after):
+        if not (new and (after := announcement_on(new))):
             return
-        node = name_of(new).removeprefix(LEASE_PREFIX)
-        self._nodes.queue.add(node)
-        if is_new := before is None or before.run != after.run:
-            self._nodes.queue.add(_CERTIFICATES)
-        lost = {it.task for it in (before.holds if before else ()) if it not in after.holds}
-        for task in self._docket.tasks.values():
-            if task.metadata.uid in lost or (
-                is_new and any(it.node == node for it in task.status.pods)
-            ):
-                self._orders.queue.add(task.key)
+        before = announcement_on(old)
+        lost = {hold.task for hold in (before.holds if before else ()) if hold not in after.holds}
+        restarted = node_of(new) if agent_started(old, new) else None
+        for task in self._tasks:
+            if task.metadata.uid in lost or any(pod.node == restarted for pod in task.status.pods):
+                self.controller.queue.add(task.key)
 
-    async def _tend(self, node: str) -> float | None:
-        """Lifts what no task asks for, as after a restore. Lifting is never the risky way."""
-        if node == _CERTIFICATES:
-            await self._agents.certify()
-            return _RENEWAL_INTERVAL
-        wanted = {each.metadata.uid for each in self._docket.tasks.values()}
-        for hold in [it for name, agent in self._agents if name == node for it in agent.holds]:
-            if hold.task not in wanted:
-                # Under the same number, so that a worker which knows better can put it back.
-                await self._agents.send(node, NodeOrder(**dict(hold)))
-        return None
-
-    async def _carry_out(self, key: str) -> float | None:
-        task = self._docket.tasks.get(key)
+    async def _reconcile(self, key: str) -> float | None:
+        task = self._tasks.get(key)
         if task is None or (order := task.status.order) is None:
-            self._attempts.pop(key, None)
+            self._first_tried.pop(key, None)
             return None
-        self._docket.pods.require_synced()
-        if key not in self._attempts or self._attempts[key].sequence != order.sequence:
-            self._attempts[key] = _Attempt(order.sequence)
-        pods = [each for each in task.status.pods if self._live(each)]
-        leaving = [str(each) for each in pods if lookup(self._live(each), ("ending",))]
-        outcomes = await asyncio.gather(*(self._on_pod(task, order, each) for each in pods))
-        errors = [each for each in outcomes if isinstance(each, TenantryError)]
-        patience = parse_duration(task.spec.rules.retry_for).total_seconds()
+        self._pods.require_synced()
+        if key not in self._first_tried or self._first_tried[key][0] != order.sequence:
+            self._first_tried[key] = order.sequence, time.monotonic()
+        pods = [pod for pod in task.status.pods if self._live(pod)]
+        leaving = [str(pod) for pod in pods if lookup(self._live(pod), ("ending",))]
+        results = await asyncio.gather(*(self._execute(task, order, pod) for pod in pods))
+        errors = sorted((error for error in results if isinstance(error, TenantryError)), key=str)
+        receipts = [receipt for found in results if isinstance(found, list) for receipt in found]
+        retry_for = parse_duration(task.spec.rules.retry_for).total_seconds()
         execution = Execution(
             sequence=order.sequence,
-            problem=shortened(some(sorted({*map(str, errors)}), 3, "; "), 1000),
-            refused=any(isinstance(each, Refusal) for each in errors),
-            overdue=bool(errors) and time.monotonic() - self._attempts[key].since > patience,
+            problem=shortened(some([*dict.fromkeys(map(str, errors))], 3, "; "), 1000),
+            reason=errors[0].reason if errors else "",
+            subject=errors[0].subject if errors else "",
+            refused=any(isinstance(error, OrderRefused) for error in errors),
+            overdue=bool(errors) and time.monotonic() - self._first_tried[key][1] > retry_for,
             gone=not pods,
             leaving=some(leaving),
-            receipts=[it for each in outcomes if isinstance(each, list) for it in each],
+            receipts=[*map(_with_reason, receipts)],
         )
-        await self._docket.answer(task, IsolationReportStatus(execution=execution))
-        return _RETRY_INTERVAL if errors else _CHECK_INTERVAL
+        await self._tasks.report(task, IsolationReportStatus(execution=execution))
+        return _RETRY_SECONDS if errors else _RESEND_SECONDS
 
-    async def _on_pod(
+    async def _execute(
         self, task: IsolationTask, order: IsolationOrder, pod: PinnedPod
     ) -> list[IsolationReceipt] | TenantryError:
-        """One pod's failure must not cut short what is being done to the others."""
-        wish = NodeOrder(
+        """Carry out the order on one pod. An error is returned, so the other pods still get it."""
+        request = NodeOrder(
             task=task.metadata.uid,
             pod=pod.uid,
             sequence=order.sequence,
             deadline=task.deadline,
             tenant=task.tenant,
             container=task.spec.target.container,
-            actions=list(task.ordered),
+            actions=list(task.ordered_actions),
         )
-        if not (wish.actions or task.status.receipts or self._agents.of(pod.node)):
+        if not (request.actions or task.status.receipts or self._agents.on(pod.node)):
             return []  # Nothing was ever in force, so there is nothing to release.
-        if wish.actions and (problem := unknown_spec(task)):
-            return Refusal(problem)
+        if request.actions and (problem := unknown_spec(task)):
+            return OrderRefused(problem, reason=UNKNOWN_FIELD)
         try:
-            receipts = [] if order.force else (await self._agents.send(pod.node, wish)).receipts
+            receipts = [] if order.force else (await self._agents.send(pod.node, request)).receipts
             if not task.is_destroying:
                 return receipts
             await self._delete(pod, grace=0 if order.force else 1)
         except TenantryError as error:
             return error
-        return TenantryError(f"{pod} is deleted, but has not gone yet")
+        message = f"{pod} is deleted, but has not gone yet"
+        return TenantryError(message, reason="PodTerminating", subject=str(pod))
 
     async def _delete(self, pod: PinnedPod, grace: int) -> None:
         options = {"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": grace}
         try:
             await self._member.client.request("DELETE", POD.path(pod.name, pod.namespace), options)
         except StatusError as error:
-            if error.code not in (404, 409):  # It has gone, and may have a successor.
+            if error.code not in (404, 409):  # The pod is gone, or another has taken its name.
                 raise
 
     def _live(self, pod: PinnedPod) -> Document | None:
-        live = self._docket.pods.get(pod.name, pod.namespace)
+        live = self._pods.get(pod.name, pod.namespace)
         return live if live and live["metadata"]["uid"] == pod.uid else None
+
+
+def _with_reason(receipt: IsolationReceipt) -> IsolationReceipt:
+    """The node sends no reason, because a worker of an earlier release would reject the field."""
+    return receipt.but(reason="Unchanged" if receipt.applied == receipt.previous else "Tightened")
+
+
+def _has_order(task: IsolationTask) -> bool:
+    return task.is_acting and task.status.order is not None

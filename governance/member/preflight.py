@@ -1,15 +1,20 @@
-"""Telling the hub what it needs to check a task's budget."""
+"""The member controller that reports what the hub needs to check a task's isolation limits.
+
+That report is the IsolationTask's preflight: which pods it targets, which replicas and
+PodDisruptionBudgets depend on them, and whether a destroyed pod could be replaced. It is kept
+current while the task waits to begin, and while a Destroy is still ahead.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from federation.runtime.controller import Controller
-from governance.kinds.report import IsolationReportStatus
+from governance.kinds.report import IsolationReportStatus, Preflight
 from governance.kinds.task import IsolationTask, PinnedPod
-from governance.member.agents import NodeAgents, absence
-from governance.member.task_index import TaskIndex
-from governance.node.pods import bypassed
-from governance.plan.preflight import sight
+from governance.member.agents import NodeAgents, agent_missing
+from governance.member.tasks import SelectedTasks
+from governance.node.pods import why_unsupported
+from governance.node.protocol import ACTION_UNSUPPORTED
+from governance.plan.preflight import run_preflight
 from sync.kube.capacity import Capacity, NodeRoom, PodRequirements, capacity_of
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import DISRUPTION_BUDGET, POD
@@ -17,94 +22,94 @@ from sync.runtime.member import Member, MemberController
 from sync.runtime.survey import NODES
 from tenants.budget.plan.counting import pod_size
 from tenants.kinds.report import UsageReport
+from tenants.member.pods import RUNNING_PODS
 
-_SETTLING = 0.5
-_INTERVAL = 10
-"""For what no pod near the target shows: the room, and the tenant's other namespaces."""
+_DEBOUNCE_SECONDS = 0.5
+_REFRESH_SECONDS = 10
+"""For changes that queue no task: the nodes' free capacity, and the tenant's other namespaces."""
 
 
 class PreflightReporter(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._docket = TaskIndex(member, _needs_a_budget)
+        self._tasks = tasks = SelectedTasks(member, _needs_preflight)
+        self._pods = member.watch(RUNNING_PODS)
         self._agents = NodeAgents(member)
-        self._budgets = member.watch(WatchSpec(DISRUPTION_BUDGET))
+        self._pdbs = member.watch(WatchSpec(DISRUPTION_BUDGET))
         self._nodes = member.watch(NODES)
-        self._controller = Controller(
-            "sightings", self._reconcile, workers=2, cluster=member.cluster.name
+        self.controller = (
+            member.controller("sightings", self._reconcile, workers=2, all_keys=tasks.all_keys)
+            .watches(IsolationTask, tasks.key_if_selected, when=_is_critical)
+            .watches(IsolationTask, tasks.key_if_selected, bulk=True)
+            .watches(
+                self._pods,
+                lambda pod: (task.key for task in tasks.in_namespace_of(pod)),
+                delay=_DEBOUNCE_SECONDS,
+            )
+            .watches(self._pdbs, lambda _: tasks.all_keys(), delay=_DEBOUNCE_SECONDS)
         )
-
-    async def run(self) -> None:
-        queue = self._controller.queue
-
-        def budget_changed(*_: object) -> None:
-            for key in self._docket.tasks:
-                queue.add_after(key, _SETTLING)
-
-        with (
-            self._docket.following(
-                lambda task: queue.add(task.key, bulk=task.spec.severity != "Critical"),
-                lambda key: queue.add_after(key, _SETTLING),
-            ),
-            self._budgets.changes.subscribed(budget_changed),
-        ):
-            await self._controller.run()
 
     async def _reconcile(self, key: str) -> float | None:
-        if (task := self._docket.tasks.get(key)) is None:
+        if (task := self._tasks.get(key)) is None:
             return None
-        for informer in (self._docket.pods, self._budgets, self._nodes):
+        for informer in (self._pods, self._pdbs, self._nodes):
             informer.require_synced()
         usage = self._member.hub.view(UsageReport).get(self._member.cluster.name, task.tenant)
-        # One that the tenant only asked for, and that is somebody else's, has no UID there.
-        own = [each.name for each in (usage.status.namespaces if usage else ()) if each.uid]
-        seen = sight(
-            task,
-            [pod for namespace in own for pod in self._docket.pods.list(namespace)],
-            [budget for namespace in own for budget in self._budgets.list(namespace)],
-        )
+        # A namespace that the tenant asked for, but that is somebody else's, has no UID there.
+        owned = [entry.name for entry in (usage.status.namespaces if usage else ()) if entry.uid]
+        pods = [pod for namespace in owned for pod in self._pods.list(namespace)]
+        pdbs = [pdb for namespace in owned for pdb in self._pdbs.list(namespace)]
+        preflight = run_preflight(task, pods, pdbs)
         if task.spec.rules.destroys and not task.spec.rules.budget.ignore_room:
-            seen = seen.but(lacks_room=await self._without_room(seen.pods))
+            preflight = preflight.but(lacks_room=await self._irreplaceable(preflight.pods))
         if task.spec.rules.dry_run:
-            seen = seen.but(obstacle=await self._obstacle(task, seen.pods))
-        await self._docket.answer(task, IsolationReportStatus(sighting=seen))
-        return _INTERVAL
+            preflight = await self._with_obstacle(task, preflight)
+        await self._tasks.report(task, IsolationReportStatus(sighting=preflight))
+        return _REFRESH_SECONDS
 
-    async def _obstacle(self, task: IsolationTask, pods: Sequence[PinnedPod]) -> str:
-        """What a node would answer to any of the task's orders."""
+    async def _with_obstacle(self, task: IsolationTask, preflight: Preflight) -> Preflight:
+        """For a dry run, add why a node would not carry out one of the task's orders."""
         actions, container = task.spec.rules.actions, task.spec.target.container
-        orders = [[it for it in actions if it.delay <= last.delay] for last in actions]
-        for pod in pods:
-            if (agent := self._agents.of(pod.node)) is None:
-                return absence(pod.node)
-            live = await self._member.client.find(POD.path(pod.name, pod.namespace))
-            for order in orders:
-                if live and (why := bypassed(order, container, live["spec"], agent.plain_runtimes)):
-                    return f"{pod} {why}"
-        return ""
+        orders = [[action for action in actions if action.delay <= last.delay] for last in actions]
+        for pod in preflight.pods:
+            if (agent := self._agents.on(pod.node)) is None:
+                error = agent_missing(pod.node)
+                return preflight.but(obstacle=str(error), reason=error.reason, subject=pod.node)
+            live = await self._member.client.find(POD.path(pod.name, pod.namespace)) or {}
+            for order in orders if live else ():
+                if why := why_unsupported(order, container, live["spec"], agent.plain_runtimes):
+                    obstacle = f"{pod} {why}"
+                    return preflight.but(
+                        obstacle=obstacle, reason=ACTION_UNSUPPORTED, subject=pod.node
+                    )
+        return preflight
 
-    async def _without_room(self, pods: Sequence[PinnedPod]) -> str:
-        """The first for which a replacement would find none, without counting on what it frees."""
-        site = NodeRoom(self._capacity())
-        for at, pod in enumerate(pods):
-            live = await self._member.client.find(POD.path(pod.name, pod.namespace))
+    async def _irreplaceable(self, pods: Sequence[PinnedPod]) -> str:
+        """The first pod whose replacement would fit on no node. What it frees is not counted."""
+        room = NodeRoom(self._capacity())
+        for index, pod in enumerate(pods):
+            live = await self._member.client.find(POD.path(pod.name, pod.namespace)) or {}
             owners = live["metadata"].get("ownerReferences", ()) if live else ()
-            # A DaemonSet's comes back in the very place that it leaves.
-            if live and any(it.get("controller") and it["kind"] != "DaemonSet" for it in owners):
-                variant = PodRequirements.of(live["spec"], pod_size(live["spec"]), key=str(at))
-                if not site.fit(variant):
+            # The replacement of a DaemonSet's pod takes the place that the pod leaves.
+            if any(owner.get("controller") and owner["kind"] != "DaemonSet" for owner in owners):
+                needs = PodRequirements.of(live["spec"], pod_size(live["spec"]), key=str(index))
+                if not room.fit(needs):
                     return str(pod)
-                site.reserve(variant, 1)
+                room.reserve(needs, 1)
         return ""
 
     def _capacity(self) -> Capacity:
-        """Not the CapacityReport, which is a moment behind: a Destroy cannot be taken back."""
-        taken: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for pod in self._docket.pods:
-            taken[pod["node"]].update(pod["requests"])
-        return capacity_of(self._nodes, taken)
+        """Computed afresh, since the CapacityReport lags and a Destroy cannot be undone."""
+        requested: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for pod in self._pods:
+            requested[pod["node"]].update(pod["requests"])
+        return capacity_of(self._nodes, requested)
 
 
-def _needs_a_budget(task: IsolationTask) -> bool:
+def _needs_preflight(task: IsolationTask) -> bool:
     will_destroy = task.status.phase == "Active" and task.spec.rules.destroys
     return task.is_waiting or (will_destroy and not task.is_destroying)
+
+
+def _is_critical(_: IsolationTask | None, new: IsolationTask | None) -> bool:
+    return new is not None and new.spec.severity == "Critical"

@@ -1,7 +1,11 @@
-"""The node agent's process: it announces itself in the member, and serves the member's worker."""
+"""The node agent's process, which runs on each node of a member and isolates pods there.
+
+It announces its address and its orders in force on a Lease. The cluster's worker sees the Lease,
+puts a certificate into a Secret, and then sends orders over gRPC. The enforcer starts before all of
+that, so the orders in the journal expire on time even if the API server cannot be reached.
+"""
 
 import asyncio
-import base64
 import secrets
 import time
 from collections.abc import Collection
@@ -22,23 +26,23 @@ from federation.runtime.tasks import running
 from governance.node import protocol
 from governance.node.cgroups import Cgroup
 from governance.node.enforcer import Enforcer
-from governance.node.holds import Holds
+from governance.node.journal import Journal
 from governance.node.pods import NodePods
-from governance.node.protocol import Announcement, NodeOrder, Outcome, Refusal
+from governance.node.protocol import Announcement, NodeOrder, NodeResponse, OrderRefused
 from sync.kube.client import Client
 from sync.kube.errors import RemoteError
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
 
-_ANNOUNCEMENT_INTERVAL = 15
+_ANNOUNCEMENT_SECONDS = 15
 
 log = structlog.get_logger()
 
-_until_answered = retry(
+_retried = retry(
     retry=retry_if_exception_type(RemoteError),
     wait=wait_fixed(2),
-    before_sleep=lambda it: log.warning(
-        "cannot use the API server", error=str(it.outcome and it.outcome.exception())
+    before_sleep=lambda attempt: log.warning(
+        "cannot use the API server", error=str(attempt.outcome and attempt.outcome.exception())
     ),
 )
 
@@ -53,8 +57,6 @@ class NodeSettings:
 
 
 class NodeAgent:
-    """Deadlines are kept from the first moment, whether or not anything else can be reached."""
-
     def __init__(self, client: Client, settings: NodeSettings) -> None:
         self._client = client
         self._settings = settings
@@ -65,40 +67,40 @@ class NodeAgent:
 
     async def run(self) -> None:
         with exclusive(self._settings.state):
-            holds = Holds(self._settings.state)
-            self._enforcer = Enforcer(Cgroup(self._settings.cgroups), holds, self._pods)
+            journal = Journal(self._settings.state)
+            self._enforcer = Enforcer(Cgroup(self._settings.cgroups), journal, self._pods)
             async with running(
-                enforcer=self._enforcer.run(),
+                enforcer=self._enforcer.controller.run(),
                 pods=self._pods.pods.run(),
                 namespaces=self._pods.namespaces.run(),
                 secret=self._secret.run(),
             ):
                 address = _address(await self._node(), self._settings.port)
                 async with running(server=self._serve(address)):
-                    await self._announce(address, holds)
+                    await self._announce(address, journal)
 
     async def _node(self) -> Document:
-        return await _until_answered(self._client.get)(NODE.path(self._settings.node))
+        return await _retried(self._client.get)(NODE.path(self._settings.node))
 
-    async def _announce(self, address: str, holds: Holds) -> None:
-        """Also when nothing changes, since the Lease is lost with a Node that registers anew."""
+    async def _announce(self, address: str, journal: Journal) -> None:
+        """Write the Lease on each change. Also repeat it, since it is deleted with the Node."""
         run, last, due = secrets.token_hex(8), None, 0.0
         runtimes = sorted(self._settings.plain_runtimes)
         while True:
             self._enforcer.changed.clear()
-            it = Announcement(
-                address=address, run=run, plain_runtimes=runtimes, holds=holds.in_force()
+            current = Announcement(
+                address=address, run=run, plain_runtimes=runtimes, holds=journal.in_force()
             )
-            if it != last or time.monotonic() >= due:
-                lease = _lease(await self._node(), it)
-                await _until_answered(self._client.apply)(LEASE.path_of(lease), lease)
-                last, due = it, time.monotonic() + _ANNOUNCEMENT_INTERVAL
+            if current != last or time.monotonic() >= due:
+                lease = _lease(await self._node(), current)
+                await _retried(self._client.apply)(LEASE.path_of(lease), lease)
+                last, due = current, time.monotonic() + _ANNOUNCEMENT_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):
                     await self._enforcer.changed.wait()
 
     async def _serve(self, address: str) -> None:
-        """Anew with each certificate. The worker issues the first once it has seen the Lease."""
+        """Serve once the Secret exists, and restart the server whenever the Secret changes."""
         changed = asyncio.Event()
         with self._secret.changes.subscribed(lambda *_: changed.set()):
             while True:
@@ -112,7 +114,7 @@ class NodeAgent:
                         await server.stop(grace=5)
 
     async def _start_server(self, address: str, secret: Document) -> grpc.aio.Server:
-        files = {name: base64.b64decode(content) for name, content in secret["data"].items()}
+        files = protocol.files_in(secret)
         credentials = grpc.ssl_server_credentials(
             [(files["tls.key"], files["tls.crt"])], files["ca.crt"], require_client_auth=True
         )
@@ -131,16 +133,17 @@ class NodeAgent:
 
     async def _enforce(
         self, order: NodeOrder, context: grpc.aio.ServicerContext[Any, Any]
-    ) -> Outcome:
+    ) -> NodeResponse:
         if [*context.auth_context().get("x509_common_name", ())] != [protocol.CALLER.encode()]:
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "only the worker gives orders")
         try:
             # A caller that hangs up must not leave a pod half changed.
             return await asyncio.shield(self._enforcer.enforce(order))
-        except Refusal as error:
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
         except (TenantryError, OSError) as error:
-            await context.abort(grpc.StatusCode.ABORTED, str(error))
+            is_refused = isinstance(error, OrderRefused)
+            code = grpc.StatusCode.FAILED_PRECONDITION if is_refused else grpc.StatusCode.ABORTED
+            reason = (protocol.REASON_METADATA, protocol.reason_of(error))
+            await context.abort(code, str(error), (reason,))
 
 
 def _lease(node: Document, announcement: Announcement) -> Document:
@@ -157,11 +160,8 @@ def _lease(node: Document, announcement: Announcement) -> Document:
 
 
 def _address(node: Document, port: int) -> str:
-    for each in node["status"].get("addresses", ()):
-        if each["type"] == "InternalIP":
-            return (
-                f"[{each['address']}]:{port}"
-                if ":" in each["address"]
-                else f"{each['address']}:{port}"
-            )
+    for entry in node["status"].get("addresses", ()):
+        if entry["type"] == "InternalIP":
+            host = entry["address"]
+            return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     raise TenantryError(f"the node {node['metadata']['name']} has no InternalIP")

@@ -1,4 +1,7 @@
-"""Finding a pod's cgroup, under version 1 or 2 and either driver. No path comes from a caller."""
+"""Finding a pod's cgroup on its node, under cgroup v1 or v2 and the cgroupfs or systemd driver.
+
+A pod is found by searching for its UID, so the node agent never uses a path that a caller sent.
+"""
 
 import os
 import re
@@ -9,21 +12,23 @@ from pathlib import Path
 from typing import Self
 
 from federation.errors import TenantryError
-from governance.node.protocol import Refusal
+from governance.node.protocol import OrderRefused
 
 _POD = re.compile(r"(?:.*-)?pod([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12})(?:\.slice)?")
 _MAX_DEPTH = 6
 
 
 class NotRunning(TenantryError):
-    """A container has no cgroup."""
+    """A pod or a container has no cgroup."""
+
+    reason = "PodNotRunning"
 
 
 @dataclass(frozen=True)
 class Cgroup:
     root: Path
     path: Path = Path()
-    """The same in each hierarchy."""
+    """Relative to the root. Under cgroup v1 it is the same in the hierarchy of each controller."""
 
     @cached_property
     def is_unified(self) -> bool:
@@ -38,7 +43,7 @@ class Cgroup:
     def children(self) -> list[Self]:
         try:
             with os.scandir(self.directory()) as entries:
-                return [self.child(each.name) for each in entries if each.is_dir()]
+                return [self.child(entry.name) for entry in entries if entry.is_dir()]
         except FileNotFoundError:
             return []
 
@@ -46,15 +51,15 @@ class Cgroup:
         return self.directory().is_dir()
 
     def processes(self) -> list[int]:
-        """Also of the cgroups below it. One outside our PID namespace is listed as 0."""
+        """The PIDs in and below this cgroup. Those outside our PID namespace are left out."""
         try:
             own = map(int, (self.directory() / "cgroup.procs").read_text().split())
         except FileNotFoundError:
             return []
-        return [*filter(None, own), *(pid for each in self.children() for pid in each.processes())]
+        return [*filter(None, own), *(pid for sub in self.children() for pid in sub.processes())]
 
     def pods(self) -> Iterator[tuple[str, Self]]:
-        """Each with its UID. None is looked into, since its own processes could name a cgroup."""
+        """Each pod's UID and cgroup. The search stops at a pod, which could fake one inside."""
         for child in self.children():
             if match := _POD.fullmatch(child.path.name):
                 if "kubepods" in str(self.path):
@@ -63,9 +68,9 @@ class Cgroup:
                 yield from child.pods()
 
     def pod(self, uid: str) -> Self | None:
-        found = [cgroup for each, cgroup in self.pods() if each == uid]
+        found = [cgroup for pod_uid, cgroup in self.pods() if pod_uid == uid]
         if len(found) > 1:
-            raise Refusal(f"{len(found)} cgroups are named after the pod")
+            raise OrderRefused(f"{len(found)} cgroups are named after the pod")
         return found[0] if found else None
 
     def container(self, name: str, identifier: str | None) -> Self:

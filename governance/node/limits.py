@@ -1,4 +1,8 @@
-"""The limits of a cgroup. Each is a number, of which less is tighter, so all unwind alike."""
+"""Reading and writing the CPU quota, memory limit and freezer of a cgroup, under cgroup v1 or v2.
+
+The node agent treats every limit as one number of which less is tighter, so that it can combine and
+restore all of them in the same way. An on-off limit is either `BLOCKED` or `UNLIMITED`.
+"""
 
 import asyncio
 import mmap
@@ -7,16 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from federation.errors import TenantryError
 from federation.model.quantity import ZERO, Quantity
+from federation.runtime.waiting import wait_until
 from governance.kinds.rules import Action
 from governance.node.cgroups import Cgroup
+from governance.node.protocol import EnforcementFailed
 
 UNLIMITED = 2**62
-SHUT = 0
+BLOCKED = 0
 
-_LEAST_QUOTA = 1000
-_HEADROOM = 2 * 1024 * 1024
+_MIN_CPU_QUOTA = 1000
+_HEADROOM_BYTES = 2 * 1024 * 1024
 _FREEZE_SECONDS = 2
 
 
@@ -37,18 +42,20 @@ class Limit(ABC):
     @abstractmethod
     def value_for(self, action: Action) -> int: ...
 
-    def free(self, found: int) -> int:
-        """What a release is to leave, given a value that we do not know as ours."""
+    def original(self, found: int) -> int:
+        """The value that a release must restore, given one that the agent did not write."""
         return found
 
     def attainable(self, wanted: int, current: int) -> int:
+        """The value closest to `wanted` that the kernel will accept."""
         return wanted
 
     async def set(self, value: int) -> None:
-        """Returns once the kernel shows it to be in effect."""
+        """Write the value, and check that the kernel shows it."""
         await self.write(value)
         if (found := await self.read()) != value:
-            raise TenantryError(f"it reads {self.shown(found)} after {self.shown(value)} was set")
+            message = f"it reads {self.shown(found)} after {self.shown(value)} was set"
+            raise EnforcementFailed(message)
 
     def _file(self, unified: str, legacy: str) -> Path:
         name = unified if self.cgroup.is_unified else legacy
@@ -56,17 +63,17 @@ class Limit(ABC):
 
 
 class Switch(Limit):
-    """Shut or open. Kubernetes shuts none, so it is opened even if our record of it was lost."""
+    """An on-off limit. Kubernetes never sets one, so a release lifts it even with no record."""
 
     def value_for(self, action: Action) -> int:
-        return SHUT
+        return BLOCKED
 
-    def free(self, found: int) -> int:
+    def original(self, found: int) -> int:
         return UNLIMITED
 
 
 class Cpu(Limit):
-    """In microseconds for each period."""
+    """The CFS quota, in microseconds for each period."""
 
     name = "cpu"
 
@@ -84,14 +91,14 @@ class Cpu(Limit):
         return "unlimited" if value == UNLIMITED else str(Quantity(value * 1000 // self._period()))
 
     def value_for(self, action: Action) -> int:
-        return max(_LEAST_QUOTA, (action.cpu or ZERO).milli * self._period() // 1000)
+        return max(_MIN_CPU_QUOTA, (action.cpu or ZERO).milli * self._period() // 1000)
 
     def _period(self) -> int:
         return int(self._file("cpu.max", "cpu.cfs_period_us").read_text().split()[-1])
 
 
 class Memory(Limit):
-    """In bytes."""
+    """The memory limit, in bytes."""
 
     name = "memory"
 
@@ -112,14 +119,14 @@ class Memory(Limit):
         return _in_pages((action.memory or ZERO).milli // 1000)
 
     def attainable(self, wanted: int, current: int) -> int:
-        """Version 1 takes no limit below what is in use. That much still stops any growth."""
+        """Cgroup v1 refuses a limit below the usage. One just above it still stops any growth."""
         if self.cgroup.is_unified or wanted >= current:
             return wanted
         directory = self.cgroup.directory(self.name)
         counts = dict(line.split() for line in (directory / "memory.stat").read_text().splitlines())
-        cache = sum(int(counts[f"total_{it}_file"]) for it in ("active", "inactive"))
+        cache = sum(int(counts[f"total_{lru}_file"]) for lru in ("active", "inactive"))
         used = int((directory / "memory.usage_in_bytes").read_text()) - cache
-        return wanted if used < wanted else min(current, _in_pages(used + _HEADROOM))
+        return wanted if used < wanted else min(current, _in_pages(used + _HEADROOM_BYTES))
 
 
 class Freezer(Switch):
@@ -127,25 +134,25 @@ class Freezer(Switch):
 
     async def read(self) -> int:
         is_set = self._file("cgroup.freeze", "freezer.self_freezing").read_text().strip() == "1"
-        return SHUT if is_set else UNLIMITED
+        return BLOCKED if is_set else UNLIMITED
 
     async def write(self, value: int) -> None:
         frozen, thawed = ("1", "0") if self.cgroup.is_unified else ("FROZEN", "THAWED")
-        self._file("cgroup.freeze", "freezer.state").write_text(frozen if value == SHUT else thawed)
-        if value == SHUT and not await self._has_frozen():
-            await self.write(UNLIMITED)  # Or the next check would take it for done.
-            raise TenantryError(f"its processes did not all stop within {_FREEZE_SECONDS} s")
+        self._file("cgroup.freeze", "freezer.state").write_text(
+            frozen if value == BLOCKED else thawed
+        )
+        if value != BLOCKED:
+            return
+        if not await wait_until(self._is_frozen, timeout=_FREEZE_SECONDS, interval=0.005):
+            await self.write(UNLIMITED)  # Otherwise the next check would see it as frozen.
+            raise EnforcementFailed(f"its processes did not all stop within {_FREEZE_SECONDS} s")
 
     def shown(self, value: int) -> str:
-        return "frozen" if value == SHUT else "running"
+        return "frozen" if value == BLOCKED else "running"
 
-    async def _has_frozen(self) -> bool:
-        for _ in range(_FREEZE_SECONDS * 200):
-            lines = self._file("cgroup.events", "freezer.state").read_text().splitlines()
-            if {"frozen 1", "FROZEN"} & set(lines):
-                return True
-            await asyncio.sleep(0.005)
-        return False
+    def _is_frozen(self) -> bool:
+        lines = self._file("cgroup.events", "freezer.state").read_text().splitlines()
+        return "frozen 1" in lines or "FROZEN" in lines
 
 
 def _in_pages(size: int) -> int:

@@ -28,7 +28,7 @@ class Link:
 
 
 def links_into(namespace: int) -> list[Link]:
-    """Our devices whose other end is in the network namespace that has this file descriptor."""
+    """The node's devices whose other end is in the network namespace with this file descriptor."""
     # The kernel gives a namespace its ID when it first lists a device that leads there.
     devices = [*_request(_RTM_GETLINK, _LINK.pack(0), dump=True)]
     descriptor = _ATTRIBUTE.pack(_ATTRIBUTE.size + _INTEGER.size, _NETNSA_FD)

@@ -1,4 +1,6 @@
-"""Cutting a pod off with nftables. A NetworkPolicy could only open more.
+"""Cutting a pod off the network with nftables, on its node.
+
+A NetworkPolicy cannot do this, because policies only add to the traffic that is allowed.
 
 An `inet` table in the pod's network namespace drops its IP traffic. A process with NET_RAW can open
 a packet socket, which bypasses that table, so `netdev` tables also drop whole frames: one as they
@@ -19,17 +21,18 @@ import psutil
 
 from federation.errors import TenantryError
 from federation.runtime.process import completed
-from governance.node.limits import SHUT, UNLIMITED, Switch
+from governance.node.cgroups import NotRunning
+from governance.node.limits import BLOCKED, UNLIMITED, Switch
 from governance.node.links import Link, links_into
-from governance.node.protocol import Refusal
+from governance.node.protocol import ACTION_UNSUPPORTED, EnforcementFailed, OrderRefused
 
-_PARTLY_SHUT = 1
+_PARTLY_BLOCKED = 1
 """Some rules are missing, as after a crash or an upgrade. Both a cut and a release rewrite them."""
 
 _IP_TABLE = "inet tenantry"
 _FRAME_TABLE = "netdev tenantry"
 _LINK_TABLE = "netdev tenantry_link_"
-"""On the node, followed by the index of the device."""
+"""The prefix of a table on the node. The index of the pod's veth device follows it."""
 _LISTED_TABLE = re.compile(r"^table (\w+ \w+) \{$(.*?)^\}", re.MULTILINE | re.DOTALL)
 
 Tables = dict[str, list[str]]
@@ -37,11 +40,13 @@ Tables = dict[str, list[str]]
 
 
 class NoProcesses(TenantryError):
-    """The pod has none, and so no network namespace."""
+    """The pod has no processes, and so no network namespace."""
+
+    reason = "PodNotRunning"
 
 
 @dataclass(frozen=True)
-class _Sandbox:
+class _PodNetwork:
     namespace: int
     """A file descriptor of the pod's network namespace."""
     devices: list[str]
@@ -51,47 +56,51 @@ class Network(Switch):
     name = "network"
 
     async def read(self) -> int:
-        with self._sandbox() as sandbox:
-            in_pod, on_node = await _tables_for(sandbox)
-            listed = await _listed("", sandbox.namespace) | await _listed("netdev")
+        with self._pod_network() as network:
+            in_pod, on_node = await _tables_for(network)
+            listed = await _listed("", network.namespace) | await _listed("netdev")
         wanted = in_pod | on_node
         if not any(name in listed for name in wanted):
             return UNLIMITED
-        is_whole = all(_is_whole(listed.get(name, ""), chains) for name, chains in wanted.items())
-        return SHUT if is_whole else _PARTLY_SHUT
+        is_complete = all(
+            _is_complete(listed.get(name, ""), chains) for name, chains in wanted.items()
+        )
+        return BLOCKED if is_complete else _PARTLY_BLOCKED
 
     async def write(self, value: int) -> None:
-        with self._sandbox() as sandbox:
-            in_pod, on_node = await _tables_for(sandbox)
+        with self._pod_network() as network:
+            in_pod, on_node = await _tables_for(network)
             for wanted, obsolete, namespace in (
-                (in_pod, [], sandbox.namespace),
+                (in_pod, [], network.namespace),
                 (on_node, await _tables_of_removed_links(), None),
             ):
                 script = _deleting([*wanted, *obsolete])
-                await _nft(script + _defining(wanted) if value == SHUT else script, namespace)
+                await _nft(script + _defining(wanted) if value == BLOCKED else script, namespace)
 
     def shown(self, value: int) -> str:
-        return {SHUT: "cut off", _PARTLY_SHUT: "partly cut off"}.get(value, "open")
+        return {BLOCKED: "cut off", _PARTLY_BLOCKED: "partly cut off"}.get(value, "open")
 
     @contextmanager
-    def _sandbox(self) -> Iterator[_Sandbox]:
-        """The network of the pod's oldest process, which is not the tenant's to move."""
-        births = []
+    def _pod_network(self) -> Iterator[_PodNetwork]:
+        """The network of the pod's oldest process, its pause process, which no tenant controls."""
+        started = []
         for pid in self.cgroup.processes():
             with suppress(psutil.NoSuchProcess):
-                births.append((psutil.Process(pid).create_time(), pid))
-        if not births:
+                started.append((psutil.Process(pid).create_time(), pid))
+        if not started:
             raise NoProcesses("no process of the pod can be seen")
-        pid = min(births)[1]
+        pid = min(started)[1]
         namespace = os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)
         try:
             _, _, *rows = Path(f"/proc/{pid}/net/dev").read_text().splitlines()
-            if pid not in self.cgroup.processes():  # Its number may be a stranger's by now.
-                raise TenantryError("the pod's sandbox is being replaced")
+            if pid not in self.cgroup.processes():  # The PID may have been reused meanwhile.
+                raise NotRunning("the pod's sandbox is being replaced")
             if os.fstat(namespace).st_ino == Path("/proc/self/ns/net").stat().st_ino:
-                raise Refusal("the pod is on the node's own network")
+                raise OrderRefused(
+                    "the pod is on the node's own network", reason=ACTION_UNSUPPORTED
+                )
             devices = {row.partition(":")[0].strip() for row in rows}
-            yield _Sandbox(namespace, sorted(devices - {"lo"}))
+            yield _PodNetwork(namespace, sorted(devices - {"lo"}))
         finally:
             os.close(namespace)
 
@@ -102,7 +111,7 @@ def _has_egress_hook() -> bool:
     return version >= (5, 16)
 
 
-async def _tables_for(sandbox: _Sandbox) -> tuple[Tables, Tables]:
+async def _tables_for(network: _PodNetwork) -> tuple[Tables, Tables]:
     """The tables that cut a pod off: those in its own namespace, and those on the node."""
     # Ahead of connection tracking, with no rule for what is established: open connections stop too.
     in_pod = {
@@ -111,12 +120,12 @@ async def _tables_for(sandbox: _Sandbox) -> tuple[Tables, Tables]:
             _chain("outbound", "postrouting", 'policy drop; oifname "lo" accept'),
         ]
     }
-    if sandbox.devices and _has_egress_hook():
+    if network.devices and _has_egress_hook():
         in_pod[_FRAME_TABLE] = [
-            _chain(f"outbound{at}", f'egress device "{device}"', "policy drop")
-            for at, device in enumerate(sandbox.devices)
+            _chain(f"outbound{index}", f'egress device "{device}"', "policy drop")
+            for index, device in enumerate(network.devices)
         ]
-    links = await asyncio.to_thread(links_into, sandbox.namespace)
+    links = await asyncio.to_thread(links_into, network.namespace)
     return in_pod, {f"{_LINK_TABLE}{link.index}": _link_chains(link) for link in links}
 
 
@@ -132,8 +141,8 @@ def _chain(name: str, hook: str, rules: str) -> str:
     return f"chain {name} {{ type filter hook {hook} priority -500; {rules}; }}\n"
 
 
-def _is_whole(listing: str, chains: list[str]) -> bool:
-    """nft lists a table in its own words, so only the verdicts are compared."""
+def _is_complete(listing: str, chains: list[str]) -> bool:
+    """nft reformats a table when it lists it, so only the verdicts are compared."""
     found, wanted = (
         re.findall(r"(?<!policy )\baccept\b|\bdrop\b", text) for text in (listing, "".join(chains))
     )
@@ -166,5 +175,5 @@ async def _nft(script: str, namespace: int | None) -> str:
     entering = [] if namespace is None else ["nsenter", f"--net=/proc/{os.getpid()}/fd/{namespace}"]
     done = await completed([*entering, "nft", "--file", "-"], script.encode())
     if done.returncode != 0:
-        raise TenantryError(f"nft: {' '.join(done.stderr.decode(errors='replace').split())}")
+        raise EnforcementFailed(f"nft: {' '.join(done.stderr.decode(errors='replace').split())}")
     return done.stdout.decode(errors="replace")

@@ -1,13 +1,14 @@
-"""The pods of this node as the API server has them, and which orders they cannot take."""
+"""The node agent's watch on the pods of its node, and its checks of an order against a pod."""
 
 from collections.abc import Collection, Iterable
 
-from federation.errors import TenantryError, quoted
+from federation.errors import quoted
 from federation.model.base import Document
 from federation.model.names import is_system_namespace
 from federation.model.paths import lookup
 from governance.kinds.rules import Action
-from governance.node.protocol import NodeOrder, Refusal
+from governance.node.cgroups import NotRunning
+from governance.node.protocol import ACTION_UNSUPPORTED, NodeOrder, OrderRefused
 from sync.kube.client import Client
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import NAMESPACE, POD, is_terminating, metadata_only, name_of
@@ -20,38 +21,44 @@ class NodePods:
         self.namespaces = Informer(
             client, WatchSpec(NAMESPACE, "", {"labelSelector": BOUNDARY}, trim=metadata_only)
         )
-        self._plain_runtimes = plain_runtimes
+        self._runtimes = plain_runtimes
 
     def find(self, uid: str) -> Document | None:
-        return next((each for each in self.pods if each["metadata"]["uid"] == uid), None)
+        return next((pod for pod in self.pods if pod["metadata"]["uid"] == uid), None)
 
-    def is_leaving(self, uid: str) -> bool:
+    def is_terminating(self, uid: str) -> bool:
+        """A pod that the API server no longer has counts too, as long as the watch works."""
         if pod := self.find(uid):
             return is_terminating(pod)
-        return self.pods.tried.is_set() and not self.pods.problem
+        return self.pods.tried.is_set() and not self.pods.error
 
-    def vet(self, order: NodeOrder) -> None:
-        """Whose pod it is, is not taken from the caller."""
+    def validate(self, order: NodeOrder) -> None:
+        """Refuse an order for a pod that is not the tenant's, or on which it would not work."""
         for informer in (self.pods, self.namespaces):
             informer.require_synced()
         if (pod := self.find(order.pod)) is None:
-            raise TenantryError("the pod is not on this node")
+            raise NotRunning("the pod is not on this node")
         name = pod["metadata"]["namespace"]
         namespace = self.namespaces.get(name)
         owner = tenant_of(namespace) if namespace else None
         if is_system_namespace(name) or owner != order.tenant:
-            raise Refusal(f"{title(pod)} is not a pod of the tenant {quoted(order.tenant)}")
-        if bypass := bypassed(order.actions, order.container, pod["spec"], self._plain_runtimes):
-            raise Refusal(f"{title(pod)} {bypass}")
+            message = f"{pod_name(pod)} is not a pod of the tenant {quoted(order.tenant)}"
+            raise OrderRefused(message, reason="PodNotOwned")
+        if why := why_unsupported(order.actions, order.container, pod["spec"], self._runtimes):
+            raise OrderRefused(f"{pod_name(pod)} {why}", reason=ACTION_UNSUPPORTED)
 
 
-def bypassed(
+def why_unsupported(
     actions: Iterable[Action], target: str | None, pod: Document, plain_runtimes: Collection[str]
 ) -> str | None:
-    """Why an action on the pod, or on its container `target`, would only seem to be in force."""
-    types, runtime = {each.type for each in actions}, pod.get("runtimeClassName")
+    """Why an action on the pod, or on its container `target`, would only seem to be in force.
+
+    `pod` is the pod's spec. `plain_runtimes` are the runtime classes that, unlike gVisor or Kata,
+    use the node's own cgroups and network stack.
+    """
+    types, runtime = {action.type for action in actions}, pod.get("runtimeClassName")
     lists = ("containers", "initContainers", "ephemeralContainers")
-    containers = {each["name"]: each for key in lists for each in pod.get(key, ())}
+    containers = {entry["name"]: entry for key in lists for entry in pod.get(key, ())}
     is_sandboxed = runtime is not None and runtime not in plain_runtimes
     if target and target not in containers:
         return f"has no container {quoted(target)}"
@@ -67,21 +74,19 @@ def bypassed(
         return f"has the runtime class {runtime}, whose traffic can bypass IsolateNetwork"
     for name, container in containers.items():
         context = container.get("securityContext", {})
-        added = {
-            it.upper().removeprefix("CAP_") for it in lookup(context, ("capabilities", "add")) or ()
-        }
+        capabilities = lookup(context, ("capabilities", "add")) or ()
+        added = {capability.upper().removeprefix("CAP_") for capability in capabilities}
         if context.get("privileged") or added & {"NET_ADMIN", "ALL"}:
             return f"has a container, {name}, that could lift IsolateNetwork: it has NET_ADMIN"
     return None
 
 
-def title(pod: Document) -> str:
+def pod_name(pod: Document) -> str:
     return f"{pod['metadata']['namespace']}/{name_of(pod)}"
 
 
 def container_ids(pod: Document) -> dict[str, str]:
     lists = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
-    statuses = (each for key in lists for each in pod["status"].get(key, ()))
-    return {
-        it["name"]: it["containerID"].rpartition("/")[2] for it in statuses if it.get("containerID")
-    }
+    statuses = (status for key in lists for status in pod["status"].get(key, ()))
+    started = (status for status in statuses if status.get("containerID"))
+    return {status["name"]: status["containerID"].rpartition("/")[2] for status in started}

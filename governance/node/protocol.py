@@ -1,7 +1,14 @@
-"""What passes between a member's worker and a node agent: JSON, over gRPC with mutual TLS."""
+"""The messages between a member worker and a node agent: JSON, over gRPC with mutual TLS.
+
+The worker sends a `NodeOrder` for one pod. The agent answers with a `NodeResponse`, or with the
+status FAILED_PRECONDITION for `OrderRefused` and ABORTED for any other failure. Agents and workers
+of different releases talk to each other, and may reject a message with an unknown field.
+"""
+
+import base64
 
 from federation.errors import TenantryError
-from federation.model.base import Model
+from federation.model.base import Document, Model
 from federation.model.clock import Timestamp
 from federation.model.names import DnsLabel
 from governance.kinds.rules import Action
@@ -10,10 +17,13 @@ from governance.kinds.violation import Uid
 
 SERVICE = "tenantry.v1alpha1.NodeAgent"
 METHOD = "Enforce"
+REASON_METADATA = "tenantry-reason"
+"""The key of the trailing gRPC metadata that holds the reason of an error."""
+ACTION_UNSUPPORTED = "ActionUnsupported"
 
 AGENT = "tenantry-node-agent"
 CALLER = "member-worker"
-"""The names in the two certificates."""
+"""The common names in the agents' certificate and in the worker's."""
 AGENT_SECRET = AGENT
 AUTHORITY_SECRET = "tenantry-node-authority"
 
@@ -22,12 +32,20 @@ LABEL = "tenantry.io/node-agent"
 """Marks an agent's Lease. The annotation of that name holds its `Announcement`."""
 
 
-class Refusal(TenantryError):
+class OrderRefused(TenantryError):
     """An order that will not be carried out, however often it is sent."""
+
+    reason = "OrderRefused"
+
+
+class EnforcementFailed(TenantryError):
+    """An order that the node could not carry out. Sending it again may succeed."""
+
+    reason = "EnforcementFailed"
 
 
 class Hold(Model):
-    """One task's grip on one pod."""
+    """Says that an order of one IsolationTask is in force on one pod. Both are given by UID."""
 
     task: Uid
     pod: Uid
@@ -36,24 +54,35 @@ class Hold(Model):
 
 
 class NodeOrder(Hold):
-    """All that the task wants of the pod now. With no actions, it is a release."""
+    """Every action that the task wants in force on the pod now. With none, it is a release."""
 
     tenant: str = ""
     container: DnsLabel | None = None
     actions: list[Action] = []
 
 
-class Outcome(Model):
+class NodeResponse(Model):
     receipts: list[IsolationReceipt] = []
 
 
 class Announcement(Model):
+    """What an agent publishes on its Lease."""
+
     address: str
     run: str
-    """Tells this process from the last."""
+    """A random ID of the agent's process, by which the worker notices a restart."""
     plain_runtimes: list[str]
+    """The runtime classes that use the node's own cgroups and network stack, as runc does."""
     holds: list[Hold]
+
+
+def reason_of(error: Exception) -> str:
+    return error.reason if isinstance(error, TenantryError) else EnforcementFailed.reason
 
 
 def encode(message: Model) -> bytes:
     return message.model_dump_json(exclude_none=True).encode()
+
+
+def files_in(secret: Document) -> dict[str, bytes]:
+    return {name: base64.b64decode(text) for name, text in (secret.get("data") or {}).items()}

@@ -1,19 +1,31 @@
-"""Bringing one pod's limits to the tightest that any of its orders asks for, or back."""
+"""Applying orders to one pod's cgroups and network, on its node.
 
-import asyncio
+Several IsolationTasks can have an order on the same pod. Each action of an order becomes a wanted
+value for one or more limits: the CPU quota, the memory limit, the freezer or the network. Every
+limit is a number of which less is tighter, so the pod simply gets the lowest value that any order
+wants, and never a looser one than it had.
+
+Before a limit is first changed, its value is saved in the journal on disk. That value is restored
+when no order wants the limit any more, so overlapping tasks can end in any order. If the kernel
+shows a value that the agent did not write, as after an in-place resize, that becomes the value to
+restore. Applying is idempotent, and a release is just applying the orders that are left.
+
+A Destroy is not a limit. It kills the pod's processes, and every limit is restored.
+"""
+
 import os
 import signal
-from collections.abc import Iterator
 from contextlib import suppress
 
 from federation.errors import TenantryError
+from federation.runtime.waiting import wait_until
 from governance.kinds.rules import Action
 from governance.kinds.task import IsolationReceipt
 from governance.node.cgroups import Cgroup, NotRunning
-from governance.node.holds import Holds, Saved
+from governance.node.journal import Journal, SavedLimit
 from governance.node.limits import Cpu, Freezer, Limit, Memory
 from governance.node.network import Network, NoProcesses
-from governance.node.protocol import NodeOrder
+from governance.node.protocol import EnforcementFailed, NodeOrder, OrderRefused, reason_of
 
 _LIMITS: dict[str, type[Limit]] = {
     "ThrottleCPU": Cpu,
@@ -21,93 +33,98 @@ _LIMITS: dict[str, type[Limit]] = {
     "Pause": Freezer,
     "IsolateNetwork": Network,
 }
-_BY_NAME = {each.name: each for each in _LIMITS.values()}
+_BY_NAME = {limit.name: limit for limit in _LIMITS.values()}
 _KILL_SECONDS = 3
 
 
 class Sandbox:
-    """Only the first value of each limit is kept, so overlapping tasks unwind in any order."""
-
-    def __init__(self, uid: str, cgroup: Cgroup, holds: Holds, *, is_leaving: bool) -> None:
+    def __init__(self, uid: str, cgroup: Cgroup, journal: Journal, *, is_terminating: bool) -> None:
         self._uid = uid
         self._cgroup = cgroup
-        self._holds = holds
-        self._orders = holds[uid].orders.values()
-        self._is_doomed = any(it.type == "Destroy" for each in self._orders for it in each.actions)
-        self._is_leaving = is_leaving
+        self._journal = journal
+        self._orders = journal[uid].orders.values()
+        self._actions = [(order, action) for order in self._orders for action in order.actions]
+        self._is_destroyed = any(action.type == "Destroy" for _, action in self._actions)
+        self._is_terminating = is_terminating
 
-    async def settle(self) -> dict[str, TenantryError]:
-        """Returns what has failed, by task. A limit that will not go back counts for all."""
+    async def apply(self) -> dict[str, TenantryError]:
+        """Returns what has failed, by task. A limit that cannot be restored fails every task."""
         wanted: dict[str, int] = {}
-        askers: dict[str, list[str]] = {}
+        wanted_by: dict[str, list[str]] = {}
         failures: dict[str, TenantryError] = {}
-        # Each action apart, so that a container that is down does not open the network.
-        for order, action in ((each, it) for each in self._orders for it in each.actions):
+        # Each action fails alone, so that a container that is down does not open the network.
+        for order, action in self._actions:
             try:
-                for key, value in self._wishes(order, action):
+                for key, value in self._wanted_limits(order, action).items():
                     wanted[key] = min(value, wanted.get(key, value))
-                    askers.setdefault(key, []).append(order.task)
+                    wanted_by.setdefault(key, []).append(order.task)
             except (TenantryError, OSError) as error:
-                failures[order.task] = TenantryError(str(error))
-        condemned = self._condemned()
-        _kill(condemned)  # Before the thaw, so that nothing gets to run again.
-        keys = [*(self._holds[self._uid].saved | wanted)]
-        # Under version 1 a quota may not pass its parent's, so one change can wait on another.
+                failures[order.task] = EnforcementFailed(str(error), reason=reason_of(error))
+        to_kill = self._cgroups_to_kill()
+        _kill(to_kill)  # Before the thaw, so that no paused process gets to run again.
+        keys = [*(self._journal[self._uid].saved | wanted)]
+        # Under cgroup v1 a quota may not exceed its parent's, so a failed change gets a second try.
         errors = await self._adjust_all([*await self._adjust_all(keys, wanted)], wanted)
         for key, problem in errors.items():
-            failures |= dict.fromkeys(askers.get(key) or (it.task for it in self._orders), problem)
-        if not await _have_died(condemned):
-            problem = TenantryError(f"its processes did not end within {_KILL_SECONDS} s")
-            failures |= {each.task: problem for each in self._orders if each.actions}
+            failures |= dict.fromkeys(
+                wanted_by.get(key) or self._journal[self._uid].orders, problem
+            )
+        if not await wait_until(lambda: not _kill(to_kill), timeout=_KILL_SECONDS, interval=0.01):
+            problem = EnforcementFailed(f"its processes did not end within {_KILL_SECONDS} s")
+            failures |= {order.task: problem for order, _ in self._actions}
         return failures
 
     async def receipts(self, order: NodeOrder) -> list[IsolationReceipt]:
-        record, found = self._holds[self._uid], []
-        for key in dict(wish for it in order.actions for wish in self._wishes(order, it)):
+        """The original and the current value of each limit that the order concerns."""
+        record, receipts = self._journal[self._uid], []
+        keys = (key for action in order.actions for key in self._wanted_limits(order, action))
+        for key in dict.fromkeys(keys):
             limit, child = self._limit(key), key.partition("/")[2]
-            name = next((name for name, it in record.containers.items() if it in child), "sandbox")
-            found.append(
+            names = (name for name, id_ in record.containers.items() if id_ in child)
+            receipts.append(
                 IsolationReceipt(
                     pod=record.title,
-                    limit=f"{limit.name} of {name}" if child else limit.name,
+                    limit=f"{limit.name} of {next(names, 'sandbox')}" if child else limit.name,
                     previous=limit.shown(record.saved[key].previous),
                     applied=limit.shown(await limit.read()),
                 )
             )
-        return found
+        return receipts
 
-    def _condemned(self) -> list[Cgroup]:
-        """The cgroups whose processes must be killed.
+    def _cgroups_to_kill(self) -> list[Cgroup]:
+        """The whole pod for a Destroy, and whatever is paused of a pod that is being deleted.
 
-        Beside a Destroy, those are the paused ones of a pod that is being deleted. If they were
-        only thawed, they would run through a grace period whose length the tenant chooses.
+        If those were only thawed, they would run through a grace period that the tenant chooses.
         """
-        if self._is_doomed:
+        if self._is_destroyed:
             return [self._cgroup]
-        found = []
-        for order in self._orders if self._is_leaving else ():
-            if any(action.type == "Pause" for action in order.actions):
+        paused = []
+        for order, action in self._actions:
+            if self._is_terminating and action.type == "Pause":
                 with suppress(NotRunning):
-                    found.append(self._scope_of(order))
-        return found
+                    paused.append(self._scope_of(order))
+        return paused
 
     def _scope_of(self, order: NodeOrder) -> Cgroup:
         if order.container is None:
             return self._cgroup
-        identifier = self._holds[self._uid].containers.get(order.container)
+        identifier = self._journal[self._uid].containers.get(order.container)
         return self._cgroup.container(order.container, identifier)
 
-    def _wishes(self, order: NodeOrder, action: Action) -> Iterator[tuple[str, int]]:
-        if self._is_doomed or (self._is_leaving and action.type == "Pause"):
-            return  # Its processes are killed, and under cgroup v1 they end only once thawed.
+    def _wanted_limits(self, order: NodeOrder, action: Action) -> dict[str, int]:
+        """By their keys in the journal: `cpu` for the pod's, and `cpu/CGROUP` for a container's."""
+        if self._is_destroyed or (self._is_terminating and action.type == "Pause"):
+            return {}  # Its processes are killed, and under cgroup v1 they end only once thawed.
         type_, scopes = _LIMITS[action.type], [self._cgroup]
         if order.container and type_ is not Network:
             scopes = [self._scope_of(order)]
         elif type_ is Cpu and not self._cgroup.is_unified:
             scopes = [*self._cgroup.children(), self._cgroup]
+        wanted = {}
         for scope in scopes:
             key = type_.name if scope is self._cgroup else f"{type_.name}/{scope.path.name}"
-            yield key, type_(scope).value_for(action)
+            wanted[key] = type_(scope).value_for(action)
+        return wanted
 
     def _limit(self, key: str) -> Limit:
         name, _, child = key.partition("/")
@@ -116,7 +133,7 @@ class Sandbox:
     async def _adjust_all(
         self, keys: list[str], wanted: dict[str, int]
     ) -> dict[str, TenantryError]:
-        errors = {}
+        errors: dict[str, TenantryError] = {}
         for key in keys:
             limit = self._limit(key)
             try:
@@ -126,25 +143,26 @@ class Sandbox:
                 if has_ended and key not in wanted:
                     self._save(key, None)
                 else:
-                    type_ = type(error) if isinstance(error, TenantryError) else TenantryError
-                    errors[key] = type_(f"cannot set the pod's {limit.name}: {error}")
+                    type_ = OrderRefused if isinstance(error, OrderRefused) else EnforcementFailed
+                    message = f"cannot set the pod's {limit.name}: {error}"
+                    errors[key] = type_(message, reason=reason_of(error))
         return errors
 
     async def _adjust(self, key: str, limit: Limit, wanted: int | None) -> None:
-        current, saved = await limit.read(), self._holds[self._uid].saved.get(key)
-        # What we did not set, as after a resize or a reload of systemd, is what comes back.
-        previous = saved.previous if saved and current in saved.ours else limit.free(current)
+        current, saved = await limit.read(), self._journal[self._uid].saved.get(key)
+        # A value that we did not set, as after a resize, is the one to restore from now on.
+        previous = saved.previous if saved and current in saved.ours else limit.original(current)
         value = previous if wanted is None else limit.attainable(min(wanted, previous), current)
-        self._save(key, Saved(previous=previous, ours=sorted({current, value})))
+        self._save(key, SavedLimit(previous=previous, ours=sorted({current, value})))
         if value != current:
             await limit.set(value)
         if wanted is None:
             self._save(key, None)
 
-    def _save(self, key: str, saved: Saved | None) -> None:
-        record = self._holds[self._uid]
-        others = {name: it for name, it in record.saved.items() if name != key}
-        self._holds[self._uid] = record.but(saved=others | ({key: saved} if saved else {}))
+    def _save(self, key: str, saved: SavedLimit | None) -> None:
+        record = self._journal[self._uid]
+        others = {name: other for name, other in record.saved.items() if name != key}
+        self._journal[self._uid] = record.but(saved=others | ({key: saved} if saved else {}))
 
 
 def _kill(cgroups: list[Cgroup]) -> bool:
@@ -154,11 +172,3 @@ def _kill(cgroups: list[Cgroup]) -> bool:
         with suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
     return bool(found)
-
-
-async def _have_died(cgroups: list[Cgroup]) -> bool:
-    for _ in range(_KILL_SECONDS * 100):
-        if not _kill(cgroups):
-            return True
-        await asyncio.sleep(0.01)
-    return False

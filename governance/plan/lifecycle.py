@@ -1,194 +1,220 @@
-"""The next step of a task that has been matched: escalate, release, recover or end. No I/O."""
+"""The state machine of an IsolationTask. It runs in the hub, and does no I/O.
 
-from dataclasses import dataclass, replace
+`advance` returns the one next change to a task's status. The hub stores it, and calls again. Only
+the move from waiting to Active or Simulated is decided elsewhere, under the isolation limits.
+
+An Active task acts through numbered orders, each of which says how many of the task's actions must
+be in force. The member cluster reports on the execution of the latest order, and the next action
+is ordered only once that one is confirmed. A release is an order for no actions.
+
+An order that a node refuses, or that keeps failing, is rolled back, and the task ends as Failed.
+A Destroy that keeps failing is first forced, which deletes the pod without its node's help.
+"""
+
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from federation.model.clock import parse_duration
 from governance.kinds.report import Execution
 from governance.kinds.task import IsolationOrder, IsolationTask, Phase
-from governance.plan.steps import Result, Step
+from governance.plan.steps import Result, Step, Why, step
 
-_GRACE = timedelta(minutes=1)
-"""How long after its deadline a release may go unconfirmed."""
+_RELEASE_GRACE = timedelta(minutes=1)
+"""How long after the task's deadline its release may go unconfirmed."""
+_RELEASED_BY_USER = Why("ReleasedByUser", "a person released it")
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class TaskContext:
+    """What the next step depends on, beside the task itself."""
+
     now: datetime
     in_breach: bool
+    """Whether any of the task's violations is unresolved."""
     execution: Execution | None = None
-    recall: str | None = None
-    """Why it must end, beside what the task itself says."""
-    hindrance: str | None = None
-    """Why it may not escalate."""
-    objection: str | None = None
-    """Why it may not destroy."""
+    cancellation: Why | None = None
+    """Why the task must end, such as that its policy was deleted."""
+    escalation_blocker: Why | None = None
+    """Why it may take no further action now."""
+    destroy_blocker: Why | None = None
+    """The isolation limit that a Destroy would exceed."""
 
 
-def advance(task: IsolationTask, world: Circumstances) -> Step | None:
-    order, answer = task.status.order, world.execution
-    if not (order and answer and answer.sequence == order.sequence):
-        answer = None
+def advance(task: IsolationTask, context: TaskContext) -> Step | None:
+    order, execution = task.status.order, context.execution
+    if not (order and execution and execution.sequence == order.sequence):
+        execution = None  # It is about an earlier order.
     if task.status.phase == "Releasing":
-        return _finish_release(task, answer, world.now)
+        return _finish_release(task, execution, context.now)
     if task.status.phase != "Active":
-        return _end_unused(task, world)
-    step = _heed(task, order, answer, world) if order and answer else None
-    return step or _release(task, world) or _note_breach(task, world) or _escalate(task, world)
-
-
-def next_look(task: IsolationTask, now: datetime) -> float | None:
-    """The seconds until time alone can call for a step."""
-    rules, status = task.spec.rules, task.status
-    if status.started_at is None:
-        return None
-    moments = [task.deadline, task.deadline + _GRACE]
-    moments += [status.started_at + each.delay for each in rules.actions]
-    if status.resolved_at:
-        moments.append(status.resolved_at + parse_duration(rules.release.when_resolved_for))
-    return min(((each - now).total_seconds() for each in moments if each > now), default=None)
-
-
-def _end_unused(task: IsolationTask, world: Circumstances) -> Step | None:
-    """For one that waits, or is a dry run."""
-    cause = "a person released it" if task.spec.released else world.recall
-    if world.in_breach and not cause:
-        return None
-    if task.status.phase == "Simulated":
-        step = Step.of(task, "", ended_at=world.now)
-    else:
-        message = f"{cause or 'the breach ended'} before anything was done"
-        step = _ended(task, "release", "Released", message, world.now)
-    return step if cause else _open_to_appeal(step)
-
-
-def _open_to_appeal(step: Step) -> Step:
-    """A new violation can join a task at the very moment that its breach is found to be over."""
-    status = step.after.status.but(superseded=True)
-    return replace(step, after=step.after.but(status=status))
-
-
-def _heed(
-    task: IsolationTask, order: IsolationOrder, answer: Execution, world: Circumstances
-) -> Step | None:
-    now = world.now
-    if answer.gone and order.force:
-        message = "deleted by force; its node has not confirmed that its processes ended"
-        return _ended(task, "destroy", "Failed", message, now)
-    if answer.gone and task.is_destroying:
-        return _ended(task, "destroy", "Completed", "destroyed", now)
-    if answer.gone:
-        return _ended(task, "complete", "Completed", "no pod is left", now)
-    if order.confirmed:
-        return None
-    if not answer.problem:
-        confirmed = order.but(confirmed=True)
-        return Step.of(
-            task, "isolate", order=confirmed, receipts=answer.receipts, message=_in_force(task)
-        )
-    if not (answer.refused or answer.overdue):
-        return None
-    failure = f"{_listed(task)} failed: {answer.problem}"
-    if order.force:
-        return _ended(task, "destroy", "Failed", failure, now)
-    if task.is_destroying and world.in_breach and not (answer.refused or world.hindrance):
-        forced = _order(task, order.steps, now).but(force=True)
-        return Step.of(task, "force-destroy", "Ordered", order=forced, message=failure)
-    return _releasing(task, "roll-back", failure, now)
-
-
-def _release(task: IsolationTask, world: Circumstances) -> Step | None:
-    release, resolved = task.spec.rules.release, task.status.resolved_at
-    if cause := "a person released it" if task.spec.released else world.recall:
-        return _let_go(task, cause, world.now)
-    if world.now >= task.deadline:
-        return _let_go(task, f"its time of {release.ttl} is up", world.now)
-    calm = parse_duration(release.when_resolved_for)
-    if resolved and not world.in_breach and world.now - resolved >= calm:
-        cause = f"the breach has been over for {release.when_resolved_for}"
-        return _open_to_appeal(_let_go(task, cause, world.now))
-    return None
-
-
-def _let_go(task: IsolationTask, cause: str, now: datetime) -> Step:
-    if task.status.order is None:
-        return _ended(task, "release", "Released", cause, now)
-    return _releasing(task, "release", cause, now)
-
-
-def _note_breach(task: IsolationTask, world: Circumstances) -> Step | None:
-    if world.in_breach == (task.status.resolved_at is None):
-        return None
-    return Step.of(task, "", resolved_at=None if world.in_breach else world.now)
-
-
-def _escalate(task: IsolationTask, world: Circumstances) -> Step | None:
-    order, taken = task.status.order, len(task.ordered)
-    trouble = world.execution.problem if world.execution else ""
-    if order and not order.confirmed:
-        return _saying(task, f"{_listed(task)} is being tried: {trouble}") if trouble else None
-    running_for = world.now - (task.status.started_at or world.now)
-    due = [it for it in task.spec.rules.actions[taken:] if it.delay <= running_for]
-    obstacle = world.hindrance
-    if due and not obstacle and due[-1].type == "Destroy" and world.objection:
-        obstacle, due = (None, due[:-1]) if due[:-1] else (world.objection, due)
-    if due and world.in_breach and not obstacle:
-        order = _order(task, taken + len(due), world.now)
-        message = f"ordered {', '.join(map(str, due))}"
-        return Step.of(task, "isolate", "Ordered", order=order, message=message)
-    notes = [_in_force(task), trouble]
-    leaving = world.execution.leaving if world.execution else ""
-    if leaving and any(each.type == "Pause" for each in task.ordered):
-        notes.append(f"being deleted, and so killed, not paused: {leaving}")
-    if not world.in_breach:
-        notes.append("the breach is over")
-    elif due:
-        notes.append(f"{due[0]} waits: {obstacle}")
-    return _saying(task, "; ".join(filter(None, notes)))
-
-
-def _finish_release(task: IsolationTask, answer: Execution | None, now: datetime) -> Step | None:
-    status = task.status
-    if answer and not answer.problem:
-        if status.failure:
-            return _ended(task, "roll-back", "Failed", f"{status.failure}; it is rolled back", now)
-        return _ended(
-            task, "release", "Completed" if answer.gone else "Released", status.message, now
-        )
-    if (answer and (answer.refused or answer.overdue)) or now >= task.deadline + _GRACE:
-        problem = answer.problem if answer else "the cluster does not answer"
-        message = (
-            f"{status.message}; the release is not confirmed: {problem}; "
-            f"a node agent that runs lifts it by {task.deadline:%FT%TZ}"
-        )
-        return _ended(task, "release", "Failed", message, now)
-    return None
-
-
-def _releasing(task: IsolationTask, action: str, cause: str, now: datetime) -> Step:
-    order, failure = _order(task, 0, now), cause if action == "roll-back" else ""
-    return Step.of(
-        task, action, "Ordered", phase="Releasing", order=order, message=cause, failure=failure
+        return _end_inactive(task, context)
+    return (
+        (_follow_execution(task, order, execution, context) if order and execution else None)
+        or _release_if_due(task, context)
+        or _record_resolution(task, context)
+        or _escalate(task, context)
     )
 
 
-def _ended(task: IsolationTask, action: str, phase: Phase, message: str, now: datetime) -> Step:
+def seconds_until_due(task: IsolationTask, now: datetime) -> float | None:
+    """How long until the passing of time alone can call for a step."""
+    rules, status = task.spec.rules, task.status
+    if status.started_at is None:
+        return None
+    moments = [task.deadline, task.deadline + _RELEASE_GRACE]
+    moments += [status.started_at + action.delay for action in rules.actions]
+    if status.resolved_at:
+        moments.append(status.resolved_at + parse_duration(rules.release.when_resolved_for))
+    return min(((due - now).total_seconds() for due in moments if due > now), default=None)
+
+
+def _end_inactive(task: IsolationTask, context: TaskContext) -> Step | None:
+    """End a waiting task or a dry run, once it is cancelled or its breach is over."""
+    cancellation = _RELEASED_BY_USER if task.spec.released else context.cancellation
+    if context.in_breach and not cancellation:
+        return None
+    if task.status.phase == "Simulated":
+        ended = step(task, "", ended_at=context.now)
+    else:
+        reason, message, _ = cancellation or Why("BreachResolved", "the breach ended")
+        why = Why(reason, f"{message} before anything was done")
+        ended = _ended(task, "release", "Released", why, context.now)
+    return ended if cancellation else _with_superseded(ended)
+
+
+def _with_superseded(ended: Step) -> Step:
+    """Let a violation that joined the task just as its breach seemed over get a new task."""
+    after = ended.after.but(status=ended.after.status.but(superseded=True))
+    return Step(ended.before, after, ended.action, ended.result)
+
+
+def _follow_execution(
+    task: IsolationTask, order: IsolationOrder, execution: Execution, context: TaskContext
+) -> Step | None:
+    """The step that follows from the member's report on the current order."""
+    now = context.now
+    if execution.gone and order.force:
+        message = "deleted by force; its node has not confirmed that its processes ended"
+        return _ended(task, "destroy", "Failed", Why("ForceDeleted", message), now)
+    if execution.gone and task.is_destroying:
+        return _ended(task, "destroy", "Completed", Why("Destroyed", "destroyed"), now)
+    if execution.gone:
+        return _ended(task, "complete", "Completed", Why("PodsGone", "no pod is left"), now)
+    if order.confirmed:
+        return None
+    if not execution.problem:
+        confirmed = order.but(confirmed=True)
+        return step(task, "isolate", _in_force(task), order=confirmed, receipts=execution.receipts)
+    if not (execution.refused or execution.overdue):
+        return None
+    failure = _problem(execution, f"{_ordered_text(task)} failed: ")
+    if order.force:
+        return _ended(task, "destroy", "Failed", failure, now)
+    may_force = context.in_breach and not (execution.refused or context.escalation_blocker)
+    if task.is_destroying and may_force:
+        forced = _next_order(task, order.steps, now).but(force=True)
+        return step(task, "force-destroy", failure, "Ordered", order=forced)
+    return _releasing(task, "roll-back", failure, now)
+
+
+def _release_if_due(task: IsolationTask, context: TaskContext) -> Step | None:
+    release, resolved_at, now = task.spec.rules.release, task.status.resolved_at, context.now
+    if why := _RELEASED_BY_USER if task.spec.released else context.cancellation:
+        return _releasing(task, "release", why, now)
+    if now >= task.deadline:
+        return _releasing(task, "release", Why("Expired", f"its time of {release.ttl} is up"), now)
+    quiet_period = parse_duration(release.when_resolved_for)
+    if resolved_at and not context.in_breach and now - resolved_at >= quiet_period:
+        why = Why("BreachResolved", f"the breach has been over for {release.when_resolved_for}")
+        return _with_superseded(_releasing(task, "release", why, now))
+    return None
+
+
+def _record_resolution(task: IsolationTask, context: TaskContext) -> Step | None:
+    """Set `resolvedAt` when the breach ends, and clear it if the breach comes back."""
+    if context.in_breach == (task.status.resolved_at is None):
+        return None
+    return step(task, "", resolved_at=None if context.in_breach else context.now)
+
+
+def _escalate(task: IsolationTask, context: TaskContext) -> Step | None:
+    """Order the actions that are due. If there is none to order, keep the message current."""
+    order, taken = task.status.order, len(task.ordered_actions)
+    execution = context.execution or Execution(sequence=0)
+    if order and not order.confirmed:
+        retrying = _problem(execution, f"{_ordered_text(task)} is being tried: ")
+        return _explained(task, retrying) if execution.problem else None
+    running_for = context.now - (task.status.started_at or context.now)
+    due = [action for action in task.spec.rules.actions[taken:] if action.delay <= running_for]
+    blocker = context.escalation_blocker
+    if due and not blocker and due[-1].type == "Destroy" and context.destroy_blocker:
+        # The actions before a Destroy do not wait with it.
+        blocker, due = (None, due[:-1]) if due[:-1] else (context.destroy_blocker, due)
+    if due and context.in_breach and not blocker:
+        order = _next_order(task, taken + len(due), context.now)
+        why = Why("Ordered", f"ordered {', '.join(map(str, due))}")
+        return step(task, "isolate", why, "Ordered", order=order)
+
+    why = _problem(execution) if execution.problem else _in_force(task)
+    notes = [_in_force(task).message, execution.problem]
+    if execution.leaving and any(action.type == "Pause" for action in task.ordered_actions):
+        notes.append(f"being deleted, and so killed, not paused: {execution.leaving}")
+    if not context.in_breach:
+        notes.append("the breach is over")
+    elif due and blocker:
+        notes.append(f"{due[0]} waits: {blocker.message}")
+        why = why if execution.problem else blocker
+    return _explained(task, why._replace(message="; ".join(filter(None, notes))))
+
+
+def _finish_release(task: IsolationTask, execution: Execution | None, now: datetime) -> Step | None:
+    status = task.status
+    if execution and not execution.problem:
+        if status.failure:
+            why = Why(status.reason, f"{status.failure}; it is rolled back", status.subject)
+            return _ended(task, "roll-back", "Failed", why, now)
+        return _ended(task, "release", "Completed" if execution.gone else "Released", None, now)
+    has_failed = execution and (execution.refused or execution.overdue)
+    if not has_failed and now < task.deadline + _RELEASE_GRACE:
+        return None
+    silence = Why("ClusterNotResponding", "the cluster does not answer", task.spec.target.cluster)
+    why = _problem(execution) if execution else silence
+    message = (
+        f"{status.message}; the release is not confirmed: {why.message}; "
+        f"a node agent that runs lifts it by {task.deadline:%FT%TZ}"
+    )
+    return _ended(task, "release", "Failed", why._replace(message=message), now)
+
+
+def _releasing(task: IsolationTask, action: str, why: Why, now: datetime) -> Step:
+    if task.status.order is None:  # Nothing was ordered, so there is nothing to undo.
+        return _ended(task, action, "Released", why, now)
+    order, failure = _next_order(task, 0, now), why.message if action == "roll-back" else ""
+    return step(task, action, why, "Ordered", phase="Releasing", order=order, failure=failure)
+
+
+def _ended(task: IsolationTask, action: str, phase: Phase, why: Why | None, now: datetime) -> Step:
     result: Result = "Failed" if phase == "Failed" else "Done"
-    return Step.of(task, action, result, phase=phase, message=message, ended_at=now)
+    return step(task, action, why, result, phase=phase, ended_at=now)
 
 
-def _saying(task: IsolationTask, message: str) -> Step | None:
-    return None if message == task.status.message else Step.of(task, "", message=message)
+def _explained(task: IsolationTask, why: Why) -> Step | None:
+    return None if (change := step(task, "", why)).changes_nothing else change
 
 
-def _order(task: IsolationTask, steps: int, now: datetime) -> IsolationOrder:
+def _problem(execution: Execution, prefix: str = "") -> Why:
+    """A pull agent of an earlier release reports a problem without a reason."""
+    return Why(execution.reason or "ExecutionFailed", prefix + execution.problem, execution.subject)
+
+
+def _next_order(task: IsolationTask, steps: int, now: datetime) -> IsolationOrder:
     last = task.status.order
     return IsolationOrder(sequence=last.sequence + 1 if last else 1, steps=steps, at=now)
 
 
-def _listed(task: IsolationTask) -> str:
-    return ", ".join(map(str, task.ordered))
+def _ordered_text(task: IsolationTask) -> str:
+    return ", ".join(map(str, task.ordered_actions))
 
 
-def _in_force(task: IsolationTask) -> str:
-    return f"in force: {_listed(task) or 'nothing yet'}"
+def _in_force(task: IsolationTask) -> Why:
+    return Why("InForce", f"in force: {_ordered_text(task) or 'nothing yet'}")

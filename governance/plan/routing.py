@@ -1,131 +1,136 @@
-"""Which policy a violation goes to, and which task. No I/O."""
+"""Routing a Violation to a GovernancePolicy and an IsolationTask. It runs in the hub. No I/O.
+
+Violations of the same target under the same policy share one task. A violation normally gets only
+one task, so that a pod which a person has released stays released. It gets another only if its
+task is marked as superseded, which happens when the policies change before the task has acted.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from federation.cel.engine import Evaluation, Expression
 from federation.errors import quoted, shortened
 from federation.kinds.cluster import Cluster
 from federation.kinds.revision import Revision
 from federation.model.base import digest
-from federation.model.resource import ObjectMeta, Views, unknown_spec
-from governance.kinds.policy import ROOT, GovernancePolicy, Match
+from federation.model.resource import UNKNOWN_FIELD, ObjectMeta, Views, unknown_spec
+from governance.kinds.policy import CEL_VARIABLE, GovernancePolicy, GovernanceSpec, Match
 from governance.kinds.task import IsolationTask, TaskSpec, TaskStatus
-from governance.kinds.violation import (
-    SEVERITIES,
-    Routing,
-    Severity,
-    Target,
-    Violation,
-    ViolationSpec,
-)
-from governance.plan.steps import Step
+from governance.kinds.violation import SEVERITIES, Target, Violation, ViolationSpec, ViolationStatus
+from governance.plan.steps import Step, Why, step
 from tenants.kinds.tenant import Tenant
 
 MAX_WAITING = 20
-"""Tasks of one tenant, policy, cluster and severity. Further violations wait without one."""
+"""Waiting tasks for each tenant, policy, cluster and severity. More violations wait unrouted."""
 
 
 @dataclass(frozen=True)
-class Choice:
+class PolicyChoice:
     policy: GovernancePolicy | None = None
     revision: str = ""
-    why_none: str = ""
+    reason: str = ""
+    """With `message`, why no policy was chosen."""
+    message: str = ""
 
 
 @dataclass(frozen=True)
 class Route:
+    """A violation's new status, and the change to a task that is stored with it."""
+
     violation: Violation
-    status: Routing
+    status: ViolationStatus
     new_task: IsolationTask | None = None
-    hastened: IsolationTask | None = None
-    """A waiting task that it joins, and that takes on its greater severity."""
+    promoted_task: IsolationTask | None = None
+    """A waiting task that the violation joins, and that must take on its greater severity."""
 
 
-def choose(violation: Violation, views: Views) -> Choice:
-    """A policy that acts goes before a dry run, so that trying one out never disarms another."""
-    slo, misfits = violation.spec.slo, []
-    # The tenant can read why none fits, so the policies for others are not even named.
-    named = (
-        it
-        for it in views.view(GovernancePolicy).list()
-        if it.spec.match.slo == slo and _is_for(it.spec.match, violation.tenant, views)
+def choose_policy(violation: Violation, views: Views) -> PolicyChoice:
+    """The matching policy of the highest priority. A dry run never displaces a policy that acts."""
+    slo, mismatches = violation.spec.slo, []
+    # The tenant can read why nothing matched, so the policies for other tenants are not named.
+    candidates = (
+        policy
+        for policy in views.view(GovernancePolicy).list()
+        if policy.spec.match.slo == slo and _selects(policy.spec.match, violation.tenant, views)
     )
-    for policy in sorted(named, key=lambda it: (it.spec.dry_run, -it.spec.priority, it.name)):
-        if (misfit := _misfit(policy.spec.match, violation, views)) is None:
+    for policy in sorted(candidates, key=lambda policy: (_precedence(policy.spec), policy.name)):
+        if (mismatch := _mismatch(policy.spec.match, violation, views)) is None:
             if problem := unknown_spec(policy):
-                return Choice(why_none=shortened(problem, 500))
-            return Choice(policy, Revision.name_for(policy))
-        misfits.append(f"{policy.name}: {misfit}")
-    why = "; ".join(misfits) or f"no policy is for this tenant and the SLO {quoted(slo)}"
-    return Choice(why_none=shortened(why, 500))
+                return PolicyChoice(reason=UNKNOWN_FIELD, message=shortened(problem, 500))
+            return PolicyChoice(policy, Revision.name_for(policy))
+        mismatches.append(f"{policy.name}: {mismatch}")
+    message = "; ".join(mismatches) or f"no policy is for this tenant and the SLO {quoted(slo)}"
+    reason = "PolicyMismatch" if mismatches else "NoPolicy"
+    return PolicyChoice(reason=reason, message=shortened(message, 500))
 
 
 def routes(
     violations: Iterable[Violation],
     tasks: Iterable[IsolationTask],
-    chosen: Callable[[Violation], Choice],
+    choice_for: Callable[[Violation], PolicyChoice],
     now: datetime,
 ) -> Iterator[Route | Step]:
-    """What is to change for one tenant, the most urgent first."""
-    by_name = {each.name: each for each in tasks}
-    lasting = [(each, chosen(each)) for each in violations if not each.spec.resolved]
+    """The changes to one tenant's violations and tasks, the most urgent first.
+
+    If any task must be superseded, only those steps are returned, and the caller must call again.
+    """
+    by_name = {task.name: task for task in tasks}
+    unresolved = (violation for violation in violations if not violation.spec.resolved)
+    choices = [(violation, choice_for(violation)) for violation in unresolved]
     outdated = {
         task.name: task
-        for violation, choice in lasting
+        for violation, choice in choices
         if (task := by_name.get(violation.status.task)) and _is_outdated(task, choice)
     }
     if outdated:
-        yield from (_superseded(each, now) for each in outdated.values())
+        yield from (_superseded(task, now) for task in outdated.values())
         return
 
+    specs = [(task, task.spec) for task in by_name.values()]
     joinable = {
-        _subject(it.spec.policy, it.spec.target): it
-        for it in by_name.values()
-        if _can_be_joined(it)
+        _join_key(spec.policy, spec.target): task for task, spec in specs if _joinable(task)
     }
-    waiting = Counter(_lane(it.spec.policy, it.spec) for it in by_name.values() if it.is_waiting)
-    unrouted = (each for each in lasting if _needs_a_task(each[0], by_name))
-    for violation, choice in sorted(unrouted, key=lambda each: _rank(*each)):
+    waiting = Counter(_queue_key(spec.policy, spec) for task, spec in specs if task.is_waiting)
+    unrouted = (pair for pair in choices if _needs_a_task(pair[0], by_name))
+    for violation, choice in sorted(unrouted, key=lambda pair: _rank(*pair)):
         if (policy := choice.policy) is None:
-            if violation.status != (status := Routing(state="Unmatched", message=choice.why_none)):
+            status = ViolationStatus(
+                state="Unmatched", reason=choice.reason, message=choice.message
+            )
+            if violation.status != status:
                 yield Route(violation, status)
             continue
-        breach, subject = violation.spec, _subject(policy.name, violation.spec.target)
-        lane, task, new, hastened = _lane(policy.name, breach), joinable.get(subject), None, None
+        key, severity = _join_key(policy.name, violation.spec.target), violation.spec.severity
+        task, new, promoted = joinable.get(key), None, None
         if task is None:
-            if waiting[lane] >= MAX_WAITING:
+            if waiting[queue := _queue_key(policy.name, violation.spec)] >= MAX_WAITING:
                 continue
-            task = new = joinable[subject] = _task(violation, policy, choice.revision)
-            waiting[lane] += 1
-        elif task.is_waiting and _is_worse(breach.severity, task.spec.severity):
-            hastened, joinable[subject] = task, with_severity(task, breach.severity)
-        status = Routing(state="Matched", policy=policy.name, task=task.name)
-        yield Route(violation, status, new, hastened)
+            task = new = joinable[key] = _new_task(violation, policy, choice.revision)
+            waiting[queue] += 1
+        elif task.is_waiting and SEVERITIES.index(severity) < SEVERITIES.index(task.spec.severity):
+            promoted, joinable[key] = task, with_severity_of(violation, task)
+        status = ViolationStatus(state="Matched", policy=policy.name, task=task.name)
+        yield Route(violation, status, new, promoted)
 
 
-def with_severity(task: IsolationTask, severity: Severity) -> IsolationTask:
-    return task.but(spec=task.spec.but(severity=severity))
+def with_severity_of(violation: Violation, task: IsolationTask) -> IsolationTask:
+    return task.but(spec=task.spec.but(severity=violation.spec.severity))
 
 
-def _is_worse(one: Severity, other: Severity) -> bool:
-    return SEVERITIES.index(one) < SEVERITIES.index(other)
+def _precedence(spec: GovernanceSpec) -> tuple[bool, int]:
+    return spec.dry_run, -spec.priority
 
 
-def _lane(policy: str, it: ViolationSpec | TaskSpec) -> tuple[str, str, Severity]:
-    return policy, it.target.cluster, it.severity
-
-
-def _is_for(match: Match, name: str, views: Views) -> bool:
+def _selects(match: Match, name: str, views: Views) -> bool:
+    """Whether the match applies to the tenant of this name."""
     tenant = views.view(Tenant).get(name)
     return not match.tenants or bool(tenant and match.tenants.matches(name, tenant.metadata.labels))
 
 
-def _misfit(match: Match, violation: Violation, views: Views) -> str | None:
+def _mismatch(match: Match, violation: Violation, views: Views) -> str | None:
     spec = violation.spec
     cluster = views.view(Cluster).get(spec.target.cluster)
     if match.severities and spec.severity not in match.severities:
@@ -134,44 +139,47 @@ def _misfit(match: Match, violation: Violation, views: Views) -> str | None:
         return "it is not for this cluster"
     if match.when is None:
         return None
-    seen = {"message": "", **spec.document(), "tenant": violation.tenant}
-    outcome = Evaluation({ROOT: seen}, declared=(ROOT,)).outcome(Expression(match.when))
+    variables = {CEL_VARIABLE: {"message": "", **spec.document(), "tenant": violation.tenant}}
+    outcome = Evaluation(variables, declared=(CEL_VARIABLE,)).outcome(Expression(match.when))
     if isinstance(outcome, bool):
         return None if outcome else "its condition is false"
     return f"its condition gives neither true nor false: {outcome}"
 
 
-def _rank(violation: Violation, choice: Choice) -> tuple[int, int, datetime]:
+def _rank(violation: Violation, choice: PolicyChoice) -> tuple[int, int, datetime]:
     priority = choice.policy.spec.priority if choice.policy else 0
     return SEVERITIES.index(violation.spec.severity), -priority, violation.breached_at
 
 
 def _needs_a_task(violation: Violation, tasks: dict[str, IsolationTask]) -> bool:
-    """It gets one only, so that what a person has released stays released."""
     task = tasks.get(violation.status.task)
     return not violation.status.task or bool(task and task.status.superseded)
 
 
-def _is_outdated(task: IsolationTask, choice: Choice) -> bool:
+def _is_outdated(task: IsolationTask, choice: PolicyChoice) -> bool:
     return task.is_open and not task.is_acting and task.spec.revision != choice.revision
 
 
 def _superseded(task: IsolationTask, now: datetime) -> Step:
-    ended: dict[str, Any] = {"superseded": True, "ended_at": now}
-    if task.is_waiting:
-        ended |= {"phase": "Released", "message": "the policies changed before anything was done"}
-    return Step.of(task, "supersede", **ended)
+    if not task.is_waiting:  # A dry run keeps its phase and its message.
+        return step(task, "supersede", superseded=True, ended_at=now)
+    why = Why("PolicyChanged", "the policies changed before anything was done")
+    return step(task, "supersede", why, phase="Released", superseded=True, ended_at=now)
 
 
-def _can_be_joined(task: IsolationTask) -> bool:
+def _joinable(task: IsolationTask) -> bool:
     return task.is_open and task.status.phase != "Releasing" and not task.spec.released
 
 
-def _subject(policy: str, target: Target) -> tuple[str, str, str | None]:
+def _join_key(policy: str, target: Target) -> tuple[str, str, str | None]:
     return policy, str(target), target.uid
 
 
-def _task(violation: Violation, policy: GovernancePolicy, revision: str) -> IsolationTask:
+def _queue_key(policy: str, spec: ViolationSpec | TaskSpec) -> tuple[str, str, str]:
+    return policy, spec.target.cluster, spec.severity
+
+
+def _new_task(violation: Violation, policy: GovernancePolicy, revision: str) -> IsolationTask:
     breach, metadata = violation.spec, violation.metadata
     stem = re.sub("[^a-z0-9]+", "-", str(breach.target.pod or breach.target.node)[:50]).strip("-")
     name = f"{stem}-{digest([metadata.uid, metadata.resource_version])[:8]}"
@@ -184,8 +192,8 @@ def _task(violation: Violation, policy: GovernancePolicy, revision: str) -> Isol
         target=breach.target,
         breached_at=violation.breached_at,
     )
+    message = f"the violation {violation.name} matches {policy.name}"
+    identity = ObjectMeta(name=name, namespace=violation.tenant)
     return IsolationTask(
-        metadata=ObjectMeta(name=name, namespace=violation.tenant),
-        spec=spec,
-        status=TaskStatus(message=f"the violation {violation.name} matches {policy.name}"),
+        metadata=identity, spec=spec, status=TaskStatus(reason="Matched", message=message)
     )

@@ -1,7 +1,7 @@
-"""A step in a task's life, and the audit record that is stored with it. No I/O."""
+"""A step, which is one change to an IsolationTask's status, and its audit record. No I/O."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from federation.errors import shortened, some
 from federation.kinds.audit import AuditRecord
@@ -10,21 +10,33 @@ from governance.kinds.task import IsolationTask
 Result = Literal["Done", "Ordered", "Failed"]
 
 
+class Why(NamedTuple):
+    """Why a task is in its state. These become the fields of the same names in its status."""
+
+    reason: str
+    message: str
+    subject: str = ""
+
+
 @dataclass(frozen=True)
 class Step:
     before: IsolationTask
     after: IsolationTask
     action: str
-    """What the audit log calls it. Empty for one that only brings the status up to date."""
+    """The step's name in the audit log. A step without one is not audited."""
     result: Result
 
-    @classmethod
-    def of(cls, task: IsolationTask, action: str, result: Result = "Done", **status: Any) -> "Step":
-        return cls(task, task.but(status=task.status.but(**status)), action, result)
-
     @property
-    def is_idle(self) -> bool:
+    def changes_nothing(self) -> bool:
         return self.before == self.after
+
+
+def step(
+    task: IsolationTask, action: str, why: Why | None = None, result: Result = "Done", **status: Any
+) -> Step:
+    """The step that sets these fields of the task's status."""
+    changes = status | (why._asdict() if why else {})
+    return Step(task, task.but(status=task.status.but(**changes)), action, result)
 
 
 def audit_record(task: IsolationTask, action: str, result: Result = "Done") -> AuditRecord:

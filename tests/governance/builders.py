@@ -56,6 +56,6 @@ def active(pod="web", **rules):
 
 
 def report(pod, tenant_pods=100, **seen):
-    sighting = Preflight(pods=[pinned(pod)], tenant_pods=tenant_pods, **seen)
+    preflight = Preflight(pods=[pinned(pod)], tenant_pods=tenant_pods, **seen)
     metadata = ObjectMeta(name=pod, namespace="team")
-    return IsolationReport(metadata=metadata, status=IsolationReportStatus(sighting=sighting))
+    return IsolationReport(metadata=metadata, status=IsolationReportStatus(sighting=preflight))

@@ -2,7 +2,7 @@ import pytest
 
 from federation.errors import Invalid
 from federation.runtime.cache import FixedViews
-from governance.kinds.violation import Full, require_room
+from governance.kinds.violation import TooManyViolations, require_capacity
 from tests.governance.builders import DESTROY, PAUSE, policy, violation
 
 THROTTLE = {"type": "ThrottleCPU", "cpu": 1}
@@ -54,7 +54,7 @@ def test_a_target_is_a_pod_or_a_node():
 
 
 def test_mild_violations_leave_room_for_severe_ones():
-    require_room("Critical", 1500, 15_000)
+    require_capacity("Critical", 1500, 15_000)
     for counts in ((1500, 1500), (0, 15_000)):
-        with pytest.raises(Full, match="no room for another Warning"):
-            require_room("Warning", *counts)
+        with pytest.raises(TooManyViolations, match="no room for another Warning"):
+            require_capacity("Warning", *counts)

@@ -11,9 +11,9 @@ import orjson
 import pytest
 
 from governance.node.cgroups import Cgroup
-from governance.node.holds import Holds, PodRecord
-from governance.node.pods import bypassed
-from governance.node.protocol import NodeOrder, Refusal
+from governance.node.journal import Journal, PodRecord
+from governance.node.pods import why_unsupported
+from governance.node.protocol import NodeOrder, OrderRefused
 from governance.node.sandbox import Sandbox
 
 UID, CONTAINER = "0f0e0d0c-1111-2222-3333-444455556666", "c" * 64
@@ -53,14 +53,16 @@ class Node:
                 (each / name).write_text(text)
         (self.root / "cgroup.controllers").touch()
 
-    async def hold(self, *orders, is_leaving=False):
+    async def hold(self, *orders, is_terminating=False):
         """As a new process would, from what is on disk."""
-        holds = Holds(self.state)
+        journal = Journal(self.state)
         wanted = {each.task: each for each in orders}
-        holds[UID] = PodRecord(
-            orders=wanted, saved=holds[UID].saved, containers={"main": CONTAINER}
+        journal[UID] = PodRecord(
+            orders=wanted, saved=journal[UID].saved, containers={"main": CONTAINER}
         )
-        return await Sandbox(UID, Cgroup(self.root).pod(UID), holds, is_leaving=is_leaving).settle()
+        return await Sandbox(
+            UID, Cgroup(self.root).pod(UID), journal, is_terminating=is_terminating
+        ).apply()
 
     def limits(self, directory=None):
         return {name: ((directory or self.pod) / name).read_text() for name in ORIGINAL}
@@ -82,7 +84,7 @@ def test_a_pod_is_found_under_each_driver_and_version(tmp_path, layout, hierarch
 
 def test_two_cgroups_of_one_name_are_refused(node):
     (node.root / LAYOUTS[0]).mkdir(parents=True)
-    with pytest.raises(Refusal, match="2 cgroups"):
+    with pytest.raises(OrderRefused, match="2 cgroups"):
         Cgroup(node.root).pod(UID)
 
 
@@ -116,26 +118,26 @@ async def test_a_limit_is_never_loosened(node):
 
 
 async def test_what_a_reload_erased_is_set_again_and_a_resize_is_what_comes_back(node):
-    await node.hold(wish := order(throttle("100m")))
+    await node.hold(request := order(throttle("100m")))
     (node.pod / "cpu.max").write_text("50000 100000")
-    await node.hold(wish)
+    await node.hold(request)
     assert node.limits()["cpu.max"] == "10000 100000"
     await node.hold()
     assert node.limits()["cpu.max"] == "50000 100000"
 
 
 async def test_a_resize_to_below_the_throttle_is_kept(node):
-    await node.hold(wish := order(throttle("500m")))
+    await node.hold(request := order(throttle("500m")))
     (node.pod / "cpu.max").write_text("10000 100000")
-    await node.hold(wish)
+    await node.hold(request)
     await node.hold()
     assert node.limits()["cpu.max"] == "10000 100000"
 
 
 async def test_a_pod_is_thawed_even_if_its_record_was_lost(node):
-    await node.hold(wish := order(PAUSE))
+    await node.hold(request := order(PAUSE))
     (node.state / f"{UID}.json").write_text("")
-    await node.hold(wish)
+    await node.hold(request)
     await node.hold()
     assert node.limits() == ORIGINAL
 
@@ -147,8 +149,8 @@ async def test_a_container_that_is_down_does_not_keep_the_network_from_being_cut
 
 
 async def test_a_pod_that_is_being_deleted_is_thawed_and_stays_throttled(node):
-    await node.hold(wish := order(throttle("100m"), PAUSE))
-    await node.hold(wish, is_leaving=True)
+    await node.hold(request := order(throttle("100m"), PAUSE))
+    await node.hold(request, is_terminating=True)
     assert node.limits() == ORIGINAL | {"cpu.max": "10000 100000"}
 
 
@@ -162,9 +164,9 @@ async def test_deleting_a_pod_kills_its_paused_container_and_no_other(node):
         (node.container / "cgroup.procs").write_text("")
 
     try:
-        await node.hold(wish := order(PAUSE, container="main"))
+        await node.hold(request := order(PAUSE, container="main"))
         assert paused.returncode is None
-        failures, _ = await asyncio.gather(node.hold(wish, is_leaving=True), reap())
+        failures, _ = await asyncio.gather(node.hold(request, is_terminating=True), reap())
         assert (failures, paused.returncode, other.returncode) == ({}, -signal.SIGKILL, None)
     finally:
         other.kill()
@@ -181,9 +183,9 @@ async def test_a_file_of_the_release_opens_and_its_pod_is_released(node, later_f
     (node.pod / "cpu.max").write_text("10000 100000")
     (node.pod / "cgroup.freeze").write_text("1")
 
-    holds = Holds(node.state)
-    assert holds[UID].document() == stored
-    assert [each.pod for each in holds.in_force()] == [UID]
+    journal = Journal(node.state)
+    assert journal[UID].document() == stored
+    assert [each.pod for each in journal.in_force()] == [UID]
 
     assert await node.hold() == {}
     assert node.limits() == ORIGINAL
@@ -208,5 +210,5 @@ async def test_a_freeze_that_does_not_take_fails_its_own_task_alone(node):
 )
 def test_a_cut_that_would_not_hold_is_refused_by_name(spec, context, cause):
     pod = spec | {"containers": [{"name": "main", "securityContext": context}]}
-    assert cause in str(bypassed(order(CUT).actions, None, pod, ["runc"]))
-    assert bypassed(order(PAUSE).actions, None, pod, ["runc"]) is None
+    assert cause in str(why_unsupported(order(CUT).actions, None, pod, ["runc"]))
+    assert why_unsupported(order(PAUSE).actions, None, pod, ["runc"]) is None

@@ -1,18 +1,19 @@
 import pytest
 
 from governance.kinds.report import Execution
-from governance.plan.lifecycle import Circumstances, advance, next_look
+from governance.plan.lifecycle import TaskContext, advance, seconds_until_due
+from governance.plan.steps import Why
 from tests.governance.builders import DESTROY, PAUSE, active, at, task
 
 LADDER = [PAUSE, DESTROY | {"after": "10m"}]
 
 
-def settled(current, seconds, answer=None, in_breach=True, **world):
+def settled(current, seconds, answer=None, in_breach=True, **context):
     """After every step that can be taken, with the member giving this answer to the last order."""
     order = current.status.order
     execution = None if answer is None else Execution(sequence=order.sequence, **answer)
-    circumstances = Circumstances(at(seconds), in_breach, execution, **world)
-    while current.is_open and (step := advance(current, circumstances)):
+    task_context = TaskContext(at(seconds), in_breach, execution, **context)
+    while current.is_open and (step := advance(current, task_context)):
         current = step.after
     return current
 
@@ -23,15 +24,16 @@ def paused():
 
 
 def test_it_escalates_on_time_and_only_while_the_breach_lasts(paused):
-    assert next_look(paused, at(0)) == 600
+    assert seconds_until_due(paused, at(0)) == 600
     assert not settled(paused, 599).is_destroying
     assert not settled(paused, 600, in_breach=False).is_destroying
     assert settled(paused, 600).is_destroying
 
 
-@pytest.mark.parametrize("obstacle", ["hindrance", "objection"])
+@pytest.mark.parametrize("obstacle", ["escalation_blocker", "destroy_blocker"])
 def test_a_destroy_that_must_wait_says_why(paused, obstacle):
-    waiting = settled(paused, 600, **{obstacle: "because"})
+    waiting = settled(paused, 600, **{obstacle: Why("Blocked", "because")})
+    assert waiting.status.reason == "Blocked"
     assert waiting.status.message == "in force: Pause; Destroy waits: because"
 
 
@@ -44,7 +46,7 @@ def test_a_breach_that_flaps_starts_the_wait_for_release_anew(paused):
 
 def test_an_answer_to_an_earlier_order_confirms_nothing(paused):
     releasing = settled(paused, 3600)
-    stale = Circumstances(at(3601), True, Execution(sequence=paused.status.order.sequence))
+    stale = TaskContext(at(3601), True, Execution(sequence=paused.status.order.sequence))
     assert advance(releasing, stale) is None
     assert settled(releasing, 3601, {}).status.phase == "Released"
 
@@ -52,6 +54,16 @@ def test_an_answer_to_an_earlier_order_confirms_nothing(paused):
 def test_a_release_that_nobody_confirms_ends_in_an_alert(paused):
     failed = settled(settled(paused, 3600), 3660)
     assert (failed.status.phase, "does not answer" in failed.status.message) == ("Failed", True)
+    assert (failed.status.reason, failed.status.subject) == ("ClusterNotResponding", "eu")
+
+
+@pytest.mark.parametrize(
+    ("reported", "reason"), [("NodeAgentMissing", "NodeAgentMissing"), ("", "ExecutionFailed")]
+)
+def test_a_task_that_is_rolled_back_keeps_the_reason_of_its_failure(reported, reason):
+    failure = {"problem": "no agent", "reason": reported, "subject": "node", "overdue": True}
+    failed = settled(settled(settled(active(), 0), 30, failure), 31, {}).status
+    assert (failed.phase, failed.reason, failed.subject) == ("Failed", reason, "node")
 
 
 def test_an_agent_that_is_away_for_a_while_undoes_no_isolation(paused):
@@ -66,9 +78,12 @@ def test_a_destroy_is_forced_if_it_fails_but_never_if_it_is_refused(paused):
     assert settled(ordered, 630, failure | {"refused": True}).status.phase == "Releasing"
 
 
-@pytest.mark.parametrize("world", [{"hindrance": "it is paused"}, {"in_breach": False}])
-def test_a_destroy_is_not_forced_past_the_pause_switch_or_the_end_of_the_breach(paused, world):
-    stuck = settled(settled(paused, 600), 630, {"problem": "stuck", "overdue": True}, **world)
+@pytest.mark.parametrize(
+    "context",
+    [{"escalation_blocker": Why("IsolationPaused", "it is paused")}, {"in_breach": False}],
+)
+def test_a_destroy_is_not_forced_past_the_pause_switch_or_the_end_of_the_breach(paused, context):
+    stuck = settled(settled(paused, 600), 630, {"problem": "stuck", "overdue": True}, **context)
     assert (stuck.status.phase, stuck.status.order.force) == ("Releasing", False)
 
 

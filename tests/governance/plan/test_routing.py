@@ -1,8 +1,8 @@
 from functools import partial
 
 from federation.runtime.cache import FixedViews
-from governance.plan.lifecycle import Circumstances, advance
-from governance.plan.routing import MAX_WAITING, choose, routes
+from governance.plan.lifecycle import TaskContext, advance
+from governance.plan.routing import MAX_WAITING, choose_policy, routes
 from tests.builders import cluster, tenant
 from tests.governance.builders import NOON, policy, violation
 
@@ -11,7 +11,7 @@ CPU = {"slo": "cpu"}
 
 def routed(violations, policies, tasks=()):
     views = FixedViews([tenant(), cluster("eu"), *policies])
-    return [*routes(violations, tasks, partial(choose, views=views), NOON)]
+    return [*routes(violations, tasks, partial(choose_policy, views=views), NOON)]
 
 
 def test_the_highest_priority_wins_but_a_dry_run_never_disarms():
@@ -31,6 +31,7 @@ def test_an_unmatched_violation_says_what_each_policy_lacks_and_names_none_of_ot
         policy("c", match=CPU | {"tenants": {"names": ["other"]}}),
     ]
     [route] = routed([violation(value=0.5)], policies)
+    assert route.status.reason == "PolicyMismatch"
     assert (
         route.status.message == "a: its condition is false; b: it is not for the severity Critical"
     )
@@ -69,10 +70,10 @@ def test_a_flood_on_one_cluster_holds_up_no_other():
     assert routed([*flood, violation()], [policy()])[-1].new_task.spec.target.cluster == "eu"
 
 
-def test_a_waiting_task_is_hastened_by_a_worse_violation_that_joins_it():
+def test_a_waiting_task_is_promoted_by_a_worse_violation_that_joins_it():
     [mild] = routed([violation(severity="Info")], [policy()])
     found = routed([violation(severity="Warning"), violation()], [policy()], [mild.new_task])
-    assert [(it.violation.spec.severity, it.hastened) for it in found] == [
+    assert [(it.violation.spec.severity, it.promoted_task) for it in found] == [
         ("Critical", mild.new_task),
         ("Warning", None),
     ]
@@ -81,5 +82,5 @@ def test_a_waiting_task_is_hastened_by_a_worse_violation_that_joins_it():
 def test_a_violation_that_joins_a_task_as_its_breach_ends_gets_another():
     [first] = routed([violation()], [policy()])
     [late] = routed([violation()], [policy()], [first.new_task])
-    ended = advance(first.new_task, Circumstances(NOON, in_breach=False)).after
+    ended = advance(first.new_task, TaskContext(NOON, in_breach=False)).after
     assert routed([late.violation.but(status=late.status)], [policy()], [ended])[0].new_task

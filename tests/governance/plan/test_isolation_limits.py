@@ -7,14 +7,16 @@ from governance.kinds.policy import GovernanceSettings, SettingsSpec
 from governance.kinds.report import Quorum
 from governance.kinds.task import IsolationOrder
 from governance.kinds.violation import SEVERITIES
-from governance.plan.budget import admissions
+from governance.plan.isolation_limits import admissions
 from tests.builders import cluster
 from tests.governance.builders import DESTROY, active, at, report, task
 
 
 def verdicts(*objects, ready=True, seconds=1, **settings):
-    brakes = GovernanceSettings(metadata=ObjectMeta(name="default"), spec=SettingsSpec(**settings))
-    views = FixedViews([cluster("eu", ready=ready), brakes, *objects])
+    fleet_settings = GovernanceSettings(
+        metadata=ObjectMeta(name="default"), spec=SettingsSpec(**settings)
+    )
+    views = FixedViews([cluster("eu", ready=ready), fleet_settings, *objects])
     return {step.after.name: step.after.status for step in admissions(views, at(seconds))}
 
 
@@ -63,7 +65,7 @@ def test_a_dry_run_takes_nothing_from_a_real_task():
     ]
 
 
-def test_a_destroyed_pod_is_not_healthy_even_if_the_sighting_still_has_it():
+def test_a_destroyed_pod_is_not_healthy_even_if_the_preflight_still_has_it():
     gone = active("gone")
     gone = gone.but(status=gone.status.but(phase="Completed", ended_at=at(0)))
     quorum = Quorum(name="web", needed=1, healthy=["gone", "web"])
@@ -93,3 +95,5 @@ def test_only_a_destroy_waits_for_room_and_nothing_begins_on_a_lost_cluster():
     assert begun(task(), crowded) == ["web"]
     assert "no node has room" in verdicts(task(actions=[DESTROY]), crowded)["web"].message
     assert verdicts(task(), crowded, ready=False)["web"].message == "the cluster is not Ready"
+    assert verdicts(task(actions=[DESTROY]), crowded)["web"].reason == "NoRoomForReplacement"
+    assert verdicts(task(), crowded, ready=False)["web"].reason == "ClusterNotReady"
