@@ -63,6 +63,10 @@ class LedgerEntry(Model):
     def goal(self) -> Amounts:
         return highest(self.target or {}, self.promised)
 
+    def is_confirmed_by(self, receipt: "QuotaReceipt | None") -> bool:
+        """Whether the receipt says that the member enforces this very version of the entry."""
+        return receipt is not None and (receipt.fence, receipt.state) == (self.fence, "Enforced")
+
 
 class QuotaReceipt(Model):
     """A member worker's answer to an entry."""
@@ -109,6 +113,9 @@ class LedgerSpec(Model):
         entries = {where: entry for where, entry in self.entries.items() if where in places}
         return self.but(entries=entries, awaited=[at for at in self.awaited if at in places])
 
+    def moving_slots(self) -> int:
+        return sum(bool(entry.draining or entry.promised) for entry in self.entries.values())
+
     def holds(self, *, lent_too: bool = False) -> dict[str, Amounts]:
         """By cluster."""
         return by_cluster(
@@ -123,10 +130,6 @@ def by_cluster(amounts: dict[Place, Amounts]) -> dict[str, Amounts]:
     return {cluster: total(parts) for cluster, parts in grouped.items()}
 
 
-def _moving(ledger: "QuotaLedger") -> int:
-    return sum(bool(each.draining or each.promised) for each in ledger.spec.entries.values())
-
-
 class QuotaLedger(Resource):
     """The shares of one tenant's budget. It changes only by compare-and-swap."""
 
@@ -138,7 +141,7 @@ class QuotaLedger(Resource):
             Column("Epoch", lambda ledger: ledger.spec.fence.epoch),
             Column("Sequence", lambda ledger: ledger.spec.fence.sequence),
             Column("Slots", lambda ledger: len(ledger.spec.entries)),
-            Column("Moving", _moving),
+            Column("Moving", lambda ledger: ledger.spec.moving_slots()),
         ),
     )
 

@@ -1,4 +1,10 @@
-"""The protocol's `QuotaClient`, on a real member."""
+"""The reads and writes with which the quota protocol changes a ResourceQuota in a real member.
+
+The protocol (`tenants.budget.plan.protocol`) does no I/O of its own, so that tests can run it
+against a simulated member. Every write here is a compare-and-swap on the version that the protocol
+has seen, and never a server-side apply. A namespace has a main quota, and for a moment during a
+change also a second, interim one.
+"""
 
 import asyncio
 import time
@@ -24,21 +30,23 @@ _WATCH_SECONDS = 1
 
 @dataclass
 class QuotaClock:
-    """When a namespace's quotas last changed in each way. Losing it costs only time."""
+    """When a namespace's quota spec last changed, and when something was last admitted there.
+
+    Both start at the present, which only makes the protocol wait longer than it needs to.
+    """
 
     spec: float = field(default_factory=time.monotonic)
     admission: float = field(default_factory=time.monotonic)
 
 
 class MemberQuotaClient:
-    """Lasts for one step of the protocol, during which it is told of each new version."""
+    """The client for one step in one namespace. The enforcer passes it the watch events."""
 
     def __init__(
         self,
         client: Client,
         applier: Applier,
         informer: Informer,
-        *,
         tenant: str,
         namespace: str,
         clock: QuotaClock,
@@ -49,23 +57,23 @@ class MemberQuotaClient:
         self._applier = applier
         self._informer = informer
         self._tenant = tenant
-        self._namespace = namespace
+        self.namespace = namespace
         self._clock = clock
         self._documents: dict[int, Document] = {}
         self._watched: list[Live] = []
-        self._told = Signal()
+        self._event_arrived = Signal()
 
-    def tell(self, document: Document | None) -> None:
+    def receive(self, document: Document | None) -> None:
         """Take in a watch event: a new version, or None for a deletion."""
         if document:
-            self._watched.append(self._remembered(document))
-        self._told.notify()
+            self._watched.append(self._parse(document))
+        self._event_arrived.notify()
 
     def cached(self) -> Quotas:
-        return self._quotas_among(self._informer.list(self._namespace))
+        return self._quotas_among(self._informer.list(self.namespace))
 
     async def fetch(self) -> Quotas:
-        documents, _ = await self._client.list(RESOURCE_QUOTA.path("", self._namespace))
+        documents, _ = await self._client.list(RESOURCE_QUOTA.path("", self.namespace))
         return self._quotas_among(documents)
 
     def ages(self) -> Ages:
@@ -77,13 +85,13 @@ class MemberQuotaClient:
 
     async def create(self, terms: Terms, *, interim: bool = False) -> Live | None:
         name = INTERIM_QUOTA if interim else FENCE_NAME
-        blank = RESOURCE_QUOTA.new({"name": name, "namespace": self._namespace})
+        blank = RESOURCE_QUOTA.new({"name": name, "namespace": self.namespace})
         try:
             return await self._put(quota_document(self._tenant, terms, blank))
         except ApplyError as error:
             cause = error.__cause__
             if interim and isinstance(cause, StatusError) and cause.code in (400, 403, 422):
-                raise InterimRefused(str(error)) from error
+                raise InterimRefused(str(error), reason=cause.reason) from error
             raise
 
     async def update(self, live: Live, terms: Terms) -> Live | None:
@@ -97,11 +105,13 @@ class MemberQuotaClient:
         document = assigned(document, ("status", "used"), stored["status"]["used"] | written(used))
         try:
             path = f"{RESOURCE_QUOTA.path_of(document)}/status"
-            return self._written(await self._client.request("PUT", path, document))
+            updated = await self._client.request("PUT", path, document)
         except StatusError as error:
             if error.code not in (404, 409):
                 raise
             return None
+        self._informer.wrote(updated)
+        return self._parse(updated)
 
     async def delete(self, live: Live) -> None:
         document = self._documents[live.version]
@@ -109,7 +119,7 @@ class MemberQuotaClient:
         # The next step reads the cache, and must not take this quota for a leftover.
         deadline = time.monotonic() + _WATCH_SECONDS
         while self.cached().interim and (left := deadline - time.monotonic()) > 0:
-            await self._told.wait(left)
+            await self._event_arrived.wait(left)
 
     async def next_version(self, live: Live, seconds: float) -> Live | None:
         deadline = time.monotonic() + seconds
@@ -119,13 +129,13 @@ class MemberQuotaClient:
                     return later
             if (left := deadline - time.monotonic()) <= 0:
                 return None
-            await self._told.wait(left)
+            await self._event_arrived.wait(left)
 
     async def count(self, resources: Collection[str]) -> Amounts:
         types = {name: type_ for name in resources if (type_ := counted_by(name))}
         use = total(
             [
-                use_of(type_, (await self._client.list(type_.path("", self._namespace)))[0])
+                use_of(type_, (await self._client.list(type_.path("", self.namespace)))[0])
                 for type_ in set(types.values())
             ]
         )
@@ -135,22 +145,22 @@ class MemberQuotaClient:
         try:
             change, stored = await self._applier.put(RESOURCE_QUOTA, document)
         except StaleCache:
-            await self._told.wait(SETTLE)  # The watch is about to bring the version that won.
+            await self._event_arrived.wait(
+                SETTLE
+            )  # The watch is about to bring the version that won.
             return None
         if change.name == FENCE_NAME:
             self.changes.append(change)
         self._clock.spec = time.monotonic()
-        return self._remembered(stored)
-
-    def _written(self, document: Document) -> Live:
-        self._informer.wrote(document)
-        return self._remembered(document)
+        return self._parse(stored)
 
     def _quotas_among(self, documents: Collection[Document]) -> Quotas:
-        ours = {name_of(it): self._remembered(it) for it in documents if name_of(it) in OUR_QUOTAS}
+        named = {name_of(document): document for document in documents}
+        ours = {name: self._parse(named[name]) for name in OUR_QUOTAS if name in named}
         return Quotas(ours.get(FENCE_NAME), ours.get(INTERIM_QUOTA))
 
-    def _remembered(self, document: Document) -> Live:
+    def _parse(self, document: Document) -> Live:
+        """The document is kept, since a write to this version must be based on it."""
         live = read_quota(self._tenant, document)
         self._documents[live.version] = document
         return live

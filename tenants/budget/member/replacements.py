@@ -1,8 +1,10 @@
-"""Keeping the share of pods that have ended and are about to be replaced.
+"""The member controller that keeps quota for pods that have ended and are about to be replaced.
 
-When a pod with a controller ends, its size stays on its namespace's account at once, so that no
-report shows the room as free. The controller's object then says whether the pod is still wanted.
-Where it cannot say, as for an operator's pods, the size is kept for a short grace period.
+The hub moves a tenant's unused quota to other namespaces. When a node is drained, the evicted pods
+must not lose their room that way. So when a pod with a controller ends, its size goes on counting
+toward the namespace's expected use, which the usage report carries to the hub. The controller's
+object then says whether the pod is still wanted. Where it cannot say, as for an operator's pods,
+the size counts for a short grace period. The keys are namespaces.
 """
 
 import time
@@ -13,13 +15,13 @@ from dataclasses import dataclass
 
 from federation.model.base import Document
 from federation.model.quantity import Amounts, exceeding, highest, total
-from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync.kube.objects import DEPLOYMENT, POD, REPLICA_SET, name_of
 from sync.runtime.member import Member
 from tenants.budget.member.totals import CLAIMS, NamespaceTotals
 from tenants.budget.plan.counting import counted_by
 from tenants.budget.plan.owners import is_object_name, is_rolling_out, owner_type, wanted_pods
+from tenants.budget.plan.resources import only
 from tenants.kinds.report import NamespaceUsage
 from tenants.member.pods import RUNNING_PODS, PodController
 
@@ -39,7 +41,9 @@ class _EndedPod:
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _Desired:
+    """How many pods an owner wants."""
+
     pods: int = 0
     is_certain: bool = True
     """False if a controller that we do not know may want more."""
@@ -48,7 +52,8 @@ class _Wish:
 class Replacements:
     def __init__(self, member: Member, has_quota: Callable[[str], bool]) -> None:
         self.news: Subscribers[[str]] = Subscribers()
-        self.controller = Controller("replacements", self._reconcile, cluster=member.cluster.name)
+        """Notified of a namespace whose expected use has changed."""
+        self.controller = member.controller("replacements", self._reconcile)
         self._client = member.client
         self._has_quota = has_quota
         self._pods = member.watch(RUNNING_PODS)
@@ -56,16 +61,17 @@ class Replacements:
         self._lasting_claims = NamespaceTotals(
             member.watch(CLAIMS),
             self.news.notify,
-            lambda it: {} if it["ends_with_a_pod"] else it["size"],
+            lambda claim: {} if claim["ends_with_a_pod"] else claim["size"],
         )
         self._ended_totals: dict[str, Amounts] = {}
         self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
         """By namespace and owner, the oldest first."""
-        self._before_start: dict[str, Amounts] = {}
+        self._use_before_start: dict[str, Amounts] = {}
         self._start_grace_ends = 0.0
 
     @contextmanager
     def following(self) -> Iterator[None]:
+        """Keep `expected_use` current. Enter this before starting anything that reads it."""
         self._start_grace_ends = time.monotonic() + GRACE_SECONDS
         with (
             self._running.following(),
@@ -81,29 +87,26 @@ class Replacements:
     def is_current(self) -> bool:
         return self._pods.problem is None
 
-    def level(self, namespace: str) -> Amounts:
+    def expected_use(self, namespace: str) -> Amounts:
         """What a namespace's pods and claims use once those that are being replaced are back."""
         present = (totals.of(namespace) for totals in (self._running, self._lasting_claims))
-        level = total([*present, self._ended_totals.get(namespace, {})])
-        return highest(level, self._before_start.get(namespace, {}))
+        with_ended = total([*present, self._ended_totals.get(namespace, {})])
+        return highest(with_ended, self._use_before_start.get(namespace, {}))
 
     def resume_from(self, last: NamespaceUsage) -> None:
-        """Which pods ended while no worker was watching is not known, so they get the grace."""
-        of_pods = {
-            it: n for it, n in highest(last.used, last.kept).items() if counted_by(it) is POD
-        }
-        if ended := exceeding(of_pods, self._running.of(last.name) | _only_in_storage(last)):
-            self._before_start[last.name] = ended
+        """Give the grace period to pods that the last report shows, and that have ended since."""
+        reported = highest(last.used, last.kept)
+        of_pods = {name: amount for name, amount in reported.items() if counted_by(name) is POD}
+        # `count/pods` includes finished pods, which the watch on running pods does not show.
+        present = self._running.of(last.name) | only(last.used, ["count/pods"])
+        if ended := exceeding(of_pods, present):
+            self._use_before_start[last.name] = ended
             self.controller.queue.add_after(last.name, GRACE_SECONDS)
 
     def _pod_changed(self, old: Document | None, new: Document | None) -> None:
         is_same = old and new and old["metadata"]["uid"] == new["metadata"]["uid"]
-        if (
-            old
-            and old["controller"]
-            and not old["ending"]
-            and not (is_same and new and not new["ending"])
-        ):
+        keeps_running = is_same and new and not new["ending"]
+        if old and old["controller"] and not old["ending"] and not keeps_running:
             self._note_end(old)
         if new and new["controller"] and not is_same and not new["ending"]:
             namespace = new["metadata"]["namespace"]
@@ -123,57 +126,59 @@ class Replacements:
         self._ended_totals[namespace] = total([self._ended_totals.get(namespace, {}), change])
 
     async def _reconcile(self, namespace: str) -> float | None:
-        before, by_owner = self.level(namespace), self._ended.get(namespace, {})
+        before, by_owner = self.expected_use(namespace), self._ended.get(namespace, {})
         if time.monotonic() >= self._start_grace_ends:
-            self._before_start.pop(namespace, None)
-        wishes = {
-            owner: await self._wish(namespace, pods[-1].controller)
+            self._use_before_start.pop(namespace, None)
+        desired_by_owner = {
+            owner: await self._desired(namespace, pods[-1].controller)
             for owner, pods in list(by_owner.items())
             if pods
         }
-        moment, pods = time.monotonic(), self._pods.list(namespace)
+        now, pods = time.monotonic(), self._pods.list(namespace)
         existing = {pod["metadata"]["uid"] for pod in pods}
         running = Counter(pod["owner"] for pod in pods if not pod["ending"])
         for owner, ended in list(by_owner.items()):
             for pod in ended:
-                pod.last_seen = moment if pod.uid in existing else pod.last_seen
-            if wish := wishes.get(owner):
-                ended[:] = _still_wanted(ended, wish, running[owner], moment)
+                pod.last_seen = now if pod.uid in existing else pod.last_seen
+            if desired := desired_by_owner.get(owner):
+                ended[:] = _still_wanted(ended, desired, running[owner], now)
             if not ended:
                 del by_owner[owner]
         remaining = self._ended.get(namespace, {}).values()
         self._ended_totals[namespace] = total(pod.size for ended in remaining for pod in ended)
-        if self.level(namespace) != before:
+        if self.expected_use(namespace) != before:
             self.news.notify(namespace)
         if not self._ended.get(namespace):
             self._ended.pop(namespace, None)
             del self._ended_totals[namespace]
-            return self._start_grace_ends - moment if namespace in self._before_start else None
+            return self._start_grace_ends - now if namespace in self._use_before_start else None
         latest = max(pod.last_seen for ended in self._ended[namespace].values() for pod in ended)
-        return _RECHECK_SECONDS if moment - latest < GRACE_SECONDS else _SLOW_RECHECK_SECONDS
+        return _RECHECK_SECONDS if now - latest < GRACE_SECONDS else _SLOW_RECHECK_SECONDS
 
-    async def _wish(self, namespace: str, controller: PodController) -> _Wish:
+    async def _desired(self, namespace: str, controller: PodController) -> _Desired:
         type_ = owner_type(controller.group, controller.kind)
         if type_ is None or not is_object_name(controller.name):
-            return _Wish(is_certain=False)
+            return _Desired(is_certain=False)
         if controller.deployment and (deployment := await self._deployment(namespace, controller)):
-            wanted = wanted_pods(DEPLOYMENT, deployment)
-            # The room of a surge pod is used again and again, until the last old pod is gone.
-            return _Wish(2 * wanted if is_rolling_out(deployment) else wanted)
+            replicas = wanted_pods(DEPLOYMENT, deployment)
+            # A rollout reuses the surge pod's room until the last old pod is gone, so keep it.
+            return _Desired(2 * replicas if is_rolling_out(deployment) else replicas)
         owner = await self._client.find(type_.path(controller.name, namespace))
         if owner is None:
-            return _Wish()
+            return _Desired()
         # A controller such as Argo Rollouts scales one ReplicaSet down, and then another up.
-        parents = {it["kind"] for it in owner["metadata"].get("ownerReferences", ())}
+        parents = {parent["kind"] for parent in owner["metadata"].get("ownerReferences", ())}
         has_operator = type_ is REPLICA_SET and bool(parents - {DEPLOYMENT.kind})
         is_orphaned = DEPLOYMENT.kind in parents and controller.deployment is not None
-        return _Wish(0 if is_orphaned else wanted_pods(type_, owner), is_certain=not has_operator)
+        return _Desired(
+            0 if is_orphaned else wanted_pods(type_, owner), is_certain=not has_operator
+        )
 
     async def _deployment(self, namespace: str, controller: PodController) -> Document | None:
-        """By a list, since the hub's role in a member allows no get of Deployments."""
+        """Read by a list, since the hub's role in a member allows no get of Deployments."""
         named = {"fieldSelector": f"metadata.name={controller.deployment}"}
         found, _ = await self._client.list(DEPLOYMENT.path("", namespace), named)
-        return next((it for it in found if name_of(it) == controller.deployment), None)
+        return next((match for match in found if name_of(match) == controller.deployment), None)
 
 
 def _size_of(pod: Document) -> Amounts:
@@ -187,16 +192,12 @@ def _size_while_running(pod: Document) -> Amounts:
 
 
 def _still_wanted(
-    ended: list[_EndedPod], wish: _Wish, running: int, moment: float
+    ended: list[_EndedPod], desired: _Desired, running: int, now: float
 ) -> list[_EndedPod]:
-    first_wanted = len(ended) - max(0, wish.pods - running)
+    """The ended pods that the owner will replace, and those within the grace period if unsure."""
+    first_wanted = len(ended) - max(0, desired.pods - running)
     return [
         pod
         for index, pod in enumerate(ended)
-        if index >= first_wanted or (not wish.is_certain and moment - pod.last_seen < GRACE_SECONDS)
+        if index >= first_wanted or (not desired.is_certain and now - pod.last_seen < GRACE_SECONDS)
     ]
-
-
-def _only_in_storage(last: NamespaceUsage) -> Amounts:
-    """`count/pods` includes finished pods, which the watch on running pods does not show."""
-    return {name: amount for name, amount in last.used.items() if name == "count/pods"}

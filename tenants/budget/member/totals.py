@@ -1,34 +1,37 @@
-"""What the objects of one informer add up to in each namespace."""
+"""Running totals, for each namespace of a member, of what a quota would charge for some objects."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from federation.model.base import Document
 from federation.model.quantity import Amounts, Quantity
 from federation.model.quota_names import is_bytes
 from sync.kube.informer import Informer, WatchSpec
-from sync.kube.objects import CLAIM, POD
+from sync.kube.objects import CLAIM, POD, ObjectType
 from tenants.budget.plan.counting import object_size
 
 
-def with_size(group: str, plural: str, document: Document) -> Document:
-    """Trim an object to what a quota would charge for it."""
-    kept = ("name", "namespace", "resourceVersion")
-    owners = document["metadata"].get("ownerReferences") or ()
-    return {
-        "metadata": {key: it for key, it in document["metadata"].items() if key in kept},
-        "size": object_size(group, plural, document),
-        "ends_with_a_pod": any(owner["kind"] == POD.kind for owner in owners),
-    }
+def sizes_of(type_: ObjectType) -> WatchSpec:
+    """A watch that keeps, of each object, only what a quota would charge for it."""
+
+    def trim(document: Document) -> Document:
+        metadata, kept = document["metadata"], ("name", "namespace", "resourceVersion")
+        owners = metadata.get("ownerReferences") or ()
+        return {
+            "metadata": {key: value for key, value in metadata.items() if key in kept},
+            "size": object_size(type_.group, type_.plural, document),
+            "ends_with_a_pod": any(owner["kind"] == POD.kind for owner in owners),
+        }
+
+    return WatchSpec(type_, trim=trim)
 
 
-CLAIMS = WatchSpec(CLAIM, trim=partial(with_size, CLAIM.group, CLAIM.plural))
+CLAIMS = sizes_of(CLAIM)
 
 
 class NamespaceTotals:
-    """Current while `following` lasts. An event costs the same however many objects there are."""
+    """The totals of one informer's objects. Each event adjusts them while `following` lasts."""
 
     def __init__(
         self,
@@ -47,13 +50,13 @@ class NamespaceTotals:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with self._informer.changes.subscribed(self._changed):
+        with self._informer.subscribed(self._changed):
             for document in self._informer:
                 self._changed(None, document)
             yield
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
-        before, after = (self._size_of(it) if it else {} for it in (old, new))
+        before, after = (self._size_of(version) if version else {} for version in (old, new))
         if before == after:
             return
         namespace = (new or old or {})["metadata"].get("namespace", "")

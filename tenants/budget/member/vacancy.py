@@ -1,49 +1,51 @@
-"""Finding out when a retained namespace is empty, and so needs its share no longer."""
+"""The member controller that finds out when a retained namespace is empty.
+
+A retained namespace was taken from its tenant but not deleted. It keeps its share of the tenant's
+budget while it has pods or claims, and gives the share back once it has neither.
+"""
 
 from collections import Counter
 
-from federation.runtime.controller import Controller
 from federation.runtime.tasks import Subscribers
 from sync.kube.objects import CLAIM, POD
 from sync.runtime.member import Member
 
-_LOOKS = 3
-"""A pod that is being replaced is missing for a moment, so one look is not enough."""
-_BETWEEN_LOOKS = 1.5
-_BETWEEN_VISITS = 60
+_EMPTY_CHECKS_NEEDED = 3
+"""A pod that is being replaced is missing for a moment, so one check is not enough."""
+_RECHECK_EMPTY_SECONDS = 1.5
+_RECHECK_OCCUPIED_SECONDS = 60
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
 class Vacancies:
     def __init__(self, member: Member) -> None:
         self.news: Subscribers[[str]] = Subscribers()
-        self.controller = Controller(
-            "vacancy", self._reconcile, workers=2, cluster=member.cluster.name
-        )
+        """Notified of a namespace that has been found empty."""
+        self.controller = member.controller("vacancy", self._reconcile, workers=2)
         self._client = member.client
-        self._watched: set[str] = set()
-        self._empty_looks: Counter[str] = Counter()
+        self._polled: set[str] = set()
+        self._empty_checks: Counter[str] = Counter()
 
     def is_vacant(self, namespace: str, *, in_question: bool) -> bool:
-        """Asking about a namespace keeps it under watch, or ends that."""
+        """Whether the namespace is known to be empty. It is polled while it is `in_question`."""
         if not in_question:
-            self._watched.discard(namespace)
-            self._empty_looks.pop(namespace, None)
-        elif self._empty_looks[namespace] == 0:
-            self._watched.add(namespace)
-            self.controller.queue.add_after(namespace, _BETWEEN_LOOKS / 3)
-        return self._empty_looks[namespace] >= _LOOKS
+            self._polled.discard(namespace)
+            self._empty_checks.pop(namespace, None)
+        elif self._empty_checks[namespace] == 0:
+            self._polled.add(namespace)
+            self.controller.queue.add_after(namespace, _RECHECK_EMPTY_SECONDS / 3)
+        return self._empty_checks[namespace] >= _EMPTY_CHECKS_NEEDED
 
     async def _reconcile(self, namespace: str) -> float | None:
-        if namespace not in self._watched:
+        if namespace not in self._polled:
             return None
         for type_, query in ((POD, _UNFINISHED), (CLAIM, {})):
             page = await self._client.get(type_.path("", namespace), query | {"limit": "1"})
             if page["items"]:
-                self._empty_looks.pop(namespace, None)
-                return _BETWEEN_VISITS
-        self._empty_looks[namespace] += 1
-        if self._empty_looks[namespace] < _LOOKS:
-            return _BETWEEN_LOOKS
+                self._empty_checks.pop(namespace, None)
+                return _RECHECK_OCCUPIED_SECONDS
+        self._empty_checks[namespace] += 1
+        if self._empty_checks[namespace] < _EMPTY_CHECKS_NEEDED:
+            return _RECHECK_EMPTY_SECONDS
         self.news.notify(namespace)
         return None

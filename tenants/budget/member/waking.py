@@ -1,7 +1,7 @@
-"""Having a controller try again once the quota that it was refused is there.
+"""Making a member's controller try again, once the quota that it was refused has arrived.
 
-A controller waits twice as long after each refusal, up to 16 minutes, and a change of the quota
-does not wake it. A change of its own object does.
+A controller such as the ReplicaSet's waits twice as long after each refusal, up to 16 minutes, and
+a change of the quota does not wake it. A change of its own object does, so this sets an annotation.
 """
 
 import time
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class _Room:
+class _WakeTimer:
     quota: tuple[Amounts, Amounts]
     due: float
     wakes: int = 0
@@ -31,28 +31,29 @@ class _Room:
 class ControllerWaker:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._rooms: dict[str, dict[str, _Room]] = {}
+        self._timers: dict[str, dict[str, _WakeTimer]] = {}
         """By namespace and path, for the controllers whose next object would fit."""
 
     async def wake_those_with_room(
         self, namespace: str, waiting: Mapping[str, Amounts], granted: Amounts, used: Amounts
     ) -> None:
-        """One that does not move may be held up by something else, and is woken ever less often."""
-        earlier, moment = self._rooms.pop(namespace, {}), time.monotonic()
+        """Wake the owners whose next object fits. `waiting` maps an owner's path to that size.
+
+        If the use does not change, something else holds the owner up, so it is woken with backoff.
+        """
+        earlier, now = self._timers.pop(namespace, {}), time.monotonic()
         for path, size in waiting.items():
-            if any(
-                used.get(name, ZERO) + size[name] > granted[name]
-                for name in size.keys() & granted.keys()
-            ):
+            limited = size.keys() & granted.keys()
+            if any(used.get(name, ZERO) + size[name] > granted[name] for name in limited):
                 continue
-            room = earlier.get(path)
-            if room is None or room.quota != (granted, used):
-                room = _Room((granted, used), moment + _BACKOFF.first)
-            self._rooms.setdefault(namespace, {})[path] = room
-            if moment >= room.due:
+            timer = earlier.get(path)
+            if timer is None or timer.quota != (granted, used):
+                timer = _WakeTimer((granted, used), now + _BACKOFF.first)
+            self._timers.setdefault(namespace, {})[path] = timer
+            if now >= timer.due:
                 await self._wake(path)
-                room.wakes += 1
-                room.due = moment + _BACKOFF.after(room.wakes)
+                timer.wakes += 1
+                timer.due = now + _BACKOFF.after(timer.wakes)
 
     async def _wake(self, path: str) -> None:
         patch = {"metadata": {"annotations": {_ANNOTATION: f"{time.time():.0f}"}}}

@@ -76,6 +76,9 @@ class SlotObservation:
         return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
 
 
+Observations = Mapping[Place, SlotObservation]
+
+
 def opened(
     tenant_uid: str, epoch: int, *, empty: Collection[Place], awaited: Collection[Place]
 ) -> LedgerSpec:

@@ -27,11 +27,15 @@ def read_quota(tenant: str, document: Document) -> Live:
         terms=_terms(document) or Terms(Fence(), hard),
         hard=hard,
         published=parse_amounts(lookup(document, ("status", "hard"))),
-        used=parse_amounts(lookup(document, ("status", "used"))),
+        used=used_in(document),
         labelled=boundary_labels(tenant).items() <= labels_of(document).items(),
         is_interim=name_of(document) == INTERIM_QUOTA,
         uid=document["metadata"]["uid"],
     )
+
+
+def used_in(quota: Document | None) -> Amounts:
+    return parse_amounts(lookup(quota, ("status", "used")))
 
 
 def quota_document(tenant: str, terms: Terms, over: Document) -> Document:

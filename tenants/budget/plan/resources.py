@@ -1,7 +1,8 @@
 """Which resources are of no use without each other, and in what steps each is divided."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
+from federation.model.quantity import ZERO, Amounts, exceeding
 from federation.model.quota_names import is_bytes, is_cpu, storage_class_of
 from tenants.kinds.quota import Quota
 
@@ -18,6 +19,15 @@ _MIN_STEPS_A_SLOT = 16
 def bare(resource: str) -> str:
     """`cpu` for `requests.cpu`, and `pods` for `count/pods`."""
     return resource.removeprefix("requests.").removeprefix("limits.").removeprefix("count/")
+
+
+def only(amounts: Amounts, resources: Container[str]) -> Amounts:
+    return {name: amount for name, amount in amounts.items() if name in resources}
+
+
+def increase(old: Amounts, new: Amounts) -> Amounts:
+    """By how much each resource has risen. Those that have not risen are left out."""
+    return {name: new[name] - old.get(name, ZERO) for name in exceeding(new, old)}
 
 
 def family_of(resource: str) -> str:

@@ -1,8 +1,11 @@
-"""Measuring what each namespace of a member uses, whether or not a quota counts it."""
+"""Measuring what each namespace of a member uses, for chargeback. This runs in the member's worker.
+
+It does not depend on a ResourceQuota, so tenants without a budget are measured too. Pods and claims
+are always watched. Any other kind is watched for as long as the Cluster gives it a price.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 import structlog
 
@@ -11,10 +14,10 @@ from federation.model.quantity import Amounts, total
 from federation.model.quota_names import canonical, is_extended
 from federation.runtime.tasks import Signal, Subscribers, running
 from sync.kube.errors import RemoteError
-from sync.kube.informer import Informer, WatchSpec
+from sync.kube.informer import Informer
 from sync.kube.objects import CLAIM, POD, ObjectType
 from sync.runtime.member import Member
-from tenants.budget.member.totals import CLAIMS, NamespaceTotals, with_size
+from tenants.budget.member.totals import CLAIMS, NamespaceTotals, sizes_of
 from tenants.budget.plan.counting import objects_counted
 from tenants.kinds.report import ALWAYS_METERED
 from tenants.member.pods import RUNNING_PODS
@@ -25,10 +28,9 @@ log = structlog.get_logger()
 
 
 class Metering:
-    """Pods and claims are always watched, and any other kind for as long as it has a price."""
-
     def __init__(self, member: Member) -> None:
         self.news: Subscribers[[str]] = Subscribers()
+        """Notified of a namespace whose use has changed."""
         self.price_changes: Subscribers[[]] = Subscribers()
         self._member = member
         self._always = [
@@ -50,34 +52,27 @@ class Metering:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            for totals in self._always:
-                stack.enter_context(totals.following())
-            stack.enter_context(self._member.hub.view(Cluster).subscribed(self._cluster_changed))
+        """Keep the totals of pods and claims current. Enter this before anything reads them."""
+        clusters = self._member.hub.view(Cluster)
+        with _following(self._always), clusters.subscribed(self._note_new_prices):
             yield
 
     async def run(self) -> None:
+        """Watch the priced kinds, and start afresh whenever the set of them changes."""
         while True:
             types = await self._priced_types()
-            informers = [
-                Informer(
-                    self._member.client, WatchSpec(it, trim=partial(with_size, it.group, it.plural))
-                )
-                for it in types
-            ]
-            self._priced = [NamespaceTotals(it, self.news.notify) for it in informers]
-            with ExitStack() as stack:
-                for totals in self._priced:
-                    stack.enter_context(totals.following())
-                async with running(**{f"priced-{at}": it.run() for at, it in enumerate(informers)}):
+            informers = [Informer(self._member.client, sizes_of(type_)) for type_ in types]
+            self._priced = [NamespaceTotals(informer, self.news.notify) for informer in informers]
+            watches = {informer.type.path(): informer.run() for informer in informers}
+            with _following(self._priced):
+                async with running(**watches):
                     while True:
                         await self._prices_changed.wait(_DISCOVERY_INTERVAL)
                         if await self._priced_types(known=types) != types:
                             break
 
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        is_ours = new is not None and new.name == self._member.cluster.name
-        if is_ours and old and new and old.spec.prices.keys() != new.spec.prices.keys():
+    def _note_new_prices(self, old: Cluster | None, new: Cluster | None) -> None:
+        if old and new and old.spec.prices.keys() != new.spec.prices.keys():
             self._prices_changed.notify()
             self.price_changes.notify()
 
@@ -93,10 +88,18 @@ class Metering:
             if not group:
                 return ObjectType("v1", "", plural)
             served = await self._member.client.find(f"/apis/{group}") or {}
-            for version in (each["groupVersion"] for each in served.get("versions", ())):
+            for version in (offered["groupVersion"] for offered in served.get("versions", ())):
                 listed = await self._member.client.find(f"/apis/{version}") or {}
-                if any(each["name"] == plural for each in listed.get("resources", ())):
+                if any(resource["name"] == plural for resource in listed.get("resources", ())):
                     return ObjectType(version, "", plural)
         except RemoteError as error:
             log.warning("cannot look up a resource that has a price", error=str(error))
         return None
+
+
+@contextmanager
+def _following(all_totals: list[NamespaceTotals]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for totals in all_totals:
+            stack.enter_context(totals.following())
+        yield

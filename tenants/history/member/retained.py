@@ -1,34 +1,38 @@
-"""Reporting the use in namespaces that tenants have left behind, so that it is still charged."""
+"""The member controller that reports what still runs in namespaces that tenants have left behind.
 
-import asyncio
+Such a namespace carries a tenant's label, but the hub no longer plans it, as when the tenant was
+deleted. Its use goes into the cluster's RetainedUsage on the hub, so that it is still charged.
+The use of a namespace that is still planned is in its tenant's UsageReport instead.
+"""
+
 from collections.abc import Iterable
 
 from federation.model.base import Document
-from federation.runtime.controller import Controller
 from sync.kube.informer import Informer
-from sync.kube.objects import labels_of, name_of
+from sync.kube.objects import name_of
 from sync.runtime.member import Member
+from sync.runtime.reporter import Reporter
 from tenants.history.member.metering import Metering
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.retained_usage import RetainedNamespaceUsage, RetainedUsage, RetainedUsageStatus
-from tenants.labels import TENANT
 from tenants.plan.ownership import owner_uid, was_set_up_by_a_hub
 
 _KEY = "retained-usage"
 _REPORT_INTERVAL = 1.0
 _MAX_NAMESPACES = 4000
-"""So that the report fits in etcd."""
+"""A report with more namespaces might not fit in etcd."""
 
 
 class RetainedUsageReporter:
-    """A namespace that is still in its tenant's plan is in the UsageReport instead."""
-
     def __init__(self, member: Member, namespaces: Informer, metering: Metering) -> None:
-        self.controller = Controller(_KEY, self._reconcile, workers=1, cluster=member.cluster.name)
         self._member = member
         self._namespaces = namespaces
         self._metering = metering
         self._by_tenant: dict[str, list[RetainedNamespaceUsage]] = {}
+        self._reporter = Reporter(member.hub, RetainedUsage, RetainedUsageStatus())
+        self.controller = member.controller(_KEY, self._reconcile, workers=1).watches(
+            RetainedUsage, keys=lambda _: [_KEY]
+        )
 
     def refresh(self, tenant: str) -> None:
         before = self._by_tenant.pop(tenant, [])
@@ -54,17 +58,13 @@ class RetainedUsageReporter:
                 continue
             if was_set_up_by_a_hub(namespace) and (metered := self._metering.of(name)):
                 yield RetainedNamespaceUsage(
-                    name=name,
-                    tenant=labels_of(namespace)[TENANT],
-                    tenant_uid=uid or "",
-                    metered=metered,
+                    name=name, tenant=tenant, tenant_uid=uid or "", metered=metered
                 )
 
-    async def _reconcile(self, _: str) -> None:
-        hub, cluster = self._member.hub, self._member.cluster.name
+    async def _reconcile(self, _: str) -> float | None:
+        cluster = self._member.cluster.name
         usages = [usage for _, found in sorted(self._by_tenant.items()) for usage in found]
         status = RetainedUsageStatus(namespaces=usages[:_MAX_NAMESPACES])
-        last = hub.view(RetainedUsage).get(cluster)
-        if status.namespaces != (last.status.namespaces if last else []):
-            await hub.report(RetainedUsage, cluster, status)
-            await asyncio.sleep(_REPORT_INTERVAL)
+        if status.namespaces == self._reporter.last(cluster).namespaces:
+            return None  # Most clusters have nothing retained, and get no report at all.
+        return await self._reporter.send(cluster, status, min_interval=_REPORT_INTERVAL)

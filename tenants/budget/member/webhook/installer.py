@@ -1,16 +1,22 @@
-"""The controller that installs the quota webhook in one member, once a probe has reached it."""
+"""The member controller that installs the quota webhook, once a probe has reached a server of it.
+
+The webhook holds a create that does not fit its namespace's quota until the hub has moved more of
+the tenant's budget there. The cluster's agent or the hub serves it. The installer first registers
+a probe hook for each of those servers, and calls it with a dry run. It then points the real hooks
+at the first server that answered, and reports the result in the Cluster's `status.quotaOnDemand`.
+The API server authenticates to the webhook with a token, of which the hub keeps only a digest.
+"""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from federation.errors import shortened
 from federation.kinds.cluster import Cluster, ClusterStatus, QuotaOnDemand
 from federation.model.base import Document
-from federation.runtime.controller import Controller
+from federation.runtime.events import updated
 from sync.kube.applier import Applier, ApplyError, Change, StaleCache
 from sync.kube.errors import StatusError
 from sync.kube.informer import WatchSpec
@@ -22,18 +28,23 @@ from tenants.budget.plan.counting import objects_counted
 from tenants.budget.plan.webhook_configuration import NAME, PROBE_ANSWER, Configuration
 from tenants.kinds.plan import TenantPlan
 
+UNREACHABLE = "WebhookUnreachable"
+"""No probe got through from the member's API server to the agent or the hub."""
+NOT_INSTALLED = "WebhookNotInstalled"
+"""The webhook's configuration cannot be written to the member."""
+
 _KEY = "quota-webhook"
 _PROBE_INTERVAL = 0.1
 _PROBE_ATTEMPTS = 50
-_CALL_ATTEMPTS = 3
-_SECONDS_BETWEEN_PROBES = 300
-_SECONDS_BETWEEN_FAILED_PROBES = 30
+_MAX_FAILED_CALLS = 3
+_REPROBE_SECONDS = 300
+_RETRY_SECONDS = 30
 _MAX_COUNTED_KINDS = 200
 
-_OPEN_THE_HUB = "start the hub with an --external-url that this cluster's API server can reach"
-_USE_THE_AGENT = "let its agent serve the webhook: set the chart's agent.webhook, or --webhook-url"
-_OPEN_THE_AGENT = "let the API server reach the agent's --webhook-url"
-_RESTORE_RIGHTS = "run `tenantry cluster join` again, or upgrade the agent's chart"
+_FIX_HUB_URL = "start the hub with an --external-url that this cluster's API server can reach"
+_FIX_USE_AGENT = "let its agent serve the webhook: set the chart's agent.webhook, or --webhook-url"
+_FIX_AGENT_URL = "let the API server reach the agent's --webhook-url"
+_FIX_RIGHTS = "run `tenantry cluster join` again, or upgrade the agent's chart"
 
 
 class WebhookInstaller(MemberController):
@@ -45,27 +56,19 @@ class WebhookInstaller(MemberController):
             for type_ in (WEBHOOK, MUTATING_WEBHOOK)
         }
         self._applier = Applier(member.client, self._informers)
-        self._controller = Controller(_KEY, self._reconcile, workers=1, cluster=self._name)
         self._status = member.cluster.status.quota_on_demand or QuotaOnDemand(state="Probing")
         self._token = ""
         self._active: WebhookServer | None = None
         self._probe_failure = ""
         self._next_probe = 0.0
-        self._counted: dict[str, set[tuple[str, str]]] = {}
-        """For each tenant, the API groups and plurals that its budget limits."""
-
-    async def run(self) -> None:
-        plans, clusters = self._member.hub.view(TenantPlan), self._member.hub.view(Cluster)
-        with ExitStack() as stack:
-            stack.enter_context(plans.subscribed(self._plan_changed))
-            stack.enter_context(clusters.subscribed(self._cluster_changed))
-            for informer in self._informers.values():
-                stack.enter_context(informer.changes.subscribed(self._wake))
-                stack.enter_context(informer.state_changes.subscribed(self._wake))
-            for plan in plans.list():
-                self._plan_changed(None, plan)
-            self._wake()
-            await self._controller.run()
+        self._counted = member.hub.view(TenantPlan).index("counted-kinds", self._counted_kinds)
+        self.controller = (
+            member.controller(_KEY, self._reconcile, workers=1, all_keys=lambda: [_KEY])
+            .resyncs_on(TenantPlan, when=self._counted_kinds_changed)
+            .resyncs_on(Cluster, when=updated(_is_wanted))
+            .resyncs_on(*self._informers.values())
+            .resyncs_on(*(informer.state_changes for informer in self._informers.values()))
+        )
 
     def cluster_status(self) -> Mapping[str, Any]:
         return {"quota_on_demand": self._status}
@@ -73,35 +76,28 @@ class WebhookInstaller(MemberController):
     def cleanup_complete(self) -> bool:
         return not any(informer.get(NAME) for informer in self._informers.values())
 
-    def _wake(self, *_: object) -> None:
-        self._controller.queue.add(_KEY)
+    def _counted_kinds(self, plan: TenantPlan | None) -> set[str]:
+        """The kinds that a tenant's dynamic budget limits in this cluster, as `plural.group`."""
+        quota = plan.spec.tenant.quota if plan and self._name in plan.spec.clusters else None
+        kinds = map(objects_counted, quota.hard if quota and quota.is_dynamic else ())
+        return {f"{plural}.{group}" for group, plural in kinds}
 
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        if old and new and new.name == self._name and _is_wanted(old) != _is_wanted(new):
-            self._wake()
-
-    def _plan_changed(self, old: TenantPlan | None, new: TenantPlan | None) -> None:
-        before = self._counted.pop(old.name, None) if old else None
-        quota = new.spec.tenant.quota if new and self._name in new.spec.clusters else None
-        counted = set(map(objects_counted, quota.hard)) if quota and quota.is_dynamic else None
-        if new and counted:
-            self._counted[new.name] = counted
-        if counted != before:
-            self._wake()
+    def _counted_kinds_changed(self, old: TenantPlan | None, new: TenantPlan | None) -> bool:
+        return self._counted_kinds(old) != self._counted_kinds(new)
 
     async def _reconcile(self, _: str) -> float | None:
         if not _is_wanted(self._member.cluster):
             await self._remove(WEBHOOK, MUTATING_WEBHOOK)
             self._active, self._next_probe = None, 0
-            self._set_status(self._status.but(state="Off", served_by=None, message="", fix=""))
+            self._set_status(QuotaOnDemand(state="Off", token_digest=self._status.token_digest))
             return None
         try:
             await self._install()
         except StaleCache:
             raise
         except ApplyError as error:
-            self._report(self._redacted(str(error)), _RESTORE_RIGHTS)
-            return _SECONDS_BETWEEN_FAILED_PROBES
+            self._report(NOT_INSTALLED, self._redacted(str(error)), _FIX_RIGHTS)
+            return _RETRY_SECONDS
         return max(0, self._next_probe - time.monotonic())
 
     async def _install(self) -> None:
@@ -111,17 +107,15 @@ class WebhookInstaller(MemberController):
         await self._write_validating(configuration)
         if time.monotonic() >= self._next_probe:
             self._active, self._probe_failure = await self._first_that_answers(configuration)
-            wait = (
-                _SECONDS_BETWEEN_FAILED_PROBES if self._probe_failure else _SECONDS_BETWEEN_PROBES
-            )
+            wait = _RETRY_SECONDS if self._probe_failure else _REPROBE_SECONDS
             self._next_probe = time.monotonic() + wait
             await self._write_validating(configuration)
         if self._active:
             await self._write(configuration.mutating(self._active))
-            self._report("", "")
+            self._report()
         else:
             await self._remove(MUTATING_WEBHOOK)
-            self._report(self._probe_failure, self._way_to_reach_a_server())
+            self._report(UNREACHABLE, self._probe_failure, self._fix_for_unreachable())
 
     async def _resume_or_make_token(self) -> None:
         """A worker that starts again finds its token in the member, and need not probe at once."""
@@ -134,13 +128,13 @@ class WebhookInstaller(MemberController):
                 wanted = _addresses(configuration.validating(server, ()))
                 if wanted == _addresses(live or {})[: len(wanted)]:
                     self._active = server
-                    self._next_probe = time.monotonic() + _SECONDS_BETWEEN_PROBES
+                    self._next_probe = time.monotonic() + _REPROBE_SECONDS
             return
         token = secrets.token_hex(32)
         self._status = QuotaOnDemand(state="Probing", token_digest=token_digest(token))
-        await self._member.hub.report(
-            Cluster, self._name, ClusterStatus(quota_on_demand=self._status)
-        )
+        # The hub must know the token before the first probe, so this cannot wait for the worker.
+        status = ClusterStatus(quota_on_demand=self._status)
+        await self._member.hub.report(Cluster, self._name, status)
         self._token = token
 
     def _configuration(self, token: str = "") -> Configuration:
@@ -149,7 +143,7 @@ class WebhookInstaller(MemberController):
     async def _first_that_answers(
         self, configuration: Configuration
     ) -> tuple[WebhookServer | None, str]:
-        """With why those before it do not."""
+        """The first server that the API server can call, and why it cannot call those before."""
         failures: list[str] = []
         for server in configuration.servers:
             if not (failure := await self._probe(configuration.probe(server))):
@@ -158,31 +152,34 @@ class WebhookInstaller(MemberController):
         return None, self._redacted("; ".join(failures))
 
     async def _probe(self, probe: Document) -> str:
-        """A webhook is called a moment after it is stored, so a probe that passes is repeated."""
+        """Returns why the probe failed, or an empty string if the server answered.
+
+        The API server calls a new webhook only after a moment, so silence is not yet a failure.
+        """
         failures: list[str] = []
         for _ in range(_PROBE_ATTEMPTS):
             try:
-                trial = await self._member.client.trial("POST", NAMESPACE.path(), probe)
-            except (
-                StatusError
-            ) as error:  # A call that fails is an internal error of the API server.
+                dry_run = await self._member.client.trial("POST", NAMESPACE.path(), probe)
+            except StatusError as error:
+                # The API server answers a failed call to a webhook with an internal error.
                 failures.append(str(error).rpartition("failed to call webhook: ")[2])
             else:
-                if PROBE_ANSWER in trial.warnings:
+                if PROBE_ANSWER in dry_run.warnings:
                     return ""
-                failures += [str(trial.refusal)] if trial.refusal else []
-            if len(failures) == _CALL_ATTEMPTS:
+                failures += [str(dry_run.refusal)] if dry_run.refusal else []
+            if len(failures) == _MAX_FAILED_CALLS:
                 break
             await asyncio.sleep(_PROBE_INTERVAL * (1 + 4 * len(failures)))
         return failures[-1] if failures else "it calls no admission webhooks"
 
-    def _way_to_reach_a_server(self) -> str:
+    def _fix_for_unreachable(self) -> str:
         if any(server.name == "Agent" for server in self._member.hub.webhooks.servers):
-            return _OPEN_THE_AGENT
-        return _USE_THE_AGENT if self._member.cluster.is_pulled else _OPEN_THE_HUB
+            return _FIX_AGENT_URL
+        return _FIX_USE_AGENT if self._member.cluster.is_pulled else _FIX_HUB_URL
 
     async def _write_validating(self, configuration: Configuration) -> None:
-        counted = sorted(set().union(*self._counted.values()))[:_MAX_COUNTED_KINDS]
+        kinds = (name.partition(".") for name in self._counted.values())
+        counted = sorted((group, plural) for plural, _, group in kinds)[:_MAX_COUNTED_KINDS]
         await self._write(configuration.validating(self._active, counted))
 
     async def _write(self, wanted: Document) -> None:
@@ -201,12 +198,13 @@ class WebhookInstaller(MemberController):
                 await self._applier.delete(type_, live)
         self._member.changed.set()
 
-    def _report(self, problem: str, fix: str) -> None:
+    def _report(self, reason: str = "", message: str = "", fix: str = "") -> None:
         self._set_status(
             self._status.but(
                 state="Active" if self._active else "Unavailable",
                 served_by=self._active.name if self._active else None,
-                message=problem,
+                reason=reason,
+                message=message,
                 fix=fix,
             )
         )

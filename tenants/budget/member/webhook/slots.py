@@ -1,18 +1,23 @@
-"""Where the webhook learns how much room a namespace has."""
+"""Where the quota webhook learns the limits and the use of a slot, a namespace on one cluster.
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+A server that runs beside the cluster's worker reads the worker's watch on the ResourceQuotas. Any
+other server has only the usage reports on the hub, which lag behind.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from federation.model.paths import lookup
-from federation.model.quantity import ZERO, Amounts, lowest, parse_amounts
+from federation.model.index import Index
+from federation.model.quantity import ZERO, Amounts, lowest
 from federation.model.resource import Views
 from sync.kube.informer import Informer
 from sync.kube.objects import name_of
 from tenants.budget.member.enforcer import QuotaEnforcer
+from tenants.budget.plan.quota_object import used_in
 from tenants.kinds.ledger import LedgerEntry, Place, cluster_of, namespace_of, place
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage, UsageReport
@@ -22,112 +27,97 @@ UseListener = Callable[[Place, Amounts], None]
 
 
 @dataclass(frozen=True)
-class SlotRoom:
+class ObservedQuota:
     granted: Amounts
     used: Amounts
     is_changing: bool
+    """The quota has yet to follow the slot's entry in the tenant's ledger."""
 
 
 class SlotSource(Protocol):
-    def tenant_of(self, where: Place) -> str: ...
+    def tenant_of(self, slot: Place) -> str: ...
 
-    def observe(self, tenant: str, where: Place, entry: LedgerEntry) -> SlotRoom | None:
-        """None if its quota cannot be changed now."""
+    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+        """The slot's quota, or None if it cannot be changed now, so that waiting is no use."""
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
         """Tell the listener of each change in a slot's use, for as long as this lasts."""
 
-    def note_admission(self, where: Place) -> None: ...
+    def note_admission(self, slot: Place) -> None: ...
 
 
 class WatchedSlots:
-    """In the process of the cluster's worker, whose watch on the quotas is current."""
+    """The source for a server in the same process as the cluster's worker."""
 
     def __init__(self, cluster: str, enforcer: QuotaEnforcer, quotas: Informer) -> None:
         self._cluster = cluster
         self._enforcer = enforcer
         self._quotas = quotas
 
-    def tenant_of(self, where: Place) -> str:
-        return self._enforcer.tenant_of(namespace_of(where))
+    def tenant_of(self, slot: Place) -> str:
+        return self._enforcer.tenant_of(namespace_of(slot))
 
-    def observe(self, tenant: str, where: Place, entry: LedgerEntry) -> SlotRoom | None:
-        namespace = namespace_of(where)
-        if self._quotas.problem:
+    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+        namespace = namespace_of(slot)
+        if self._quotas.error:
             return None
         granted, used = self._enforcer.granted_and_used(namespace)
         granted |= lowest(granted, self._enforcer.limits_being_written(namespace))
-        return SlotRoom(granted, used, self._enforcer.is_changing(namespace))
+        return ObservedQuota(granted, used, self._enforcer.is_changing(namespace))
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
         def quota_changed(_: Document | None, new: Document | None) -> None:
             if new and name_of(new) == FENCE_NAME:
-                where = place(self._cluster, new["metadata"]["namespace"])
-                listener(where, parse_amounts(lookup(new, ("status", "used"))))
+                slot = place(self._cluster, new["metadata"]["namespace"])
+                listener(slot, used_in(new))
 
-        return self._quotas.changes.subscribed(quota_changed)
+        return self._quotas.subscribed(quota_changed)
 
-    def note_admission(self, where: Place) -> None:
-        self._enforcer.note_admission(namespace_of(where))
+    def note_admission(self, slot: Place) -> None:
+        self._enforcer.note_admission(namespace_of(slot))
 
 
 class ReportedSlots:
-    """In a hub whose worker for the cluster is an agent, or runs in another replica."""
+    """The source for a hub when the cluster's worker is an agent, or runs in another replica."""
 
     def __init__(self, views: Views) -> None:
         self._views = views
-        self._tenants: dict[str, set[str]] = {}
-        """By namespace. For a moment, two plans can name the same one."""
 
-    def tenant_of(self, where: Place) -> str:
-        return min(self._tenants.get(namespace_of(where)) or [""])
+    def tenant_of(self, slot: Place) -> str:
+        # For a moment, two plans can name the same namespace.
+        return min((name for _, name in self._plans().lookup(namespace_of(slot))), default="")
 
-    def observe(self, tenant: str, where: Place, entry: LedgerEntry) -> SlotRoom | None:
-        cluster = self._views.view(Cluster).get(cluster_of(where))
-        usage = reported_usage(self._views, tenant, where)
+    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+        cluster = self._views.view(Cluster).get(cluster_of(slot))
+        usage = reported_usage(self._views, tenant, slot)
         if not (cluster and cluster.status.ready and usage):
             return None
         if usage.receipt and usage.receipt.fence == entry.fence:
-            return SlotRoom(usage.granted, usage.used, is_changing=False)
+            return ObservedQuota(usage.granted, usage.used, is_changing=False)
         # The share may have been lowered and raised again since the report, so none of it is sure.
-        return SlotRoom(dict.fromkeys(usage.granted, ZERO), usage.used, is_changing=True)
+        return ObservedQuota(dict.fromkeys(usage.granted, ZERO), usage.used, is_changing=True)
 
-    @contextmanager
-    def following(self, listener: UseListener) -> Iterator[None]:
+    def following(self, listener: UseListener) -> AbstractContextManager[None]:
         def report_changed(_: UsageReport | None, new: UsageReport | None) -> None:
             if new:
                 for usage in new.status.namespaces:
                     listener(place(new.name, usage.name), usage.used)
 
-        plans, reports = self._views.view(TenantPlan), self._views.view(UsageReport)
-        with plans.subscribed(self._plan_changed), reports.subscribed(report_changed):
-            self._tenants.clear()
-            for plan in plans.list():
-                self._plan_changed(None, plan)
-            yield
+        self._plans()  # Build the index now, so that the first request does not wait for it.
+        return self._views.view(UsageReport).subscribed(report_changed)
 
-    def note_admission(self, where: Place) -> None:
-        """The worker sees it on the quota a moment later."""
+    def note_admission(self, slot: Place) -> None:
+        """Nothing is needed here. The worker sees the admission on the quota a moment later."""
 
-    def _plan_changed(self, old: TenantPlan | None, new: TenantPlan | None) -> None:
-        for namespace in _namespaces(old):
-            self._tenants.get(namespace, set()).discard(old.name if old else "")
-            if not self._tenants.get(namespace):
-                self._tenants.pop(namespace, None)
-        for namespace in _namespaces(new):
-            self._tenants.setdefault(namespace, set()).add(new.name if new else "")
+    def _plans(self) -> Index:
+        return self._views.view(TenantPlan).index("webhook-namespaces", _namespaces)
 
 
-def reported_usage(views: Views, tenant: str, where: Place) -> NamespaceUsage | None:
-    report, namespace = views.view(UsageReport).get(cluster_of(where), tenant), namespace_of(where)
-    return (
-        next((it for it in report.status.namespaces if it.name == namespace), None)
-        if report
-        else None
-    )
+def reported_usage(views: Views, tenant: str, slot: Place) -> NamespaceUsage | None:
+    report, namespace = views.view(UsageReport).get(cluster_of(slot), tenant), namespace_of(slot)
+    usages = report.status.namespaces if report else ()
+    return next((usage for usage in usages if usage.name == namespace), None)
 
 
-def _namespaces(plan: TenantPlan | None) -> list[str]:
-    if plan is None or plan.spec.is_deleted:
-        return []
-    return [*plan.spec.tenant.namespace_names, *plan.spec.requested]
+def _namespaces(plan: TenantPlan) -> list[str]:
+    return [] if plan.spec.is_deleted else [*plan.spec.tenant.namespace_names, *plan.spec.requested]

@@ -3,9 +3,9 @@ import pytest
 from federation.model.clock import now
 from federation.model.quantity import parse_amounts
 from sync.kube.objects import DAEMON_SET, STATEFUL_SET
-from tenants.budget.member.refusals import refusal_in
 from tenants.budget.plan.counting import claim_size
 from tenants.budget.plan.owners import missing_pods
+from tenants.budget.plan.refusal_parser import refusal_in
 
 MESSAGE = "exceeded quota: tenantry-interim, requested: pods=1, used: pods=2, limited: pods=2"
 
