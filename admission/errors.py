@@ -1,5 +1,5 @@
-"""What can go wrong in bringing a policy in."""
+"""The error of importing a policy that was written for Kyverno or for plain Kubernetes."""
 
 
 class Unportable(ValueError):
-    """An AdmissionPolicy could not be made to give the same verdicts."""
+    """No AdmissionPolicy would give the same verdicts as this rule. The message says why."""

@@ -1,4 +1,4 @@
-"""What the admission feature hands over to the hub."""
+"""Registers admission policies with the hub: their kinds, controllers, rights and retention."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -27,7 +27,7 @@ from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, SECRET
 from sync.runtime.feature import Feature, HubSide
 from tenants.kinds.plan import TenantPlan
 
-_WISHES = (
+_USER_RESOURCES = (
     "admissionpolicies",
     "constrainttemplates",
     "constraints",
@@ -35,6 +35,7 @@ _WISHES = (
     "syncsets",
     "policypreviews",
 )
+"""The resources that users write. The hub and the clusters write the others."""
 
 
 def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
@@ -48,7 +49,8 @@ def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
     )
 
 
-def _spent_reports(store: Store) -> Iterator[Resource]:
+def _obsolete_reports(store: Store) -> Iterator[Resource]:
+    """ComplianceReports that are empty, or whose tenant is no longer on that cluster."""
     for report in store.view(ComplianceReport).list():
         plan = store.view(TenantPlan).get(report.tenant)
         if not (report.status.policies and plan and report.name in plan.spec.clusters):
@@ -72,14 +74,14 @@ ADMISSION = Feature(
     member_controllers=(PolicyReconciler, Auditor),
     comparisons=(PolicyComparison,),
     shared=SHARED,
-    retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _spent_reports),
+    retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _obsolete_reports),
     grants=(
         Grant(
             [HubRole.AUDITOR, HubRole.GITOPS],
             READ,
-            [*_WISHES, "policyplans", "policyreports", "compliancereports"],
+            [*_USER_RESOURCES, "policyplans", "policyreports", "compliancereports"],
         ),
-        Grant([HubRole.GITOPS], WRITE, _WISHES),
+        Grant([HubRole.GITOPS], WRITE, _USER_RESOURCES),
         Grant(["owner", "editor", "viewer"], READ, ["compliancereports"]),
     ),
     member_rules=(

@@ -1,4 +1,9 @@
-"""Policies in other dialects, as AdmissionPolicies. What cannot be ported faithfully is refused."""
+"""Turns Kyverno policies and ValidatingAdmissionPolicies into AdmissionPolicies.
+
+This is the work of `tenantry policy import`. Each Kyverno rule, and each binding of a
+ValidatingAdmissionPolicy, becomes one AdmissionPolicy. A rule that would not give the same verdicts
+afterwards is refused with the cause, and never approximated.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +15,7 @@ from pydantic import ValidationError
 from admission.errors import Unportable
 from admission.kinds.policy import AdmissionPolicy
 from admission.kyverno import rules
-from admission.plan import plain
+from admission.plan import bindings
 from federation.errors import Invalid, some
 from federation.model.base import Document, digest
 from federation.model.paths import lookup, spelled
@@ -23,8 +28,8 @@ _POLICY, _BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBindi
 
 
 @dataclass(frozen=True)
-class Port:
-    """What became of one rule, or of one binding."""
+class ImportedRule:
+    """The AdmissionPolicy that was made from one rule or binding, or why none could be."""
 
     policy: str
     rule: str
@@ -35,14 +40,17 @@ class Port:
         return f"{self.policy}/{self.rule}".removesuffix("/")
 
 
-def ports(documents: Sequence[Document], *, whole_cluster: bool = False) -> list[Port]:
-    """Other objects among them serve as parameters."""
+def ports(documents: Sequence[Document], *, whole_cluster: bool = False) -> list[ImportedRule]:
+    """Import the policies among the documents. The other documents may serve as parameters."""
     found, taken = [], set[str]()
-    for policy, rule, stem, port in _candidates(documents):
+    for policy, rule, stem, translate in _candidates(documents):
         name = _name(stem, taken)
         try:
-            spec = port() | ({"wholeCluster": True} if whole_cluster else {})
-            metadata = {"name": name, "annotations": {SOURCE_ANNOTATION: str(Port(policy, rule))}}
+            spec = translate() | ({"wholeCluster": True} if whole_cluster else {})
+            metadata = {
+                "name": name,
+                "annotations": {SOURCE_ANNOTATION: str(ImportedRule(policy, rule))},
+            }
             document = {
                 "apiVersion": AdmissionPolicy.kind.api_version,
                 "kind": AdmissionPolicy.kind.name,
@@ -51,69 +59,68 @@ def ports(documents: Sequence[Document], *, whole_cluster: bool = False) -> list
             }
             if causes := [*validated(AdmissionPolicy, document).objections(None, FixedViews())]:
                 raise Unportable(some([*map(str, causes)], 2, "; "))
-        except (Unportable, Invalid) as error:
-            found.append(Port(policy, rule, refusal=str(error)))
-        except ValidationError as error:
-            found.append(
-                Port(policy, rule, refusal=f"{spelled(blamed(error).path)}: {blamed(error)}")
-            )
-        except (LookupError, TypeError, AttributeError) as error:
-            # Kyverno's own schema would have refused it.
-            cause = (
-                f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
-            )
-            found.append(Port(policy, rule, refusal=f"it is malformed: {cause}"))
+        except (
+            Unportable,
+            Invalid,
+            ValidationError,
+            LookupError,
+            TypeError,
+            AttributeError,
+        ) as error:
+            found.append(ImportedRule(policy, rule, refusal=_refusal(error)))
         else:
             taken.add(name)
-            found.append(Port(policy, rule, document))
+            found.append(ImportedRule(policy, rule, document))
     return found
+
+
+def _refusal(error: Exception) -> str:
+    if isinstance(error, Unportable | Invalid):
+        return str(error)
+    if isinstance(error, ValidationError):
+        return f"{spelled(blamed(error).path)}: {blamed(error)}"
+    # Kyverno's own schema would have refused such a rule.
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
+    return f"it is malformed: {cause}"
 
 
 def _candidates(
     documents: Sequence[Document],
 ) -> Iterator[tuple[str, str, str, Callable[[], Document]]]:
+    """For each rule: its policy's name, its own, a name for the result, and its translation."""
+
     def refused(cause: str) -> Document:
         raise Unportable(cause)
 
     def name_of(document: Document) -> str:
         return str(lookup(document, ("metadata", "name")))
 
-    policies = {name_of(each): each for each in documents if each.get("kind") == _POLICY}
-    bound = {
-        str(lookup(it, ("spec", "policyName"))) for it in documents if it.get("kind") == _BINDING
-    }
+    def policy_of(binding: Document) -> str:
+        return str(lookup(binding, ("spec", "policyName")))
+
+    policies = {name_of(other): other for other in documents if other.get("kind") == _POLICY}
+    bound = {policy_of(other) for other in documents if other.get("kind") == _BINDING}
     for document in documents:
         kind, name = document.get("kind"), name_of(document)
-        listed = lookup(document, ("spec", "rules"))
-        if kind == _BINDING:
-            policy = policies.get(str(lookup(document, ("spec", "policyName"))))
-            port = (
-                partial(plain.bound, policy, document, documents)
-                if policy
-                else partial(refused, "its policy is not among the files")
-            )
-            yield name, "", name, port
+        listed, has_rules = lookup(document, ("spec", "rules")), kind in ("ClusterPolicy", "Policy")
+        if kind == _BINDING and (policy := policies.get(policy_of(document))):
+            yield name, "", name, partial(bindings.bound_policy, policy, document, documents)
+        elif kind == _BINDING:
+            yield name, "", name, partial(refused, "its policy is not among the files")
         elif kind == _POLICY and name not in bound:
             yield name, "", name, partial(refused, "it has no binding among the files")
-        elif kind in ("ClusterPolicy", "Policy") and isinstance(listed, list) and listed:
+        elif has_rules and isinstance(listed, list) and listed:
             for rule in listed:
-                own = str(lookup(rule, ("name",)))
-                yield (
-                    name,
-                    own,
-                    name if len(listed) == 1 else f"{name}-{own}",
-                    partial(rules.ported, document, rule, documents),
-                )
+                rule_name = str(lookup(rule, ("name",)))
+                stem = name if len(listed) == 1 else f"{name}-{rule_name}"
+                yield name, rule_name, stem, partial(rules.ported, document, rule, documents)
         elif "kyverno.io/" in str(document.get("apiVersion")):
-            cause = (
-                "it has no rules"
-                if kind in ("ClusterPolicy", "Policy")
-                else f"a {kind} cannot be imported"
-            )
+            cause = "it has no rules" if has_rules else f"a {kind} cannot be imported"
             yield name, "", name, partial(refused, cause)
 
 
 def _name(stem: str, taken: set[str]) -> str:
+    """A DNS label that is not taken yet."""
     name = re.sub("[^a-z0-9]+", "-", stem.lower()).strip("-")
     while len(name) > 63 or name in taken or not name:
         name = f"{name[:56]}-{digest([stem, name])[:6]}".lstrip("-")

@@ -1,4 +1,8 @@
-"""What an agent is shown of policies, and what it may report. No I/O."""
+"""What one cluster's worker may read of policies on the hub, and what it may report. No I/O.
+
+A PolicyPlan holds every version of a policy, and each cluster's assignment. A worker sees only its
+own assignment and that one version, without the parameters of tenants that it does not bind.
+"""
 
 from admission.kinds.findings import ComplianceReport, PolicyReport
 from admission.kinds.plan import PolicyPlan, PolicyPreview
@@ -7,38 +11,39 @@ from sync.runtime.sharing import Audience, Sharing, if_named_after_cluster
 from tenants.sharing import is_report_for_assigned_tenant
 
 
-def _plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | None:
+def _filter_plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | None:
     cluster = audience.cluster.name
-    if plan is None or (order := plan.order_for(cluster)) is None:
+    if plan is None or (assigned := plan.order_for(cluster)) is None:
         return None
-    program = order.program
-    here = zip(program.tenant_params, order.assignment.special, strict=True)
-    own = [it if tenants else it.but(params={}) for it, tenants in here]
-    versions = {order.assignment.version: program.but(tenant_params=own)}
+    program = assigned.program
+    overrides = zip(program.tenant_params, assigned.assignment.special, strict=True)
+    own = [override if tenants else override.but(params={}) for override, tenants in overrides]
+    versions = {assigned.assignment.version: program.but(tenant_params=own)}
     return plan.but(
-        spec=plan.spec.but(versions=versions, clusters={cluster: order.assignment}, rollout=None)
+        spec=plan.spec.but(versions=versions, clusters={cluster: assigned.assignment}, rollout=None)
     )
 
 
-def _is_its_report(name: str, namespace: str, audience: Audience) -> bool:
+def _may_report(name: str, namespace: str, audience: Audience) -> bool:
     plan, _, cluster = name.rpartition(".")
-    is_its_own = cluster == audience.cluster.name and not namespace
-    return is_its_own and bool(_plan(audience.views.view(PolicyPlan).get(plan), audience))
+    is_own = cluster == audience.cluster.name and not namespace
+    return is_own and bool(_filter_plan(audience.views.view(PolicyPlan).get(plan), audience))
 
 
-def _preview(preview: PolicyPreview | None, audience: Audience) -> PolicyPreview | None:
+def _filter_preview(preview: PolicyPreview | None, audience: Audience) -> PolicyPreview | None:
     return preview if preview and preview.spec.cluster == audience.cluster.name else None
 
 
-def _is_its_preview(name: str, namespace: str, audience: Audience) -> bool:
-    return bool(_preview(audience.views.view(PolicyPreview).get(name, namespace), audience))
+def _may_answer_preview(name: str, namespace: str, audience: Audience) -> bool:
+    return bool(_filter_preview(audience.views.view(PolicyPreview).get(name, namespace), audience))
 
 
 SHARED: dict[type[Resource], Sharing] = {
-    PolicyPlan: Sharing(_plan),
+    PolicyPlan: Sharing(_filter_plan),
     PolicyReport: Sharing(
-        lambda it, audience: it if it.cluster == audience.cluster.name else None, _is_its_report
+        lambda report, audience: report if report.cluster == audience.cluster.name else None,
+        _may_report,
     ),
-    PolicyPreview: Sharing(_preview, _is_its_preview),
+    PolicyPreview: Sharing(_filter_preview, _may_answer_preview),
     ComplianceReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
 }

@@ -79,8 +79,8 @@ class AdmissionBenchmark:
             self._hub.api.create(Tenant.kind.path(), {"metadata": {"name": name}})
         for name in _TENANTS:
             self._await_tenant(name)
-        for each in _TEMPLATES:
-            self._hub.api.create(ConstraintTemplate.kind.path(), each)
+        for document in _TEMPLATES:
+            self._hub.api.create(ConstraintTemplate.kind.path(), document)
         with self._webhook:
             async for result in self._by_policies():
                 yield result
@@ -107,7 +107,7 @@ class AdmissionBenchmark:
         if not cgroups.are_writable(["cpu"]):
             return Result(work, "not measured: it needs root and cgroup v1", "", True)
         agent = psutil.Process(self._webhook.process.pid)
-        with cgroups.cpu_limit([each.pid for each in (agent, *agent.children())], _CORES):
+        with cgroups.cpu_limit([process.pid for process in (agent, *agent.children())], _CORES):
             times = [self._create("rego") for _ in range(_CREATIONS)]
         return Result(work, f"webhook {duration(median(times))}", "", True)
 
@@ -116,7 +116,7 @@ class AdmissionBenchmark:
         self._hub.api.create(SyncSet.kind.path(), pods)
         [path] = self._constrain(["Referential"], [0])
         for before, size in itertools.pairwise((0, *_INVENTORY_SIZES)):
-            await self._crowd(size - before)
+            await self._create_pods(size - before)
             await quiet()
             free, referential = self._creation_times("free", "referential")
             times = f"webhook {duration(referential)}; unbound {duration(free)}"
@@ -126,11 +126,11 @@ class AdmissionBenchmark:
     async def _verdicts(self) -> AsyncIterator[Result]:
         [path] = self._constrain(["Rego"], [0], tenant="crowd")
         wait_for("the first audit", lambda: "totalViolations" in self._status(path), 300)
-        ask = self._asker("rego.rule-0")
+        time_review = self._review_timer("rego.rule-0")
         hub = psutil.Process(self._hub.process.pid)
         await quiet()
         wait_for("no audit to run", lambda: not _scan_in(hub), 300)  # One that rests seems quiet.
-        alone = _p95([ask() for _ in range(_REVIEWS)])
+        alone = _p95([time_review() for _ in range(_REVIEWS)])
         yield Result(
             "One Rego verdict from the webhook, p95", duration(alone), "≤ 5 ms", alone <= 0.005
         )
@@ -140,7 +140,7 @@ class AdmissionBenchmark:
         for audit in range(3):
             scan = wait_for(f"audit {audit + 1}", lambda: _scan_in(hub))
             while scan.is_running():
-                times.append(ask())
+                times.append(time_review())
         busy = _p95(times)
         work = f"The same during audits of {_INVENTORY_SIZES[-1]:,} pods"
         yield Result(work, f"{busy / alone:.2f}× ({duration(busy)})", "≤ 1.5×", busy <= 1.5 * alone)
@@ -161,7 +161,7 @@ class AdmissionBenchmark:
 
     def _await_constraint(self, path: str) -> None:
         def is_in_force() -> bool:
-            return any(it["ready"] for it in self._status(path).get("clusters", ()))
+            return any(cluster["ready"] for cluster in self._status(path).get("clusters", ()))
 
         wait_for(path, is_in_force, 300)
 
@@ -179,13 +179,13 @@ class AdmissionBenchmark:
         serial = str(next(self._serials))
         return POD.new({"name": f"pod-{serial}", "labels": {"serial": serial}}, spec=pod_spec({}))
 
-    async def _crowd(self, count: int) -> None:
+    async def _create_pods(self, count: int) -> None:
         async def create(numbers: range) -> None:
             for _ in numbers:
                 await client.create(POD.path("", "crowd"), self._pod())
 
         async with Client(self._member.api.connection) as client:
-            await asyncio.gather(*(create(range(at, count, 16)) for at in range(16)))
+            await asyncio.gather(*(create(range(index, count, 16)) for index in range(16)))
 
     def _create(self, namespace: str) -> float:
         started = time.perf_counter()
@@ -196,9 +196,9 @@ class AdmissionBenchmark:
 
     def _creation_times(self, *namespaces: str) -> list[float]:
         rounds = [[*map(self._create, namespaces)] for _ in range(_CREATIONS)]
-        return [median(each) for each in zip(*rounds, strict=True)]
+        return [median(times) for times in zip(*rounds, strict=True)]
 
-    def _asker(self, plan: str) -> Callable[[], float]:
+    def _review_timer(self, plan: str) -> Callable[[], float]:
         """Asks the webhook as the API server does, and returns how long that took."""
         [webhook] = self._member.api.get(WEBHOOK.path(f"tenantry-policy.{plan}"))["webhooks"]
         address = webhook["clientConfig"]
@@ -207,7 +207,7 @@ class AdmissionBenchmark:
         pod = self._member.api.get(f"{POD.path('', 'crowd')}?limit=1")["items"][0]
         review = orjson.dumps({"request": Request(BUILT_IN["Pod"], pod).review | {"uid": "it"}})
 
-        def ask() -> float:
+        def time_review() -> float:
             time.sleep(_PAUSE)
             started = time.perf_counter()
             answer = pool.request("POST", address["url"], body=review)
@@ -216,11 +216,11 @@ class AdmissionBenchmark:
                 raise TenantryError(f"the webhook refuses a good pod: {answer.data!r}")
             return seconds
 
-        return ask
+        return time_review
 
 
 def _scan_in(hub: psutil.Process) -> psutil.Process | None:
-    return next((each for each in hub.children() if each.name() != "etcd"), None)
+    return next((child for child in hub.children() if child.name() != "etcd"), None)
 
 
 def _p95(times: Sequence[float]) -> float:

@@ -13,7 +13,7 @@ import uvloop
 from admission.importing import ports
 from admission.kinds.native import NativePolicy
 from admission.plan.judge import Request
-from admission.plan.variants import bare_policy
+from admission.plan.variants import inline_params
 from admission.suites import gatekeeper, kyverno
 from admission.suites.cases import objects_in
 from admission.suites.finding import run_suites, suites_under
@@ -27,7 +27,7 @@ _OUTSIDE_DATA = re.compile(
 
 
 @dataclass
-class Trial:
+class Sample:
     name: str
     policy: NativePolicy
     requests: list[Request] = field(default_factory=list)
@@ -38,42 +38,42 @@ def main(*, gatekeeper_library: Path, kyverno_policies: Path) -> None:
     library = [gatekeeper_library / "library"]
     for engine, prefer_rego in (("CEL where there is any", False), ("Rego", True)):
         results = uvloop.run(run_suites(library, prefer_rego=prefer_rego))
-        print(f"Gatekeeper, by {engine}: {dict(Counter(each.result for each in results))}")
-    trials = {"Gatekeeper's CEL": uvloop.run(_of_gatekeeper(library))}
+        print(f"Gatekeeper, by {engine}: {dict(Counter(result.result for result in results))}")
+    samples = {"Gatekeeper's CEL": uvloop.run(_of_gatekeeper(library))}
     for dialect, policies in _kyverno_policies(kyverno_policies).items():
-        trials[f"Kyverno's {dialect}"] = [*_of_kyverno(dialect, policies)]
+        samples[f"Kyverno's {dialect}"] = [*_of_kyverno(dialect, policies)]
     with (
         tempfile.TemporaryDirectory(prefix="tenantry-") as scratch,
         Members(Path(scratch), nodes="none") as members,
     ):
         witness = Witness(members.start(["member"])[0].api)
-        for title, listed in trials.items():
+        for title, listed in samples.items():
             tally = Counter[str]()
-            for trial in listed:
-                witness.install(trial.name, trial.policy, tally)
-            for trial in listed:
-                witness.compare(trial.name, trial.policy, trial.requests, tally)
+            for sample in listed:
+                witness.install(sample.name, sample.policy, tally)
+            for sample in listed:
+                witness.compare(sample.name, sample.policy, sample.requests, tally)
             witness.clear()
             print(f"{title} on a member: {dict(tally)}", flush=True)
 
 
-async def _of_gatekeeper(paths: list[Path]) -> list[Trial]:
-    trials = []
+async def _of_gatekeeper(paths: list[Path]) -> list[Sample]:
+    samples = []
     for path in suites_under(paths):
         for test in objects_in(path)[0]["tests"]:
             program = await gatekeeper.program_in(path.parent, test)
             if program.rego is None:
                 requests = [
-                    each.request for each in gatekeeper.cases_in(path.parent, test, program)
+                    case.request for case in gatekeeper.cases_in(path.parent, test, program)
                 ]
-                trials.append(
-                    Trial(
+                samples.append(
+                    Sample(
                         f"{path.parent.name}/{test['name']}",
-                        bare_policy(program, program.params),
+                        inline_params(program, program.params),
                         requests,
                     )
                 )
-    return trials
+    return samples
 
 
 def _kyverno_policies(root: Path) -> dict[str, dict[Path, Document]]:
@@ -85,24 +85,24 @@ def _kyverno_policies(root: Path) -> dict[str, dict[Path, Document]]:
         ):
             policy = objects_in(path)[0]
             rules = policy["spec"]["rules"]
-            if all("validate" in each for each in rules) and not _OUTSIDE_DATA.search(str(rules)):
-                is_cel = any("cel" in each["validate"] for each in rules)
+            if all("validate" in rule for rule in rules) and not _OUTSIDE_DATA.search(str(rules)):
+                is_cel = any("cel" in rule["validate"] for rule in rules)
                 found["CEL" if is_cel else "patterns and conditions"][path] = policy
     return found
 
 
-def _of_kyverno(dialect: str, policies: dict[Path, Document]) -> Iterator[Trial]:
+def _of_kyverno(dialect: str, policies: dict[Path, Document]) -> Iterator[Sample]:
     tally = Counter[str]()
     for path, policy in policies.items():
-        beside = [
-            it
-            for each in path.parent.glob(".chainsaw-test/*.yaml")
+        config_maps = [
+            document
+            for file in path.parent.glob(".chainsaw-test/*.yaml")
             if "paramKind" in str(policy)
-            for it in objects_in(each)
-            if it.get("kind") == "ConfigMap"
+            for document in objects_in(file)
+            if document.get("kind") == "ConfigMap"
         ]
-        imported = ports([policy, *beside])
-        refusals = [each.refusal for each in imported if each.refusal]
+        imported = ports([policy, *config_maps])
+        refusals = [rule.refusal for rule in imported if rule.refusal]
         tally["refused" if refusals else "ported"] += 1
         if refusals:
             print(f"  refused {path.stem}: {refusals[0]}")
@@ -114,12 +114,14 @@ def _of_kyverno(dialect: str, policies: dict[Path, Document]) -> Iterator[Trial]
                 tally[f"cases {result.result}"] += 1
                 if result.result == "failed":
                     print(f"  failed {result.case}: {result.detail}")
-        for port in imported:
-            if port.document:
-                requests = [it.request for it in cases if it.request and it.port.rule == port.rule]
-                yield Trial(
-                    f"{path.parent.parent.name}/{port}",
-                    kyverno.judge_of(port.document).policy,
+        for rule in imported:
+            if rule.document:
+                requests = [
+                    case.request for case in cases if case.request and case.rule.rule == rule.rule
+                ]
+                yield Sample(
+                    f"{path.parent.parent.name}/{rule}",
+                    kyverno.evaluator_of(rule.document).policy,
                     requests,
                 )
     print(f"Kyverno's {dialect}: {dict(tally)}", flush=True)

@@ -1,1 +1,1 @@
-"""Writing the CEL of admission policies, and the requests that it runs on."""
+"""Helpers that build the CEL text of admission policies."""

@@ -1,4 +1,4 @@
-"""CEL about the request that is being admitted."""
+"""CEL text that tests the request being admitted: its namespace, name, user and labels."""
 
 from collections.abc import Collection
 
@@ -7,23 +7,24 @@ from federation.cel.text import glob_test, literal
 from federation.model.selectors import LabelSelector
 
 NAMESPACE = "request.?namespace.orValue('')"
-"""Also of a request on that namespace itself."""
+"""For a request on a Namespace, this is the name of that Namespace."""
 NAME = "request.?name.or(dyn(object == null ? oldObject : object).?metadata.?name).orValue('')"
 USER = "request.userInfo.?username.orValue('')"
 GROUPS = "request.userInfo.?groups.orValue([])"
 
 
 def is_one_of(subject: str, patterns: Collection[str], wildcards: str = "*") -> str:
-    globs = [each for each in patterns if any(it in each for it in wildcards)]
-    plain = [each for each in patterns if each not in globs]
+    """CEL that tests `subject` against patterns, in which only `wildcards` are special."""
+    globs = [pattern for pattern in patterns if any(wildcard in pattern for wildcard in wildcards)]
+    plain = [pattern for pattern in patterns if pattern not in globs]
     listed = f"{subject} in {literal(plain)}" if plain else FALSE
     if len(plain) == 1:
         listed = f"{subject} == {literal(plain[0])}"
-    return any_of(listed, *(glob_test(subject, each, wildcards) for each in globs))
+    return any_of(listed, *(glob_test(subject, glob, wildcards) for glob in globs))
 
 
 def is_in_a_group(groups: Collection[str]) -> str:
-    return any_of(*(f"{literal(each)} in {GROUPS}" for each in groups))
+    return any_of(*(f"{literal(group)} in {GROUPS}" for group in groups))
 
 
 def has_label(labels: str, key: str, values: Collection[str]) -> str:
@@ -33,7 +34,7 @@ def has_label(labels: str, key: str, values: Collection[str]) -> str:
 
 def is_selected(labels: str, selector: LabelSelector) -> str:
     tests = [has_label(labels, key, [value]) for key, value in selector.match_labels.items()]
-    for each in selector.match_expressions:
-        found = has_label(labels, each.key, each.values)
-        tests.append(found if each.operator in ("In", "Exists") else negated(found))
+    for requirement in selector.match_expressions:
+        found = has_label(labels, requirement.key, requirement.values)
+        tests.append(found if requirement.operator in ("In", "Exists") else negated(found))
     return all_of(*tests)

@@ -1,1 +1,1 @@
-"""Gatekeeper's dialect: its parameters, its matching, and its test suites."""
+"""Translates Gatekeeper's constraints, and checks their parameters. No I/O."""

@@ -1,4 +1,13 @@
-"""A constraint's parameters, held to its template's schema as a CRD would hold them."""
+"""Checks a constraint's parameters against its template's schema, and fills in their defaults.
+
+Gatekeeper makes a CRD from each template, and leaves this work to the API server. The hub has no
+CRDs, so it does the same here, with the OpenAPI schema read as JSON Schema draft 4. There is one
+difference: an unknown parameter is refused where Kubernetes would drop it.
+
+    schema       {properties: {label: {type: string}, most: {default: 3}}}
+    {label: a}   is stored as {label: a, most: 3}
+    {lable: a}   is refused: unknown field; did you mean "label"?
+"""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -12,6 +21,7 @@ _ROOT = ("spec", "parameters")
 
 
 def check_schema(schema: Document) -> str | None:
+    """What is wrong with the schema itself, or None."""
     from jsonschema import Draft4Validator, SchemaError
 
     if "'$ref':" in str(schema):
@@ -24,11 +34,12 @@ def check_schema(schema: Document) -> str | None:
 
 
 def parameter_errors(given: Document, schema: Document, *, is_closed: bool) -> list[Cause]:
+    """With `is_closed`, a parameter that the schema does not name is an error too."""
     from jsonschema import Draft4Validator
 
     causes = [
-        Cause(spelled((*_ROOT, *each.absolute_path)), shortened(each.message, 200))
-        for each in islice(Draft4Validator(_as_json_schema(schema)).iter_errors(given), 20)
+        Cause(spelled((*_ROOT, *error.absolute_path)), shortened(error.message, 200))
+        for error in islice(Draft4Validator(_as_json_schema(schema)).iter_errors(given), 20)
     ]
     return [*causes, *islice(_unknown(given, schema, _ROOT), 20 if is_closed else 0)]
 
@@ -37,38 +48,39 @@ def with_defaults(value: Any, schema: Any) -> Any:
     if not isinstance(schema, dict):
         return value
     if isinstance(value, list):
-        return [with_defaults(each, schema.get("items")) for each in value]
+        return [with_defaults(item, schema.get("items")) for item in value]
     if not isinstance(value, dict):
         return value
     properties = schema.get("properties", {})
-    defaults = {key: it["default"] for key, it in properties.items() if "default" in it}
-    stated = {key: it for key, it in value.items() if it is not None}
-    return {key: with_defaults(it, properties.get(key)) for key, it in (defaults | stated).items()}
+    defaults = {key: field["default"] for key, field in properties.items() if "default" in field}
+    stated = {key: item for key, item in value.items() if item is not None}
+    return {
+        key: with_defaults(item, properties.get(key)) for key, item in (defaults | stated).items()
+    }
 
 
 def _unknown(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[Cause]:
-    """Kubernetes would drop these, and a mistyped parameter would silently switch a rule off."""
+    """Unknown fields. If they were dropped, a mistyped parameter could switch a rule off."""
     if not isinstance(schema, dict):
         return
-    for at, item in enumerate(value) if isinstance(value, list) else ():
-        yield from _unknown(item, schema.get("items"), (*path, at))
+    for index, item in enumerate(value) if isinstance(value, list) else ():
+        yield from _unknown(item, schema.get("items"), (*path, index))
     known = schema.get("properties", {})
-    is_open = schema.get("x-kubernetes-preserve-unknown-fields") or schema.get(
-        "additionalProperties"
-    )
+    additional = schema.get("additionalProperties")
+    is_open = schema.get("x-kubernetes-preserve-unknown-fields") or additional
     for key, item in value.items() if isinstance(value, dict) else ():
         if key not in known and known and not is_open:
             yield Cause(spelled((*path, key)), f"unknown field{suggestion(key, known)}")
-        yield from _unknown(item, known.get(key, schema.get("additionalProperties")), (*path, key))
+        yield from _unknown(item, known.get(key, additional), (*path, key))
 
 
 def _as_json_schema(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     converted = {
-        key: it
-        for key, it in schema.items()
-        if key not in ("id", "$schema") and it not in (None, [])
+        key: value
+        for key, value in schema.items()
+        if key not in ("id", "$schema") and value not in (None, [])
     }
     if isinstance(converted.get("properties"), dict):
         converted["properties"] = {k: _as_json_schema(v) for k, v in schema["properties"].items()}

@@ -1,8 +1,24 @@
-"""From a constraint and its template to a program. No I/O."""
+"""Translates a Gatekeeper constraint and its template into a Program. No I/O.
+
+A Program is Tenantry's one form for a policy of any dialect: the spec of a
+ValidatingAdmissionPolicy, with Rego beside it if need be. The template gives the rule. Its CEL is
+used if it has any, since that runs in the API server, and otherwise its Rego. The constraint gives
+the parameters, the action and the match.
+
+Gatekeeper matches kinds, but Kubernetes matches resources, and a kind's plural is known only where
+it is served. So the resource rule takes whole API groups, and match conditions narrow it down:
+
+    match: {kinds: [{apiGroups: [apps], kinds: [Deployment]}]}
+
+    resourceRules:    [{apiGroups: [apps], resources: ["*", ...]}]
+    matchConditions:  request.kind.group == 'apps' && request.kind.kind == 'Deployment'
+
+The selectors and the scope carry over as they are.
+"""
 
 from typing import Literal
 
-from admission.cel.logic import TRUE, all_of, any_of, negated
+from admission.cel.logic import TRUE, all_of, any_of, as_bool, negated
 from admission.cel.requests import NAME, NAMESPACE, is_one_of
 from admission.kinds.constraint import Constraint, Match
 from admission.kinds.inventory import CONFIG_KEY, Config, ConfigSpec, SyncSet
@@ -15,12 +31,12 @@ from federation.model.selectors import LabelSelector
 _ACTIONS: dict[str, Action] = {"deny": "Deny", "warn": "Warn", "dryrun": "Audit"}
 _PROCESSES: tuple[Literal["webhook", "audit", "sync"], ...] = ("webhook", "audit", "sync")
 _SUBRESOURCES = (
-    *(f"pods/{it}" for it in ("ephemeralcontainers", "resize", "eviction", "binding")),
-    *(f"pods/{it}" for it in ("exec", "attach", "portforward")),
+    *(f"pods/{name}" for name in ("ephemeralcontainers", "resize", "eviction", "binding")),
+    *(f"pods/{name}" for name in ("exec", "attach", "portforward")),
     "services/status",
     "*/scale",
 )
-"""Those that Gatekeeper's own webhook is asked about."""
+"""The subresources that Gatekeeper's own webhook is called for."""
 
 
 def program_of(
@@ -35,11 +51,10 @@ def program_of(
     if modules and not native:
         synced = _synced(config, template, views) if modules.uses_inventory else []
         rego = Rego(modules=modules, parameters=spec.parameters or {}, inventory=synced)
-    # Kubernetes takes has() on null to be false, where our own runtime fails.
-    absent: object = (
-        None if "params == null" in str(native) or "params != null" in str(native) else {}
-    )
-    parameters = absent if spec.parameters is None else spec.parameters
+    # Kubernetes takes has() on null to be false, but the audit's CEL engine fails on it. So absent
+    # parameters become an empty map, unless the template itself tests for null.
+    tests_for_null = "params == null" in str(native) or "params != null" in str(native)
+    parameters = {} if spec.parameters is None and not tests_for_null else spec.parameters
     at_admission = spec.actions_at("validation.gatekeeper.sh", "vap.k8s.io")
     program = Program(
         policy=policy.but(
@@ -48,30 +63,37 @@ def program_of(
             failure_policy=constraint.failure_policy or policy.failure_policy,
         ),
         rego=rego,
-        action=next((it for word, it in _ACTIONS.items() if word in at_admission), None),
+        action=next((action for word, action in _ACTIONS.items() if word in at_admission), None),
         audited=bool(spec.actions_at("audit.gatekeeper.sh")),
-        unwatched={it: names for it in _PROCESSES if (names := _excluded(config, it))},
+        unwatched={
+            process: names for process in _PROCESSES if (names := _excluded(config, process))
+        },
         tenants=constraint.tenants,
         clusters=constraint.clusters,
         params={"spec": {"parameters": parameters}} if native else {},
     )
-    # Parts that are valid may not be so together, and what is stored must be readable.
+    # Valid parts can add up to an invalid whole, which could not be read back once it was stored.
     return Program.model_validate(program.document())
 
 
 def _excluded(config: ConfigSpec, process: str) -> list[str]:
-    chosen = (it for it in config.match if not {"*", process}.isdisjoint(it.processes))
-    return [name for each in chosen for name in each.excluded_namespaces]
+    """The namespaces that Gatekeeper's Config leaves out of one process, such as the audit."""
+    chosen = (
+        exclusion
+        for exclusion in config.match
+        if not {"*", process}.isdisjoint(exclusion.processes)
+    )
+    return [name for exclusion in chosen for name in exclusion.excluded_namespaces]
 
 
 def _synced(config: ConfigSpec, template: ConstraintTemplate, views: Views) -> list[KindName]:
-    in_sets = (kind for each in views.view(SyncSet).list() for kind in each.spec.gvks)
+    """The kinds that Rego is to find in data.inventory."""
+    in_sets = (kind for sync_set in views.view(SyncSet).list() for kind in sync_set.spec.gvks)
     return sorted({*config.sync.sync_only, *in_sets, *template.needed_kinds()}, key=str)
 
 
 def _constraints(match: Match, operations: list[Operation]) -> MatchConstraints:
-    """Any resource of those groups, since a kind's plural is known only where it is served."""
-    groups = sorted({group for each in match.kinds for group in each.api_groups or ["*"]})
+    groups = sorted({group for entry in match.kinds for group in entry.api_groups or ["*"]})
     # A subresource may have a kind of another group than its object's.
     is_any = not groups or not {"*", "autoscaling", "policy"}.isdisjoint(groups)
     rule = Rule(
@@ -91,23 +113,23 @@ def _constraints(match: Match, operations: list[Operation]) -> MatchConstraints:
 def _conditions(match: Match) -> list[Named]:
     kinds = (
         all_of(
-            is_one_of("request.kind.group", it.api_groups or ["*"]),
-            is_one_of("request.kind.kind", it.kinds or ["*"]),
+            is_one_of("request.kind.group", entry.api_groups or ["*"]),
+            is_one_of("request.kind.kind", entry.kinds or ["*"]),
         )
-        for it in match.kinds
+        for entry in match.kinds
     )
-    nowhere = f"{NAMESPACE} == ''"
+    no_namespace = f"{NAMESPACE} == ''"
     found = {
         "kinds": any_of(*kinds) if match.kinds else TRUE,
-        "namespaces": any_of(nowhere, is_one_of(NAMESPACE, match.namespaces or ["*"])),
+        "namespaces": any_of(no_namespace, is_one_of(NAMESPACE, match.namespaces or ["*"])),
         "excluded-namespaces": any_of(
-            nowhere, negated(is_one_of(NAMESPACE, match.excluded_namespaces))
+            no_namespace, negated(is_one_of(NAMESPACE, match.excluded_namespaces))
         ),
         "name": is_one_of(NAME, [match.name or "*"]),
-        "source": str(match.source != "Generated").lower(),
+        "source": as_bool(match.source != "Generated"),
     }
     return [
-        Named(name=f"gatekeeper.sh/{name}", expression=it)
-        for name, it in found.items()
-        if it != TRUE
+        Named(name=f"gatekeeper.sh/{name}", expression=cel)
+        for name, cel in found.items()
+        if cel != TRUE
     ]

@@ -1,4 +1,4 @@
-"""Violations as Prometheus metrics, read from the cache at each scrape."""
+"""The hub's metric of policy violations, read from the cached reports at each scrape."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""Gatekeeper's constraints, with a kind for each template."""
+"""Gatekeeper's constraints. The hub serves one kind of them for each ConstraintTemplate.
+
+Their spec is Gatekeeper's own. What only a fleet needs, such as which tenants and clusters a
+constraint binds, is given in `policy.tenantry.io/` annotations.
+"""
 
 from collections.abc import Iterable
 from functools import cache
@@ -21,8 +25,8 @@ from tenants.kinds.choice import TenantChoice
 GROUP = "constraints.gatekeeper.sh"
 
 _PREFIX = "policy.tenantry.io/"
-_WORDS = {"scope": ("Tenants", "WholeCluster"), "failure-policy": ("Fail", "Ignore")}
-_ANNOTATIONS = (*_WORDS, "tenants", "tenant-selector", "clusters", "cluster-selector")
+_ALLOWED_VALUES = {"scope": ("Tenants", "WholeCluster"), "failure-policy": ("Fail", "Ignore")}
+_ANNOTATIONS = (*_ALLOWED_VALUES, "tenants", "tenant-selector", "clusters", "cluster-selector")
 
 Glob = Annotated[str, Field(pattern=r"^\*?[-:.a-zA-Z0-9]*\*?$", min_length=1)]
 """A name, which may start or end with "*"."""
@@ -44,7 +48,7 @@ class Match(Model):
     namespace_selector: LabelSelector | None = None
     name: Glob | None = None
     source: Literal["All", "Original", "Generated"] | None = None
-    """Nothing is generated here, so Generated matches nothing."""
+    """Tenantry does not expand templates into generated objects, so Generated matches nothing."""
 
 
 class EnforcementPoint(Model):
@@ -61,23 +65,23 @@ class ScopedAction(Model):
 class ConstraintSpec(Model):
     match: Match = Match()
     parameters: Document | None = None
-    """As the template's schema says."""
+    """Values for the template's rule. They must fit the template's schema."""
     enforcement_action: Literal["deny", "warn", "dryrun", "scoped"] = "deny"
     scoped_enforcement_actions: OmitEmpty[list[ScopedAction]] = []
 
     @model_validator(mode="after")
     def _is_scoped_or_not(self) -> Self:
         if bool(self.scoped_enforcement_actions) != (self.enforcement_action == "scoped"):
-            raise FieldError(
-                "scopedEnforcementActions", message="goes with enforcementAction: scoped"
-            )
+            cause = "goes with enforcementAction: scoped"
+            raise FieldError("scopedEnforcementActions", message=cause)
         return self
 
     def actions_at(self, *points: str) -> set[str]:
+        """The actions that apply at any of these enforcement points."""
         return {self.enforcement_action} - {"scoped"} | {
-            each.action
-            for each in self.scoped_enforcement_actions
-            if any(it.name in ("*", *points) for it in each.enforcement_points)
+            scoped.action
+            for scoped in self.scoped_enforcement_actions
+            if any(point.name in ("*", *points) for point in scoped.enforcement_points)
         }
 
 
@@ -102,7 +106,7 @@ class Constraint(Resource):
 
     @property
     def tenants(self) -> TenantChoice | None:
-        """None for the whole cluster."""
+        """The tenants whose namespaces it binds, or None if it binds the whole cluster."""
         is_whole = self._annotation("scope") == "WholeCluster"
         return None if is_whole else TenantChoice(**self._choice("tenant"))
 
@@ -112,8 +116,8 @@ class Constraint(Resource):
 
     @property
     def failure_policy(self) -> FailurePolicy | None:
-        word = self._annotation("failure-policy")
-        return None if word is None else "Ignore" if word == "Ignore" else "Fail"
+        value = self._annotation("failure-policy")
+        return None if value is None else "Ignore" if value == "Ignore" else "Fail"
 
     def template_in(self, views: Views) -> ConstraintTemplate | None:
         return views.view(ConstraintTemplate).get(self.kind.plural)
@@ -145,16 +149,16 @@ class Constraint(Resource):
 
 
 def _names(text: str) -> list[str]:
-    return [dns_label(each.strip()) for each in text.split(",")]
+    return [dns_label(name.strip()) for name in text.split(",")]
 
 
 def _check_annotation(name: str, text: str) -> None:
     if name not in _ANNOTATIONS:
         raise ValueError(f"is unknown{suggestion(name, _ANNOTATIONS)}")
-    if name not in _WORDS:
+    if name not in _ALLOWED_VALUES:
         (LabelSelector.parse if name.endswith("-selector") else _names)(text)
-    elif text not in _WORDS[name]:
-        raise ValueError(f"{quoted(text)} is not {' or '.join(_WORDS[name])}")
+    elif text not in _ALLOWED_VALUES[name]:
+        raise ValueError(f"{quoted(text)} is not {' or '.join(_ALLOWED_VALUES[name])}")
 
 
 def _constraint_name(name: str) -> str:
@@ -165,6 +169,7 @@ def _constraint_name(name: str) -> str:
 
 @cache
 def constraint_kind(name: str) -> type[Constraint]:
+    """The model of one template's constraints."""
     kind = Kind(
         name,
         name.lower(),
@@ -173,10 +178,13 @@ def constraint_kind(name: str) -> type[Constraint]:
         other_versions=("v1",),
         category="constraints",
         check_name=_constraint_name,
-        columns=(Column("Enforcement", lambda it: it.spec.enforcement_action), *STATUS_COLUMNS),
+        columns=(
+            Column("Enforcement", lambda constraint: constraint.spec.enforcement_action),
+            *STATUS_COLUMNS,
+        ),
     )
     body = {"kind": kind, "__doc__": Constraint.__doc__, "__module__": __name__}
     return type(f"{name}_Constraint", (Constraint,), body)
 
 
-CONSTRAINTS = Family(GROUP, ConstraintTemplate, lambda it: it.defines, constraint_kind)
+CONSTRAINTS = Family(GROUP, ConstraintTemplate, lambda template: template.defines, constraint_kind)

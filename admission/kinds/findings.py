@@ -1,4 +1,9 @@
-"""What members say about a policy, and the status that the hub makes of it."""
+"""What each cluster reports about a policy, and the status that the hub makes of those reports.
+
+A cluster's worker says whether it enforces the policy, and what its audit of existing objects
+found. The platform reads that in a PolicyReport, and a tenant reads its own part in a
+ComplianceReport.
+"""
 
 from typing import Literal
 
@@ -10,7 +15,7 @@ from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress
 
 MAX_LISTED = 20
-"""Violations in one list. The totals are exact all the same."""
+"""The most violations in one list. The totals count them all."""
 
 WITHHELD = "the message is shown only to the platform, since it may name other tenants' objects"
 """What a tenant is told in place of a message that Rego made from data.inventory."""
@@ -39,7 +44,7 @@ class PolicyViolation(Model):
 
 
 class ViolationCounts(Model):
-    """Violations: how many, and the first few."""
+    """The number of violations, and the first few of them."""
 
     schema_name = "Tally"
 
@@ -56,17 +61,18 @@ class Audit(ViolationCounts):
     idle: OmitEmpty[str] = ""
     """Why the policy can match nothing here."""
     gaps: OmitEmpty[list[str]] = []
-    """What it names, and yet does not judge here."""
+    """Resources that the policy names, but that it does not check on this cluster."""
     is_skipped: OmitEmpty[bool] = False
+    """The policy is not audited at all. The note says why."""
 
 
 class PolicyReportStatus(Model):
-    """How a policy stands on one cluster."""
+    """Whether one cluster enforces a policy, and what its audit found."""
 
     schema_name = "admission__kinds__findings__Outcome"
 
     given: str = ""
-    """A digest of the assignment that this is about."""
+    """The digest of the assignment that this report is about."""
     failure: str = ""
     """Why the policy could not be put in force, for a person."""
     reason: str = ""
@@ -84,7 +90,7 @@ class PolicyReportStatus(Model):
 
 
 class PolicyReport(Resource):
-    """One cluster's word on one policy."""
+    """One cluster's report on one policy. It is named PLAN.CLUSTER."""
 
     kind = Kind("PolicyReport", "policyreports", read_only=True, check_name=dns_subdomain)
 
@@ -105,7 +111,11 @@ class PolicyReport(Resource):
 
 class Compliance(Model):
     policies: dict[str, ViolationCounts] = {}
-    """Those that something violates."""
+    """By the name of the policy. A policy that nothing violates is left out."""
+
+    @property
+    def total(self) -> int:
+        return sum(counts.total for counts in self.policies.values())
 
 
 class ComplianceReport(Resource):
@@ -117,10 +127,8 @@ class ComplianceReport(Resource):
         namespaced=True,
         read_only=True,
         columns=(
-            Column(
-                "Violations", lambda it: sum(each.total for each in it.status.policies.values())
-            ),
-            Column("Policies", lambda it: ",".join(it.status.policies)),
+            Column("Violations", lambda report: report.status.total),
+            Column("Policies", lambda report: ",".join(report.status.policies)),
         ),
     )
 
@@ -128,7 +136,7 @@ class ComplianceReport(Resource):
 
 
 class ClusterOutcome(Model):
-    """How the policy stands on one cluster."""
+    """The state of the policy on one cluster."""
 
     name: str
     ready: bool
@@ -160,10 +168,12 @@ class PolicyStatus(ConditionedStatus):
 
 
 STATUS_COLUMNS = (
-    Column("Ready", lambda it: it.status.readiness),
+    Column("Ready", lambda policy: policy.status.readiness),
     Column(
         "Violations",
-        lambda it: "" if it.status.total_violations is None else it.status.total_violations,
+        lambda policy: (
+            "" if policy.status.total_violations is None else policy.status.total_violations
+        ),
     ),
-    Column("Status", lambda it: it.status.explanation),
+    Column("Status", lambda policy: policy.status.explanation),
 )

@@ -48,7 +48,7 @@ class SyncSetSpec(Model):
 
 
 class SyncSet(Resource):
-    """More kinds for the inventory."""
+    """Kinds whose objects Rego is to find in data.inventory, beside those of the Config."""
 
     kind = Kind("SyncSet", "syncsets", group="syncset.gatekeeper.sh")
 

@@ -1,4 +1,4 @@
-"""The spec of a ValidatingAdmissionPolicy, which every dialect is turned into."""
+"""The spec of a ValidatingAdmissionPolicy, into which a policy of any dialect is translated."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ Names = Annotated[list[str], Field(min_length=1)]
 
 
 class Rule(Model):
-    """Requests, by what they are made on. "*" stands for any."""
+    """Matches requests by their resource and operation. "*" stands for any."""
 
     api_groups: Names
     """The core group is the empty string."""
@@ -34,10 +34,10 @@ class Rule(Model):
 
     @model_validator(mode="after")
     def _names_resources(self) -> Self:
-        for at, name in enumerate(self.resources):
+        for index, name in enumerate(self.resources):
             if not re.fullmatch(r"(\*|[a-z0-9.-]+)(/(\*|[a-z0-9-]+))?", name):
                 cause = f'{quoted(name)} is not a resource; give its plural, as in "pods"'
-                raise FieldError("resources", at, message=cause)
+                raise FieldError("resources", index, message=cause)
         for field in ("apiGroups", "apiVersions", "operations"):
             if "*" in (listed := self.document()[field]) and len(listed) > 1:
                 raise FieldError(field, message='"*" must stand alone')
@@ -62,7 +62,7 @@ class Named(Model):
 
 
 class Validation(Model):
-    """What must hold."""
+    """A condition that a request must meet."""
 
     expression: Cel
     message: Annotated[OmitEmpty[str], Field(pattern=r"^\s*[^\n\r]*\s*$")] = ""
@@ -80,7 +80,7 @@ class AuditAnnotation(Model):
 
 
 class NativePolicy(Model):
-    """As in Kubernetes, but with `params` in place of a paramKind."""
+    """The spec of a ValidatingAdmissionPolicy. It has no paramKind, since `params` are inline."""
 
     match_constraints: MatchConstraints
     match_conditions: Annotated[OmitEmpty[list[Named]], Field(max_length=64)] = []
@@ -89,33 +89,29 @@ class NativePolicy(Model):
     validations: OmitEmpty[list[Validation]] = []
     audit_annotations: OmitEmpty[list[AuditAnnotation]] = []
     failure_policy: FailurePolicy = "Fail"
-    """What an error in an expression means."""
+    """Whether an error in an expression refuses the request, or is ignored."""
 
     @model_validator(mode="after")
     def _names_are_usable(self) -> Self:
-        require_unique((each.name for each in self.match_conditions), "matchConditions")
-        require_unique((each.name for each in self.variables), "variables")
-        for at, each in enumerate(self.variables):
-            if not is_identifier(each.name):
-                raise FieldError("variables", at, "name", message="must be a CEL identifier")
+        require_unique((condition.name for condition in self.match_conditions), "matchConditions")
+        require_unique((variable.name for variable in self.variables), "variables")
+        for index, variable in enumerate(self.variables):
+            if not is_identifier(variable.name):
+                raise FieldError("variables", index, "name", message="must be a CEL identifier")
         return self
 
     def expressions(self) -> Iterator[tuple[str, str, str | None]]:
-        """Each with its field and the type that it must give."""
-        for at, each in enumerate(self.match_conditions):
-            yield f"matchConditions[{at}].expression", each.expression, "bool"
-        for at, each in enumerate(self.variables):
-            yield f"variables[{at}].expression", each.expression, None
-        for at, validation in enumerate(self.validations):
-            yield f"validations[{at}].expression", validation.expression, "bool"
-            if validation.message_expression:
-                yield (
-                    f"validations[{at}].messageExpression",
-                    validation.message_expression,
-                    "string",
-                )
-        for at, note in enumerate(self.audit_annotations):
-            yield f"auditAnnotations[{at}].valueExpression", note.value_expression, "string"
+        """Every expression as its field, its source, and the type that it must give."""
+        for index, condition in enumerate(self.match_conditions):
+            yield f"matchConditions[{index}].expression", condition.expression, "bool"
+        for index, variable in enumerate(self.variables):
+            yield f"variables[{index}].expression", variable.expression, None
+        for index, validation in enumerate(self.validations):
+            yield f"validations[{index}].expression", validation.expression, "bool"
+            if source := validation.message_expression:
+                yield f"validations[{index}].messageExpression", source, "string"
+        for index, note in enumerate(self.audit_annotations):
+            yield f"auditAnnotations[{index}].valueExpression", note.value_expression, "string"
 
     def mentions(self, *names: str) -> bool:
         return any(mentions(source, *names) for _, source, _ in self.expressions())
@@ -124,21 +120,20 @@ class NativePolicy(Model):
         """A copy with each expression changed."""
 
         def applied(part: Model) -> Model:
-            found = {name: it for name, it in part if name.endswith("expression") and it}
-            return part.but(**{name: edit(it) for name, it in found.items()})
+            found = {name: value for name, value in part if name.endswith("expression") and value}
+            return part.but(**{name: edit(source) for name, source in found.items()})
 
         return self.but(
             **{name: [*map(applied, parts)] for name, parts in self if isinstance(parts, list)}
         )
 
     def objections(self, prefix: str, given: int = 0) -> Iterator[Cause]:
-        """Where its CEL does not compile. The first `given` variables are not the user's."""
-        names = [each.name for each in self.variables]
+        """The errors in its CEL. The first `given` variables are generated, and are not checked."""
+        names = [variable.name for variable in self.variables]
         for field, source, result in self.but(variables=self.variables[given:]).expressions():
             section, _, position = field.partition("]")[0].partition("[")
-            known = {"matchConditions": [], "variables": names[: given + int(position)]}.get(
-                section, names
-            )
+            visible = {"matchConditions": [], "variables": names[: given + int(position)]}
+            known = visible.get(section, names)
             try:
                 engine.check(source, result)
                 if unknown := min(variables_in(source) - set(known), default=None):

@@ -1,4 +1,9 @@
-"""A policy of any dialect as the hub hands it to clusters, and a request to try one out."""
+"""The PolicyPlan, by which the hub hands a policy to clusters, and the PolicyPreview.
+
+A Program is one version of a policy, in the same form whatever dialect it was written in. A plan
+holds the programs that are in use, which are several during a rollout, and an assignment for each
+cluster. The assignment names the cluster's version, and lists the tenants that it binds there.
+"""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -35,14 +40,14 @@ class Rego(Model):
     modules: Modules
     parameters: Document = {}
     inventory: OmitEmpty[list[KindName]] = []
-    """The kinds that it finds in data.inventory."""
+    """The kinds that the Rego finds in data.inventory."""
 
 
 class Program(Model):
     """One version of a policy."""
 
     policy: NativePolicy
-    """With Rego, it only says which requests are meant."""
+    """The CEL policy. For a Rego program, it only selects the requests."""
     rego: Rego | None = None
     action: Action | None = None
     """What is done at admission, if anything."""
@@ -50,7 +55,7 @@ class Program(Model):
     unwatched: OmitEmpty[dict[Literal["webhook", "audit", "sync"], list[str]]] = {}
     """Namespaces that admission, the audit or the inventory leaves out. "*" is any text."""
     tenants: TenantChoice | None = None
-    """None for the whole cluster."""
+    """The tenants whose namespaces it binds. If absent, it binds the whole cluster."""
     clusters: ClusterChoice = ClusterChoice()
     params: OmitEmpty[Document] = {}
     tenant_params: OmitEmpty[list[TenantParams]] = []
@@ -73,13 +78,13 @@ class PolicyAssignment(Model):
 
     version: str
     is_void: OmitEmpty[bool] = False
-    """In the middle of a rollout, it has a version that is not meant for it."""
+    """The cluster enforces nothing, since the rollout holds it at a version that omits it."""
     tenants: list[str] | None = None
-    """None if the program needs no list."""
+    """The tenants that it binds here. Absent if it binds all tenants, or the whole cluster."""
     special: OmitEmpty[list[list[str]]] = []
-    """For each of its tenantParams, the tenants that get them."""
+    """For each of the program's tenantParams, the tenants that get them."""
     exemptions: OmitEmpty[list[Exemption]] = []
-    """Their tenants are resolved into namespaces."""
+    """The policy's exemptions, with their tenants replaced by those tenants' namespaces."""
 
     @property
     def digest(self) -> str:
@@ -96,14 +101,14 @@ class PolicyPlanSpec(Model):
 
 
 class PolicyPlan(Resource):
-    """Named after an AdmissionPolicy, or as KIND.NAME after a constraint."""
+    """What each cluster is to enforce of an AdmissionPolicy, or of the constraint KIND.NAME."""
 
     kind = Kind(
         "PolicyPlan",
         "policyplans",
         read_only=True,
         check_name=dns_subdomain,
-        columns=(Column("Clusters", lambda it: len(it.spec.clusters)),),
+        columns=(Column("Clusters", lambda plan: len(plan.spec.clusters)),),
     )
 
     spec: PolicyPlanSpec

@@ -1,4 +1,4 @@
-"""The AdmissionPolicy kind."""
+"""The AdmissionPolicy kind: a CEL policy with the tenants and clusters that it binds."""
 
 import re
 from collections.abc import Iterable
@@ -19,13 +19,13 @@ from federation.rollout import Rollout
 from tenants.kinds.choice import TenantChoice
 
 MAX_OWN_CONDITIONS = 56
-"""Kubernetes allows 64, and the hub adds some."""
+"""Kubernetes allows 64 match conditions, and the hub adds some of its own."""
 
-_Some = Annotated[list[T], Field(min_length=1)]
+_NonEmpty = Annotated[list[T], Field(min_length=1)]
 
 
 class TenantParams(Model):
-    """Other values for some tenants."""
+    """Parameters that replace the policy's own for some tenants."""
 
     tenants: TenantChoice
     params: Document
@@ -35,12 +35,12 @@ class TenantParams(Model):
 class Exemption(Model):
     """Lets through a request that meets all of its conditions."""
 
-    tenants: _Some[DnsLabel] | None = None
-    namespaces: _Some[DnsLabel] | None = None
-    names: _Some[PrintableName] | None = None
-    """Of objects. "*" stands for any text."""
-    users: _Some[PrintableName] | None = None
-    groups: _Some[PrintableName] | None = None
+    tenants: _NonEmpty[DnsLabel] | None = None
+    namespaces: _NonEmpty[DnsLabel] | None = None
+    names: _NonEmpty[PrintableName] | None = None
+    """Names of objects. "*" stands for any text."""
+    users: _NonEmpty[PrintableName] | None = None
+    groups: _NonEmpty[PrintableName] | None = None
     until: Timestamp
     """When it ends."""
     reason: Annotated[str, Field(min_length=1, max_length=500)]
@@ -59,9 +59,9 @@ class PolicySpec(Model):
     enforcement: Action = "Deny"
     """Warn tells the client. Audit only marks the request in the member's audit log."""
     tenants: TenantChoice | None = None
-    """Whose namespaces it binds. Everybody's if omitted."""
+    """The tenants whose namespaces it binds. All tenants if omitted."""
     whole_cluster: OmitEmpty[bool] = False
-    """Bind every namespace but the system's, and objects that are in none."""
+    """Bind every namespace but the system's, and cluster-scoped objects too."""
     clusters: ClusterChoice | None = None
     params: OmitEmpty[Document] = {}
     """What the expressions see as `params`."""
@@ -70,13 +70,13 @@ class PolicySpec(Model):
     allow_existing_violations: OmitEmpty[bool] = False
     """Under Deny, let an object be updated if it failed the same validation before."""
     skip_audit: OmitEmpty[bool] = False
-    """Do not judge existing objects."""
+    """Do not check existing objects."""
     exemptions: Annotated[OmitEmpty[list[Exemption]], Field(max_length=100)] = []
-    """These never wait for a wave, and an undo leaves them alone."""
+    """Requests to let through. Changes apply at once, outside any rollout or undo."""
     rollout: Rollout | None = None
 
     @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.whole_cluster and self.tenants:
             raise FieldError("tenants", message="cannot be combined with wholeCluster")
         if not (self.policy.validations or self.policy.audit_annotations):
@@ -105,7 +105,7 @@ class AdmissionPolicy(Resource):
             "allowExistingViolations",
             "skipAudit",
         ),
-        columns=(Column("Enforcement", lambda it: it.spec.enforcement), *STATUS_COLUMNS),
+        columns=(Column("Enforcement", lambda policy: policy.spec.enforcement), *STATUS_COLUMNS),
     )
 
     spec: PolicySpec
@@ -114,16 +114,15 @@ class AdmissionPolicy(Resource):
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
         yield from self.spec.policy.objections("spec.policy")
         given = self.spec.params
-        for at, each in enumerate(self.spec.tenant_params):
-            for name in sorted(each.params.keys() - given.keys()):
+        for index, override in enumerate(self.spec.tenant_params):
+            for name in sorted(override.params.keys() - given.keys()):
                 if name not in str(self.spec.policy):
                     cause = f"no expression uses it{suggestion(name, given)}"
-                    yield Cause(f"spec.tenantParams[{at}].params.{name}", cause)
+                    yield Cause(f"spec.tenantParams[{index}].params.{name}", cause)
         for field, source, _ in self.spec.policy.expressions():
-            used = {it.split(".")[1] for it in names_in(source) if it.startswith("params.")}
+            used = {name.split(".")[1] for name in names_in(source) if name.startswith("params.")}
             for name in sorted(used - given.keys()):
-                if not re.search(
-                    rf"has\(\s*params\.{name}\b|params\.{name}\s*\(", str(self.spec.policy)
-                ):
+                is_optional_or_method = rf"has\(\s*params\.{name}\b|params\.{name}\s*\("
+                if not re.search(is_optional_or_method, str(self.spec.policy)):
                     cause = f"spec.params has no {name}{suggestion(name, given)}"
                     yield Cause(f"spec.policy.{field}", cause)

@@ -1,4 +1,4 @@
-"""Gatekeeper's ConstraintTemplate."""
+"""Gatekeeper's ConstraintTemplate: a rule in Rego or CEL, and the schema of its parameters."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -56,7 +56,7 @@ class Source(Model):
     rego: OmitEmpty[str] = ""
     libs: OmitEmpty[list[str]] = []
     version: Literal["v0", "v1"] | None = None
-    """Of Rego."""
+    """The version of the Rego syntax."""
     validations: OmitEmpty[list[Validation]] = []
     variables: OmitEmpty[list[Named]] = []
     match_conditions: Annotated[
@@ -98,11 +98,11 @@ class TemplateSpec(Model):
 
 class TemplateStatus(ConditionedStatus):
     created: OmitEmpty[bool] = False
-    """Its kind is served."""
+    """The hub serves its kind of constraint."""
 
 
 class ConstraintTemplate(Resource):
-    """A rule with parameters. It brings a kind of constraint, and those go when it goes."""
+    """A rule with parameters. It defines a kind of constraint, which is deleted with it."""
 
     kind = Kind(
         "ConstraintTemplate",
@@ -110,7 +110,7 @@ class ConstraintTemplate(Resource):
         group="templates.gatekeeper.sh",
         version="v1",
         other_versions=("v1beta1",),
-        columns=(Column("Engine", lambda it: "CEL" if it.native else "Rego"),),
+        columns=(Column("Engine", lambda template: "CEL" if template.native else "Rego"),),
     )
 
     spec: TemplateSpec
@@ -128,11 +128,12 @@ class ConstraintTemplate(Resource):
 
     @property
     def defines(self) -> str:
+        """The kind of its constraints."""
         return self.spec.crd.spec.names.kind
 
     @property
     def native(self) -> NativePolicy | None:
-        """Its CEL, for any request. It finds the constraint in `params`."""
+        """Its CEL as a policy that matches every request. `params` is the constraint."""
         source = self._source("K8sNativeValidation")
         if source is None:
             return None
@@ -157,39 +158,39 @@ class ConstraintTemplate(Resource):
         return Modules(main=source.rego, libs=source.libs, version=source.version or "v0")
 
     def needed_kinds(self) -> list[KindName]:
-        """Those that its annotation asks for in the inventory."""
+        """The kinds that its requires-sync-data annotation asks for in the inventory."""
         text = self.metadata.annotations.get(SYNC_ANNOTATION, "[]").strip().strip('"')
         try:
             sets: Any = parse_json(text.encode())
             return [
                 KindName(group=group, version=version, kind=kind)
                 for alternatives in sets
-                for each in alternatives
-                for group in each["groups"]
-                for version in each["versions"]
-                for kind in each["kinds"]
+                for entry in alternatives
+                for group in entry["groups"]
+                for version in entry["versions"]
+                for kind in entry["kinds"]
             ]
         except (BadRequest, LookupError, TypeError, ValidationError):
             cause = "must be JSON: lists of lists of objects with groups, versions and kinds"
             raise FieldError("metadata", "annotations", SYNC_ANNOTATION, message=cause) from None
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
-        if self.name != self.defines.lower():
-            yield Cause(
-                "metadata.name", f'must be its kind in lower case, "{self.defines.lower()}"'
-            )
+        if self.name != (expected := self.defines.lower()):
+            yield Cause("metadata.name", f'must be its kind in lower case, "{expected}"')
         if old and old.defines != self.defines:
             yield Cause("spec.crd.spec.names.kind", "cannot be changed")
         if problem := check_schema(self.spec.crd.spec.validation.open_api_v3_schema):
             yield Cause("spec.crd.spec.validation.openAPIV3Schema", problem)
         if native := self.native:
-            at = [it.engine for it in self.spec.targets[0].code].index("K8sNativeValidation")
-            yield from native.objections(f"spec.targets[0].code[{at}].source", given=2)
+            index = [code.engine for code in self.spec.targets[0].code].index("K8sNativeValidation")
+            yield from native.objections(f"spec.targets[0].code[{index}].source", given=2)
 
     async def slow_objections(self) -> Iterable[Cause]:
-        """Rego that CEL stands in for is never run, and so is not checked."""
+        """A template that also has CEL never runs its Rego, so that Rego is not checked."""
         modules = None if self.native else self.modules
         return await rego_objections(modules, "spec.targets[0]") if modules else ()
 
     def _source(self, engine: str) -> Source | None:
-        return next((it.source for it in self.spec.targets[0].code if it.engine == engine), None)
+        return next(
+            (code.source for code in self.spec.targets[0].code if code.engine == engine), None
+        )

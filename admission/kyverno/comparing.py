@@ -1,11 +1,22 @@
-"""Kyverno compares text as a duration, else as a quantity, else with wildcards."""
+"""Translates Kyverno's comparison of a scalar with a pattern, such as `<=1Gi` or `!*:latest`.
+
+Kyverno does not look at a field's type. It compares two texts as durations if both are durations,
+else as quantities if both are quantities, and else as text with wildcards. The pattern is known
+now, but the field only at admission, so the CEL keeps each reading that the pattern allows:
+
+    memory: "<=1Gi"
+
+    isQuantity(memory) && quantity(memory).compareTo(quantity('1Gi')) <= 0
+
+Some functions here return CEL, and others decide the same thing now for a constant.
+"""
 
 import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
-from admission.cel.logic import FALSE, all_of, any_of, either, negated
+from admission.cel.logic import FALSE, TRUE, all_of, any_of, as_bool, if_else, negated
 from admission.errors import Unportable
 from admission.kyverno.values import Value, as_text, printed
 from federation.cel.text import glob_regex, glob_test, literal
@@ -38,7 +49,7 @@ def quantity_in(text: str) -> Quantity | None:
         return None
 
 
-def lasts(text: str) -> str:
+def duration_test(text: str) -> str:
     return f"{text}.matches({literal(DURATION)})"
 
 
@@ -53,10 +64,10 @@ def as_quantities(text: str, relation: str, other: str) -> str:
 
 
 def matches_glob(text: str, pattern: Value) -> str:
-    """The pattern may come from the object. Then its text is quoted, and cannot act as a regex."""
+    """CEL for a wildcard match. A pattern from the object is quoted, so it is no regex."""
     if pattern.is_constant:
         return glob_test(text, printed(pattern.constant))
-    if pattern.is_plain:
+    if pattern.glob_free:
         return f"{text} == {as_text(pattern)}"
     quoted = as_text(pattern)
     for wildcard, meaning in (("\\", "\\\\"), ("*", ".*"), ("?", ".")):
@@ -66,21 +77,21 @@ def matches_glob(text: str, pattern: Value) -> str:
     return f"{text}.matches({start} + {quoted} + {end})"
 
 
-def globs(pattern: str, text: str) -> bool:
+def glob_matches(pattern: str, text: str) -> bool:
+    """The same match for two constants, decided now."""
     return bool(re.match(glob_regex(pattern).removesuffix("$") + r"\Z", text))
 
 
-def meets(value: Value, pattern: str) -> str:
-    """A scalar, or null, against a pattern such as `>=1 & <=5 | 9` or `!*:latest`."""
-    return any_of(
-        *(
-            all_of(*(_meets_one(value, it.strip(" ")) for it in each.split("&")))
-            for each in pattern.split("|")
-        )
-    )
+def satisfies(value: Value, pattern: str) -> str:
+    """CEL for whether a scalar or null fits a pattern such as `>=1 & <=5 | 9` or `!*:latest`."""
+
+    def all_terms(alternative: str) -> str:
+        return all_of(*(_satisfies_term(value, term.strip(" ")) for term in alternative.split("&")))
+
+    return any_of(*map(all_terms, pattern.split("|")))
 
 
-def _meets_one(value: Value, pattern: str) -> str:
+def _satisfies_term(value: Value, pattern: str) -> str:
     prefix = _PREFIX.match(pattern) if len(pattern) > 1 else None
     if not prefix and (span := RANGE.fullmatch(pattern)):
         low, is_outside, high = span.groups()
@@ -93,37 +104,30 @@ def _meets_one(value: Value, pattern: str) -> str:
 
 def _compared(value: Value, relation: str, bound: str) -> str:
     amount, holds = quantity_in(bound), RELATIONS[relation]
-    if value.is_constant and value.constant is None:  # It counts as 0, but has no text.
-        size = (
-            amount.milli
-            if amount
-            else float(re.sub("[^-1-9]", "", bound) or 0)
-            if is_duration(bound)
-            else None
-        )
-        return str(size is not None and holds(0, size)).lower()
-    if value.shape.sort == "bool":
-        outcomes = (
-            relation in ("==", "!=") and holds(globs(bound, it), True) for it in ("true", "false")
-        )
-        return either(value.cel, *(str(each).lower() for each in outcomes))
-    if value.shape.sort == "int" and amount and amount.is_whole:
+    if value.is_constant and value.constant is None:  # Null counts as 0, but has no text.
+        if amount:
+            return as_bool(holds(0, amount.milli))
+        return as_bool(is_duration(bound) and holds(0, float(re.sub("[^-1-9]", "", bound) or 0)))
+    if value.shape.type == "bool":
+        outcomes = (holds(glob_matches(bound, word), True) for word in (TRUE, FALSE))
+        return if_else(value.cel, *map(as_bool, outcomes)) if relation in ("==", "!=") else FALSE
+    if value.shape.type == "int" and amount and amount.is_whole:
         return f"{value.cel} {relation} {amount.milli // 1000}"
-    if value.shape.sort in ("list", "map"):
+    if value.shape.type in ("list", "map"):
         return FALSE
     text = as_text(value)
-    result = {"==": glob_test(text, bound), "!=": negated(glob_test(text, bound))}.get(
-        relation, FALSE
-    )
+    is_match = glob_test(text, bound)
+    result = {"==": is_match, "!=": negated(is_match)}.get(relation, FALSE)
     if amount:
-        result = either(
-            f"isQuantity({text})", as_quantities(text, relation, literal(bound)), result
-        )
+        compared = as_quantities(text, relation, literal(bound))
+        result = if_else(f"isQuantity({text})", compared, result)
     if is_duration(bound) or (bound == "0" and relation != "=="):
-        is_one = any_of(lasts(text), FALSE if amount else f"{text} == '0'")
-        # The API server has seen to it that an amount of a resource is a quantity.
+        reads_as_duration = any_of(duration_test(text), FALSE if amount else f"{text} == '0'")
+        # The API server has already checked that an amount of a resource is a quantity.
         if not (amount and re.search(r"cpu|memory|storage", text)):
-            result = either(is_one, as_durations(text, relation, literal(bound)), result)
+            result = if_else(
+                reads_as_duration, as_durations(text, relation, literal(bound)), result
+            )
     return result
 
 

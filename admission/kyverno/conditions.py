@@ -1,4 +1,17 @@
-"""Preconditions and the conditions of a deny rule."""
+"""Translates Kyverno's conditions, as in `preconditions` and `deny`, into CEL.
+
+A condition is a key, an operator and a value. Either side can be a constant or come from the
+request, and what the operator does depends on the types of both. Where a type is known from the
+Kubernetes schema, only that case is written out. Otherwise the CEL tests the type at admission.
+
+A condition can also be an error in Kyverno, as when a key is missing. So each gives two
+expressions:
+
+    {key: "{{ request.object.spec.replicas }}", operator: GreaterThan, value: 3}
+
+    holds:    object.spec.replicas > 3
+    defined:  has(object.spec) && has(object.spec.replicas)
+"""
 
 import re
 from collections.abc import Callable
@@ -11,12 +24,13 @@ from admission.cel.logic import (
     TRUE,
     all_of,
     any_of,
-    either,
-    given,
+    as_bool,
+    assuming,
+    exists,
+    if_else,
     implies,
     negated,
     operand,
-    some_item,
 )
 from admission.cel.requests import is_one_of
 from admission.errors import Unportable
@@ -26,30 +40,19 @@ from admission.kyverno.comparing import (
     RANGE,
     as_durations,
     as_quantities,
-    lasts,
+    duration_test,
     matches_glob,
 )
 from admission.kyverno.expressions import Context
 from admission.kyverno.functions import same
+from admission.kyverno.lists import for_all, for_some, guarded, is_list, items_of
 from admission.kyverno.shapes import INT, STRING
-from admission.kyverno.values import (
-    Names,
-    Strand,
-    Value,
-    as_text,
-    constant,
-    for_all,
-    for_some,
-    guarded,
-    is_a_list,
-    printed,
-    strands_of,
-)
+from admission.kyverno.values import ItemSource, LoopNames, Value, as_text, constant, printed
 from federation.cel.text import literal
 from federation.errors import quoted
 from federation.model.base import Document
 
-_ORDERS = {
+_ORDERINGS = {
     "greaterthan": ">",
     "greaterthanorequals": ">=",
     "lessthan": "<",
@@ -58,14 +61,14 @@ _ORDERS = {
 
 
 @dataclass(frozen=True)
-class Test:
+class Condition:
     holds: str
     defined: str = TRUE
-    """Otherwise Kyverno gives an error, and `holds` means nothing."""
+    """CEL that is false where Kyverno gives an error. Then `holds` means nothing."""
 
 
 def sections(conditions: Any) -> tuple[list[Document] | None, list[Document]]:
-    """Those under `any`, and those under `all`."""
+    """The conditions under `any`, and those under `all`."""
     if not isinstance(conditions, dict):
         return None, conditions or []
     if unknown := conditions.keys() - {"any", "all"}:
@@ -73,59 +76,57 @@ def sections(conditions: Any) -> tuple[list[Document] | None, list[Document]]:
     return conditions.get("any"), conditions.get("all") or []
 
 
-def tested(conditions: Any, context: Context) -> Test:
-    """Kyverno stops at the first that decides, so a later one's error may never be met."""
-    some, each = sections(conditions)
-    first, second = Test(TRUE if some is None else FALSE), Test(TRUE)
-    for test in (_one(it, context) for it in some or ()):
-        defined = all_of(first.defined, any_of(first.holds, given(first.defined, test.defined)))
-        first = Test(any_of(first.holds, test.holds), defined)
-    for test in (_one(it, context) for it in each):
-        defined = all_of(second.defined, implies(second.holds, given(second.defined, test.defined)))
-        second = Test(all_of(second.holds, test.holds), defined)
-    return Test(all_of(first.holds, second.holds), all_of(first.defined, second.defined))
+def translate_conditions(conditions: Any, context: Context) -> Condition:
+    """Kyverno stops at the first condition that decides, so an error in a later one is not met."""
+    any_, all_ = sections(conditions)
+    first, second = Condition(TRUE if any_ is None else FALSE), Condition(TRUE)
+    for test in (_condition(entry, context) for entry in any_ or ()):
+        defined = all_of(first.defined, any_of(first.holds, assuming(first.defined, test.defined)))
+        first = Condition(any_of(first.holds, test.holds), defined)
+    for test in (_condition(entry, context) for entry in all_):
+        defined = all_of(
+            second.defined, implies(second.holds, assuming(second.defined, test.defined))
+        )
+        second = Condition(all_of(second.holds, test.holds), defined)
+    return Condition(all_of(first.holds, second.holds), all_of(first.defined, second.defined))
 
 
-def _one(condition: Document, context: Context) -> Test:
+def _condition(condition: Document, context: Context) -> Condition:
     key, value = context.resolve(condition.get("key")), context.resolve(condition.get("value"))
     name, defined = str(condition.get("operator")).lower(), all_of(key.defined, value.defined)
     if name in ("equal", "equals"):
         holds = key.tested(lambda k: value.tested(partial(_equal, k)))
     elif name in ("notequal", "notequals"):
         holds = key.tested(lambda k: value.tested(lambda v: negated(_equal(k, v)), if_null=TRUE))
-    elif name in _ORDERS:
-        holds = key.tested(lambda k: value.tested(partial(_ordered, k, _ORDERS[name])))
+    elif name in _ORDERINGS:
+        holds = key.tested(lambda k: value.tested(partial(_ordered, k, _ORDERINGS[name])))
     elif name in ("anyin", "allin", "anynotin", "allnotin"):
         holds = key.tested(lambda k: value.tested(partial(_membership, name, context.names, k)))
     else:
         raise Unportable(f"the operator {quoted(condition.get('operator'))} is not supported")
-    return Test(given(defined, holds), defined)
+    return Condition(assuming(defined, holds), defined)
 
 
 def _by_type(key: Value, test: Callable[[Value], str]) -> str:
-    """For a key that is a string or a number, but not known to be which."""
+    """Test a key that may be a string or a number, by its type at admission."""
     number = all_of(f"type({key.cel}) in [int, double]", test(key.but(shape=INT)))
-    return either(f"type({key.cel}) == string", test(key.but(shape=STRING)), number)
+    return if_else(f"type({key.cel}) == string", test(key.but(shape=STRING)), number)
 
 
 def _equal(key: Value, value: Value) -> str:
-    if key.shape.sort == "any" and value.is_constant and value.shape.sort == "string":
-        is_simple = value.is_plain and not (
+    if key.shape.type == "any" and value.is_constant and value.shape.type == "string":
+        is_simple = value.glob_free and not (
             comparing.quantity_in(value.constant) or comparing.is_duration(value.constant)
         )
-        return same(key, value) if is_simple else _by_type(key, lambda it: _equal(it, value))
-    if {key.shape.sort, value.shape.sort} == {"string"}:
+        return same(key, value) if is_simple else _by_type(key, lambda typed: _equal(typed, value))
+    if {key.shape.type, value.shape.type} == {"string"}:
         return _equal_texts(key, value)
-    if {key.shape.sort, value.shape.sort} <= {"string", "any"}:
-        are_texts = all_of(
-            *(f"type({it.cel}) == string" for it in (key, value) if it.shape.sort == "any")
-        )
-        return either(
-            are_texts,
-            _equal_texts(key.but(shape=STRING), value.but(shape=STRING)),
-            same(key, value),
-        )
-    if (key.shape.sort, value.shape.sort) == ("int", "string"):
+    if {key.shape.type, value.shape.type} <= {"string", "any"}:
+        untyped = (side for side in (key, value) if side.shape.type == "any")
+        are_texts = all_of(*(f"type({side.cel}) == string" for side in untyped))
+        as_texts = _equal_texts(key.but(shape=STRING), value.but(shape=STRING))
+        return if_else(are_texts, as_texts, same(key, value))
+    if (key.shape.type, value.shape.type) == ("int", "string"):
         return _ordered(key, "==", value)
     return same(key, value)
 
@@ -133,86 +134,83 @@ def _equal(key: Value, value: Value) -> str:
 def _equal_texts(key: Value, value: Value) -> str:
     one, other = as_text(key), as_text(value)
     if key.is_constant and value.is_constant and key.constant.isalpha():
-        return str(comparing.globs(value.constant, key.constant)).lower()
+        return as_bool(comparing.glob_matches(value.constant, key.constant))
 
     def whether(side: Value, test: Callable[[str], object], cel: str) -> str:
-        return str(bool(test(side.constant))).lower() if side.is_constant else cel
+        return as_bool(test(side.constant)) if side.is_constant else cel
 
     are_durations = all_of(
-        *(whether(it, comparing.is_duration, lasts(as_text(it))) for it in (key, value))
+        *(
+            whether(side, comparing.is_duration, duration_test(as_text(side)))
+            for side in (key, value)
+        )
     )
-    counts, other_counts = (
-        whether(it, comparing.quantity_in, f"isQuantity({as_text(it)})") for it in (key, value)
+    is_quantity, other_is_quantity = (
+        whether(side, comparing.quantity_in, f"isQuantity({as_text(side)})")
+        for side in (key, value)
     )
     if (
         value.is_constant
-        and other_counts == FALSE
-        and (value.is_plain or set(value.constant) - set("*?0123456789.+-eEinumkKMGTP"))
+        and other_is_quantity == FALSE
+        and (value.glob_free or set(value.constant) - set("*?0123456789.+-eEinumkKMGTP"))
     ):
-        counts = FALSE  # No quantity could match it anyway.
-    as_amounts = either(
-        counts, all_of(other_counts, as_quantities(one, "==", other)), matches_glob(one, value)
+        is_quantity = FALSE  # No quantity could match it anyway.
+    as_amounts = if_else(
+        is_quantity,
+        all_of(other_is_quantity, as_quantities(one, "==", other)),
+        matches_glob(one, value),
     )
-    return either(are_durations, as_durations(one, "==", other), as_amounts)
+    return if_else(are_durations, as_durations(one, "==", other), as_amounts)
 
 
 def _ordered(key: Value, relation: str, value: Value) -> str:
-    if key.shape.sort == "any":
-        return _by_type(key, lambda it: _ordered(it, relation, value))
-    if {key.shape.sort, value.shape.sort} == {"int"}:
+    if key.shape.type == "any":
+        return _by_type(key, lambda typed: _ordered(typed, relation, value))
+    if {key.shape.type, value.shape.type} == {"int"}:
         return f"{operand(key.cel)} {relation} {operand(value.cel)}"
     bound, subject = printed(comparing.require_constant(value, "a bound")), operand(key.cel)
     is_number, is_duration = re.match(NUMBER, bound), comparing.is_duration(bound)
     if not (is_number or is_duration or comparing.quantity_in(bound)):
         raise Unportable(f"{quoted(bound)} is not a number, a quantity or a duration")
-    if key.shape.sort == "int":
+    if key.shape.type == "int":
         if is_duration:
             return as_durations(f"string({subject}) + 's'", relation, literal(bound))
-        whole = float(bound).is_integer() if is_number else False
-        return (
-            f"{subject} {relation} {int(float(bound))}"
-            if whole
-            else f"double({subject}) {relation} {float(bound)}"
-            if is_number
-            else FALSE
-        )
-    if key.shape.sort != "string":
+        if is_number and float(bound).is_integer():
+            return f"{subject} {relation} {int(float(bound))}"
+        return f"double({subject}) {relation} {float(bound)}" if is_number else FALSE
+    if key.shape.type != "string":
         return FALSE
-    if value.shape.sort == "string":
-        result = (
-            all_of(f"isQuantity({subject})", as_quantities(subject, relation, literal(bound)))
-            if comparing.quantity_in(bound)
-            else FALSE
-        )
-        return either(
-            lasts(subject) if is_duration else FALSE,
-            as_durations(subject, relation, literal(bound)),
-            result,
-        )
+    if value.shape.type == "string":
+        amounts = all_of(f"isQuantity({subject})", as_quantities(subject, relation, literal(bound)))
+        result = amounts if comparing.quantity_in(bound) else FALSE
+        durations = as_durations(subject, relation, literal(bound))
+        return if_else(duration_test(subject) if is_duration else FALSE, durations, result)
     as_numbers = all_of(
         f"{subject}.matches({literal(NUMBER)})", f"double({subject}) {relation} {float(bound)}"
     )
-    return either(lasts(subject), as_durations(subject, relation, literal(f"{bound}s")), as_numbers)
+    return if_else(
+        duration_test(subject), as_durations(subject, relation, literal(f"{bound}s")), as_numbers
+    )
 
 
-def _membership(operator: str, names: Names, key: Value, value: Value) -> str:
-    is_negated, keys = "not" in operator, strands_of(key, names, or_itself=True)
-    if key.shape.sort == "map" or value.shape.sort == "map":
+def _membership(operator: str, names: LoopNames, key: Value, value: Value) -> str:
+    """AnyIn, AllIn, AnyNotIn and AllNotIn."""
+    is_negated, keys = "not" in operator, items_of(key, names, or_itself=True)
+    if key.shape.type == "map" or value.shape.type == "map":
         return FALSE
-    if value.shape.sort in ("int", "bool"):
+    if value.shape.type in ("int", "bool"):
         if operator.startswith("all"):
             return FALSE
-        keys = guarded(is_a_list(key), keys)
+        keys = guarded(is_list(key), keys)
 
     if operator == "anyin" and key.is_constant and not value.is_constant:
-        return for_some(strands_of(value, names, or_itself=True), lambda it: _is_among(it, keys))
+        return for_some(items_of(value, names, or_itself=True), lambda item: _is_among(item, keys))
 
     def test(item: Value) -> str:
         if value.is_constant and isinstance(value.constant, str):
-            return _against_text(
-                item, value, is_negated=is_negated, is_listed=key.shape.sort == "list"
-            )
-        found = _is_among(item, strands_of(value, names, or_itself=True))
+            is_listed = key.shape.type == "list"
+            return _against_text(item, value, is_negated=is_negated, is_listed=is_listed)
+        found = _is_among(item, items_of(value, names, or_itself=True))
         return negated(found) if is_negated else found
 
     return for_some(keys, test) if operator.startswith("any") else for_all(keys, test)
@@ -223,48 +221,49 @@ def _against_text(item: Value, value: Value, *, is_negated: bool, is_listed: boo
         raise Unportable("a list is written as JSON in a string")
     if (span := RANGE.fullmatch(value.constant)) and not span[2]:
         if is_negated and is_listed:
-            return comparing.meets(item, f"{span[1]}!-{span[3]}")
-        found = comparing.meets(item, value.constant)
+            return comparing.satisfies(item, f"{span[1]}!-{span[3]}")
+        found = comparing.satisfies(item, value.constant)
+    elif is_listed:
+        found = _is_among(item, [ItemSource((), value)])
     else:
-        found = (
-            _is_among(item, [Strand((), value)])
-            if is_listed
-            else matches_glob(as_text(item), value)
-        )
+        found = matches_glob(as_text(item), value)
     return negated(found) if is_negated else found
 
 
-def _is_among(item: Value, candidates: list[Strand]) -> str:
-    """Either side may hold the wildcards."""
+def _is_among(item: Value, candidates: list[ItemSource]) -> str:
+    """Whether an item equals any candidate. Kyverno allows wildcards on either side."""
     if item.is_constant:
-        return for_some(candidates, lambda it: _matches_a_constant(it, [item.constant]))
-    fixed = [it for it in candidates if it.item.is_constant and not it.loops and it.guard == TRUE]
+        return for_some(candidates, lambda other: _matches_a_constant(other, [item.constant]))
+    unconditional = (source for source in candidates if not source.loops and source.guard == TRUE)
+    fixed = [source for source in unconditional if source.item.is_constant]
 
     def alike(other: Value) -> str:
-        return any_of(
-            matches_glob(as_text(item), other),
-            FALSE if item.is_plain else matches_glob(as_text(other), item),
-        )
+        forwards = matches_glob(as_text(item), other)
+        return any_of(forwards, FALSE if item.glob_free else matches_glob(as_text(other), item))
 
-    rest = [each for each in candidates if each not in fixed]
-    return any_of(
-        _matches_a_constant(item, [it.item.constant for it in fixed]), for_some(rest, alike)
-    )
+    constants = [source.item.constant for source in fixed]
+    rest = [source for source in candidates if source not in fixed]
+    return any_of(_matches_a_constant(item, constants), for_some(rest, alike))
 
 
 def _matches_a_constant(item: Value, constants: list[Any]) -> str:
     # Kyverno compares with a nested list's printed form, which no value has.
-    texts = [printed(each) for each in constants if not isinstance(each, list)]
+    texts = [printed(entry) for entry in constants if not isinstance(entry, list)]
     if item.is_constant:
         own = printed(item.constant)
-        return str(
-            any(comparing.globs(it, own) or comparing.globs(own, it) for it in texts)
-        ).lower()
-    if item.shape.sort == "bool":
-        return either(item.cel, *(_matches_a_constant(constant(it), texts) for it in (True, False)))
+        return as_bool(
+            any(
+                comparing.glob_matches(text, own) or comparing.glob_matches(own, text)
+                for text in texts
+            )
+        )
+    if item.shape.type == "bool":
+        return if_else(
+            item.cel, *(_matches_a_constant(constant(flag), texts) for flag in (True, False))
+        )
     found = is_one_of(as_text(item), texts, "*?")
-    if item.is_plain or not texts:
+    if item.glob_free or not texts:
         return found
-    if len(texts) == 1 and constant(texts[0]).is_plain:
+    if len(texts) == 1 and constant(texts[0]).glob_free:
         return matches_glob(literal(texts[0]), item)
-    return any_of(found, some_item(literal(texts), "it", matches_glob("it", item)))
+    return any_of(found, exists(literal(texts), "it", matches_glob("it", item)))

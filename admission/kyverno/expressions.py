@@ -1,4 +1,15 @@
-"""Kyverno's `{{ }}` variables and its dialect of JMESPath, as values."""
+"""Translates Kyverno's `{{ }}` variables, which are JMESPath, into symbolic values.
+
+The JMESPath library parses an expression. Its tree is then walked as an interpreter would walk it,
+but each step yields a `Value`: CEL for the result, with CEL for whether that result is null or an
+error. The method `_NAME` handles a node of the type NAME, and any other type is `Unportable`.
+
+    {{ request.object.spec.hostname || 'none' }}
+
+    has(object.spec.hostname) && object.spec.hostname != '' ? object.spec.hostname : 'none'
+
+Variables can be nested. The innermost is translated first, and a mark takes its place in the text.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,46 +18,42 @@ from typing import Any
 
 import jmespath
 
-from admission.cel.logic import TRUE, all_of, either, implies, negated, operand
+from admission.cel.logic import TRUE, all_of, if_else, implies, negated, operand
 from admission.errors import Unportable
 from admission.kyverno import functions
+from admission.kyverno.lists import for_all, guarded, is_list, is_truthy, items_of
 from admission.kyverno.shapes import STRING
 from admission.kyverno.values import (
     NULL,
-    Names,
-    Strand,
+    ItemSource,
+    LoopNames,
     Value,
     as_text,
+    boolean,
     choice,
     constant,
-    for_all,
-    guarded,
-    is_a_list,
-    is_truthy,
+    lazy_list,
     selected,
-    strands_of,
-    stream,
-    truth,
 )
 from federation.errors import quoted
 
 Node = Mapping[str, Any]
 
 WHOLE_OBJECT = "wholeObject"
-"""Written in quotes, `object` stays the controller where autogen would make it the template."""
+"""The name for `request."object"`. Autogen does not redirect that form to the pod template."""
 
 _VARIABLE = re.compile(r"(?<!\\)\{\{((?:\{[^{}]*\}|[^{}])*)\}\}")
 _MARK = re.compile("\ue000([0-9]+)\ue001")
-"""Stands in the text for a variable that has been worked out."""
+"""Stands in the text for a variable that has been translated. The number is its index."""
 _RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
 
 
 @dataclass(frozen=True)
 class Context:
-    """What the variables of a rule can name."""
+    """The names that a rule's variables can read."""
 
     entries: Mapping[str, Value]
-    names: Names
+    names: LoopNames
     _marked: list[Value] = field(default_factory=list)
 
     def adding(self, **entries: Value) -> "Context":
@@ -57,24 +64,21 @@ class Context:
         if not has_variables(written):
             return constant(written.replace("\\{{", "{{") if isinstance(written, str) else written)
         if isinstance(written, list):
-            items = [self.resolve(each) for each in written]
-            if all(each.is_constant for each in items):
-                return constant([each.constant for each in items])
-            return stream(
-                [Strand((), each) for each in items], sound=all_of(*(it.defined for it in items))
-            )
+            items = [self.resolve(entry) for entry in written]
+            if all(item.is_constant for item in items):
+                return constant([item.constant for item in items])
+            valid = all_of(*(item.defined for item in items))
+            return lazy_list([ItemSource((), item) for item in items], valid=valid)
         if not isinstance(written, str):
             raise Unportable("a map holds variables")
         text = self._with_marks(written)
-        return (
-            self._marked[int(whole[1])] if (whole := _MARK.fullmatch(text)) else self._joined(text)
-        )
+        whole = _MARK.fullmatch(text)
+        return self._marked[int(whole[1])] if whole else self._joined(text)
 
     def query(self, expression: str, start: Value | None = None) -> Value:
+        text = self._with_marks(expression).replace('request."object"', f"request.{WHOLE_OBJECT}")
         try:
-            tree = jmespath.compile(
-                self._with_marks(expression).replace('request."object"', f"request.{WHOLE_OBJECT}")
-            ).parsed
+            tree = jmespath.compile(text).parsed
         except jmespath.exceptions.JMESPathError:
             raise Unportable(f"cannot read the expression {quoted(expression)}") from None
         return self._value(tree, start or Value(members=self.entries))
@@ -82,26 +86,34 @@ class Context:
     def _with_marks(self, text: str) -> str:
         while found := _VARIABLE.search(text):
             self._marked.append(self.query(found[1].strip()))
-            text = (
-                f"{text[: found.start()]}\ue000{len(self._marked) - 1}\ue001{text[found.end() :]}"
-            )
+            mark = f"\ue000{len(self._marked) - 1}\ue001"
+            text = text[: found.start()] + mark + text[found.end() :]
         return text
 
     def _joined(self, text: str) -> Value:
+        """A text with marks, as the concatenation of its parts."""
         pieces = _MARK.split(text)
         parts = [
-            self._marked[int(it)] if at % 2 else constant(it) for at, it in enumerate(pieces) if it
+            self._marked[int(piece)] if index % 2 else constant(piece)
+            for index, piece in enumerate(pieces)
+            if piece
         ]
-        if any(each.cases for each in parts):
+        if any(part.cases for part in parts):
             raise Unportable("a value of several possible types is used as text")
         return Value(
             " + ".join(
-                operand(either(it.there if it.there != it.found else TRUE, as_text(it), "'null'"))
-                for it in parts
+                operand(
+                    if_else(
+                        part.present if part.present != part.found else TRUE,
+                        as_text(part),
+                        "'null'",
+                    )
+                )
+                for part in parts
             ),
             STRING,
-            sound=all_of(*(each.defined for each in parts)),
-            is_plain=all(each.is_plain for each in parts),
+            valid=all_of(*(part.defined for part in parts)),
+            glob_free=all(part.glob_free for part in parts),
         )
 
     def _value(self, node: Node, current: Value) -> Value:
@@ -111,6 +123,7 @@ class Context:
         return current.mapped(lambda case: handler(node, case))
 
     def _or_null(self, node: Node, current: Value) -> Value:
+        """Evaluate a node where a missing key is null and no error, as it is for an operator."""
         return self._value(node, current).but(found=TRUE)
 
     def _identity(self, _: Node, current: Value) -> Value:
@@ -120,11 +133,8 @@ class Context:
 
     def _literal(self, node: Node, _: Value) -> Value:
         written = node["value"]
-        return (
-            self._joined(written)
-            if isinstance(written, str) and _MARK.search(written)
-            else constant(written)
-        )
+        has_marks = isinstance(written, str) and _MARK.search(written)
+        return self._joined(written) if has_marks else constant(written)
 
     def _field(self, node: Node, current: Value) -> Value:
         if _MARK.search(node["value"]):
@@ -135,9 +145,9 @@ class Context:
         for child in node["children"]:
             after = self._value(child, current)
             current = after.but(
-                there=all_of(current.found, after.there),
+                present=all_of(current.found, after.present),
                 found=all_of(current.found, after.found),
-                sound=all_of(current.sound, implies(current.found, after.sound)),
+                valid=all_of(current.valid, implies(current.found, after.valid)),
             )
         return current
 
@@ -146,104 +156,96 @@ class Context:
     def _pipe(self, node: Node, current: Value) -> Value:
         left = self._or_null(node["children"][0], current)
         right = self._or_null(node["children"][1], left)
-        return right.but(sound=all_of(left.sound, right.sound))
+        return right.but(valid=all_of(left.valid, right.valid))
 
     def _index(self, node: Node, current: Value) -> Value:
-        if not current.cel or (at := node["value"]) < 0:
+        if not current.cel or (index := node["value"]) < 0:
             raise Unportable("an index into a projection, or from the end, is not supported")
         items = operand(current.cel)
-        there = all_of(is_a_list(current), f"size({items}) > {at}")
-        return Value(f"{items}[{at}]", current.shape.item, there)
+        present = all_of(is_list(current), f"size({items}) > {index}")
+        return Value(f"{items}[{index}]", current.shape.item, present)
 
     def _multi_select_list(self, node: Node, current: Value) -> Value:
-        items = [self._or_null(each, current) for each in node["children"]]
-        strands = [Strand((), each, current.there) for each in items]
-        return stream(strands, there=current.there, sound=all_of(*(each.sound for each in items)))
+        items = [self._or_null(child, current) for child in node["children"]]
+        sources = [ItemSource((), item, current.present) for item in items]
+        return lazy_list(
+            sources, present=current.present, valid=all_of(*(item.valid for item in items))
+        )
 
     def _flatten(self, node: Node, current: Value) -> Value:
         """Any error on its left makes it null."""
         left = self._value(node["children"][0], current)
-        strands = [
-            Strand(outer.loops + inner.loops, inner.item, inner.guard)
-            for outer in guarded(left.sound, strands_of(left, self.names))
-            for inner in guarded(outer.guard, strands_of(outer.item, self.names, or_itself=True))
+        sources = [
+            ItemSource(outer.loops + inner.loops, inner.item, inner.guard)
+            for outer in guarded(left.valid, items_of(left, self.names))
+            for inner in guarded(outer.guard, items_of(outer.item, self.names, or_itself=True))
         ]
-        return stream(strands, there=all_of(left.sound, is_a_list(left)))
+        return lazy_list(sources, present=all_of(left.valid, is_list(left)))
 
     def _projection(self, node: Node, current: Value) -> Value:
         return self._projected(self._or_null(node["children"][0], current), *node["children"][1:])
 
     def _filter_projection(self, node: Node, current: Value) -> Value:
         left = self._value(node["children"][0], current)
-        if left.sound != TRUE:
-            left = choice((left.sound, left.but(sound=TRUE)), (TRUE, NULL))
+        if left.valid != TRUE:
+            left = choice((left.valid, left.but(valid=TRUE)), (TRUE, NULL))
         return self._projected(left, *node["children"][1:])
 
     def _projected(self, items: Value, body: Node, condition: Node | None = None) -> Value:
-        strands, sound = [], items.sound
-        for strand in strands_of(items, self.names):
-            passes = self._or_null(condition, strand.item) if condition else truth(TRUE)
-            result = self._or_null(body, strand.item)
-            is_sound = all_of(passes.sound, implies(is_truthy(passes), result.sound))
-            sound = all_of(
-                sound, for_all([replace(strand, item=truth(is_sound))], lambda it: it.cel)
-            )
-            guard = all_of(strand.guard, is_truthy(passes), result.there)
-            strands.append(Strand(strand.loops, result.but(there=TRUE, sound=TRUE), guard))
-        return stream(strands, there=is_a_list(items), sound=sound)
+        sources, valid = [], items.valid
+        for source in items_of(items, self.names):
+            passes = self._or_null(condition, source.item) if condition else boolean(TRUE)
+            result = self._or_null(body, source.item)
+            is_valid = all_of(passes.valid, implies(is_truthy(passes), result.valid))
+            all_valid = for_all([replace(source, item=boolean(is_valid))], lambda item: item.cel)
+            valid = all_of(valid, all_valid)
+            guard = all_of(source.guard, is_truthy(passes), result.present)
+            sources.append(ItemSource(source.loops, result.but(present=TRUE, valid=TRUE), guard))
+        return lazy_list(sources, present=is_list(items), valid=valid)
 
     def _or_expression(self, node: Node, current: Value) -> Value:
-        left, right = (self._or_null(each, current) for each in node["children"])
-        if (
-            right.is_constant
-            and right.constant == []
-            and (left.strands is not None or left.shape.sort == "list")
-        ):
-            return stream(strands_of(left, self.names), sound=left.sound)
-        is_the_empty_one = (
-            right.is_constant and right.constant in ("", {}) and left.shape.sort == right.shape.sort
-        )
-        condition = left.there if is_the_empty_one else is_truthy(left)
-        result = choice((condition, left.but(there=TRUE, sound=TRUE)), (TRUE, right))
-        return result.but(sound=all_of(left.sound, result.sound))
+        left, right = (self._or_null(child, current) for child in node["children"])
+        # A value that is no constant has a placeholder there, which equals none of these.
+        if right.constant == [] and (left.sources is not None or left.shape.type == "list"):
+            return lazy_list(items_of(left, self.names), valid=left.valid)
+        is_empty_default = right.constant in ("", {}) and left.shape.type == right.shape.type
+        condition = left.present if is_empty_default else is_truthy(left)
+        result = choice((condition, left.but(present=TRUE, valid=TRUE)), (TRUE, right))
+        return result.but(valid=all_of(left.valid, result.valid))
 
     def _and_expression(self, node: Node, current: Value) -> Value:
-        left, right = (self._or_null(each, current) for each in node["children"])
-        result = choice((is_truthy(left), right), (TRUE, left.but(sound=TRUE)))
-        return result.but(sound=all_of(left.sound, result.sound))
+        left, right = (self._or_null(child, current) for child in node["children"])
+        result = choice((is_truthy(left), right), (TRUE, left.but(valid=TRUE)))
+        return result.but(valid=all_of(left.valid, result.valid))
 
     def _not_expression(self, node: Node, current: Value) -> Value:
         inner = self._or_null(node["children"][0], current)
-        return truth(negated(is_truthy(inner)), sound=inner.sound)
+        return boolean(negated(is_truthy(inner)), valid=inner.valid)
 
     def _comparator(self, node: Node, current: Value) -> Value:
-        left, right = (self._or_null(each, current) for each in node["children"])
-        relation, sound = _RELATIONS[node["value"]], all_of(left.sound, right.sound)
+        left, right = (self._or_null(child, current) for child in node["children"])
+        relation, valid = _RELATIONS[node["value"]], all_of(left.valid, right.valid)
         if relation in ("==", "!="):
             equal = left.tested(
-                lambda a: right.tested(lambda b: functions.same(a, b)), if_null=negated(right.there)
+                lambda a: right.tested(lambda b: functions.same(a, b)),
+                if_null=negated(right.present),
             )
-            return truth(equal if relation == "==" else negated(equal), sound=sound)
-        if {left.shape.sort, right.shape.sort} != {"int"}:
+            return boolean(equal if relation == "==" else negated(equal), valid=valid)
+        if {left.shape.type, right.shape.type} != {"int"}:
             raise Unportable(f"{relation} is used on what may not be a whole number")
-        there = all_of(left.there, right.there)
-        return truth(
-            f"{operand(left.cel)} {relation} {operand(right.cel)}", there=there, sound=sound
-        )
+        present = all_of(left.present, right.present)
+        cel = f"{operand(left.cel)} {relation} {operand(right.cel)}"
+        return boolean(cel, present=present, valid=valid)
 
     def _function_expression(self, node: Node, current: Value) -> Value:
         function = functions.named(node["value"])
-        return functions.call(
-            function, [self._or_null(it, current) for it in node["children"]], self.names
-        )
+        arguments = [self._or_null(child, current) for child in node["children"]]
+        return functions.call(function, arguments, self.names)
 
 
 def has_variables(written: Any) -> bool:
-    if isinstance(written, list | dict):
-        return any(
-            map(
-                has_variables,
-                [*written, *written.values()] if isinstance(written, dict) else written,
-            )
-        )
+    if isinstance(written, dict):
+        return has_variables([*written, *written.values()])
+    if isinstance(written, list):
+        return any(map(has_variables, written))
     return isinstance(written, str) and bool(_VARIABLE.search(written))

@@ -1,27 +1,30 @@
-"""The JMESPath functions that can be ported."""
+"""Translates the JMESPath functions that have an exact counterpart in CEL.
+
+Each function here takes symbolic values, which hold CEL, and returns one. For example,
+`length(request.object.spec.containers)` becomes `size(object.spec.containers)`. A null argument is
+an error in JMESPath, so `call` makes the result valid only if every argument is present.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from inspect import signature
 
-from admission.cel.logic import FALSE, all_of, either, operand
+from admission.cel.logic import FALSE, all_of, as_bool, if_else, operand
 from admission.errors import Unportable
 from admission.kyverno.comparing import matches_glob
+from admission.kyverno.lists import count, for_some, items_of
 from admission.kyverno.shapes import INT, STRING, shape
 from admission.kyverno.values import (
     NULL,
+    ItemSource,
     Loop,
-    Names,
-    Strand,
+    LoopNames,
     Value,
     as_text,
+    boolean,
     constant,
-    count,
-    for_some,
-    strands_of,
-    stream,
-    truth,
+    lazy_list,
 )
 
 Function = Callable[..., Value]
@@ -35,112 +38,112 @@ def named(name: str) -> Function:
     return _FUNCTIONS[name]
 
 
-def call(function: Function, arguments: Sequence[Value], names: Names) -> Value:
+def call(function: Function, arguments: Sequence[Value], names: LoopNames) -> Value:
     if len(signature(function).parameters) != 1 + len(arguments):
         raise Unportable("a function has the wrong number of arguments")
-    for at, each in enumerate(arguments):
-        if each.cases:
-            before, after = arguments[:at], arguments[at + 1 :]
-            return each.mapped(lambda case: call(function, [*before, case, *after], names))  # noqa: B023
-    sound = all_of(*(each.sound for each in arguments))
+    for index, argument in enumerate(arguments):
+        if argument.cases:
+            before, after = arguments[:index], arguments[index + 1 :]
+            return argument.mapped(lambda case: call(function, [*before, case, *after], names))  # noqa: B023
+    valid = all_of(*(argument.valid for argument in arguments))
     if function is not _to_array:  # The others fail on null.
-        sound = all_of(sound, *(each.there for each in arguments))
-    if sound == FALSE:
-        return NULL.but(sound=FALSE)
+        valid = all_of(valid, *(argument.present for argument in arguments))
+    if valid == FALSE:
+        return NULL.but(valid=FALSE)
     result = function(names, *arguments)
-    return result.but(sound=all_of(sound, result.sound))
+    return result.but(valid=all_of(valid, result.valid))
 
 
 def same(one: Value, other: Value) -> str:
     """JMESPath's equality, of two values that are not null."""
     if not (one.cel and other.cel):
         raise Unportable("a projection is compared as a whole")
-    sorts = {one.shape.sort, other.shape.sort} - {"any"}
-    if len(sorts) > 1:
+    json_types = {one.shape.type, other.shape.type} - {"any"}
+    if len(json_types) > 1:
         return FALSE
     if one.is_constant and other.is_constant:
-        return str(one.constant == other.constant).lower()
-    if one.shape.sort == "bool" and other.is_constant:
-        return either(one.cel, *(str(other.constant == it).lower() for it in (True, False)))
+        return as_bool(one.constant == other.constant)
+    if one.shape.type == "bool" and other.is_constant:
+        return if_else(one.cel, *(as_bool(other.constant == flag) for flag in (True, False)))
     return f"{operand(one.cel)} == {operand(other.cel)}"
 
 
 def _text(value: Value) -> str:
-    if value.shape.sort not in ("string", "any"):
+    if value.shape.type not in ("string", "any"):
         raise Unportable("a function for text is used on something else")
     return operand(value.cel)
 
 
-def _length(names: Names, value: Value) -> Value:
+def _length(names: LoopNames, value: Value) -> Value:
     if value.is_constant and not isinstance(value.constant, int | float):
         return constant(len(value.constant))
-    cel = f"size({value.cel})" if value.cel else count(strands_of(value, names))
-    return Value(cel, INT, is_plain=True)
+    cel = f"size({value.cel})" if value.cel else count(items_of(value, names))
+    return Value(cel, INT, glob_free=True)
 
 
-def _contains(names: Names, whole: Value, part: Value) -> Value:
-    if whole.shape.sort == "string":
-        return truth(f"{_text(whole)}.contains({_text(part)})")
+def _contains(names: LoopNames, whole: Value, part: Value) -> Value:
+    if whole.shape.type == "string":
+        return boolean(f"{_text(whole)}.contains({_text(part)})")
     if not whole.cel or whole.is_constant:
-        return truth(for_some(strands_of(whole, names), lambda item: same(item, part)))
+        return boolean(for_some(items_of(whole, names), lambda item: same(item, part)))
     listed = f"{operand(part.cel)} in {operand(whole.cel)}"
-    if whole.shape.sort == "list":
-        return truth(listed)
-    return truth(
-        either(f"type({whole.cel}) == string", f"{_text(whole)}.contains({_text(part)})", listed)
+    if whole.shape.type == "list":
+        return boolean(listed)
+    return boolean(
+        if_else(f"type({whole.cel}) == string", f"{_text(whole)}.contains({_text(part)})", listed)
     )
 
 
-def _keys(names: Names, value: Value) -> Value:
+def _keys(names: LoopNames, value: Value) -> Value:
     if value.is_constant:
         return constant([*value.constant])
     name, is_typed = names.for_items_of(".keys"), value.shape.has_fixed_keys
-    loop = Loop(value.there, f"dyn({value.cel})" if is_typed else value.cel, name)
+    loop = Loop(value.present, f"dyn({value.cel})" if is_typed else value.cel, name)
     # The keys of labels and annotations are qualified names.
-    is_plain = is_typed or value.cel.endswith((".labels", ".annotations"))
-    return stream([Strand((loop,), Value(name, STRING, is_plain=is_plain))])
+    glob_free = is_typed or value.cel.endswith((".labels", ".annotations"))
+    return lazy_list([ItemSource((loop,), Value(name, STRING, glob_free=glob_free))])
 
 
-def _values(names: Names, value: Value) -> Value:
+def _values(names: LoopNames, value: Value) -> Value:
     if value.is_constant:
         return constant([*value.constant.values()])
-    [keys] = _keys(names, value).strands or ()
+    [keys] = _keys(names, value).sources or ()
     item = Value(f"{operand(keys.loops[0].items)}[{keys.item.cel}]", value.shape.item)
-    return stream([replace(keys, item=item)])
+    return lazy_list([replace(keys, item=item)])
 
 
-def _to_array(names: Names, value: Value) -> Value:
-    return stream(strands_of(value, names, or_itself=True))
+def _to_array(names: LoopNames, value: Value) -> Value:
+    return lazy_list(items_of(value, names, or_itself=True))
 
 
 def _method(name: str, result: Callable[[str], Value]) -> Function:
-    def binary(_: Names, subject: Value, argument: Value) -> Value:
+    def binary(_: LoopNames, subject: Value, argument: Value) -> Value:
         return result(f"{_text(subject)}.{name}({_text(argument)})")
 
     return binary
 
 
 def _in_case(method: str) -> Function:
-    def converted(_: Names, value: Value) -> Value:
-        is_a_name = value.is_plain and not value.is_constant
+    def converted(_: LoopNames, value: Value) -> Value:
+        is_a_name = value.glob_free and not value.is_constant
         if not (is_a_name or _ALWAYS_ASCII.search(value.cel)):
             raise Unportable("CEL changes the case of ASCII only, and this text may be any")
-        return Value(f"{_text(value)}.{method}()", STRING, is_plain=value.is_plain)
+        return Value(f"{_text(value)}.{method}()", STRING, glob_free=value.glob_free)
 
     return converted
 
 
 _FUNCTIONS: dict[str, Function] = {
     "contains": _contains,
-    "ends_with": _method("endsWith", truth),
+    "ends_with": _method("endsWith", boolean),
     "keys": _keys,
     "length": _length,
-    "pattern_match": lambda _, pattern, value: truth(matches_glob(as_text(value), pattern)),
-    "regex_match": lambda _, pattern, value: truth(f"{as_text(value)}.matches({_text(pattern)})"),
+    "pattern_match": lambda _, pattern, value: boolean(matches_glob(as_text(value), pattern)),
+    "regex_match": lambda _, pattern, value: boolean(f"{as_text(value)}.matches({_text(pattern)})"),
     # Nothing that is supported can tell the order of a projection.
-    "sort": lambda names, value: stream(strands_of(value, names)),
+    "sort": lambda names, value: lazy_list(items_of(value, names)),
     "split": _method("split", lambda cel: Value(cel, shape("list[str]"))),
-    "starts_with": _method("startsWith", truth),
+    "starts_with": _method("startsWith", boolean),
     "to_array": _to_array,
     "to_lower": _in_case("lowerAscii"),
     "to_string": lambda _, value: Value(as_text(value), STRING),

@@ -1,4 +1,17 @@
-"""Patterns, with their anchors. A pattern passes, fails, or is skipped by a condition."""
+"""Translates a Kyverno pattern into CEL.
+
+A pattern has the shape of the object, with tests at its leaves. Matching it passes, fails, or is
+skipped, and a skipped pattern admits the request. An anchor on a key changes what the key means:
+
+    (key)    conditional: unless this matches, the enclosing map is skipped
+    <(key)   global: unless this matches, the whole pattern is skipped
+    =(key)   equality: if the key exists, it must match
+    X(key)   negation: the key must not exist
+    ^(key)   existence: at least one item of the list must match
+
+So each part of a pattern gives two expressions, `ok` and `skipped`. For `{"=(hostPID)": false}`,
+`ok` is `!has(spec.hostPID) || !spec.hostPID`, and `skipped` is `false`.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,224 +22,206 @@ from admission.cel.logic import (
     TRUE,
     all_of,
     any_of,
-    either,
-    every,
-    given,
+    assuming,
+    exists,
+    for_every,
+    if_else,
     implies,
     negated,
     operand,
-    some_item,
 )
 from admission.errors import Unportable
-from admission.kyverno.comparing import NUMBER, matches_glob, meets
+from admission.kyverno.comparing import NUMBER, matches_glob, satisfies
 from admission.kyverno.expressions import Context, has_variables
+from admission.kyverno.lists import for_all, items_of
 from admission.kyverno.shapes import STRING
-from admission.kyverno.values import NULL, Value, as_text, for_all, selected, strands_of
+from admission.kyverno.values import NULL, Value, as_text, selected
 from federation.cel.text import glob_test, literal
 from federation.errors import quoted
-from federation.model.base import Document
 
 _ANCHOR = re.compile(r"([+<=X^]?)\((.+)\)")
 _CONDITION, _GLOBAL, _EQUALITY, _NEGATION, _EXISTENCE, _PLAIN = "", "<", "=", "X", "^", None
+_ANCHORS = (_CONDITION, _GLOBAL, _EQUALITY, _NEGATION, _EXISTENCE)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PatternResult:
     ok: str
-    """It passes or is skipped."""
+    """CEL that is true if the pattern passes or is skipped."""
     skipped: str = FALSE
 
     @property
     def passes(self) -> str:
         return all_of(self.ok, negated(self.skipped))
 
-    def then(self, later: "Outcome") -> "Outcome":
-        """The first that does not pass decides."""
+    def then(self, later: "PatternResult") -> "PatternResult":
+        """Both in order: the first that does not pass decides."""
         ok = any_of(self.skipped, all_of(self.ok, later.ok))
-        return Outcome(ok, any_of(self.skipped, all_of(self.ok, later.skipped)))
+        return PatternResult(ok, any_of(self.skipped, all_of(self.ok, later.skipped)))
 
 
-def matched(value: Value, pattern: Any, context: Context) -> Outcome:
+def matched(value: Value, pattern: Any, context: Context) -> PatternResult:
     if not isinstance(pattern, dict | list):
-        return Outcome(_scalar(value, pattern, context))
-    if (
-        value.shape.sort not in ("any", "map" if isinstance(pattern, dict) else "list")
-        or value.shape.is_scalar
-    ):
-        return Outcome(FALSE)
-    present = value.but(there=TRUE, found=TRUE)
-    inner = (
-        _map(present, pattern, context)
-        if isinstance(pattern, dict)
-        else _list(present, pattern, context)
-    )
-    return Outcome(all_of(value.there, inner.ok), all_of(value.there, inner.skipped))
+        return PatternResult(_scalar(value, pattern, context))
+    expected, match = ("map", _map) if isinstance(pattern, dict) else ("list", _list)
+    if value.shape.type not in ("any", expected) or value.shape.is_scalar:
+        return PatternResult(FALSE)
+    inner = match(value.but(present=TRUE, found=TRUE), pattern, context)
+    return PatternResult(all_of(value.present, inner.ok), all_of(value.present, inner.skipped))
 
 
 def any_matched(value: Value, patterns: list[Any], context: Context) -> str:
-    outcomes = [matched(value, each, context) for each in patterns]
-    return any_of(*(each.passes for each in outcomes), all_of(*(each.skipped for each in outcomes)))
+    outcomes = [matched(value, pattern, context) for pattern in patterns]
+    return any_of(
+        *(outcome.passes for outcome in outcomes),
+        all_of(*(outcome.skipped for outcome in outcomes)),
+    )
 
 
 def _parsed(key: str) -> tuple[str | None, str]:
+    """A key's anchor and its name."""
     anchor = _ANCHOR.fullmatch(key.strip())
     if has_variables(key) or (anchor and anchor[1] == "+"):
         raise Unportable(f"the key {quoted(key)} is not supported in a pattern")
     return (anchor[1], anchor[2]) if anchor else (_PLAIN, key)
 
 
-def _has_anchors(pattern: Any, *sorts: str) -> bool:
-    if isinstance(pattern, dict) and any(_parsed(key)[0] in sorts for key in pattern):
-        return True
-    children = (
-        pattern.values()
-        if isinstance(pattern, dict)
-        else pattern
-        if isinstance(pattern, list)
-        else ()
-    )
-    return any(_has_anchors(each, *sorts) for each in children)
+def _has_anchors(pattern: Any, *anchors: str) -> bool:
+    if isinstance(pattern, dict):
+        has_own = any(_parsed(key)[0] in anchors for key in pattern)
+        return has_own or _has_anchors([*pattern.values()], *anchors)
+    return isinstance(pattern, list) and any(_has_anchors(item, *anchors) for item in pattern)
 
 
-def _map(value: Value, pattern: Document, context: Context) -> Outcome:
+def _map(value: Value, pattern: Any, context: Context) -> PatternResult:
     """In Kyverno's order: conditions, the other anchors, keys with anchors below, the rest."""
-    conditions, anchors, others = [], [], list[Outcome]()
+    conditions, anchors, others = [], [], list[PatternResult]()
     for key in sorted(pattern):
-        sort, name = _parsed(key)
-        outcome = _entry(value, sort, name, pattern[key], context)
-        if sort == _CONDITION:
+        anchor, name = _parsed(key)
+        outcome = _entry(value, anchor, name, pattern[key], context)
+        if anchor == _CONDITION:
             conditions.append(outcome)
-        elif sort in (_EQUALITY, _NEGATION, _EXISTENCE):
+        elif anchor in (_EQUALITY, _NEGATION, _EXISTENCE):
             anchors.append((outcome, pattern[key]))
-        elif sort == _GLOBAL or _has_anchors(
-            pattern[key], _CONDITION, _GLOBAL, _EQUALITY, _NEGATION, _EXISTENCE
-        ):
+        elif anchor == _GLOBAL or _has_anchors(pattern[key], *_ANCHORS):
             others.insert(0, outcome)
         else:
             others.append(outcome)
-    if len(conditions + anchors) > 1 and any(_has_anchors(it, _GLOBAL) for _, it in anchors):
+    if len(conditions + anchors) > 1 and any(_has_anchors(below, _GLOBAL) for _, below in anchors):
         raise Unportable("a global anchor is below one of several anchors")
     # One anchor that applies outweighs those that are skipped.
-    all_skipped = (
-        all_of(*(it.skipped for it, _ in anchors)) if anchors and not conditions else FALSE
-    )
-    steps = [*conditions, Outcome(all_of(*(it.ok for it, _ in anchors)), all_skipped), *others]
-    result = Outcome(TRUE)
+    skipped = all_of(*(outcome.skipped for outcome, _ in anchors))
+    all_skipped = skipped if anchors and not conditions else FALSE
+    anchored = PatternResult(all_of(*(outcome.ok for outcome, _ in anchors)), all_skipped)
+    steps = [*conditions, anchored, *others]
+    result = PatternResult(TRUE)
     for step in reversed(steps):
         result = step.then(result)
     return result
 
 
-def _entry(parent: Value, sort: str | None, name: str, pattern: Any, context: Context) -> Outcome:
+def _entry(
+    parent: Value, anchor: str | None, name: str, pattern: Any, context: Context
+) -> PatternResult:
     if re.search("[*?]", name) and parent.cel.endswith(("metadata.labels", "metadata.annotations")):
         # Kyverno tries one matching key at random. We admit only what it would always admit.
         key = context.names.for_items_of(".keys")
         is_named = glob_test(key, name)
-        there = some_item(parent.cel, key, is_named)
-        each = matched(Value(f"{parent.cel}[{key}]", STRING), pattern, context).ok
-        inner = Outcome(every(parent.cel, key, implies(is_named, each)))
+        present = exists(parent.cel, key, is_named)
+        key_matches = matched(Value(f"{parent.cel}[{key}]", STRING), pattern, context).ok
+        inner = PatternResult(for_every(parent.cel, key, implies(is_named, key_matches)))
         context.names.release(key)
     else:
         child = selected(parent, name)
-        if sort is _PLAIN:
-            return Outcome(child.there) if pattern == "*" else matched(child, pattern, context)
-        there, child = child.found, child.but(there=given(child.found, child.there), found=TRUE)
-        inner = (
-            Outcome(TRUE)
-            if sort == _NEGATION
-            else (_existence if sort == _EXISTENCE else matched)(child, pattern, context)
+        if anchor is _PLAIN:
+            return (
+                PatternResult(child.present) if pattern == "*" else matched(child, pattern, context)
+            )
+        present, child = (
+            child.found,
+            child.but(present=assuming(child.found, child.present), found=TRUE),
         )
-    if sort is _PLAIN:
-        return Outcome(either(there, inner.ok, matched(NULL, pattern, context).ok))
-    if sort == _NEGATION:
-        return Outcome(negated(there))
-    if sort in (_CONDITION, _GLOBAL):
-        return Outcome(
-            TRUE, negated((all_of if sort == _CONDITION else implies)(there, inner.passes))
-        )
-    return Outcome(implies(there, inner.ok), all_of(there, inner.skipped))
+        match = _existence if anchor == _EXISTENCE else matched
+        inner = PatternResult(TRUE) if anchor == _NEGATION else match(child, pattern, context)
+    if anchor is _PLAIN:
+        return PatternResult(if_else(present, inner.ok, matched(NULL, pattern, context).ok))
+    if anchor == _NEGATION:
+        return PatternResult(negated(present))
+    if anchor in (_CONDITION, _GLOBAL):
+        applies = (all_of if anchor == _CONDITION else implies)(present, inner.passes)
+        return PatternResult(TRUE, negated(applies))
+    return PatternResult(implies(present, inner.ok), all_of(present, inner.skipped))
 
 
-def _existence(value: Value, patterns: Any, context: Context) -> Outcome:
-    if not isinstance(patterns, list) or not all(isinstance(each, dict) for each in patterns):
+def _existence(value: Value, patterns: Any, context: Context) -> PatternResult:
+    if not isinstance(patterns, list) or not all(isinstance(pattern, dict) for pattern in patterns):
         raise Unportable("an existence anchor takes a list of maps")
     name = context.names.for_items_of(value.cel)
     item = Value(name, value.shape.item)
     found = all_of(
-        *(some_item(value.cel, name, matched(item, it, context).passes) for it in patterns)
+        *(exists(value.cel, name, matched(item, pattern, context).passes) for pattern in patterns)
     )
     context.names.release(name)
-    return Outcome(found)
+    return PatternResult(found)
 
 
-def _list(value: Value, pattern: list[Any], context: Context) -> Outcome:
-    """Kyverno holds each item against the pattern's first, and ignores its others."""
+def _list(value: Value, pattern: Any, context: Context) -> PatternResult:
+    """Kyverno matches each item against the pattern's first item, and ignores any others."""
     if not pattern or isinstance(pattern[0], list):
         raise Unportable("a pattern has an empty list, or a list of lists")
     name = context.names.for_items_of(value.cel)
-    each = matched(Value(name, value.shape.item), pattern[0], context)
+    item = matched(Value(name, value.shape.item), pattern[0], context)
     context.names.release(name)
-    all_skipped = (
-        FALSE
-        if each.skipped == FALSE
-        else all_of(f"size({value.cel}) != 0", every(value.cel, name, each.skipped))
-    )
-    return Outcome(every(value.cel, name, each.ok), all_skipped)
+    all_skipped = all_of(f"size({value.cel}) != 0", for_every(value.cel, name, item.skipped))
+    all_skipped = FALSE if item.skipped == FALSE else all_skipped
+    return PatternResult(for_every(value.cel, name, item.ok), all_skipped)
 
 
 def _scalar(value: Value, pattern: Any, context: Context) -> str:
-    """A list must match with each of its items."""
-    strands = (
-        strands_of(value.but(there=TRUE), context.names, or_itself=True)
-        if value.there != FALSE
-        else []
-    )
-    result = for_all(strands, lambda item: _leaf(item, pattern, context))
-    for loop in (it for strand in strands for it in strand.loops):
+    """Match a scalar pattern. If the value is a list, each of its items must match."""
+    sources = []
+    if value.present != FALSE:
+        sources = items_of(value.but(present=TRUE), context.names, or_itself=True)
+    result = for_all(sources, lambda item: _leaf(item, pattern, context))
+    for loop in (loop for source in sources for loop in source.loops):
         context.names.release(loop.name)
-    return either(value.there, result, TRUE if pattern is None else _leaf(NULL, pattern, context))
+    return if_else(
+        value.present, result, TRUE if pattern is None else _leaf(NULL, pattern, context)
+    )
 
 
 def _leaf(value: Value, pattern: Any, context: Context) -> str:
     if isinstance(pattern, str):
         if "$(" in pattern:
             raise Unportable("a pattern refers to another with $()")
-        return (
-            _with_variables(value, pattern, context)
-            if has_variables(pattern)
-            else meets(value, pattern)
-        )
-    cel, sort = operand(value.cel), value.shape.sort
-    if value is NULL or sort in ("list", "map"):
+        if has_variables(pattern):
+            return _with_variables(value, pattern, context)
+        return satisfies(value, pattern)
+    cel, type_ = operand(value.cel), value.shape.type
+    if value is NULL or type_ in ("list", "map"):
         return FALSE
     if pattern is None:
         zeros = {"string": f"{cel} == ''", "int": f"{cel} == 0", "bool": negated(cel)}
-        return zeros.get(sort, f"{cel} in {literal(['', 0, False])}")
+        return zeros.get(type_, f"{cel} in {literal(['', 0, False])}")
     if isinstance(pattern, bool):
-        return {
-            "bool": cel if pattern else negated(cel),
-            "any": f"{cel} == {literal(pattern)}",
-        }.get(sort, FALSE)
-    if sort == "int" and float(pattern).is_integer():
+        tests = {"bool": cel if pattern else negated(cel), "any": f"{cel} == {literal(pattern)}"}
+        return tests.get(type_, FALSE)
+    if type_ == "int" and float(pattern).is_integer():
         return f"{cel} == {int(pattern)}"
     text = as_text(value)
-    return (
-        FALSE
-        if sort == "bool"
-        else all_of(f"{text}.matches({literal(NUMBER)})", f"double({text}) == {float(pattern)}")
-    )
+    is_equal = all_of(f"{text}.matches({literal(NUMBER)})", f"double({text}) == {float(pattern)}")
+    return FALSE if type_ == "bool" else is_equal
 
 
 def _with_variables(value: Value, pattern: str, context: Context) -> str:
     wanted = context.resolve(pattern.removeprefix("!"))
     if wanted.is_constant:
-        return _leaf(
-            value, f"!{wanted.constant}" if pattern.startswith("!") else wanted.constant, context
-        )
+        filled = f"!{wanted.constant}" if pattern.startswith("!") else wanted.constant
+        return _leaf(value, filled, context)
     around = re.sub(r"\{\{.*?\}\}", "", pattern.removeprefix("!"))
-    variables = [context.resolve(each) for each in re.findall(r"\{\{.*?\}\}", pattern)]
+    variables = [context.resolve(text) for text in re.findall(r"\{\{.*?\}\}", pattern)]
     if re.search("[|&<>]", around) or not all(
-        it.is_plain and it.defined == TRUE for it in variables
+        variable.glob_free and variable.defined == TRUE for variable in variables
     ):
         raise Unportable(f"the pattern {quoted(pattern)} takes its meaning from the object")
     if value is NULL:

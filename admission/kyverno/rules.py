@@ -1,27 +1,40 @@
-"""One validate rule as the spec of an AdmissionPolicy."""
+"""Translates one Kyverno validate rule into the spec of an AdmissionPolicy.
+
+The rule's kinds and operations become resource rules. The rest of its match, its exclude and its
+preconditions become the variable `applies`. Its body becomes one validation, which also passes when
+the rule does not apply. A body that is already CEL is kept, under the same guard.
+
+Kyverno extends a rule about Pods to the controllers that make them, which it calls autogen. Here
+the same policy also matches those controllers, and `variables.pod` is the Pod or the pod template:
+
+    validate: {pattern: {spec: {hostPID: false}}}
+
+    has(variables.pod.spec.hostPID) && !variables.pod.spec.hostPID
+
+A field that the translator does not know raises `Unportable`, since it might change the verdict.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Any
 
-from admission.cel.layout import laid_out
+from admission.cel.layout import wrapped
 from admission.cel.logic import FALSE, TRUE, all_of, any_of, implies, negated
-from admission.cel.requests import NAMESPACE, USER
+from admission.cel.requests import NAMESPACE
 from admission.errors import Unportable
-from admission.kyverno.checks import Checker, require_known
-from admission.kyverno.conditions import sections, tested
-from admission.kyverno.expressions import WHOLE_OBJECT, Context, has_variables
-from admission.kyverno.selection import CONTROLLERS, OPERATIONS, Filters
-from admission.kyverno.shapes import ANY, BOOL, STRING, Shape, shape
-from admission.kyverno.values import Names, Value, as_text, constant, selected
-from admission.plan.plain import parameters_for
+from admission.kyverno.checks import BodyTranslator, require_known
+from admission.kyverno.expressions import Context, has_variables
+from admission.kyverno.scope import autogen_controllers, builtin_variables, operations_of
+from admission.kyverno.selection import Filters
+from admission.kyverno.shapes import ANY, STRING, shape
+from admission.kyverno.values import LoopNames, Value, as_text, selected
+from admission.plan.bindings import parameters_for
 from federation.cel.text import enclosed, literal, substituted
 from federation.model.base import Document
 from federation.model.paths import lookup
 
-_AUTOGEN = "pod-policies.kyverno.io/autogen-controllers"
-_OF_A_POLICY = {
+_POLICY_FIELDS = {
     "rules",
     "validationFailureAction",
     "background",
@@ -34,7 +47,7 @@ _OF_A_POLICY = {
     "useServerSideApply",
     "applyRules",
 }
-_OF_A_RULE = {
+_RULE_FIELDS = {
     "name",
     "match",
     "exclude",
@@ -45,7 +58,7 @@ _OF_A_RULE = {
     "skipBackgroundRequests",
     "reportProperties",
 }
-_OF_A_VALIDATION = {
+_VALIDATE_FIELDS = {
     "message",
     "pattern",
     "anyPattern",
@@ -55,26 +68,26 @@ _OF_A_VALIDATION = {
     "failureAction",
     "allowExistingViolations",
 }
-_ACCOUNTS = "system:serviceaccount:"
+_CEL_FIELDS = {"expressions", "variables", "auditAnnotations", "paramKind", "paramRef", "generate"}
 
 
 def ported(policy: Document, rule: Document, others: Sequence[Document]) -> Document:
-    """`others` are the objects among which its parameters are looked for."""
+    """`others` are the objects among which the rule's parameters are looked for."""
     settings, validate = policy["spec"], rule.get("validate")
     if not validate:
         raise Unportable("it is not a validate rule")
-    require_known(settings, _OF_A_POLICY, "its policy uses")
-    require_known(rule, _OF_A_RULE, "it uses")
-    require_known(validate, _OF_A_VALIDATION, "it uses")
+    require_known(settings, _POLICY_FIELDS, "its policy uses")
+    require_known(rule, _RULE_FIELDS, "it uses")
+    require_known(validate, _VALIDATE_FIELDS, "it uses")
     if settings.get("applyRules", "All") != "All":
         raise Unportable("its policy stops at the first rule that applies")
-    porter = _Porter(policy, rule)
-    native = porter.native()
+    translator = _RuleTranslator(policy, rule)
+    native = translator.native()
     spec: Document = {"enforcement": _enforcement(settings, validate)}
     if (
         "cel" not in validate
         and validate.get("allowExistingViolations", True)
-        and {"CREATE", "UPDATE"} <= {*porter.operations}
+        and {"CREATE", "UPDATE"} <= {*translator.operations}
     ):
         spec["allowExistingViolations"] = True
     if settings.get("background") is False:
@@ -88,35 +101,33 @@ def _enforcement(settings: Document, validate: Document) -> str:
     action = validate.get("failureAction") or settings.get("validationFailureAction") or "Audit"
     if settings.get("admission") is False:
         return "Audit"
-    return (
-        "Deny"
-        if action.lower() == "enforce"
-        else "Warn"
-        if settings.get("emitWarning")
-        else "Audit"
-    )
+    if action.lower() == "enforce":
+        return "Deny"
+    return "Warn" if settings.get("emitWarning") else "Audit"
 
 
-class _Porter:
+class _RuleTranslator:
     def __init__(self, policy: Document, rule: Document) -> None:
         self._policy, self._rule, self._validate = policy, rule, rule["validate"]
         match, exclude = Filters.parse(rule.get("match")), Filters.parse(rule.get("exclude"))
         if not match.branches:
             raise Unportable("it has no match")
         is_about_pods = all(
-            any(it.is_for_pods for it in each.branches) for each in (match, exclude) if each.kinds
+            any(branch.is_for_pods for branch in filters.branches)
+            for filters in (match, exclude)
+            if filters.kinds
         )
-        self._controllers = _controllers(policy) if is_about_pods and match.kinds else []
-        self._own_shape = reduce(or_, (it.shape for it in match.kinds)) if match.kinds else ANY
+        self._controllers = autogen_controllers(policy) if is_about_pods and match.kinds else []
+        self._own_shape = reduce(or_, (kind.shape for kind in match.kinds)) if match.kinds else ANY
         self._match, self._exclude = (
-            it.with_controllers(self._controllers) for it in (match, exclude)
+            filters.with_controllers(self._controllers) for filters in (match, exclude)
         )
-        self.operations, self._preconditions = _operations(rule)
+        self.operations, self._preconditions = operations_of(rule)
         self._rules = self._match.rules(self.operations)
         if not self._rules:
             raise Unportable("it can apply to no request")
         self.operations = sorted(
-            {operation for each in self._rules for operation in each.operations}
+            {operation for resource_rule in self._rules for operation in resource_rule.operations}
         )
         self._resource = "variables.resource" if "DELETE" in self.operations else "object"
         webhook = policy["spec"].get("webhookConfiguration") or {}
@@ -137,7 +148,7 @@ class _Porter:
             self._match.test(self._resource, beyond_the_rules=True),
             negated(self._exclude.test(self._resource)),
         )
-        body = self._of_cel(chosen) if "cel" in self._validate else self._of_patterns(chosen)
+        body = self._cel_body(chosen) if "cel" in self._validate else self._pattern_body(chosen)
         variables = {
             "resource": "object == null ? oldObject : object",
             "pod": self._pod_of(self._resource),
@@ -145,14 +156,18 @@ class _Porter:
         }
         for name, expression in reversed(variables.items()):
             if f"variables.{name}" in str(body) and all(
-                it["name"] != name for it in body["variables"]
+                variable["name"] != name for variable in body["variables"]
             ):
-                body["variables"].insert(0, {"name": name, "expression": laid_out(expression)})
-        named = [{"name": name, "expression": it} for name, it in conditions.items() if it != TRUE]
+                body["variables"].insert(0, {"name": name, "expression": wrapped(expression)})
+        named = [
+            {"name": name, "expression": cel} for name, cel in conditions.items() if cel != TRUE
+        ]
         fields = {
             "failurePolicy": self._failure_policy,
             "matchConstraints": {
-                "resourceRules": [it.model_dump(exclude_defaults=True) for it in self._rules]
+                "resourceRules": [
+                    resource_rule.model_dump(exclude_defaults=True) for resource_rule in self._rules
+                ]
             },
             "matchConditions": named + self._conditions,
         }
@@ -167,34 +182,30 @@ class _Porter:
         return f"request.kind.kind == 'Pod' ? {resource} : {template}"
 
     def _guarded(self, chosen: str, applies: str, variables: list[Document]) -> str:
-        """Adds the variable `applies` if there is any need. Returns CEL for it."""
+        """CEL for whether the rule applies. Unless it always does, this adds a variable for it."""
         if (condition := all_of(chosen, applies)) == TRUE:
             return TRUE
-        variables.append({"name": "applies", "expression": laid_out(condition)})
+        variables.append({"name": "applies", "expression": wrapped(condition)})
         return "variables.applies"
 
-    def _of_patterns(self, chosen: str) -> Document:
+    def _pattern_body(self, chosen: str) -> Document:
         if self._rule.get("celPreconditions"):
             raise Unportable("it has celPreconditions without cel")
-        checker, variables = self._checker(), list[Document]()
-        preconditions = checker.preconditions(self._preconditions)
+        translator, variables = self._body_translator(), list[Document]()
+        preconditions = translator.preconditions(self._preconditions)
         applies = self._guarded(
             chosen, all_of(preconditions.defined, preconditions.holds), variables
         )
-        is_sound = any_of(checker.on_error, implies(chosen, preconditions.defined))
-        expression = all_of(is_sound, implies(applies, checker.admits(self._validate)))
+        is_valid = any_of(translator.on_error, implies(chosen, preconditions.defined))
+        expression = all_of(is_valid, implies(applies, translator.admits(self._validate)))
         return {
             "variables": variables,
-            "validations": [{"expression": laid_out(expression)} | self._message(checker)],
+            "validations": [{"expression": wrapped(expression)} | self._message(translator)],
         }
 
-    def _of_cel(self, chosen: str) -> Document:
-        cel, checker = self._validate["cel"], self._checker()
-        require_known(
-            cel,
-            {"expressions", "variables", "auditAnnotations", "paramKind", "paramRef", "generate"},
-            "its cel uses",
-        )
+    def _cel_body(self, chosen: str) -> Document:
+        cel, translator = self._validate["cel"], self._body_translator()
+        require_known(cel, _CEL_FIELDS, "its cel uses")
         moved = {
             f"{root}.{part}": f"variables.{name}.{part}"
             for root, name in (("object", "pod"), ("oldObject", "oldPod"))
@@ -204,60 +215,49 @@ class _Porter:
 
         def rewritten(entry: Document) -> Document:
             return {
-                key: substituted(it, moved).strip() if key.lower().endswith("expression") else it
-                for key, it in entry.items()
+                key: substituted(value, moved).strip()
+                if key.lower().endswith("expression")
+                else value
+                for key, value in entry.items()
             }
 
-        variables = [rewritten(each) for each in cel.get("variables") or ()]
-        if {"applies", "pod", "oldPod", "resource"} & {each["name"] for each in variables}:
+        variables = [rewritten(entry) for entry in cel.get("variables") or ()]
+        if {"applies", "pod", "oldPod", "resource"} & {variable["name"] for variable in variables}:
             raise Unportable("it has a variable named applies, pod, oldPod or resource")
-        preconditions = checker.preconditions(self._preconditions)
+        preconditions = translator.preconditions(self._preconditions)
         if preconditions.defined != TRUE:
             raise Unportable("its preconditions can give an error")
         own = (
-            enclosed(rewritten(each)["expression"])
-            for each in self._rule.get("celPreconditions") or ()
+            enclosed(rewritten(entry)["expression"])
+            for entry in self._rule.get("celPreconditions") or ()
         )
         applies = self._guarded(chosen, all_of(preconditions.holds, *own), variables)
         validations = [
-            self._message(checker) | rewritten(each) for each in cel.get("expressions") or ()
+            self._message(translator) | rewritten(entry) for entry in cel.get("expressions") or ()
         ]
-        for each in validations:
-            each["message"] = " ".join(each["message"].split())
+        for validation in validations:
+            validation["message"] = " ".join(validation["message"].split())
             if applies != TRUE:
-                each["expression"] = f"!{applies} || {enclosed(each['expression'])}"
-        notes = [rewritten(each) for each in cel.get("auditAnnotations") or ()]
+                validation["expression"] = f"!{applies} || {enclosed(validation['expression'])}"
+        notes = [rewritten(entry) for entry in cel.get("auditAnnotations") or ()]
         return {"variables": variables, "validations": validations, "auditAnnotations": notes}
 
-    def _checker(self) -> Checker:
-        new, old = (
-            self._root(self._resource, "variables.pod"),
-            self._root("oldObject", "variables.oldPod"),
-        )
-        account = f"{USER}.startsWith({literal(_ACCOUNTS)}) ? {USER}.split(':')[{{}}] : ''"
-        entries = {
-            "request": _request(
-                new,
-                Value(self._resource, self._own_shape),
-                old.but(
-                    there=TRUE
-                    if "CREATE" not in self.operations and "CONNECT" not in self.operations
-                    else "oldObject != null"
-                ),
-            ),
-            "serviceAccountNamespace": Value(account.format(2), STRING, is_plain=True),
-            "serviceAccountName": Value(account.format(3), STRING, is_plain=True),
-        }
+    def _body_translator(self) -> BodyTranslator:
+        new = self._root(self._resource, "variables.pod")
+        old = self._root("oldObject", "variables.oldPod")
+        if {"CREATE", "CONNECT"} & {*self.operations}:
+            old = old.but(present="oldObject != null")
+        entries = builtin_variables(new, Value(self._resource, self._own_shape), old)
         subject = Value("variables.pod", self._own_shape) if self._controllers else new
         on_error = TRUE if self._failure_policy == "Ignore" else FALSE
-        return Checker(Context(entries, Names()), subject, on_error).with_entries(
-            self._rule.get("context")
-        )
+        translator = BodyTranslator(Context(entries, LoopNames()), subject, on_error)
+        return translator.with_entries(self._rule.get("context"))
 
     def _root(self, cel: str, pod: str) -> Value:
+        """The new or the old object. Under autogen, its spec and metadata are those of the pod."""
         own, inner = Value(cel, self._own_shape), Value(pod, self._own_shape)
         members = {
-            name: Value(f"{cel}.{name}", STRING, is_plain=True) for name in ("apiVersion", "kind")
+            name: Value(f"{cel}.{name}", STRING, glob_free=True) for name in ("apiVersion", "kind")
         }
         if self._controllers:
             members |= {name: selected(inner, name) for name in ("spec", "metadata")}
@@ -267,94 +267,11 @@ class _Porter:
             members["metadata"] = Value(f"{cel}.metadata", shape("V1ObjectMeta"))
         return own.but(members=members)
 
-    def _message(self, checker: Checker) -> Document:
-        text = " ".join(
-            str(self._validate.get("message") or f"the rule {self._rule['name']} failed").split()
-        )
-        try:
-            filled = checker.context.resolve(text) if has_variables(text) else None
-            return {"message": text} | (
-                {"messageExpression": as_text(filled)} if filled and filled.cel else {}
-            )
-        except Unportable:
-            return {
-                "message": text
-            }  # Its variables stay as they are written. The verdict is the same.
-
-
-def _request(new: Value, whole: Value, old: Value) -> Value:
-    def text(name: str, **more: Any) -> Value:
-        return Value(f"request.{name}", STRING, **more)
-
-    def optional(name: str, kind: Shape = STRING, **more: Any) -> Value:
-        return Value(
-            f"request.{name}", kind, f"has(request.{name})", f"has(request.{name})", **more
-        )
-
-    return Value(
-        members={
-            "object": new,
-            WHOLE_OBJECT: whole,
-            "oldObject": old,
-            "operation": text("operation", is_plain=True),
-            "name": optional("name"),
-            "namespace": Value(NAMESPACE, STRING, is_plain=True),
-            "subResource": optional("subResource", is_plain=True),
-            "dryRun": optional("dryRun", BOOL),
-            "userInfo": Value("request.userInfo", shape("V1UserInfo")),
-            **{it: Value(f"request.{it}", shape("dict[str, str]")) for it in ("kind", "resource")},
-        }
-    )
-
-
-def _controllers(policy: Document) -> list[str]:
-    """Those to which Kyverno extends a rule about pods. One narrow rule turns that off for all."""
-    filters = (
-        Filters.parse(_without_roles(rule.get(it)))
-        for rule in policy["spec"]["rules"]
-        for it in ("match", "exclude")
-    )
-    if not all(branch.allows_autogen for each in filters for branch in each.branches):
-        return []
-    asked = lookup(policy, ("metadata", "annotations", _AUTOGEN)) or "all"
-    return [each for each in CONTROLLERS if asked == "all" or each in asked.split(",")]
-
-
-def _without_roles(written: Any) -> Any:
-    if isinstance(written, dict):
-        return {
-            key: _without_roles(it)
-            for key, it in written.items()
-            if key not in ("roles", "clusterRoles")
-        }
-    return [*map(_without_roles, written)] if isinstance(written, list) else written
-
-
-def _operations(rule: Document) -> tuple[list[str], Any]:
-    """Those that it can refuse, and what is left of its preconditions once they are known."""
-    validate = rule["validate"]
-    judges_deletion = (
-        "deny" in validate
-        or "oldObject" in str(validate.get("foreach"))
-        or ("cel" in validate and "DELETE" in str(rule["match"]))
-    )
-    operations = [it for it in OPERATIONS if it != "DELETE" or judges_deletion]
-    some, each = sections(rule.get("preconditions"))
-    if some and len(some) == 1:
-        each, some = some + each, None
-    rest = []
-    for condition in each:
-        try:
-            verdicts = {it: _holds_for(it, condition) for it in operations}
-        except Unportable:
-            verdicts = {"": "it is about more than the operation"}
-        if set(verdicts.values()) <= {TRUE, FALSE}:
-            operations = [it for it in operations if verdicts[it] == TRUE]
-        else:
-            rest.append(condition)
-    return operations, {"any": some, "all": rest}
-
-
-def _holds_for(operation: str, condition: Document) -> str:
-    request = Value(members={"operation": constant(operation)})
-    return tested([condition], Context({"request": request}, Names())).holds
+    def _message(self, translator: BodyTranslator) -> Document:
+        written = self._validate.get("message") or f"the rule {self._rule['name']} failed"
+        message = {"message": (text := " ".join(str(written).split()))}
+        # If its variables cannot be ported, they stay as they are written. The verdict is the same.
+        with suppress(Unportable):
+            if has_variables(text) and (filled := translator.context.resolve(text)).cel:
+                message["messageExpression"] = as_text(filled)
+        return message

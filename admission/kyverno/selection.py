@@ -1,10 +1,23 @@
-"""A rule's match and exclude, as resource rules and CEL."""
+"""Translates the `match` and `exclude` of a Kyverno rule into resource rules and CEL.
+
+Each of them is a list of filters under `any` or `all`, which are called branches here. Resource
+rules can say only which resources and operations are meant. Everything else becomes CEL, selectors
+too, since a policy's own selectors would bind every branch alike:
+
+    {resources: {kinds: [Pod], namespaces: [prod]}}
+
+    resourceRules:  [{apiGroups: [""], resources: [pods, ...]}]
+    CEL:            request.?namespace.orValue('') == 'prod'
+
+The plural of a custom kind is not known without a cluster. Its rule takes every resource, and a
+match condition tests the kind.
+"""
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from admission.cel.logic import TRUE, all_of, any_of, some_item
+from admission.cel.logic import TRUE, all_of, any_of, exists
 from admission.cel.requests import (
     GROUPS,
     NAMESPACE,
@@ -35,7 +48,7 @@ CONTROLLERS = (
 OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 _VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?|\*")
-_OF_A_RESOURCE = {
+_RESOURCE_FIELDS = {
     "kinds",
     "operations",
     "name",
@@ -49,7 +62,7 @@ _OF_A_RESOURCE = {
 
 @dataclass(frozen=True)
 class KindPattern:
-    """Written as `[group/][version/]Kind[/subresource]`."""
+    """An entry of `kinds`, written as `[group/][version/]Kind[/subresource]`."""
 
     kind: str
     group: str = "*"
@@ -90,16 +103,15 @@ class KindPattern:
             raise Unportable(
                 f"the resource of {self.kind}/{self.subresource} is known only to a cluster"
             )
-        possible = [it for it in OPERATIONS if it in operations and (it == "CONNECT") == connects]
+        possible = [
+            name for name in OPERATIONS if name in operations and (name == "CONNECT") == connects
+        ]
         resources = ["/".join(filter(None, [known.plural if known else "*", self.subresource]))]
         resources += ["pods/ephemeralcontainers"] * (resources == ["pods"] and "UPDATE" in possible)
-        group, version = (it if "*" not in it else "*" for it in (self.group, self.version))
+        group, version = (part if "*" not in part else "*" for part in (self.group, self.version))
         fields = {"apiGroups": [known.group if known else group], "apiVersions": [version]}
-        return (
-            Rule.model_validate(fields | {"operations": possible, "resources": resources})
-            if possible
-            else None
-        )
+        fields |= {"operations": possible, "resources": resources}
+        return Rule.model_validate(fields) if possible else None
 
     def test(self) -> str:
         version = glob_test("request.kind.version", self.version)
@@ -131,7 +143,7 @@ class Branch:
 
     @property
     def is_for_pods(self) -> bool:
-        return any((each.kind, each.subresource) == ("Pod", "") for each in self.kinds)
+        return any((pattern.kind, pattern.subresource) == ("Pod", "") for pattern in self.kinds)
 
     @property
     def allows_autogen(self) -> bool:
@@ -140,13 +152,13 @@ class Branch:
 
     def type_test(self) -> str:
         operations = self.resources.get("operations")
-        kinds = any_of(*(each.test() for each in self.kinds)) if self.kinds else TRUE
+        kinds = any_of(*(pattern.test() for pattern in self.kinds)) if self.kinds else TRUE
         return all_of(kinds, is_one_of("request.operation", operations) if operations else TRUE)
 
     def other_tests(self, resource: str) -> str:
         stated, metadata = self.resources, f"{resource}.?metadata"
         name = f"{metadata}.?name.or({metadata}.?generateName).orValue('')"
-        of_the_namespace = (
+        namespace_labels = (
             "(namespaceObject == null ? {} : namespaceObject.metadata.?labels.orValue({}))"
         )
         tests = [
@@ -162,7 +174,7 @@ class Branch:
         if "namespaceSelector" in stated:
             tests += [
                 "request.kind.kind != 'Namespace'",
-                _selector(stated["namespaceSelector"], of_the_namespace),
+                _selector(stated["namespaceSelector"], namespace_labels),
             ]
         return all_of(*tests)
 
@@ -182,12 +194,12 @@ class Filters:
 
     def with_controllers(self, controllers: Sequence[str]) -> "Filters":
         return replace(
-            self, branches=tuple(it.with_controllers(controllers) for it in self.branches)
+            self, branches=tuple(branch.with_controllers(controllers) for branch in self.branches)
         )
 
     @property
     def kinds(self) -> list[KindPattern]:
-        return [kind for each in self.branches for kind in each.kinds]
+        return [kind for branch in self.branches for kind in branch.kinds]
 
     def rules(self, operations: Collection[str]) -> list[Rule]:
         merged: dict[str, Rule] = {}
@@ -202,54 +214,43 @@ class Filters:
         return [*merged.values()]
 
     def kind_test(self) -> str:
-        """What the rules cannot say, since the plural of a custom kind is unknown."""
-        is_said = all(each.built_in for each in self.kinds) or not all(
-            it.kinds for it in self.branches
+        """CEL that tests the kind where the resource rules cannot, as for a custom kind."""
+        is_covered = all(pattern.built_in for pattern in self.kinds) or not all(
+            branch.kinds for branch in self.branches
         )
-        return TRUE if is_said else any_of(*(each.test() for each in self.kinds))
+        return TRUE if is_covered else any_of(*(pattern.test() for pattern in self.kinds))
 
     def test(self, resource: str, *, beyond_the_rules: bool = False) -> str:
-        others = [each.other_tests(resource) for each in self.branches]
-        are_alike = (
-            len({(other, *it.operations) for other, it in zip(others, self.branches, strict=True)})
-            == 1
-        )
+        """CEL for the filters. `beyond_the_rules` omits what the resource rules already ensure."""
+        others = [branch.other_tests(resource) for branch in self.branches]
+        pairs = [*zip(self.branches, others, strict=True)]
+        are_alike = len({(other, *branch.operations) for branch, other in pairs}) == 1
         if beyond_the_rules and are_alike and not self.needs_all:
             return others[0]
-        tests = (
-            all_of(it.type_test(), other) for it, other in zip(self.branches, others, strict=True)
-        )
+        tests = (all_of(branch.type_test(), other) for branch, other in pairs)
         return (all_of if self.needs_all else any_of)(*tests)
 
 
 def _branch(written: Document) -> Branch:
     if asked := written.keys() & {"roles", "clusterRoles"}:
         raise Unportable(f"it matches on {min(asked)}, and CEL cannot look up a user's bindings")
-    resources = {key: it for key, it in (written.get("resources") or {}).items() if it is not None}
-    if unknown := (written.keys() - {"resources", "subjects"}) | (
-        resources.keys() - _OF_A_RESOURCE
-    ):
+    resources = {
+        key: value for key, value in (written.get("resources") or {}).items() if value is not None
+    }
+    unknown = (written.keys() - {"resources", "subjects"}) | (resources.keys() - _RESOURCE_FIELDS)
+    if unknown:
         raise Unportable(f"it matches on the unknown field {min(unknown)}")
     kinds = tuple(map(KindPattern.parse, resources.get("kinds", ())))
     return Branch(kinds, resources, written.get("subjects") or [])
 
 
 def _selector(written: Document, labels: str) -> str:
-    tests = [
-        is_selected(
-            labels,
-            LabelSelector.model_validate(
-                {"matchExpressions": written.get("matchExpressions") or []}
-            ),
-        )
-    ]
+    expressions = {"matchExpressions": written.get("matchExpressions") or []}
+    tests = [is_selected(labels, LabelSelector.model_validate(expressions))]
     for key, value in (written.get("matchLabels") or {}).items():
         if re.search("[*?]", key + value):
-            tests.append(
-                some_item(
-                    labels, "key", all_of(glob_test("key", key), glob_test(f"{labels}[key]", value))
-                )
-            )
+            is_match = all_of(glob_test("key", key), glob_test(f"{labels}[key]", value))
+            tests.append(exists(labels, "key", is_match))
         else:
             tests.append(has_label(labels, key, [value]))
     return all_of(*tests)
@@ -258,9 +259,7 @@ def _selector(written: Document, labels: str) -> str:
 def _subject(subject: Document) -> str:
     name = subject["name"]
     if subject["kind"] == "Group":
-        return some_item(GROUPS, "it", glob_test("it", name))
-    is_an_account = subject["kind"] == "ServiceAccount"
-    return glob_test(
-        USER,
-        f"system:serviceaccount:{subject.get('namespace', '')}:{name}" if is_an_account else name,
-    )
+        return exists(GROUPS, "it", glob_test("it", name))
+    if subject["kind"] == "ServiceAccount":
+        name = f"system:serviceaccount:{subject.get('namespace', '')}:{name}"
+    return glob_test(USER, name)

@@ -1,49 +1,62 @@
-"""The type of a field, as far as it is known. What Kyverno does with a value depends on it."""
+"""The type of a field, as far as it is known while a Kyverno rule is translated.
+
+What Kyverno does with a value depends on its type, so a known type saves a test in the CEL. The
+types come from the models of the Kubernetes Python client, in their notation. For example,
+`shape("V1PodSpec").field("containers")` is `list[V1Container]`. A custom resource has the shape
+ANY.
+"""
 
 import re
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-Sort = Literal["string", "int", "bool", "list", "map", "any"]
+JsonType = Literal["string", "int", "bool", "list", "map", "any"]
 
-_SCALARS: dict[str, Sort] = {"str": "string", "datetime": "string", "int": "int", "bool": "bool"}
+_SCALARS: dict[str, JsonType] = {
+    "str": "string",
+    "datetime": "string",
+    "int": "int",
+    "bool": "bool",
+}
 _CONTAINER = re.compile(r"(list|dict)[\[(](?:str, )?(.*)[\])]")
 
 
 @dataclass(frozen=True)
 class Shape:
-    """One of these types, in the notation of the Kubernetes client's models. Any, if none."""
+    """A value has one of the types in `models`. If there are none, it can have any type."""
 
-    types: frozenset[str] = frozenset()
+    models: frozenset[str] = frozenset()
 
     @property
-    def sort(self) -> Sort:
-        sorts = {_sort_of(each) for each in self.types}
-        return sorts.pop() if len(sorts) == 1 else "any"
+    def type(self) -> JsonType:
+        json_types = {_json_type(name) for name in self.models}
+        return json_types.pop() if len(json_types) == 1 else "any"
 
     @property
     def is_scalar(self) -> bool:
         """In the client's models, `object` is a number or a string."""
-        return bool(self.types) and self.types <= {*_SCALARS, "object", "float"}
+        return bool(self.models) and self.models <= {*_SCALARS, "object", "float"}
 
     @property
     def has_fixed_keys(self) -> bool:
-        return bool(self.types) and all(hasattr(_models(), each) for each in self.types)
+        return bool(self.models) and all(hasattr(_models(), name) for name in self.models)
 
     @property
     def item(self) -> "Shape":
-        """Of a list, or of a map with free keys."""
-        found = [_CONTAINER.fullmatch(each) for each in self.types]
-        return Shape(frozenset(it[2] for it in found if it)) if all(found) else ANY
+        """The shape of a list's items, or of the values of a map with free keys."""
+        found = [_CONTAINER.fullmatch(name) for name in self.models]
+        return Shape(frozenset(match[2] for match in found if match)) if all(found) else ANY
 
     def field(self, name: str) -> "Shape":
         if not self.has_fixed_keys:
-            return self.item if self.sort == "map" else ANY
-        return Shape(frozenset(it for each in self.types if (it := _fields(each).get(name))))
+            return self.item if self.type == "map" else ANY
+        return Shape(
+            frozenset(found for owner in self.models if (found := _fields(owner).get(name)))
+        )
 
     def __or__(self, other: "Shape") -> "Shape":
-        return Shape(self.types | other.types) if self.types and other.types else ANY
+        return Shape(self.models | other.models) if self.models and other.models else ANY
 
 
 def shape(name: str) -> Shape:
@@ -59,32 +72,27 @@ def shape_of_kind(api_version: str, kind: str) -> Shape:
 
 
 def shape_of_value(value: object) -> Shape:
-    names = {
-        str: "str",
-        int: "int",
-        bool: "bool",
-        float: "float",
-        list: "list[?]",
-        dict: "dict[str, ?]",
-    }
-    return shape(names[type(value)]) if value is not None else ANY
+    name = type(value).__name__
+    if name in ("str", "int", "bool", "float"):
+        return shape(name)
+    return ANY if value is None else shape({"list": "list[?]", "dict": "dict[str, ?]"}[name])
 
 
-def _sort_of(name: str) -> Sort:
+def _json_type(name: str) -> JsonType:
     if name.startswith("list"):
         return "list"
-    return _SCALARS.get(name) or (
-        "map" if name.startswith("dict") or hasattr(_models(), name) else "any"
-    )
+    if name in _SCALARS:
+        return _SCALARS[name]
+    return "map" if name.startswith("dict") or hasattr(_models(), name) else "any"
 
 
 @cache
 def _fields(model: str) -> dict[str, str]:
     described = getattr(_models(), model)
-    return {described.attribute_map[name]: it for name, it in described.openapi_types.items()}
+    return {described.attribute_map[name]: type_ for name, type_ in described.openapi_types.items()}
 
 
 def _models() -> Any:
-    from kubernetes_asyncio.client import models  # It takes most of a second.
+    from kubernetes_asyncio.client import models  # Importing it takes most of a second.
 
     return models

@@ -1,4 +1,8 @@
-"""While a restore is pending: the policies that accepting it would change in a member."""
+"""Lists the policies that would change in a member if a restore of the hub were accepted.
+
+After a restore from a backup, a cluster's worker writes nothing until an admin accepts the restore.
+Meanwhile this compares the objects that the restored plans render with those in the member.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

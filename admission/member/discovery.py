@@ -1,4 +1,4 @@
-"""The kinds that a member serves."""
+"""Asks a member's discovery API which kinds it serves, for the audit and for Rego's inventory."""
 
 import asyncio
 
@@ -16,8 +16,12 @@ async def discover(client: Client) -> dict[ServedKind, bool]:
     """
     versions = ["v1"]
     for group in (await client.get("/apis"))["groups"]:
-        versions += [it["groupVersion"] for it in (group["preferredVersion"], *group["versions"])]
-    found = await asyncio.gather(*(_served_in(client, each) for each in dict.fromkeys(versions)))
+        versions += [
+            version["groupVersion"] for version in (group["preferredVersion"], *group["versions"])
+        ]
+    found = await asyncio.gather(
+        *(_served_in(client, version) for version in dict.fromkeys(versions))
+    )
     return {type_: is_listable for types in found for type_, is_listable in types.items()}
 
 
@@ -26,7 +30,7 @@ def listable(served: dict[ServedKind, bool]) -> list[ServedKind]:
 
 
 def as_object(type_: ServedKind, item: Document) -> Document:
-    """An item of a list as a whole object, without the bulk of its field owners."""
+    """A list's item with its apiVersion and kind, and without its bulky managedFields."""
     item["metadata"].pop("managedFields", None)
     return item | {"apiVersion": type_.api_version, "kind": type_.kind}
 
@@ -39,8 +43,10 @@ async def _served_in(client: Client, api_version: str) -> dict[ServedKind, bool]
             return {}  # An extension server that is down has no objects to offer.
         raise
     found = {}
-    for each in resources:
-        plural, _, subresource = each["name"].partition("/")
-        type_ = ServedKind(api_version, each["kind"], plural, each["namespaced"], subresource)
-        found[type_] = {"list", "watch"} <= {*(each.get("verbs") or ())}
+    for resource in resources:
+        plural, _, subresource = resource["name"].partition("/")
+        type_ = ServedKind(
+            api_version, resource["kind"], plural, resource["namespaced"], subresource
+        )
+        found[type_] = {"list", "watch"} <= {*(resource.get("verbs") or ())}
     return found

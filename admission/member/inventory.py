@@ -1,4 +1,9 @@
-"""The webhook's copy of the objects that Rego finds in data.inventory."""
+"""Keeps the Rego webhook's `data.inventory` current: the member's objects that rules can look up.
+
+It runs in the member's agent. Each wanted kind gets an informer, whose changes are passed to OPA.
+Discovery is repeated, since a wanted kind may be installed later. If a watch fails, the stale copy
+stays in use, and `problem` says since when.
+"""
 
 import asyncio
 from collections.abc import Collection, Iterable
@@ -46,6 +51,7 @@ class Inventory:
         self._listed_changed = Signal()
 
     def want(self, kinds: Iterable[KindName], left_out: Iterable[str]) -> None:
+        """Set the kinds to copy, and the namespaces, as globs, to leave out."""
         wanted = frozenset(kinds), frozenset([HUB_NAMESPACE, *left_out])
         if wanted != (self._kinds, self._left_out):
             self._kinds, self._left_out = wanted
@@ -53,7 +59,7 @@ class Inventory:
             self._wanted_changed.set()
 
     async def wait_for(self, kinds: Collection[KindName]) -> None:
-        """Return once they have been listed. A copy that has since gone stale is still used."""
+        """Return once these kinds have been listed, even if the copy has since gone stale."""
         while not self._listed.issuperset(kinds):
             await self._listed_changed.wait()
 

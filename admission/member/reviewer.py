@@ -89,7 +89,7 @@ class RegoReviewer:
         if messages:
             if (policy := self._policies.get(name)) is None:
                 raise web.HTTPNotFound(text=messages[0])  # The API server applies failurePolicy.
-            lines = [f"[{name.partition('.')[2]}] {each}" for each in messages]
+            lines = [f"[{name.partition('.')[2]}] {message}" for message in messages]
             if policy.denies and (verdict != "error" or policy.failure_policy == "Fail"):
                 status = {"code": 403, "message": some(lines, 20, "\n")}
                 response |= {"allowed": False, "status": status}
@@ -113,7 +113,7 @@ class RegoReviewer:
         if not (messages and policy.rego.modules.uses_inventory):
             return messages
         safe = await self._confined_messages(policy.rego, review, deadline)
-        shown = [each for each in messages if each in safe]
+        shown = [message for message in messages if message in safe]
         if len(shown) == len(messages):
             return messages
         log.info(
@@ -121,7 +121,7 @@ class RegoReviewer:
             policy=name,
             namespace=request.get("namespace", ""),
             name=request.get("name", ""),
-            messages=some([each for each in messages if each not in safe], 20, "; "),
+            messages=some([message for message in messages if message not in safe], 20, "; "),
         )
         return [*shown, f"the object violates this constraint; {WITHHELD}"]
 
@@ -161,8 +161,8 @@ class RegoReviewer:
     def _policies_changed(self) -> None:
         policies = self._policies.values()
         self.inventory.want(
-            (kind for it in policies for kind in it.rego.inventory),
-            (name for it in policies for name in it.unsynced),
+            (kind for policy in policies for kind in policy.rego.inventory),
+            (name for policy in policies for name in policy.unsynced),
         )
         self._changed.notify()
         self._needs_loading.set()
@@ -174,7 +174,7 @@ class RegoReviewer:
                 async with asyncio.timeout(1):
                     await self._needs_loading.wait()
             self._needs_loading.clear()
-            wanted = [each.rego.modules for each in self._policies.values()]
+            wanted = [policy.rego.modules for policy in self._policies.values()]
             loads = [partial(self._opa.prepare, modules) for modules in wanted]
             for step in (*loads, partial(self._opa.keep_only, wanted)):
                 try:

@@ -1,6 +1,8 @@
-"""One audit of a member, page by page. It runs in a process of its own, with an OPA of its own.
+"""One audit of a member: it lists the existing objects, and evaluates each as if it were created.
 
-So it takes no time from syncing or from admission, and its memory goes back when it ends.
+The scan runs in a low-priority process of its own, with an OPA of its own. So it takes no time from
+syncing or from admission, and its memory is freed when it ends. The job goes to that process as
+JSON on stdin, and the results come back on stdout.
 """
 
 import asyncio
@@ -18,8 +20,8 @@ import orjson
 from admission.kinds.findings import MAX_LISTED, WITHHELD, Audit, PolicyViolation, ViolationCounts
 from admission.kinds.plan import AssignedPolicy, Rego
 from admission.member.discovery import as_object, discover, listable
+from admission.plan.coverage import Coverage
 from admission.plan.judge import Judge, Request, ServedKind
-from admission.plan.reach import Reach
 from admission.plan.variants import matches_any_glob, variants
 from admission.rego.opa import Opa, RegoError
 from federation.cel.engine import CelError
@@ -36,10 +38,10 @@ from tenants.labels import BOUNDARY, tenant_of
 
 _PAGE_SIZE = 200
 _PAUSE_FACTOR = 4
-"""As a multiple of the time that a page took."""
+"""The pause after a page, as a multiple of the time that the page took."""
 _MAX_PAUSE = 0.5
 _REGO_TIMEOUT = 20
-"""For a page."""
+"""The seconds that one Rego policy gets for one page."""
 _MAX_LISTED_PER_TENANT = 5
 _NICENESS = 19
 _IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
@@ -57,14 +59,15 @@ async def scan_in_subprocess(
     job = {
         "cluster": cluster,
         "connection": asdict(connection),
-        "policies": {name: each.document() for name, each in policies.items()},
+        "policies": {name: policy.document() for name, policy in policies.items()},
     }
     done = await completed([sys.executable, "-m", __name__], orjson.dumps(job))
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
         raise TenantryError(f"the audit failed: {shortened(lines[-1], 300)}")
     return {
-        name: ScanResult.model_validate(each) for name, each in orjson.loads(done.stdout).items()
+        name: ScanResult.model_validate(result)
+        for name, result in orjson.loads(done.stdout).items()
     }
 
 
@@ -115,14 +118,14 @@ class _Scan:
         served = await discover(self._client)
         types = listable(served)
         namespaces, _ = await self._client.list(NAMESPACE.path())
-        self._namespaces = {name_of(each): each for each in namespaces}
+        self._namespaces = {name_of(namespace): namespace for namespace in namespaces}
         work: dict[ServedKind, list[_PolicyAudit]] = {}
         for audit in self.audits.values():
-            reach = Reach(audit.program, audit.evaluators, served)
-            audit.note, idle = reach.why_not_audited(), reach.idleness(namespaces)
-            gaps = [] if idle else [*reach.gaps()]
+            coverage = Coverage(audit.program, audit.evaluators, served)
+            audit.note, idle = coverage.why_not_audited(), coverage.why_idle(namespaces)
+            gaps = [] if idle else [*coverage.gaps()]
             audit.base = Audit(idle=idle, gaps=gaps, is_skipped=bool(audit.note))
-            for type_ in () if audit.note else reach.to_audit(types):
+            for type_ in () if audit.note else coverage.to_audit(types):
                 work.setdefault(type_, []).append(audit)
         await self._fill_inventory(types)
         for type_, audits in work.items():
@@ -134,7 +137,7 @@ class _Scan:
                     audit.note = f"{type_.plural} were left out: {shortened(str(error), 200)}"
 
     async def _throttled_pages(self, type_: ServedKind) -> AsyncIterator[list[Document]]:
-        """Rests between pages, since our low priority does not spare the member's API server."""
+        """Pauses between pages, since a low priority here does not spare the API server."""
         started = time.monotonic()
         async for page in self._client.pages(
             api_path(type_.api_version, type_.plural), size=_PAGE_SIZE
@@ -145,8 +148,8 @@ class _Scan:
             started = time.monotonic()
 
     async def _fill_inventory(self, types: Sequence[ServedKind]) -> None:
-        programs = [each.program for each in self.audits.values() if not each.note]
-        kinds = [kind for it in programs if it.rego for kind in it.rego.inventory]
+        programs = [audit.program for audit in self.audits.values() if not audit.note]
+        kinds = [kind for program in programs if program.rego for kind in program.rego.inventory]
         unsynced = [name for program in programs for name in program.unwatched.get("sync", ())]
         left_out = [HUB_NAMESPACE, *unsynced]
         for type_ in (served for served in types if served.kind_name in kinds):
@@ -167,8 +170,8 @@ class _Scan:
                 verdicts = await self._evaluate_rego(audit, rego, requests)
             else:
                 verdicts = [
-                    (it, evaluator.objections(it))
-                    for it in requests
+                    (request, evaluator.objections(request))
+                    for request in requests
                     for evaluator in audit.evaluators
                 ]
             for request, messages in verdicts:
@@ -180,13 +183,15 @@ class _Scan:
     ) -> list[tuple[Request, list[str]]]:
         try:
             matching = [
-                it
-                for it in requests
-                if any(evaluator.applies(it) for evaluator in audit.evaluators)
+                request
+                for request in requests
+                if any(evaluator.applies(request) for evaluator in audit.evaluators)
             ]
             if audit.note or not matching:
                 return []
-            verdicts = await self._opa.verdicts(rego, [it.review for it in matching], _REGO_TIMEOUT)
+            verdicts = await self._opa.verdicts(
+                rego, [request.review for request in matching], _REGO_TIMEOUT
+            )
         except (RegoError, CelError) as error:
             audit.note = f"the audit was given up: {error}"
             return []
@@ -194,7 +199,7 @@ class _Scan:
 
     def _violation(self, request: Request, message: str) -> PolicyViolation:
         namespace = self._namespaces.get(request.fields.get("namespace", ""))
-        # A tenant cannot mend what the hub or Kubernetes has put into its namespace.
+        # A tenant is not blamed for what the hub or Kubernetes has put into its namespace.
         is_built_in = (request.type.kind, request.fields["name"]) in _IN_EVERY_NAMESPACE
         is_tenants = not (is_built_in or BOUNDARY in labels_of(request.object or {}))
         return PolicyViolation(
@@ -215,7 +220,9 @@ def _keep_first(kept: list[PolicyViolation], new: PolicyViolation, limit: int) -
 async def _run_job(job: Document) -> bytes:
     headers = tuple(map(tuple, job["connection"]["headers"]))
     connection = Connection(**job["connection"] | {"headers": headers})
-    policies = {name: AssignedPolicy.model_validate(each) for name, each in job["policies"].items()}
+    policies = {
+        name: AssignedPolicy.model_validate(policy) for name, policy in job["policies"].items()
+    }
     async with Client(connection) as client, Opa() as opa:
         scan = _Scan(job["cluster"], client, opa, policies)
         await scan.run()

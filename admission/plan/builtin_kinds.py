@@ -36,7 +36,7 @@ CONNECTIONS = {
 
 
 def plural_of(kind: str) -> str:
-    """Right for built-in kinds, and a guess for others."""
+    """The plural is exact for a built-in kind, and a guess for any other."""
     word = kind.lower()
     if word.endswith("y") and word[-2:-1] not in "aeiou":
         return f"{word[:-1]}ies"

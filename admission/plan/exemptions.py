@@ -1,8 +1,9 @@
-"""Exemptions as CEL. No I/O.
+"""Turns a policy's exemptions into CEL. No I/O.
 
-A member's worker removes an exemption when it ends, but in push mode no worker runs while the hub
-is down. CEL has no clock, so the condition also compares `until` with the times that the API server
-has stamped on the object: `creationTimestamp` for a create, and `managedFields` for an update.
+A cluster's worker removes an exemption when it ends, but a worker that runs in the hub stops when
+the hub is down. CEL has no clock, so the condition also compares `until` with the times that the
+API server has stamped on the object: `creationTimestamp` for a create, and `managedFields` for an
+update.
 """
 
 from collections.abc import Sequence
@@ -29,12 +30,12 @@ def is_listed(exemptions: Sequence[Exemption]) -> str:
 
 
 def is_exempt(exemptions: Sequence[Exemption]) -> str:
-    """The same, unless the object shows that the exemption has ended. For an API server."""
+    """Like `is_listed`, but false once the object's timestamps show that the exemption is over."""
     if not exemptions:
         return FALSE
     ends = ", ".join(
-        f"({_covers(each)}) ? {literal(min(each.until, _LATEST).isoformat())} : ''"
-        for each in exemptions
+        f"({_covers(exemption)}) ? {literal(min(exemption.until, _LATEST).isoformat())} : ''"
+        for exemption in exemptions
     )
     is_before = "stamp == null || timestamp(stamp) < timestamp(until)"
     return f"[{ends}].exists(until, until != '' && {_STAMPS}.all(stamp, {is_before}))"

@@ -1,4 +1,10 @@
-"""What an API server would make of a request under a policy, worked out here. No I/O."""
+"""Evaluates a ValidatingAdmissionPolicy against a request, as an API server would. No I/O.
+
+The audit uses this on existing objects, and `tenantry policy test` on samples. The steps are those
+of Kubernetes: the resource rules, the namespace and object selectors, the match conditions, and
+then the validations. Some match conditions read only the kind or only the namespace. Those are also
+evaluated alone, so that the audit need not list a kind that the policy cannot match.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,20 +42,17 @@ class ServedKind:
         return KindName(group=self.group, version=self.version, kind=self.kind)
 
     @cached_property
-    def in_a_request(self) -> Document:
+    def request_fields(self) -> Document:
         shared = {"group": self.group, "version": self.version}
-        kind, resource = shared | {"kind": self.kind}, shared | {"resource": self.plural}
-        fields = {
-            "kind": kind,
-            "requestKind": kind,
-            "resource": resource,
-            "requestResource": resource,
-        }
+        fields: Document = dict.fromkeys(("kind", "requestKind"), shared | {"kind": self.kind})
+        fields |= dict.fromkeys(("resource", "requestResource"), shared | {"resource": self.plural})
         return fields | ({"subResource": self.subresource} if self.subresource else {})
 
 
 @dataclass(frozen=True)
 class Request:
+    """An admission request. `namespace` is the Namespace object that the request is in."""
+
     type: ServedKind
     object: Document | None
     namespace: Document | None = None
@@ -60,29 +63,30 @@ class Request:
 
     @cached_property
     def fields(self) -> Document:
+        """The value of `request` in CEL."""
         metadata = lookup(self.object or self.old, ("metadata",)) or {}
         name, is_a_namespace = metadata.get("name"), self.type.plural == "namespaces"
         names = {"name": name, "namespace": name if is_a_namespace else metadata.get("namespace")}
-        stated = {key: it for key, it in names.items() if it}
-        usual = {"operation": self.operation, "userInfo": {}, "dryRun": False}
-        return self.type.in_a_request | usual | stated | self.more
+        stated = {key: value for key, value in names.items() if value}
+        defaults = {"operation": self.operation, "userInfo": {}, "dryRun": False}
+        return self.type.request_fields | defaults | stated | self.more
 
     @cached_property
     def roots(self) -> Document:
+        """The top-level names that CEL can read."""
         objects = {"object": self.object, "oldObject": self.old, "namespaceObject": self.namespace}
         return objects | {"request": self.fields}
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        """For expressions without variables."""
+        """Shared by all expressions that use no variables."""
         return Evaluation(self.roots)
 
     @property
     def review(self) -> Document:
-        """As Gatekeeper gives it to Rego."""
-        return as_review(
-            self.fields | {"object": self.object, "oldObject": self.old}, self.namespace
-        )
+        """The request as Gatekeeper gives it to Rego, in `input.review`."""
+        objects = {"object": self.object, "oldObject": self.old}
+        return as_review(self.fields | objects, self.namespace)
 
 
 def as_review(request: Document, namespace: Document | None) -> Document:
@@ -95,50 +99,56 @@ class Judge:
         self.policy = policy
         self._constraints = policy.match_constraints
         self._namespaces = [self._constraints.namespace_selector, namespaces or LabelSelector()]
-        self._conditions = [Expression(each.expression) for each in policy.match_conditions]
+        self._conditions = [
+            Expression(condition.expression) for condition in policy.match_conditions
+        ]
         self._about_kinds = _depending_only_on(policy, "request.kind.", "request.resource.")
         self._about_namespaces = _depending_only_on(policy, "request.namespace")
         self._variables: dict[str, Expression] = {}
         inlined: dict[str, str] = {}
-        for each in policy.variables:
-            source = substituted(each.expression, inlined)
+        for variable in policy.variables:
+            source = substituted(variable.expression, inlined)
             if gives_an_optional(source):
-                inlined[f"variables.{each.name}"] = enclosed(source)
-            self._variables[each.name] = Expression(source)
+                inlined[f"variables.{variable.name}"] = enclosed(source)
+            self._variables[variable.name] = Expression(source)
         policy = policy.edited(lambda source: substituted(source, inlined))
         self._validations = [
-            (it, Expression(it.expression), Expression(it.message_expression or "''"))
-            for it in policy.validations
+            (
+                validation,
+                Expression(validation.expression),
+                Expression(validation.message_expression or "''"),
+            )
+            for validation in policy.validations
         ]
 
     def concerns(self, type_: ServedKind, operation: str | None = None) -> bool:
-        """Whether it can apply to any object of a type."""
+        """Whether the policy can apply to any object of a kind."""
         constraints = self._constraints
         if not any(covers(rule, type_, operation) for rule in constraints.resource_rules):
             return False
-        excluding = (it for it in constraints.exclude_resource_rules if not it.resource_names)
+        excluding = (rule for rule in constraints.exclude_resource_rules if not rule.resource_names)
         if any(covers(rule, type_, operation or "*") for rule in excluding):
             return False
-        asked = Evaluation({"request": type_.in_a_request})
-        return not any(asked.outcome(each) is False for each in self._about_kinds)
+        evaluation = Evaluation({"request": type_.request_fields})
+        return not any(evaluation.outcome(condition) is False for condition in self._about_kinds)
 
     def binds(self, namespace: Document | None) -> bool:
-        labels = lookup(namespace, ("metadata", "labels")) or {}
-        return all(each.matches(labels) for each in self._namespaces)
+        """Whether the namespace selectors match."""
+        return all(selector.matches(_labels(namespace)) for selector in self._namespaces)
 
     def reaches(self, namespace: Document) -> bool:
-        """Whether it can apply to any object in a namespace."""
-        asked = Evaluation({"request": {"namespace": namespace["metadata"]["name"]}})
-        ruled_out = (asked.outcome(each) is False for each in self._about_namespaces)
+        """Whether the policy can apply to any object in a namespace."""
+        evaluation = Evaluation({"request": {"namespace": namespace["metadata"]["name"]}})
+        ruled_out = (evaluation.outcome(condition) is False for condition in self._about_namespaces)
         return self.binds(namespace) and not any(ruled_out)
 
     def applies(self, request: Request) -> bool:
-        """Raises `CelError` if that is unknown."""
+        """Whether the policy matches the request. Raises `CelError` if a match condition fails."""
         type_, constraints = request.type, self._constraints
 
         def covered(rules: list[Rule]) -> bool:
             name = request.fields.get("name", "")
-            named = (it for it in rules if name in (it.resource_names or [name]))
+            named = (rule for rule in rules if name in (rule.resource_names or [name]))
             return any(covers(rule, type_, request.operation) for rule in named)
 
         if not covered(constraints.resource_rules) or covered(constraints.exclude_resource_rules):
@@ -147,9 +157,7 @@ class Judge:
             return False
         if type_.namespaced and not self.binds(request.namespace):
             return False
-        labels = (
-            lookup(it, ("metadata", "labels")) or {} for it in (request.object, request.old) if it
-        )
+        labels = map(_labels, filter(None, (request.object, request.old)))
         if not any(map(constraints.object_selector.matches, labels)):
             return False
         failure = None
@@ -184,27 +192,31 @@ class Judge:
         return [f"the policy failed: {error}"] if self.policy.failure_policy == "Fail" else []
 
 
+def _labels(document: Document | None) -> Document:
+    return lookup(document, ("metadata", "labels")) or {}
+
+
 def _depending_only_on(policy: NativePolicy, *names: str) -> list[Expression]:
-    """Those of its match conditions."""
+    """The policy's match conditions that read nothing but names with these prefixes."""
     return [
-        Expression(each.expression)
-        for each in policy.match_conditions
+        Expression(condition.expression)
+        for condition in policy.match_conditions
         if all(
-            it.startswith(names) or it in ("in", "false")
-            for it in names_in(each.expression.replace(".?", "."))
+            name.startswith(names) or name in ("in", "false")
+            for name in names_in(condition.expression.replace(".?", "."))
         )
     ]
 
 
-def _message(validation: Validation, worked_out: object) -> str:
-    if isinstance(worked_out, str) and worked_out.strip() and "\n" not in worked_out.strip():
-        return worked_out.strip()
+def _message(validation: Validation, computed: object) -> str:
+    if isinstance(computed, str) and computed.strip() and "\n" not in computed.strip():
+        return computed.strip()
     fallback = f"failed expression: {shortened(' '.join(validation.expression.split()), 200)}"
     return validation.message.strip() or fallback
 
 
 def covers(rule: Rule, type_: ServedKind, operation: str | None) -> bool:
-    def names_it(resource: str) -> bool:
+    def matches(resource: str) -> bool:
         plural, _, subresource = resource.partition("/")
         return plural in ("*", type_.plural) and subresource in ("*", type_.subresource)
 
@@ -213,5 +225,5 @@ def covers(rule: Rule, type_: ServedKind, operation: str | None) -> bool:
         and not {"*", type_.version}.isdisjoint(rule.api_versions)
         and (operation is None or not {"*", operation}.isdisjoint(rule.operations))
         and rule.scope in ("*", "Namespaced" if type_.namespaced else "Cluster")
-        and any(map(names_it, rule.resources))
+        and any(map(matches, rule.resources))
     )

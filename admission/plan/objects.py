@@ -1,4 +1,12 @@
-"""The objects by which a member enforces policies. No I/O."""
+"""Renders the objects by which a member enforces a policy. No I/O.
+
+A CEL policy becomes a ValidatingAdmissionPolicy and a binding, once for each set of parameters. A
+Rego policy becomes a ValidatingWebhookConfiguration that calls the webhook in the member's agent. A
+policy that is only audited needs no object.
+
+The sentinels are two more policies, which match only a probe: the dry run of a Namespace with a
+special label. The answer to a probe shows whether the API server enforces what has been written.
+"""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -15,19 +23,19 @@ from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY, N
 
 POLICY_LABEL = "tenantry.io/policy"
 PLAN_ANNOTATION = "tenantry.io/policy"
-"""The annotation that names the plan."""
+"""Names the PolicyPlan that an object belongs to."""
 POLICY_ANNOTATION = "tenantry.io/duty"
-"""The annotation of a webhook configuration that tells the webhook what to do."""
+"""On a webhook configuration, this holds the `WebhookPolicy` as JSON."""
 WEBHOOK_NAME = "tenantry-webhook"
-"""Of the webhook's Lease and of its CA's Secret."""
+"""The name of the webhook's Lease, and of the Secret with its CA."""
 ANNOUNCEMENT_ANNOTATION = "tenantry.io/webhook"
 WEBHOOK_SUFFIX = ".policy.tenantry.io"
 WEBHOOK_TIMEOUT = 5
 WEBHOOK_PROBE = "webhook-probe"
-"""The webhook answers a request under this name with that very word, as a warning."""
+"""The webhook answers a request for the policy of this name with the name, as a warning."""
 
 _PROBE_LABEL = "tenantry.io/policy-probe"
-_EVERYTHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_MATCH_ALL = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 _NEW_NAMESPACES = {
     "apiGroups": [""],
     "apiVersions": ["v1"],
@@ -38,14 +46,14 @@ _NEW_NAMESPACES = {
 
 
 class Announcement(Model):
-    """What a webhook says of itself, on its Lease."""
+    """What the Rego webhook writes on its Lease: its address, and any inventory problem."""
 
     client_config: Document
     inventory_problem: str = ""
 
 
 class WebhookPolicy(Model):
-    """It is kept in the member, so that the webhook needs no hub, even to start."""
+    """A Rego policy as the webhook runs it. It is stored in the member, so no hub is needed."""
 
     rego: Rego
     denies: bool
@@ -53,8 +61,8 @@ class WebhookPolicy(Model):
     unsynced: list[str]
 
 
-def enforcer_of(order: AssignedPolicy, webhook: Announcement | None) -> Enforcer:
-    program = order.program
+def enforcer_of(assigned: AssignedPolicy, webhook: Announcement | None) -> Enforcer:
+    program = assigned.program
     if program.rego:
         return "Webhook" if webhook and program.action in ("Deny", "Warn") else "AuditOnly"
     return "Native" if program.action else "AuditOnly"
@@ -62,26 +70,27 @@ def enforcer_of(order: AssignedPolicy, webhook: Announcement | None) -> Enforcer
 
 def objects_for(
     name: str,
-    order: AssignedPolicy,
+    assigned: AssignedPolicy,
     webhook: Announcement | None,
     now: datetime,
     hub_users: Collection[str],
 ) -> Iterator[Document]:
-    """In the order in which to write them."""
-    program = order.program
-    if enforcer_of(order, webhook) == "AuditOnly":
+    """The objects of one policy, in the order in which to write them."""
+    program = assigned.program
+    if enforcer_of(assigned, webhook) == "AuditOnly":
         return
-    for at, variant in variants(order, "webhook", now, hub_users).items():
-        metadata = _metadata(f"tenantry-policy{f'-{at}' if at else ''}.{name}", name)
+    for index, variant in variants(assigned, "webhook", now, hub_users).items():
+        prefix = f"tenantry-policy-{index}" if index else "tenantry-policy"
+        metadata = _metadata(f"{prefix}.{name}", name)
         if program.rego and webhook:
-            duty = WebhookPolicy(
+            settings = WebhookPolicy(
                 rego=program.rego,
                 denies=program.action == "Deny",
                 failure_policy=variant.policy.failure_policy,
                 unsynced=program.unwatched.get("sync", []),
             )
-            metadata["annotations"][POLICY_ANNOTATION] = orjson.dumps(duty.document()).decode()
-            yield WEBHOOK.new(metadata, webhooks=[_webhook(name, variant, duty, webhook)])
+            metadata["annotations"][POLICY_ANNOTATION] = orjson.dumps(settings.document()).decode()
+            yield WEBHOOK.new(metadata, webhooks=[_webhook(name, variant, settings, webhook)])
         else:
             selector = {"namespaceSelector": variant.namespaces.document()}
             yield ADMISSION_POLICY.new(metadata, spec=variant.policy.document())
@@ -89,11 +98,11 @@ def objects_for(
 
 
 def sentinel(digest: str) -> list[Document]:
-    """Written last. Once it warns of a probe with its digest, all before it are in effect too."""
+    """A policy that warns about the probe with this digest. It is written after all the others."""
     metadata = _metadata("tenantry-policies", "")
     spec = {
         "failurePolicy": "Ignore",
-        "matchConstraints": _EVERYTHING | {"resourceRules": [_NEW_NAMESPACES]},
+        "matchConstraints": _MATCH_ALL | {"resourceRules": [_NEW_NAMESPACES]},
         "validations": [{"expression": "false", "message": digest}],
     }
     selector = {"objectSelector": {"matchLabels": {_PROBE_LABEL: digest}}}
@@ -101,10 +110,10 @@ def sentinel(digest: str) -> list[Document]:
 
 
 def webhook_sentinel(announcement: Announcement) -> Document:
-    """Has the API server call the webhook for a probe, and for nothing else."""
+    """Makes the API server call the webhook for a probe, and for nothing else."""
     selector = {"objectSelector": {"matchLabels": {_PROBE_LABEL: WEBHOOK_PROBE}}}
     fields = {"failurePolicy": "Fail", "rules": [_NEW_NAMESPACES]}
-    webhook = _calling(WEBHOOK_PROBE, announcement) | _EVERYTHING | selector | fields
+    webhook = _webhook_call(WEBHOOK_PROBE, announcement) | _MATCH_ALL | selector | fields
     return WEBHOOK.new(_metadata("tenantry-policies", ""), webhooks=[webhook])
 
 
@@ -133,30 +142,28 @@ def _binding(metadata: Document, action: str, selectors: Document) -> Document:
     spec = {
         "policyName": metadata["name"],
         "validationActions": [action],
-        "matchResources": _EVERYTHING | selectors,
+        "matchResources": _MATCH_ALL | selectors,
     }
     return ADMISSION_BINDING.new(metadata, spec=spec)
 
 
 def _webhook(
-    name: str, variant: Variant, duty: WebhookPolicy, announcement: Announcement
+    name: str, variant: Variant, settings: WebhookPolicy, announcement: Announcement
 ) -> Document:
     constraints = variant.policy.match_constraints
     own = constraints.namespace_selector
-    namespaces = own.but(
-        match_expressions=own.match_expressions + variant.namespaces.match_expressions
-    )
-    return _calling(name, announcement) | {
-        "failurePolicy": duty.failure_policy if duty.denies else "Ignore",
-        "matchConditions": [each.document() for each in variant.policy.match_conditions],
+    expressions = own.match_expressions + variant.namespaces.match_expressions
+    return _webhook_call(name, announcement) | {
+        "failurePolicy": settings.failure_policy if settings.denies else "Ignore",
+        "matchConditions": [condition.document() for condition in variant.policy.match_conditions],
         "matchPolicy": constraints.match_policy,
-        "namespaceSelector": namespaces.document(),
+        "namespaceSelector": own.but(match_expressions=expressions).document(),
         "objectSelector": constraints.object_selector.document(),
-        "rules": [each.document() for each in constraints.resource_rules],
+        "rules": [rule.document() for rule in constraints.resource_rules],
     }
 
 
-def _calling(name: str, announcement: Announcement) -> Document:
+def _webhook_call(name: str, announcement: Announcement) -> Document:
     address, path = announcement.client_config, f"/validate/{name}"
     if "url" in address:
         address = address | {"url": address["url"] + path}

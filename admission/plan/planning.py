@@ -1,4 +1,10 @@
-"""Which version of a policy each cluster is to have, and for which tenants. No I/O."""
+"""Decides which version of a policy each cluster is to enforce, and for which tenants. No I/O.
+
+A policy of any dialect is first translated into a Program, and the program's digest is its version.
+The rollout then says which clusters get the new version, wave by wave, and which keep an older one.
+Last, each cluster's assignment resolves tenant selectors into names, and the tenants of exemptions
+into namespaces, so that the cluster needs nothing else from the hub.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +29,7 @@ Policy = AdmissionPolicy | Constraint
 
 @dataclass(frozen=True)
 class DesiredPolicy:
-    """A policy of any dialect."""
+    """What a user asks for, in the same form for an AdmissionPolicy and for a constraint."""
 
     uid: str
     program: Program
@@ -37,12 +43,14 @@ def plan_name(policy: Policy) -> str:
 
 
 def wish_of(policy: Policy, views: Views) -> DesiredPolicy | None:
-    """None for a constraint whose template has gone."""
+    """None for a constraint whose template has been deleted."""
     uid, paused = policy.metadata.uid, is_paused(policy)
     if isinstance(policy, Constraint):
         template = policy.template_in(views)
         if template and (causes := [*policy.objections(None, views)]):
-            raise Invalid(policy.kind.name, policy.name, causes)  # Its template has changed.
+            raise Invalid(
+                policy.kind.name, policy.name, causes
+            )  # The template's schema has changed.
         return (
             DesiredPolicy(uid, program_of(policy, template, views), paused=paused)
             if template
@@ -63,61 +71,66 @@ def wish_of(policy: Policy, views: Views) -> DesiredPolicy | None:
 
 
 def distribute(
-    wish: DesiredPolicy,
+    desired: DesiredPolicy,
     before: PolicyPlanSpec | None,
-    outcomes: Mapping[str, PolicyReportStatus],
+    reports: Mapping[str, PolicyReportStatus],
     views: Views,
     now: datetime,
 ) -> PolicyPlanSpec:
-    if before is None or before.source_uid != wish.uid:
-        # Unlike a tenant's, a policy's first version can break things, and so takes the waves too.
-        before = PolicyPlanSpec(
-            source_uid=wish.uid,
-            versions={},
-            clusters={},
-            rollout=Progress(target=NO_VERSION, stable=NO_VERSION),
-        )
-    target = digest(wish.program.document())
-    programs = before.versions | {target: wish.program}
-    fleet = [each for each in views.view(Cluster).list() if not each.terminating]
+    """The next plan, from the last one and from the clusters' reports."""
+    if before is None or before.source_uid != desired.uid:
+        # Even the first version of a policy can break things, so it goes through the waves too.
+        start = Progress(target=NO_VERSION, stable=NO_VERSION)
+        before = PolicyPlanSpec(source_uid=desired.uid, versions={}, clusters={}, rollout=start)
+    target = digest(desired.program.document())
+    programs = before.versions | {target: desired.program}
+    fleet = [cluster for cluster in views.view(Cluster).list() if not cluster.terminating]
     concerned = [
-        it for it in fleet if it.name in before.clusters or wish.program.clusters.matches(it)
+        cluster
+        for cluster in fleet
+        if cluster.name in before.clusters or desired.program.clusters.matches(cluster)
     ]
     standings = {
-        it.name: _standing(before.clusters.get(it.name), outcomes.get(it.name)) for it in concerned
+        cluster.name: _standing(before.clusters.get(cluster.name), reports.get(cluster.name))
+        for cluster in concerned
     }
     progress, versions = advance(
         target,
         before.rollout,
-        wish.rollout,
+        desired.rollout,
         concerned,
         standings,
         fleet=fleet,
-        paused=wish.paused,
+        paused=desired.paused,
         now=now,
     )
     clusters = {}
     for cluster in concerned:
         version = versions[cluster.name]
         if version in programs and programs[version].clusters.matches(cluster):
-            clusters[cluster.name] = _assignment(version, programs[version], wish, cluster, views)
+            clusters[cluster.name] = _assignment(
+                version, programs[version], desired, cluster, views
+            )
         elif progress.phase != "Complete":
             clusters[cluster.name] = PolicyAssignment(version=version, is_void=True)
-    needed = {target, progress.stable, *(each.version for each in clusters.values())}
-    kept = {version: each for version, each in programs.items() if version in needed}
-    return PolicyPlanSpec(source_uid=wish.uid, versions=kept, clusters=clusters, rollout=progress)
+    needed = {target, progress.stable, *(assignment.version for assignment in clusters.values())}
+    kept = {version: program for version, program in programs.items() if version in needed}
+    return PolicyPlanSpec(
+        source_uid=desired.uid, versions=kept, clusters=clusters, rollout=progress
+    )
 
 
-def _standing(assignment: PolicyAssignment | None, outcome: PolicyReportStatus | None) -> Standing:
+def _standing(assignment: PolicyAssignment | None, report: PolicyReportStatus | None) -> Standing:
+    """How far one cluster has come, as the rollout needs to know it."""
     if assignment is None:
         return Standing()
-    if assignment.is_void or outcome is None or outcome.given != assignment.digest:
+    if assignment.is_void or report is None or report.given != assignment.digest:
         return Standing(assignment.version, ready=assignment.is_void)
-    return Standing(assignment.version, not outcome.failure, outcome.failure or None)
+    return Standing(assignment.version, not report.failure, report.failure or None)
 
 
 def _assignment(
-    version: str, program: Program, wish: DesiredPolicy, cluster: Cluster, views: Views
+    version: str, program: Program, desired: DesiredPolicy, cluster: Cluster, views: Views
 ) -> PolicyAssignment:
     plans = views.view(TenantPlan)
 
@@ -126,26 +139,27 @@ def _assignment(
         return [*assignment.slots] if assignment else []
 
     def chosen(choice: TenantChoice) -> set[str]:
-        """Those that are named are bound before they exist, and so from their first moment."""
-        everybody = views.view(Tenant).list() if choice.selector or choice.is_everybody else ()
-        selected = (it.name for it in everybody if choice.matches(it.name, it.metadata.labels))
+        """A tenant that is listed by name is bound even before it exists, so there is no gap."""
+        tenants = views.view(Tenant).list() if choice.selector or choice.is_everybody else ()
+        selected = (
+            tenant.name for tenant in tenants if choice.matches(tenant.name, tenant.metadata.labels)
+        )
         return {*filter(namespaces_of, selected), *(choice.names or ())}
 
-    bound = (
-        None if program.tenants is None or program.tenants.is_everybody else chosen(program.tenants)
-    )
+    choice = program.tenants
+    bound = None if choice is None or choice.is_everybody else chosen(choice)
     special: list[list[str]] = []
-    for each in program.tenant_params:
-        names = chosen(each.tenants).difference(*special)
+    for override in program.tenant_params:
+        names = chosen(override.tenants).difference(*special)
         special.append(sorted(names if bound is None else names & bound))
     exemptions = []
-    for exemption in wish.exemptions:
+    for exemption in desired.exemptions:
         if exemption.tenants is not None:
-            theirs = {name for tenant in exemption.tenants for name in namespaces_of(tenant)}
-            exemption = exemption.but(
-                tenants=None, namespaces=sorted(theirs & {*(exemption.namespaces or theirs)})
-            )
-        exemptions += [exemption] * (exemption.namespaces != [])
+            namespaces = {name for tenant in exemption.tenants for name in namespaces_of(tenant)}
+            namespaces &= {*(exemption.namespaces or namespaces)}
+            exemption = exemption.but(tenants=None, namespaces=sorted(namespaces))
+        if exemption.namespaces != []:
+            exemptions.append(exemption)
     return PolicyAssignment(
         version=version,
         tenants=None if bound is None else sorted(bound),

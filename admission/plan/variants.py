@@ -1,4 +1,13 @@
-"""From an order to the policies that carry it out: one for each set of parameters. No I/O."""
+"""Turns a policy that is assigned to a cluster into self-contained CEL policies. No I/O.
+
+Parameters are written into the CEL as literals, so a member needs no parameter objects. Tenants can
+have parameters of their own, so there is one variant for each set of parameters. Each variant is
+bound to its tenants by the tenant label of their namespaces.
+
+Every variant also gets match conditions that let through the system's namespaces, the hub, the
+controllers that set up and delete namespaces, the removal of finalizers, and the policy's
+exemptions. So even a policy that refuses everything cannot lock anybody out of mending it.
+"""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
@@ -25,21 +34,23 @@ _CONTROL_PLANE = (
     "system:node:*",
     "system:serviceaccount:kube-system:*",
 )
-_HOUSEKEEPERS = tuple(
-    f"system:serviceaccount:kube-system:{each}"
-    for each in (
+_HOUSEKEEPING_ACCOUNTS = tuple(
+    f"system:serviceaccount:kube-system:{account}"
+    for account in (
         "generic-garbage-collector",
         "namespace-controller",
         "root-ca-cert-publisher",
         "service-account-controller",
     )
 )
-"""They furnish and clear namespaces, and write nothing that a tenant has worded."""
+"""These set up and empty namespaces, and write nothing that a tenant has authored."""
 _KEPT_METADATA = ("labels", "annotations", "ownerReferences")
-_ONLY_FINALIZERS_GO = all_of(
+_ONLY_REMOVES_FINALIZERS = all_of(
     "request.operation == 'UPDATE'",
-    " < ".join(f"size({it}.metadata.?finalizers.orValue([]))" for it in ("object", "oldObject")),
-    *(f"object.metadata.?{it} == oldObject.metadata.?{it}" for it in _KEPT_METADATA),
+    " < ".join(
+        f"size({root}.metadata.?finalizers.orValue([]))" for root in ("object", "oldObject")
+    ),
+    *(f"object.metadata.?{field} == oldObject.metadata.?{field}" for field in _KEPT_METADATA),
     "size(object) == size(oldObject)",
     "object.all(key, key == 'metadata' || (key in oldObject && object[key] == oldObject[key]))",
 )
@@ -48,45 +59,46 @@ _ONLY_FINALIZERS_GO = all_of(
 class Variant(Model):
     policy: NativePolicy
     namespaces: LabelSelector
-    """Those that it is bound to."""
+    """Selects the namespaces that the variant is bound to."""
 
 
 def variants(
-    order: AssignedPolicy,
+    assigned: AssignedPolicy,
     process: Literal["webhook", "audit"],
     now: datetime,
     hub_users: Collection[str] = (),
 ) -> dict[int, Variant]:
-    """By the position of their tenantParams, counted from 1. The usual parameters are at 0."""
-    program, assignment = order.program, order.assignment
-    exemptions = [each for each in assignment.exemptions if each.until > now]
+    """By the position of their tenantParams, counted from 1. The default parameters are at 0."""
+    program, assignment = assigned.program, assigned.assignment
+    exemptions = [exemption for exemption in assignment.exemptions if exemption.until > now]
     conditions = _conditions(program, process, exemptions, hub_users)
 
     def variant(params: Document, *requirements: Requirement) -> Variant:
-        policy = bare_policy(program, params, at_admission=process == "webhook")
+        policy = inline_params(program, params, at_admission=process == "webhook")
         return Variant(
             policy=policy.but(match_conditions=[*conditions, *policy.match_conditions]),
             namespaces=LabelSelector(match_expressions=[*requirements]),
         )
 
     found = {
-        at + 1: variant(program.params | program.tenant_params[at].params, _tenants("In", names))
-        for at, names in enumerate(assignment.special)
+        index + 1: variant(
+            program.params | program.tenant_params[index].params, _tenants("In", names)
+        )
+        for index, names in enumerate(assignment.special)
         if names
     }
     special = sorted({name for names in assignment.special for name in names})
     if assignment.tenants is None:
-        usual = [Requirement(key=TENANT, operator="Exists")] if program.tenants else []
-        found[0] = variant(
-            program.params, *usual, *([_tenants("NotIn", special)] if special else [])
-        )
+        default = [Requirement(key=TENANT, operator="Exists")] if program.tenants else []
+        others = [_tenants("NotIn", special)] if special else []
+        found[0] = variant(program.params, *default, *others)
     elif rest := sorted({*assignment.tenants} - {*special}):
         found[0] = variant(program.params, _tenants("In", rest))
     return found
 
 
-def bare_policy(program: Program, params: Document, *, at_admission: bool = True) -> NativePolicy:
-    """With its parameters written into it, and for anybody's requests."""
+def inline_params(program: Program, params: Document, *, at_admission: bool = True) -> NativePolicy:
+    """The program's policy with these parameters in its CEL, and none of the added conditions."""
     inlined = {"params": f"dyn({literal(params)})"}
     policy = program.policy.edited(lambda source: substituted(source, inlined))
     if "ephemeralContainers" in str(policy.variables) + str(policy.validations):
@@ -96,7 +108,7 @@ def bare_policy(program: Program, params: Document, *, at_admission: bool = True
 
 
 def matches_any_glob(name: str, globs: Collection[str]) -> bool:
-    return bool(name) and any(fnmatchcase(name, each) for each in globs)
+    return bool(name) and any(fnmatchcase(name, glob) for glob in globs)
 
 
 def _tenants(operator: Literal["In", "NotIn"], names: list[str]) -> Requirement:
@@ -112,7 +124,7 @@ def _conditions(
     in_no_namespace = f"{NAMESPACE} == ''"
     left_out = {
         "system": is_one_of(NAMESPACE, [*SYSTEM_NAMESPACES, *program.unwatched.get(process, ())]),
-        # A selector of namespaces lets through whatever is in none.
+        # A namespaceSelector also matches cluster-scoped objects, so they need a condition.
         "cluster-wide": all_of(
             in_no_namespace, TRUE if program.tenants else is_one_of(USER, _CONTROL_PLANE)
         ),
@@ -120,21 +132,21 @@ def _conditions(
             is_in_a_group([f"system:serviceaccounts:{HUB_NAMESPACE}"]),
             is_one_of(USER, hub_users, ""),
         ),
-        "housekeeping": is_one_of(USER, _HOUSEKEEPERS, ""),
+        "housekeeping": is_one_of(USER, _HOUSEKEEPING_ACCOUNTS, ""),
         "a-review": "request.kind.group in ['authentication.k8s.io', 'authorization.k8s.io']",
-        "finalizing": _ONLY_FINALIZERS_GO,
+        "finalizing": _ONLY_REMOVES_FINALIZERS,
         "exempt": is_exempt(exemptions) if process == "webhook" else is_listed(exemptions),
     }
-    kept = {name: negated(each) for name, each in left_out.items()}
+    kept = {name: negated(cel) for name, cel in left_out.items()}
     return [
-        Named(name=f"tenantry.io/not-{name}", expression=it)
-        for name, it in kept.items()
-        if it != TRUE
+        Named(name=f"tenantry.io/not-{name}", expression=cel)
+        for name, cel in kept.items()
+        if cel != TRUE
     ]
 
 
 def _with_ephemeral_containers(constraints: MatchConstraints) -> MatchConstraints:
-    """They are added through a subresource, which a policy about them must not miss."""
+    """Also match the subresource through which ephemeral containers are added to a pod."""
     more = [
         rule.but(api_groups=[""], operations=["UPDATE"], resources=["pods/ephemeralcontainers"])
         for rule in constraints.resource_rules
@@ -147,19 +159,25 @@ def _with_ephemeral_containers(constraints: MatchConstraints) -> MatchConstraint
 
 
 def _allowing_existing_violations(policy: NativePolicy) -> NativePolicy:
-    """Each validation is also tried on the old object, as if that were being created."""
+    """Let an update pass a validation that the old object, if it were created, would fail too."""
     as_before = {"object": "oldObject", "oldObject": "dyn(null)", "request.operation": "'CREATE'"}
-    as_before |= {f"variables.{it.name}": f"variables.old_{it.name}" for it in policy.variables}
+    as_before |= {
+        f"variables.{variable.name}": f"variables.old_{variable.name}"
+        for variable in policy.variables
+    }
     earlier = [
-        Named(name=f"old_{it.name}", expression=substituted(it.expression, as_before))
-        for it in policy.variables
+        Named(name=f"old_{variable.name}", expression=substituted(variable.expression, as_before))
+        for variable in policy.variables
     ]
-    # An ephemeral container is new, however the pod was before.
+    # An ephemeral container is new, so the pod's earlier violations do not excuse it.
     is_an_update = "request.operation == 'UPDATE' && request.?subResource.orValue('') == ''"
 
     def lenient(source: str) -> str:
         failed_before = f"!{enclosed(substituted(source, as_before))}"
         return f"{enclosed(source)} || ({is_an_update} && {failed_before})"
 
-    validations = [it.but(expression=lenient(it.expression)) for it in policy.validations]
+    validations = [
+        validation.but(expression=lenient(validation.expression))
+        for validation in policy.validations
+    ]
     return policy.but(variables=[*policy.variables, *earlier], validations=validations)

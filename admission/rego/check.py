@@ -23,12 +23,14 @@ _FORBIDDEN = (
     "json.match_schema",
     "json.verify_schema",
 )
-"""Each could reach the network, or read OPA's environment."""
+"""Each of these could reach the network, or read OPA's environment."""
 _CHECK_TIMEOUT = 20
 
 
 async def check_modules(modules: Modules, field: str) -> list[Cause]:
-    sources = {"rego": modules.main} | {f"libs[{at}]": it for at, it in enumerate(modules.libs)}
+    sources = {"rego": modules.main} | {
+        f"libs[{index}]": library for index, library in enumerate(modules.libs)
+    }
     for name, text in sources.items():
         package = PACKAGE_LINE.search(text)
         if name != "rego" and not (package and re.match(r"lib\b", package[1])):
@@ -37,11 +39,11 @@ async def check_modules(modules: Modules, field: str) -> list[Cause]:
     with tempfile.TemporaryDirectory(prefix="tenantry-") as scratch:
         capabilities = orjson.loads(await _opa(scratch, "capabilities", "--current", *flags))
         capabilities["builtins"] = [
-            it for it in capabilities["builtins"] if it["name"] not in _FORBIDDEN
+            builtin for builtin in capabilities["builtins"] if builtin["name"] not in _FORBIDDEN
         ]
         capabilities["allow_net"] = []
         Path(scratch, "allowed").write_bytes(orjson.dumps(capabilities))  # noqa: ASYNC240
-        files = {f"{at}.rego": name for at, name in enumerate(sources)}
+        files = {f"{index}.rego": name for index, name in enumerate(sources)}
         for file, name in files.items():
             Path(scratch, file).write_text(sources[name])  # noqa: ASYNC240
         output = await _opa(

@@ -1,4 +1,8 @@
-"""A template's Rego: checking it, and keeping it apart from that of other templates."""
+"""A ConstraintTemplate's Rego, and the renaming that keeps it apart from other templates. No I/O.
+
+One OPA runs all templates, and many of them have libraries of the same name. So each template's
+packages are moved under a key that is made from its text: `data.lib.x` becomes `data.<key>.lib.x`.
+"""
 
 import re
 from functools import cached_property
@@ -23,15 +27,15 @@ class Modules(Model):
 
     @property
     def uses_inventory(self) -> bool:
-        return any("inventory" in each for each in (self.main, *self.libs))
+        return any("inventory" in text for text in (self.main, *self.libs))
 
     def files(self) -> dict[str, str]:
-        """Each under `data.<key>`, since templates share the names of their libraries."""
+        """The renamed sources by file name, with the main module first."""
         files = {}
-        for at, text in enumerate([self.main, *self.libs]):
-            text = _LIBRARY.sub(lambda it: it[1] or f"data.{self.key}.lib", text)
-            heading = f"package {self.key}." + (r"\1" if at else "main")
+        for index, text in enumerate([self.main, *self.libs]):
+            text = _LIBRARY.sub(lambda match: match[1] or f"data.{self.key}.lib", text)
+            heading = f"package {self.key}." + (r"\1" if index else "main")
             if self.version == "v1":
                 text, heading = _KEYWORDS.sub("", text), f"{heading}\nimport rego.v1"
-            files[f"{self.key}/{at}.rego"] = PACKAGE_LINE.sub(heading, text, count=1)
+            files[f"{self.key}/{index}.rego"] = PACKAGE_LINE.sub(heading, text, count=1)
         return files

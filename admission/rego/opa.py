@@ -1,4 +1,10 @@
-"""A supervised OPA. It is started when first needed, and never answers before it is loaded."""
+"""Runs an OPA server as a child process, and asks it for the verdicts of Rego policies.
+
+The webhook, the audit and `tenantry policy test` each have their own. This class holds the true
+copy of the inventory, the objects that Rego finds in `data.inventory`. Before each query it starts
+OPA if need be, loads the policy's modules, and sends the inventory's unsent changes. So OPA never
+answers from partial data, and after a crash it is simply started and loaded again.
+"""
 
 import asyncio
 import tempfile
@@ -22,7 +28,7 @@ from federation.runtime.programs import locate
 from federation.runtime.waiting import wait_until
 
 InventoryPath = tuple[str, ...]
-"""The path under data.inventory to the objects of one kind in one namespace."""
+"""A folder of the inventory: the path to the objects of one kind in one namespace."""
 
 _START_TIMEOUT = 30
 _MAX_SINGLE_WRITES = 8
@@ -30,11 +36,11 @@ _SHARED_KINDS = '["IngressClass", "PriorityClass", "RuntimeClass", "StorageClass
 _VERDICTS = """
 package {key}.verdicts
 
-each := [messages |
+unconfined := [messages |
     review := input.reviews[_]
     asked := {{"review": review, "parameters": input.parameters}}
     found := data.{key}.main.violation with input as asked
-    messages := [it.msg | it := found[_]]
+    messages := [violation.msg | violation := found[_]]
 ]
 
 # The same, from an inventory of only the request's own namespace and the cluster's classes.
@@ -51,7 +57,7 @@ confined := [messages |
     visible := {{"namespace": namespaced, "cluster": cluster}}
     asked := {{"review": review, "parameters": input.parameters}}
     found := data.{key}.main.violation with input as asked with data.inventory as visible
-    messages := [it.msg | it := found[_]]
+    messages := [violation.msg | violation := found[_]]
 ]
 """
 
@@ -59,7 +65,7 @@ log = structlog.get_logger()
 
 
 class RegoError(TenantryError):
-    """There is no verdict."""
+    """OPA gave no verdict."""
 
 
 class _Crashed(RegoError):
@@ -67,7 +73,7 @@ class _Crashed(RegoError):
 
 
 class Opa:
-    """It listens on a socket in a private directory, so nobody else can give it rules."""
+    """OPA listens on a socket in a private directory, so nobody else can give it rules."""
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="tenantry-opa-")
@@ -103,30 +109,30 @@ class Opa:
         self._unsent.setdefault(folder, set()).add(name)
 
     async def prepare(self, modules: Modules) -> None:
-        """Once begun it is finished, even if the caller gives up."""
+        """Make OPA ready for these modules. The work goes on even if the caller is cancelled."""
         is_loaded = self._is_running() and modules.key in self._loaded
         if not is_loaded or self._unsent or self._lock.locked():
             await asyncio.shield(self._prepare(modules))
 
     async def keep_only(self, wanted: Iterable[Modules]) -> None:
         async with self._lock:
-            for key in self._loaded.keys() - {each.key for each in wanted}:
+            for key in self._loaded.keys() - {modules.key for modules in wanted}:
                 for name in reversed(self._loaded.pop(key)) if self._is_running() else ():
                     await self._send("DELETE", f"/v1/policies/{name}")
 
     async def verdicts(
         self, rego: Rego, reviews: Sequence[Document], seconds: float, *, confined: bool = False
     ) -> list[list[str]]:
-        """The messages for each review. OPA stops working on a question that is given up.
+        """The messages for each review. OPA stops working on a query that times out.
 
         With `confined`, the rule sees no object that could be another tenant's.
         """
-        rule = "confined" if confined else "each"
+        rule = "confined" if confined else "unconfined"
         query = orjson.dumps({"input": {"reviews": reviews, "parameters": rego.parameters}})
         answer = await self._query(rego.modules, rule, query, seconds)
         if len(answer.get("result", ())) != len(reviews):
             raise RegoError("its rule named violation is not a set")
-        return [sorted(map(str, each)) for each in answer["result"]]
+        return [sorted(map(str, messages)) for messages in answer["result"]]
 
     @retry(retry=retry_if_exception_type(_Crashed), stop=stop_after_attempt(2), reraise=True)
     async def _query(self, modules: Modules, rule: str, query: bytes, seconds: float) -> Any:
@@ -169,7 +175,7 @@ class Opa:
             raise RegoError(f"OPA has not started after {_START_TIMEOUT} s")
 
     async def _load(self, modules: Modules) -> None:
-        """A module is taken only once those that it uses are there."""
+        """OPA accepts a module only after those that it imports, so a library is tried again."""
         sources = modules.files() | {
             f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key, shared=_SHARED_KINDS)
         }
@@ -188,13 +194,13 @@ class Opa:
         self._loaded[modules.key] = loaded
 
     async def _send_inventory(self, folder: InventoryPath, names: set[str]) -> None:
-        path = "/".join(["/v1/data/inventory", *(quote(each, safe="") for each in folder)])
+        path = "/".join(["/v1/data/inventory", *(quote(segment, safe="") for segment in folder)])
         objects = self._inventory.get(folder, {})
         if not objects:
             self._inventory.pop(folder, None)
             await self._send("DELETE", path)
         elif len(names) > _MAX_SINGLE_WRITES:
-            whole = {name: orjson.Fragment(each) for name, each in objects.items()}
+            whole = {name: orjson.Fragment(encoded) for name, encoded in objects.items()}
             await self._send("PUT", path, orjson.dumps(whole))
         else:
             for name in names:
@@ -210,7 +216,7 @@ class Opa:
                 answer = orjson.loads(await response.read() or b"{}")
         except aiohttp.ClientError as error:
             if process:
-                process.kill()  # What it holds is no longer known.
+                process.kill()  # It is no longer known which writes it has taken.
             raise _Crashed(f"OPA does not answer: {error}") from error
         if response.status >= 400 and not (method == "DELETE" and response.status == 404):
             raise RegoError(shortened((answer.get("errors") or [answer])[0]["message"], 300))

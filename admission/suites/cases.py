@@ -1,4 +1,4 @@
-"""What the two kinds of suite share."""
+"""What the runners of Gatekeeper's and Kyverno's test files share: samples and results."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,8 +29,8 @@ def objects_in(path: Path) -> list[Document]:
         raise TenantryError(f"{path}: {error}") from error
     except OSError as error:
         raise TenantryError(f"{path}: {str(error.strerror).lower()}") from error
-    found = [each for it in parsed for each in (lookup(it, ("items",)) or [it])]
-    if not all(isinstance(each, dict) for each in found):
+    found = [item for document in parsed for item in (lookup(document, ("items",)) or [document])]
+    if not all(isinstance(item, dict) for item in found):
         raise TenantryError(f"{path}: holds something that is not an object")
     return found
 
@@ -45,7 +45,7 @@ def type_of(document: Document, *, namespaced: bool) -> ServedKind:
 
 
 def without_nulls(value: Any) -> Any:
-    """As an API server reads it, which keeps only the null that stands for a role's rules."""
+    """Drop null fields as an API server does. It keeps only the null `rules` of a role."""
     if isinstance(value, dict):
         return {
             key: without_nulls(item)

@@ -1,4 +1,4 @@
-"""Finding suites of either kind, and running them."""
+"""Finds Gatekeeper's and Kyverno's test files and runs them, for `tenantry policy test`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,17 +14,11 @@ _NAMES = ("suite.yaml", "suite.yml", "kyverno-test.yaml", "kyverno-test.yml")
 
 def suites_under(paths: Sequence[Path]) -> Iterator[Path]:
     for path in paths:
-        found = (
-            sorted(it for it in path.rglob("*.y*ml") if it.name in _NAMES)
-            if path.is_dir()
-            else [path]
-        )
-        if not (found and path.exists()):
-            raise TenantryError(
-                f"{path}: has no suite.yaml and no kyverno-test.yaml"
-                if path.exists()
-                else f"{path}: no such file or directory"
-            )
+        if not path.exists():
+            raise TenantryError(f"{path}: no such file or directory")
+        files = (file for file in path.rglob("*.y*ml") if file.name in _NAMES)
+        if not (found := sorted(files) if path.is_dir() else [path]):
+            raise TenantryError(f"{path}: has no suite.yaml and no kyverno-test.yaml")
         yield from found
 
 

@@ -1,4 +1,8 @@
-"""Gatekeeper's suite.yaml."""
+"""Runs a Gatekeeper `suite.yaml`, as `gator verify` does, with no hub and no cluster.
+
+Each test names a template and a constraint. Each of its cases gives a sample object, and asserts
+how many violations it has. The constraint is translated just as the hub would translate it.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +14,7 @@ from admission.kinds.constraint import constraint_kind
 from admission.kinds.plan import Program
 from admission.kinds.template import ConstraintTemplate
 from admission.plan.judge import Judge, Request
-from admission.plan.variants import bare_policy
+from admission.plan.variants import inline_params
 from admission.rego.opa import Opa
 from admission.suites.cases import CaseResult, objects_in, type_of, without_nulls
 from federation.errors import Invalid, TenantryError, some
@@ -20,8 +24,8 @@ from federation.model.resource import R
 from federation.model.validation import validated
 from federation.runtime.cache import FixedViews
 
-_RULE_SECONDS = 10
-_OF_A_REVIEW = ("name", "namespace", "userInfo", "subResource", "options", "dryRun")
+_RULE_TIMEOUT = 10
+_REVIEW_FIELDS = ("name", "namespace", "userInfo", "subResource", "options", "dryRun")
 
 
 @dataclass(frozen=True)
@@ -36,74 +40,62 @@ class Case:
 async def run_suite(
     path: Path, suite: Document, opa: Opa, *, prefer_rego: bool
 ) -> list[CaseResult]:
-    results = []
-    for test in (each for each in suite["tests"] if not (suite.get("skip") or each.get("skip"))):
-        names = [f"{test['name']}/{each['name']}" for each in test.get("cases") or ()] or [
-            test["name"]
-        ]
+    results, file = [], str(path)
+    for test in suite["tests"]:
+        if suite.get("skip") or test.get("skip"):
+            continue
+        names = [f"{test['name']}/{case['name']}" for case in test.get("cases") or ()]
+        names = names or [test["name"]]
         if "expansion" in test:
-            results += [
-                CaseResult(str(path), it, "unsupported", "it expands templates") for it in names
-            ]
+            cause = "it expands templates"
+            results += [CaseResult(file, name, "unsupported", cause) for name in names]
             continue
         try:
             program = await program_in(path.parent, test, prefer_rego=prefer_rego)
-            problems = [
-                (case.name, await _problem(case, opa))
-                for case in cases_in(path.parent, test, program)
-            ]
+            cases = cases_in(path.parent, test, program)
+            problems = [(case.name, await _problem(case, opa)) for case in cases]
         except TenantryError as error:
             problems = [(name, str(error)) for name in names]
-        results += [
-            CaseResult(str(path), name, "failed" if it else "passed", it) for name, it in problems
-        ]
+        for name, problem in problems:
+            results.append(CaseResult(file, name, "failed" if problem else "passed", problem))
     return results
 
 
 async def program_in(directory: Path, test: Document, *, prefer_rego: bool = False) -> Program:
-    template = await _checked(ConstraintTemplate, directory / test["template"], FixedViews())
+    template = await _load(ConstraintTemplate, directory / test["template"], FixedViews())
     views = FixedViews([template])
-    constraint = await _checked(
-        constraint_kind(template.defines), directory / test["constraint"], views
-    )
+    model = constraint_kind(template.defines)
+    constraint = await _load(model, directory / test["constraint"], views)
     return program_of(constraint, template, views, prefer_rego=prefer_rego)
 
 
 def cases_in(directory: Path, test: Document, program: Program) -> Iterator[Case]:
-    for case in (each for each in test.get("cases") or () if not each.get("skip")):
-        inventory = [
-            it for name in case.get("inventory") or () for it in objects_in(directory / name)
-        ]
-        [subject] = _only(directory / case["object"])
-        request = _request(without_nulls(subject), inventory)
-        yield Case(
-            f"{test['name']}/{case['name']}",
-            program,
-            request,
-            inventory,
-            case.get("assertions") or [],
-        )
+    for case in (entry for entry in test.get("cases") or () if not entry.get("skip")):
+        files = case.get("inventory") or ()
+        inventory = [document for file in files for document in objects_in(directory / file)]
+        request = _request(without_nulls(_single_object(directory / case["object"])), inventory)
+        name = f"{test['name']}/{case['name']}"
+        yield Case(name, program, request, inventory, case.get("assertions") or [])
 
 
 async def messages_for(case: Case, opa: Opa) -> list[str]:
-    """A suite holds a constraint to any operation."""
-    policy = bare_policy(case.program, case.program.params)
-    rules = [it.but(operations=["*"]) for it in policy.match_constraints.resource_rules]
-    judge = Judge(policy.but(match_constraints=policy.match_constraints.but(resource_rules=rules)))
+    """The violations of one case. A suite applies its constraint to every operation."""
+    policy = inline_params(case.program, case.program.params)
+    rules = [rule.but(operations=["*"]) for rule in policy.match_constraints.resource_rules]
+    evaluator = Judge(
+        policy.but(match_constraints=policy.match_constraints.but(resource_rules=rules))
+    )
     if case.program.rego is None:
-        return judge.objections(case.request)
-    for each in case.inventory:
-        opa.remember(each)
+        return evaluator.objections(case.request)
+    for document in case.inventory:
+        opa.remember(document)
     try:
-        reviews = [case.request.review] * judge.applies(case.request)
-        return [
-            it
-            for found in await opa.verdicts(case.program.rego, reviews, _RULE_SECONDS)
-            for it in found
-        ]
+        reviews = [case.request.review] * evaluator.applies(case.request)
+        verdicts = await opa.verdicts(case.program.rego, reviews, _RULE_TIMEOUT)
+        return [message for messages in verdicts for message in messages]
     finally:
-        for each in case.inventory:
-            opa.remember(each, exists=False)
+        for document in case.inventory:
+            opa.remember(document, exists=False)
 
 
 async def _problem(case: Case, opa: Opa) -> str:
@@ -112,19 +104,18 @@ async def _problem(case: Case, opa: Opa) -> str:
         return "it has no assertions"
     for assertion in case.assertions:
         pattern, wanted = assertion.get("message", ""), assertion.get("violations", True)
-        found = sum(bool(re.search(pattern, each)) for each in messages)
+        found = sum(bool(re.search(pattern, message)) for message in messages)
         wanted = {"yes": True, "no": False}.get(wanted, wanted)
         if wanted != (bool(found) if isinstance(wanted, bool) else found):
             amount = {"True": "some", "False": "no"}.get(str(wanted), wanted)
             like = f" like {pattern!r}" if pattern else ""
-            return (
-                f"expected {amount} violations{like}, but got: {some(messages, 3, '; ') or 'none'}"
-            )
+            got = some(messages, 3, "; ") or "none"
+            return f"expected {amount} violations{like}, but got: {got}"
     return ""
 
 
-async def _checked(model: type[R], path: Path, views: FixedViews) -> R:
-    [document] = _only(path)
+async def _load(model: type[R], path: Path, views: FixedViews) -> R:
+    document = _single_object(path)
     if document.get("kind") != model.kind.name:
         raise TenantryError(f"{path}: is not a {model.kind.name}")
     found = validated(model, document).defaulted(None, views)
@@ -133,24 +124,27 @@ async def _checked(model: type[R], path: Path, views: FixedViews) -> R:
     return found
 
 
-def _only(path: Path) -> list[Document]:
+def _single_object(path: Path) -> Document:
     if len(found := objects_in(path)) != 1:
         raise TenantryError(f"{path}: must hold one object, but holds {len(found)}")
-    return found
+    return found[0]
 
 
 def _request(subject: Document, inventory: list[Document]) -> Request:
-    asked: Document = (
-        subject["request"] if subject.get("kind") == "AdmissionReview" else {"object": subject}
-    )
-    new, old = asked.get("object"), asked.get("oldObject")
-    name = asked.get("namespace") or lookup(new or old, ("metadata", "namespace"))
+    is_review = subject.get("kind") == "AdmissionReview"
+    request: Document = subject["request"] if is_review else {"object": subject}
+    new, old = request.get("object"), request.get("oldObject")
+    name = request.get("namespace") or lookup(new or old, ("metadata", "namespace"))
     namespaces = (
-        it for it in inventory if (it["kind"], it["metadata"]["name"]) == ("Namespace", name)
+        document
+        for document in inventory
+        if (document["kind"], document["metadata"]["name"]) == ("Namespace", name)
     )
     type_ = type_of(new or old or {}, namespaced=bool(name))
-    if stated := asked.get("kind"):
+    if stated := request.get("kind"):
         api_version = "/".join(filter(None, [stated.get("group"), stated.get("version", "v1")]))
         type_ = replace(type_, api_version=api_version, kind=stated["kind"])
-    more = {key: asked[key] for key in _OF_A_REVIEW if key in asked}
-    return Request(type_, new, next(namespaces, None), asked.get("operation", "CREATE"), old, more)
+    more = {key: request[key] for key in _REVIEW_FIELDS if key in request}
+    return Request(
+        type_, new, next(namespaces, None), request.get("operation", "CREATE"), old, more
+    )

@@ -1,15 +1,20 @@
-"""Kyverno's kyverno-test.yaml, run on what the importer makes of its policies."""
+"""Runs a `kyverno-test.yaml` on the AdmissionPolicies that are imported from its policies.
+
+Each expected result names a rule and a sample resource. A case passes if the imported policy
+refuses the sample exactly when Kyverno is expected to. A rule that cannot be imported is
+unsupported.
+"""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from admission.importing import Port, ports
+from admission.importing import ImportedRule, ports
 from admission.kinds.policy import AdmissionPolicy
 from admission.plan.judge import Judge, Request
 from admission.plan.planning import wish_of
-from admission.plan.variants import bare_policy
+from admission.plan.variants import inline_params
 from admission.suites.cases import CaseResult, Verdict, objects_in, type_of, without_nulls
 from federation.errors import some
 from federation.model.base import Document
@@ -22,10 +27,11 @@ _REFUSING = ("fail", "warn", "error")
 @dataclass(frozen=True)
 class Case:
     name: str
-    port: Port
+    rule: ImportedRule
     request: Request | None
     expected: str
     obstacle: str = ""
+    """Why the case cannot be run, although its rule was imported."""
 
 
 def run_suite(path: Path, suite: Document) -> list[CaseResult]:
@@ -34,78 +40,69 @@ def run_suite(path: Path, suite: Document) -> list[CaseResult]:
     ]
 
 
-def judge_of(document: Document) -> Judge:
-    wish = wish_of(AdmissionPolicy.from_document(document), FixedViews())
-    assert wish is not None  # Only a constraint can lack one.
-    return Judge(bare_policy(wish.program, wish.program.params))
+def evaluator_of(document: Document) -> Judge:
+    desired = wish_of(AdmissionPolicy.from_document(document), FixedViews())
+    assert desired is not None  # Only a constraint can lack one.
+    return Judge(inline_params(desired.program, desired.program.params))
 
 
 def cases_in(directory: Path, suite: Document) -> Iterator[Case]:
     def read(field: str) -> list[Document]:
         listed = suite.get(field) or []
-        return [
-            it
-            for name in ([listed] if isinstance(listed, str) else listed)
-            for it in objects_in(directory / name)
-        ]
+        files = [listed] if isinstance(listed, str) else listed
+        return [document for file in files for document in objects_in(directory / file)]
 
     resources, values = read("resources"), suite.get("values") or next(iter(read("variables")), {})
     user = lookup(next(iter(read("userinfo")), None), ("userInfo",)) or {}
     imported = ports([*read("policies"), *read("paramResources"), *resources])
     for result in suite["results"]:
-        policy, rule = (
-            result["policy"].rpartition("/")[2],
-            re.sub("^autogen-(cronjob-)?", "", result.get("rule", "")),
-        )
-        own = [it for it in imported if it.policy == policy]
-        # Kyverno cuts the name of a rule that it generates.
-        named = [it for it in own if it.rule in (rule, "")] or [
-            it for it in own if rule and it.rule.startswith(rule)
-        ]
-        port = next(iter(named), Port(policy, rule))
+        policy = result["policy"].rpartition("/")[2]
+        rule = re.sub("^autogen-(cronjob-)?", "", result.get("rule", ""))
+        own = [ported for ported in imported if ported.policy == policy]
+        named = [ported for ported in own if ported.rule in (rule, "")]
+        # Kyverno truncates the name of a rule that it generates.
+        named += [ported for ported in own if rule and ported.rule.startswith(rule)]
+        ported = next(iter(named), ImportedRule(policy, rule))
         for name in result.get("resources") or [result.get("resource", "")]:
             resource = _named(resources, name, result.get("kind"))
             given = _given(values, policy, rule, name.rpartition("/")[2])
-            request = resource and _request(resource, given, user, values)
+            request = _request(resource, given, user, values) if resource else None
             obstacle = "it has policy exceptions" if suite.get("exceptions") else ""
-            yield Case(
-                f"{port}/{result.get('kind')}/{name}",
-                port,
-                request or None,
-                result.get("result") or result["status"],
-                obstacle,
-            )
+            expected = result.get("result") or result["status"]
+            yield Case(f"{ported}/{result.get('kind')}/{name}", ported, request, expected, obstacle)
 
 
 def _outcome(case: Case) -> tuple[Verdict, str]:
-    if cause := case.port.refusal or case.obstacle:
+    if cause := case.rule.refusal or case.obstacle:
         return "unsupported", cause
-    if case.port.document is None or case.request is None:
-        return "failed", f"there is no such {'resource' if case.port.document else 'rule'}"
-    messages = judge_of(case.port.document).objections(case.request)
+    if case.rule.document is None or case.request is None:
+        return "failed", f"there is no such {'resource' if case.rule.document else 'rule'}"
+    messages = evaluator_of(case.rule.document).objections(case.request)
     if bool(messages) == (case.expected in _REFUSING):
         return "passed", ""
-    return "failed", f"expected {case.expected}, but " + (
-        f"it is refused: {some(messages, 2, '; ')}" if messages else "it is admitted"
-    )
+    actual = f"it is refused: {some(messages, 2, '; ')}" if messages else "it is admitted"
+    return "failed", f"expected {case.expected}, but {actual}"
 
 
 def _named(resources: list[Document], name: str, kind: str | None) -> Document | None:
     namespace, _, name = name.rpartition("/")
     found = [
-        it
-        for it in resources
-        if lookup(it, ("metadata", "name")) == name
-        and namespace in ("", it["metadata"].get("namespace", "default"))
+        resource
+        for resource in resources
+        if lookup(resource, ("metadata", "name")) == name
+        and namespace in ("", resource["metadata"].get("namespace", "default"))
     ]
-    return max(found, key=lambda it: it["kind"] == kind, default=None)
+    return max(found, key=lambda resource: resource["kind"] == kind, default=None)
 
 
 def _given(values: Document, policy: str, rule: str, resource: str) -> Document:
+    """The values that the suite gives to variables, for one rule and one resource."""
     given = dict(values.get("globalValues") or {})
-    for each in (it for it in values.get("policies") or () if it["name"] == policy):
+    for policy_values in (
+        entry for entry in values.get("policies") or () if entry["name"] == policy
+    ):
         for section, name in (("rules", rule), ("resources", resource)):
-            for entry in each.get(section) or ():
+            for entry in policy_values.get(section) or ():
                 given |= (entry.get("values") or {}) if entry["name"] == name else {}
     return given
 
@@ -124,17 +121,13 @@ def _request(resource: Document, given: Document, user: Document, values: Docume
         if key.startswith("request."):
             request = assigned(request, tuple(key.split(".")[1:]), value)
     if "serviceAccountName" in given:
-        request["userInfo"] = {
-            "username": f"system:serviceaccount:{name}:{given['serviceAccountName']}"
-        }
+        account = f"system:serviceaccount:{name}:{given['serviceAccountName']}"
+        request["userInfo"] = {"username": account}
     described = [
         *(values.get("namespaces") or ()),
-        *({"metadata": it} for it in values.get("namespaceSelector") or ()),
+        *({"metadata": metadata} for metadata in values.get("namespaceSelector") or ()),
     ]
-    namespace = next(
-        (it for it in described if it["metadata"]["name"] == name), {"metadata": {"name": name}}
-    )
+    matching = (namespace for namespace in described if namespace["metadata"]["name"] == name)
+    namespace = next(matching, {"metadata": {"name": name}}) if name else None
     new, old = request.pop("object"), request.pop("oldObject")
-    return Request(
-        type_, new, namespace if name else None, operation, old, request | {"operation": operation}
-    )
+    return Request(type_, new, namespace, operation, old, request | {"operation": operation})

@@ -3,7 +3,7 @@
 from admission.importing import ports
 from admission.plan.builtin_kinds import BUILT_IN
 from admission.plan.judge import Request
-from admission.suites.kyverno import judge_of
+from admission.suites.kyverno import evaluator_of
 
 
 def pod(*containers, labels=None, **spec):
@@ -33,4 +33,4 @@ def kyverno(validate, **rule):
 def imported(*documents):
     [port] = ports(documents)
     assert port.refusal == ""
-    return judge_of(port.document)
+    return evaluator_of(port.document)

@@ -98,23 +98,26 @@ def in_a_cron_job(document):
 
 @pytest.mark.parametrize(("validate", "good", "bad"), RULES.values(), ids=RULES)
 def test_a_rule_tells_good_from_bad_in_pods_and_in_their_controllers(validate, good, bad):
-    judge = imported(kyverno(validate | {"message": "no"}))
+    evaluator = imported(kyverno(validate | {"message": "no"}))
     for wrapped in (lambda it: it, in_a_cron_job):
-        assert [judge.objections(creation(wrapped(it))) for it in (good, bad)] == [[], ["no"]]
+        assert [evaluator.objections(creation(wrapped(it))) for it in (good, bad)] == [[], ["no"]]
 
 
 def test_preconditions_and_exclusions_spare_what_they_name():
     only_if = {"key": "{{ request.object.spec.hostname || '' }}", "operator": "Equals", "value": ""}
     free = {"any": [{"resources": {"selector": {"matchLabels": {"free": "yes"}}}}]}
-    judge = imported(kyverno({"deny": {}}, preconditions={"all": [only_if]}, exclude=free))
+    evaluator = imported(kyverno({"deny": {}}, preconditions={"all": [only_if]}, exclude=free))
     pods = pod(), pod(hostname="a"), pod(labels={"free": "yes"})
-    assert [bool(judge.objections(creation(it))) for it in pods] == [True, False, False]
+    assert [bool(evaluator.objections(creation(it))) for it in pods] == [True, False, False]
 
 
 def test_text_in_a_pattern_stays_text():
     awkward = "a') ; \\ \""
-    judge = imported(kyverno({"pattern": {"spec": {"hostname": awkward}}}))
-    assert [bool(judge.objections(creation(pod(hostname=it)))) for it in (awkward, "a")] == [0, 1]
+    evaluator = imported(kyverno({"pattern": {"spec": {"hostname": awkward}}}))
+    assert [bool(evaluator.objections(creation(pod(hostname=it)))) for it in (awkward, "a")] == [
+        0,
+        1,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -153,8 +156,8 @@ def test_a_plain_policy_is_narrowed_by_its_binding_and_gets_its_parameters():
         {"kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "it"}, "spec": binding},
         {"kind": "ConfigMap", "metadata": {"name": "limits"}, "data": {"most": "1"}},
     ]
-    judge, prod = imported(*documents), {"env": "prod"}
+    evaluator, prod = imported(*documents), {"env": "prod"}
 
     requests = creation(pod(), prod), creation(pod({}, {}), prod), creation(pod({}, {}))
-    assert [bool(judge.objections(it)) for it in requests] == [False, True, False]
+    assert [bool(evaluator.objections(it)) for it in requests] == [False, True, False]
     assert "not among the files" in ports(documents[:2])[0].refusal

@@ -1,4 +1,8 @@
-"""A plain ValidatingAdmissionPolicy with one of its bindings, as the spec of an AdmissionPolicy."""
+"""Imports a ValidatingAdmissionPolicy with one of its bindings, as the spec of an AdmissionPolicy.
+
+An AdmissionPolicy has no separate binding. So the binding's selectors are merged into the policy's,
+its resource rules become a match condition, and its parameter object is copied into `params`.
+"""
 
 from collections.abc import Sequence
 
@@ -11,11 +15,12 @@ from federation.model.paths import lookup
 from federation.model.selectors import LabelSelector, Requirement
 
 
-def bound(policy: Document, binding: Document, others: Sequence[Document]) -> Document:
+def bound_policy(policy: Document, binding: Document, others: Sequence[Document]) -> Document:
+    """`others` are the objects among which the parameter object is looked for."""
     native, narrowing = dict(policy["spec"]), binding["spec"].get("matchResources") or {}
     constraints = dict(native["matchConstraints"])
     for field in ("namespaceSelector", "objectSelector"):
-        if both := _both(constraints.get(field), narrowing.get(field)):
+        if both := _intersection(constraints.get(field), narrowing.get(field)):
             constraints[field] = both
     if excluded := narrowing.get("excludeResourceRules"):
         constraints["excludeResourceRules"] = [
@@ -23,19 +28,16 @@ def bound(policy: Document, binding: Document, others: Sequence[Document]) -> Do
             *excluded,
         ]
     if rules := narrowing.get("resourceRules"):
-        covered = any_of(*(_covers(Rule.model_validate(each)) for each in rules))
-        native["matchConditions"] = [
-            *native.get("matchConditions", ()),
-            {"name": "binding", "expression": covered},
-        ]
+        covered = any_of(*(_covers(Rule.model_validate(rule)) for rule in rules))
+        condition = {"name": "binding", "expression": covered}
+        native["matchConditions"] = [*native.get("matchConditions", ()), condition]
     if narrowing.get("matchPolicy") == "Exact":
         constraints["matchPolicy"] = "Exact"
     actions = binding["spec"].get("validationActions") or ()
-    spec: Document = {
-        "enforcement": next((it for it in ("Deny", "Warn", "Audit") if it in actions), None)
-    }
-    if spec["enforcement"] is None:
+    strictest = [action for action in ("Deny", "Warn", "Audit") if action in actions]
+    if not strictest:
         raise Unportable("its binding has no validationActions")
+    spec: Document = {"enforcement": strictest[0]}
     if kind := native.pop("paramKind", None):
         spec["params"] = parameters_for(kind, binding["spec"].get("paramRef"), others)
     return spec | {"policy": native | {"matchConstraints": constraints}}
@@ -48,25 +50,28 @@ def parameters_for(
         raise Unportable("its parameters are not named, so there may be none or several")
     name, namespace = reference["name"], reference.get("namespace")
     named = [
-        it
-        for it in others
-        if (it.get("kind"), lookup(it, ("metadata", "name"))) == (kind["kind"], name)
+        other
+        for other in others
+        if (other.get("kind"), lookup(other, ("metadata", "name"))) == (kind["kind"], name)
     ]
-    if namespace is None and any(lookup(each, ("metadata", "namespace")) for each in named):
+    if namespace is None and any(
+        lookup(candidate, ("metadata", "namespace")) for candidate in named
+    ):
         raise Unportable("its parameters differ by namespace; use tenantParams instead")
-    for each in named:
-        if lookup(each, ("metadata", "namespace")) in (namespace, None):
-            return each
+    for candidate in named:
+        if lookup(candidate, ("metadata", "namespace")) in (namespace, None):
+            return candidate
     raise Unportable(f"its parameters, the {kind['kind']} {name}, are not among the files")
 
 
-def _both(*selectors: Document | None) -> Document:
+def _intersection(*selectors: Document | None) -> Document:
+    """A label selector that matches what all of these match."""
     requirements = []
-    for each in (LabelSelector.model_validate(it or {}) for it in selectors):
+    for selector in (LabelSelector.model_validate(written or {}) for written in selectors):
         requirements += [
-            Requirement(key=k, operator="In", values=[v]) for k, v in each.match_labels.items()
+            Requirement(key=k, operator="In", values=[v]) for k, v in selector.match_labels.items()
         ]
-        requirements += each.match_expressions
+        requirements += selector.match_expressions
     return LabelSelector(match_expressions=requirements).document()
 
 

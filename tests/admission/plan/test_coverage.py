@@ -2,28 +2,28 @@ import pytest
 
 from admission.kinds.policy import AdmissionPolicy
 from admission.plan.builtin_kinds import BUILT_IN
+from admission.plan.coverage import Coverage
 from admission.plan.judge import Judge
 from admission.plan.planning import wish_of
-from admission.plan.reach import Reach
 from federation.errors import Invalid
 from federation.model.validation import validated
 from federation.runtime.cache import FixedViews
 from testbed.samples import policy
 
 
-def reach_of(*resources):
+def coverage_of(*resources):
     document = policy("it", "false")
     document["spec"]["policy"]["matchConstraints"]["resourceRules"][0]["resources"] = [*resources]
     program = wish_of(validated(AdmissionPolicy, document), FixedViews()).program
-    return Reach(program, [Judge(program.policy)], BUILT_IN.values())
+    return Coverage(program, [Judge(program.policy)], BUILT_IN.values())
 
 
 def test_a_misspelt_or_unbound_resource_is_named_beside_good_ones():
-    assert [*reach_of("pods", "pods/exec", "pods/exce", "nodes").gaps()] == [
+    assert [*coverage_of("pods", "pods/exec", "pods/exce", "nodes").gaps()] == [
         "not served here: pods/exce",
         "in no namespace, and so not judged: nodes",
     ]
-    assert reach_of("podz", "pods/exce").idleness([]) == "no kind that it matches is served"
+    assert coverage_of("podz", "pods/exce").why_idle([]) == "no kind that it matches is served"
 
 
 def test_a_tenants_parameter_that_nothing_uses_and_an_empty_exemption_are_refused():
