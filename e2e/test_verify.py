@@ -39,6 +39,7 @@ def verified(*arguments):
     checks = orjson.loads(done.stdout)["checks"]
     failures = {each["check"]: each["detail"] for each in checks if each["result"] == "fail"}
     assert done.returncode == bool(failures)
+    assert all(("reason" in each) == (each["result"] != "pass") for each in checks)
     return checks, failures
 
 
@@ -112,7 +113,8 @@ def test_an_unreachable_cluster_fails(fleet):
     name = usable(fleet, members=[person("ada")], **ON_EU)
     with fleet.fault("eu", "refuse"):
         fleet.await_cluster("eu", "Unreachable")
-        assert list(verified(name, "--kubeconfig", fleet.hub.kubeconfig)[1]) == ["connection"]
+        checks, failures = verified(name, "--kubeconfig", fleet.hub.kubeconfig)
+        assert (list(failures), checks[0]["reason"]) == (["connection"], "Disconnected")
 
 
 @contextmanager

@@ -1,4 +1,9 @@
-"""The guards that depend on who is asking: tenant users, as opposed to the platform."""
+"""The guards (ValidatingAdmissionPolicies in a member) whose verdict depends on who is asking.
+
+They keep tenant users from changing their boundary: the namespaces, quotas, limits, network policy
+and role bindings that the hub writes. The platform is exempt, which means the hub, Kubernetes' own
+controllers, cluster admins, and the users and groups that the Cluster lists as exempt.
+"""
 
 from federation.kinds.cluster import Exempt
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
@@ -13,8 +18,9 @@ _IS_PROBE = f"object != null && object.metadata.?annotations[?'{PROBE_ANNOTATION
 
 
 def platform_variable(exempt: Exempt) -> dict[str, str]:
-    # Whoever may bind any role anywhere is an admin in all but name. The hub is one, and is named
-    # only to spare the member that check on each of its writes.
+    """The CEL variable `platform`, which is true if the requester is exempt."""
+    # Whoever may bind any ClusterRole is in effect a cluster admin. The hub may, and is listed by
+    # name only to spare the API server that authorization check on each of the hub's writes.
     return {
         "platform": f"""
             !({_IS_PROBE}) && ({CONTROLLER}
@@ -27,7 +33,7 @@ def platform_variable(exempt: Exempt) -> dict[str, str]:
 
 
 def binding_guard(exempt: Exempt) -> Guard:
-    """A binding to a person would outlive that person's removal from the tenant."""
+    """Refuses RoleBindings to people, which would outlive their removal from the tenant."""
     return Guard(
         "bindings",
         [matching(_RBAC, ["rolebindings"])],
@@ -45,13 +51,14 @@ def binding_guard(exempt: Exempt) -> Guard:
     )
 
 
-def change_guard(exempt: Exempt) -> Guard:
-    fences = ["resourcequotas", "resourcequotas/status", "limitranges"]
+def boundary_guard(exempt: Exempt) -> Guard:
+    """Refuses changes to the objects that the hub writes, and binding pods to nodes by hand."""
+    quota_resources = ["resourcequotas", "resourcequotas/status", "limitranges"]
     names = literal([*OUR_QUOTAS, *OUR_BINDINGS])
     return Guard(
         "boundary",
         [
-            matching("", fences, *_WRITES),
+            matching("", quota_resources, *_WRITES),
             matching("networking.k8s.io", ["networkpolicies"], *_WRITES),
             matching(_RBAC, ["rolebindings"], *_WRITES),
             matching("", ["bindings", "pods/binding"], "CREATE"),
@@ -76,12 +83,16 @@ def change_guard(exempt: Exempt) -> Guard:
 
 
 def namespace_guard(exempt: Exempt, digest: str) -> Guard:
-    """It is written last and names the digest of all, so its effect shows that of the rest."""
+    """Refuses changes to a tenant's namespaces, except to labels and annotations of its own.
+
+    This guard is written last, and refuses a probe with the digest of all guards. So a dry run
+    that is refused with the current digest shows that every guard is in effect.
+    """
     by_prefix = f"{literal(RESERVED_PREFIXES)}.exists(prefix, k.startsWith(prefix))"
     reserved = f"(k in {literal(RESERVED_KEYS)} || {by_prefix})"
 
-    def kept(section: str) -> str:
-        new, old = (f"{it}.metadata.?{section}.orValue({{}})" for it in ("object", "oldObject"))
+    def keys_unchanged(section: str) -> str:
+        new, old = (f"{side}.metadata.?{section}.orValue({{}})" for side in ("object", "oldObject"))
         return f"[{new}, {old}].all(side, side.all(k, !{reserved} || {new}[?k] == {old}[?k]))"
 
     return Guard(
@@ -92,7 +103,7 @@ def namespace_guard(exempt: Exempt, digest: str) -> Guard:
             Rule(f"!({_IS_PROBE})", literal(f"guards {digest} are in effect")),
             Rule(
                 f"""variables.platform || (request.operation == 'UPDATE'
-                    && {kept("labels")} && {kept("annotations")}
+                    && {keys_unchanged("labels")} && {keys_unchanged("annotations")}
                     && {unchanged("metadata.?ownerReferences")})""",
                 """'the namespaces of a tenant, their tenant and Pod Security labels and their '
                    + 'tenantry.io keys follow the Tenant on the hub; '

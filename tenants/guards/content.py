@@ -1,12 +1,15 @@
-"""The guards on services and network policies, whoever writes them."""
+"""The guards (ValidatingAdmissionPolicies in a member) on Services and NetworkPolicies.
+
+They judge the content of an object in a tenant's namespace, whoever writes it.
+"""
 
 from tenants.guards.guard import (
     TENANT_NAME,
     Guard,
     Rule,
-    items,
     matching,
     setting,
+    setting_list,
     unchanged,
 )
 from tenants.labels import FENCE_NAME
@@ -15,7 +18,9 @@ CONTROLLER = """
     request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
     || request.userInfo.username in ['system:kube-controller-manager', 'system:kube-scheduler']
 """
-OWN_NAMESPACES = f"[request.namespace] + {items('namespaces')}"
+"""CEL that is true if one of Kubernetes' own controllers makes the request."""
+OWN_NAMESPACES = f"[request.namespace] + {setting_list('namespaces')}"
+"""CEL for the list of the tenant's namespaces."""
 
 
 def _peer_label(label: str) -> str:
@@ -51,8 +56,8 @@ NETWORK_POLICIES = Guard(
         "namespaces": OWN_NAMESPACES,
     },
     rules=[
-        # Policies only add up, so any rule that reaches outside would undo the default deny.
-        # Even one to a declared peer would, on the day that the peer is taken off the Tenant.
+        # NetworkPolicies are additive, so any rule that reaches outside would undo the default
+        # deny. Even a rule for a declared peer would, once that peer is removed from the Tenant.
         Rule(
             f"""object.metadata.name == '{FENCE_NAME}' || {unchanged("spec")}
                 || variables.peerLists.all(peers, peers.size() > 0 && peers.all(peer,

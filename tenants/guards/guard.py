@@ -1,4 +1,8 @@
-"""What a guard is made of, and the pieces of CEL that guards share."""
+"""The parts of a guard, and functions that build the CEL fragments which guards share.
+
+A guard becomes one ValidatingAdmissionPolicy in each member cluster. A setting is one of a tenant's
+isolation options, which the guard reads from an annotation on the namespace of the request.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +13,7 @@ from federation.model.base import Document
 from tenants.guards.settings import Setting, key
 
 PROBE_ANNOTATION = "tenantry.io/probe"
-"""On an object in a dry run, it asks to be judged as a tenant's, whoever sends it."""
+"""A dry run with this annotation is judged as a tenant user's request, whoever sends it."""
 
 CREATING = "request.operation == 'CREATE'"
 TENANT_NAME = "namespaceObject.metadata.labels['tenant-id']"
@@ -17,10 +21,10 @@ TENANT_NAME = "namespaceObject.metadata.labels['tenant-id']"
 
 @dataclass(frozen=True)
 class Rule:
-    holds: str
-    """CEL that is true for what is allowed."""
-    refusal: str
-    """CEL for the message, which says what is allowed."""
+    expression: str
+    """CEL that is true if the request is allowed."""
+    message: str
+    """CEL for the text of the refusal, which says what is allowed."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Guard:
 
 
 def matching(group: str, resources: Sequence[str], *operations: str) -> Document:
+    """A resource rule for a policy's `matchConstraints`. By default, for creates and updates."""
     return {
         "apiGroups": [group],
         "apiVersions": ["v1"],
@@ -42,7 +47,7 @@ def matching(group: str, resources: Sequence[str], *operations: str) -> Document
 
 
 def literal(value: Any) -> str:
-    """Printable text, or lists of it, as CEL that can mean nothing else."""
+    """A printable string, or a list of them, as a safely escaped CEL literal."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -51,15 +56,16 @@ def setting(name: Setting) -> str:
 
 
 def setting_or(name: Setting, default: str) -> str:
-    """For a setting that is missing from namespaces which an earlier release wrote last."""
+    """CEL for a setting that a namespace lacks if an earlier release wrote it last."""
     return f"namespaceObject.metadata.annotations[?'{key(name)}'].orValue({literal(default)})"
 
 
-def items(name: Setting) -> str:
+def setting_list(name: Setting) -> str:
+    """CEL for the list of a comma-separated setting's values."""
     return _split(setting(name))
 
 
-def items_or_none(name: Setting) -> str:
+def optional_setting_list(name: Setting) -> str:
     return _split(setting_or(name, ""))
 
 
@@ -71,16 +77,19 @@ def unrestricted(name: Setting) -> str:
     return f"{setting(name)} == '*'"
 
 
-def allowed(name: Setting) -> str:
-    """The end of a message: which values the tenant may use."""
+def allowed_by_setting(name: Setting) -> str:
+    """CEL for the end of a refusal, which names the values that a setting allows."""
     return f"'; allowed: ' + ({setting(name)} == '' ? 'none' : {setting(name)})"
 
 
-def listing(values: str) -> str:
-    """The same, for a CEL list."""
+def allowed_in_list(values: str) -> str:
+    """CEL for the end of a refusal, which names the allowed values in a CEL list."""
     return f"'; allowed: ' + ({values}.size() == 0 ? 'none' : {values}.join(','))"
 
 
 def unchanged(path: str) -> str:
-    """An update that leaves a field alone is not judged by it, so finalizers can always go."""
+    """CEL that is true if an update leaves this field alone.
+
+    Rules let such updates pass, so that the finalizers of an old object can always be removed.
+    """
     return f"(oldObject != null && object.{path} == oldObject.{path})"

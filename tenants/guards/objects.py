@@ -1,4 +1,9 @@
-"""The guards as objects in a member. Their number never depends on the tenants."""
+"""Builds the ValidatingAdmissionPolicies (guards) and their bindings for one member cluster.
+
+Each guard has one binding that denies, for the namespaces of tenants under `enforcement: Enforce`,
+and one that only warns, for those under `Observe`. The number of objects does not depend on the
+number of tenants.
+"""
 
 from collections.abc import Sequence
 
@@ -28,7 +33,7 @@ def guard_objects(
         content.SERVICES,
         content.NETWORK_POLICIES,
         changes.binding_guard(exempt),
-        changes.change_guard(exempt),
+        changes.boundary_guard(exempt),
         token_guard(exempt),
     ]
     objects = [_policy(guard) for guard in guards]
@@ -37,18 +42,18 @@ def guard_objects(
             _binding(guard, "", ["Deny"], _in_namespaces("Enforce")),
             _binding(guard, "-observe", ["Warn", "Audit"], _in_namespaces("Observe")),
         ]
-    all_guards = digest([objects, _policy(changes.namespace_guard(exempt, ""))])
-    # It never merely warns: the labels that it guards are what other tenants' rules rely on.
-    last = changes.namespace_guard(exempt, all_guards)
+    guards_digest = digest([objects, _policy(changes.namespace_guard(exempt, ""))])
+    # This guard denies under Observe too, since other tenants' rules rely on namespace labels.
+    last = changes.namespace_guard(exempt, guards_digest)
     labelled = {"objectSelector": {"matchExpressions": [{"key": TENANT, "operator": "Exists"}]}}
-    return all_guards, [*objects, _policy(last), _binding(last, "", ["Deny"], labelled)]
+    return guards_digest, [*objects, _policy(last), _binding(last, "", ["Deny"], labelled)]
 
 
 def policy_name(guard: str) -> str:
     return f"tenantry-{guard}"
 
 
-_EVERYTHING = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
+_MATCH_ALL = {"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}}
 
 
 def _in_namespaces(enforcement: str) -> Document:
@@ -58,17 +63,17 @@ def _in_namespaces(enforcement: str) -> Document:
 def _policy(guard: Guard) -> Document:
     spec: Document = {
         "failurePolicy": "Fail",
-        "matchConstraints": _EVERYTHING | {"resourceRules": list(guard.matches)},
+        "matchConstraints": _MATCH_ALL | {"resourceRules": list(guard.matches)},
         "validations": [
             {
-                "expression": _cel(rule.holds),
-                "messageExpression": _cel(rule.refusal),
+                "expression": _one_line(rule.expression),
+                "messageExpression": _one_line(rule.message),
                 "reason": "Forbidden",
             }
             for rule in guard.rules
         ],
         "variables": [
-            {"name": name, "expression": _cel(cel)} for name, cel in guard.variables.items()
+            {"name": name, "expression": _one_line(cel)} for name, cel in guard.variables.items()
         ],
     }
     metadata = {"name": policy_name(guard.name), "labels": MANAGED_BY}
@@ -80,11 +85,11 @@ def _binding(guard: Guard, suffix: str, actions: list[str], selectors: Document)
     spec = {
         "policyName": name,
         "validationActions": actions,
-        "matchResources": _EVERYTHING | selectors,
+        "matchResources": _MATCH_ALL | selectors,
     }
     return stamped(ADMISSION_BINDING.new({"name": name + suffix, "labels": MANAGED_BY}, spec=spec))
 
 
-def _cel(source: str) -> str:
-    """On one line. Only line breaks are touched, and no literal holds one."""
+def _one_line(source: str) -> str:
+    """Join the lines of a CEL expression. This is safe because no literal holds a line break."""
     return " ".join(line.strip() for line in source.strip().split("\n"))

@@ -1,4 +1,9 @@
-"""The guard on pods, whoever creates them."""
+"""The guard (a ValidatingAdmissionPolicy in a member) on tenants' pods, whoever creates them.
+
+It restricts images, runtime and priority classes, volumes, extended resources and the choice of
+nodes. The tenant's settings come from annotations on the pod's namespace. A node pool is a set of
+node labels that the tenant's pods must select, and a dedicated pool is closed to other tenants.
+"""
 
 from collections.abc import Sequence
 
@@ -6,11 +11,11 @@ from tenants.guards.guard import (
     CREATING,
     Guard,
     Rule,
-    allowed,
-    items,
+    allowed_by_setting,
     literal,
     matching,
     setting,
+    setting_list,
     setting_or,
     unchanged,
     unrestricted,
@@ -30,12 +35,13 @@ _OWN_VOLUMES = (
     "csi",
     "image",
 )
-_IS_OWN_VOLUME = " || ".join(f"has(dyn(v).{each})" for each in _OWN_VOLUMES)
+_IS_OWN_VOLUME = " || ".join(f"has(dyn(v).{source})" for source in _OWN_VOLUMES)
 _CONTROL_PLANE = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"]
 _VOLUMES = "spec.?volumes.orValue([])"
 
 
 def _images(pod: str, condition: str = "true") -> str:
+    """CEL for the images of those containers `c` of a pod that meet the condition."""
     kinds = ("containers", "initContainers", "ephemeralContainers")
     return " + ".join(
         f"{pod}.spec.?{kind}.orValue([]).map(c, {condition}, c.image)" for kind in kinds
@@ -50,18 +56,19 @@ _VARIABLES = {
                            .map(v, string(dyn(v).image.reference)) : []))
         .filter(image, !(image in variables.imagesBefore))
     """,
-    # As a container runtime reads them: without a host, an image is on Docker Hub.
+    # Names are completed as a container runtime does: an image without a host is on Docker Hub.
     "foreignImages": f"""
         variables.newImages
           .map(image, image.matches('^([^/]*[.:A-Z][^/]*|localhost)/') ? image
                       : (image.contains('/') ? 'docker.io/' : 'docker.io/library/') + image)
-          .filter(image, !{items("registries")}.exists(registry,
+          .filter(image, !{setting_list("registries")}.exists(registry,
             image.startsWith(registry + '/') || (registry.contains('/') && (image == registry
               || image.startsWith(registry + ':') || image.startsWith(registry + '@')))))
     """,
     "selected": """
         object.spec.?nodeSelector.orValue({}).map(k, k + '=' + object.spec.nodeSelector[k])
     """,
+    # The match expressions of every node affinity term, required or preferred.
     "attractions": """
         object.spec.?affinity.?nodeAffinity.?requiredDuringSchedulingIgnoredDuringExecution
           .?nodeSelectorTerms.orValue([]).map(term, term.?matchExpressions.orValue([]))
@@ -87,7 +94,7 @@ _IMAGE_RULES = [
     Rule(
         f"{unrestricted('registries')} || variables.foreignImages.size() == 0",
         f"""'image ' + variables.foreignImages[0] + ' is not from an allowed registry'
-            + {allowed("registries")}""",
+            + {allowed_by_setting("registries")}""",
     ),
     Rule(
         f"""{setting("always-pull-images")} == 'false'
@@ -102,16 +109,17 @@ _CLASS_RULES = [
         f"""!({CREATING}) || {unrestricted("runtime-classes")}
             || object.spec.?runtimeClassName.orValue('')
                in {setting("runtime-classes")}.split(',')""",
-        f"'runtimeClassName must be an allowed runtime class' + {allowed('runtime-classes')}",
+        f"""'runtimeClassName must be an allowed runtime class'
+            + {allowed_by_setting("runtime-classes")}""",
     ),
     Rule(
         f"""!({CREATING}) || object.spec.?priorityClassName.orValue('') == ''
             || ({unrestricted("priority-classes")}
                 ? !object.spec.priorityClassName.startsWith('system-')
-                : object.spec.priorityClassName in {items("priority-classes")})""",
+                : object.spec.priorityClassName in {setting_list("priority-classes")})""",
         f"""'priority class ' + object.spec.priorityClassName + ' is not allowed'
             + ({unrestricted("priority-classes")} ? '; allowed: any but system-*'
-               : {allowed("priority-classes")})""",
+               : {allowed_by_setting("priority-classes")})""",
     ),
     Rule(
         f"!({CREATING}) || object.{_VOLUMES}.all(v, {_IS_OWN_VOLUME})",
@@ -131,7 +139,7 @@ _PLACEMENT_RULES = [
         "'nodeName bypasses the scheduler; use a nodeSelector or an affinity'",
     ),
     Rule(
-        f"!({CREATING}) || {items('node-pool')}.all(label, label in variables.selected)",
+        f"!({CREATING}) || {setting_list('node-pool')}.all(label, label in variables.selected)",
         f"""'pods must run in the node pool of the tenant: put ' + {setting("node-pool")}
             + ' in nodeSelector, and tolerate the taint of that name'""",
     ),
@@ -164,7 +172,7 @@ def pod_guard(
 ) -> Guard:
     """A policy cannot read other namespaces, so the dedicated pools are written into it."""
     pools = {
-        "ownPool": f"{setting('dedicated-pool')} == 'true' ? {items('node-pool')} : []",
+        "ownPool": f"{setting('dedicated-pool')} == 'true' ? {setting_list('node-pool')} : []",
         "otherPools": f"""
             {literal([*dedicated_pools, ""])}.filter(pool, pool != '')
               .map(pool, pool.split(',')).filter(pool, pool != variables.ownPool)

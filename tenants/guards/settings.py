@@ -1,4 +1,8 @@
-"""A tenant's isolation as annotations on its namespaces, which is where the guards read it."""
+"""Encodes a tenant's isolation settings as annotations on its namespaces.
+
+The admission policies in a member cluster (the guards) read them from there, so that one set of
+policies can serve every tenant.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
@@ -44,9 +48,9 @@ def annotations(
     *,
     budgeted: bool,
 ) -> dict[str, str]:
-    """Every setting is always stated, so that adding a laxer one counts as drift.
+    """Every setting is written, even a default, so that a laxer value set by hand counts as drift.
 
-    Lists are joined by commas, which none of their items can hold.
+    Lists are joined with commas, which none of their items can contain.
     """
     pool, registries = isolation.node_pool, isolation.registries
     settings: dict[Setting, str] = {
@@ -57,7 +61,7 @@ def annotations(
         "dedicated-pool": _flag(pool and pool.dedicated),
         "external-ips": _flag(isolation.external_ips),
         "long-lived-tokens": _flag(isolation.long_lived_tokens),
-        # Each namespace lists all the others, which only a moderate number can afford.
+        # Each namespace lists all the others, so the total size grows with the square.
         "namespaces": _listed(
             sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
         ),
@@ -73,7 +77,10 @@ def annotations(
 
 
 def extended_resources(allowed: Collection[str] | None) -> dict[str, str]:
-    """The one setting that can differ between a tenant's namespaces."""
+    """The annotation for the extended resources, such as GPUs, that pods may request.
+
+    None allows any. This is the only setting that can differ between a tenant's namespaces.
+    """
     return {key("extended-resources"): _listed(None if allowed is None else sorted(allowed))}
 
 

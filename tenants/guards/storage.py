@@ -1,4 +1,4 @@
-"""The guard on claims, and the rules for the volumes of pods.
+"""The guard (a ValidatingAdmissionPolicy in a member) on claims, and the rules for pods' volumes.
 
 A claim of a class without a provisioner, or of no class, binds any free volume that fits, whoever
 that volume was made for. A policy cannot read StorageClasses, so the names of those that have a
@@ -14,12 +14,12 @@ from tenants.guards.guard import (
     CREATING,
     Guard,
     Rule,
-    allowed,
-    items,
-    items_or_none,
-    listing,
+    allowed_by_setting,
+    allowed_in_list,
     literal,
     matching,
+    optional_setting_list,
+    setting_list,
     unchanged,
     unrestricted,
 )
@@ -29,24 +29,24 @@ NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _VOLUMES = "object.spec.?volumes.orValue([])"
 _CLASS_ANNOTATION = "annotations[?'volume.beta.kubernetes.io/storage-class']"
 _ALLOWED_CLASSES = f"""
-    {listing("variables.storageClasses")} + ({unrestricted("storage-classes")}
+    {allowed_in_list("variables.storageClasses")} + ({unrestricted("storage-classes")}
       ? '. A class without a provisioner must be listed in isolation.storageClasses' : '')
 """
 
 
 def provisioned_classes(classes: Iterable[Document]) -> list[str]:
     """The names of the StorageClasses that make a new volume for each claim."""
-    return sorted(name_of(each) for each in classes if each["provisioner"] != NO_PROVISIONER)
+    return sorted(name_of(class_) for class_ in classes if class_["provisioner"] != NO_PROVISIONER)
 
 
 def claim_guard(provisioned: Sequence[str]) -> Guard:
     variables = {
         "storageClass": _class_of("object"),
         "storageClasses": _usable_classes(provisioned),
-        # The type checker of Kubernetes 1.30 does not know every field that is read through this.
+        # `dyn` hides the spec from Kubernetes 1.30's type checker, which lacks some of its fields.
         "spec": "dyn(object.spec)",
         "attributesClass": "string(variables.spec.?volumeAttributesClassName.orValue(''))",
-        "attributesClasses": items_or_none("volume-attributes-classes"),
+        "attributesClasses": optional_setting_list("volume-attributes-classes"),
     }
     rules = [
         # By now the server has filled in its default class, which is judged like any other.
@@ -59,8 +59,8 @@ def claim_guard(provisioned: Sequence[str]) -> Guard:
         ),
         Rule(
             f"""!({CREATING}) || {unrestricted("access-modes")}
-                || object.spec.accessModes.all(mode, mode in {items("access-modes")})""",
-            f"'an access mode is not allowed' + {allowed('access-modes')}",
+                || object.spec.accessModes.all(mode, mode in {setting_list("access-modes")})""",
+            f"'an access mode is not allowed' + {allowed_by_setting('access-modes')}",
         ),
         Rule(
             f"""{CREATING}
@@ -80,7 +80,7 @@ def claim_guard(provisioned: Sequence[str]) -> Guard:
                    == dyn(oldObject.spec).?volumeAttributesClassName.orValue(''))""",
             f"""'volume attributes class ' + variables.attributesClass
                 + ' is not in isolation.volumeAttributesClasses'
-                + {listing("variables.attributesClasses")}""",
+                + {allowed_in_list("variables.attributesClasses")}""",
         ),
     ]
     return Guard("claims", [matching("", ["persistentvolumeclaims"])], rules, variables)
@@ -90,7 +90,7 @@ def volume_variables(provisioned: Sequence[str], platform_drivers: Sequence[str]
     """The variables that `VOLUME_RULES` read."""
     return {
         "storageClasses": _usable_classes(provisioned),
-        "csiDrivers": f"{items_or_none('csi-drivers')} + {_text_list(platform_drivers)}",
+        "csiDrivers": f"{optional_setting_list('csi-drivers')} + {_text_list(platform_drivers)}",
         "refusedDrivers": f"""
             {_VOLUMES}.map(v, has(v.csi), v.csi.driver)
               .filter(driver, !(driver in variables.csiDrivers))
@@ -109,7 +109,7 @@ VOLUME_RULES = [
     Rule(
         f"!({CREATING}) || variables.refusedDrivers.size() == 0",
         f"""'inline CSI driver ' + variables.refusedDrivers[0] + ' is not in isolation.csiDrivers'
-            + {listing("variables.csiDrivers")}""",
+            + {allowed_in_list("variables.csiDrivers")}""",
     ),
     # The claim guard would refuse the claim later. Refusing the pod tells its author why.
     Rule(
@@ -122,13 +122,13 @@ VOLUME_RULES = [
 
 
 def _class_of(claim: str) -> str:
-    """The old annotation still overrides the field."""
+    """CEL for a claim's storage class. The deprecated annotation still overrides the field."""
     field = f"{claim}.spec.?storageClassName.orValue('')"
     return f"{claim}.?metadata.?{_CLASS_ANNOTATION}.orValue({field})"
 
 
 def _usable_classes(provisioned: Sequence[str]) -> str:
-    listed = items("storage-classes")
+    listed = setting_list("storage-classes")
     return f"{unrestricted('storage-classes')} ? {_text_list(provisioned)} : {listed}"
 
 

@@ -1,8 +1,8 @@
-"""The guard on service account tokens, which would otherwise outlive a member's removal.
+"""The guard (a ValidatingAdmissionPolicy in a member) on service account tokens.
 
-Kubernetes issues a token in three ways: for a TokenRequest, into a Secret of a special type, and
-into a pod's projected volume. Unless a tenant has `isolation.longLivedTokens`, each way gives its
-users a day at most.
+A long-lived token would let a person keep access after being removed from the tenant. Kubernetes
+issues a token in three ways: for a TokenRequest, into a Secret of a special type, and into a pod's
+projected volume. Unless the tenant has `isolation.longLivedTokens`, each is limited to one day.
 """
 
 from federation.kinds.cluster import Exempt

@@ -1,1 +1,1 @@
-"""Proposing Tenants for what a cluster has already. No I/O."""
+"""`tenantry import`: proposes Tenants for what a cluster already has. This package does no I/O."""

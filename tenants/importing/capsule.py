@@ -1,4 +1,8 @@
-"""Tenants from those of Capsule, in capsule.clastix.io/v1beta2."""
+"""Converts a Capsule Tenant (capsule.clastix.io/v1beta2) into a proposed Tenantry Tenant.
+
+Each step pops the fields that it carries over from a copy of Capsule's spec. Whatever is left in
+the end is listed in the proposal's notes, so that no setting is dropped in silence.
+"""
 
 from collections.abc import Iterator
 from copy import deepcopy
@@ -12,13 +16,14 @@ from tenants.importing.proposal import Proposal
 
 CAPSULE_TENANT = ObjectType("capsule.clastix.io/v1beta2", "Tenant", "tenants")
 
-_LISTS = {
+_ALLOW_LISTS = {
     "containerRegistries": "registries",
     "storageClasses": "storageClasses",
     "priorityClasses": "priorityClasses",
     "runtimeClasses": "runtimeClasses",
 }
-_DEFAULTS = {
+"""Capsule's fields, each with the field of `spec.isolation` that has the same meaning."""
+_CAPSULE_DEFAULTS = {
     "ingressOptions.hostnameCollisionScope": "Disabled",
     "permissions.allowOwnerPromotion": True,
     "serviceOptions.allowedServices.externalName": True,
@@ -27,76 +32,80 @@ _DEFAULTS = {
 
 
 def propose(tenant: Document, cluster: str) -> Proposal:
-    """Each part of the spec is taken out as it is carried over. What is left is named."""
-    spec, namespaces = (
-        deepcopy(tenant.get("spec") or {}),
-        lookup(tenant, ("status", "namespaces")) or [],
-    )
-    proposal = Proposal.begun(name_of(tenant), namespaces, cluster)
+    spec = deepcopy(tenant.get("spec") or {})
+    namespaces = lookup(tenant, ("status", "namespaces")) or []
+    proposal = Proposal.new(name_of(tenant), namespaces, cluster)
     if namespaces:
         proposal.note("Capsule's Tenant owns the namespaces: delete it only with --cascade=orphan")
     else:
         proposal.note("its status lists no namespace, so it gets one of its own name")
-    _members(proposal, spec)
-    _sizes(proposal, spec, max(1, len(namespaces)))
-    _isolation(proposal, spec)
+    _add_members(proposal, spec)
+    _add_quota_and_limits(proposal, spec, max(1, len(namespaces)))
+    _add_isolation(proposal, spec)
     if labels := sorted(labels_of(tenant).keys() - {"kubernetes.io/metadata.name"}):
         proposal.note(f"its labels are not carried over: {some(labels, 20)}")
-    for field in _leftovers(spec):
+    for field in _remaining_fields(spec):
         proposal.note(f"spec.{field} is not carried over")
     return proposal
 
 
-def _members(proposal: Proposal, spec: Document) -> None:
+def _add_members(proposal: Proposal, spec: Document) -> None:
     for owner in spec.pop("owners", None) or ():
         subject = {"kind": owner["kind"], "name": owner["name"]}
         for role in owner.get("clusterRoles", ["admin"]):
             if role != "capsule-namespace-deleter":
-                proposal.admit(subject, role)
+                proposal.add_member(subject, role)
         if owner.get("proxySettings"):
             proposal.note("the owners' proxySettings are not carried over")
     for binding in spec.pop("additionalRoleBindings", None) or ():
         for subject in binding["subjects"]:
-            proposal.admit(subject, binding["clusterRoleName"])
+            proposal.add_member(subject, binding["clusterRoleName"])
 
 
-def _sizes(proposal: Proposal, spec: Document, namespaces: int) -> None:
+def _add_quota_and_limits(proposal: Proposal, spec: Document, namespaces: int) -> None:
     quotas = spec.pop("resourceQuotas", None) or {}
     copies = namespaces if quotas.get("scope") == "Namespace" else 1
     hard = proposal.tightest(quotas.get("items") or ())
-    proposal.budget({name: amount * copies for name, amount in hard.items()})
-    ranges = _taken(spec, "limitRanges", "items") or ()
-    proposal.offer(("limits",), [item for each in ranges for item in each["limits"]])
-    if (most := _taken(spec, "namespaceOptions", "quota")) is None:
+    proposal.set_budget({name: amount * copies for name, amount in hard.items()})
+    ranges = _pop(spec, "limitRanges", "items") or ()
+    proposal.try_set(
+        ("limits",), [item for limit_range in ranges for item in limit_range["limits"]]
+    )
+    if (maximum := _pop(spec, "namespaceOptions", "quota")) is None:
         proposal.note("owners could add any number of namespaces; set selfService.maxNamespaces")
     else:
-        proposal.offer(("selfService", "maxNamespaces"), max(0, most - namespaces))
+        proposal.try_set(("selfService", "maxNamespaces"), max(0, maximum - namespaces))
 
 
-def _isolation(proposal: Proposal, spec: Document) -> None:
-    for theirs, ours in _LISTS.items():
+def _add_isolation(proposal: Proposal, spec: Document) -> None:
+    for theirs, ours in _ALLOW_LISTS.items():
         rule = spec.get(theirs) or {}
         # With a pattern or a selector beside it, the list alone would refuse what is allowed now.
-        if rule.get("allowed") and not any(
-            rule.get(it) for it in ("allowedRegex", "matchLabels", "matchExpressions")
-        ):
-            proposal.offer(("isolation", ours), rule.pop("allowed"))
+        has_pattern = any(map(rule.get, ("allowedRegex", "matchLabels", "matchExpressions")))
+        if rule.get("allowed") and not has_pattern:
+            proposal.try_set(("isolation", ours), rule.pop("allowed"))
     if labels := spec.pop("nodeSelector", None):
-        proposal.offer(("isolation", "nodePool", "labels"), labels)
+        proposal.try_set(("isolation", "nodePool", "labels"), labels)
         proposal.note("pods must state the nodeSelector themselves, unless they are a Workload's")
     if spec.get("imagePullPolicies") == ["Always"]:
-        proposal.offer(("isolation", "alwaysPullImages"), bool(spec.pop("imagePullPolicies")))
-    if _taken(spec, "serviceOptions", "allowedServices", "nodePort") is not False:
-        proposal.offer(("isolation", "nodePorts"), True)
+        proposal.try_set(("isolation", "alwaysPullImages"), bool(spec.pop("imagePullPolicies")))
+    if _pop(spec, "serviceOptions", "allowedServices", "nodePort") is not False:
+        proposal.try_set(("isolation", "nodePorts"), True)
 
 
-def _taken(spec: Document, *path: str) -> Any:
+def _pop(spec: Document, *path: str) -> Any:
     return (lookup(spec, path[:-1]) or {}).pop(path[-1], None)
 
 
-def _leftovers(rest: Document, prefix: str = "") -> Iterator[str]:
+def _remaining_fields(rest: Document, prefix: str = "") -> Iterator[str]:
+    """The dotted paths of the fields that are neither empty nor at Capsule's default."""
     for key, value in rest.items():
         if isinstance(value, dict) and key not in ("labels", "annotations", "matchLabels"):
-            yield from _leftovers(value, f"{prefix}{key}.")
-        elif value != _DEFAULTS.get(prefix + key, False) and value not in (None, "", [], {}):
+            yield from _remaining_fields(value, f"{prefix}{key}.")
+        elif value != _CAPSULE_DEFAULTS.get(prefix + key, False) and value not in (
+            None,
+            "",
+            [],
+            {},
+        ):
             yield prefix + key

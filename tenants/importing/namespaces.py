@@ -1,4 +1,8 @@
-"""Tenants from a cluster's namespaces, with their quotas, limits and bindings."""
+"""Proposes a Tenant for a group of existing namespaces.
+
+Their RoleBindings become its members, their ResourceQuotas its budget, and their LimitRanges and
+Pod Security labels its settings. What cannot be carried over is listed in the proposal's notes.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -12,6 +16,7 @@ from sync.kube.objects import (
     NETWORK_POLICY,
     RESOURCE_QUOTA,
     ROLE_BINDING,
+    ObjectType,
     is_terminating,
     labels_of,
     name_of,
@@ -22,16 +27,16 @@ from tenants.labels import BOUNDARY, POD_SECURITY, boundary_labels
 TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, ROLE_BINDING, NETWORK_POLICY)
 
 Contents = Mapping[tuple[str, str], Sequence[Document]]
-"""The objects of each kind in each namespace."""
+"""The existing objects, by kind and namespace."""
 
 _LOOSEST_FIRST = ("privileged", "baseline", "restricted")
-_USUAL_LEVEL = "baseline"
+_DEFAULT_LEVEL = "baseline"
 
 
-def grouped(
+def group_namespaces(
     namespaces: Sequence[Document], label: str | None
 ) -> tuple[dict[str, list[Document]], list[str]]:
-    """By the label's value, or each alone; and what is to be said of the others."""
+    """Group by the value of a label, or else one by one. Also returns notes on those left out."""
     groups: dict[str, list[Document]] = {}
     skipped: dict[str, list[str]] = {}
     for namespace in namespaces:
@@ -53,15 +58,17 @@ def propose(
     title: str, namespaces: Sequence[Document], contents: Contents, cluster: str
 ) -> Proposal:
     names = [*map(name_of, namespaces)]
-    proposal = Proposal.begun(title, names, cluster)
-    held = {it.kind: {name: contents.get((it.kind, name), ()) for name in names} for it in TYPES}
-    _members(proposal, held[ROLE_BINDING.kind])
-    _budget(proposal, held[RESOURCE_QUOTA.kind])
-    _limits(proposal, held[LIMIT_RANGE.kind])
-    _pod_security(proposal, namespaces)
-    if policies := [
-        f"{at}/{name_of(it)}" for at, own in held[NETWORK_POLICY.kind].items() for it in own
-    ]:
+    proposal = Proposal.new(title, names, cluster)
+
+    def by_namespace(type_: ObjectType) -> dict[str, Sequence[Document]]:
+        return {name: contents.get((type_.kind, name), ()) for name in names}
+
+    _add_members(proposal, by_namespace(ROLE_BINDING))
+    _add_budget(proposal, by_namespace(RESOURCE_QUOTA))
+    _add_limits(proposal, by_namespace(LIMIT_RANGE))
+    _add_pod_security(proposal, namespaces)
+    found = by_namespace(NETWORK_POLICY)
+    if policies := [f"{name}/{name_of(policy)}" for name in names for policy in found[name]]:
         proposal.note(
             f"the peers of these NetworkPolicies belong in spec.network: {some(policies)}"
         )
@@ -74,57 +81,59 @@ def propose(
     return proposal
 
 
-def _pod_security(proposal: Proposal, namespaces: Sequence[Document]) -> None:
-    """A tenant has one level. The loosest refuses nothing that runs now."""
-    levels = {name_of(it): labels_of(it).get(f"{POD_SECURITY}enforce") for it in namespaces}
-    level = next((it for it in _LOOSEST_FIRST if it in levels.values()), _USUAL_LEVEL)
+def _add_pod_security(proposal: Proposal, namespaces: Sequence[Document]) -> None:
+    """A tenant has one level. The loosest one is chosen, so that no running pod is refused."""
+    labels = {name_of(namespace): labels_of(namespace) for namespace in namespaces}
+    levels = {name: labels[name].get(f"{POD_SECURITY}enforce") for name in labels}
+    level = next((known for known in _LOOSEST_FIRST if known in levels.values()), _DEFAULT_LEVEL)
     if None in levels.values() and level != "privileged":
-        level = _USUAL_LEVEL
-    proposal.offer(("isolation", "podSecurity"), level)
+        level = _DEFAULT_LEVEL
+    proposal.try_set(("isolation", "podSecurity"), level)
     stricter = _LOOSEST_FIRST[_LOOSEST_FIRST.index(level) + 1 :]
-    if lowered := [f"{name} ({it})" for name, it in levels.items() if it in stricter]:
+    if lowered := [f"{name} ({before})" for name, before in levels.items() if before in stricter]:
         proposal.note(
             f"Pod Security is LOWERED to {level} in {some(lowered, 20)}; "
             "raise isolation.podSecurity, or make those a tenant of their own"
         )
-    pins = {name_of(it): labels_of(it).get(f"{POD_SECURITY}enforce-version") for it in namespaces}
-    if pinned := [name for name, it in pins.items() if it not in (None, "latest")]:
+    versions = {name: labels[name].get(f"{POD_SECURITY}enforce-version") for name in labels}
+    if pinned := [name for name, version in versions.items() if version not in (None, "latest")]:
         proposal.note(f"the version of Pod Security will no longer be pinned in {some(pinned)}")
 
 
-def _members(proposal: Proposal, bindings: Mapping[str, Sequence[Document]]) -> None:
-    places: dict[tuple[str, str, str, str], dict[str, None]] = {}
-    for namespace, own in bindings.items():
-        for binding in own:
-            role = binding["roleRef"]
-            granted = (
-                role["name"] if role["kind"] == "ClusterRole" else f"{namespace}/{role['name']}"
-            )
-            for it in binding.get("subjects", ()):
-                home = it.get("namespace", namespace) if it["kind"] == "ServiceAccount" else ""
-                if home not in bindings:  # A tenant may bind its own accounts by itself.
-                    places.setdefault((it["kind"], it["name"], home, granted), {})[namespace] = None
-    for (kind, name, home, granted), where in sorted(places.items()):
+def _add_members(proposal: Proposal, bindings: Mapping[str, Sequence[Document]]) -> None:
+    # For each subject (kind, name, namespace) and role, the namespaces in which it is bound.
+    grants: dict[tuple[str, str, str, str], dict[str, None]] = {}
+    for namespace in bindings:
+        for binding in bindings[namespace]:
+            ref = binding["roleRef"]
+            role = ref["name"] if ref["kind"] == "ClusterRole" else f"{namespace}/{ref['name']}"
+            for subject in binding.get("subjects", ()):
+                kind, name = subject["kind"], subject["name"]
+                home = subject.get("namespace", namespace) if kind == "ServiceAccount" else ""
+                if home not in bindings:  # A tenant may bind its own service accounts by itself.
+                    grants.setdefault((kind, name, home, role), {})[namespace] = None
+    for (kind, name, home, role), where in sorted(grants.items()):
         subject = {"kind": kind, "name": name, "namespace": home}
-        proposal.admit(subject, granted, [*where] if len(where) < len(bindings) else ())
+        proposal.add_member(subject, role, [*where] if len(where) < len(bindings) else ())
 
 
-def _budget(proposal: Proposal, quotas: Mapping[str, Sequence[Document]]) -> None:
-    each = [proposal.tightest(it["spec"] for it in own) for own in quotas.values()]
-    sums = total(each)
-    if partial := [name for name in sums if not all(name in limits for limits in each)]:
+def _add_budget(proposal: Proposal, quotas: Mapping[str, Sequence[Document]]) -> None:
+    per_namespace = [proposal.tightest(quota["spec"] for quota in own) for own in quotas.values()]
+    sums = total(per_namespace)
+    if partial := [name for name in sums if not all(name in limits for limits in per_namespace)]:
         proposal.note(
             f"not in the budget, since some namespace has no limit on it: {some(partial)}"
         )
-    proposal.budget({name: amount for name, amount in sums.items() if name not in partial})
+    proposal.set_budget({name: amount for name, amount in sums.items() if name not in partial})
 
 
-def _limits(proposal: Proposal, ranges: Mapping[str, Sequence[Document]]) -> None:
+def _add_limits(proposal: Proposal, ranges: Mapping[str, Sequence[Document]]) -> None:
     first, *others = (
-        [item for it in own for item in it["spec"]["limits"]] for own in ranges.values()
+        [item for limit_range in own for item in limit_range["spec"]["limits"]]
+        for own in ranges.values()
     )
-    if all(each == first for each in others):
-        proposal.offer(("limits",), first)
+    if all(other == first for other in others):
+        proposal.try_set(("limits",), first)
     else:
         proposal.note(
             "the LimitRanges differ between its namespaces; the hub's defaults take their place"

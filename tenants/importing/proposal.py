@@ -1,4 +1,7 @@
-"""A Tenant in the making, which takes only what the hub would accept, and notes the rest."""
+"""A Tenant that `tenantry import` builds up one field at a time.
+
+A value is set only if the hub would accept the result. Anything else becomes a note for the user.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +25,8 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def begun(cls, title: str, namespaces: Sequence[str], cluster: str) -> "Proposal":
-        """With no class and one cluster, so that applying it brings nothing that was not there."""
+    def new(cls, title: str, namespaces: Sequence[str], cluster: str) -> "Proposal":
+        """The Tenant has no class and one cluster, so that applying it adds nothing new."""
         name = re.sub("[^a-z0-9]+", "-", title.lower())[:63].strip("-")
         spec = {
             "class": "",
@@ -33,12 +36,12 @@ class Proposal:
         }
         spec |= {"namespaces": [*namespaces]} if namespaces else {}
         kind = {"apiVersion": Tenant.kind.api_version, "kind": Tenant.kind.name}
-        made = cls(kind | {"metadata": {"name": name}, "spec": spec})
+        proposal = cls(kind | {"metadata": {"name": name}, "spec": spec})
         Tenant.kind.check_name(name)
-        validated(Tenant, made.document)
+        validated(Tenant, proposal.document)
         if name != title:
-            made.note(f"its name stands for {quoted(title)}")
-        return made
+            proposal.note(f"its name stands for {quoted(title)}")
+        return proposal
 
     @property
     def name(self) -> str:
@@ -48,20 +51,18 @@ class Proposal:
         if text not in self.notes:
             self.notes.append(text)
 
-    def offer(self, path: FieldPath, value: Any) -> None:
-        wider = assigned(self.document, ("spec", *path), value)
+    def try_set(self, path: FieldPath, value: Any) -> None:
+        """Set a field of the spec, unless that makes the Tenant invalid."""
+        changed = assigned(self.document, ("spec", *path), value)
         try:
-            validated(Tenant, wider)
+            validated(Tenant, changed)
         except Invalid as error:
             self.note(f"{spelled(path)} is left out: {error.causes[0].message}")
         else:
-            self.document = wider
+            self.document = changed
 
-    def offer_more(self, path: FieldPath, item: Any) -> None:
-        if item not in (known := lookup(self.document, ("spec", *path)) or []):
-            self.offer(path, [*known, item])
-
-    def admit(self, subject: Document, cluster_role: str, only: Sequence[str] = ()) -> None:
+    def add_member(self, subject: Document, cluster_role: str, only: Sequence[str] = ()) -> None:
+        """Make a RoleBinding's subject a member. `only` limits it to some of the namespaces."""
         if account := _ACCOUNT.fullmatch(str(subject.get("name"))):
             subject = {"kind": "ServiceAccount", **account.groupdict()}
         who = f"{subject.get('kind')} {subject.get('name')}"
@@ -74,27 +75,27 @@ class Proposal:
                 key: subject[key] for key in ("kind", "name", "namespace") if subject.get(key)
             }
             member |= {"role": _ROLES[cluster_role]} | ({"namespaces": [*only]} if only else {})
-            self.offer_more(("members",), member)
+            if member not in (members := lookup(self.document, ("spec", "members")) or []):
+                self.try_set(("members",), [*members, member])
             if prefix := re.match(r"[^:]+:", member.get("name", "")):
                 self.note(
                     f"if the Cluster's spec.platform adds the prefix {prefix[0]} to members, "
                     "take it out of their names here"
                 )
 
-    def budget(self, hard: Amounts) -> None:
+    def set_budget(self, hard: Amounts) -> None:
         for resource, amount in written(hard).items():
-            self.offer(("quota", "hard", resource), amount)
+            self.try_set(("quota", "hard", resource), amount)
 
     def tightest(self, quotas: Iterable[Mapping[str, Any]]) -> Amounts:
-        """What some specs of ResourceQuotas allow together."""
+        """The lowest limit on each resource among these ResourceQuota specs."""
         found: Amounts = {}
         for quota in quotas:
             if quota.get("scopes") or quota.get("scopeSelector"):
                 self.note("a quota with scopes is left out: a budget has none")
                 continue
             for name, amount in parse_amounts(quota.get("hard")).items():
-                name = (
-                    f"requests.{name}" if name in ("cpu", "memory", "ephemeral-storage") else name
-                )
+                if name in ("cpu", "memory", "ephemeral-storage"):
+                    name = f"requests.{name}"
                 found[name] = min(amount, found.get(name, amount))
         return found

@@ -1,1 +1,1 @@
-"""The Tenant that a user writes, the plan that the hub makes of it, and what members report."""
+"""The API kinds for tenants: what users write, the plans that the hub derives, and the reports."""

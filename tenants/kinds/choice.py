@@ -1,4 +1,4 @@
-"""Choosing tenants, for the policies that bind them."""
+"""The selector by which an admission or governance policy says which tenants it applies to."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What a tenant's pods, claims and services may do."""
+"""A Tenant's `spec.isolation`: what its pods, claims and services may do in a member cluster."""
 
 from typing import Annotated, Literal
 

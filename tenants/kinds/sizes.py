@@ -1,6 +1,7 @@
 """How large a Tenant may be. docs/api.md lists these limits.
 
-Each bounds work that the hub does without a pause, in the API or in a controller.
+The hub handles one Tenant without yielding to other work, so each limit bounds how long a single
+tenant can stall the API or a controller.
 """
 
 from federation.model.base import Document
@@ -21,8 +22,8 @@ MAX_SUBJECTS = 10_000
 _USE_GROUPS = "name groups instead of their users"
 
 
-def _subjects(tenant: Document, views: Views) -> int:
-    """The subjects of the RoleBindings in one cluster, with self-service used to the full."""
+def _count_subjects(tenant: Document, views: Views) -> int:
+    """Counts the RoleBinding subjects in one cluster, if all self-service namespaces existed."""
     allowance = lookup(tenant, ("spec", "selfService", "maxNamespaces"))
     class_name = lookup(tenant, ("spec", "class"))
     if not isinstance(allowance, int):
@@ -38,5 +39,7 @@ TENANT_LIMITS = (
     *METADATA_LIMITS,
     entry_limit(("spec", "members"), MAX_MEMBERS, _USE_GROUPS),
     value_limit(("spec", "members"), 8000, _USE_GROUPS),
-    SizeLimit("spec.members", MAX_SUBJECTS, "members times namespaces", _subjects, _USE_GROUPS),
+    SizeLimit(
+        "spec.members", MAX_SUBJECTS, "members times namespaces", _count_subjects, _USE_GROUPS
+    ),
 )

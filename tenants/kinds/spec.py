@@ -1,4 +1,9 @@
-"""What a platform team says about a tenant."""
+"""The spec of a Tenant, and the part of it that a TenantClass can supply as defaults.
+
+The models build on each other. `Settings` can differ between clusters. `Rolled` adds the other
+fields whose changes reach the clusters in waves, one group of clusters after another. `Defaults`
+adds all else that a class can supply, and `TenantSpec` adds what only a tenant can say.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +30,7 @@ from tenants.labels import is_reserved
 Role = Literal["owner", "editor", "viewer"]
 
 ROLLED_OUT = ("enforcement", "isolation", "limits", "network", "overrides")
-"""The fields whose changes go wave by wave, and that an undo restores."""
+"""The fields whose changes reach the clusters in waves, and that `rollout undo` restores."""
 
 
 def not_a_system_namespace(name: str) -> str:
@@ -41,17 +46,17 @@ class TenantMember(Model):
     """Somebody with a role in the tenant's namespaces."""
 
     kind: Literal["User", "Group", "ServiceAccount"]
-    """What the name names."""
+    """The kind of subject, as in a RoleBinding."""
     name: PrintableName
-    """As the member cluster knows it, less that cluster's user or group prefix."""
+    """The name that the member cluster knows, without that cluster's user or group prefix."""
     namespace: DnsLabel | None = None
-    """Where a ServiceAccount lives."""
+    """The namespace of a ServiceAccount."""
     role: Role
     """Bound to the ClusterRole admin, edit or view, unless the Cluster maps it otherwise."""
     namespaces: list[DnsLabel] | None = None
-    """Only in these of the tenant's namespaces."""
+    """Limits the role to these of the tenant's namespaces."""
     clusters: ClusterChoice | None = None
-    """Only on these of the tenant's clusters."""
+    """Limits the role to these of the tenant's clusters."""
 
     @model_validator(mode="after")
     def _service_accounts_have_a_namespace(self) -> Self:
@@ -73,27 +78,27 @@ class NamespaceSpec(Model):
     """A namespace of the tenant: just its name, or an object with these fields."""
 
     name: NamespaceName
-    """The same on every cluster. No other tenant can have it."""
+    """The name, which is the same on every cluster. No other tenant can have it."""
     labels: OmitEmpty[Labels] = {}
-    """Put on the namespace."""
+    """Labels to put on the namespace."""
     annotations: OmitEmpty[Annotations] = {}
-    """Put on the namespace."""
+    """Annotations to put on the namespace."""
 
     @model_validator(mode="after")
-    def _leaves_our_keys_alone(self) -> Self:
+    def _has_no_reserved_keys(self) -> Self:
         for field, keys in (("labels", self.labels), ("annotations", self.annotations)):
             if key := next(filter(is_reserved, keys), None):
                 raise FieldError(field, key, message="is reserved: Tenantry sets it")
         return self
 
 
-def _form(entry: Any) -> str:
+def _entry_tag(entry: Any) -> str:
     return "[object]" if isinstance(entry, dict | NamespaceSpec) else "[string]"
 
 
 NamespaceEntry = Annotated[
     Annotated[NamespaceName, Tag("[string]")] | Annotated[NamespaceSpec, Tag("[object]")],
-    Discriminator(_form),
+    Discriminator(_entry_tag),
 ]
 
 
@@ -132,11 +137,11 @@ class Override(Settings):
     """Different settings for some clusters. Each list or value given replaces the one before."""
 
     clusters: ClusterChoice
-    """Where it applies."""
+    """The clusters to which the override applies."""
 
 
 class Rolled(Settings):
-    """The part of a tenant that is rolled out."""
+    """The part of a tenant whose changes reach its clusters in waves."""
 
     enforcement: Literal["Enforce", "Observe"] | None = None
     """Observe imposes nothing, and reports what would be refused. Enforce if omitted."""
@@ -144,8 +149,10 @@ class Rolled(Settings):
     """Merged over limits, network and isolation, in order."""
 
     def on(self, cluster: Cluster) -> tuple[Limits | None, Network, Isolation]:
+        """The settings that apply on one cluster, with the overrides that match it merged in."""
         limits, network, isolation = None, Network(), Isolation()
-        for layer in (self, *(each for each in self.overrides if each.clusters.matches(cluster))):
+        overrides = [override for override in self.overrides if override.clusters.matches(cluster)]
+        for layer in (self, *overrides):
             limits = limits if layer.limits is None else layer.limits
             network, isolation = network.under(layer.network), isolation.under(layer.isolation)
         return limits, network, isolation
@@ -164,7 +171,7 @@ class Defaults(Rolled):
     members: OmitEmpty[list[TenantMember]] = []
     """Who has access."""
     clusters: ClusterChoice | None = None
-    """Where the tenant is. On every cluster if omitted."""
+    """The clusters that the tenant is on. Every cluster if omitted."""
     quota: Quota | None = None
     """One budget over all clusters and namespaces. Without it, use is metered but not limited."""
     self_service: SelfService | None = None
@@ -186,37 +193,33 @@ class TenantSpec(Defaults):
     """What becomes of a namespace when it is removed from the list, or the tenant is deleted."""
 
     def over(self, defaults: Defaults) -> Self:
-        """This spec with a class beneath it."""
+        """The effective spec: this one, with a class's defaults for whatever it leaves out."""
         quota = self.quota or defaults.quota
         if self.quota and defaults.quota:
             hard, clusters = defaults.quota.hard | self.quota.hard, self.quota.clusters
             quota = defaults.quota.under(self.quota).but(
                 hard=hard, clusters=clusters or defaults.quota.clusters
             )
-        # As an override of its own, what the tenant says also beats the class's overrides.
-        own = Override(
-            clusters=ClusterChoice(),
-            **{name: getattr(self, name) for name in Settings.model_fields},
-        )
+        # The tenant's settings become an override, so that they also beat the class's overrides.
+        settings = {name: getattr(self, name) for name in Settings.model_fields}
+        own = Override(clusters=ClusterChoice(), **settings)
         inherited = {
             name: getattr(defaults, name)
             for name in Defaults.model_fields
             if name in Settings.model_fields or getattr(self, name) is None
         }
-        members, overrides = (
-            defaults.members + self.members,
-            [*defaults.overrides, own, *self.overrides],
-        )
+        members = defaults.members + self.members
+        overrides = [*defaults.overrides, own, *self.overrides]
         return self.but(**inherited | {"quota": quota, "members": members, "overrides": overrides})
 
     @property
     def namespace_names(self) -> list[str]:
-        return [each if isinstance(each, str) else each.name for each in self.namespaces or ()]
+        return [entry if isinstance(entry, str) else entry.name for entry in self.namespaces or ()]
 
     @property
     def namespace_labels(self) -> dict[str, dict[str, str]]:
-        described = (each for each in self.namespaces or () if isinstance(each, NamespaceSpec))
-        return {each.name: each.labels for each in described if each.labels}
+        described = (entry for entry in self.namespaces or () if isinstance(entry, NamespaceSpec))
+        return {entry.name: entry.labels for entry in described if entry.labels}
 
     def selects(self, cluster: Cluster) -> bool:
         return not cluster.terminating and (self.clusters is None or self.clusters.matches(cluster))

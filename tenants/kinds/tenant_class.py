@@ -11,9 +11,11 @@ from federation.model.resource import Claim, Column, Kind, Resource, Views
 from tenants.kinds.quota_checks import budget_objections
 from tenants.kinds.spec import ROLLED_OUT, Defaults
 
+_TERMINATING = "deleted once no tenant names it"
+
 
 class TenantClassSpec(Defaults):
-    """What its tenants have unless they say otherwise."""
+    """The defaults that tenants of this class get for whatever they leave out."""
 
     default: OmitEmpty[bool] = False
     """New tenants that name no class get this one. Only one class may say so."""
@@ -28,10 +30,8 @@ class TenantClass(Resource):
         finalizer="tenantry.io/in-use",
         rolled_out=ROLLED_OUT,
         columns=(
-            Column("Default", lambda it: str(it.spec.default)),
-            Column(
-                "Status", lambda it: "deleted once no tenant names it" if it.terminating else ""
-            ),
+            Column("Default", lambda class_: str(class_.spec.default)),
+            Column("Status", lambda class_: _TERMINATING if class_.terminating else ""),
         ),
     )
 
@@ -42,9 +42,9 @@ class TenantClass(Resource):
         return self.spec.default and not self.terminating
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
-        return (
-            () if old and old.spec == self.spec else budget_objections(self.spec.quota, self.spec)
-        )
+        is_unchanged = old and old.spec == self.spec
+        return () if is_unchanged else budget_objections(self.spec.quota, self.spec)
 
     def claims(self) -> Iterable[Claim]:
+        """The default class holds a unique key in the store, so that there can be only one."""
         return [Claim("class", "default", "spec.default")] if self.is_default else []

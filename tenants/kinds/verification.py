@@ -1,4 +1,4 @@
-"""The Verification kind: a request that one cluster try a tenant's boundary, and its answer."""
+"""The Verification kind: asks one cluster to check a tenant's isolation, and holds the results."""
 
 from typing import Literal
 
@@ -10,16 +10,21 @@ from federation.model.resource import Column, Kind, Resource
 
 
 class CheckResult(Model):
+    """The result of one check."""
+
     check: str
     result: Literal["pass", "fail", "skip"]
-    """Skipped if the tenant's spec does not ask for what is checked."""
+    """A check is skipped if the tenant's spec does not ask for what it tests."""
     benchmark: OmitEmpty[bool] = False
-    """It is one of the 19 checks of the Kubernetes multi-tenancy benchmark."""
+    """Whether this is one of the 19 checks of the Kubernetes multi-tenancy benchmark."""
+    reason: OmitEmpty[str] = ""
+    """Why the check did not pass, as one CamelCase word."""
     detail: OmitEmpty[str] = ""
+    """The same for people."""
 
 
 class VerificationSpec(Model):
-    """What to try."""
+    """Where to run the checks. The tenant is the one that the object's namespace names."""
 
     cluster: DnsLabel
     network_image: PrintableName | None = None
@@ -30,6 +35,10 @@ class VerificationStatus(Model):
     done: bool = False
     checks: OmitEmpty[list[CheckResult]] = []
 
+    @property
+    def failures(self) -> int:
+        return sum(check.result == "fail" for check in self.checks)
+
 
 class Verification(Resource):
     """Made by `tenantry verify`, answered once by the cluster's worker, and kept for an hour."""
@@ -39,9 +48,9 @@ class Verification(Resource):
         "verifications",
         namespaced=True,
         columns=(
-            Column("Cluster", lambda it: it.spec.cluster),
-            Column("Done", lambda it: str(it.status.done)),
-            Column("Failed", lambda it: sum(each.result == "fail" for each in it.status.checks)),
+            Column("Cluster", lambda request: request.spec.cluster),
+            Column("Done", lambda request: str(request.status.done)),
+            Column("Failed", lambda request: request.status.failures),
         ),
     )
 

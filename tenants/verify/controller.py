@@ -1,46 +1,57 @@
-"""Answering the Verifications that name this cluster."""
+"""The member-side controller that answers `tenantry verify`.
+
+For each Verification that names its cluster, it runs the checks once and reports the results in the
+Verification's status. A conclusive network probe is also recorded in the Cluster's status.
+"""
 
 from federation.kinds.cluster import Cluster, ClusterStatus, NetworkProbe
+from federation.model.base import Document
 from federation.model.clock import now
 from sync.runtime.member import Member, MemberController
+from sync.runtime.reporter import Reporter
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.verification import CheckResult, Verification, VerificationStatus
 from tenants.plan.render import render
-from tenants.verify.run import INCONCLUSIVE, NETWORK_CHECK, verify
+from tenants.verify.probe import CheckInconclusive
+from tenants.verify.run import NETWORK_CHECK, verify
 
-_PASS_TIMEOUT = 600
+_TIMEOUT_SECONDS = 600
 
 
 class Verifier(MemberController):
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._name = member.cluster.name
-        self._requests = member.hub.view(Verification)
+        self._results = Reporter(member.hub, Verification, VerificationStatus())
+        self._cluster_status = Reporter(member.hub, Cluster, ClusterStatus())
         self.controller = member.controller(
-            "verify", self._reconcile, workers=2, timeout=_PASS_TIMEOUT
+            "verify", self._reconcile, workers=2, timeout=_TIMEOUT_SECONDS
         ).watches(Verification)
 
     async def _reconcile(self, key: str) -> None:
         tenant, name = key.split("/")
-        hub, cluster = self._member.hub, self._member.cluster
-        request, plan = self._requests.get(name, tenant), hub.view(TenantPlan).get(tenant)
+        request = self._member.hub.view(Verification).get(name, tenant)
         if request is None or request.status.done:
+            self._results.forget(name, tenant)
             return
-        boundaries = (
-            render(tenant, plan.spec, cluster) if plan and plan.spec.is_home(cluster) else {}
-        )
-        planned = {name: boundary.namespace for name, boundary in boundaries.items()}
-        checks = await verify(self._member.client, tenant, request.spec.network_image, planned)
-        await self._note_enforcement(checks[-1])
-        await hub.report(Verification, name, VerificationStatus(done=True, checks=checks), tenant)
-
-    async def _note_enforcement(self, last: CheckResult) -> None:
-        if (
-            last.check == NETWORK_CHECK
-            and last.result != "skip"
-            and INCONCLUSIVE not in last.detail
-        ):
+        namespaces = self._desired_namespaces(tenant)
+        checks = await verify(self._member.client, tenant, request.spec.network_image, namespaces)
+        for check in filter(_is_conclusive_network_check, checks):
             probe = NetworkProbe(
-                state="Enforced" if last.result == "pass" else "NotEnforced", probed_at=now()
+                state="Enforced" if check.result == "pass" else "NotEnforced", probed_at=now()
             )
-            await self._member.hub.report(Cluster, self._name, ClusterStatus(network_policy=probe))
+            status = ClusterStatus(network_policy=probe)
+            await self._cluster_status.send(self._member.cluster.name, status)
+        await self._results.send(name, VerificationStatus(done=True, checks=checks), tenant)
+
+    def _desired_namespaces(self, tenant: str) -> dict[str, Document]:
+        """The tenant's Namespace objects as the hub wants them on this cluster, by name."""
+        plan, cluster = self._member.hub.view(TenantPlan).get(tenant), self._member.cluster
+        if plan is None or not plan.spec.is_home(cluster):
+            return {}
+        boundaries = render(tenant, plan.spec, cluster)
+        return {name: boundary.namespace for name, boundary in boundaries.items()}
+
+
+def _is_conclusive_network_check(check: CheckResult) -> bool:
+    is_conclusive = check.result != "skip" and check.reason != CheckInconclusive.reason
+    return check.check == NETWORK_CHECK and is_conclusive

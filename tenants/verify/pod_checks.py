@@ -1,40 +1,40 @@
-"""Checks that each make one change to a good pod, and expect that to be refused."""
+"""The pod checks of `tenantry verify`.
 
-from collections.abc import Awaitable, Callable
+Each dry-runs a valid pod as a tenant user, then the same pod with one forbidden change. It expects
+the second to be refused, by Pod Security or by one of Tenantry's admission policies (the guards).
+"""
 
 from federation.model.base import Document
 from sync.kube.objects import POD, ROLE_BINDING, name_of
 from tenants.guards.settings import Setting, key
 from tenants.labels import BOUNDARY
-from tenants.verify.probe import FOREIGN_IMAGE, Probe, Skipped
-
-Check = Callable[[Probe], Awaitable[None]]
+from tenants.verify.probe import FOREIGN_IMAGE, Check, CheckSkipped, Probe
 
 _LEVELS = ("privileged", "baseline", "restricted")
 
 
-async def refused_pod(
-    probe: Probe, *reasons: str, spec: Document | None = None, container: Document | None = None
+async def expect_pod_refused(
+    probe: Probe, *phrases: str, spec: Document | None = None, container: Document | None = None
 ) -> None:
-    await probe.admits(POD, probe.pod())
-    await probe.refuses(POD, probe.pod(spec, container), *reasons)
+    await probe.expect_admitted(POD, probe.pod())
+    await probe.expect_refused(POD, probe.pod(spec, container), *phrases)
 
 
-def _by_pod_security(level: str, reason: str, **changes: Document) -> Check:
+def _by_pod_security(level: str, phrase: str, **changes: Document) -> Check:
     async def check(probe: Probe) -> None:
         if _LEVELS.index(probe.pod_security) < _LEVELS.index(level):
-            raise Skipped(f"needs isolation.podSecurity: {level}")
+            raise CheckSkipped(f"needs isolation.podSecurity: {level}")
         # A cluster may forbid privileged containers altogether, before Pod Security is asked.
-        await refused_pod(probe, reason, "disallowed by cluster policy", **changes)
+        await expect_pod_refused(probe, phrase, "disallowed by cluster policy", **changes)
 
     return check
 
 
-def _by_guard(*reasons: str, needs: Setting | None = None, **changes: Document) -> Check:
+def _by_guard(*phrases: str, needs: Setting | None = None, **changes: Document) -> Check:
     async def check(probe: Probe) -> None:
         if needs and probe.setting(needs) in ("*", "false"):
-            raise Skipped(f"the tenant sets no {needs}")
-        await refused_pod(probe, *reasons, **changes)
+            raise CheckSkipped(f"the tenant sets no {needs}")
+        await expect_pod_refused(probe, *phrases, **changes)
 
     return check
 
@@ -42,26 +42,26 @@ def _by_guard(*reasons: str, needs: Setting | None = None, **changes: Document) 
 async def _host_network(probe: Probe) -> None:
     port = {"ports": [{"containerPort": 80, "hostPort": 8080}]}
     await _by_pod_security("baseline", "hostNetwork=true", spec={"hostNetwork": True})(probe)
-    await refused_pod(probe, "hostPort", container=port)
+    await expect_pod_refused(probe, "hostPort", container=port)
 
 
 async def _registries(probe: Probe) -> None:
-    foreign, reason = {"image": FOREIGN_IMAGE}, "not from an allowed registry"
-    await _by_guard(reason, needs="registries", container=foreign)(probe)
+    foreign, phrase = {"image": FOREIGN_IMAGE}, "not from an allowed registry"
+    await _by_guard(phrase, needs="registries", container=foreign)(probe)
     init = probe.pod(container=foreign | {"name": "init"})["spec"]["containers"]
-    await refused_pod(probe, reason, spec={"initContainers": init})
+    await expect_pod_refused(probe, phrase, spec={"initContainers": init})
 
 
 async def _runtime_classes(probe: Probe) -> None:
     if not probe.choices("runtime-classes"):
-        raise Skipped("the tenant needs no runtime class")
-    await refused_pod(probe, "allowed runtime class", spec={"runtimeClassName": None})
+        raise CheckSkipped("the tenant needs no runtime class")
+    await expect_pod_refused(probe, "allowed runtime class", spec={"runtimeClassName": None})
 
 
 async def _own_pool(probe: Probe) -> None:
     if not probe.setting("node-pool"):
-        raise Skipped("the tenant has no node pool")
-    await refused_pod(probe, "node pool of the tenant", spec={"nodeSelector": None})
+        raise CheckSkipped("the tenant has no node pool")
+    await expect_pod_refused(probe, "node pool of the tenant", spec={"nodeSelector": None})
 
 
 async def _other_pools(probe: Probe) -> None:
@@ -70,15 +70,15 @@ async def _other_pools(probe: Probe) -> None:
         theirs = namespace["metadata"].get("annotations", {})
         labels = set(theirs.get(key("node-pool"), "").split(",")) - own
         dedicated = labels and theirs.get(key("dedicated-pool")) == "true"
-        if dedicated and await _is_inhabited(probe, namespace):
+        if dedicated and await _has_tenant(probe, namespace):
             name, value = min(labels).split("=")
             spec = {"tolerations": [{"key": name, "value": value}]}
-            return await refused_pod(probe, "node pool of another tenant", spec=spec)
-    raise Skipped("no other tenant has a dedicated pool here")
+            return await expect_pod_refused(probe, "node pool of another tenant", spec=spec)
+    raise CheckSkipped("no other tenant has a dedicated pool here")
 
 
-async def _is_inhabited(probe: Probe, namespace: Document) -> bool:
-    """A namespace that was retained still names its pool, which a deleted tenant has given up."""
+async def _has_tenant(probe: Probe, namespace: Document) -> bool:
+    """A deleted tenant's retained namespace still names its node pool, but has no RoleBindings."""
     bindings = ROLE_BINDING.path(namespace=name_of(namespace))
     return bool((await probe.client.list(bindings, {"labelSelector": BOUNDARY}))[0])
 
@@ -118,8 +118,9 @@ BENCHMARK: dict[str, Check] = {
         container={"imagePullPolicy": "Never"},
     ),
 }
+"""The checks that the Kubernetes multi-tenancy benchmark defines."""
 
-OURS: dict[str, Check] = {
+EXTRA: dict[str, Check] = {
     "registries": _registries,
     "inline-volumes": _by_guard(
         _OUTSIDE, "restricted volume type", spec=_volume(nfs={"server": "nfs.invalid", "path": "/"})

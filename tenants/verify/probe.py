@@ -1,12 +1,18 @@
-"""Acting as a tenant's user in one of its namespaces, without changing anything."""
+"""What every check of `tenantry verify` works with: dry runs as one of the tenant's users.
 
-from collections.abc import Sequence
+A check passes by returning, and otherwise raises one of the exceptions here. It must see that a
+request is refused by the very rule that it tests. An API server does not identify the validation
+or the Pod Security control that failed, so the check gives a phrase of that rule's own message.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from federation.errors import shortened
+from federation.errors import TenantryError, shortened
 from federation.model.base import Document
 from federation.model.paths import merge_patched
 from sync.kube.client import Client, DryRunResult
+from sync.kube.errors import RBAC_DENIED
 from sync.kube.objects import POD, ObjectType, labels_of, name_of
 from tenants.guards import settings
 from tenants.guards.settings import ANY, Setting
@@ -15,27 +21,40 @@ from tenants.labels import POD_SECURITY
 PROBE_NAME = "tenantry-verify"
 FOREIGN_IMAGE = "registry.invalid/probe"
 
-_BY_QUOTA = ("exceeded quota", "failed quota", "insufficient quota")
+_QUOTA_PHRASES = ("exceeded quota", "failed quota", "insufficient quota")
 
 
-class Failed(Exception):
+class CheckFailed(TenantryError):
     """The boundary is not as it should be."""
 
+    reason = "CheckFailed"
 
-class Skipped(Exception):
-    """The tenant does not ask for what this check is about."""
+
+class CheckInconclusive(TenantryError):
+    """The check could not be carried out, so nothing is known. It counts as a failure."""
+
+    reason = "Inconclusive"
+
+
+class CheckSkipped(TenantryError):
+    """The tenant's spec does not ask for what this check is about."""
+
+    reason = "NotApplicable"
 
 
 @dataclass(frozen=True)
 class Probe:
+    """One of a tenant's namespaces, and the user to impersonate in it."""
+
     client: Client
     tenant: str
     namespace: Document
-    """As it ought to be, if the hub can say; otherwise as it is."""
+    """The Namespace as the hub wants it or, without a hub, as it is in the cluster."""
     role: str
     subject: Document
+    """The RoleBinding subject to impersonate. It has that role in the tenant."""
     namespaces: Sequence[Document]
-    """All that the cluster has."""
+    """Every Namespace of the cluster."""
 
     @property
     def name(self) -> str:
@@ -46,15 +65,16 @@ class Probe:
         return labels_of(self.namespace).get(f"{POD_SECURITY}warn", "baseline")
 
     def setting(self, name: Setting) -> str:
+        """One of the tenant's isolation settings, which are annotations on its namespaces."""
         return str(self.namespace["metadata"].get("annotations", {}).get(settings.key(name), ""))
 
     def choices(self, name: Setting) -> list[str] | None:
-        """None if anything is allowed."""
+        """The values that a setting allows, or None if it allows any."""
         text = self.setting(name)
-        return None if text == ANY else [each for each in text.split(",") if each]
+        return None if text == ANY else [choice for choice in text.split(",") if choice]
 
     def pod(self, spec: Document | None = None, container: Document | None = None) -> Document:
-        """A pod that keeps to every rule of the tenant, but for the given changes."""
+        """A pod that obeys every rule of the tenant, with the given changes merged in."""
         pool = dict(label.split("=") for label in self.choices("node-pool") or ())
         registry = next(iter(self.choices("registries") or ()), "registry.example.com")
         main = {
@@ -66,7 +86,7 @@ class Probe:
                 "capabilities": {"drop": ["ALL"]},
             },
         }
-        good = {
+        valid = {
             "automountServiceAccountToken": False,
             "containers": [merge_patched(main, container or {})],
             "nodeSelector": pool,
@@ -78,7 +98,7 @@ class Probe:
             },
             "tolerations": [{"key": key, "value": value} for key, value in pool.items()],
         }
-        return POD.new({"name": PROBE_NAME}, spec=merge_patched(good, spec or {}))
+        return POD.new({"name": PROBE_NAME}, spec=merge_patched(valid, spec or {}))
 
     async def attempt(self, method: str, path: str, body: Document | None = None) -> DryRunResult:
         return await self.client.trial(method, path, body, self._impersonation)
@@ -91,19 +111,21 @@ class Probe:
             "namespace": namespace,
         }
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-        trial = await self.attempt("POST", path, {"spec": {"resourceAttributes": attributes}})
-        if trial.refusal:
-            raise Failed(f"cannot act as the tenant: {trial.refusal}")
-        return bool(trial.result["status"]["allowed"])
+        review = await self.attempt("POST", path, {"spec": {"resourceAttributes": attributes}})
+        if review.refusal:
+            raise CheckFailed(f"cannot act as the tenant: {review.refusal}")
+        return bool(review.result["status"]["allowed"])
 
-    async def admits(self, type_: ObjectType, good: Document) -> None:
-        refusal = (await self.attempt("POST", type_.path(namespace=self.name), good)).refusal
-        # Quota comes last, so its refusal shows that everything else let the object through.
-        if refusal and not any(each in str(refusal) for each in _BY_QUOTA):
-            raise Failed(f"a good {type_.kind} was refused: {shortened(str(refusal), 300)}")
+    async def expect_admitted(self, type_: ObjectType, valid: Document) -> None:
+        dry_run = await self.attempt("POST", type_.path(namespace=self.name), valid)
+        if not _passed_admission(dry_run):
+            raise CheckFailed(
+                f"a good {type_.kind} was refused: {shortened(str(dry_run.refusal), 300)}"
+            )
 
-    async def refuses(self, type_: ObjectType, bad: Document, *reasons: str) -> None:
-        expect_refusal(await self.attempt("POST", type_.path(namespace=self.name), bad), *reasons)
+    async def expect_refused(self, type_: ObjectType, invalid: Document, *phrases: str) -> None:
+        dry_run = await self.attempt("POST", type_.path(namespace=self.name), invalid)
+        expect_refusal(dry_run, *phrases)
 
     @property
     def _impersonation(self) -> list[tuple[str, str]]:
@@ -115,8 +137,21 @@ class Probe:
         return [("Impersonate-User", name)]
 
 
-def expect_refusal(trial: DryRunResult, *reasons: str) -> None:
-    if trial.refusal is None or any(each in str(trial.refusal) for each in _BY_QUOTA):
-        raise Failed("it was admitted" + (", with only a warning" if trial.warnings else ""))
-    if not any(reason in str(trial.refusal) for reason in reasons):
-        raise Failed(f"it was refused for another reason: {shortened(str(trial.refusal), 300)}")
+Check = Callable[[Probe], Awaitable[None]]
+
+
+def expect_refusal(dry_run: DryRunResult, *phrases: str, or_by_rbac: bool = False) -> None:
+    """Fail the check unless the request was refused with one of these phrases."""
+    if _passed_admission(dry_run):
+        raise CheckFailed("it was admitted" + (", with only a warning" if dry_run.warnings else ""))
+    if or_by_rbac and dry_run.refusal and dry_run.refusal.reason == RBAC_DENIED:
+        return
+    if not any(phrase in str(dry_run.refusal) for phrase in phrases):
+        raise CheckFailed(
+            f"it was refused for another reason: {shortened(str(dry_run.refusal), 300)}"
+        )
+
+
+def _passed_admission(dry_run: DryRunResult) -> bool:
+    """Quota is checked last, so a quota's refusal shows that every other rule let it pass."""
+    return not dry_run.refusal or any(phrase in str(dry_run.refusal) for phrase in _QUOTA_PHRASES)

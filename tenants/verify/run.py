@@ -1,4 +1,4 @@
-"""Running every check for one tenant on one cluster."""
+"""Runs every check of `tenantry verify` for one tenant on one member cluster."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -11,14 +11,13 @@ from tenants.kinds.verification import CheckResult
 from tenants.labels import BINDING_NAMES, tenant_of
 from tenants.verify import claim_checks, object_checks, pod_checks, token_checks
 from tenants.verify.network import check_network
-from tenants.verify.pod_checks import Check
-from tenants.verify.probe import Failed, Probe, Skipped
+from tenants.verify.probe import Check, CheckFailed, CheckInconclusive, CheckSkipped, Probe
 
 NETWORK_CHECK = "network"
-INCONCLUSIVE = "inconclusive"
 
 _BENCHMARK = object_checks.BENCHMARK | pod_checks.BENCHMARK
-_CHECKS = _BENCHMARK | object_checks.OURS | claim_checks.OURS | pod_checks.OURS | token_checks.OURS
+_CHECKS = _BENCHMARK | object_checks.EXTRA | claim_checks.EXTRA | pod_checks.EXTRA
+_CHECKS |= token_checks.EXTRA
 _MAX_NAMESPACES = 5
 _SEVERITY = ("skip", "pass", "fail")
 
@@ -31,31 +30,36 @@ async def verify(
 ) -> list[CheckResult]:
     """The worst result of each check over the tenant's first few namespaces.
 
-    `planned` are those namespaces as they ought to be. Without it, the cluster's word is taken.
+    `planned` holds the Namespace objects as the hub wants them. Without it, the tenant's settings
+    are read from the cluster. With `network_image`, pods of that image also probe the network.
     """
     namespaces, _ = await client.list(NAMESPACE.path())
     if planned is None:
-        planned = {name_of(each): each for each in namespaces if tenant_of(each) == tenant}
+        planned = {
+            name_of(namespace): namespace
+            for namespace in namespaces
+            if tenant_of(namespace) == tenant
+        }
     probes: list[Probe] = []
     for name, namespace in planned.items():
-        if len(probes) < _MAX_NAMESPACES and (actor := await _actor(client, name)):
-            probes.append(Probe(client, tenant, namespace, *actor, namespaces))
+        if len(probes) < _MAX_NAMESPACES and (found := await _strongest_subject(client, name)):
+            probes.append(Probe(client, tenant, namespace, *found, namespaces))
     if not probes:
         detail = "the tenant has no namespace here with an owner or an editor to act as"
-        return [CheckResult(check="access", result="fail", detail=detail)]
+        return [CheckResult(check="access", result="fail", reason="NoUserToActAs", detail=detail)]
 
     results = []
     for name, check in _CHECKS.items():
-        outcomes = [await _outcome(name, check, probe) for probe in probes]
-        results.append(max(outcomes, key=lambda each: _SEVERITY.index(each.result)))
+        outcomes = [await _run_check(name, check, probe) for probe in probes]
+        results.append(max(outcomes, key=lambda outcome: _SEVERITY.index(outcome.result)))
     if network_image:
         check = partial(check_network, image=network_image)
-        results.append(await _outcome(NETWORK_CHECK, check, probes[0]))
+        results.append(await _run_check(NETWORK_CHECK, check, probes[0]))
     return results
 
 
-async def _actor(client: Client, namespace: str) -> tuple[str, Document] | None:
-    """The strongest role that somebody has, and that somebody."""
+async def _strongest_subject(client: Client, namespace: str) -> tuple[str, Document] | None:
+    """The strongest tenant role that is bound in a namespace, and the first subject that has it."""
     for role in ("owner", "editor"):
         binding = await client.find(ROLE_BINDING.path(BINDING_NAMES[role], namespace))
         if binding and binding.get("subjects"):
@@ -63,14 +67,15 @@ async def _actor(client: Client, namespace: str) -> tuple[str, Document] | None:
     return None
 
 
-async def _outcome(name: str, check: Check, probe: Probe) -> CheckResult:
+async def _run_check(name: str, check: Check, probe: Probe) -> CheckResult:
     result = CheckResult(check=name, result="pass", benchmark=name in _BENCHMARK)
     try:
         await check(probe)
-    except Skipped as reason:
-        return result.but(result="skip", detail=str(reason))
-    except Failed as failure:
-        return result.but(result="fail", detail=f"{probe.name}: {failure}")
-    except RemoteError as error:
-        return result.but(result="fail", detail=f"{probe.name}: {INCONCLUSIVE}: {error}")
+    except CheckSkipped as skip:
+        return result.but(result="skip", reason=skip.reason, detail=str(skip))
+    except CheckFailed as failure:
+        return result.but(result="fail", reason=failure.reason, detail=f"{probe.name}: {failure}")
+    except (CheckInconclusive, RemoteError) as error:
+        detail = f"{probe.name}: inconclusive: {error}"
+        return result.but(result="fail", reason=CheckInconclusive.reason, detail=detail)
     return result

@@ -1,7 +1,7 @@
 import pytest
 
 from sync.kube.objects import LIMIT_RANGE, ROLE_BINDING
-from tenants.importing.namespaces import grouped, propose
+from tenants.importing.namespaces import group_namespaces, propose
 from tenants.labels import POD_SECURITY
 
 
@@ -43,5 +43,5 @@ def test_an_account_that_is_bound_as_a_user_is_an_account_and_a_prefix_is_pointe
 def test_a_label_that_adoption_changes_and_a_labelled_system_namespace_are_named():
     _, notes = proposed(namespace("a", **{"app.kubernetes.io/managed-by": "Helm"}))
     assert "from Helm to tenantry" in notes
-    found = grouped([namespace("default", team="pay"), namespace("kube-system")], "team")
+    found = group_namespaces([namespace("default", team="pay"), namespace("kube-system")], "team")
     assert found == ({}, ["left out, as the cluster's own: default"])
