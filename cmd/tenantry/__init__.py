@@ -1,1 +1,5 @@
-"""The `tenantry` command, and the wiring of the processes that it starts."""
+"""The `tenantry` command.
+
+commands/ declares the flags, client/ does the work of the short-lived commands, and server/ wires
+up the long-running processes.
+"""

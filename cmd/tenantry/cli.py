@@ -1,4 +1,4 @@
-"""The commands. They import what they need when they run, so that help comes up at once."""
+"""The tree of commands, and the translation of errors into one line and an exit status."""
 
 import os
 import sys

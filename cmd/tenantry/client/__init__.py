@@ -1,1 +1,1 @@
-"""What the commands do through the hub's API."""
+"""What the commands do on the user's machine, through the hub's API, and what they print."""

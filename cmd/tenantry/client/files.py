@@ -1,7 +1,7 @@
-"""Reading the files that `-f` names."""
+"""Reads the YAML or JSON files that `-f` names."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from federation.model.parsing import parse_yaml
 
 
 def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Document]:
-    """The path `-` is standard input."""
+    """The objects in a file, with Lists unpacked. `-` is standard input.
+
+    If `kinds` is given, an object of any other kind is an error.
+    """
     try:
         parsed = parse_yaml(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
     except BadRequest as error:
-        raise TenantryError(f"{path}: {error}") from error
-    documents = [each for it in parsed for each in _items(it, path)]
+        raise TenantryError.caused_by(error, str(path)) from error
+    documents = [item for document in parsed for item in _items(document, path)]
     for document in documents:
         if not isinstance(document, dict):
             raise TenantryError(f"{path}: holds something that is not an object")
@@ -27,6 +30,10 @@ def documents_in(path: Path, kinds: Collection[str] | None = None) -> list[Docum
     if not documents:
         raise TenantryError(f"{path} is empty")
     return documents
+
+
+def documents_in_all(paths: Iterable[Path], kinds: Collection[str] | None = None) -> list[Document]:
+    return [document for path in paths for document in documents_in(path, kinds)]
 
 
 def _items(document: Any, path: Path) -> list[Any]:

@@ -1,45 +1,56 @@
-"""What the `tenantry isolation` commands do, through the hub's ordinary API."""
+"""`tenantry isolation`: releases isolated pods, and pauses or resumes all isolation.
 
-import asyncio
+When a Violation (a reported breach of an SLO) matches a GovernancePolicy, the hub creates an
+IsolationTask, which throttles or cuts off the pod until the task is released.
+"""
+
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from federation.errors import TenantryError, quoted, some
 from federation.model.paths import lookup
-from federation.model.selectors import field_selector
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings
 from governance.kinds.task import IsolationTask
 from governance.kinds.violation import Violation
 from sync.kube.client import Client
-from sync.kube.objects import name_of
-from tenantry.client.lookup import find_in_any_tenant
-
-_KIND = IsolationTask.kind
+from tenantry.client.lookup import find_in_any_tenant, get, list_all, poll
 
 
-async def chosen(
-    client: Client, names: Sequence[str], policy: str | None, tenant: str | None
-) -> list[IsolationTask]:
-    if policy is None:
-        found = [await find_in_any_tenant(client, _KIND, name, tenant) for name in names]
-        return [*map(IsolationTask.from_document, found)]
-    selector = field_selector({"spec.policy": policy, "metadata.namespace": tenant})
-    found, _ = await client.list(_KIND.path(), {"fieldSelector": selector})
-    if not found and policy not in map(
-        name_of, (await client.list(GovernancePolicy.kind.path()))[0]
-    ):
+async def release_named(
+    client: Client, names: Sequence[str], tenant: str | None, seconds: float
+) -> None:
+    found = [await find_in_any_tenant(client, IsolationTask.kind, name, tenant) for name in names]
+    await _release(client, [*map(IsolationTask.from_document, found)], seconds)
+
+
+async def release_under(client: Client, policy: str, tenant: str | None, seconds: float) -> None:
+    """Release every open task of a GovernancePolicy."""
+    fields = {"spec.policy": policy, "metadata.namespace": tenant}
+    tasks = await list_all(client, IsolationTask, fields)
+    if not tasks and all(policy != p.name for p in await list_all(client, GovernancePolicy)):
         raise TenantryError(f"there is no GovernancePolicy {quoted(policy)}")
-    return [task for task in map(IsolationTask.from_document, found) if task.is_open]
+    await _warn_of_waiting_violations(client, policy, tenant)
+    if not (tasks := [task for task in tasks if task.is_open]):
+        print("nothing is isolated under that policy")
+    await _release(client, tasks, seconds)
 
 
-async def warn_of_those_waiting(client: Client, policy: str, tenant: str | None) -> None:
-    """They have no task to release, and take the places that a release frees."""
+async def set_paused(client: Client, *, paused: bool) -> None:
+    kind, change = GovernanceSettings.kind, {"spec": {"paused": paused}}
+    if await client.find(kind.path(SETTINGS)):
+        await client.merge(kind.path(SETTINGS), change)
+    else:
+        await client.create(kind.path(), {"metadata": {"name": SETTINGS}} | change)
+
+
+async def _warn_of_waiting_violations(client: Client, policy: str, tenant: str | None) -> None:
+    """The number of open tasks is limited, so a release lets waiting violations get theirs."""
     slo = lookup(await client.find(GovernancePolicy.kind.path(policy)), ("spec", "match", "slo"))
-    selector = field_selector({"spec.slo": slo, "metadata.namespace": tenant})
-    found, _ = await client.list(Violation.kind.path(), {"fieldSelector": selector})
-    violations = map(Violation.from_document, found if slo else ())
-    if count := sum(not (it.spec.resolved or it.status.state) for it in violations):
+    fields = {"spec.slo": slo, "metadata.namespace": tenant}
+    found = await list_all(client, Violation, fields) if slo else []
+    if count := sum(not (violation.spec.resolved or violation.status.state) for violation in found):
         print(
             f"warning: violations that wait for a task ({count}) will get one now; "
             "to prevent that, run `tenantry isolation pause`, or make the policy a dry run",
@@ -47,32 +58,19 @@ async def warn_of_those_waiting(client: Client, policy: str, tenant: str | None)
         )
 
 
-async def release(client: Client, tasks: Sequence[IsolationTask], seconds: float) -> None:
-    if not tasks:
-        print("nothing is isolated under that policy")
+async def _release(client: Client, tasks: Sequence[IsolationTask], seconds: float) -> None:
     for task in tasks:
         if task.is_open:
-            await client.merge(_KIND.path(task.name, task.tenant), {"spec": {"released": True}})
+            await client.merge(task.kind.path(task.name, task.tenant), {"spec": {"released": True}})
     deadline, failed = time.monotonic() + seconds, []
     for task in tasks:
-        while task.is_open:
-            if time.monotonic() > deadline:
-                raise TenantryError(
-                    f"{task.name} is still {task.status.phase}; the release goes on"
-                )
-            await asyncio.sleep(0.1)
-            task = IsolationTask.from_document(await client.get(_KIND.path(task.name, task.tenant)))
+        if task.is_open:
+            read = partial(get, client, IsolationTask, task.name, task.tenant)
+            time_left = deadline - time.monotonic()
+            task = await poll(read, lambda latest: not latest.is_open, time_left, interval=0.1)
+        if task.is_open:
+            raise TenantryError(f"{task.name} is still {task.status.phase}; the release goes on")
         print(f"isolationtask/{task.name} is {task.status.phase}: {task.status.message}")
         failed += [task.name] if task.status.phase == "Failed" else []
     if failed:
         raise TenantryError(f"look at the pods of {some(failed)}")
-
-
-async def set_paused(client: Client, *, paused: bool) -> None:
-    path, change = GovernanceSettings.kind.path(SETTINGS), {"spec": {"paused": paused}}
-    if await client.find(path):
-        await client.merge(path, change)
-    else:
-        await client.create(
-            GovernanceSettings.kind.path(), {"metadata": {"name": SETTINGS}} | change
-        )

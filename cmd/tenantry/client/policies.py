@@ -1,4 +1,4 @@
-"""What `tenantry policy import` and `test` print."""
+"""What `tenantry policy import` and `tenantry policy test` print. Neither needs a hub."""
 
 import sys
 from collections import Counter
@@ -12,21 +12,22 @@ from admission.importing import ports
 from admission.plan.builtin_kinds import BUILT_IN
 from admission.suites.cases import CaseResult
 from federation.errors import TenantryError, some
+from federation.model.paths import lookup
 from tenantry.client import printing
-from tenantry.client.files import documents_in
+from tenantry.client.files import documents_in_all
 
-_LONG = 80
-_IN_NO_NAMESPACE = {it.plural for it in BUILT_IN.values() if not it.namespaced}
+_FOLD_AFTER = 80
+_CLUSTER_SCOPED = {kind.plural for kind in BUILT_IN.values() if not kind.namespaced}
 
 
 class _Dumper(yaml.SafeDumper):
-    """It folds long text, and writes nothing as an alias."""
+    """Writes long text as a folded block, and never uses YAML aliases."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in text else ">" if len(text) > _LONG else None
+        style = "|" if "\n" in text else ">" if len(text) > _FOLD_AFTER else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
@@ -34,47 +35,38 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def print_imported(files: Sequence[Path], *, whole_cluster: bool) -> None:
-    found = ports(
-        [each for path in files for each in documents_in(path)], whole_cluster=whole_cluster
-    )
+    """Print policies of other dialects as AdmissionPolicies, and name the rules that failed."""
+    found = ports(documents_in_all(files), whole_cluster=whole_cluster)
     if not found:
         raise TenantryError("the files hold no Kyverno policy and no ValidatingAdmissionPolicy")
-    documents = [each.document for each in found if each.document]
-    print(
-        yaml.dump_all(
-            documents, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100
-        ),
-        end="",
+    documents = [port.document for port in found if port.document]
+    yaml.dump_all(
+        documents, sys.stdout, _Dumper, default_flow_style=None, width=100, sort_keys=False
     )
-    for each in found:
-        rules = (
-            each.document["spec"]["policy"]["matchConstraints"]["resourceRules"]
-            if each.document
-            else ()
-        )
-        beyond = sorted(
-            _IN_NO_NAMESPACE.intersection(it for rule in rules for it in rule["resources"])
-        )
-        if each.refusal:
-            print(f"refused {each}: {each.refusal}", file=sys.stderr)
-        elif beyond and not whole_cluster:
-            print(f"note: {each} needs --whole-cluster to judge {some(beyond)}", file=sys.stderr)
+    for port in found:
+        rules = lookup(port.document, ("spec", "policy", "matchConstraints", "resourceRules")) or ()
+        unscoped = sorted(_CLUSTER_SCOPED & {name for rule in rules for name in rule["resources"]})
+        if port.refusal:
+            print(f"refused {port}: {port.refusal}", file=sys.stderr)
+        elif unscoped and not whole_cluster:
+            print(f"note: {port} needs --whole-cluster to judge {some(unscoped)}", file=sys.stderr)
     if refused := len(found) - len(documents):
         raise TenantryError(f"{refused} of {len(found)} rules were not ported")
 
 
-def print_results(results: Sequence[CaseResult], style: printing.Style) -> Counter[str]:
-    counts = Counter[str](each.result for each in results)
+def print_results(results: Sequence[CaseResult], style: printing.Style, *, strict: bool) -> None:
+    """Raises an error if a case failed or, with `strict`, if one is unsupported."""
+    counts = Counter[str](case.result for case in results)
     totals = {name: counts[name] for name in ("passed", "failed", "unsupported")}
     if style != "table":
         printing.print_data(totals | {"cases": [*map(asdict, results)]}, style)
-        return counts
-    rows = [
-        [it.result.upper(), it.suite, it.case, " ".join(it.detail.split())]
-        for it in results
-        if it.result != "passed"
-    ]
-    if rows:
-        printing.print_table(["RESULT", "SUITE", "CASE", "DETAIL"], rows)
-    print("; ".join(f"{count} {name}" for name, count in totals.items()))
-    return counts
+    else:
+        if rows := [
+            [case.result.upper(), case.suite, case.case, " ".join(case.detail.split())]
+            for case in results
+            if case.result != "passed"
+        ]:
+            printing.print_table(["RESULT", "SUITE", "CASE", "DETAIL"], rows)
+        print("; ".join(f"{count} {name}" for name, count in totals.items()))
+    if not_passed := counts["failed"] + counts["unsupported"] * strict:
+        raise TenantryError(f"{not_passed} of the cases did not pass")

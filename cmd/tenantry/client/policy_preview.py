@@ -1,8 +1,13 @@
-"""Asking clusters what some policies would refuse, and showing what they found."""
+"""`tenantry policy preview`: lists the existing objects that some policies would refuse.
+
+The policies are validated and planned here, with the hub's own code, and are never stored. Each
+selected cluster gets its compiled policies in a short-lived PolicyPreview, audits its objects
+against them, and answers in that object's status.
+"""
 
 import asyncio
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,92 +26,91 @@ from federation.api.intake import (
     check_slow_objections,
 )
 from federation.errors import TenantryError, quoted
-from federation.kinds.cluster import CONNECTED, Cluster
+from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.clock import now
-from federation.model.resource import ObjectMeta, Resource
+from federation.model.resource import ObjectMeta, Resource, Views
 from federation.runtime.cache import FixedViews
 from sync.kube.client import Client
 from tenantry.client import printing
-from tenantry.client.files import documents_in
+from tenantry.client.files import documents_in_all
+from tenantry.client.lookup import Disconnected, list_all, wait_for_answer
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.tenant import Tenant
 
 _SUPPORTING = (ConstraintTemplate, Config, SyncSet)
+"""The kinds that policies depend on. The files may hold these too."""
 
 Audits = dict[str, dict[str, Audit]]
-"""By cluster and policy."""
+"""What the clusters found, by cluster and then by policy."""
 
 
-async def ask(hub: Client, files: Sequence[Path]) -> Audits:
+async def audit_fleet(hub: Client, files: Sequence[Path]) -> Audits:
     known: list[Resource] = []
     for model in (Cluster, Tenant, TenantPlan, *_SUPPORTING):
-        known += map(model.from_document, (await hub.list(model.kind.path()))[0])
-    documents = [each for path in files for each in documents_in(path)]
-    policies = []
-    for document in sorted(documents, key=lambda it: _model_for(it) not in _SUPPORTING):
-        target = Target(_model_for(document), (document.get("metadata") or {}).get("namespace", ""))
-        resource = admitted(
-            target,
-            None,
-            addressed(target, document | {"apiVersion": target.kind.api_version}),
-            FixedViews(known),
-        )
-        check_objections(None, resource, FixedViews(known))
-        await check_slow_objections(None, resource)
-        known.append(resource)
+        known += await list_all(hub, model)
+    policies, documents = [], documents_in_all(files)
+    for document in sorted(documents, key=lambda doc: _model_for(doc) not in _SUPPORTING):
+        known.append(resource := await _validated(document, FixedViews(known)))
         policies += [resource] if isinstance(resource, Policy) else []
     if not policies:
         raise TenantryError("the files hold no AdmissionPolicy and no constraint")
-
-    views, orders = FixedViews(known), dict[str, Document]()
-    for policy in policies:
-        if wish := wish_of(policy, views):
-            at_once = replace(
-                wish, rollout=None, paused=False, program=wish.program.but(audited=True)
-            )
-            plan = PolicyPlan(
-                metadata=ObjectMeta(), spec=distribute(at_once, None, {}, views, now())
-            )
-            for cluster in plan.spec.clusters:
-                if order := plan.order_for(cluster):
-                    orders.setdefault(cluster, {})[plan_name(policy)] = order.document()
-    if not orders:
+    if not (orders := _orders_by_cluster(policies, FixedViews(known))):
         raise TenantryError("the policies select no cluster")
-    answers = await asyncio.gather(*(_ask_one(hub, *each) for each in orders.items()))
+    answers = await asyncio.gather(*(_audit_cluster(hub, name, orders[name]) for name in orders))
     return dict(zip(orders, answers, strict=True))
 
 
 def show(audits: Audits, style: printing.Style) -> None:
-    """Raises if any answer is incomplete, so that a script does not take silence for consent."""
-    found = [
-        (cluster, name, it) for cluster, own in sorted(audits.items()) for name, it in own.items()
-    ]
+    """Raises an error if any audit is incomplete, so that a script cannot mistake it for clean."""
+    found = [(cluster, *entry) for cluster in sorted(audits) for entry in audits[cluster].items()]
     total = sum(audit.total for *_, audit in found)
     if style != "table":
         listed = [
-            {"cluster": cluster, "policy": name, **it.document()} for cluster, name, it in found
+            {"cluster": cluster, "policy": name, **audit.document()}
+            for cluster, name, audit in found
         ]
         printing.print_data({"total": total, "results": listed}, style)
     else:
-        rows = [
-            [name, *it.rank[:-1], " ".join(it.message.split())]
+        if rows := [
+            [name, *finding.rank[:-1], " ".join(finding.message.split())]
             for _, name, audit in found
-            for it in audit.first
-        ]
-        if rows:
-            printing.print_table(
-                ["POLICY", "CLUSTER", "NAMESPACE", "KIND", "NAME", "MESSAGE"], rows
-            )
-        print(
-            f"{total} violations"
-            + (f", of which {len(rows)} are listed" if len(rows) < total else "")
-        )
+            for finding in audit.first
+        ]:
+            titles = ["POLICY", "CLUSTER", "NAMESPACE", "KIND", "NAME", "MESSAGE"]
+            printing.print_table(titles, rows)
+        partly = f", of which {len(rows)} are listed" if len(rows) < total else ""
+        print(f"{total} violations{partly}")
     for cluster, name, audit in found:
         if audit.note or audit.idle:
             print(f"{name} on {cluster}: {audit.note or audit.idle}", file=sys.stderr)
     if any(audit.note for *_, audit in found):
         raise TenantryError("the preview is incomplete")
+
+
+async def _validated(document: Document, views: Views) -> Resource:
+    """The object as the hub would store it. Raises whatever error the hub's API would."""
+    target = Target(_model_for(document), (document.get("metadata") or {}).get("namespace", ""))
+    proposed = addressed(target, document | {"apiVersion": target.kind.api_version})
+    resource = admitted(target, None, proposed, views)
+    check_objections(None, resource, views)
+    await check_slow_objections(None, resource)
+    return resource
+
+
+def _orders_by_cluster(policies: Sequence[Policy], views: Views) -> dict[str, Document]:
+    """What each cluster would be told to run if the policies were rolled out everywhere at once."""
+    orders: dict[str, Document] = {}
+    for policy in policies:
+        if intent := wish_of(policy, views):
+            program = intent.program.but(audited=True)
+            intent = replace(intent, rollout=None, paused=False, program=program)
+            spec = distribute(intent, None, {}, views, now())
+            plan = PolicyPlan(metadata=ObjectMeta(), spec=spec)
+            for cluster in spec.clusters:
+                if order := plan.order_for(cluster):
+                    orders.setdefault(cluster, {})[plan_name(policy)] = order.document()
+    return orders
 
 
 def _model_for(document: Document) -> type[Resource]:
@@ -121,19 +125,14 @@ def _model_for(document: Document) -> type[Resource]:
     )
 
 
-async def _ask_one(hub: Client, cluster: str, orders: Mapping[str, Document]) -> dict[str, Audit]:
-    request = {
-        "metadata": {"generateName": "preview-"},
-        "spec": {"cluster": cluster, "orders": orders},
-    }
+async def _audit_cluster(hub: Client, cluster: str, orders: Document) -> dict[str, Audit]:
+    spec = {"cluster": cluster, "orders": orders}
+    request = {"metadata": {"generateName": "preview-"}, "spec": spec}
     metadata = (await hub.create(PolicyPreview.kind.path(), request))["metadata"]
-    path = PolicyPreview.kind.path(metadata["name"])
     try:
-        while not (status := PolicyPreview.from_document(await hub.get(path)).status).done:
-            health = Cluster.from_document(await hub.get(Cluster.kind.path(cluster))).status
-            if not health.holds(CONNECTED):
-                return dict.fromkeys(orders, Audit(note=health.explanation))
-            await asyncio.sleep(0.25)
-        return status.audits
+        answer = await wait_for_answer(hub, cluster, PolicyPreview, metadata["name"])
+        return answer.status.audits
+    except Disconnected as error:
+        return dict.fromkeys(orders, Audit(note=str(error)))
     finally:
-        await hub.delete(path, metadata["uid"])
+        await hub.delete(PolicyPreview.kind.path(metadata["name"]), metadata["uid"])

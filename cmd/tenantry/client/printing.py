@@ -12,7 +12,7 @@ Style = Literal["table", "json", "yaml"]
 
 
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Never wrapped or cut, so that each row stays one line for grep and awk."""
+    """Rows are never wrapped or cut, so that each stays one line for grep and awk."""
     widths = [max(map(len, column)) for column in zip(titles, *rows, strict=True)]
     for row in (titles, *rows):
         print("   ".join(map(str.ljust, row, widths)).rstrip())
@@ -29,7 +29,7 @@ def print_data(data: Any, style: Literal["json", "yaml"]) -> None:
 
 @contextmanager
 def waiting(what: str) -> Iterator[None]:
-    """A spinner with the time so far, on a terminal only, so that scripts see none of it."""
+    """Show a spinner and the elapsed time during the block, but only on a terminal."""
     if not sys.stderr.isatty():
         yield
         return
@@ -44,8 +44,8 @@ def waiting(what: str) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def within(seconds: float) -> AsyncIterator[None]:
-    """The same while clusters answer, with a limit."""
+async def waiting_for_clusters(seconds: float) -> AsyncIterator[None]:
+    """Show a spinner during the block, and fail it if it lasts longer than this."""
     import asyncio
 
     try:

@@ -1,8 +1,12 @@
-"""What the commands on workloads do, through the hub's API."""
+"""`tenantry explain workload` and `tenantry workload move`, through the hub's API.
 
-import asyncio
-import time
+A move takes a Workload with volumes to another cluster. The hub drives it through a WorkloadMove:
+it stops the writers and makes the claims on the target, waits while the user copies the data
+(AwaitingCopy), compares checksums of both sides (Verifying), and cuts over (Completed).
+"""
+
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from federation.errors import TenantryError, quoted, some
@@ -11,13 +15,13 @@ from federation.model.paths import assigned, lookup
 from sync.kube.client import Client
 from tenantry.client import printing
 from tenantry.client.files import documents_in
-from tenantry.client.lookup import find_in_any_tenant
+from tenantry.client.lookup import find_in_any_tenant, get, poll
 from workloads.hub.explain import PATH
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_move import MoveStatus, WorkloadMove
 
-_DOUBT_SECONDS = 5
-"""How long an obstacle to a move must last to be taken for real."""
+_PENDING_SECONDS = 5
+"""A move that is still Pending after this long, with a message, is given up."""
 
 
 async def find(client: Client, name: str, tenant: str | None) -> Workload:
@@ -25,45 +29,39 @@ async def find(client: Client, name: str, tenant: str | None) -> Workload:
 
 
 async def explain(
-    client: Client,
-    name: str | None,
-    tenant: str | None,
-    file: Path | None,
-    output: printing.Style,
+    client: Client, name: str | None, tenant: str | None, file: Path | None, output: printing.Style
 ) -> None:
-    documents = (
-        documents_in(file, [Workload.kind.name])
-        if file
-        else [(await find(client, name or "", tenant)).document()]
-    )
+    """Show how the scheduler judges each cluster for a stored Workload, or for those in a file."""
+    if file:
+        documents = documents_in(file, [Workload.kind.name])
+    else:
+        documents = [(await find(client, name or "", tenant)).document()]
     answers = []
     for document in documents:
         stated = lookup(document, ("metadata", "namespace"))
         if tenant and stated not in (None, tenant):
             raise TenantryError(f"the file names the tenant {quoted(stated)}, and -n another")
-        answers.append(
-            await client.create(
-                PATH, assigned(document, ("metadata", "namespace"), stated or tenant)
-            )
-        )
+        request = assigned(document, ("metadata", "namespace"), stated or tenant)
+        answers.append(await client.create(PATH, request))
     if output != "table":
         printing.print_data({"workloads": answers}, output)
         return
     for answer in answers:
         print(f"workload/{answer['workload']}: {answer['problem'] or 'can be placed'}")
-        rows = [
-            [it["cluster"], str(it["replicas"]), "-", "-", f"refused: {it['refusedBy']}"]
-            if it["refusedBy"]
-            else [
-                it["cluster"],
-                str(it["replicas"]),
-                str(it["score"]),
-                str(it["room"]),
-                f"limited by {it['limitedBy']}",
-            ]
-            for it in answer["clusters"]
-        ]
+        rows = [*map(_explanation_row, answer["clusters"])]
         printing.print_table(["CLUSTER", "REPLICAS", "SCORE", "ROOM", "WHY"], rows)
+
+
+def _explanation_row(verdict: Document) -> list[str]:
+    start = [verdict["cluster"], str(verdict["replicas"])]
+    if verdict["refusedBy"]:
+        return [*start, "-", "-", f"refused: {verdict['refusedBy']}"]
+    return [
+        *start,
+        str(verdict["score"]),
+        str(verdict["room"]),
+        f"limited by {verdict['limitedBy']}",
+    ]
 
 
 async def begin_move(
@@ -74,30 +72,26 @@ async def begin_move(
     image: str | None,
     seconds: float,
 ) -> None:
-    clusters = [each.cluster for each in workload.status.placements]
+    clusters = [placement.cluster for placement in workload.status.placements]
     if source is None and len(clusters) != 1:
-        raise TenantryError(
-            f"{workload.name} is on {some(clusters) or 'no cluster'}; name one with --from"
-        )
+        where = some(clusters) or "no cluster"
+        raise TenantryError(f"{workload.name} is on {where}; name one with --from")
     if earlier := await _move_of(client, workload):
         if earlier.status.phase != "Completed":
-            raise TenantryError(
-                f"a move to {earlier.spec.to} is under way; finish it, or --abort it"
-            )
-        await client.delete(_path(workload), earlier.metadata.uid)
+            to = earlier.spec.to
+            raise TenantryError(f"a move to {to} is under way; finish it, or --abort it")
+        await client.delete(_move_path(workload), earlier.metadata.uid)
     source = source or clusters[0]
-    request: Document = {
-        "metadata": {"name": workload.name},
-        "spec": {"from": source, "to": target, "image": image},
-    }
-    made = await client.create(WorkloadMove.kind.path(namespace=workload.tenant), request)
+    spec = {"from": source, "to": target, "image": image}
+    request = {"metadata": {"name": workload.name}, "spec": spec}
+    created = await client.create(WorkloadMove.kind.path(namespace=workload.tenant), request)
 
-    status = await _awaited(client, workload, lambda it: it.phase != "Pending", _DOUBT_SECONDS)
+    status = await _wait(client, workload, lambda now: now.phase != "Pending", _PENDING_SECONDS)
     if status.phase == "Pending" and status.message:
-        await client.delete(_path(workload), made["metadata"]["uid"])
+        await client.delete(_move_path(workload), created["metadata"]["uid"])
         raise TenantryError(f"cannot move {workload.name}: {status.message}")
-    status = await _awaited(client, workload, lambda it: it.phase == "AwaitingCopy", seconds)
-    _require(status, "AwaitingCopy")
+    status = await _wait(client, workload, lambda now: now.phase == "AwaitingCopy", seconds)
+    _require_phase(status, "AwaitingCopy")
     print(f"The writers on {source} have stopped. Copy these claims to {target}:")
     print(*(f"  {workload.target_namespace}/{claim}" for claim in status.claims), sep="\n")
     print(f"Then run: tenantry workload move {workload.name} -n {workload.tenant} --copied")
@@ -106,75 +100,54 @@ async def begin_move(
 async def finish_move(
     client: Client, workload: Workload, image: str | None, seconds: float
 ) -> None:
-    move = await _under_way(client, workload)
+    move = await _unfinished_move(client, workload)
+    # Raising `spec.copies` asks for a new comparison, unless one is already running.
     copies = move.spec.copies + (move.status.phase != "Verifying")
-    await client.merge(
-        _path(workload), {"spec": {"copies": copies, "image": image or move.spec.image}}
-    )
-    status = await _awaited(
-        client, workload, lambda it: it.compared == copies and it.phase != "Verifying", seconds
+    spec = {"copies": copies, "image": image or move.spec.image}
+    await client.merge(_move_path(workload), {"spec": spec})
+    status = await _wait(
+        client, workload, lambda now: now.compared == copies and now.phase != "Verifying", seconds
     )
     if status.phase == "AwaitingCopy" and status.compared == copies:
         raise TenantryError(f"{status.message}; the workload stays stopped: try again, or --abort")
-    _require(status, "Completed")
+    _require_phase(status, "Completed")
     print(f"The data is the same. {workload.name} is starting on {move.spec.to}; {status.message}")
 
 
 async def abort_move(client: Client, workload: Workload) -> None:
-    move = await _under_way(client, workload)
-    # On its version, since a cut-over at this moment would make what we print untrue.
+    move = await _unfinished_move(client, workload)
+    # The delete is conditional, since a cut-over at this moment would make our message untrue.
     preconditions = {"uid": move.metadata.uid, "resourceVersion": move.metadata.resource_version}
-    await client.request("DELETE", _path(workload), {"preconditions": preconditions})
+    await client.request("DELETE", _move_path(workload), {"preconditions": preconditions})
     spec = move.spec
     print(f"{workload.name} is starting again on {spec.from_}; the claims on {spec.to} are kept")
 
 
-async def await_drained(client: Client, cluster: str, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while True:
-        listed = map(Workload.from_document, (await client.list(Workload.kind.path()))[0])
-        left = [
-            f"{it.tenant}/{it.name}: {it.status.explanation}"
-            for it in listed
-            if any(each.cluster == cluster for each in (*it.status.placements, *it.status.leaving))
-            and it.status.conditions[0].reason != "Finished"
-        ]
-        if not left:
-            return
-        if time.monotonic() > deadline:
-            raise TenantryError(f"{cluster} is still draining: {some(left, 5, '; ')}")
-        await asyncio.sleep(0.5)
-
-
-def _path(workload: Workload) -> str:
+def _move_path(workload: Workload) -> str:
     return WorkloadMove.kind.path(workload.name, workload.tenant)
 
 
 async def _move_of(client: Client, workload: Workload) -> WorkloadMove | None:
-    found = await client.find(_path(workload))
+    found = await client.find(_move_path(workload))
     return WorkloadMove.from_document(found) if found else None
 
 
-async def _under_way(client: Client, workload: Workload) -> WorkloadMove:
+async def _unfinished_move(client: Client, workload: Workload) -> WorkloadMove:
     move = await _move_of(client, workload)
     if move is None or move.status.phase == "Completed":
         raise TenantryError(f"no move of {workload.name} is under way")
     return move
 
 
-async def _awaited(
+async def _wait(
     client: Client, workload: Workload, is_done: Callable[[MoveStatus], bool], seconds: float
 ) -> MoveStatus:
-    """The status once it is as hoped for, or when the time is up."""
-    deadline = time.monotonic() + seconds
+    """The move's status once `is_done` is true of it, or else when the time is up."""
+    read = partial(get, client, WorkloadMove, workload.name, workload.tenant)
     with printing.waiting(f"Moving {workload.name}"):
-        while True:
-            status = WorkloadMove.from_document(await client.get(_path(workload))).status
-            if is_done(status) or time.monotonic() > deadline:
-                return status
-            await asyncio.sleep(0.25)
+        return (await poll(read, lambda move: is_done(move.status), seconds)).status
 
 
-def _require(status: MoveStatus, phase: str) -> None:
+def _require_phase(status: MoveStatus, phase: str) -> None:
     if status.phase != phase:
         raise TenantryError(f"the move is still {status.phase}: {status.message}")

@@ -1,4 +1,4 @@
-"""The flags by which every client command finds the hub."""
+"""The flags `--kubeconfig` and `--context`, by which every client command finds the hub."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -32,3 +32,4 @@ class HubAccess:
 
 
 AS_KUBECTL = HubAccess()
+"""The default: find the hub's kubeconfig as kubectl would."""

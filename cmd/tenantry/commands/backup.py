@@ -1,6 +1,5 @@
-"""`tenantry backup`, `restore` and `keys`."""
+"""The flags of `tenantry backup`, `restore` and `keys`."""
 
-import sys
 from pathlib import Path
 
 from cyclopts import App
@@ -9,29 +8,21 @@ from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Output
 from tenantry.commands.storage import StorageFlags
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 restore = App(name="restore")
 keys = App(name="keys", help="Make and rotate the hub's keys.")
 
 
 async def backup(file: Path, /, *, hub: HubAccess = AS_KUBECTL) -> None:
-    """Save the whole store as it is at one moment. Keep the hub's keys too: it needs them.
+    """Save a consistent copy of the whole store. Keep the hub's keys too: a restore needs them.
 
     Example: `tenantry backup hub.backup`
     """
-    from federation import backup
-    from federation.runtime.files import write_private
-    from tenantry.client.printing import waiting
+    from tenantry.client import backups
 
     async with hub.client() as client:
-        with waiting("Downloading the store"):
-            content = await client.download(backup.PATH)
-    taken = backup.read(content)
-    write_private(file, content)
-    # A pipe may be our own standard output, which must carry nothing but the backup.
-    report = sys.stdout if file.is_file() else sys.stderr  # noqa: ASYNC240 - nothing else runs
-    print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}", file=report)
+        await backups.save_backup(client, file)
 
 
 @restore.default
@@ -42,7 +33,8 @@ async def from_file(file: Path, /, *, storage: StorageFlags) -> None:
     """
     from tenantry.server.restore_store import restore_store
 
-    await restore_store(file, storage)
+    data_dir = storage.data_dir.absolute()
+    await restore_store(file, data_dir, storage.keys, storage.urls(), storage.tls())
     print("Restored. Start the hub; it writes nothing to members until you have run")
     print("`tenantry restore diff` and `tenantry restore accept`.")
 
@@ -60,11 +52,11 @@ async def diff(
     timeout
         How long to wait for the clusters to be compared.
     """
-    from tenantry.client import restoring
+    from tenantry.client import backups
 
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        await restoring.show_differences(client, output, seconds)
+        await backups.show_differences(client, output, limit)
 
 
 @restore.command
@@ -76,16 +68,16 @@ async def accept(*, force: bool = False, timeout: str = "60s", hub: HubAccess = 
     Parameters
     ----------
     force
-        Also if a cluster has not been compared, or its differences have changed since they
-        were shown.
+        Accept even if a cluster has not been compared, or its differences have changed since
+        they were shown.
     timeout
         How long to wait for the clusters to be compared.
     """
-    from tenantry.client import restoring
+    from tenantry.client import backups
 
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        await restoring.accept(client, seconds, force=force)
+        await backups.accept(client, limit, force=force)
     print("accepted")
 
 

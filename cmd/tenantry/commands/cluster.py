@@ -1,14 +1,13 @@
-"""`tenantry cluster`."""
+"""The flags of `tenantry cluster`."""
 
 from pathlib import Path
 
 from cyclopts import App
 
-from federation.errors import TenantryError, UsageError
-from tenantry.client.printing import waiting
+from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Name
-from tenantry.commands.values import duration, pairs
+from tenantry.commands.values import duration, pairs, seconds
 
 app = App(name="cluster", help="Add and remove member clusters.")
 
@@ -52,20 +51,16 @@ async def join(
     """
     from sync.kube.kubeconfig import read_kubeconfig
     from sync.lifecycle import joining
+    from tenantry.client import clusters
     from tenantry.server.features import MEMBER_RULES
 
-    labels, seconds = pairs("--label", label or ()), duration("--timeout", timeout).total_seconds()
+    labels, limit = pairs("--label", label or ()), seconds("--timeout", timeout)
     member = await read_kubeconfig(member_kubeconfig, member_context)
     async with hub.client() as client:
         await joining.join(
             client, member, name, MEMBER_RULES, labels=labels, endpoint=endpoint, takeover=takeover
         )
-        with waiting(f"Waiting for {name} to be Ready"):
-            cluster = await joining.awaited(client, name, joining.is_settled, seconds)
-    if cluster is None or not joining.is_settled(cluster):
-        cause = cluster.status.explanation if cluster else "it was deleted meanwhile"
-        raise TenantryError(f"{name} is registered, but not Ready after {timeout}: {cause}")
-    print(f"cluster {name} joined (Kubernetes {cluster.status.version})")
+        await clusters.wait_until_joined(client, name, limit, timeout)
 
 
 @app.command
@@ -90,11 +85,11 @@ async def invite(
     from sync.kube.kubeconfig import kubeconfig_text
     from sync.lifecycle import joining
 
-    labels, life = pairs("--label", label or ()), duration("--ttl", ttl)
-    if not life:
+    labels, lifetime = pairs("--label", label or ()), duration("--ttl", ttl)
+    if not lifetime:
         raise UsageError("--ttl: must be more than 0")
     async with hub.client() as client:
-        token = await joining.invite(client, name, labels, life)
+        token = await joining.invite(client, name, labels, lifetime)
     print(kubeconfig_text("tenantry", client.connection, token), end="")
 
 
@@ -117,26 +112,16 @@ async def leave(
     timeout
         How long to wait. The leave goes on after that.
     """
-    from sync.lifecycle import joining
+    from tenantry.client import clusters
 
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        await joining.leave(client, name, force=force)
-        with waiting(f"Withdrawing access from {name}"):
-            cluster = await joining.awaited(client, name, lambda cluster: cluster is None, seconds)
-    if cluster:
-        status = cluster.status
-        cause = "see the status of its tenants" if status.ready else status.explanation
-        raise TenantryError(
-            f"{name} is still leaving after {timeout}: {cause}; "
-            "the hub keeps trying, and --force unregisters it without cleaning up"
-        )
-    print(f"cluster {name} left")
+        await clusters.leave(client, name, limit, timeout, force=force)
 
 
 @app.command
 async def confirm(name: Name, /, *, hub: HubAccess = AS_KUBECTL) -> None:
-    """Let the tenants go that a change of labels or of a class would take off a cluster at once.
+    """Confirm a change of labels or of a class that would take many tenants off a cluster at once.
 
     Example: `tenantry cluster confirm eu-1`
 
@@ -145,17 +130,10 @@ async def confirm(name: Name, /, *, hub: HubAccess = AS_KUBECTL) -> None:
     name
         What the hub calls the cluster.
     """
-    from federation.errors import some
-    from federation.kinds.cluster import CONFIRM_ANNOTATION, Cluster
+    from tenantry.client import clusters
 
     async with hub.client() as client:
-        held = (await client.get(Cluster.kind.path(name)))["status"].get("heldRemovals")
-        if not held:
-            raise TenantryError(f"no removal from {name} is waiting for confirmation")
-        await client.merge(
-            Cluster.kind.path(name), {"metadata": {"annotations": {CONFIRM_ANNOTATION: "true"}}}
-        )
-    print(f"{len(held)} tenants are leaving {name}: {some(held, 20)}")
+        await clusters.confirm_removals(client, name)
 
 
 @app.command
@@ -189,18 +167,16 @@ async def drain(name: Name, /, *, timeout: str = "10m", hub: HubAccess = AS_KUBE
     timeout
         How long to wait. The drain goes on after that.
     """
-    from tenantry.client import workloads
+    from tenantry.client import clusters
 
-    seconds = duration("--timeout", timeout).total_seconds()
-    await _set_scheduling(hub, name, "Draining")
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        with waiting(f"Moving replicas off {name}"):
-            await workloads.await_drained(client, name, seconds)
+        await clusters.drain(client, name, limit)
     print(f"cluster {name} drained")
 
 
 async def _set_scheduling(hub: HubAccess, name: str, state: str | None) -> None:
-    from federation.kinds.cluster import Cluster
+    from tenantry.client import clusters
 
     async with hub.client() as client:
-        await client.merge(Cluster.kind.path(name), {"spec": {"scheduling": state}})
+        await clusters.set_scheduling(client, name, state)

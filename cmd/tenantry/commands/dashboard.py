@@ -1,4 +1,4 @@
-"""`tenantry dashboard`."""
+"""The flags of `tenantry dashboard`."""
 
 from typing import Annotated
 
@@ -20,7 +20,7 @@ async def dashboard(
     Parameters
     ----------
     port
-        On 127.0.0.1. By default, a free one.
+        The port to listen on, at 127.0.0.1. By default, a free one.
     no_browser
         Only print the link.
     """

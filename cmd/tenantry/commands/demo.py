@@ -1,7 +1,4 @@
-"""`tenantry demo`."""
-
-import signal
-from contextlib import suppress
+"""The flags of `tenantry demo`."""
 
 
 def demo(*, once: bool = False) -> None:
@@ -16,14 +13,6 @@ def demo(*, once: bool = False) -> None:
     once
         Exit after the tour.
     """
-    from tenantry.client.tour import staged_tour
+    from tenantry.client.demo import run_demo
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
-    with staged_tour() as tour:
-        tour.run()
-        if not once:
-            tour.invite()
-            with suppress(KeyboardInterrupt):
-                while True:
-                    signal.pause()
+    run_demo(once=once)

@@ -1,4 +1,4 @@
-"""`tenantry doctor`."""
+"""The flags of `tenantry doctor`."""
 
 from typing import Annotated
 

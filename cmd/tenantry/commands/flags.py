@@ -14,7 +14,7 @@ def _check_name(_: object, name: str | None) -> None:
 
 
 Name = Annotated[str, Parameter(validator=_check_name)]
-"""Of a tenant or a cluster. An empty one, as from an unset variable, would address them all."""
+"""The name of a tenant or a cluster. An empty one, from an unset variable, would address all."""
 Output = Annotated[
     Literal["table", "json", "yaml"], Parameter(name="--output", alias="-o", help="The format.")
 ]

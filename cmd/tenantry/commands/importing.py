@@ -1,4 +1,4 @@
-"""`tenantry import`."""
+"""The flags of `tenantry import`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -28,13 +28,13 @@ async def import_(
     cluster
         What the hub calls that cluster. The tenants are placed on it alone.
     member_kubeconfig
-        For the cluster. It needs only the right to list.
+        The cluster's kubeconfig. It needs only the right to list.
     member_context
         The context to use in it.
     group_by
         A label of namespaces, whose value names their tenant. By default, each is its own.
     capsule
-        Go by the cluster's Capsule Tenants instead.
+        Convert the cluster's Capsule Tenants instead of grouping its namespaces.
     filename
         In place of a cluster, Capsule Tenants in a file, or - for standard input.
     directory
@@ -56,4 +56,4 @@ async def import_(
                 drafts = await imports.from_capsule(client, cluster)
             else:
                 drafts = await imports.from_namespaces(client, group_by, cluster)
-    imports.publish(drafts, directory)
+    imports.write_proposals(drafts, directory)

@@ -1,11 +1,11 @@
-"""`tenantry isolation`."""
+"""The flags of `tenantry isolation`."""
 
 from cyclopts import App
 
 from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Tenant
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 app = App(name="isolation", help="Release isolated pods, or stop isolating.")
 
@@ -25,9 +25,9 @@ async def release(
     Parameters
     ----------
     names
-        As `kubectl get isolations -A` lists them.
+        The isolations, as `kubectl get isolations -A` lists them.
     policy
-        Instead, all that are open under this policy.
+        Instead of names, release all open isolations of this GovernancePolicy.
     timeout
         How long to wait. The release goes on after that.
     """
@@ -35,17 +35,17 @@ async def release(
 
     if bool(names) == bool(policy):
         raise UsageError("give either the names of tasks, or --policy")
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        tasks = await isolations.chosen(client, names, policy, tenant)
         if policy:
-            await isolations.warn_of_those_waiting(client, policy, tenant)
-        await isolations.release(client, tasks, seconds)
+            await isolations.release_under(client, policy, tenant, limit)
+        else:
+            await isolations.release_named(client, names, tenant, limit)
 
 
 @app.command
 async def pause(*, hub: HubAccess = AS_KUBECTL) -> None:
-    """Let no isolation begin or escalate, anywhere. Releases go on.
+    """Stop isolations from beginning or escalating, on every cluster. Releases still work.
 
     Example: `tenantry isolation pause`
     """
@@ -58,7 +58,7 @@ async def pause(*, hub: HubAccess = AS_KUBECTL) -> None:
 
 @app.command
 async def resume(*, hub: HubAccess = AS_KUBECTL) -> None:
-    """Go on after a pause, with the breaches that still last.
+    """End a pause. Pods whose breaches still last are then isolated.
 
     Example: `tenantry isolation resume`
     """

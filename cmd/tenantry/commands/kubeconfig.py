@@ -1,4 +1,4 @@
-"""`tenantry kubeconfig`."""
+"""The flags of `tenantry kubeconfig`."""
 
 import sys
 
@@ -28,13 +28,13 @@ async def kubeconfig(
     from federation.kinds.access_token import AccessToken
     from sync.kube.kubeconfig import kubeconfig_text
 
-    life, groups = duration("--ttl", ttl), group or []
-    if life.total_seconds() < 1:
+    lifetime, groups = duration("--ttl", ttl), group or []
+    if lifetime.total_seconds() < 1:
         raise UsageError("--ttl: must be at least 1s")
     for name in groups:
         if name.startswith("tenantry:") and name not in list(HubRole):
             raise UsageError(f"--group: {name} is not a hub role; they are {', '.join(HubRole)}")
-    token, document = new_token(user, groups, life)
+    token, document = new_token(user, groups, lifetime)
     async with hub.client() as client:
         stored = await client.create(AccessToken.kind.path(), document)
     print(kubeconfig_text("tenantry", client.connection, token), end="")

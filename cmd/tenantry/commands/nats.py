@@ -30,7 +30,7 @@ class NatsFlags:
             raise TenantryError('--nats-url needs an extra: pip install ".[nats]"')
         from governance.intake.jetstream import Subject
 
-        if not all(each.startswith(("nats://", "tls://")) for each in self.nats_url.split(",")):
+        if not all(url.startswith(("nats://", "tls://")) for url in self.nats_url.split(",")):
             raise UsageError("--nats-url: must be nats://HOST:PORT or tls://HOST:PORT")
         for path in filter(None, (self.nats_credentials, self.nats_ca)):
             path.stat()

@@ -1,11 +1,11 @@
-"""`tenantry node-agent`."""
+"""The flags of `tenantry node-agent`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from federation.errors import TenantryError, UsageError, some
+from federation.errors import TenantryError, UsageError
 from tenantry.commands.flags import LogFormat, LogLevel
 
 
@@ -29,17 +29,17 @@ async def node_agent(
     Parameters
     ----------
     node_name
-        The Node that this is.
+        The name of this Node.
     port
-        To listen on, at the Node's InternalIP.
+        The port to listen on, at the Node's InternalIP.
     state_dir
-        Where the values to go back to are kept. It must outlast the process.
+        Where the agent keeps pods' original limits, for their release. It must outlast the process.
     cgroup_root
         Where the host's cgroups are mounted.
     plain_runtime_classes
-        Those whose pods are ordinary processes of the node, separated by commas.
+        The runtime classes whose pods are ordinary processes of the node, separated by commas.
     member_kubeconfig
-        For the cluster. By default, the account of the pod that this runs in.
+        The cluster's kubeconfig. By default, the service account of the pod that this runs in.
     service_account_dir
         Where that pod has its token and its CA.
     self_test
@@ -48,15 +48,15 @@ async def node_agent(
     from federation.model.names import dns_subdomain
     from federation.runtime.logs import configure_logs
     from federation.runtime.tasks import until_signalled
-    from governance.node.agent import NodeAgent, NodeSettings
+    from governance.node.agent import NodeSettings
     from governance.node.cgroups import Cgroup
-    from sync.kube.tokens import kept_signed_in
     from tenantry.server.in_cluster import member_connection
+    from tenantry.server.node_agent import run_node_agent, run_self_test
 
     if not Cgroup(cgroup_root).exists():
         raise TenantryError(f"--cgroup-root: {cgroup_root} holds no cgroups")
     if self_test:
-        await _self_test(cgroup_root)
+        await run_self_test(cgroup_root)
         return
     if node_name is None:
         raise UsageError("give --node-name, or --self-test")
@@ -64,23 +64,8 @@ async def node_agent(
         node = dns_subdomain(node_name)
     except ValueError as error:
         raise UsageError(f"--node-name: {error}") from error
-    plain = [each.strip() for each in plain_runtime_classes.split(",")]
+    plain = [name.strip() for name in plain_runtime_classes.split(",")]
     member = await member_connection(member_kubeconfig, service_account_dir)
     configure_logs(log_level, log_format)
-
-    async def run() -> None:
-        async with kept_signed_in(member) as client:
-            await NodeAgent(client, NodeSettings(node, port, state_dir, cgroup_root, plain)).run()
-
-    await until_signalled(run())
-
-
-async def _self_test(root: Path) -> None:
-    from governance.node.cgroups import Cgroup
-    from governance.node.self_test import self_test
-    from tenantry.client.printing import print_table
-
-    problems = {check: problem async for check, problem in self_test(Cgroup(root))}
-    print_table(["CHECK", "RESULT"], [[check, it or "ok"] for check, it in problems.items()])
-    if failed := [check for check, problem in problems.items() if problem]:
-        raise TenantryError(f"on this node, these do not work: {some(failed)}")
+    settings = NodeSettings(node, port, state_dir, cgroup_root, plain)
+    await until_signalled(run_node_agent(member, settings))

@@ -1,14 +1,13 @@
-"""`tenantry policy`."""
+"""The flags of `tenantry policy`."""
 
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from federation.errors import TenantryError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Files, Output
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 app = App(name="policy", help="Port, test and try out admission policies.")
 
@@ -29,9 +28,9 @@ def import_(
     Parameters
     ----------
     files
-        With the bindings and the parameters that they need. - is standard input.
+        The policies, with the bindings and parameters that they need. - is standard input.
     whole_cluster
-        Bind whole clusters, as the originals did, and not only tenants' namespaces.
+        Apply to whole clusters, as the originals did, and not only to tenants' namespaces.
     """
     from tenantry.client import policies
 
@@ -60,9 +59,7 @@ async def run_tests(
     from admission.suites.finding import run_suites
     from tenantry.client import policies
 
-    counts = policies.print_results(await run_suites(paths, prefer_rego=rego), output)
-    if bad := counts["failed"] + counts["unsupported"] * strict:
-        raise TenantryError(f"{bad} of the cases did not pass")
+    policies.print_results(await run_suites(paths, prefer_rego=rego), output, strict=strict)
 
 
 @app.command
@@ -75,7 +72,7 @@ async def preview(
 ) -> None:
     """List what in the fleet the policies in a file would refuse. Changes nothing in any cluster.
 
-    It has the first 20 violations of a policy on a cluster, and exact totals.
+    It lists the first 20 violations of a policy on each cluster, with exact totals.
 
     Example: `tenantry policy preview -f require-labels.yaml`
 
@@ -87,8 +84,8 @@ async def preview(
         How long to wait for the clusters.
     """
     from tenantry.client import policy_preview
-    from tenantry.client.printing import within
+    from tenantry.client.printing import waiting_for_clusters
 
-    async with hub.client() as client, within(duration("--timeout", timeout).total_seconds()):
-        audits = await policy_preview.ask(client, filename)
+    async with hub.client() as client, waiting_for_clusters(seconds("--timeout", timeout)):
+        audits = await policy_preview.audit_fleet(client, filename)
     policy_preview.show(audits, output)

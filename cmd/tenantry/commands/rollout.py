@@ -1,4 +1,4 @@
-"""`tenantry rollout`."""
+"""The flags of `tenantry rollout`."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from cyclopts import App, Parameter
 
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Output, Tenant
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 app = App(
     name="rollout", help="Follow, pause and undo changes to a tenant, class, workload or policy."
@@ -38,11 +38,10 @@ async def status(
     """
     from tenantry.client import rollouts
 
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
-        await rollouts.follow(
-            client, await rollouts.resolve(client, subject, tenant), None if no_wait else seconds
-        )
+        found = await rollouts.resolve(client, subject, tenant)
+        await rollouts.follow(client, found, None if no_wait else limit)
 
 
 @app.command
@@ -58,26 +57,10 @@ async def history(
 
     Example: `tenantry rollout history tenant/payments`
     """
-    from tenantry.client import printing, rollouts
+    from tenantry.client import rollouts
 
     async with hub.client() as client:
-        _, revisions = await rollouts.history(
-            client, await rollouts.resolve(client, subject, tenant)
-        )
-    if output != "table":
-        printing.print_data({"revisions": [each.document() for each in revisions]}, output)
-        return
-    rows = [
-        [
-            str(it.spec.number),
-            f"{it.metadata.creation_timestamp:%FT%TZ}",
-            it.spec.actor,
-            it.name,
-            it.spec.change,
-        ]
-        for it in revisions
-    ]
-    printing.print_table(["REVISION", "TIME", "ACTOR", "NAME", "CHANGE"], rows)
+        await rollouts.show_history(client, await rollouts.resolve(client, subject, tenant), output)
 
 
 @app.command
@@ -101,42 +84,33 @@ async def undo(
     from tenantry.client import rollouts
 
     async with hub.client() as client:
-        print(
-            await rollouts.undo(
-                client, await rollouts.resolve(client, subject, tenant), to_revision
-            )
-        )
+        found = await rollouts.resolve(client, subject, tenant)
+        print(await rollouts.undo(client, found, to_revision))
 
 
 @app.command
 async def pause(subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL) -> None:
-    """Let changes of the boundary reach no further cluster. Quota and members still do.
+    """Stop a change from reaching further clusters. Changes of quota and members still do.
 
     Example: `tenantry rollout pause tenant/payments`
     """
     from tenantry.client import rollouts
 
     async with hub.client() as client:
-        print(
-            await rollouts.set_paused(
-                client, await rollouts.resolve(client, subject, tenant), paused=True
-            )
-        )
+        found = await rollouts.resolve(client, subject, tenant)
+        print(await rollouts.set_paused(client, found, paused=True))
 
 
 @app.command
 async def resume(
     subject: Subject, /, *, tenant: Tenant = None, hub: HubAccess = AS_KUBECTL
 ) -> None:
-    """Go on after a pause. The current wave soaks anew.
+    """Continue a paused rollout. The soak time of the current wave starts again.
 
     Example: `tenantry rollout resume tenant/payments`
     """
     from tenantry.client import rollouts
 
     async with hub.client() as client:
-        print(
-            await rollouts.set_paused(
-                client, await rollouts.resolve(client, subject, tenant), paused=False
-            )
-        )
+        found = await rollouts.resolve(client, subject, tenant)
+        print(await rollouts.set_paused(client, found, paused=False))

@@ -1,4 +1,4 @@
-"""`tenantry serve`."""
+"""The flags of `tenantry serve`."""
 
 from pathlib import Path
 from typing import Annotated, get_args
@@ -66,12 +66,12 @@ def serve(
     from federation.runtime.logs import configure_logs
     from tenantry.server.hub import HubSettings, run_hub
 
-    named = {each.strip() for each in roles.split(",")}
-    if unknown := named - set(get_args(Role)):
+    chosen = {role.strip() for role in roles.split(",")}
+    if unknown := chosen - set(get_args(Role)):
         raise UsageError(f"--roles: {quoted(min(unknown))} is not {' or '.join(get_args(Role))}")
-    if len(named) < len(get_args(Role)) and not storage.urls():
+    if len(chosen) < len(get_args(Role)) and not storage.urls():
         raise UsageError("--roles: replicas that share the work need --etcd")
-    if nats and "api" not in named:
+    if nats and "api" not in chosen:
         raise UsageError("--nats-url needs the role api")
     if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert) or (tls_cert and tls_name):
         raise UsageError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
@@ -82,7 +82,7 @@ def serve(
     settings = HubSettings(
         data_dir=storage.data_dir.absolute(),
         keys_dir=storage.keys,
-        roles=[each for each in get_args(Role) if each in named],
+        roles=[role for role in get_args(Role) if role in chosen],
         listen=listen,
         external_url=external_url,
         certificate=CertificateFiles(tls_cert, tls_key) if tls_cert and tls_key else None,

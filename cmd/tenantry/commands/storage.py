@@ -1,4 +1,4 @@
-"""The flags that say where a hub's state is."""
+"""The flags that say where a hub's state is, for `tenantry serve` and `tenantry restore`."""
 
 from dataclasses import dataclass
 from pathlib import Path

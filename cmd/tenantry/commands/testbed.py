@@ -1,12 +1,11 @@
-"""`tenantry testbed`."""
+"""The flags of `tenantry testbed`."""
 
-import signal
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
+from federation.errors import UsageError
 from tenantry.commands.flags import Output
 
 app = App(name="testbed", help="Run real member clusters on this machine, without root or Docker.")
@@ -31,9 +30,9 @@ def up(
     Parameters
     ----------
     clusters
-        How many. Each takes about 400 MB.
+        How many clusters to start. Each takes about 400 MB.
     driver
-        kind makes them in Docker.
+        Run them as plain processes, or with kind in Docker.
     hub
         Also start a hub, and join the clusters to it.
     real_nodes
@@ -41,36 +40,12 @@ def up(
     directory
         An empty or new directory for their state. By default, one in the user's cache.
     """
-    from federation.errors import UsageError
-    from tenantry.client.printing import print_data, print_table, waiting
-    from testbed import detached, kind
-    from testbed.hub import Hub
-    from testbed.members import Members
+    from tenantry.client import testbeds
+    from tenantry.client.printing import print_data, print_table
 
-    if driver == "kind":
-        if real_nodes:
-            raise UsageError("--real-nodes: the nodes of --driver kind are always real")
-        kind.require_docker()
-    directory = _resolved(directory)
-    names = [f"member-{number}" for number in range(1, clusters + 1)]
-    members = Members(directory, nodes="real" if real_nodes else "simulated", detached=True)
-    detached.claim(directory)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with waiting("Starting the clusters"), ExitStack() as stack:
-        if driver == "kind":
-            kubeconfigs = kind.create(directory, names)
-        else:
-            started = stack.enter_context(members).start(names)
-            kubeconfigs = {member.name: member.kubeconfig for member in started}
-        processes = list(members.processes)
-        if hub:
-            running = stack.enter_context(Hub(directory / "hub", detached=True))
-            for name, kubeconfig in kubeconfigs.items():
-                running.join(name, kubeconfig, {})
-            processes.append(running.process)
-            kubeconfigs["hub"] = running.kubeconfig
-        detached.remember(directory, processes)
-    paths = {name: str(path) for name, path in kubeconfigs.items()}
+    if driver == "kind" and real_nodes:
+        raise UsageError("--real-nodes: the nodes of --driver kind are always real")
+    paths = testbeds.start(_resolved(directory), clusters, driver, hub=hub, real_nodes=real_nodes)
     if output == "table":
         print_table(["NAME", "KUBECONFIG"], [*paths.items()])
     else:

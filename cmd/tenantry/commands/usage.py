@@ -1,4 +1,4 @@
-"""`tenantry usage`."""
+"""The flags of `tenantry usage`."""
 
 from typing import Annotated, Literal
 
@@ -32,11 +32,12 @@ async def usage(
     output
         The format.
     """
-    from tenantry.client import usage_table
+    from tenantry.client.usage import show_history, show_present
 
-    period = {name: it for name, it in (("from", from_), ("to", to), ("by", by)) if it is not None}
+    flags = {"from": from_, "to": to, "by": by}
+    period = {name: value for name, value in flags.items() if value is not None}
     async with hub.client() as client:
         if period or output == "csv":
-            await usage_table.show_history(client, tenant, period, output)
+            await show_history(client, tenant, period, output)
         else:
-            await usage_table.show_present(client, tenant, output)
+            await show_present(client, tenant, output)

@@ -1,4 +1,4 @@
-"""Reading the values of flags."""
+"""Parses the values of flags. A bad value is a usage error that names its flag."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -13,6 +13,10 @@ def duration(flag: str, text: str) -> timedelta:
         return parse_duration(text)
     except ValueError as error:
         raise UsageError(f"{flag}: {error}") from error
+
+
+def seconds(flag: str, text: str) -> float:
+    return duration(flag, text).total_seconds()
 
 
 def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:

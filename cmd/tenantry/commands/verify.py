@@ -1,11 +1,11 @@
-"""`tenantry verify`."""
+"""The flags of `tenantry verify`."""
 
 from pathlib import Path
 
-from federation.errors import TenantryError, UsageError
+from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Name, Output
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 
 async def verify(
@@ -21,7 +21,7 @@ async def verify(
     output: Output = "table",
     hub: HubAccess = AS_KUBECTL,
 ) -> None:
-    """Try a tenant's boundary on its live clusters, as that tenant. Exits with 1 if a check fails.
+    """Test a tenant's isolation on its live clusters, as that tenant. Exits with 1 on a failure.
 
     Example: `tenantry verify payments --network`
 
@@ -42,7 +42,8 @@ async def verify(
     timeout
         How long to wait for the clusters.
     """
-    from tenantry.client import printing, verifying
+    from tenantry.client.printing import waiting_for_clusters
+    from tenantry.client.verification import directly, show, through_hub
 
     if (image and not network) or (member_context and not member_kubeconfig):
         raise UsageError("--image needs --network, and --member-context needs --member-kubeconfig")
@@ -53,13 +54,10 @@ async def verify(
             "--member-kubeconfig goes past the hub; leave out --kubeconfig and --context"
         )
     probe_image = (image or "docker.io/library/busybox:1.37") if network else None
-    async with printing.within(duration("--timeout", timeout).total_seconds()):
+    async with waiting_for_clusters(seconds("--timeout", timeout)):
         if member_kubeconfig:
-            results = await verifying.directly(
-                tenant, member_kubeconfig, member_context, probe_image
-            )
+            results = await directly(tenant, member_kubeconfig, member_context, probe_image)
         else:
             async with hub.client() as client:
-                results = await verifying.through_hub(client, tenant, cluster, probe_image)
-    if failures := verifying.show(tenant, results, output):
-        raise TenantryError(f"{failures} of the checks failed")
+                results = await through_hub(client, tenant, cluster, probe_image)
+    show(tenant, results, output)

@@ -1,4 +1,4 @@
-"""`tenantry workload` and `tenantry explain`."""
+"""The flags of `tenantry workload` and `tenantry explain`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 from federation.errors import UsageError
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Output, Tenant
-from tenantry.commands.values import duration
+from tenantry.commands.values import seconds
 
 app = App(name="workload", help="Move a workload that has volumes.")
 explain = App(name="explain", help="Show why the scheduler decides as it does.")
@@ -82,12 +82,12 @@ async def move(
 
     if bool(to) + copied + abort != 1 or (from_ and not to) or (image and abort):
         raise UsageError("give one of --to (with --from if need be), --copied and --abort")
-    seconds = duration("--timeout", timeout).total_seconds()
+    limit = seconds("--timeout", timeout)
     async with hub.client() as client:
         workload = await workloads.find(client, name, tenant)
         if to:
-            await workloads.begin_move(client, workload, from_, to, image, seconds)
+            await workloads.begin_move(client, workload, from_, to, image, limit)
         elif copied:
-            await workloads.finish_move(client, workload, image, seconds)
+            await workloads.finish_move(client, workload, image, limit)
         else:
             await workloads.abort_move(client, workload)

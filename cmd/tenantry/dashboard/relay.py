@@ -1,10 +1,15 @@
-"""A way in on loopback for a browser, which so needs neither the hub's CA nor the user's token."""
+"""`tenantry dashboard`: a proxy on loopback between the user's browser and the hub.
+
+The proxy adds the user's credentials, so the browser needs neither their token nor the hub's CA.
+Other users of the machine can read a browser's command line, so the link that opens it holds only
+a one-time ticket. The page exchanges that for a session key, which every API request must carry.
+"""
 
 import asyncio
 import hmac
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from aiohttp import web
@@ -15,8 +20,8 @@ from sync.kube.client import Client
 from sync.kube.errors import RemoteError, StatusError
 from tenantry.dashboard.routes import ROOT
 
-_ASKED = ("Accept", "Content-Type")
-_ANSWERED = (
+_REQUEST_HEADERS = ("Accept", "Content-Type")
+_RESPONSE_HEADERS = (
     "Content-Type",
     "Content-Security-Policy",
     "Cache-Control",
@@ -27,18 +32,14 @@ _ANSWERED = (
 
 
 class Relay:
-    """The link works once, since other users of the machine can read a browser's command line."""
-
     def __init__(self, hub: Client) -> None:
         self._hub = hub
         self._ticket: str | None = secrets.token_urlsafe(24)
-        self._key = secrets.token_urlsafe(32)
+        self._session_key = secrets.token_urlsafe(32)
 
     async def serve(self, listener: socket.socket, announce: Callable[[str], object]) -> None:
         app = web.Application(client_max_size=wire.MAX_BODY_BYTES)
-        app.add_routes(
-            [web.post("/ticket", self._redeem), web.route("*", "/{_:.*}", self._pass_on)]
-        )
+        app.add_routes([web.post("/ticket", self._redeem), web.route("*", "/{_:.*}", self._proxy)])
         runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1
         )
@@ -52,31 +53,23 @@ class Relay:
             await runner.cleanup()
 
     async def _redeem(self, request: web.Request) -> web.Response:
-        if not (self._ticket and _bears(request, self._ticket)):
-            return _failure(
-                request, Unauthorized("that link is used up; run `tenantry dashboard` again")
-            )
+        if not (self._ticket and _has_bearer(request, self._ticket)):
+            return _bad_link(request, "that link is used up; run `tenantry dashboard` again")
         self._ticket = None
-        return wire.respond(request, {"token": self._key})
+        return wire.respond(request, {"token": self._session_key})
 
-    async def _pass_on(self, request: web.Request) -> web.StreamResponse:
+    async def _proxy(self, request: web.Request) -> web.StreamResponse:
         is_public = request.rel_url.raw_parts[1] in ("", ROOT) and ".." not in request.path
-        if not (is_public or _bears(request, self._key)):
-            return _failure(request, Unauthorized("open the link that `tenantry dashboard` prints"))
-        headers = [(name, request.headers[name]) for name in _ASKED if name in request.headers]
-        response = web.StreamResponse()
+        if not (is_public or _has_bearer(request, self._session_key)):
+            return _bad_link(request, "open the link that `tenantry dashboard` prints")
+        path, headers = request.rel_url.raw_path, _only(request.headers, _REQUEST_HEADERS)
+        body, response = await request.read(), web.StreamResponse()
         try:
             async with self._hub.relayed(
-                request.method,
-                request.rel_url.raw_path,
-                request.query,
-                await request.read(),
-                headers,
+                request.method, path, request.query, body, headers
             ) as answer:
                 response.set_status(answer.status)
-                response.headers.update(
-                    {it: answer.headers[it] for it in _ANSWERED if it in answer.headers}
-                )
+                response.headers.update(_only(answer.headers, _RESPONSE_HEADERS))
                 with suppress(ConnectionResetError):  # The browser has left the page.
                     await response.prepare(request)
                     async for chunk in answer.content.iter_any():
@@ -88,9 +81,18 @@ class Relay:
         return response
 
 
-def _bears(request: web.Request, secret: str) -> bool:
+def _only(headers: Mapping[str, str], names: Iterable[str]) -> list[tuple[str, str]]:
+    return [(name, headers[name]) for name in names if name in headers]
+
+
+def _has_bearer(request: web.Request, secret: str) -> bool:
     given = request.headers.get("Authorization", "").encode(errors="replace")
     return hmac.compare_digest(given, f"Bearer {secret}".encode())
+
+
+def _bad_link(request: web.Request, message: str) -> web.Response:
+    """The page reads `details.kind`, and then keeps the session key that its tabs share."""
+    return _failure(request, Unauthorized(message, kind="DashboardLink"))
 
 
 def _failure(request: web.Request, error: ApiError) -> web.Response:

@@ -1,10 +1,14 @@
-"""The hub process: what is started, in which order, and how it stops."""
+"""The hub process of `tenantry serve`: what it starts, in which order, and how it stops.
+
+Several replicas can share one etcd. Each has some of the roles api, controllers and scheduler, and
+runs those background services (`HubService`) that its roles and the leases in etcd give it.
+"""
 
 import asyncio
 import gc
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -16,7 +20,7 @@ import structlog
 from yarl import URL
 
 from federation import backup, vitals
-from federation.api.endpoints import Call, Endpoint, Text
+from federation.api.endpoints import Endpoint, Text
 from federation.api.server import ApiServer
 from federation.audit.log import AuditLog
 from federation.auth.authorizer import HUB_GRANTS, Authorizer
@@ -59,7 +63,7 @@ from sync.runtime.webhooks import Webhooks
 from tenantry.dashboard.routes import dashboard_routes
 from tenantry.server.features import FEATURES
 from tenantry.server.listening import listen
-from tenantry.server.storage import reached_etcd, require_no_unfinished_restore
+from tenantry.server.storage import connected_etcd, require_no_unfinished_restore
 from tenants.hub.access import Memberships
 from tenants.kinds.tenant import Tenant
 
@@ -91,7 +95,7 @@ class HubSettings:
     external_url: str | None
     certificate: CertificateFiles | None
     client_ca: str | None
-    """The CA of that certificate, for admin.kubeconfig."""
+    """The CA of `certificate`, which is written into admin.kubeconfig."""
     tls_names: list[str]
     etcd_urls: list[str]
     etcd_tls: EtcdTls
@@ -103,9 +107,9 @@ class HubSettings:
 
 
 async def run_hub(settings: HubSettings) -> None:
-    """Serve until SIGINT or SIGTERM, then stop each part in the reverse of this order."""
+    """Serve until SIGINT or SIGTERM, then stop the parts in the reverse order of their start."""
     stopping = asyncio.Event()
-    issuers = [Oidc(settings.oidc)] if settings.oidc else []
+    oidc = Oidc(settings.oidc) if settings.oidc else None
     async with AsyncExitStack() as stack:
         host, listener = listen(settings.listen)
         stack.enter_context(listener)
@@ -119,47 +123,35 @@ async def run_hub(settings: HubSettings) -> None:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        audit = partial(
+        audit_log = partial(
             AuditLog,
             key=keys.audit_key,
             max_age=settings.audit_max_age,
             max_count=settings.audit_max_records,
         )
-        await audit(store).begin()
-        # A process that comes back under its old name need not wait for its old lease to run out.
+        await audit_log(store).begin()
+        # The name is stable, so that a restarted process need not wait for its old lease to expire.
         name = f"{socket.gethostname()}-{digest([own_url, str(settings.data_dir)])[:8]}"
         replica = Replica(store, name, settings.roles)
         await stack.enter_async_context(replica.registered())
 
         recorder = EventRecorder(store)
         stack.enter_context(store.deferred_records.subscribed(recorder.audit))
-        sides = [feature.in_hub(store, recorder) for feature in FEATURES]
-        authority = (
-            settings.client_ca if settings.certificate else keys.authority.certificate_pem.decode()
-        )
+        features = [feature.in_hub(store, recorder) for feature in FEATURES]
+        own_ca = keys.authority.certificate_pem.decode()
+        authority = settings.client_ca if settings.certificate else own_ca
         webhooks = Webhooks()
         webhooks.servers.append(WebhookServer.hub(url, authority))
         webhooks.views = store
-        webhooks.fallback = next((side.reviewer for side in sides if side.reviewer), None)
-        duties = [
-            HubService("retention", lambda it: sweep_periodically(it, _RETENTION)),
-            HubService("audit", lambda it: audit(it).run()),
+        webhooks.fallback = next((part.reviewer for part in features if part.reviewer), None)
+        services = [
+            HubService("retention", lambda store: sweep_periodically(store, _RETENTION)),
+            HubService("audit", lambda store: audit_log(store).run()),
             HubService("reseal", reseal),
-            *(duty for side in sides for duty in side.duties),
+            *(service for feature in features for service in feature.duties),
+            *_optional_services(settings),
         ]
-        if interval := settings.compact_every.total_seconds():
-            duties.append(
-                HubService(
-                    "compaction", lambda it: compact_periodically(it.etcd, it.cache, interval)
-                )
-            )
-        if subject := settings.nats:
-            from governance.intake.jetstream import consume  # It needs an extra.
-
-            duties.append(
-                HubService("nats", lambda it: consume(it, subject), role="api", sharded=True)
-            )
-        services = running(
+        background = running(
             recorder=restarted_on_failure("recorder", recorder.run),
             certificate=certificate.run(),
             space=store.space.run(lambda: replica.owns("controllers", "etcd-space")),
@@ -167,42 +159,33 @@ async def run_hub(settings: HubSettings) -> None:
             fleet=restarted_on_failure(
                 "fleet", lambda: Fleet(replica, recorder, FEATURES, webhooks).run()
             ),
-            duties=replica.perform(duties),
+            services=replica.perform(services),
         )
-        await stack.enter_async_context(services)
+        await stack.enter_async_context(background)
 
-        async def back_up(_: Call) -> Text:
-            with store.space.keeping_history():
-                content = await backup.take(store.etcd, keys.audit_key)
-            return Text(content.decode(), "application/jsonl")
-
-        memberships, gateway = (
-            Memberships(store),
-            AgentGateway(store, recorder, shared_kinds(FEATURES)),
-        )
+        memberships = Memberships(store)
+        gateway = AgentGateway(store, recorder, shared_kinds(FEATURES))
         stack.enter_context(memberships.following())
+        issued_tokens = IssuedTokens(store.view(AccessToken), store.catch_up)
+        endpoints = [
+            Endpoint("/audit/verification", lambda _: audit_log(store).verification()),
+            Endpoint(backup.PATH, lambda _: _take_backup(store, keys)),
+            comparison_endpoint(store),
+            Endpoint(vitals.PATH, lambda _: vitals.vitals(store, replica)),
+            *(endpoint for feature in features for endpoint in feature.endpoints),
+        ]
         api = ApiServer(
             store,
-            [
-                AdminToken(keys.admin_token),
-                IssuedTokens(store.view(AccessToken), store.catch_up),
-                *issuers,
-            ],
+            [AdminToken(keys.admin_token), issued_tokens, *([oidc] if oidc else [])],
             Authorizer(_GRANTS, memberships.roles_of),
-            {
+            {  # The checks behind /readyz.
                 "etcd": store.catch_up,
                 "cache": store.cache.require_watching,
                 "etcd-space": partial(vitals.check_space, store),
             },
-            [
-                Endpoint("/audit/verification", lambda _: audit(store).verification()),
-                Endpoint(backup.PATH, back_up),
-                comparison_endpoint(store),
-                Endpoint(vitals.PATH, lambda _: vitals.vitals(store, replica)),
-                *(each for side in sides for each in side.endpoints),
-            ],
+            endpoints,
             gateway.routes(),
-            public=dashboard_routes(next(iter(issuers), None)),
+            public=dashboard_routes(oidc),
             webhooks=webhooks.routes(),
             has_api="api" in settings.roles,
         )
@@ -211,23 +194,42 @@ async def run_hub(settings: HubSettings) -> None:
         kubeconfig = settings.data_dir / "admin.kubeconfig"
         write_kubeconfig(kubeconfig, "tenantry", Connection(url, authority), keys.admin_token)
 
-        gc.freeze()  # What exists by now stays for good.
+        gc.freeze()  # What exists by now is never freed, so the collector can skip it.
         log.info("serving", url=url, replica=name, roles=settings.roles, kubeconfig=str(kubeconfig))
         await stopping.wait()
         log.info("stopping")
 
 
+def _optional_services(settings: HubSettings) -> Iterator[HubService]:
+    if every := settings.compact_every.total_seconds():
+        yield HubService(
+            "compaction", lambda store: compact_periodically(store.etcd, store.cache, every)
+        )
+    if subject := settings.nats:
+        from governance.intake.jetstream import consume  # This needs the `nats` extra.
+
+        yield HubService("nats", lambda store: consume(store, subject), role="api", sharded=True)
+
+
+async def _take_backup(store: Store, keys: Keys) -> Text:
+    with store.space.keeping_history():
+        content = await backup.take(store.etcd, keys.audit_key)
+    return Text(content.decode(), "application/jsonl")
+
+
 @asynccontextmanager
 async def _opened_store(settings: HubSettings, keys: Keys) -> AsyncIterator[Store]:
-    async with reached_etcd(settings.data_dir, settings.etcd_urls, settings.etcd_tls) as etcd:
+    async with connected_etcd(settings.data_dir, settings.etcd_urls, settings.etcd_tls) as etcd:
+        # The API shows each Tenant as a Namespace too, so that `kubectl -n TENANT` works.
         namespaces = Projection(Tenant, Namespace, Namespace.of)
-        families = [each for feature in FEATURES for each in feature.families]
+        families = [family for feature in FEATURES for family in feature.families]
         await require_no_unfinished_restore(settings.data_dir, etcd)
         space = SpaceManager(
             etcd,
             compacts=bool(settings.compact_every),
             directory=None if settings.etcd_urls else settings.data_dir,
         )
+        # Defragmenting blocks etcd, so it is done only while no other replica is registered.
         await space.maintain(defragment=not (await etcd.scan(layout.REPLICAS))[1])
         sealer = Sealer(keys.encryption_keys)
         store = await Store.open(etcd, sealer, KINDS, [namespaces], families, space)

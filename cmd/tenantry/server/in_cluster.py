@@ -1,4 +1,4 @@
-"""How a process that runs beside a member reaches it."""
+"""How an agent reaches the API server of the member cluster that it runs in, or beside."""
 
 import os
 from collections.abc import Callable
@@ -13,15 +13,18 @@ from sync.kube.kubeconfig import read_kubeconfig
 
 
 async def member_connection(kubeconfig: Path | None, account: Path) -> Callable[[], Connection]:
-    """From a kubeconfig, or else as the account of the pod that this runs in."""
+    """A function that gives the connection, from a kubeconfig or else the pod's service account.
+
+    It reads the service account's token anew on each call, since the kubelet rotates the file.
+    """
     if kubeconfig is None:
-        return partial(_of_this_pod, account)
+        return partial(_service_account_connection, account)
     fixed = await read_kubeconfig(kubeconfig)
     return lambda: fixed
 
 
-def _of_this_pod(directory: Path) -> Connection:
-    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{it}") for it in ("HOST", "PORT"))
+def _service_account_connection(directory: Path) -> Connection:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
     if not (host and port):
         raise TenantryError("this is not a pod; give --member-kubeconfig")
     server = str(URL.build(scheme="https", host=host, port=int(port)))

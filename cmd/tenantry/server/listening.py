@@ -20,14 +20,15 @@ def listen(address: str, flag: str = "--listen") -> tuple[str, socket.socket]:
     try:
         listener = socket.create_server((host, int(port)), family=family)
     except OSError as error:
+        # Python appends "(while attempting to bind on address ...)", which our message repeats.
         cause = str(error.strerror).partition(" (while")[0].lower()
         raise TenantryError(f"cannot listen on {address}: {cause}") from error
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), listener
 
 
 @asynccontextmanager
-async def monitored(address: str | None) -> AsyncIterator[None]:
-    """Serve /livez and /metrics while the block lasts, if there is an address."""
+async def serving_metrics(address: str | None) -> AsyncIterator[None]:
+    """Serve /livez and /metrics for the length of the block, if there is an address."""
 
     async def livez(_: web.Request) -> web.Response:
         return web.Response(text="ok")

@@ -1,4 +1,4 @@
-"""`tenantry restore FILE`: filling an empty store from a backup."""
+"""`tenantry restore FILE`: fills an empty etcd from a backup, while no hub is running on it."""
 
 from pathlib import Path
 
@@ -6,31 +6,33 @@ from federation import backup
 from federation.errors import TenantryError
 from federation.keys import Keys
 from federation.runtime.files import exclusive
+from federation.store.endpoint import EtcdTls
 from federation.store.sealing import Sealer
-from tenantry.commands.storage import StorageFlags
 from tenantry.server.hub import KINDS
-from tenantry.server.storage import RESTORE_MARKER, reached_etcd
+from tenantry.server.storage import RESTORE_MARKER, connected_etcd
 
 
-async def restore_store(file: Path, storage: StorageFlags) -> None:
-    keys, urls, tls = _old_keys(storage.keys), storage.urls(), storage.tls()
-    with exclusive(storage.data_dir):
-        marker = storage.data_dir / RESTORE_MARKER
+async def restore_store(
+    file: Path, data_dir: Path, keys_dir: Path, urls: list[str], tls: EtcdTls
+) -> None:
+    keys = _load_existing_keys(keys_dir)
+    with exclusive(data_dir):
+        marker = data_dir / RESTORE_MARKER
         marker.touch()
-        saved = _read(file, keys)
-        async with reached_etcd(storage.data_dir.absolute(), urls, tls) as etcd:
+        saved = _read_backup(file, keys)
+        async with connected_etcd(data_dir, urls, tls) as etcd:
             await backup.restore(etcd, Sealer(keys.encryption_keys), saved, KINDS)
         marker.unlink()
 
 
-def _old_keys(directory: Path) -> Keys:
+def _load_existing_keys(directory: Path) -> Keys:
     if not (directory / "encryption.key").exists():
         raise TenantryError(f"first copy the keys of the hub that wrote the backup to {directory}")
     return Keys.load(directory)
 
 
-def _read(file: Path, keys: Keys) -> backup.Backup:
+def _read_backup(file: Path, keys: Keys) -> backup.Backup:
     try:
         return backup.read(file.read_bytes(), keys.audit_key)
     except TenantryError as error:
-        raise TenantryError(f"{file}: {error}") from error
+        raise TenantryError.caused_by(error, str(file)) from error

@@ -1,4 +1,4 @@
-"""Reaching a hub's etcd, for `serve` and `restore` alike."""
+"""Connects to a hub's etcd, for `tenantry serve` and `tenantry restore`."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,25 +13,24 @@ from federation.store.etcd import Etcd
 from federation.store.supervised import supervised_etcd
 
 RESTORE_MARKER = "restoring"
-"""A file in the data directory, from the start of a restore until it has succeeded."""
+"""A file that is in the data directory from the start of a restore until it has succeeded."""
 
 _START_TIMEOUT_SECONDS = 15
 
 
 @asynccontextmanager
-async def reached_etcd(data_dir: Path, urls: list[str], tls: EtcdTls) -> AsyncIterator[Etcd]:
-    """The external one, or else the hub's own, once it answers."""
+async def connected_etcd(data_dir: Path, urls: list[str], tls: EtcdTls) -> AsyncIterator[Etcd]:
+    """A client of the etcd at `urls`, once it answers. Without URLs, this runs the hub's own."""
     async with AsyncExitStack() as stack:
-        etcd = Etcd(
-            urls or [await stack.enter_async_context(supervised_etcd(data_dir / "etcd"))], tls
-        )
+        urls = urls or [await stack.enter_async_context(supervised_etcd(data_dir / "etcd"))]
+        etcd = Etcd(urls, tls)
         stack.push_async_callback(etcd.close)
         await _await_answer(etcd)
         yield etcd
 
 
 async def require_no_unfinished_restore(data_dir: Path, etcd: Etcd) -> None:
-    """Refuse to begin an empty hub where a restore has failed, which would block the next one."""
+    """Refuse to start after a failed restore, since the next attempt needs an empty store."""
     marker = data_dir / RESTORE_MARKER
     if marker.exists() and not (await etcd.get(layout.FORMAT) or await etcd.get(layout.RESTORING)):
         raise TenantryError(

@@ -31,7 +31,7 @@ async function enter() {
     if (!session.token) return signOut();
     user = await viewer();
   } catch (error) {
-    return signOut(error.message, { forget: error.code === 401 && !error.message.includes("link") });
+    return signOut(error.message, { forget: error.code === 401 && error.details?.kind !== "DashboardLink" });
   }
   show();
 }

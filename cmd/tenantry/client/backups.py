@@ -1,27 +1,44 @@
-"""What `tenantry restore diff` and `tenantry restore accept` do."""
+"""`tenantry backup`, `restore diff` and `restore accept`, through the hub's API.
 
-import asyncio
-import time
+A hub that was restored from a backup has a Restoration object, and writes nothing to its members
+while that exists. Its workers only compare each member with the restored state. `diff` shows those
+comparisons, and `accept` deletes the Restoration, which lets the hub write again.
+"""
+
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from admission.kinds.plan import PolicyPlan
+from federation import backup
 from federation.errors import TenantryError, some
 from federation.kinds.cluster import CREDENTIAL_REJECTED, NO_AGENT, Cluster
 from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration
 from federation.model.paths import lookup
+from federation.runtime.files import write_private
 from sync.kube.client import Client
 from sync.kube.errors import StatusError
 from tenantry.client import printing
+from tenantry.client.lookup import list_all, poll
 from tenants.kinds.plan import TenantPlan
 from workloads.kinds.workload_plan import WorkloadPlan
 
-_POLL_INTERVAL = 0.25
 _ROLLED_OUT = {"tenant": TenantPlan.kind, "policy": PolicyPlan.kind, "workload": WorkloadPlan.kind}
 
 
+async def save_backup(client: Client, file: Path) -> None:
+    with printing.waiting("Downloading the store"):
+        content = await client.download(backup.PATH)
+    taken = backup.read(content)
+    write_private(file, content)
+    # A pipe may be our own standard output, which must carry nothing but the backup.
+    report = sys.stdout if file.is_file() else sys.stderr  # noqa: ASYNC240 - nothing else runs
+    print(f"saved {len(taken.entries)} keys at revision {taken.revision} to {file}", file=report)
+
+
 async def show_differences(client: Client, style: printing.Style, seconds: float) -> None:
-    pending = await _pending(client)
-    clusters = await _compared_now(client, seconds)
+    pending = await _pending_restoration(client)
+    clusters = await _compare_clusters(client, seconds)
     rollouts = await _unfinished_rollouts(client)
     backup_time = pending.spec.document()["backupTakenAt"]
     if style == "table":
@@ -31,33 +48,29 @@ async def show_differences(client: Client, style: printing.Style, seconds: float
         if rollouts:
             print("Unfinished rollouts can make further changes:", *rollouts, sep="\n  ")
     else:
-        compared = {it.name: it.status.document().get("restoreDifferences") for it in clusters}
-        causes = {it.name: _why_not(it) for it in clusters if not it.status.restore_differences}
-        printing.print_data(
-            {
-                "backupTakenAt": backup_time,
-                "clusters": compared,
-                "notCompared": causes,
-                "unfinishedRollouts": rollouts,
-            },
-            style,
-        )
+        data = {"backupTakenAt": backup_time, "clusters": {}, "notCompared": {}}
+        for cluster in clusters:
+            data["clusters"][cluster.name] = cluster.status.document().get("restoreDifferences")
+            if not cluster.status.restore_differences:
+                data["notCompared"][cluster.name] = _why_not_compared(cluster)
+        printing.print_data(data | {"unfinishedRollouts": rollouts}, style)
     await _record_as_shown(client, pending, clusters)
 
 
 async def accept(client: Client, seconds: float, *, force: bool) -> None:
-    pending = await _pending(client)
+    pending = await _pending_restoration(client)
     if not force:
-        _require_current_comparisons(pending, await _compared_now(client, seconds))
+        _require_current_comparisons(pending, await _compare_clusters(client, seconds))
     await client.delete(Restoration.kind.path(pending.name), pending.metadata.uid)
 
 
 def _require_current_comparisons(pending: Restoration, clusters: Sequence[Cluster]) -> None:
-    missing = [it for it in clusters if it.status.id and not it.status.restore_differences]
-    if missing:
+    """Refuse unless every cluster was compared, with the same result that `diff` last showed."""
+    joined = (cluster for cluster in clusters if cluster.status.id)
+    if missing := [cluster for cluster in joined if not cluster.status.restore_differences]:
         raise TenantryError(
-            f"{some([it.name for it in missing])} has not been compared "
-            f"({missing[0].name}: {_why_not(missing[0])}); "
+            f"{some([cluster.name for cluster in missing])} has not been compared "
+            f"({missing[0].name}: {_why_not_compared(missing[0])}); "
             "to accept without a comparison, add --force"
         )
     changed = [
@@ -74,23 +87,21 @@ def _require_current_comparisons(pending: Restoration, clusters: Sequence[Cluste
         )
 
 
-async def _compared_now(client: Client, seconds: float) -> list[Cluster]:
-    """Every Cluster, with its differences only if it has been compared since this call began."""
+async def _compare_clusters(client: Client, seconds: float) -> list[Cluster]:
+    """Ask for new comparisons, and return every Cluster. Older comparisons are left out."""
     request = (await client.create(COMPARISONS_PATH, {}))["request"]
-    deadline = time.monotonic() + seconds
+
+    async def read() -> list[Cluster]:
+        return [_without_stale(cluster, request) for cluster in await list_all(client, Cluster)]
+
+    def is_settled(cluster: Cluster) -> bool:
+        return bool(cluster.status.restore_differences) or not cluster.status.ready
+
     with printing.waiting("Comparing the clusters with the backup"):
-        while True:
-            documents, _ = await client.list(Cluster.kind.path())
-            clusters = [_without_older(request, Cluster.from_document(it)) for it in documents]
-            is_awaited = any(
-                it.status.ready and not it.status.restore_differences for it in clusters
-            )
-            if not is_awaited or time.monotonic() > deadline:
-                return clusters
-            await asyncio.sleep(_POLL_INTERVAL)
+        return await poll(read, lambda clusters: all(map(is_settled, clusters)), seconds)
 
 
-def _without_older(request: int, cluster: Cluster) -> Cluster:
+def _without_stale(cluster: Cluster, request: int) -> Cluster:
     found = cluster.status.restore_differences
     if found and found.request >= request and cluster.status.ready:
         return cluster
@@ -98,7 +109,7 @@ def _without_older(request: int, cluster: Cluster) -> Cluster:
 
 
 async def _unfinished_rollouts(client: Client) -> list[str]:
-    """A cluster is compared with the version that it is assigned now, not with a later wave's."""
+    """A comparison covers what a cluster is assigned now, and not what a rollout brings later."""
     found = []
     for word, kind in _ROLLED_OUT.items():
         async for page in client.pages(kind.path()):
@@ -112,7 +123,8 @@ async def _unfinished_rollouts(client: Client) -> list[str]:
 async def _record_as_shown(
     client: Client, pending: Restoration, clusters: Sequence[Cluster]
 ) -> None:
-    shown = {it.name: found.digest for it in clusters if (found := it.status.restore_differences)}
+    differences = {cluster.name: cluster.status.restore_differences for cluster in clusters}
+    shown = {name: found.digest for name, found in differences.items() if found}
     try:
         await client.merge(Restoration.kind.path(pending.name), {"spec": {"shown": shown}})
     except StatusError as error:
@@ -123,7 +135,7 @@ async def _record_as_shown(
 def _print_comparison(cluster: Cluster) -> None:
     found = cluster.status.restore_differences
     if found is None:
-        print(f"{cluster.name}: not compared yet: {_why_not(cluster)}")
+        print(f"{cluster.name}: not compared yet: {_why_not_compared(cluster)}")
         return
     if cluster.is_pulled:
         print(
@@ -135,8 +147,8 @@ def _print_comparison(cluster: Cluster) -> None:
         print(f"  and {found.count - len(found.first)} more")
 
 
-def _why_not(cluster: Cluster) -> str:
-    """Why it has no comparison, and the command that mends that, if there is one."""
+def _why_not_compared(cluster: Cluster) -> str:
+    """Why a cluster has no comparison, and the command that fixes that, if there is one."""
     status = cluster.status
     if status.ready:
         return "it has not answered in time; try again with a longer --timeout"
@@ -149,8 +161,7 @@ def _why_not(cluster: Cluster) -> str:
     return status.explanation
 
 
-async def _pending(client: Client) -> Restoration:
-    documents, _ = await client.list(Restoration.kind.path())
-    if not documents:
+async def _pending_restoration(client: Client) -> Restoration:
+    if not (restorations := await list_all(client, Restoration)):
         raise TenantryError(NONE_PENDING)
-    return Restoration.from_document(documents[0])
+    return restorations[0]

@@ -1,4 +1,7 @@
-"""The demo's tour. Every step is a real command, and all that is shown is its real output."""
+"""`tenantry demo`: starts a hub and three member clusters on loopback, and gives a tour of them.
+
+Every step runs a real command, and shows its real output.
+"""
 
 import os
 import shlex
@@ -6,8 +9,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +21,7 @@ from federation.errors import TenantryError
 from federation.kinds.event import Event
 from federation.model.quantity import Quantity
 from federation.runtime import programs
+from sync.kube.errors import QUOTA_EXCEEDED, denial_in
 from sync.kube.objects import NETWORK_POLICY, SERVICE_ACCOUNT
 from tenants.kinds.report import UsageReport
 from tenants.labels import FENCE_NAME
@@ -34,22 +38,27 @@ _AS_DEVELOPER = "--as=ada --as-group=search-team -n search"
 _IMAGE = "--image=registry.example.com/indexer:1"
 
 
-@contextmanager
-def staged_tour() -> Iterator["Tour"]:
+def run_demo(*, once: bool) -> None:
+    """Give the tour. Unless `once`, keep everything running afterwards, until a signal."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     console = Console(highlight=False, markup=False, soft_wrap=True)
-    # Not whichever is on PATH: the tour depends on what this version prints and accepts.
+    # The tour depends on what the pinned kubectl prints and accepts, so PATH is not searched.
     kubectl = programs.fetch("kubectl")
-    with tempfile.TemporaryDirectory(prefix="tenantry-demo-") as scratch:
-        directory = Path(scratch)
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-demo-")))
         console.print("Starting three Kubernetes control planes and a hub...", style="bold")
-        with Members(directory) as members:
-            members.start(list(_CLUSTERS))
-            with Hub(directory / "hub") as hub:
-                try:
-                    yield Tour(console, kubectl, hub, members.clusters)
-                finally:
-                    # A second Ctrl-C must not cut the clean-up short.
-                    signal.signal(signal.SIGINT, signal.SIG_IGN)
+        members = stack.enter_context(Members(directory))
+        members.start(list(_CLUSTERS))
+        tour = Tour(console, kubectl, stack.enter_context(Hub(directory / "hub")), members.clusters)
+        # A second Ctrl-C must not cut the clean-up short.
+        stack.callback(signal.signal, signal.SIGINT, signal.SIG_IGN)
+        tour.run()
+        if not once:
+            tour.suggest_commands()
+            with suppress(KeyboardInterrupt):
+                while True:
+                    signal.pause()
 
 
 class Tour:
@@ -69,7 +78,7 @@ class Tour:
         self._repair_drift()
         self._show_usage()
 
-    def invite(self) -> None:
+    def suggest_commands(self) -> None:
         self._say("Your turn. In another terminal:")
         path = shlex.quote(f"{self._program.parent}:{Path(sys.executable).parent}")
         for line in (
@@ -118,7 +127,7 @@ class Tour:
         self._tenantry("usage search")
 
         self._say("A seventh is refused, on any cluster.")
-        self._kubectl(f"{_AS_DEVELOPER} run spare {_IMAGE}", on="us-1", refused="exceeded quota")
+        self._kubectl(f"{_AS_DEVELOPER} run spare {_IMAGE}", on="us-1", denial=QUOTA_EXCEEDED)
 
         self._say("When the work moves to us-1, so does the budget.")
         self._kubectl(f"{_AS_DEVELOPER} scale deployment indexer --replicas=2", on="eu-1")
@@ -126,13 +135,13 @@ class Tour:
         self._await_pods({"eu-1": "2", "us-1": "4"})
 
     def _await_pods(self, wanted: Mapping[str, str]) -> None:
+        def is_as_wanted(report: UsageReport) -> bool:
+            pods = Quantity.parse(wanted.get(report.name, "0"))
+            return report.status.used["pods"] == report.status.granted["pods"] == pods
+
         def is_reported() -> bool:
             listed = self._hub.api.get(UsageReport.kind.path(namespace="search"))["items"]
-            reports = {it.name: it.status for it in map(UsageReport.from_document, listed)}
-            figures = {name: {it.used["pods"], it.granted["pods"]} for name, it in reports.items()}
-            return all(
-                each == {Quantity.parse(wanted.get(name, "0"))} for name, each in figures.items()
-            )
+            return all(map(is_as_wanted, map(UsageReport.from_document, listed)))
 
         wait_for("the budget to move", is_reported)
 
@@ -154,14 +163,15 @@ class Tour:
     def _say(self, text: str) -> None:
         self._console.print(f"\n{text}", style="bold")
 
-    def _kubectl(self, line: str, *, on: str | None = None, refused: str | None = None) -> None:
+    def _kubectl(self, line: str, *, on: str | None = None, denial: str | None = None) -> None:
         line = f"--kubeconfig {on}.kubeconfig {line}" if on else line
-        self._show(f"kubectl {line}", [str(self._program), "--cache-dir=cache"], refused)
+        self._show(f"kubectl {line}", [str(self._program), "--cache-dir=cache"], denial)
 
     def _tenantry(self, line: str) -> None:
         self._show(f"tenantry {line}", TENANTRY)
 
-    def _show(self, line: str, program: Sequence[str], refused: str | None = None) -> None:
+    def _show(self, line: str, program: Sequence[str], denial: str | None = None) -> None:
+        """Run a command and print its output. It must succeed, or be denied for this reason."""
         self._console.print(f"$ {line}", style="cyan")
         done = subprocess.run(
             [*program, *shlex.split(line)[1:]],
@@ -173,5 +183,6 @@ class Tour:
             check=False,
         )
         self._console.print(done.stdout, end="", style="red" if done.returncode else None)
-        if not (refused in done.stdout if refused else done.returncode == 0):
+        found = denial_in(done.stdout)
+        if not (found and found.reason == denial if denial else done.returncode == 0):
             raise TenantryError(f"`{line}` did not do what the tour expects")

@@ -1,0 +1,25 @@
+"""The process of `tenantry node-agent`, which throttles or cuts off pods on one node."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from federation.errors import TenantryError, some
+from governance.node.agent import NodeAgent, NodeSettings
+from governance.node.cgroups import Cgroup
+from governance.node.self_test import self_test
+from sync.kube.client import Connection
+from sync.kube.tokens import kept_signed_in
+from tenantry.client.printing import print_table
+
+
+async def run_node_agent(member: Callable[[], Connection], settings: NodeSettings) -> None:
+    async with kept_signed_in(member) as client:
+        await NodeAgent(client, settings).run()
+
+
+async def run_self_test(cgroup_root: Path) -> None:
+    """Try each isolation action on a process of our own, and print which of them work here."""
+    problems = {check: problem async for check, problem in self_test(Cgroup(cgroup_root))}
+    print_table(["CHECK", "RESULT"], [[check, problems[check] or "ok"] for check in problems])
+    if failed := [check for check, problem in problems.items() if problem]:
+        raise TenantryError(f"on this node, these do not work: {some(failed)}")
