@@ -2,6 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Biome lints and formats the dashboard's JavaScript and CSS. It is one program, from conda-forge.
+BIOME_VERSION := 2.4.10
+BIOME_DIR := $(VENV)/biome-$(BIOME_VERSION)
+BIOME := $(BIOME_DIR)/bin/biome
+BIOME_INSTALLED := $(BIOME_DIR)/.installed
 # Each process starts members of its own. The order of the files leaves the short ones for the end.
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 # The tests start hundreds of processes, which must not each compile the source anew.
@@ -24,13 +29,15 @@ test-slow: $(INSTALLED)
 unit: $(INSTALLED)
 	$(BIN)/pytest tests -m "not programs" $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) $(BIOME_INSTALLED)
+	$(BIOME) check --error-on-warnings
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-format: $(INSTALLED)
+format: $(INSTALLED) $(BIOME_INSTALLED)
+	$(BIOME) check --write
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
@@ -56,4 +63,8 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenantry needs Python 3.11 or later; try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev]"
+	@touch $@
+
+$(BIOME_INSTALLED): | $(INSTALLED)
+	$(BIN)/python -m federation.runtime.programs biome=$(BIOME_VERSION) $(abspath $(BIOME_DIR))
 	@touch $@

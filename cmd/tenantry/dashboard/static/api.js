@@ -1,6 +1,6 @@
-// The hub's API, with the viewer's own token.
+// Calls the hub's API with the viewer's own token.
 
-export const OURS = "/apis/tenantry.io/v1alpha1";
+export const API_ROOT = "/apis/tenantry.io/v1alpha1";
 
 export class ApiError extends Error {
   constructor(code, status) {
@@ -13,7 +13,10 @@ export const session = {
   get token() {
     return sessionStorage.getItem("token") ?? localStorage.getItem("token");
   },
-  /** A real token stays in its tab. That of `tenantry dashboard` ends with the command anyway. */
+  /**
+   * A hub token stays in its tab. The session key of `tenantry dashboard` is shared among tabs,
+   * since it stops working when that command ends.
+   */
   begin(token, { shared = false } = {}) {
     this.forget();
     (shared ? localStorage : sessionStorage).setItem("token", token);
@@ -24,11 +27,16 @@ export const session = {
 };
 
 export function pathOf(plural, name, tenant) {
-  const steps = [...(tenant ? ["namespaces", tenant] : []), plural, ...(name ? [name] : [])];
-  return [OURS, ...steps.map(encodeURIComponent)].join("/");
+  const segments = [...(tenant ? ["namespaces", tenant] : []), plural, ...(name ? [name] : [])];
+  return [API_ROOT, ...segments.map(encodeURIComponent)].join("/");
 }
 
-export async function send(method, path, { query, body, type, signal, token = session.token } = {}) {
+/** Returns the response, or throws an ApiError. Its code is 0 if the hub cannot be reached. */
+export async function send(
+  method,
+  path,
+  { query, body, type, signal, token = session.token } = {},
+) {
   const response = await fetch(`${path}?${new URLSearchParams(query)}`, {
     method,
     signal,
@@ -36,7 +44,9 @@ export async function send(method, path, { query, body, type, signal, token = se
     headers: { Authorization: `Bearer ${token}`, "Content-Type": type ?? "application/json" },
     body: typeof body === "object" ? JSON.stringify(body) : body,
   }).catch((error) => {
-    throw error.name === "AbortError" ? error : new ApiError(0, { message: "the hub cannot be reached" });
+    throw error.name === "AbortError"
+      ? error
+      : new ApiError(0, { message: "the hub cannot be reached" });
   });
   if (response.ok) return response;
   const status = await response.json().catch(() => ({ message: `HTTP ${response.status}` }));
@@ -45,12 +55,15 @@ export async function send(method, path, { query, body, type, signal, token = se
 
 export const call = async (...request) => (await send(...request)).json();
 
-/** Who the viewer is, and a test of what they may do everywhere. */
+/** The viewer's name, and `may`, which tells whether they can use a verb in every tenant. */
 export async function viewer() {
-  const ask = async (path) => (await call("POST", path, { body: { spec: { namespace: "" } } })).status;
+  const ask = async (path) =>
+    (await call("POST", path, { body: { spec: { namespace: "" } } })).status;
   const { userInfo } = await ask("/apis/authentication.k8s.io/v1/selfsubjectreviews");
   const { resourceRules } = await ask("/apis/authorization.k8s.io/v1/selfsubjectrulesreviews");
   const may = (verb, plural) =>
-    resourceRules.some((it) => !it.resourceNames && it.verbs[0] === verb && it.resources[0] === plural);
+    resourceRules.some(
+      (rule) => !rule.resourceNames && rule.verbs[0] === verb && rule.resources[0] === plural,
+    );
   return { name: userInfo.username, may };
 }

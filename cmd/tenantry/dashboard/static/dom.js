@@ -1,14 +1,19 @@
-// Making elements. A string only ever becomes a text node or an attribute's value.
+// Builds DOM elements. A string only ever becomes a text node or an attribute, never markup.
 
+/** An HTML element. Children may be nested in arrays, and null, undefined and false are skipped. */
 export function h(tag, properties, ...children) {
-  return filled(document.createElement(tag), properties, children);
+  return populate(document.createElement(tag), properties, children);
 }
 
 export function svg(tag, properties, ...children) {
-  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
+  return populate(
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+    properties,
+    children,
+  );
 }
 
-function filled(element, properties, children) {
+function populate(element, properties, children) {
   for (const [name, value] of Object.entries(properties ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
@@ -24,19 +29,25 @@ export const isPressed = () => document.querySelector("a:active, button:active")
 
 const FOCUSABLE = "a, button, input, select";
 
-/** A part of a page that is drawn again when something changes, and keeps the keyboard's place. */
+/** A part of a page with a `redraw` method, which keeps the keyboard focus and scroll positions. */
 export function region(draw) {
   const element = h("div", { class: "region" });
   element.redraw = () => {
     const fresh = h("div", { class: "region" }, draw());
     if (fresh.isEqualNode(element)) return;
     const focused = element.contains(document.activeElement) ? document.activeElement : null;
-    const scrolled = [...element.querySelectorAll(".scroll")].map((it) => it.scrollLeft);
+    const scrolled = [...element.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
     element.replaceChildren(...fresh.childNodes);
-    element.querySelectorAll(".scroll").forEach((it, at) => (it.scrollLeft = scrolled[at] ?? 0));
+    element.querySelectorAll(".scroll").forEach((box, index) => {
+      box.scrollLeft = scrolled[index] ?? 0;
+    });
     if (focused) {
-      const twins = [...element.querySelectorAll(FOCUSABLE)].filter((it) => identity(it) === identity(focused));
-      (twins.find((it) => rowOf(it) === rowOf(focused)) ?? twins[0])?.focus({ preventScroll: true });
+      const matches = [...element.querySelectorAll(FOCUSABLE)].filter(
+        (control) => identity(control) === identity(focused),
+      );
+      (matches.find((control) => rowOf(control) === rowOf(focused)) ?? matches[0])?.focus({
+        preventScroll: true,
+      });
     }
   };
   return element;

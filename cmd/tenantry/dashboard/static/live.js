@@ -1,10 +1,10 @@
-// A collection of the API, listed once and kept current by a watch.
+// A collection of API objects that is listed once and then kept current by a watch.
 
 import { ApiError, call, send } from "./api.js";
 
-// A browser has six connections to a host. Short watches let several windows take turns.
+// A browser opens at most six connections to a host. Short watches let several windows take turns.
 const WATCH_SECONDS = 2;
-const SILENCE_MILLISECONDS = 20_000;
+const TIMEOUT_MILLISECONDS = 20_000;
 const RETRY_MILLISECONDS = 2000;
 
 export class Collection {
@@ -13,27 +13,30 @@ export class Collection {
   #objects = new Map();
   #version = null;
 
-  constructor(path, query, changed) {
-    Object.assign(this, { path, query, changed });
+  constructor(path, query, onChange) {
+    Object.assign(this, { path, query, onChange });
   }
 
   get items() {
     return [...this.#objects.values()];
   }
 
-  /** Until the signal. It can be called again, and then goes on where it stopped. */
+  /** List and watch until the signal aborts. A later call resumes from the last resourceVersion. */
   async follow(signal) {
     while (!signal.aborted) {
       try {
-        if (this.#version === null) await this.#list(impatient(signal));
-        await this.#watch(impatient(signal));
+        if (this.#version === null) await this.#list(withTimeout(signal));
+        await this.#watch(withTimeout(signal));
       } catch (error) {
         if (signal.aborted) return;
         this.#version = null;
         if (error.code === 410) continue;
         if (error.code === 403) this.#objects.clear();
-        this.error = error.name === "TimeoutError" ? new ApiError(0, { message: "it does not answer" }) : error;
-        this.changed();
+        this.error =
+          error.name === "TimeoutError"
+            ? new ApiError(0, { message: "it does not answer" })
+            : error;
+        this.onChange();
         await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
       }
     }
@@ -41,10 +44,10 @@ export class Collection {
 
   async #list(signal) {
     const { items, metadata } = await call("GET", this.path, { query: this.query, signal });
-    this.#objects = new Map(items.map((it) => [it.metadata.uid, it]));
+    this.#objects = new Map(items.map((object) => [object.metadata.uid, object]));
     this.#version = metadata.resourceVersion;
     Object.assign(this, { isLoaded: true, error: null });
-    this.changed();
+    this.onChange();
   }
 
   async #watch(signal) {
@@ -56,17 +59,18 @@ export class Collection {
       if (type === "BOOKMARK") continue;
       if (type === "DELETED") this.#objects.delete(object.metadata.uid);
       else this.#objects.set(object.metadata.uid, object);
-      this.changed();
+      this.onChange();
     }
   }
 }
 
-const impatient = (signal) => AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MILLISECONDS)]);
+const withTimeout = (signal) =>
+  AbortSignal.any([signal, AbortSignal.timeout(TIMEOUT_MILLISECONDS)]);
 
 async function* events(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
     const lines = (unfinished + chunk.value).split("\n");
     unfinished = lines.pop();
     yield* lines.map((line) => JSON.parse(line));

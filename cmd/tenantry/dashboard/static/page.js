@@ -1,4 +1,4 @@
-// What a page works with while it is shown: its watches, and the regions that they redraw.
+// The state of the page that is shown: its watches and timers, and the regions that they redraw.
 
 import { send } from "./api.js";
 import { h, isPressed, region } from "./dom.js";
@@ -7,20 +7,20 @@ import { code, notice } from "./parts.js";
 
 const REDRAW_MILLISECONDS = 150;
 const CLOCK_MILLISECONDS = 30_000;
-const PULSE_MILLISECONDS = 5000;
+const READINESS_MILLISECONDS = 5000;
 
 export class Page {
   #collections = [];
   #regions = [];
   #timers = [];
   #watching = new AbortController();
-  #pending = null;
-  #isHubUnwell = false;
+  #redrawTimer = null;
+  #isHubUnready = false;
 
   constructor(viewer, signedOut) {
     Object.assign(this, { viewer, signedOut });
-    this.every(CLOCK_MILLISECONDS, this.redraw); // For the ages that it shows.
-    this.every(PULSE_MILLISECONDS, () => this.#feelPulse());
+    this.every(CLOCK_MILLISECONDS, this.redraw); // This keeps ages such as "5m ago" current.
+    this.every(READINESS_MILLISECONDS, () => this.#checkReadiness());
   }
 
   watch(path, query) {
@@ -34,31 +34,47 @@ export class Page {
     this.#timers.push(setInterval(() => document.hidden || action(), milliseconds));
   }
 
-  /** Drawn once every watch has its first answer. */
+  /** A region that is drawn once every watch has its first list, and again after each change. */
   live(draw) {
-    return this.#keep(() => this.#collections.every((it) => it.isLoaded) && draw());
+    return this.#addRegion(
+      () => this.#collections.every((collection) => collection.isLoaded) && draw(),
+    );
   }
 
-  trouble() {
-    return this.#keep(() => {
-      const failing = this.#collections.find((it) => it.error);
-      if (!failing && this.#isHubUnwell) {
-        return notice("bad", "The hub is not ready, so this may be out of date. ", code("tenantry doctor"), " says why.");
+  /** A region that says that the page is still loading, or why it may be out of date. */
+  statusBanner() {
+    return this.#addRegion(() => {
+      const failing = this.#collections.find((collection) => collection.error);
+      if (!failing && this.#isHubUnready) {
+        return notice(
+          "bad",
+          "The hub is not ready, so this may be out of date. ",
+          code("tenantry doctor"),
+          " says why.",
+        );
       }
-      if (!failing) return this.#collections.some((it) => !it.isLoaded) && h("p", { class: "muted" }, "Loading…");
+      if (!failing)
+        return (
+          this.#collections.some((collection) => !collection.isLoaded) &&
+          h("p", { class: "muted" }, "Loading…")
+        );
       const { message } = failing.error;
-      const advice = failing.error.code === 403 ? "Ask an admin for a role." : "What is shown may be out of date. Trying again.";
+      const advice =
+        failing.error.code === 403
+          ? "Ask an admin for a role."
+          : "What is shown may be out of date. Trying again.";
       return notice("bad", `Cannot read from the hub: ${message}. ${advice}`);
     });
   }
 
   redraw = () => {
-    const rejection = this.#collections.find((it) => it.error?.code === 401)?.error;
+    const rejection = this.#collections.find((collection) => collection.error?.code === 401)?.error;
     if (rejection) return this.signedOut(rejection.message);
-    this.#pending ??= setTimeout(() => {
-      this.#pending = null;
+    if (this.#redrawTimer !== null) return;
+    this.#redrawTimer = setTimeout(() => {
+      this.#redrawTimer = null;
       if (isPressed()) return this.redraw(); // A click is lost if its element is replaced halfway.
-      this.#regions.forEach((it) => it.redraw());
+      for (const live of this.#regions) live.redraw();
     }, REDRAW_MILLISECONDS);
   };
 
@@ -66,7 +82,8 @@ export class Page {
   setHidden(isHidden) {
     this.#watching.abort();
     this.#watching = new AbortController();
-    if (!isHidden) this.#collections.forEach((it) => it.follow(this.#watching.signal));
+    if (isHidden) return;
+    for (const collection of this.#collections) collection.follow(this.#watching.signal);
   }
 
   close() {
@@ -74,17 +91,22 @@ export class Page {
     this.#timers.forEach(clearInterval);
   }
 
-  /** A hub that has lost etcd still serves watches, from its cache. */
-  async #feelPulse() {
-    const answer = send("GET", "/readyz", { signal: AbortSignal.timeout(2 * PULSE_MILLISECONDS) });
-    this.#isHubUnwell = await answer.then(() => false, () => true);
+  /** A hub that has lost etcd still serves watches from its cache, so only /readyz shows that. */
+  async #checkReadiness() {
+    const answer = send("GET", "/readyz", {
+      signal: AbortSignal.timeout(2 * READINESS_MILLISECONDS),
+    });
+    this.#isHubUnready = await answer.then(
+      () => false,
+      () => true,
+    );
     this.redraw();
   }
 
-  #keep(draw) {
-    const made = region(draw);
-    this.#regions.push(made);
+  #addRegion(draw) {
+    const element = region(draw);
+    this.#regions.push(element);
     this.redraw();
-    return made;
+    return element;
   }
 }
