@@ -6,7 +6,7 @@ import { number, sum } from "./format.js";
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [520, 200, 46, 10, 24];
 const COLOURS = 6;
 
-/** Each bar has a `label`, `values` by series, and `hasGap` if part of its time was not measured. */
+/** Each bar has a `label`, `values` by series, and `hasGap` if some time was not measured. */
 export function stackedBars(title, bars, series) {
   const top = roundedUp(Math.max(...bars.map((bar) => sum([...bar.values.values()]))));
   const y = (value) => HEIGHT - BOTTOM - (value / top) * (HEIGHT - BOTTOM - TOP);

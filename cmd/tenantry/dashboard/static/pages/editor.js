@@ -105,12 +105,10 @@ export function editor(page, plural, name) {
       ),
     );
     const changes = lines.some(([sign]) => sign !== " ");
+    const effect = !changes ? "stay as it is" : outcome.before ? "be changed" : "be created";
     const deleted = outcome.after.status?.deletingNamespaces;
     showNotices(
-      notice(
-        changes ? "good" : "idle",
-        `${title(outcome.after)} would ${!changes ? "stay as it is" : outcome.before ? "be changed" : "be created"}.`,
-      ),
+      notice(changes ? "good" : "idle", `${title(outcome.after)} would ${effect}.`),
       outcome.before &&
         !isLoadedObject &&
         notice("busy", "It exists already, and this replaces all of it."),
