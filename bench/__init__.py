@@ -1,1 +1,1 @@
-"""Tenantry measured beside a direct writer of the same objects, on the same members, in one run."""
+"""Benchmarks. Most compare Tenantry with a client that writes the same objects directly."""

@@ -1,4 +1,4 @@
-"""`make bench`."""
+"""`make bench`: runs each part on a fresh test bed, and prints the results as a table."""
 
 import sys
 import tempfile
@@ -92,7 +92,7 @@ def main(
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tenantry-")))
             bed = Members(scratch, nodes=_NODES.get(part, "none"))
-            names = [f"member-{at}" for at in range(_CLUSTERS.get(part, clusters))]
+            names = [f"member-{index}" for index in range(_CLUSTERS.get(part, clusters))]
             members = stack.enter_context(bed).start(names)
             if part == "outages":
                 results = OutageBenchmark(scratch, members, rounds).run()
@@ -114,7 +114,7 @@ def main(
 
 def _are_ready(hub: Hub) -> bool:
     clusters = hub.api.get(Cluster.kind.path())["items"]
-    return all(Cluster.from_document(each).status.ready for each in clusters)
+    return all(Cluster.from_document(cluster).status.ready for cluster in clusters)
 
 
 async def _report(results: AsyncIterator[Result]) -> bool:

@@ -1,4 +1,7 @@
-"""Another tenant's user, in a process of its own so that the noisy client cannot delay it."""
+"""A user of another tenant, who times GETs while the noisy user floods the hub.
+
+It runs in a process of its own, so that the noisy client cannot delay it.
+"""
 
 import asyncio
 import math
@@ -14,19 +17,19 @@ import uvloop
 from bench.noise import session_of
 from testbed.api import Api
 
-_GETS_A_SECOND = 40
+_GETS_PER_SECOND = 40
 
 
 class Get(NamedTuple):
     due: float
-    """By `time.monotonic`, which is the same in every process."""
+    """When it was to start, by `time.monotonic`, which is the same in every process."""
     seconds: float
     """From then until it was answered. Infinite if it was refused."""
 
 
 @contextmanager
 def getting(api: Api, path: str) -> Iterator[list[Get]]:
-    """The list is filled when the block ends."""
+    """GET the path at a steady rate during the block. The list is filled when the block ends."""
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("spawn").Process(target=_run, args=(api, path, theirs))
     process.start()
@@ -61,6 +64,6 @@ async def _keep_getting(api: Api, path: str, parent: Connection) -> list[Get]:
         due = time.monotonic()
         while not parent.poll():
             tasks.create_task(get(due))
-            due += 1 / _GETS_A_SECOND
+            due += 1 / _GETS_PER_SECOND
             await asyncio.sleep(max(0, due - time.monotonic()))
     return gets

@@ -39,10 +39,10 @@ from testbed.waiting import wait_for
 _TENANTS = ("chaos-a", "chaos-b", "chaos-c", "chaos-d")
 _BUDGET = 24
 _ETCD_QUOTA = 24 * 1024**2
-_ROUNDS_AN_OFFBOARDING = 20
+_ROUNDS_PER_OFFBOARDING = 20
 _FIRST_OFFBOARDING_ROUND = 3
-_LONG_PAUSE = 8
-"""Longer than a lease."""
+_LONG_FAULT_SECONDS = 8
+"""Longer than a replica's lease."""
 
 Fault = Callable[[random.Random], AbstractContextManager[None]]
 
@@ -51,11 +51,11 @@ class Campaign:
     def __init__(self, stack: ExitStack, directory: Path) -> None:
         self.problems: list[str] = []
         self.tally: Counter[str] = Counter()
-        self._over = threading.Event()
+        self._finished = threading.Event()
         self._members = stack.enter_context(Members(directory, nodes="none")).start(
             ["eu", "us", "ap"]
         )
-        self._proxies = [stack.enter_context(FaultProxy(each.port)) for each in self._members]
+        self._proxies = [stack.enter_context(FaultProxy(member.port)) for member in self._members]
         for member in self._members:
             add_default_storage_class(member.api)
         self._etcds = etcd_cluster(directory, 3)
@@ -65,7 +65,7 @@ class Campaign:
         Keys.load(directory / "keys")
         self._hubs = []
         for number in range(3):
-            urls = ",".join(each.url for each in self._etcds[number:] + self._etcds[:number])
+            urls = ",".join(etcd.url for etcd in self._etcds[number:] + self._etcds[:number])
             flags = f"--etcd={urls}", f"--keys-dir={directory}/keys"
             hub = Hub(directory / f"hub-{number}", *flags, program=failing_handler.PROGRAM)
             self._hubs.append(stack.enter_context(hub))
@@ -73,9 +73,9 @@ class Campaign:
             self._hubs[0].join(
                 member.name, member.kubeconfig, {}, f"--endpoint=https://127.0.0.1:{proxy.port}"
             )
-        self._apis = [each.api for each in self._hubs]
+        self._apis = [hub.api for hub in self._hubs]
         self._acknowledged: dict[str, set[str]] = {name: set() for name in _TENANTS}
-        self._data = self._settle_in()
+        self._data = self._create_tenants_and_data()
         self._offboarding = OffboardingKills(self._hubs, self._members[0], self._proxies[0])
 
     def run(self, count: int, seed: int) -> None:
@@ -84,18 +84,18 @@ class Campaign:
             *(partial(self._burst, name, seed) for name in _TENANTS[:2]),
         ]
         with ThreadPoolExecutor(len(loads)) as pool:
-            running = [pool.submit(each) for each in loads]
+            running = [pool.submit(load) for load in loads]
             try:
                 self._inject(count, random.Random(seed))
             except TenantryError as error:
                 self.problems.append(str(error))
             finally:
-                self._over.set()
-            for each in running:
-                each.result()
+                self._finished.set()
+            for future in running:
+                future.result()
         self._check()
 
-    def _settle_in(self) -> dict[str, str]:
+    def _create_tenants_and_data(self) -> dict[str, str]:
         for name in _TENANTS:
             spec = {
                 "quota": {"hard": {"pods": _BUDGET}},
@@ -119,68 +119,68 @@ class Campaign:
                 )
         return found
 
-    def _inject(self, count: int, dice: random.Random) -> None:
-        """Two at a time, each in another layer, so that etcd keeps its quorum."""
-        layers = [_in_turn(layer, dice) for layer in self._layers()]
+    def _inject(self, count: int, rng: random.Random) -> None:
+        """Inject two faults at a time, in different layers, so that etcd keeps its quorum."""
+        layers = [_shuffled_cycle(layer, rng) for layer in self._layers()]
         injected = 0
         for round_ in itertools.count(1):
             if injected >= count:
                 return
-            if round_ % _ROUNDS_AN_OFFBOARDING == _FIRST_OFFBOARDING_ROUND:
+            if round_ % _ROUNDS_PER_OFFBOARDING == _FIRST_OFFBOARDING_ROUND:
                 self.tally[self._offboarding.kill_at_next_step()] += 1
                 injected += 1
                 continue
             with ExitStack() as active:
-                for at in (round_, round_ + dice.randint(1, 2)):
-                    name, fault = next(layers[at % len(layers)])
-                    active.enter_context(fault(dice))
+                for position in (round_, round_ + rng.randint(1, 2)):
+                    name, fault = next(layers[position % len(layers)])
+                    active.enter_context(fault(rng))
                     self.tally[name] += 1
                     injected += 1
-                time.sleep(_LONG_PAUSE if dice.random() < 0.08 else dice.uniform(0.1, 1))
+                time.sleep(_LONG_FAULT_SECONDS if rng.random() < 0.08 else rng.uniform(0.1, 1))
             for hub in self._hubs:
                 hub.process.require_alive()
-            wait_for("the hub to disarm etcd", self._has_room, seconds=120)
-            time.sleep(dice.uniform(0, 1))
+            wait_for("the hub to disarm etcd", self._etcd_has_space, seconds=120)
+            time.sleep(rng.uniform(0, 1))
 
     def _layers(self) -> list[dict[str, Fault]]:
         hubs, etcds, proxies = self._hubs, self._etcds, self._proxies
         return [
             {
-                "replica killed": lambda dice: faults.killed(dice.choice(hubs)),
-                "replica paused": lambda dice: faults.paused(dice.choice(hubs)),
-                "handler failed": lambda dice: faults.handler_failed(dice.choice(hubs)),
+                "replica killed": lambda rng: faults.killed(rng.choice(hubs)),
+                "replica paused": lambda rng: faults.paused(rng.choice(hubs)),
+                "handler failed": lambda rng: faults.handler_failed(rng.choice(hubs)),
             },
             {
-                "etcd node killed": lambda dice: faults.killed(dice.choice(etcds)),
-                "etcd node paused": lambda dice: faults.paused(dice.choice(etcds)),
-                "etcd disk slowed": lambda dice: faults.disk_slowed(dice.choice(etcds)),
-                "etcd filled": lambda dice: faults.filled(dice.choice(etcds)),
+                "etcd node killed": lambda rng: faults.killed(rng.choice(etcds)),
+                "etcd node paused": lambda rng: faults.paused(rng.choice(etcds)),
+                "etcd disk slowed": lambda rng: faults.disk_slowed(rng.choice(etcds)),
+                "etcd filled": lambda rng: faults.filled(rng.choice(etcds)),
                 "history compacted": lambda _: faults.compacted(etcds),
             },
             {
-                "member cut off": lambda dice: faults.switched(dice.choice(proxies), "refuse"),
-                "member slowed": lambda dice: faults.switched(dice.choice(proxies), "slow"),
-                "member hung": lambda dice: faults.switched(dice.choice(proxies), "hang"),
+                "member cut off": lambda rng: faults.switched(rng.choice(proxies), "refuse"),
+                "member slowed": lambda rng: faults.switched(rng.choice(proxies), "slow"),
+                "member hung": lambda rng: faults.switched(rng.choice(proxies), "hang"),
             },
         ]
 
-    def _has_room(self) -> bool:
+    def _etcd_has_space(self) -> bool:
         with suppress(RemoteError):
             return self._apis[0].send("GET", "/readyz/etcd-space").data == b"ok"
         return False
 
     def _edit(self, seed: int) -> None:
         """Each write adds an annotation, so that a lost one shows, and changes the spec."""
-        dice = random.Random(seed)
+        rng = random.Random(seed)
         for serial in itertools.count():
-            if self._over.wait(0.25):
+            if self._finished.wait(0.25):
                 return
-            name, key = dice.choice(_TENANTS), f"write-{serial}"
+            name, key = rng.choice(_TENANTS), f"write-{serial}"
             spec: Document = {"members": _owner(key)}
-            if dice.random() < 0.1:
-                spec["quota"] = {"clusters": [{"name": "eu", "weight": dice.randint(1, 4)}]}
+            if rng.random() < 0.1:
+                spec["quota"] = {"clusters": [{"name": "eu", "weight": rng.randint(1, 4)}]}
             try:
-                dice.choice(self._apis).merge(
+                rng.choice(self._apis).merge(
                     Tenant.kind.path(name), {"metadata": {"annotations": {key: ""}}, "spec": spec}
                 )
             except RemoteError:
@@ -190,32 +190,32 @@ class Campaign:
                 self.tally["writes acknowledged"] += 1
 
     def _burst(self, name: str, seed: int) -> None:
-        dice, apis = random.Random(f"{seed}/{name}"), [each.api for each in self._members]
+        rng, apis = random.Random(f"{seed}/{name}"), [member.api for member in self._members]
         with ThreadPoolExecutor(6) as pool:
-            while not self._over.is_set():
-                favourite = dice.choice(apis)
+            while not self._finished.is_set():
+                busiest = rng.choice(apis)
                 for _ in range(4):
-                    targets = dice.choices([favourite, favourite, *apis], k=20)
-                    list(pool.map(partial(_try_a_pod, name), targets))
+                    targets = rng.choices([busiest, busiest, *apis], k=20)
+                    list(pool.map(partial(_try_to_create_pod, name), targets))
                     self._check_the_budget(name)
-                    self._over.wait(0.5)
+                    self._finished.wait(0.5)
                 self.tally["bursts"] += 1
                 for api in apis:
                     api.request("DELETE", POD.path("", name))
-                self._over.wait(1)
+                self._finished.wait(1)
 
     def _check_the_budget(self, name: str) -> None:
-        pods = sum(len(each.api.get(POD.path("", name))["items"]) for each in self._members)
+        pods = sum(len(member.api.get(POD.path("", name))["items"]) for member in self._members)
         if pods > _BUDGET:
             self.problems.append(f"{name} had {pods} pods on a budget of {_BUDGET}")
-        # The members are read one after another, so only what two rounds agree on is a moment.
+        # The members are read one after another, so trust only what two rounds agree on.
         first, second = (self._quotas(name) for _ in range(2))
-        granted = sum(int(lookup(each, ("status", "hard", "pods"))) for each in first)
+        granted = sum(int(lookup(quota, ("status", "hard", "pods"))) for quota in first)
         if first == second and granted > _BUDGET:
             self.problems.append(f"{name} was granted {granted} pods on a budget of {_BUDGET}")
 
     def _quotas(self, name: str) -> list[Document]:
-        return [each.api.get(RESOURCE_QUOTA.path(FENCE_NAME, name)) for each in self._members]
+        return [member.api.get(RESOURCE_QUOTA.path(FENCE_NAME, name)) for member in self._members]
 
     def _is_converged(self) -> bool:
         with suppress(RemoteError):
@@ -230,10 +230,11 @@ class Campaign:
         ):
             return False
         bindings = (
-            each.api.get(ROLE_BINDING.path(BINDING_NAMES["owner"], name)) for each in self._members
+            member.api.get(ROLE_BINDING.path(BINDING_NAMES["owner"], name))
+            for member in self._members
         )
-        owners = {subject["name"] for each in bindings for subject in each["subjects"]}
-        granted = sum(int(each["status"]["hard"]["pods"]) for each in self._quotas(name))
+        owners = {subject["name"] for binding in bindings for subject in binding["subjects"]}
+        granted = sum(int(quota["status"]["hard"]["pods"]) for quota in self._quotas(name))
         return owners == {tenant.spec.members[0].name} and granted == _BUDGET
 
     def _check(self) -> None:
@@ -250,9 +251,9 @@ class Campaign:
             f"{path} was deleted" for path, _ in self._data.items() - self._uids().items()
         ]
         self.problems += [
-            f"{it.log.name} has a traceback: {line}"
-            for it in self._hubs
-            for line in it.log.read_text().splitlines()
+            f"{hub.log.name} has a traceback: {line}"
+            for hub in self._hubs
+            for line in hub.log.read_text().splitlines()
             if "Traceback" in line and failing_handler.MESSAGE not in line
         ][:3]
         self.tally["handler failures logged"] = sum(
@@ -260,17 +261,17 @@ class Campaign:
         )
 
 
-def _in_turn(layer: dict[str, Fault], dice: random.Random) -> Iterator[tuple[str, Fault]]:
+def _shuffled_cycle(layer: dict[str, Fault], rng: random.Random) -> Iterator[tuple[str, Fault]]:
     """Shuffled anew for each pass, so that even a short run has every fault."""
     while True:
-        yield from dice.sample(list(layer.items()), len(layer))
+        yield from rng.sample(list(layer.items()), len(layer))
 
 
 def _owner(name: str) -> list[Document]:
     return [{"kind": "User", "name": name, "role": "owner"}]
 
 
-def _try_a_pod(namespace: str, api: Api) -> None:
+def _try_to_create_pod(namespace: str, api: Api) -> None:
     try:
         api.create(POD.path("", namespace), POD.new({"generateName": "burst-"}, spec=pod_spec({})))
     except StatusError as error:

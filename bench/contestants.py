@@ -1,4 +1,4 @@
-"""Two ways to get a tenant's five objects onto every member."""
+"""The two ways to get a tenant's five objects onto every member: through the hub, or directly."""
 
 import asyncio
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class ThroughHub:
 
     def __init__(self, hub: Client) -> None:
         self._hub = hub
-        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
 
     async def provision(self, names: Sequence[str]) -> None:
         await asyncio.gather(*map(self._apply, names))
@@ -44,14 +44,14 @@ class ThroughHub:
     async def restore(self, type_: ObjectType, deleted: Document) -> None:
         """The hub notices by itself."""
 
-    # With many members on few cores the hub is starved at times, and says to come again.
+    # With many members on few cores the hub is starved at times, and answers 503.
     @retry(retry=retry_if_exception(_is_unavailable), stop=stop_after_attempt(5), reraise=True)
     async def _apply(self, name: str) -> None:
         spec = {
             "members": [{"kind": "Group", "name": f"{name}-team", "role": "owner"}],
             "quota": {"hard": {"requests.cpu": "12", "requests.memory": "24Gi", "pods": "60"}},
         }
-        async with self._turns:
+        async with self._in_flight:
             await self._hub.apply(
                 Tenant.kind.path(name), {"metadata": {"name": name}, "spec": spec}
             )
@@ -72,21 +72,23 @@ class Direct:
             type_: _template(type_, document)
             for type_, document in zip(TYPES, objects, strict=True)
         }
-        self._turns = asyncio.Semaphore(_IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
 
     async def provision(self, names: Sequence[str]) -> None:
-        await asyncio.gather(*(self._fill(each, name) for name in names for each in self._members))
+        await asyncio.gather(
+            *(self._provision_in(member, name) for name in names for member in self._members)
+        )
 
     async def restore(self, type_: ObjectType, deleted: Document) -> None:
         await self._apply(self._members[0], type_, deleted["metadata"]["namespace"])
 
-    async def _fill(self, member: Client, name: str) -> None:
+    async def _provision_in(self, member: Client, name: str) -> None:
         await self._apply(member, NAMESPACE, name)
         await asyncio.gather(*(self._apply(member, type_, name) for type_ in TYPES[1:]))
 
     async def _apply(self, member: Client, type_: ObjectType, name: str) -> None:
         document = orjson.loads(self._templates[type_].replace(self._sample, name.encode()))
-        async with self._turns:
+        async with self._in_flight:
             await member.apply(type_.path_of(document), document)
 
 
@@ -94,7 +96,7 @@ def _template(type_: ObjectType, live: Document) -> bytes:
     kept = ("name", "namespace", "labels", "annotations")
     metadata = {key: value for key, value in live["metadata"].items() if key in kept}
     fields = {key: live[key] for key in ("spec", "roleRef", "subjects") if key in live}
-    # Under our own names and labels the hub would work on the copies too, and slow its rival down.
+    # Under our own names and labels the hub would work on the copies too, and slow this side down.
     # Only the network policy keeps its name, since a guard refuses its rules under any other.
     if type_ is not NETWORK_POLICY:
         metadata["name"] = metadata["name"].replace("tenantry", "a-direct")

@@ -55,7 +55,7 @@ def disk_slowed(server: EtcdServer) -> Iterator[None]:
 
 @contextmanager
 def filled(server: EtcdServer) -> Iterator[None]:
-    """Only the keys are taken away again. The hub must compact, defragment and disarm."""
+    """Fill etcd, and then delete the keys. The hub must compact, defragment and disarm it."""
     uvloop.run(server.fill())
     yield
     uvloop.run(server.remove_filling())

@@ -30,8 +30,8 @@ from testbed.samples import alert, deployment, governance_policy
 from testbed.waiting import wait_for
 
 _ROUNDS = 100
-_TENANTS, _PODS, _ALERTS, _GROUP = 20, 20, 10_000, 100
-_SHARE, _RATE = 10, 30
+_TENANTS, _PODS, _ALERTS, _BATCH = 20, 20, 10_000, 100
+_MAX_ISOLATED_PERCENT, _RATE = 10, 30
 _THROTTLE = {"type": "ThrottleCPU", "cpu": "50m"}
 _SETTINGS = GovernanceSettings.kind.path(SETTINGS)
 
@@ -74,7 +74,7 @@ async def isolation_latency(
 
 
 class StormBenchmark:
-    """Its nodes have no agents, so a task that begins stays Active, and keeps trying."""
+    """The nodes have no node agents, so a task that begins stays Active, and keeps trying."""
 
     def __init__(self, hub: Hub, members: Sequence[MemberCluster]) -> None:
         self._hub = hub
@@ -82,10 +82,10 @@ class StormBenchmark:
         self._names = (f"new-{serial}" for serial in itertools.count())
 
     async def run(self) -> AsyncIterator[Result]:
-        member, tenants = self._members[0], [f"team-{at}" for at in range(_TENANTS)]
+        member, tenants = self._members[0], [f"team-{index}" for index in range(_TENANTS)]
         _prepare(self._hub, member, tenants, _RATE)
         rules = governance_policy(
-            "cpu", _THROTTLE, retryFor="1h", budget={"maxIsolated": f"{_SHARE}%"}
+            "cpu", _THROTTLE, retryFor="1h", budget={"maxIsolated": f"{_MAX_ISOLATED_PERCENT}%"}
         )
         self._hub.api.create(GovernancePolicy.kind.path(), rules)
         for tenant in tenants:
@@ -93,7 +93,8 @@ class StormBenchmark:
         pods = [pod["metadata"] for tenant in tenants for pod in _running(member, tenant, _PODS)]
         async with Client(self._hub.api.connection) as client, AsyncExitStack() as stack:
             clients = [
-                await stack.enter_async_context(Client(it.api.connection)) for it in self._members
+                await stack.enter_async_context(Client(other.api.connection))
+                for other in self._members
             ]
             observer = Observer(clients)
             await stack.enter_async_context(observer.watching())
@@ -115,14 +116,14 @@ class StormBenchmark:
         yield Result(
             f"A new tenant meanwhile, median of {len(during)}", measured, "≤ 2×", ratio <= 2
         )
-        async for result in self._budgets():
+        async for result in self._isolation_limits():
             yield result
 
-    async def _budgets(self) -> AsyncIterator[Result]:
-        """All wait at once when the pause ends, so that the order alone decides who goes."""
+    async def _isolation_limits(self) -> AsyncIterator[Result]:
+        """All tasks are waiting when the pause ends, so their rank alone decides which begin."""
         self._hub.api.merge(_SETTINGS, {"spec": {"paused": False}})
         await asyncio.sleep(5)
-        first = Counter(each.spec.severity for each in self._begun())
+        first = Counter(task.spec.severity for task in self._begun())
         yield Result(
             f"Begun at a rate of {_RATE} a minute",
             str(dict(first)),
@@ -132,8 +133,8 @@ class StormBenchmark:
         self._hub.api.merge(_SETTINGS, {"spec": {"maxPerMinute": _ALERTS}})
         await asyncio.sleep(5)
         most, allowed = (
-            max(Counter(each.tenant for each in self._begun()).values()),
-            _PODS * _SHARE // 100,
+            max(Counter(task.tenant for task in self._begun()).values()),
+            _PODS * _MAX_ISOLATED_PERCENT // 100,
         )
         yield Result(
             "Most pods of one tenant, with the rate lifted",
@@ -149,15 +150,15 @@ class StormBenchmark:
             alert(
                 "cpu",
                 moment,
-                severities[at % 5],
+                severities[index % 5],
                 namespace=pod["namespace"],
                 pod=pod["name"],
-                copy=str(at),
+                copy=str(index),
             )
-            for at, pod in zip(range(_ALERTS), itertools.cycle(pods))
+            for index, pod in zip(range(_ALERTS), itertools.cycle(pods))
         ]
-        for first in range(0, _ALERTS, _GROUP):
-            body = {"alerts": alerts[first : first + _GROUP]}
+        for first in range(0, _ALERTS, _BATCH):
+            body = {"alerts": alerts[first : first + _BATCH]}
             await client.request("POST", PATH, body, {"cluster": self._members[0].name})
         waiting = {"fieldSelector": "status.state=", "limit": "1"}
         while (await client.get(Violation.kind.path(), waiting))["items"]:  # noqa: ASYNC110
@@ -174,7 +175,7 @@ class StormBenchmark:
         tasks = map(
             IsolationTask.from_document, self._hub.api.get(IsolationTask.kind.path())["items"]
         )
-        return [each for each in tasks if each.status.started_at]
+        return [task for task in tasks if task.status.started_at]
 
 
 def _prepare(hub: Hub, member: MemberCluster, tenants: Sequence[str], rate: int) -> None:
@@ -191,7 +192,7 @@ def _running(member: MemberCluster, namespace: str, count: int) -> list[Document
         pods = member.api.get(POD.path("", namespace))["items"]
         return (
             pods
-            if sum(lookup(it, ("status", "phase")) == "Running" for it in pods) == count
+            if sum(lookup(pod, ("status", "phase")) == "Running" for pod in pods) == count
             else None
         )
 

@@ -30,7 +30,7 @@ from workloads.kinds.workload_plan import WorkloadVersion
 from workloads.plan.variant import Terms, claims_for, variant_of
 
 _ROUNDS = 7
-_MOST_GROWTH = 15
+_MAX_GROWTH = 15
 """Ten times the size may cost this many times as much. Quadratic work would cost a hundred."""
 _WORKLOADS = Workload.kind.path(namespace=shapes.TENANT)
 
@@ -45,7 +45,7 @@ async def limit_costs(hub: Hub) -> AsyncIterator[Result]:
         refusal = f"twice as many are refused in {duration(_refusal_time(hub, shape))}"
         yield _compared(f"{shape.most:,} {unit}", works, refusal)
     texts = [yaml.safe_dump(shapes.deployment(count)).encode() for count in (400, 4000)]
-    yield _compared("Parsing 12,000 values of YAML", [partial(parse_yaml, it) for it in texts])
+    yield _compared("Parsing 12,000 values of YAML", [partial(parse_yaml, text) for text in texts])
     for result in await asyncio.to_thread(_with_a_full_tenant, hub):
         yield result
 
@@ -81,8 +81,8 @@ def _compared(title: str, works: list[partial[Any]], note: str = "") -> Result:
     measured = (
         f"{duration(long)} ({long / short:.1f}×), {large / 1e6:.2f} MB ({large / small:.1f}×)"
     )
-    is_linear = max(long / short, large / small) <= _MOST_GROWTH
-    return Result(title, "; ".join(filter(None, [measured, note])), f"≤ {_MOST_GROWTH}×", is_linear)
+    is_linear = max(long / short, large / small) <= _MAX_GROWTH
+    return Result(title, "; ".join(filter(None, [measured, note])), f"≤ {_MAX_GROWTH}×", is_linear)
 
 
 def _with_a_full_tenant(hub: Hub) -> list[Result]:
@@ -110,8 +110,8 @@ def _with_a_full_tenant(hub: Hub) -> list[Result]:
         Result(
             f"{title}, with {MAX_OBJECTS:,} Workloads",
             f"{cost} ({ratio:.1f}×)",
-            f"≤ {_MOST_GROWTH}×",
-            ratio <= _MOST_GROWTH,
+            f"≤ {_MAX_GROWTH}×",
+            ratio <= _MAX_GROWTH,
         )
         for title, cost, ratio in costs
     ]

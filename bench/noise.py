@@ -1,4 +1,4 @@
-"""The worst that one user can send within the limits. It ignores refusals and `Retry-After`."""
+"""The heaviest requests that one user can send within the limits, ignoring `Retry-After`."""
 
 import asyncio
 import itertools
@@ -48,7 +48,7 @@ def _sending(method: str, path: str, document: object, media_type: str = wire.JS
 
 def _creations(document: Document, prefix: str, count: int) -> list[Request]:
     request = _sending("POST", _WORKLOADS, document)
-    names = (f"{prefix}-{at}".encode() for at in range(count))
+    names = (f"{prefix}-{index}".encode() for index in range(count))
     body = request.body or b""
     return [replace(request, body=body.replace(shapes.NAME.encode(), name)) for name in names]
 
@@ -72,13 +72,17 @@ class NoisyUser:
         bodies = (["x"] * 250_000, [{"a": 1}] * 5900, [{"a": "é" * 30}] * 5900)
         types = (wire.YAML, wire.JSON)
         return self._repeat(
-            [_sending("POST", _REVIEWS, {"spec": it}, type_) for it in bodies for type_ in types]
+            [
+                _sending("POST", _REVIEWS, {"spec": body}, type_)
+                for body in bodies
+                for type_ in types
+            ]
         )
 
     def members(self) -> Awaitable[None]:
         counts = {"a": sizes.MAX_MEMBERS, "b": sizes.MAX_MEMBERS, "c": 4000}
         specs = [shapes.with_members(count, prefix) for prefix, count in counts.items()]
-        return self._repeat([_sending("PATCH", _TENANT, it, wire.MERGE_PATCH) for it in specs])
+        return self._repeat([_sending("PATCH", _TENANT, spec, wire.MERGE_PATCH) for spec in specs])
 
     def mistakes(self) -> Awaitable[None]:
         """Every item of a long list is wrong, and each is an error for the validator to make."""
@@ -102,13 +106,13 @@ class NoisyUser:
         path, requests = f"{_WORKLOADS}/{shapes.NAME}?force=true&fieldManager=", []
         for manager in range(1, 5):
             document = shapes.with_labels(200)
-            weights = {f"member-{at}": manager for at in range(1150)}
+            weights = {f"member-{index}": manager for index in range(1150)}
             document["spec"]["placement"] = {"weights": weights}
             requests.append(_sending("PATCH", f"{path}{manager}", document, wire.APPLY_PATCH))
         return self._repeat(requests)
 
     def dense_workloads(self) -> Awaitable[None]:
-        """They take half of the tenant's room, and the next scenario the rest."""
+        """These take half of the tenant's storage on the hub, and the next scenario the rest."""
         count = MAX_BYTES // (2 * workload_sizes.MAX_WORKLOAD_VALUES * BYTES_FOR_A_VALUE)
         return self._send(_creations(_densest(), "dense", count))
 
@@ -116,10 +120,12 @@ class NoisyUser:
         return self._send(_creations(shapes.with_text(250_000), "large", 100))
 
     def lists(self) -> Awaitable[None]:
-        selector = ",".join(f"!l{at}" for at in range(500))
+        selector = ",".join(f"!l{index}" for index in range(500))
         paths = [_WORKLOADS, _REVISIONS, f"{_WORKLOADS}?labelSelector={selector}"]
         accepted = (wire.JSON, wire.YAML, _TABLE)
-        requests = [Request("GET", path, None, {"Accept": it}) for path in paths for it in accepted]
+        requests = [
+            Request("GET", path, None, {"Accept": type_}) for path in paths for type_ in accepted
+        ]
         return self._repeat([*requests, Request("GET", "/usage?from=2000-01-01&by=day,namespace")])
 
     async def stalled_connections(self) -> None:

@@ -1,4 +1,4 @@
-"""Another tenant's GET, and the hub's memory, while one tenant's user does their worst."""
+"""Another tenant's GET latency, and the hub's memory, while one tenant's user floods the hub."""
 
 import asyncio
 import math
@@ -38,10 +38,10 @@ def signed_in(hub: Hub, user: str, *groups: str) -> Api:
 
 
 def resident_megabytes(hub: Hub) -> float:
-    """Of the hub and its parser, without etcd."""
+    """The memory of the hub and its parser process, without etcd."""
     process = psutil.Process(hub.process.pid)
     parsers = [child for child in process.children() if child.name() != "etcd"]
-    return sum(each.memory_info().rss for each in (process, *parsers)) / 1e6
+    return sum(part.memory_info().rss for part in (process, *parsers)) / 1e6
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ class NoisyTenantBenchmark:
 
         for period in (usual, *periods):
             taken = [get.seconds for get in gets if period.start <= get.due < period.end]
-            answers = ", ".join(f"{it:,} × {code}" for code, it in sorted(period.answers.items()))
+            answers = ", ".join(
+                f"{count:,} × {code}" for code, count in sorted(period.answers.items())
+            )
             measured = f"p99 {duration(_p99(taken))}, longest {duration(max(taken))}"
             yield Result(
                 f"{period.title} ({answers})" if answers else period.title,
@@ -105,7 +107,7 @@ class NoisyTenantBenchmark:
             _QUIET_TENANT: {"members": [{"kind": "User", "name": "bystander", "role": "viewer"}]},
             shapes.TENANT: {
                 "members": [shapes.OWNERS],
-                "namespaces": [f"{shapes.TENANT}-{at}" for at in range(count)],
+                "namespaces": [f"{shapes.TENANT}-{index}" for index in range(count)],
             },
         }
         for name, spec in specs.items():

@@ -1,4 +1,4 @@
-"""The stopwatch: watches on the members, which both contestants are timed by."""
+"""Watches on the members, which time both the hub and the direct client that it is compared to."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,7 +13,7 @@ from sync.kube.objects import NAMESPACE, ROLE_BINDING, ObjectType
 from tenants.plan.render import FENCE_TYPES
 
 TYPES = (NAMESPACE, *FENCE_TYPES, ROLE_BINDING)
-_PATIENCE = 300
+_TIMEOUT_SECONDS = 300
 
 
 class Observer:
@@ -29,7 +29,8 @@ class Observer:
             for informer in self._informers:
                 notify = informer.changes.subscribed(lambda _old, _new: self._changed.notify())
                 subscriptions.enter_context(notify)
-            async with running(**{str(at): each.run() for at, each in enumerate(self._informers)}):
+            watches = {str(index): informer.run() for index, informer in enumerate(self._informers)}
+            async with running(**watches):
                 for informer in self._informers:
                     await informer.tried.wait()
                 yield
@@ -44,13 +45,13 @@ class Observer:
                     await self._until(partial(informer.list, namespace))
 
     async def seen_objects(self, places: Sequence[tuple[str, str]]) -> None:
-        """Likewise for an object of each type with each namespace and name."""
+        """Return once every member shows an object of each type with each namespace and name."""
         for informer in self._informers:
             for namespace, name in places:
                 await self._until(partial(informer.get, name, namespace))
 
     def in_first_member(self, type_: ObjectType, namespace: str) -> Document | None:
-        informer = next(each for each in self._informers if each.type is type_)
+        informer = next(informer for informer in self._informers if informer.type is type_)
         return next(iter(informer.list(namespace)), None)
 
     async def replaced(self, type_: ObjectType, old: Document) -> None:
@@ -63,6 +64,6 @@ class Observer:
         await self._until(has_successor)
 
     async def _until(self, condition: Callable[[], object]) -> None:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             while not condition():
                 await self._changed.wait()

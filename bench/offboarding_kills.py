@@ -54,7 +54,7 @@ class OffboardingKills:
         """Returns the step's name. Raises `TenantryError` if access or an object ends up wrong."""
         owner = wait_for("a replica that works in the member", self._owner)
         offset = self._audit_log.stat().st_size
-        # Slowness spaces the writes out, so that the kill falls between two of them.
+        # A slow proxy spaces the writes out, so that the kill falls between two of them.
         with faults.switched(self.proxy, "slow"):
             wait_for("the deletion to be accepted", self._try_to_delete)
             deadline = time.monotonic() + 120
@@ -66,7 +66,7 @@ class OffboardingKills:
 
         wait_for(f"the tenant to go, with a {name}", self._is_gone, seconds=120)
         wait_for(f"the robot to lose access, with a {name}", lambda: not self._robot_has_access())
-        hubs_bindings = [it for it in self._bindings() if it.startswith("tenantry-")]
+        hubs_bindings = [binding for binding in self._bindings() if binding.startswith("tenantry-")]
         if hubs_bindings or LEFT_BEHIND not in labels_of(self._namespace()):
             raise TenantryError(f"a {name} left it unfinished, with the bindings {hubs_bindings}")
         if self.step == 0:
@@ -111,12 +111,12 @@ class OffboardingKills:
     def _owner(self) -> Hub | None:
         series = f'tenantry_cluster_ready{{cluster="{self.member.name}"}} 1'.encode()
         with suppress(RemoteError):
-            owners = [it for it in self.hubs if series in it.api.send("GET", "/metrics").data]
+            owners = [hub for hub in self.hubs if series in hub.api.send("GET", "/metrics").data]
             return owners[0] if len(owners) == 1 else None
         return None
 
     def _writes_since(self, offset: int) -> int:
-        """How many the hub has made in the tenant's namespace, by the member's audit log."""
+        """How many writes the hub has made in the tenant's namespace, by the member's audit log."""
         with self._audit_log.open("rb") as log:
             log.seek(offset)
             lines = log.read().splitlines()

@@ -1,4 +1,4 @@
-"""What the loss of a replica, and a member that hangs, cost the rest."""
+"""How much a killed hub replica, or a member that hangs, delays the other members."""
 
 import asyncio
 import itertools
@@ -34,8 +34,10 @@ class OutageBenchmark:
             Keys.load(keys := self._directory / "keys")
             shared = f"--etcd={etcd.url}", f"--keys-dir={keys}"
             front, *workers = (
-                stack.enter_context(Hub(self._directory / f"hub-{at}", *shared, f"--roles={role}"))
-                for at, role in enumerate(["api", "controllers", "controllers"])
+                stack.enter_context(
+                    Hub(self._directory / f"hub-{index}", *shared, f"--roles={role}")
+                )
+                for index, role in enumerate(["api", "controllers", "controllers"])
             )
             *others, last = self._members
             proxy = stack.enter_context(FaultProxy(last.port))
@@ -85,7 +87,7 @@ class OutageBenchmark:
 
 
 async def _observing(stack: AsyncExitStack, members: Sequence[MemberCluster]) -> Observer:
-    clients = [await stack.enter_async_context(Client(it.api.connection)) for it in members]
+    clients = [await stack.enter_async_context(Client(member.api.connection)) for member in members]
     observer = Observer(clients)
     await stack.enter_async_context(observer.watching())
     return observer

@@ -29,19 +29,23 @@ _KIND = Tenant.kind
 async def read_rates(
     hub: Hub, members: Sequence[MemberCluster], tenants: int, rounds: int
 ) -> AsyncIterator[Result]:
-    names, rival = [f"team-{at}" for at in range(tenants)], members[0].api
+    names, kube_apiserver = [f"team-{index}" for index in range(tenants)], members[0].api
     async with Client(hub.api.connection) as client:
         await ThroughHub(client).provision(names)
-    rival.create(*definition(ObjectType(_KIND.api_version, _KIND.name, _KIND.plural)))
-    wait_for("the definition", lambda: rival.find(_KIND.path()))
+    kube_apiserver.create(*definition(ObjectType(_KIND.api_version, _KIND.name, _KIND.plural)))
+    wait_for("the definition", lambda: kube_apiserver.find(_KIND.path()))
     for name in names:
         copy = wait_for(name, partial(_if_ready, hub.api, name))
-        rival.create(_KIND.path(), copy | {"metadata": copy["metadata"] | {"resourceVersion": ""}})
+        kube_apiserver.create(
+            _KIND.path(), copy | {"metadata": copy["metadata"] | {"resourceVersion": ""}}
+        )
 
     works = {"Get": [*map(_KIND.path, names)], f"List of {tenants}": [_KIND.path()]}
     for work, paths in works.items():
-        rates = [[await _rate(api, paths) for api in (hub.api, rival)] for _ in range(rounds)]
-        ours, theirs = (median(each) for each in zip(*rates, strict=True))
+        rates = [
+            [await _rate(api, paths) for api in (hub.api, kube_apiserver)] for _ in range(rounds)
+        ]
+        ours, theirs = (median(samples) for samples in zip(*rates, strict=True))
         measured = f"{ours / theirs:.1f}× ({ours:,.0f} a second; kube-apiserver {theirs:,.0f})"
         yield Result(f"{work}, with {_CLIENTS} clients", measured, "≥ 1×", ours >= theirs)
 
@@ -57,13 +61,13 @@ async def _rate(api: Api, paths: Sequence[str]) -> float:
     async def ask() -> int:
         answers = 0
         while time.perf_counter() < started + _SECONDS:
-            async with session.get(next(turns)) as response:
+            async with session.get(next(next_paths)) as response:
                 await response.read()
                 answers += response.status == 200
         return answers
 
     await quiet()
-    connection, turns = api.connection, itertools.cycle(paths)
+    connection, next_paths = api.connection, itertools.cycle(paths)
     headers = dict(connection.headers) | {"Accept-Encoding": "identity"}
     connector = aiohttp.TCPConnector(ssl=connection.tls())
     async with aiohttp.ClientSession(api.server, connector=connector, headers=headers) as session:

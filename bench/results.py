@@ -1,4 +1,4 @@
-"""What a benchmark hands back, and the quiet that it needs."""
+"""The result of a benchmark, and waiting for an idle machine between measurements."""
 
 import asyncio
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Result:
 
 
 async def quiet() -> None:
-    """Wait for the aftermath of one measurement to pass, so that the next does not pay for it."""
+    """Wait until the CPUs are nearly idle, so that one measurement does not slow the next."""
     for _ in range(60):
         if await asyncio.to_thread(psutil.cpu_percent, 0.5) < _QUIET_PERCENT:
             return

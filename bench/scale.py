@@ -15,7 +15,7 @@ _NEWCOMER = "newcomer"
 
 
 class ScaleBenchmark(SyncBenchmark):
-    """A tenth of the tenants first, as the yardstick for all of them."""
+    """A tenth of the tenants are loaded first, as the baseline for loading all of them."""
 
     async def run(self) -> AsyncIterator[Result]:
         async with self._contest():
@@ -59,7 +59,7 @@ class ScaleBenchmark(SyncBenchmark):
     def _all_are_ready(self) -> bool:
         time.sleep(1)
         tenants = self._hub.api.get(Tenant.kind.path())["items"]
-        return all(Tenant.from_document(each).status.ready for each in tenants)
+        return all(Tenant.from_document(tenant).status.ready for tenant in tenants)
 
     async def _restart(self) -> list[Result]:
         await quiet()
@@ -71,8 +71,8 @@ class ScaleBenchmark(SyncBenchmark):
             await self._provision(ThroughHub(client), [_NEWCOMER])
         working = time.perf_counter() - started
         await asyncio.sleep(45)
-        sent = [it["objectRef"] for each in self._members for it in each.hub_writes()]
-        writes = sum(it.get("namespace") != _NEWCOMER for it in sent) - before
+        sent = [event["objectRef"] for member in self._members for event in member.hub_writes()]
+        writes = sum(ref.get("namespace") != _NEWCOMER for ref in sent) - before
         times = f"{duration(ready)}; a new tenant is on every member after {duration(working)}"
         return [
             Result("Restart, until /readyz passes", times, "≤ 10 s", ready <= 10),

@@ -15,7 +15,7 @@ from workloads.kinds.workload import Workload
 TENANT = "noisy"
 OWNERS = {"kind": "Group", "name": "noisy-owners", "role": "owner"}
 NAME = "app-name"
-"""Of the Workload and of its objects. Replace it in the encoded body to get another Workload."""
+"""The name of the Workload and its objects. Replace it in the encoded body to get another."""
 
 
 def workload(*manifests: Document, **spec: object) -> Document:
@@ -26,18 +26,20 @@ def deployment(variables: int = 0) -> Document:
     """Each environment variable is three values."""
     document = samples.deployment(NAME, 1, {})
     container = document["spec"]["template"]["spec"]["containers"][0]
-    container["env"] = [{"name": f"V{at}", "value": "x"} for at in range(variables)]
+    container["env"] = [{"name": f"V{index}", "value": "x"} for index in range(variables)]
     return document
 
 
 def with_members(count: int, prefix: str = "user") -> Document:
-    users = [{"kind": "User", "name": f"{prefix}-{at}", "role": "viewer"} for at in range(1, count)]
+    users = [
+        {"kind": "User", "name": f"{prefix}-{index}", "role": "viewer"} for index in range(1, count)
+    ]
     return {"metadata": {"name": TENANT}, "spec": {"members": [OWNERS, *users]}}
 
 
 def with_labels(count: int) -> Document:
     document = workload(deployment())
-    document["metadata"]["labels"] = {f"label-{at}": "x" for at in range(count)}
+    document["metadata"]["labels"] = {f"label-{index}": "x" for index in range(count)}
     return document
 
 
@@ -46,12 +48,12 @@ def with_text(size: int) -> Document:
 
 
 def with_secret_keys(count: int) -> Document:
-    keys = {f"key-{at}": f"value-{at}" for at in range(count)}
+    keys = {f"key-{index}": f"value-{index}" for index in range(count)}
     return workload(SECRET.new({"name": NAME}, stringData=keys))
 
 
 def with_weights(count: int) -> Document:
-    weights = {f"member-{at}": 1 for at in range(count)}
+    weights = {f"member-{index}": 1 for index in range(count)}
     return workload(deployment(), placement={"weights": weights})
 
 

@@ -41,7 +41,7 @@ class SyncBenchmark:
                 yield result
             for result in await self._one_by_one():
                 yield result
-        for result in await self._left_alone():
+        for result in await self._idle_writes():
             yield result
 
     @asynccontextmanager
@@ -49,9 +49,11 @@ class SyncBenchmark:
         async with AsyncExitStack() as stack:
             connections = [
                 self._hub.api.connection,
-                *(each.api.connection for each in self._members),
+                *(member.api.connection for member in self._members),
             ]
-            hub, *members = [await stack.enter_async_context(Client(each)) for each in connections]
+            hub, *members = [
+                await stack.enter_async_context(Client(server)) for server in connections
+            ]
             self._first_member = members[0]
             self._observer = Observer(members)
             await stack.enter_async_context(self._observer.watching())
@@ -59,7 +61,9 @@ class SyncBenchmark:
             ours = ThroughHub(hub)
             await self._provision(ours, [_SAMPLE])
             samples = [await members[0].get(NAMESPACE.path(_SAMPLE))]
-            samples += [(await members[0].list(each.path("", _SAMPLE)))[0][0] for each in TYPES[1:]]
+            samples += [
+                (await members[0].list(type_.path("", _SAMPLE)))[0][0] for type_ in TYPES[1:]
+            ]
             self._contestants: list[Contestant] = [ours, Direct(members, _SAMPLE, samples)]
             # Connections are opened and caches warmed for both before either is timed.
             for contestant in self._contestants:
@@ -76,7 +80,7 @@ class SyncBenchmark:
         return time.perf_counter() - started
 
     async def _in_bulk(self) -> list[Result]:
-        times: Times = {each: [] for each in self._contestants}
+        times: Times = {contestant: [] for contestant in self._contestants}
         memory = []
         for number in range(self._rounds):
             # They take turns at going first, as each round leaves the members fuller.
@@ -95,8 +99,8 @@ class SyncBenchmark:
         ]
 
     async def _one_by_one(self) -> list[Result]:
-        provisions: Times = {each: [] for each in self._contestants}
-        repairs: Times = {each: [] for each in self._contestants}
+        provisions: Times = {contestant: [] for contestant in self._contestants}
+        repairs: Times = {contestant: [] for contestant in self._contestants}
         for _, contestant in itertools.product(range(_SINGLES), self._contestants):
             [name] = self._names(contestant, 1)
             provisions[contestant].append(await self._provision(contestant, [name]))
@@ -117,7 +121,7 @@ class SyncBenchmark:
         await self._observer.replaced(NETWORK_POLICY, victim)
         return time.perf_counter() - started
 
-    async def _left_alone(self) -> list[Result]:
+    async def _idle_writes(self) -> list[Result]:
         await quiet()
         at_first = self._member_writes()
         await asyncio.sleep(_IDLE_SECONDS)
@@ -132,7 +136,7 @@ class SyncBenchmark:
         ]
 
     async def _costs(self, what: str) -> Result:
-        """What the sizing model is worked out from."""
+        """The hub's memory, storage and CPU, from which the sizing guide is worked out."""
         await asyncio.sleep(5)
         await quiet()
         hub = psutil.Process(self._hub.process.pid)
@@ -151,7 +155,7 @@ class SyncBenchmark:
 
     def _memory(self) -> int:
         hub = psutil.Process(self._hub.process.pid)
-        return sum(each.memory_info().rss for each in (hub, *hub.children())) // 1_000_000
+        return sum(part.memory_info().rss for part in (hub, *hub.children())) // 1_000_000
 
 
 def ratio_of(work: str, times: Times, limit: float) -> Result:

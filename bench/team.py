@@ -1,4 +1,4 @@
-"""A tenant at work in its namespace on each member."""
+"""A tenant for the quota benchmarks, which creates pods and claims directly in the members."""
 
 import asyncio
 import itertools
@@ -11,7 +11,7 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Quantity
 from sync.kube.client import Client
-from sync.kube.errors import StatusError
+from sync.kube.errors import QUOTA_EXCEEDED, StatusError
 from sync.kube.objects import CLAIM, DEPLOYMENT, POD, SERVICE_ACCOUNT, ObjectType
 from tenants.budget.plan.counting import use_of
 from tenants.kinds.tenant import Tenant
@@ -36,7 +36,7 @@ class Team:
     name: str
     namespaces: Sequence[str]
     namespace: str
-    """The one that it works in."""
+    """The namespace in which it creates objects."""
 
     @classmethod
     async def founded(
@@ -72,7 +72,7 @@ class Team:
         return (await member.list(type_.path("", self.namespace)))[0]
 
     async def use(self, member: Client, resource: str, type_: ObjectType = POD) -> Quantity:
-        """By the objects themselves, and not by what any quota says of them."""
+        """The usage counted from the objects themselves, and not from a ResourceQuota's status."""
         return use_of(type_, await self.objects(member, type_)).get(resource, ZERO)
 
     async def _create(self, member: Client, type_: ObjectType, spec: Document) -> Document | None:
@@ -80,14 +80,14 @@ class Team:
             document = type_.new({"generateName": "bare-"}, spec=spec)
             return await member.create(type_.path("", self.namespace), document)
         except StatusError as error:
-            if "exceeded quota" not in str(error) and error.code != 409:
+            if error.reason != QUOTA_EXCEEDED and error.code != 409:
                 raise
             return None
 
     async def _can_start(self) -> bool:
         accounts = [
-            await it.find(SERVICE_ACCOUNT.path("default", name))
-            for it in self.members
+            await member.find(SERVICE_ACCOUNT.path("default", name))
+            for member in self.members
             for name in self.namespaces
         ]
         conditions = lookup(await self.status(), ("conditions",)) or [{}]

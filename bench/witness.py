@@ -1,4 +1,4 @@
-"""Asking a real API server for its verdicts, to hold our own against them."""
+"""Comparing the verdicts of Tenantry's CEL evaluator with those of a real API server."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -38,20 +38,20 @@ class Witness:
         self._is_live = False
         api.create(*definition(_CARRIER))
 
-    def install(self, name: str, policy: NativePolicy, tally: Counter[str]) -> None:
+    def install(self, name: str, policy: NativePolicy, counts: Counter[str]) -> None:
         carried = policy.edited(lambda source: substituted(source, _CARRIED))
         try:
             self._put(_direct(name), policy)
             self._put(_carried(name), carried.but(match_constraints=_matching(_CARRIER.group)))
         except StatusError as error:
             print(f"  the member refuses {name}: {error}")
-            tally["policies refused"] += 1
+            counts["policies refused"] += 1
         else:
             self._installed.add(name)
-            tally["policies accepted"] += 1
+            counts["policies accepted"] += 1
 
     def compare(
-        self, name: str, policy: NativePolicy, requests: Sequence[Request], tally: Counter[str]
+        self, name: str, policy: NativePolicy, requests: Sequence[Request], counts: Counter[str]
     ) -> None:
         self._await_effect()
         judge, for_any = Judge(policy), Judge(policy.but(match_constraints=_matching("*")))
@@ -79,7 +79,7 @@ class Witness:
                     )
                     outcomes["created"] = warnings, judge.objections(asked)
             for way, (theirs, ours) in outcomes.items():
-                tally[f"{way} and {'equal' if bool(theirs) == bool(ours) else 'DIFFERENT'}"] += 1
+                counts[f"{way} and {'equal' if bool(theirs) == bool(ours) else 'DIFFERENT'}"] += 1
                 if bool(theirs) != bool(ours):
                     print(
                         f"  {name}, {way} {request.fields.get('name')}: there {theirs}, here {ours}"
@@ -129,7 +129,7 @@ class Witness:
         answer = self._api.send(
             "POST", path + query, orjson.dumps(document), Content_Type="application/json"
         )
-        warnings = [each[-150:] for each in answer.headers.getlist("Warning") if name in each]
+        warnings = [header[-150:] for header in answer.headers.getlist("Warning") if name in header]
         return orjson.loads(answer.data) if answer.status == 201 else None, warnings
 
 

@@ -18,6 +18,7 @@ from testbed.ports import LOOPBACK, free_port
 
 
 def as_the_hubs_account(member: MemberCluster) -> Api:
+    """The member's API, as the ServiceAccount that Tenantry uses there."""
     path = f"{SERVICE_ACCOUNT.path(ACCOUNT, HUB_NAMESPACE)}/token"
     granted = member.api.create(path, {"spec": {"expirationSeconds": 86400}})
     return replace(member.api, token=granted["status"]["token"])
@@ -50,7 +51,10 @@ class Agent:
         rules: Sequence[Document],
         port: int | None = None,
     ) -> Self:
-        """With an account that has these rights, for the member at this port."""
+        """Give the agent an account with these RBAC rules, and an invitation from the hub.
+
+        It reaches its member at `port`, if that is given, such as through a proxy.
+        """
         api = self.member.api
         for type_, document in account_objects(rules):
             path = f"{type_.path_of(document)}?fieldManager=testbed&force=true"

@@ -19,7 +19,7 @@ from sync.kube.kubeconfig import write_kubeconfig
 
 @dataclass(frozen=True)
 class Api:
-    """A hub or a member, as its administrator."""
+    """The API of a hub or a member cluster. By default it is used as the administrator."""
 
     server: str
     ca: str

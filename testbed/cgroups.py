@@ -17,13 +17,13 @@ def are_writable(controllers: Iterable[str]) -> bool:
 
 
 def nested_by(pid: int, controller: str) -> Path:
-    """Where this process, or a child of it, has nested one."""
+    """The cgroup that `nested` has created in the process with this PID."""
     return _own()[controller] / f"tenantry-{pid}"
 
 
 @contextmanager
 def nested(controllers: Sequence[str]) -> Iterator[list[Path]]:
-    """One for each controller."""
+    """Create a cgroup under our own for each controller, and remove them when the block ends."""
     groups = [nested_by(os.getpid(), name) for name in controllers]
     try:
         for name, group in zip(controllers, groups, strict=True):
@@ -52,12 +52,13 @@ def cpu_limit(pids: Sequence[int], cores: float) -> Iterator[None]:
 
 
 def _own() -> dict[str, Path]:
+    """The cgroup of this process in each hierarchy."""
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     return {name: _ROOT / name / path.lstrip("/") for _, name, path in lines}
 
 
 @tenacity.retry(wait=tenacity.wait_fixed(0.1), stop=tenacity.stop_after_delay(10), reraise=True)
 def _remove(group: Path) -> None:
-    """It is busy until the last of its processes has gone."""
+    """Retried, because a cgroup cannot be removed until the last of its processes has ended."""
     for directory, _, _ in os.walk(group, topdown=False):
         Path(directory).rmdir()

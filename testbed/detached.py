@@ -27,7 +27,8 @@ def claim(directory: Path) -> None:
 
 
 def remember(directory: Path, processes: Iterable[Process]) -> None:
-    started = [[each.pid, psutil.Process(each.pid).create_time()] for each in processes]
+    pids = (process.pid for process in processes)
+    started = [[pid, psutil.Process(pid).create_time()] for pid in pids]
     (directory / _RECORD).write_bytes(orjson.dumps(started))
 
 

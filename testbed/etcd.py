@@ -41,7 +41,7 @@ class EtcdServer:
         wait_for("etcd", self._listens)
 
     async def fill(self) -> None:
-        """Write keys that are not the hub's until etcd raises its alarm."""
+        """Write keys that are not the hub's until etcd raises its NOSPACE alarm."""
         async with self._client() as etcd:
             for number in range(_MAX_FILLING_WRITES):
                 try:
@@ -76,10 +76,10 @@ class EtcdServer:
 def etcd_cluster(directory: Path, size: int) -> list[EtcdServer]:
     """Servers that will form one cluster once they are started."""
     servers = [EtcdServer(directory / f"etcd-{number}") for number in range(size)]
-    peers = ",".join(f"{each.directory.name}={each.peer_url}" for each in servers)
-    for each in servers:
-        each.flags |= {
-            "name": each.directory.name,
+    peers = ",".join(f"{server.directory.name}={server.peer_url}" for server in servers)
+    for server in servers:
+        server.flags |= {
+            "name": server.directory.name,
             "initial-cluster": peers,
             "election-timeout": 1000,
         }

@@ -15,7 +15,7 @@ PROGRAM = (sys.executable, "-m", "testbed.failing_handler")
 MESSAGE = "a handler was made to fail"
 
 _CHANCE = 0.1
-"""For each call after the signal. The first handler of an event would otherwise always be hit."""
+"""The chance of failing, for each call after the signal. It spreads the failures over handlers."""
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ class Hub:
             self.process.stop()
 
     def start(self) -> None:
-        """Start it, or start it again with the same data and address."""
+        """Start the hub, or start it again with the same data and address."""
         self.kubeconfig.unlink(missing_ok=True)
         serve = ["serve", "--data-dir", str(self.directory), "--listen", self.address, *self.flags]
         self.process = Process([*self.program, *serve], self.log, detached=self._detached)

@@ -11,19 +11,19 @@ from federation.runtime.programs import locate
 
 _CONFIG = Path(__file__).with_suffix(".yaml")
 _RECORD = "kind-clusters"
-_WAY_OUT = "without --driver kind, the test bed needs no Docker"
+_HINT = "without --driver kind, the test bed needs no Docker"
 
 
 def require_docker() -> None:
     if (docker := shutil.which("docker")) is None:
-        raise TenantryError(f"kind needs Docker, and there is no docker on PATH; {_WAY_OUT}")
+        raise TenantryError(f"kind needs Docker, and there is no docker on PATH; {_HINT}")
     done = subprocess.run([docker, "info"], capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise TenantryError(f"kind needs Docker, which says: {_last_line(done)}; {_WAY_OUT}")
+        raise TenantryError(f"kind needs Docker, which says: {_last_line(done)}; {_HINT}")
 
 
 def create(directory: Path, names: Sequence[str]) -> dict[str, Path]:
-    """Returns the kubeconfig of each. The user's own is not touched."""
+    """Create the clusters, and return a kubeconfig for each. The user's own is not touched."""
     kubeconfigs = {name: directory / f"{name}.kubeconfig" for name in names}
     for name, kubeconfig in kubeconfigs.items():
         cluster = f"tenantry-{digest(str(directory))[:6]}-{name}"
@@ -34,7 +34,7 @@ def create(directory: Path, names: Sequence[str]) -> dict[str, Path]:
 
 
 def delete(directory: Path) -> None:
-    """Those that were made for this directory, if any were."""
+    """Delete the clusters that were created for this directory, if there are any."""
     record = directory / _RECORD
     for cluster in record.read_text().split() if record.exists() else ():
         _kind("delete", cluster, directory / "deleted.kubeconfig")

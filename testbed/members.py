@@ -67,9 +67,8 @@ class MemberCluster:
         """Every write that a hub has sent, from the API server's own audit log."""
         log = self.directory / "audit.log"
         whole_lines = log.read_bytes().split(b"\n")[:-1] if log.exists() else []
-        return [
-            each for each in map(orjson.loads, whole_lines) if _HUB_GROUP in each["user"]["groups"]
-        ]
+        events = map(orjson.loads, whole_lines)
+        return [event for event in events if _HUB_GROUP in event["user"]["groups"]]
 
 
 class Members:
@@ -99,8 +98,8 @@ class Members:
     def __exit__(self, failure: object, *_: object) -> None:
         if failure or not self._detached:
             for node in self.real_nodes:
-                node.stop()  # It has cgroups to remove.
-            # Nothing here is worth keeping, and an API server takes a minute to stop politely.
+                node.stop()  # It must stop gracefully, to remove its cgroups.
+            # Nothing here is worth keeping, and an API server takes a minute to stop gracefully.
             for process in reversed(self.processes):
                 process.kill()
 
@@ -134,11 +133,10 @@ class Members:
                     )
                 )
             else:
-                simulated_nodes.furnish(cluster.api)
+                simulated_nodes.add_default_nodes_and_storage(cluster.api)
         if self._nodes == "simulated":
-            self._run_module(
-                simulated_nodes, self._directory, *(it.kubeconfig for it in self.clusters)
-            )
+            kubeconfigs = (cluster.kubeconfig for cluster in self.clusters)
+            self._run_module(simulated_nodes, self._directory, *kubeconfigs)
         for cluster in self.clusters if self._nodes == "real" else ():
             self._wait(f"{cluster.name}'s node", partial(_is_ready, cluster.api))
             # Normally the node lifecycle controller takes off the taint that every new node gets.
@@ -239,4 +237,4 @@ def _controllers_work(api: Api) -> bool:
 
 def _is_ready(api: Api) -> bool:
     conditions = lookup(api.find(NODE.path(real_node.NAME)), ("status", "conditions")) or ()
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return any((entry["type"], entry["status"]) == ("Ready", "True") for entry in conditions)

@@ -25,7 +25,7 @@ class NodeAgent:
         arguments: Sequence[str] = ("node-agent", f"--node-name={real_node.NAME}"),
         token: str | None = None,
     ) -> None:
-        """By default it has the rights of the member's administrator."""
+        """Without a `token`, the agent has the rights of the member's administrator."""
         home = member.directory / "node"
         config = yaml.safe_load((home / "kubeconfig").read_bytes())
         config["users"][0]["user"]["token"] = token or member.api.token
@@ -52,7 +52,7 @@ class NodeAgent:
         psutil.wait_procs(agents, 0.5)
 
     def inside(self, *command: str) -> list[str]:
-        """The command, such that it runs on the node, and ends with the process that enters it."""
+        """Wrap a command to run in the node's namespaces, and to be killed with the wrapper."""
         [first] = psutil.Process(self._node.pid).children()[0].children()
         entering = [
             str(shutil.which("nsenter")),
@@ -65,7 +65,7 @@ class NodeAgent:
 
 
 class PodGauge:
-    """Reads the host's own cgroups, and so owes nothing to the agent."""
+    """Measures a pod from the host's cgroups, independently of what the node agent reports."""
 
     def __init__(self, node: Process, pod: Document) -> None:
         quality = pod["status"]["qosClass"].lower().replace("guaranteed", "")
@@ -86,7 +86,7 @@ class PodGauge:
     def frames(self) -> tuple[int, int]:
         """How many frames the pod's eth0 has received and sent."""
         listings = self.file("cpu.shares").parent.glob("*/cgroup.procs")
-        pid = min(int(each) for listing in listings for each in listing.read_text().split())
+        pid = min(int(pid) for listing in listings for pid in listing.read_text().split())
         devices = Path(f"/proc/{pid}/net/dev").read_text()
         counters = devices.partition("eth0:")[2].split()
         return int(counters[1]), int(counters[9])

@@ -35,7 +35,7 @@ class FaultProxy:
         self._thread.join()
 
     def switch(self, mode: Mode) -> None:
-        """Change the mode. To refuse, or to pass after worse than slowness, drops connections."""
+        """Change the mode. `refuse` drops open connections, as does `pass` unless after `slow`."""
         asyncio.run_coroutine_threadsafe(self._switch(mode), self._loop).result()
 
     async def _switch(self, mode: Mode) -> None:

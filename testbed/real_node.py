@@ -1,4 +1,4 @@
-"""A real kubelet and containerd. Run as a program, this keeps one until it is told to stop.
+"""A real kubelet and containerd. Run as a program, this runs one node until it is told to stop.
 
 They live in private namespaces, and in cgroups nested under our own, so that our limits still bind
 them. All that the host sees is one end of a veth pair, and the routes that lead through it.
@@ -9,6 +9,7 @@ import io
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -29,7 +30,7 @@ from testbed.proxy import FaultProxy
 
 NAME = "node-1"
 IMAGE = "registry.invalid/busybox:1"
-"""The one image that the node has. It serves as the sandbox too."""
+"""The one image that the node has. It is also the pause image."""
 PACKAGES = "containerd runc containernetworking-plugins busybox-static iproute2 iptables nftables"
 
 _CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "devices", "freezer", "blkio", "pids")
@@ -37,7 +38,7 @@ _CNI = Path("/usr/lib/cni")
 
 
 def obstacle() -> str | None:
-    """Why this machine cannot run one."""
+    """Why this machine cannot run a real node, or None if it can."""
     if os.geteuid() != 0:
         return "real nodes need root"
     programs = ("containerd", "ctr", "runc", "busybox", "ip", "iptables", "nft", "unshare")
@@ -58,21 +59,21 @@ def _ip(*arguments: str) -> str:
 
 
 def _link(pid: int) -> int:
-    """Join the node's network to ours. Returns the number of the addresses that were free."""
+    """Connect the node by a veth pair. Returns the N of the free range 10.200.N.0 that it got."""
     for number in range(1, 255):
         ours, ranges = f"tenantry{number}", (f"10.200.{number}.0/24", f"10.201.{number}.0/24")
         routes = [
             line
-            for it in ranges
+            for cidr in ranges
             for side in ("match", "root")
-            for line in _ip("route", "show", side, it).splitlines()
+            for line in _ip("route", "show", side, cidr).splitlines()
         ]
         if any(not line.startswith("default") for line in routes):
             continue
         try:
             _ip("link", "add", ours, "type", "veth", "peer", "name", "eth0", "netns", str(pid))
-        except subprocess.CalledProcessError as error:
-            if "File exists" in error.stderr:
+        except subprocess.CalledProcessError:
+            if ours in dict(socket.if_nameindex()).values():  # Another node has just taken it.
                 continue
             raise
         _ip("addr", "add", f"10.200.{number}.1/30", "dev", ours)
@@ -114,7 +115,7 @@ def _write_image(path: Path) -> None:
             archive.addfile(entry, io.BytesIO(content))
 
 
-def _keep(directory: Path, kubeconfig: Path) -> None:
+def _run_node(directory: Path, kubeconfig: Path) -> None:
     home, api = directory / "node", Api.from_kubeconfig(kubeconfig)
     data_directory(directory).mkdir(parents=True)
     _write_image(home / "image.tar")
@@ -162,4 +163,4 @@ def _keep(directory: Path, kubeconfig: Path) -> None:
 
 if __name__ == "__main__":
     with suppress(KeyboardInterrupt):
-        _keep(*map(Path, sys.argv[1:]))
+        _run_node(*map(Path, sys.argv[1:]))

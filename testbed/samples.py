@@ -35,7 +35,7 @@ def service(name: str) -> Document:
 
 
 def definition(type_: ObjectType) -> tuple[str, Document]:
-    """Where to create it, and a CRD for a global kind that takes any fields."""
+    """The path to create it at, and a CRD for a cluster-scoped kind that takes any fields."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": type_.api_version.partition("/")[2], "served": True, "storage": True}
     spec = {
@@ -68,7 +68,7 @@ def template(kind: str, rego: str = "", *, cel: str = "", **parameters: Document
 
 
 def constraint(kind: str, name: str, annotations: Document, **spec: object) -> Document:
-    """On pods, unless it has a match of its own."""
+    """A Gatekeeper constraint. It matches pods, unless `spec` has another match."""
     return {
         "apiVersion": "constraints.gatekeeper.sh/v1beta1",
         "kind": kind,
@@ -92,7 +92,7 @@ def policy(name: str, expression: str, resource: str = "pods", **spec: object) -
 
 
 def governance_policy(name: str, *actions: Document, **spec: object) -> Document:
-    """For the SLO of the same name, with no limit on how many pods it takes."""
+    """A policy for the SLO of the same name, with no limit on how many pods it isolates."""
     usual = {"match": {"slo": name}, "actions": list(actions), "budget": {"maxIsolated": "100%"}}
     return {
         "apiVersion": "tenantry.io/v1alpha1",
@@ -103,7 +103,7 @@ def governance_policy(name: str, *actions: Document, **spec: object) -> Document
 
 
 def alert(slo: str, started: datetime, severity: str = "critical", **labels: str) -> Document:
-    """As Alertmanager sends one that fires."""
+    """A firing alert, as Alertmanager sends it."""
     return {
         "status": "firing",
         "labels": {"alertname": slo, "severity": severity, **labels},

@@ -55,7 +55,7 @@ def add_node(
     return NODE.path_of(made)
 
 
-def furnish(api: Api) -> None:
+def add_default_nodes_and_storage(api: Api) -> None:
     for name in ("general-1", "general-2"):
         add_node(api, name)
     add_node(api, "batch-1", "batch", tainted=True)

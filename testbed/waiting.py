@@ -1,4 +1,4 @@
-"""Waiting for a condition."""
+"""Blocking until a condition is true, for tests and scripts that have no event loop."""
 
 import time
 from collections.abc import Callable

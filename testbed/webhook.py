@@ -1,4 +1,4 @@
-"""The webhook for Rego, run as a user would run it: `tenantry agent` with no hub."""
+"""The admission webhook for Rego, run as a user would run it: `tenantry agent` with no hub."""
 
 from pathlib import Path
 from typing import Self

@@ -19,7 +19,7 @@ from tenants.kinds.plan import TenantPlan
 
 Severity = Literal["Critical", "Warning", "Info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-"""The limit severe first."""
+"""The most severe first."""
 
 Uid = Annotated[str, Field(pattern="^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")]
 
