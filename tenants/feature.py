@@ -73,19 +73,23 @@ async def _run_planner_and_status(recorder: EventRecorder, store: Store) -> None
     await status.controller.also_runs(planner=planner.controller.run).run()
 
 
+async def _run_ledgers(recorder: EventRecorder, store: Store) -> None:
+    await LedgerReconciler(store, recorder).controller.run()
+
+
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     meter = Meter(store)
     holder = RequestHolder(LocalLink(store, recorder), ReportedSlots(store))
     return HubSide(
         duties=[
             HubService("planner", partial(_run_planner_and_status, recorder), sharded=True),
-            HubService(
-                "treasurer", lambda store: LedgerReconciler(store, recorder).run(), sharded=True
-            ),
+            HubService("treasurer", partial(_run_ledgers, recorder), sharded=True),
             HubService("tenant-classes", lambda store: ClassFinalizer(store).controller.run()),
-            HubService("usage-meter", lambda _: meter.run()),
+            HubService("usage-meter", lambda _: meter.controller.run()),
             HubService("usage-metrics", lambda store: UsageCollector(store).run()),
-            HubService("quota-webhook", lambda _: holder.run(), role="api", sharded=True),
+            HubService(
+                "quota-webhook", lambda _: holder.controller.run(), role="api", sharded=True
+            ),
         ],
         endpoints=[usage_endpoint(store, meter)],
         reviewer=partial(review, holder),

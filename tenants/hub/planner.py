@@ -141,7 +141,7 @@ class Planner:
         for request in self._store.view(TenantNamespace).list(name):
             if intent is None:
                 await self._store.commit(Write(request, request, removes=True))
-            elif request.name in intent.given_up - unfinished and not request.is_finalized:
+            elif request.name in intent.removed - unfinished and not request.is_finalized:
                 await self._store.commit(writes.update(request, request.finalized()))
 
 

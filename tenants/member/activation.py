@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.kube.errors import denial_in
 from sync.kube.objects import RESOURCE_QUOTA, ROLE_BINDING, is_terminating, name_of
 from tenants.kinds.plan import Slot
 from tenants.kinds.report import Phase
@@ -95,18 +94,12 @@ class Activation:
     def _is_quota_in_force(self, name: str) -> bool:
         """A quota limits nothing until the member's controller has copied it into the status."""
         context, plan = self.context, self.namespaces.plan
-        if problem := context.quotas.problem(name):
-            reason, subject = denial_in(problem) or ("QuotaNotWritten", name)
-            self.steps.fail(reason, problem, subject)
+        if not self.steps.check(context.quotas.error(name)):
             return False
         if not lookup(context.quota_objects.get(FENCE_NAME, name), ("status", "hard")):
             self.funded.discard(name)
-        if name not in self.funded and (awaited := context.quotas.awaited(plan, name)):
-            ledger = context.ledgers.get(plan.name)
-            has_share = ledger and ledger.spec.plan_generation >= plan.metadata.generation
-            self.steps.wait(
-                "AwaitingQuotaController" if has_share else "AwaitingShare", awaited, name
-            )
+        if name not in self.funded and (pending := context.quotas.pending(plan, name)):
+            self.steps.waits.append(pending)
             return False
         self.funded.add(name)
         return True

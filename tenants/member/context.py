@@ -36,7 +36,6 @@ from tenants.budget.member.webhook.slots import WatchedSlots
 from tenants.history.member.metering import Metering
 from tenants.history.member.retained import RetainedUsageReporter
 from tenants.kinds.deleted_tenant import DeletedTenant, members_on
-from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.spec import TenantMember
 from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
@@ -105,7 +104,6 @@ class SyncContext:
         self.guards = GuardReconciler(member)
         self.deploy_targets = member.singleton(DeployTargets)
         self.plans = member.hub.view(TenantPlan)
-        self.ledgers = member.hub.view(QuotaLedger)
         self.deleted = member.hub.view(DeletedTenant)
         self.cluster_roles = member.watch(WatchSpec(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)

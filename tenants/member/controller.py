@@ -61,9 +61,9 @@ class TenantSync(MemberController):
             .also_runs(
                 guards=context.guards.controller.run,
                 quotas=context.quotas.run,
-                refusals=context.refusals.run,
+                refusals=context.refusals.controller.run,
                 replacements=context.replacements.controller.run,
-                direct_requests=context.direct_requests.run,
+                direct_requests=context.direct_requests.controller.run,
                 metering=context.metering.run,
                 retained_usage=context.retained_usage.controller.run,
                 vacancies=context.vacancies.controller.run,

@@ -26,7 +26,7 @@ class Intent:
     class_generation: int
     requested: list[str]
     """The namespaces that owners have added."""
-    given_up: frozenset[str]
+    removed: frozenset[str]
     """The namespaces whose TenantNamespace is being deleted."""
     paused: bool
     held_on: frozenset[str]
@@ -58,7 +58,7 @@ def gather(
         spec=spec,
         class_generation=class_.metadata.generation if class_ else 0,
         requested=admitted + sorted(set(wanted) - set(admitted))[:room],
-        given_up=frozenset(request.name for request in requests if request.terminating),
+        removed=frozenset(request.name for request in requests if request.terminating),
         paused=is_paused(tenant, class_),
         held_on=held_on,
     )

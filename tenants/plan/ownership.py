@@ -29,7 +29,7 @@ def namespaces_of(documents: Iterable[Document]) -> set[str]:
     return {document["metadata"]["namespace"] for document in documents}
 
 
-def owner_mark(tenant_uid: str, namespace: str) -> dict[str, str]:
+def owner_annotation(tenant_uid: str, namespace: str) -> dict[str, str]:
     return {OWNER: f"{tenant_uid}/{namespace}"}
 
 

@@ -39,7 +39,7 @@ from tenants.labels import (
 )
 from tenants.plan.cilium import cilium_spec
 from tenants.plan.network import network_rules, policy_spec
-from tenants.plan.ownership import owner_mark
+from tenants.plan.ownership import owner_annotation
 
 FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
 
@@ -104,7 +104,7 @@ def render(
         extended = settings.extended_resources(
             extended_among(quota.hard).union(in_use) if quota else None
         )
-        marks = own.annotations | annotations | extended | owner_mark(plan.tenant_uid, name)
+        marks = own.annotations | annotations | extended | owner_annotation(plan.tenant_uid, name)
         metadata = {"name": name, "labels": own.labels | labels, "annotations": marks}
         boundaries[name] = Boundary(
             namespace=stamped(NAMESPACE.new(metadata)),

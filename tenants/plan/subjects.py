@@ -14,7 +14,7 @@ from sync.kube.objects import ROLE_BINDING
 SUSPENDED = "system:tenantry:suspended:"
 
 _ACCOUNT = "system:serviceaccount:"
-_HOME_PREFIXES = {"User": _ACCOUNT, "Group": "system:serviceaccounts:"}
+_ACCOUNT_PREFIXES = {"User": _ACCOUNT, "Group": "system:serviceaccounts:"}
 
 Identity = tuple[str, str]
 """User or Group, and the name as the authorizer sees it."""
@@ -31,7 +31,7 @@ class Team:
     members: Collection[Identity]
 
     def includes(self, identity: Identity) -> bool:
-        return identity in self.members or home_of(identity) in self.namespaces
+        return identity in self.members or namespace_of(identity) in self.namespaces
 
 
 def subjects_of(binding: Document) -> list[Document]:
@@ -45,16 +45,18 @@ def identity_of(subject: Document, namespace: str = "") -> Identity:
     return subject["kind"], subject["name"]
 
 
-def home_of(identity: Identity) -> str | None:
+def namespace_of(identity: Identity) -> str | None:
     """The namespace of a service account, or of the group of all accounts in a namespace."""
     kind, name = identity
-    prefix = _HOME_PREFIXES[kind]
+    prefix = _ACCOUNT_PREFIXES[kind]
     return name.removeprefix(prefix).partition(":")[0] if name.startswith(prefix) else None
 
 
 def account_namespaces(binding: Document) -> set[str]:
     """The namespaces whose service accounts a ClusterRoleBinding names."""
-    return set(filter(None, (home_of(identity_of(subject)) for subject in subjects_of(binding))))
+    return set(
+        filter(None, (namespace_of(identity_of(subject)) for subject in subjects_of(binding)))
+    )
 
 
 def suspended(subject: Document, tenant_uid: str) -> Document:

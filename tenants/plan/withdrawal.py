@@ -98,7 +98,7 @@ def _is_to_be_deleted(intent: Intent, cluster: Cluster, namespace: str, slot: Sl
         return False
     if slot.state != "Active":
         return slot.state == "Deleting"
-    removed = namespace in tenant.status.deleting_namespaces or namespace in intent.given_up
+    removed = namespace in tenant.status.deleting_namespaces or namespace in intent.removed
     with_its_tenant = tenant.terminating and namespace in intent.namespaces
     return intent.spec.selects(cluster) and (removed or with_its_tenant)
 

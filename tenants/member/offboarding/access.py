@@ -30,8 +30,8 @@ from tenants.plan.network import left_behind_selector, tenant_selector, with_own
 from tenants.plan.subjects import (
     SUSPENDED,
     Team,
-    home_of,
     identity_of,
+    namespace_of,
     original_of,
     subjects_of,
     suspended,
@@ -67,7 +67,7 @@ class TeamAccess:
             if namespace in leaving:
                 ends = team.includes(identity)
             else:
-                ends = home_of(identity) in leaving and identity not in team.members
+                ends = namespace_of(identity) in leaving and identity not in team.members
             return suspended(subject, team.uid) if ends and identity not in exempt else subject
 
         edits = self._edits(team.namespaces, rewrite)
@@ -92,7 +92,7 @@ class TeamAccess:
             if original is None:
                 return subject
             identity = identity_of(original, namespace)
-            return original if team.includes(identity) or not home_of(identity) else subject
+            return original if team.includes(identity) or not namespace_of(identity) else subject
 
         edits = self._edits([namespace], rewrite)
         return await self._write(edits) and await self.drop_rights([namespace])

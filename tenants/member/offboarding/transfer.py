@@ -15,7 +15,7 @@ from tenants.member.offboarding.accounts import SAVED_ACCOUNTS, copy_accounts, h
 from tenants.member.offboarding.leftovers import former_team
 from tenants.member.steps import Steps
 from tenants.plan.network import left_behind_selector, tenant_selector
-from tenants.plan.ownership import owner_mark, owner_uid
+from tenants.plan.ownership import owner_annotation, owner_uid
 from tenants.plan.subjects import Team
 
 
@@ -77,7 +77,7 @@ class Transfer:
 
     async def _write_owner(self, namespace: Document, *, is_new_team: bool) -> Change:
         plan, name = self._plan, name_of(namespace)
-        annotations = owner_mark(plan.spec.tenant_uid, name)
+        annotations = owner_annotation(plan.spec.tenant_uid, name)
         # Copies from a handover that never ended may be all that is left of some accounts.
         if is_new_team and not has_old_accounts(namespace):
             annotations[SAVED_ACCOUNTS] = await copy_accounts(self._context.client, name)
