@@ -1,4 +1,8 @@
-"""The measurements of a moving budget, with a static split beside it."""
+"""Benchmarks of a tenant's budget in Dynamic mode, with Static mode as the baseline.
+
+They measure how much of the budget one cluster can use, how soon quota follows a refusal, and
+whether parallel bursts ever pass the budget. A team is a tenant that the benchmark has created.
+"""
 
 import asyncio
 import itertools
@@ -25,7 +29,7 @@ from testbed.simulated_nodes import add_default_storage_class
 _MODES = ("Dynamic", "Static")
 _CPU = "requests.cpu"
 _BUDGET = {_CPU: "24", "requests.memory": "48Gi", "requests.storage": "600Gi", "pods": "120"}
-_GIVING_UP = 5
+_TIMEOUT_SECONDS = 5
 _REFUSALS = 21
 _BURST_BUDGET = 30
 _BURST_SECONDS = 1.5
@@ -42,9 +46,9 @@ class BudgetBenchmark:
     async def run(self) -> AsyncIterator[Result]:
         add_default_storage_class(self._members[0].api)
         async with AsyncExitStack() as stack:
-            apis = [self._hub.api, *(each.api for each in self._members)]
+            apis = [self._hub.api, *(member.api for member in self._members)]
             hub, *self._clients = [
-                await stack.enter_async_context(Client(it.connection)) for it in apis
+                await stack.enter_async_context(Client(api.connection)) for api in apis
             ]
             self._team = partial(Team.founded, hub, self._clients)
             self._first = self._clients[0]
@@ -52,8 +56,8 @@ class BudgetBenchmark:
             yield await self._usable("bare pods of mixed sizes", self._by_bare_pods)
             yield await self._usable("claims", self._by_claims)
             yield await self._refusal_to_grant()
-            yield await self._either_way("A rolling update at 75% of the budget", self._rolls)
-            yield await self._either_way(
+            yield await self._in_both_modes("A rolling update at 75% of the budget", self._rolls)
+            yield await self._in_both_modes(
                 "A namespace that is never quiet gets and gives", self._churns
             )
             yield await self._bursts()
@@ -72,19 +76,19 @@ class BudgetBenchmark:
             await team.deploy(self._first, replicas, cpu)
         before, now = None, await team.use(self._first, _CPU)
         while now != before:
-            await asyncio.sleep(2 * _GIVING_UP)
+            await asyncio.sleep(2 * _TIMEOUT_SECONDS)
             before, now = now, await team.use(self._first, _CPU)
         return float(now) / float(_BUDGET[_CPU])
 
     async def _by_bare_pods(self, team: Team) -> float:
         for cpu in itertools.cycle(["2", "250m", "1", "750m"]):
-            if not await until(partial(team.create_pod, self._first, cpu), _GIVING_UP):
+            if not await until(partial(team.create_pod, self._first, cpu), _TIMEOUT_SECONDS):
                 break
         return float(await team.use(self._first, _CPU)) / float(_BUDGET[_CPU])
 
     async def _by_claims(self, team: Team) -> float:
         for size in itertools.cycle(["50Gi", "10Gi", "40Gi"]):
-            if not await until(partial(team.create_claim, self._first, size), _GIVING_UP):
+            if not await until(partial(team.create_claim, self._first, size), _TIMEOUT_SECONDS):
                 break
         used = await team.use(self._first, "requests.storage", CLAIM)
         return used.milli / Quantity.parse(_BUDGET["requests.storage"]).milli
@@ -101,7 +105,7 @@ class BudgetBenchmark:
             await quiet()
             async with asyncio.TaskGroup() as tasks:
                 refusal, grant, pod = (
-                    tasks.create_task(self._when(team, type_, matches))
+                    tasks.create_task(self._time_of_event(team, type_, matches))
                     for type_, matches in (
                         (EVENT, lambda event: "exceeded quota" in event["message"]),
                         (RESOURCE_QUOTA, has_room),
@@ -116,7 +120,7 @@ class BudgetBenchmark:
         work = f"First refusal to raised `status.hard`, median of {_REFUSALS}"
         return Result(work, measured, "≤ 1 s", median(raised) <= 1)
 
-    async def _when(
+    async def _time_of_event(
         self, team: Team, type_: ObjectType, matches: Callable[[Document], bool]
     ) -> float:
         async with self._first.watch(type_.path("", team.name), {}, 60) as events:
@@ -125,7 +129,9 @@ class BudgetBenchmark:
                     return time.perf_counter()
         raise TimeoutError(f"the awaited {type_.kind} did not come")
 
-    async def _either_way(self, work: str, finishes: Callable[[Team], Awaitable[bool]]) -> Result:
+    async def _in_both_modes(
+        self, work: str, finishes: Callable[[Team], Awaitable[bool]]
+    ) -> Result:
         outcomes = []
         for mode in _MODES:
             team, started = await self._team(mode, _BUDGET), time.perf_counter()
@@ -147,15 +153,15 @@ class BudgetBenchmark:
                     await self._first.merge(f"{POD.path_of(pod)}/status", {"status": ready})
             live = await self._first.get(path)
             counts = {
-                lookup(live, ("status", it))
-                for it in ("replicas", "updatedReplicas", "readyReplicas")
+                lookup(live, ("status", field))
+                for field in ("replicas", "updatedReplicas", "readyReplicas")
             }
             return (
                 counts == {6}
                 and live["status"]["observedGeneration"] == live["metadata"]["generation"]
             )
 
-        if not await until(has_rolled_out, 4 * _GIVING_UP):
+        if not await until(has_rolled_out, 4 * _TIMEOUT_SECONDS):
             return False
         await self._first.merge(path, {"spec": update})
         return await until(has_rolled_out)
@@ -173,26 +179,26 @@ class BudgetBenchmark:
         async with running(churn=churn()):
             for member in self._clients[:2]:
                 path = await team.deploy(member, 4, "5")
-                if not await until(partial(runs, member), 4 * _GIVING_UP):
+                if not await until(partial(runs, member), 4 * _TIMEOUT_SECONDS):
                     return False
                 await member.merge(path, {"spec": {"replicas": 0}})
         return True
 
     async def _bursts(self) -> Result:
         async def series(seed: int) -> list[int]:
-            dice, team = random.Random(seed), await self._team("Dynamic", {"pods": _BURST_BUDGET})
-            return [await self._burst(team, dice) for _ in range(self._trials // _BURSTS_AT_ONCE)]
+            rng, team = random.Random(seed), await self._team("Dynamic", {"pods": _BURST_BUDGET})
+            return [await self._burst(team, rng) for _ in range(self._trials // _BURSTS_AT_ONCE)]
 
         writes = self._quota_writes()
         ends = [*itertools.chain(*await asyncio.gather(*map(series, range(_BURSTS_AT_ONCE))))]
-        above, writes = sum(each > _BURST_BUDGET for each in ends), self._quota_writes() - writes
+        above, writes = sum(pods > _BURST_BUDGET for pods in ends), self._quota_writes() - writes
         measured = (
             f"{above} (median {median(ends):g} pods of {_BURST_BUDGET}; {writes} quota writes)"
         )
         work = f"Trials above the budget, of {len(ends)} with parallel bursts"
         return Result(work, measured, "0", above == 0 and writes > 0)
 
-    async def _burst(self, team: Team, dice: random.Random) -> int:
+    async def _burst(self, team: Team, rng: random.Random) -> int:
         """Four clients on each member. One member starts first, and the others while it draws."""
 
         async def client(member: Client, delay: float) -> None:
@@ -205,10 +211,10 @@ class BudgetBenchmark:
         async def is_empty() -> bool:
             return bool((await team.status())["quota"]["used"] == {"pods": "0"})
 
-        delays = [0, *(dice.uniform(0, 1) for _ in self._clients[1:])]
-        dice.shuffle(delays)
+        delays = [0, *(rng.uniform(0, 1) for _ in self._clients[1:])]
+        rng.shuffle(delays)
         await asyncio.gather(
-            *(client(*each) for each in [*zip(self._clients, delays, strict=True)] * 4)
+            *(client(*arguments) for arguments in [*zip(self._clients, delays, strict=True)] * 4)
         )
         pods = sum([len(await team.objects(member)) for member in self._clients])
         for member in self._clients:
@@ -217,11 +223,11 @@ class BudgetBenchmark:
         return pods
 
     async def _steady(self) -> Result:
-        """Every earlier team is still there too."""
+        """Count quota writes while nothing changes. All earlier tenants still exist too."""
         team = await self._team("Dynamic", _BUDGET)
         for member, replicas, cpu in zip(self._clients, (12, 3, 1), ("1", "2", "20"), strict=False):
             await team.deploy(member, replicas, cpu)
-        await asyncio.sleep(_GIVING_UP)
+        await asyncio.sleep(_TIMEOUT_SECONDS)
         before = self._quota_writes()
         await asyncio.sleep(_STEADY_SECONDS)
         writes = self._quota_writes() - before
@@ -230,5 +236,5 @@ class BudgetBenchmark:
         )
 
     def _quota_writes(self) -> int:
-        sent = (each["objectRef"] for member in self._members for each in member.hub_writes())
-        return sum(each["resource"] == RESOURCE_QUOTA.plural for each in sent)
+        sent = (write["objectRef"] for member in self._members for write in member.hub_writes())
+        return sum(target["resource"] == RESOURCE_QUOTA.plural for target in sent)

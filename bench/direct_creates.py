@@ -1,4 +1,8 @@
-"""The measurements of quota on demand: what it admits, what it costs, and what an outage does."""
+"""Benchmarks of the quota webhook, which delays a create until the hub has moved quota for it.
+
+They measure what it admits, what latency it adds, and what an outage of the hub does. A slot is one
+namespace on one cluster, and a team is a tenant that the benchmark has created.
+"""
 
 import asyncio
 import random
@@ -66,9 +70,9 @@ class DirectCreateBenchmark:
         for member in self._members:
             add_default_storage_class(member.api)
         async with AsyncExitStack() as stack:
-            apis = [self._hub.api, *(each.api for each in self._members)]
+            apis = [self._hub.api, *(member.api for member in self._members)]
             hub, *self._clients = [
-                await stack.enter_async_context(Client(it.connection)) for it in apis
+                await stack.enter_async_context(Client(api.connection)) for api in apis
             ]
             self._team = partial(Team.founded, hub, self._clients)
             yield await self._cost_of_a_fit()
@@ -99,18 +103,18 @@ class DirectCreateBenchmark:
         return Result(work, measured, "≤ 5 ms more", hooked - plain <= 0.005)
 
     async def _any_size_anywhere(self) -> list[Result]:
-        team, dice = await self._team("Dynamic", _BUDGET, _NAMESPACES), random.Random(0)
+        team, rng = await self._team("Dynamic", _BUDGET, _NAMESPACES), random.Random(0)
         live: list[_Created] = []
         moves, refused = [], 0
         await quiet()
         for _ in range(self._creates):
-            resource = _STORAGE if dice.random() < 0.2 else _CPU
+            resource = _STORAGE if rng.random() < 0.2 else _CPU
             while len(live) >= _MAX_LIVE_OBJECTS or _free(resource, live) < resource.budget // 10:
-                await _delete(live.pop(dice.randrange(len(live))))
+                await _delete(live.pop(rng.randrange(len(live))))
             free = _free(resource, live)
-            units = free if dice.random() < 0.1 else dice.randint(1, free)
-            member, size = dice.choice(self._clients), resource.unit * units
-            slot = replace(team, namespace=dice.choice(team.namespaces))
+            units = free if rng.random() < 0.1 else rng.randint(1, free)
+            member, size = rng.choice(self._clients), resource.unit * units
+            slot = replace(team, namespace=rng.choice(team.namespaces))
             needs_a_move = not await _fits(member, slot.namespace, resource.name, size)
             create = slot.create_pod if resource is _CPU else slot.create_claim
             started = time.perf_counter()
@@ -171,7 +175,7 @@ class DirectCreateBenchmark:
 
 
 def _free(resource: _Resource, live: Sequence[_Created]) -> int:
-    return resource.budget - sum(each.units for each in live if each.resource is resource)
+    return resource.budget - sum(created.units for created in live if created.resource is resource)
 
 
 async def _fits(member: Client, namespace: str, resource: str, size: Quantity) -> bool:

@@ -1,4 +1,7 @@
-"""Killing the hub at each step of a quota move in a busy namespace."""
+"""Killing the hub at each step of a change to a busy namespace's quota, to see that it recovers.
+
+During such a change, a second, interim ResourceQuota keeps the true count for a moment.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -62,7 +65,8 @@ async def _kill_during_a_move(hub: Hub, team: Team, step: int, limit: int) -> Ki
     async def is_finished() -> bool:
         quotas = await team.objects(member, RESOURCE_QUOTA)
         limits = {name_of(quota): lookup(quota, ("status", "hard")) for quota in quotas}
-        conditions = {it["type"]: it["status"] for it in (await team.status())["conditions"]}
+        listed = (await team.status())["conditions"]
+        conditions = {condition["type"]: condition["status"] for condition in listed}
         return limits == {FENCE_NAME: {"pods": str(limit)}} and conditions["Ready"] == "True"
 
     await team.deploy(member, _REPLICAS, "100m")
@@ -81,7 +85,7 @@ async def _kill_during_a_move(hub: Hub, team: Team, step: int, limit: int) -> Ki
     replaced = await until(lambda: runs_others_than(before), 20)
     await asyncio.to_thread(hub.start)
     finished = await until(is_finished)
-    alarms = _ALARMS & {each["type"] for each in (await team.status())["conditions"]}
+    alarms = _ALARMS & {condition["type"] for condition in (await team.status())["conditions"]}
     return KilledMove(has_interim, replaced, finished and not alarms)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from federation.model.quantity import ZERO, Amounts
 from federation.model.resource import Column
 
-_HEADLINES = {
+_RESOURCES_BY_TITLE = {
     "CPU": ("requests.cpu", "cpu", "limits.cpu"),
     "Memory": ("requests.memory", "memory", "limits.memory"),
     "Pods": ("pods", "count/pods"),
@@ -17,9 +17,9 @@ def usage_columns(used_and_allowed: Callable[[Any], tuple[Amounts, Amounts]]) ->
     def column(title: str) -> Column:
         def cell(resource: Any) -> str:
             used, allowed = used_and_allowed(resource)
-            name = next((each for each in _HEADLINES[title] if each in allowed), None)
+            name = next((name for name in _RESOURCES_BY_TITLE[title] if name in allowed), None)
             return f"{used.get(name, ZERO)}/{allowed[name]}" if name else "-"
 
         return Column(title, cell)
 
-    return [column(title) for title in _HEADLINES]
+    return [column(title) for title in _RESOURCES_BY_TITLE]

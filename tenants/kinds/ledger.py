@@ -1,4 +1,10 @@
-"""The QuotaLedger kind: who holds how much of a tenant's budget."""
+"""The QuotaLedger kind, in which the hub records how a tenant's budget is shared out.
+
+A slot is one namespace on one cluster, and enforces its share with a ResourceQuota. For each slot
+the ledger has a target, which is what that quota is to say, and a hold, which is the most that the
+slot might still be enforcing or using. A target rises only while all holds fit in the budget. A
+hold falls only when the member has confirmed the lower target with a receipt.
+"""
 
 from collections.abc import Collection
 from typing import Literal, Self
@@ -15,16 +21,16 @@ def place(cluster: str, namespace: str) -> Place:
     return f"{cluster}/{namespace}"
 
 
-def cluster_of(where: Place) -> str:
-    return where.partition("/")[0]
+def cluster_of(slot: Place) -> str:
+    return slot.partition("/")[0]
 
 
-def namespace_of(where: Place) -> str:
-    return where.partition("/")[2]
+def namespace_of(slot: Place) -> str:
+    return slot.partition("/")[2]
 
 
 class Fence(Model):
-    """Orders the shares of one slot. A quota carries it, and never goes back to a lower one."""
+    """A fencing token. A quota carries that of its share, and never goes back to a lower one."""
 
     epoch: int = 0
     sequence: int = 0
@@ -34,25 +40,25 @@ class Fence(Model):
 
 
 class LedgerEntry(Model):
-    """One slot's part of the budget."""
+    """The part of the budget that belongs to one slot, which is a namespace on a cluster."""
 
     schema_name = "Entry"
 
     fence: Fence
     target: Amounts | None = None
-    """What its quota is to say. Absent until the member has told us what it says now."""
+    """What its ResourceQuota is to say. Absent until the member has reported what it says now."""
     draining: OmitEmpty[Amounts] = {}
-    """The hold, where it is above the target: what may still be enforced or used."""
+    """What may still be enforced or used, for each resource where that is above the target."""
     promised: OmitEmpty[Amounts] = {}
-    """The goal, where it is above the target: what it gets once others have given it up."""
+    """The higher target that it will get once other slots have given that much up."""
     counted_at: Amounts | None = None
-    """What it used when it was last counted, if that left it draining."""
+    """The reported use when the member last counted it, if the count was above the target."""
     reserved: OmitEmpty[dict[str, Amounts]] = {}
     """Room for what has yet to be created, by who reserved it."""
     lent: OmitEmpty[bool] = False
-    """Its hold was reclaimed or released, and does not count against the budget."""
+    """Its share was reclaimed or released, and does not count against the budget."""
     available: Amounts | None = None
-    """While a direct request waits for this slot: how much more the budget could give it."""
+    """How much more the budget could give it. Set while the quota webhook holds a request."""
 
     @property
     def hold(self) -> Amounts:
@@ -61,6 +67,7 @@ class LedgerEntry(Model):
 
     @property
     def goal(self) -> Amounts:
+        """The share that the slot ought to have, which may be above its present target."""
         return highest(self.target or {}, self.promised)
 
     def is_confirmed_by(self, receipt: "QuotaReceipt | None") -> bool:
@@ -69,14 +76,16 @@ class LedgerEntry(Model):
 
 
 class QuotaReceipt(Model):
-    """A member worker's answer to an entry."""
+    """A member's answer to an entry of the QuotaLedger."""
 
     schema_name = "tenants__kinds__ledger__Receipt"
 
     fence: Fence
-    """That of the entry."""
+    """The fence of the entry that is answered."""
     state: Literal["Surveyed", "Enforced", "Stalled", "Superseded"]
-    """Enforced once the member admits no more than the target."""
+    """Surveyed: the entry had no target, and this reports the use. Enforced: the member admits no
+    more than the target. Stalled: its quota controller does not publish the change. Superseded:
+    the quota has a later fence than the entry."""
     found: Fence | None = None
     """The fence that the quota carried, if it was surveyed or is ahead of the ledger."""
     counted: Amounts | None = None
@@ -84,7 +93,7 @@ class QuotaReceipt(Model):
 
 
 class LedgerSpec(Model):
-    """The ledger's content."""
+    """The shares of one tenant's budget."""
 
     schema_name = "Books"
 
@@ -94,39 +103,44 @@ class LedgerSpec(Model):
     basis: str = ""
     """A digest of the budget and the slots. When it changes, all shares are worked out afresh."""
     fence: Fence
-    """The highest that was given out."""
+    """The highest fence that any entry was given."""
     awaited: OmitEmpty[list[Place]] = []
     """The slots that have yet to confirm a new epoch. Until they have, no share grows."""
     clusters: dict[str, str] = {}
     """The UID of each cluster."""
     entries: dict[Place, LedgerEntry] = {}
 
-    def doubted(self, epoch: int) -> Self:
-        """A new epoch, for books that may be an old copy: every hold is to be surveyed afresh."""
+    def in_new_epoch(self, epoch: int) -> Self:
+        """Begin a new epoch, as the ledger may be an old copy. Every slot must report afresh."""
         fence = Fence(epoch=epoch)
         entries = {
-            at: LedgerEntry(fence=fence, reserved=it.reserved) for at, it in self.entries.items()
+            slot: LedgerEntry(fence=fence, reserved=entry.reserved)
+            for slot, entry in self.entries.items()
         }
         return self.but(fence=fence, entries=entries, awaited=list(entries))
 
-    def restricted_to(self, places: Collection[Place]) -> Self:
-        entries = {where: entry for where, entry in self.entries.items() if where in places}
-        return self.but(entries=entries, awaited=[at for at in self.awaited if at in places])
+    def restricted_to(self, slots: Collection[Place]) -> Self:
+        entries = {slot: entry for slot, entry in self.entries.items() if slot in slots}
+        return self.but(entries=entries, awaited=[slot for slot in self.awaited if slot in slots])
 
     def moving_slots(self) -> int:
         return sum(bool(entry.draining or entry.promised) for entry in self.entries.values())
 
-    def holds(self, *, lent_too: bool = False) -> dict[str, Amounts]:
-        """By cluster."""
+    def holds(self, *, include_lent: bool = False) -> dict[str, Amounts]:
+        """The sum of the holds on each cluster."""
         return by_cluster(
-            {at: it.hold for at, it in self.entries.items() if lent_too or not it.lent}
+            {
+                slot: entry.hold
+                for slot, entry in self.entries.items()
+                if include_lent or not entry.lent
+            }
         )
 
 
 def by_cluster(amounts: dict[Place, Amounts]) -> dict[str, Amounts]:
     grouped: dict[str, list[Amounts]] = {}
-    for where, each in amounts.items():
-        grouped.setdefault(cluster_of(where), []).append(each)
+    for slot, part in amounts.items():
+        grouped.setdefault(cluster_of(slot), []).append(part)
     return {cluster: total(parts) for cluster, parts in grouped.items()}
 
 
@@ -148,4 +162,4 @@ class QuotaLedger(Resource):
     spec: LedgerSpec
 
     def restored(self) -> Self:
-        return self.but(spec=self.spec.doubted(self.spec.fence.epoch + 1))
+        return self.but(spec=self.spec.in_new_epoch(self.spec.fence.epoch + 1))

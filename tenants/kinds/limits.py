@@ -1,4 +1,4 @@
-"""The items of a tenant's LimitRange, held to the rules that a member would hold them to."""
+"""A Tenant's `spec.limits`: the items of a LimitRange, validated as Kubernetes would."""
 
 from itertools import combinations
 from typing import Annotated, Literal, Self
@@ -11,8 +11,8 @@ from federation.model.names import QualifiedName
 from federation.model.quantity import Amounts, Quantity
 from tenants.kinds.quota import check_amount
 
-_SHARED = ("cpu", "memory", "ephemeral-storage")
-"""What may be requested below its limit."""
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
+"""The resources whose request may be below the limit."""
 
 
 def _checked(amounts: Amounts) -> Amounts:
@@ -41,7 +41,7 @@ class Limit(Model):
     """How far a limit may exceed its request."""
 
     def completed(self) -> Self:
-        """With the defaults that a member fills in, so that they are not taken for drift."""
+        """This item with the defaults that an API server fills in, so that they are not drift."""
         if self.type != "Container":
             return self
         default = self.max | self.default
@@ -64,7 +64,7 @@ class Limit(Model):
         is_claim = self.type == "PersistentVolumeClaim"
         if is_claim and "storage" not in self.min | self.max:
             raise FieldError("max", message="a PersistentVolumeClaim needs a min or max of storage")
-        known = ("storage",) if is_claim else _SHARED
+        known = ("storage",) if is_claim else _OVERCOMMITTABLE
         ratios = {"maxLimitRequestRatio": self.max_limit_request_ratio}
         for field, amounts in (self._ascending | ratios).items():
             for name in amounts:
@@ -86,7 +86,7 @@ class Limit(Model):
                 message = "must be between 1 and the ratio of max to min"
                 raise FieldError("maxLimitRequestRatio", name, message=message)
         full = self.completed()
-        for name in full.default.keys() - set(_SHARED):
+        for name in full.default.keys() - set(_OVERCOMMITTABLE):
             if full.default[name] != full.default_request[name]:
                 raise FieldError("defaultRequest", name, message="must equal the default limit")
         return self

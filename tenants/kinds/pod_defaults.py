@@ -1,4 +1,8 @@
-"""The requests and limits that a container gets when it states none. No I/O."""
+"""The default requests and limits that go into a tenant's LimitRange. No I/O.
+
+A plain pod is one that states no requests or limits. The defaults are chosen so that it can start,
+and is counted, under the tenant's budget (`spec.quota`) and its own bounds (`spec.limits`).
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +13,7 @@ from tenants.kinds.limits import Limit
 _REQUESTS = parse_amounts({"cpu": "100m", "memory": "128Mi", "ephemeral-storage": "128Mi"})
 _LIMITS = parse_amounts({"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "1Gi"})
 _LOWEST_LIMITS = parse_amounts({"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"})
-"""No container starts with less."""
+"""A default limit is not lowered below these, since no container would start."""
 _ALWAYS_REQUESTED = ("cpu", "memory")
 
 
@@ -20,22 +24,20 @@ def effective_limits(stated: Sequence[Limit] | None, budget: Amounts) -> list[Li
     its ephemeral storage. A LimitRange refuses one that omits what it bounds.
     """
     container, pod = (_of_type(stated or (), type_) for type_ in ("Container", "Pod"))
-    given, lines = container.completed(), _by_canonical_name(budget)
+    given, budgeted = container.completed(), _by_canonical_name(budget)
     requests: Amounts = {}
     limits: Amounts = {}
     for name in _REQUESTS:
-        ratio = min(
-            _amounts_of(name, *(it.max_limit_request_ratio for it in (container, pod))),
-            default=None,
-        )
-        needs_limit = f"limits.{name}" in lines or name in pod.max or ratio is not None
+        ratios = _amounts_of(name, container.max_limit_request_ratio, pod.max_limit_request_ratio)
+        ratio = min(ratios, default=None)
+        needs_limit = f"limits.{name}" in budgeted or name in pod.max or ratio is not None
         is_usual = stated is None and name in _ALWAYS_REQUESTED
-        if not (needs_limit or is_usual or f"requests.{name}" in lines or name in pod.min):
+        if not (needs_limit or is_usual or f"requests.{name}" in budgeted or name in pod.min):
             continue
-        highest_limit = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", lines)]
+        highest_limit = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", budgeted)]
         if (request := given.default_request.get(name)) is None:
             fitting = min(
-                [_REQUESTS[name], *highest_limit, *_amounts_of(f"requests.{name}", lines)]
+                [_REQUESTS[name], *highest_limit, *_amounts_of(f"requests.{name}", budgeted)]
             )
             request = requests[name] = max([fitting, *_amounts_of(name, pod.min)])
         if needs_limit and name not in given.default:
@@ -47,14 +49,14 @@ def effective_limits(stated: Sequence[Limit] | None, budget: Amounts) -> list[Li
     completed = container.but(
         default_request=container.default_request | requests, default=container.default | limits
     )
-    return [completed, *(it for it in stated or () if it.type != "Container")]
+    return [completed, *(limit for limit in stated or () if limit.type != "Container")]
 
 
 def plain_pod(limits: Sequence[Limit]) -> Amounts:
     """What a pod with one container that states nothing is charged, by a quota's names."""
     container = _of_type(limits, "Container").completed()
     sides = {"requests": container.default_request, "limits": container.default}
-    return {f"{side}.{name}": it for side, amounts in sides.items() for name, it in amounts.items()}
+    return {f"{side}.{name}": sides[side][name] for side in sides for name in sides[side]}
 
 
 def plain_pod_conflicts(limits: Sequence[Limit]) -> Iterator[str]:
@@ -75,13 +77,16 @@ def plain_pod_conflicts(limits: Sequence[Limit]) -> Iterator[str]:
 
 
 def _of_type(limits: Sequence[Limit], type_: str) -> Limit:
-    return next((it for it in limits if it.type == type_), Limit.model_validate({"type": type_}))
+    empty = Limit.model_validate({"type": type_})
+    return next((limit for limit in limits if limit.type == type_), empty)
 
 
 def _by_canonical_name(budget: Amounts) -> Amounts:
-    return {canonical(name): it for name, it in sorted(budget.items(), key=lambda it: -it[1].milli)}
+    """If a budget names a resource twice, as `cpu` and `requests.cpu`, the lower amount wins."""
+    descending = sorted(budget, key=lambda name: -budget[name].milli)
+    return {canonical(name): budget[name] for name in descending}
 
 
 def _amounts_of(name: str, *parts: Amounts) -> list[Quantity]:
-    """A budget of 0 stops all pods on purpose, so it is no bound for a default."""
+    """The amounts other than 0. A budget of 0 stops all pods on purpose, and bounds no default."""
     return [part[name] for part in parts if name in part and part[name].milli]

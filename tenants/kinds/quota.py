@@ -1,4 +1,8 @@
-"""A tenant's budget."""
+"""A Tenant's `spec.quota`: one budget for all of its namespaces on all of its clusters.
+
+The hub divides the budget into a ResourceQuota for each namespace on each cluster. The entries in
+`clusters` steer that division with weights and bounds.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
@@ -49,7 +53,7 @@ def _budget(amounts: Amounts) -> Amounts:
     return _checked(amounts)
 
 
-def _place(text: str) -> str:
+def _cluster_or_slot(text: str) -> str:
     for name in text.split("/", 1):
         dns_label(name)
     return text
@@ -85,11 +89,14 @@ class ClusterQuota(Model):
 
     @property
     def floor(self) -> Amounts:
-        return (
-            highest(self.min, total(it.min for it in self.namespaces))
-            if self.namespaces
-            else self.min
-        )
+        """The cluster's minimum, or the sum of its namespaces' minimums if that is more."""
+        if not self.namespaces:
+            return self.min
+        return highest(self.min, total(namespace.min for namespace in self.namespaces))
+
+    @property
+    def bounds(self) -> dict[str, Amounts]:
+        return {"min": self.floor, "max": self.max, "extra": self.extra}
 
     @model_validator(mode="after")
     def _says_which_clusters(self) -> Self:
@@ -101,7 +108,7 @@ class ClusterQuota(Model):
 
     @model_validator(mode="after")
     def _min_is_not_above_max(self) -> Self:
-        require_unique((each.name for each in self.namespaces), "namespaces")
+        require_unique((namespace.name for namespace in self.namespaces), "namespaces")
         for resource in self.floor.keys() & self.max.keys():
             if (least := self.floor[resource]) > (most := self.max[resource]):
                 raise FieldError(
@@ -121,18 +128,19 @@ class Quota(Model):
     """Hold, the default, keeps an unreachable cluster's share for it. Reclaim lends it out."""
     reclaim_after: Duration | None = None
     """How long a cluster must be unreachable before Reclaim does that. 5m if omitted."""
-    released: list[Annotated[str, AfterValidator(_place)]] | None = None
+    released: list[Annotated[str, AfterValidator(_cluster_or_slot)]] | None = None
     """Each CLUSTER or CLUSTER/NAMESPACE here stops counting while it is retained or unreachable."""
     clusters: OmitEmpty[list[ClusterQuota]] = []
     """Weights and bounds for particular clusters."""
 
     @model_validator(mode="after")
     def _clusters_are_distinct(self) -> Self:
-        require_unique((it.name or at for at, it in enumerate(self.clusters)), "clusters")
+        names = (entry.name or index for index, entry in enumerate(self.clusters))
+        require_unique(names, "clusters")
         return self
 
     def resolved(self, clusters: Iterable[Cluster]) -> Self:
-        """With an entry by name for each of these clusters that a selector matches."""
+        """This budget, with each selector replaced by entries for the clusters that it matches."""
         selecting = [(entry.selector, entry) for entry in self.clusters if entry.selector]
         entries = [entry for entry in self.clusters if entry.name]
         for cluster in clusters if selecting else ():
@@ -143,19 +151,15 @@ class Quota(Model):
         return self.but(clusters=entries)
 
     def objections(self, clusters: Iterable[Cluster] = ()) -> Iterator[Cause]:
-        """What is wrong with it as a whole, which shows only once it is laid over its class."""
+        """What is wrong with the budget as a whole, once it is merged with the TenantClass's."""
         for index, cluster in enumerate(self.clusters):
-            for field, part in (
-                ("min", cluster.floor),
-                ("max", cluster.max),
-                ("extra", cluster.extra),
-            ):
+            for field, part in cluster.bounds.items():
                 for resource in sorted(part.keys() - self.hard.keys()):
                     message = f"{resource} is not in the budget{suggestion(resource, self.hard)}"
                     yield Cause(f"spec.quota.clusters[{index}].{field}", message)
         # A selector that matches no cluster yet must leave room for the first that joins.
         named = total(entry.floor for entry in self.resolved(clusters).clusters)
-        for resource, least in highest(named, *(it.floor for it in self.clusters)).items():
+        for resource, least in highest(named, *(entry.floor for entry in self.clusters)).items():
             if least > (budget := self.hard.get(resource, least)):
                 message = f"the minimums of {resource} sum to {least}, above the budget of {budget}"
                 yield Cause("spec.quota.clusters", message)
@@ -167,14 +171,14 @@ class Quota(Model):
         return self.mode != "Static"
 
     @property
-    def patience(self) -> timedelta | None:
-        """How long an unreachable cluster keeps its share. For good, if None."""
+    def reclaim_delay(self) -> timedelta | None:
+        """How long an unreachable cluster keeps its share. None means for ever."""
         reclaims = self.on_cluster_loss == "Reclaim"
         return parse_duration(self.reclaim_after or "5m") if reclaims else None
 
     def terms(self, cluster: str) -> ClusterQuota:
-        """Call `resolved` first, or entries with a selector are left out."""
-        return self._entries_by_name.get(cluster, _USUAL_TERMS)
+        """A cluster's weight and bounds. Entries with a selector count only after `resolved`."""
+        return self._entries_by_name.get(cluster, _DEFAULT_TERMS)
 
     @cached_property
     def _entries_by_name(self) -> dict[str, ClusterQuota]:
@@ -185,18 +189,18 @@ class Quota(Model):
         vars(changed).pop("_entries_by_name", None)
         return changed
 
-    def floor_of(self, where: Place) -> Amounts:
-        namespaces = self.terms(cluster_of(where)).namespaces
-        return next((each.min for each in namespaces if each.name == namespace_of(where)), {})
+    def floor_of(self, slot: Place) -> Amounts:
+        namespaces = self.terms(cluster_of(slot)).namespaces
+        return next((entry.min for entry in namespaces if entry.name == namespace_of(slot)), {})
 
     def weight_of(self, cluster: str) -> int:
         weight = self.terms(cluster).weight
         return 1 if weight is None else weight
 
     def unspent(self, by_cluster: Mapping[str, Amounts]) -> Amounts:
-        """What these amounts leave of the budget, once each cluster's extra has paid its part.
+        """What these amounts leave of the budget. It is negative where they exceed the budget.
 
-        It is negative by as much as they exceed it.
+        A cluster's amount is first taken from its own `extra`.
         """
         left = dict(self.hard)
         for cluster, amounts in by_cluster.items():
@@ -206,4 +210,4 @@ class Quota(Model):
         return left
 
 
-_USUAL_TERMS = ClusterQuota.model_construct(name="")
+_DEFAULT_TERMS = ClusterQuota.model_construct(name="")

@@ -1,6 +1,7 @@
-"""Whether a budget can be used: each line must count something, and a plain pod must start.
+"""Checking that a tenant's budget can be used. No I/O.
 
-These are not validators of the model, because what is stored must open whatever it says.
+Each resource in it must count something, and a plain pod, which states no requests or limits, must
+be able to start. These are not validators of the model, since a stored Tenant must always load.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,7 +28,7 @@ IN_EVERY_NAMESPACE = dict.fromkeys(
     ),
     Quantity(1000),
 )
-"""Kubernetes or the hub creates one of each. No pod starts without them, and no Event says so."""
+"""Each namespace needs one of each. No pod starts without them, and no Event would say so."""
 
 _ONE_MEBIBYTE = Quantity.parse("1Mi")
 
@@ -35,40 +36,37 @@ _ONE_MEBIBYTE = Quantity.parse("1Mi")
 def budget_objections(
     quota: Quota | None, settings: Rolled, clusters: Sequence[Cluster] = (), namespaces: int = 1
 ) -> Iterator[Cause]:
-    """For a tenant with so many namespaces on each of these clusters."""
+    """What is wrong with the budget of a tenant with so many namespaces on each cluster."""
     slots = namespaces * max(1, len(clusters))
-    if quota and (causes := [*quota.objections(clusters), *_of_the_lines(quota, slots)]):
+    if quota and (causes := [*quota.objections(clusters), *_resource_problems(quota, slots)]):
         yield from causes
         return
     shares = _largest_shares(quota, clusters, namespaces) if quota else {}
-    stated = [settings.limits, *(it.limits for it in settings.overrides if it.limits is not None)]
-    causes = [it for limits in stated for it in _of_a_plain_pod(quota, limits, shares)]
+    overriding = (override.limits for override in settings.overrides)
+    stated = [settings.limits, *(limits for limits in overriding if limits is not None)]
+    causes = [cause for limits in stated for cause in _plain_pod_problems(quota, limits, shares)]
     yield from dict.fromkeys(causes)
 
 
 def _largest_shares(quota: Quota, clusters: Sequence[Cluster], namespaces: int) -> Amounts:
-    """The most of each resource that any one slot could be given."""
+    """The most of each resource that any one namespace on one cluster could be given."""
     quota, names = quota.resolved(clusters), [cluster.name for cluster in clusters] or [""]
     all_weights = sum(map(quota.weight_of, names)) or 1
 
     def largest_on(cluster: str, resource: str) -> Quantity:
         terms, weight, budget = quota.terms(cluster), quota.weight_of(cluster), quota.hard[resource]
-        part = (
-            budget.milli
-            * (bool(weight) * all_weights if quota.is_dynamic else weight)
-            // all_weights
-        )
-        bounded = min(
-            max(part, terms.floor.get(resource, ZERO).milli), terms.max.get(resource, budget).milli
-        )
+        # A dynamic budget can go wholly to any cluster that has a weight.
+        part = budget.milli if quota.is_dynamic and weight else budget.milli * weight // all_weights
+        least, most = terms.floor.get(resource, ZERO), terms.max.get(resource, budget)
+        bounded = min(max(part, least.milli), most.milli)
         whole = bounded + terms.extra.get(resource, ZERO).milli
         is_split = not (quota.is_dynamic or terms.namespaces)
         return Quantity(whole // namespaces if is_split else whole, budget.binary)
 
-    return {resource: max(largest_on(it, resource) for it in names) for resource in quota.hard}
+    return {resource: max(largest_on(name, resource) for name in names) for resource in quota.hard}
 
 
-def _of_the_lines(quota: Quota, slots: int) -> Iterator[Cause]:
+def _resource_problems(quota: Quota, slots: int) -> Iterator[Cause]:
     for resource, amount in quota.hard.items():
         field = f"spec.quota.hard.{resource}"
         if problem := counting_problem(resource):
@@ -76,29 +74,26 @@ def _of_the_lines(quota: Quota, slots: int) -> Iterator[Cause]:
         elif amount < IN_EVERY_NAMESPACE.get(resource, ZERO) * slots:
             cause = "Kubernetes or the hub creates one in each namespace on each cluster"
             yield Cause(field, f"must be at least {slots}, because {cause}")
-    yield from _lacking_a_unit("spec.quota.hard", quota.hard)
+    yield from _missing_units("spec.quota.hard", quota.hard)
     for index, entry in enumerate(quota.clusters):
-        for field, amounts in (("min", entry.floor), ("max", entry.max), ("extra", entry.extra)):
-            yield from _lacking_a_unit(f"spec.quota.clusters[{index}].{field}", amounts)
+        for field, amounts in entry.bounds.items():
+            yield from _missing_units(f"spec.quota.clusters[{index}].{field}", amounts)
 
 
-def _lacking_a_unit(field: str, amounts: Amounts) -> Iterator[Cause]:
+def _missing_units(field: str, amounts: Amounts) -> Iterator[Cause]:
     for resource, amount in amounts.items():
         if is_bytes(resource) and ZERO < amount < _ONE_MEBIBYTE:
             count = amount.milli // 1000
             yield Cause(f"{field}.{resource}", f'is {count} bytes; did you mean "{count}Mi"?')
 
 
-def _of_a_plain_pod(
+def _plain_pod_problems(
     quota: Quota | None, stated: Sequence[Limit] | None, shares: Amounts
 ) -> Iterator[Cause]:
     for item in stated or ():
-        for name, amounts in (
-            ("defaultRequest", item.default_request),
-            ("default", item.default),
-            ("max", item.max),
-        ):
-            yield from _lacking_a_unit(f"spec.limits[{item.type}].{name}", amounts)
+        fields = {"defaultRequest": item.default_request, "default": item.default, "max": item.max}
+        for name, amounts in fields.items():
+            yield from _missing_units(f"spec.limits[{item.type}].{name}", amounts)
     limits = effective_limits(stated, quota.hard if quota else {})
     for conflict in plain_pod_conflicts(limits):
         yield Cause("spec.limits", f"a pod that states no resources could not start: {conflict}")
@@ -106,9 +101,10 @@ def _of_a_plain_pod(
         return
     size = plain_pod(limits)
     named = set(map(canonical, quota.hard))
-    for resource in (it for it in size if is_extended(it) and size[it] > ZERO and it not in named):
-        cause = "every container gets it by default, also through a max"
-        yield Cause("spec.quota.hard", f"must name {resource}, because {cause} in spec.limits")
+    for resource, amount in size.items():
+        if is_extended(resource) and amount > ZERO and resource not in named:
+            cause = "every container gets it by default, also through a max"
+            yield Cause("spec.quota.hard", f"must name {resource}, because {cause} in spec.limits")
     for resource, share in shares.items():
         if ZERO < share < (needed := size.get(canonical(resource), ZERO)):
             yield Cause(

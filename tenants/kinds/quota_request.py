@@ -1,4 +1,8 @@
-"""The QuotaRequest kind: what the quota webhook is holding until a share has grown."""
+"""The QuotaRequest kind, by which the quota webhook asks the hub for more of a tenant's budget.
+
+The webhook delays a create that does not fit its namespace's ResourceQuota. It lists what it is
+holding here, and the hub treats that as demand.
+"""
 
 from collections.abc import Iterator
 
@@ -10,7 +14,7 @@ from tenants.kinds.report import QuotaAsk
 
 
 class SlotRequest(Model):
-    """The direct requests in one namespace."""
+    """The requests that the quota webhook is holding in one namespace."""
 
     used: OmitEmpty[Amounts] = {}
     """What the namespace uses, with all that the webhook has just let through."""
@@ -18,11 +22,11 @@ class SlotRequest(Model):
     """What is being held, the smallest first."""
 
     def outstanding(self, reported: Amounts) -> Iterator[QuotaAsk]:
-        """Without the asks that the reported use shows to have been admitted since."""
-        level = self.used
+        """The asks, except those that have been admitted since, to judge by the reported use."""
+        needed = self.used
         for ask in self.asks:
-            level = total([level, {name: it * ask.count for name, it in ask.each.items()}])
-            if exceeding({name: level[name] for name in ask.each}, reported):
+            needed = total([needed, {name: size * ask.count for name, size in ask.each.items()}])
+            if exceeding({name: needed[name] for name in ask.each}, reported):
                 yield ask
 
 
@@ -34,7 +38,7 @@ class QuotaRequestStatus(Model):
 
 
 class QuotaRequest(Resource):
-    """A tenant's direct requests on one cluster that wait for quota. Its name is CLUSTER.SERVER."""
+    """A tenant's creates on one cluster that are waiting for quota. Its name is CLUSTER.SERVER."""
 
     kind = Kind(
         "QuotaRequest",

@@ -12,11 +12,11 @@ class RetainedNamespaceUsage(Model):
     tenant: str
     tenant_uid: OmitEmpty[str] = ""
     metered: Amounts
-    """What its objects add up to."""
+    """The sum of what its pods, claims and other priced objects request."""
 
 
 class RetainedUsageStatus(Model):
-    """Only the namespaces in which something is left."""
+    """The namespaces that tenants have left behind, and in which something is still in use."""
 
     namespaces: list[RetainedNamespaceUsage] = []
 

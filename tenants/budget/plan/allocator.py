@@ -1,8 +1,24 @@
-"""Where the budget ought to be. A pure function; the ledger decides when it may get there.
+"""Deciding how much of a tenant's budget each slot ought to have. No I/O.
 
-The budget goes, in this order, to: minimums; what is in use, and what ended pods used that are
-being replaced; reservations; new demand, fairly by weight; and room for a rolling update. The rest
-is spread. Last, shares that are good enough are left as they are.
+A slot is one namespace on one cluster. The result is a goal for each slot, and the goals never add
+up to more than the budget. The ledger then decides how soon each slot may reach its goal.
+
+Each resource is handed out from a pool, in rounds. A share only rises from one round to the next,
+so an earlier round has priority:
+
+1. The minimums that the Tenant states.
+2. What is in use, and what ended pods used that are being replaced.
+3. What the scheduler has reserved.
+4. Asks: objects that were refused for lack of quota. They are granted whole, fairly by weight.
+5. Headroom for a rolling update, in the slots where something runs.
+6. All the rest, by the clusters' weights, so that no quota lies unused.
+
+The first four rounds give a slot its need, and all six give its ideal share. Every change of a
+share costs writes to a member, so a slot keeps its present goal while that is near enough to ideal.
+
+Amounts are whole numbers of steps, such as 1m of CPU or 1Mi of memory. Resources that every object
+needs together, such as CPU and memory, are a family. Spare quota goes only to slots that can get
+some of each resource of the family, since anything less would admit nothing.
 """
 
 from collections import Counter
@@ -17,10 +33,10 @@ from tenants.kinds.ledger import Place, cluster_of
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import QuotaAsk
 
-_SURGE = 3
-"""A busy slot is offered a third more than it uses, or room for one more of its objects."""
-_CRAMPED = 8
-"""With less than an eighth to spare, it takes what lies idle elsewhere."""
+_HEADROOM_DIVISOR = 3
+"""A slot's headroom is a third of its need, or one more of its objects if that is more."""
+_LEAST_HEADROOM_DIVISOR = 8
+"""A slot with less than an eighth of its need to spare takes quota that is idle elsewhere."""
 
 Steps = dict[Place, int]
 
@@ -34,7 +50,7 @@ class Demand:
     reserved: Amounts = field(default_factory=dict)
     asks: Sequence[QuotaAsk] = ()
     kept: Amounts = field(default_factory=dict)
-    """What it will use again once its ended pods are replaced."""
+    """What the slot will use again once its ended pods are replaced."""
 
 
 def allocate(
@@ -45,35 +61,38 @@ def allocate(
     afresh: bool = True,
     tops_up_empty_slots: bool = True,
 ) -> dict[Place, Amounts]:
-    """A goal for each slot. With what is tied up in each cluster, they stay within the budget."""
+    """A goal for each slot.
+
+    `tied_up` is what other slots of each cluster hold and cannot give back. With `afresh`, the
+    present goals are ignored, and every slot gets its ideal share.
+    """
     if not quota.is_dynamic:
         demands, afresh = dict.fromkeys(demands, Demand()), True
     families = resources.families(quota.hard)
-    lines: dict[str, _Line] = {}
+    by_name: dict[str, _Resource] = {}
     for family in families:
-        order = _by_seniority(quota, family, demands)
-        lines |= {name: _Line(quota, name, order, tied_up or {}) for name in family}
-    _serve_needs(lines, demands)
+        order = _in_tie_break_order(quota, family, demands)
+        by_name |= {name: _Resource(quota, name, order, tied_up or {}) for name in family}
+    _serve_needs(by_name, demands)
 
-    goals: dict[Place, Amounts] = {where: {} for where in demands}
+    goals: dict[Place, Amounts] = {slot: {} for slot in demands}
     for family in families:
-        kin = [lines[name] for name in family]
-        ideal, takers = _ideal(kin)
-        deserving = [
-            where
-            for where in demands
-            if tops_up_empty_slots or any(line.pool.shares[where] for line in kin)
+        related = [by_name[name] for name in family]
+        ideal, recipients = _ideal(related)
+        may_top_up = [
+            slot
+            for slot in demands
+            if tops_up_empty_slots or any(resource.pool.shares[slot] for resource in related)
         ]
-        for line, shares in zip(
-            kin, ideal if afresh else _steadied(kin, ideal, takers, deserving), strict=True
-        ):
-            for where, steps in shares.items():
-                goals[where][line.name] = Quantity(steps * line.step, quota.hard[line.name].binary)
+        chosen = ideal if afresh else _with_hysteresis(related, ideal, recipients, may_top_up)
+        for name, shares in zip(family, chosen, strict=True):
+            for slot, steps in shares.items():
+                goals[slot][name] = Quantity(steps * by_name[name].step, quota.hard[name].binary)
     return goals
 
 
-class _Line:
-    """One line of the budget, in whole steps."""
+class _Resource:
+    """One resource of the budget, and the slots' figures for it in whole steps."""
 
     def __init__(
         self,
@@ -84,28 +103,31 @@ class _Line:
     ) -> None:
         self.name = name
         self.step = resources.step(quota, name, len(demands))
-        self.used = {where: self.steps(it.used) for where, it in demands.items()}
-        self.kept = {at: max(self.used[at], self.steps(it.kept)) for at, it in demands.items()}
-        self.goals = {
-            where: it.goal.get(name, ZERO).milli // self.step for where, it in demands.items()
-        }
-        self.average = {where: self._average(it.used) for where, it in demands.items()}
+        self.used = {slot: self.steps(demand.used) for slot, demand in demands.items()}
+        self.kept = {slot: max(self.used[slot], self.steps(demands[slot].kept)) for slot in demands}
+        goals = {slot: demand.goal.get(name, ZERO) for slot, demand in demands.items()}
+        self.goals = {slot: goal.milli // self.step for slot, goal in goals.items()}
+        self.average = {slot: self._average(demand.used) for slot, demand in demands.items()}
         """The size of one of the objects in a slot, if the budget counts them."""
         self.pool = self._pool(quota, list(demands), tied_up)
-        """Holds what each slot needs, once that is served."""
-        self.pool.fill({where: self.steps(quota.floor_of(where)) for where in demands})
-        self.exists = quota.hard[name] > ZERO
+        """After `_serve_needs`, its shares are the slots' needs."""
+        self.pool.fill({slot: self.steps(quota.floor_of(slot)) for slot in demands})
+        self.is_nonzero = quota.hard[name] > ZERO
 
     def steps(self, amounts: Amounts) -> int:
+        """This resource's amount, rounded up."""
         return -(-amounts.get(self.name, ZERO).milli // self.step)
 
-    def comfortable(self) -> Steps:
+    def with_headroom(self) -> Steps:
         needs = self.pool.shares.items()
-        return {where: need + max(-(-need // _SURGE), self.average[where]) for where, need in needs}
+        return {
+            slot: need + max(-(-need // _HEADROOM_DIVISOR), self.average[slot])
+            for slot, need in needs
+        }
 
-    def uncramped(self, where: Place) -> int:
-        need = self.pool.shares[where]
-        return need + max(need // _CRAMPED, self.average[where])
+    def with_least_headroom(self, slot: Place) -> int:
+        need = self.pool.shares[slot]
+        return need + max(need // _LEAST_HEADROOM_DIVISOR, self.average[slot])
 
     def _average(self, used: Amounts) -> int:
         family = resources.family_of(self.name)
@@ -114,170 +136,185 @@ class _Line:
                 return -(-self.steps(used) * 1000 // count.milli)
         return 0
 
-    def _pool(self, quota: Quota, places: list[Place], tied_up: Mapping[str, Amounts]) -> Pool:
+    def _pool(self, quota: Quota, slots: list[Place], tied_up: Mapping[str, Amounts]) -> Pool:
         budget = max(0, quota.unspent(tied_up)[self.name].milli // self.step)
-        clusters = list(dict.fromkeys(map(cluster_of, places)))
+        clusters = list(dict.fromkeys(map(cluster_of, slots)))
 
-        def beyond_ties(cluster: str, bound: Amounts) -> int:
+        def not_tied_up(cluster: str, bound: Amounts) -> int:
+            """A cluster's bound plus its extra, less what is tied up there."""
             extra = self.steps(quota.terms(cluster).extra)
             return max(0, self.steps(bound) + extra - self.steps(tied_up.get(cluster, {})))
 
-        extras = [beyond_ties(cluster, {}) for cluster in clusters]
+        extras = [not_tied_up(cluster, {}) for cluster in clusters]
         size = budget + sum(extras)
         # The minimums fit in the budget, but perhaps not in what is left of it.
         minimums = [
-            Claimant(extra, beyond_ties(cluster, quota.terms(cluster).floor), 1, extra)
+            Claimant(extra, not_tied_up(cluster, quota.terms(cluster).floor), 1, extra)
             for cluster, extra in zip(clusters, extras, strict=True)
         ]
         bounds, running = {}, Counter[str]()
-        for where, kept in self.kept.items():
-            running[cluster_of(where)] += kept
+        for slot, kept in self.kept.items():
+            running[cluster_of(slot)] += kept
         for cluster, extra, low in zip(clusters, extras, level(size, minimums), strict=True):
             most, weight = quota.terms(cluster).max, quota.weight_of(cluster)
-            high = beyond_ties(cluster, most) if self.name in most else size
+            high = not_tied_up(cluster, most) if self.name in most else size
             if not weight:
                 high = max(low, min(high, running[cluster]))
             bounds[cluster] = Claimant(low, high, max(1, weight), extra)
-        return Pool(size, bounds, places)
+        return Pool(size, bounds, slots)
 
 
-def _by_seniority(
+def _in_tie_break_order(
     quota: Quota, family: Sequence[str], demands: Mapping[Place, Demand]
 ) -> dict[Place, Demand]:
-    """What does not divide stays with those who use it, or else with those who have it."""
+    """Sort the slots for tie-breaking: an odd step goes to one that uses most, or else has most."""
 
     def part(amounts: Amounts) -> float:
         return sum(amounts.get(name, ZERO).milli / (quota.hard[name].milli or 1) for name in family)
 
-    return dict(sorted(demands.items(), key=lambda it: (-part(it[1].used), -part(it[1].goal))))
+    order = sorted(demands, key=lambda slot: (-part(demands[slot].used), -part(demands[slot].goal)))
+    return {slot: demands[slot] for slot in order}
 
 
-def _serve_needs(lines: Mapping[str, _Line], demands: Mapping[Place, Demand]) -> None:
+def _serve_needs(by_name: Mapping[str, _Resource], demands: Mapping[Place, Demand]) -> None:
+    """Rounds 2 to 4."""
     needs: dict[str, Steps] = {}
-    for name, line in lines.items():
-        needs[name] = {at: line.used[at] + line.steps(it.reserved) for at, it in demands.items()}
-        line.pool.fill(line.used)
+    for name, resource in by_name.items():
+        pool, used = resource.pool, resource.used
+        needs[name] = {slot: used[slot] + resource.steps(demands[slot].reserved) for slot in used}
+        pool.fill(used)
         # What a slot uses beyond its share is not free until those pods have ended.
-        line.pool.withhold(sum(max(0, it - line.pool.shares[at]) for at, it in line.used.items()))
-        line.pool.fill(line.kept)
-        line.pool.fill(needs[name])
-    _serve_asks(lines, demands, needs)
+        pool.withhold(sum(max(0, used[slot] - pool.shares[slot]) for slot in used))
+        pool.fill(resource.kept)
+        pool.fill(needs[name])
+    _serve_asks(by_name, demands, needs)
 
 
 def _serve_asks(
-    lines: Mapping[str, _Line], demands: Mapping[Place, Demand], needs: Mapping[str, Steps]
+    by_name: Mapping[str, _Resource], demands: Mapping[Place, Demand], needs: Mapping[str, Steps]
 ) -> None:
-    """Only whole objects are paid for, since half a pod is worth nothing."""
+    """Grant asks in whole objects, since room for half a pod admits nothing.
 
-    def fitting(where: Place, size: dict[str, int], most: Callable[[str, Place], int]) -> int:
-        counts = ((most(name, where) - needs[name][where]) // each for name, each in size.items())
+    Each slot first gets as many as fit in its fair part. What that leaves is then given in order.
+    """
+
+    def fitting(slot: Place, size: dict[str, int], most: Callable[[str, Place], int]) -> int:
+        counts = ((most(name, slot) - needs[name][slot]) // steps for name, steps in size.items())
         return max(0, min(counts))
 
-    def with_all_that_is_free(name: str, where: Place) -> int:
-        return lines[name].pool.shares[where] + lines[name].pool.room(where)
+    def with_all_that_is_free(name: str, slot: Place) -> int:
+        return by_name[name].pool.shares[slot] + by_name[name].pool.room(slot)
 
-    def grant(where: Place, size: dict[str, int], count: int) -> int:
-        for name, each in size.items():
-            needs[name][where] += each * count
-            lines[name].pool.give(where, needs[name][where])
+    def grant(slot: Place, size: dict[str, int], count: int) -> int:
+        for name, steps in size.items():
+            needs[name][slot] += steps * count
+            by_name[name].pool.give(slot, needs[name][slot])
         return count
 
-    # An object that cannot be paid for must claim no part of what others could use.
+    # An object that can never fit must not get a fair part, which others could have used.
     asks = [
-        (where, size, count)
-        for where, demand in demands.items()
+        (slot, size, count)
+        for slot, demand in demands.items()
         for ask in demand.asks
-        if (size := _size(lines, ask))
-        and (count := min(ask.count, fitting(where, size, with_all_that_is_free)))
+        if (size := _size(by_name, ask))
+        and (count := min(ask.count, fitting(slot, size, with_all_that_is_free)))
     ]
     fair: dict[str, Steps] = {}
-    for name, line in lines.items() if asks else ():
-        wants, trial = dict(needs[name]), line.pool.copy()
-        for where, size, count in asks:
-            wants[where] += size.get(name, 0) * count
-        trial.fill(wants)
-        fair[name] = trial.shares
+    for name, resource in by_name.items() if asks else ():
+        wants, scratch = dict(needs[name]), resource.pool.copy()
+        for slot, size, count in asks:
+            wants[slot] += size.get(name, 0) * count
+        scratch.fill(wants)
+        fair[name] = scratch.shares
+
+    def fair_part(name: str, slot: Place) -> int:
+        return fair[name][slot]
 
     left = [
-        count - grant(where, size, min(count, fitting(where, size, lambda it, at: fair[it][at])))
-        for where, size, count in asks
+        count - grant(slot, size, min(count, fitting(slot, size, fair_part)))
+        for slot, size, count in asks
     ]
-    for (where, size, _), count in zip(asks, left, strict=True):
-        grant(where, size, min(count, fitting(where, size, with_all_that_is_free)))
+    for (slot, size, _), count in zip(asks, left, strict=True):
+        grant(slot, size, min(count, fitting(slot, size, with_all_that_is_free)))
 
 
-def _size(lines: Mapping[str, _Line], ask: QuotaAsk) -> dict[str, int]:
-    """An object needs some of each resource of its family, even if we do not know how much."""
-    if extended_among(exceeding(ask.each, {})) - extended_among(lines):
+def _size(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
+    """One object's size in steps. It needs at least one step of each resource of its family."""
+    if extended_among(exceeding(ask.each, {})) - extended_among(by_name):
         return {}  # It needs what the budget does not name, so no share would get it admitted.
     families = set(map(resources.family_of, ask.each))
     at_least = {
         name: 1
-        for name, line in lines.items()
-        if line.exists and name not in ask.each and resources.family_of(name) in families
+        for name, resource in by_name.items()
+        if resource.is_nonzero and name not in ask.each and resources.family_of(name) in families
     }
-    return at_least | {name: it for name, line in lines.items() if (it := line.steps(ask.each))}
+    return at_least | {
+        name: steps for name, resource in by_name.items() if (steps := resource.steps(ask.each))
+    }
 
 
-def _ideal(family: Sequence[_Line]) -> tuple[list[Steps], list[Place]]:
-    """The best shares of each resource, and the slots that have some of every one."""
-    takers = everybody = list(family[0].pool.shares)
+def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[Place]]:
+    """Rounds 5 and 6. Returns each resource's ideal shares, and the slots that get spare quota."""
+    recipients = all_slots = list(family[0].pool.shares)
     while True:
-        pools = [line.pool.copy() for line in family]
-        for line, pool in zip(family, pools, strict=True):
-            comfortable = line.comfortable()
-            pool.fill({where: comfortable[where] for where in takers}, line.pool.shares)
-            pool.spread(takers, line.pool.shares)
-        needed = [pool.shares for line, pool in zip(family, pools, strict=True) if line.exists]
-        viable = [where for where in takers if all(shares[where] for shares in needed)]
-        if len(viable) in (0, len(takers)):
+        pools = [resource.pool.copy() for resource in family]
+        for resource, pool in zip(family, pools, strict=True):
+            with_headroom = resource.with_headroom()
+            pool.fill({slot: with_headroom[slot] for slot in recipients}, resource.pool.shares)
+            pool.spread(recipients, resource.pool.shares)
+        needed = [
+            pool.shares for resource, pool in zip(family, pools, strict=True) if resource.is_nonzero
+        ]
+        viable = [slot for slot in recipients if all(shares[slot] for shares in needed)]
+        if len(viable) in (0, len(recipients)):
             break
-        takers = viable
-    for line, pool in zip(family, pools, strict=True):
-        pool.spread(everybody, line.pool.shares)
-    return [pool.shares for pool in pools], takers
+        recipients = viable
+    for resource, pool in zip(family, pools, strict=True):
+        pool.spread(all_slots, resource.pool.shares)
+    return [pool.shares for pool in pools], recipients
 
 
-def _steadied(
-    family: Sequence[_Line], ideal: Sequence[Steps], takers: list[Place], deserving: list[Place]
+def _with_hysteresis(
+    family: Sequence[_Resource],
+    ideal: Sequence[Steps],
+    recipients: list[Place],
+    may_top_up: list[Place],
 ) -> list[Steps]:
-    """The hysteresis: a slot is topped up once it has less than half the room that it could have.
+    """Keep the present goals, except that slots which are short are raised to their ideal.
 
-    It is paid for by as few slots as possible, the richest first, and they keep three quarters.
+    That is taken from as few slots as possible, first from those that are furthest above their
+    ideal. Each of them keeps at least three quarters of its ideal spare quota.
     """
-    lines = list(zip(family, ideal, strict=True))
-    short = {where for line, best in lines for where in _short(line, best)} & set(deserving)
+    pairs = list(zip(family, ideal, strict=True))
+    short = {slot for pair in pairs for slot in _short_slots(*pair)} & set(may_top_up)
 
-    def wealth(where: Place) -> float:
-        return sum(line.goals[where] / (best[where] or 0.5) for line, best in lines)
+    def goal_over_ideal(slot: Place) -> float:
+        return sum(resource.goals[slot] / (best[slot] or 0.5) for resource, best in pairs)
 
-    poorest_first, steadied = sorted(takers, key=wealth), []
-    for line, best in lines:
-        pool, needs = line.pool.copy(), line.pool.shares
-        for where, need in needs.items():
-            # Enough that it is not short in its turn, or the two would rob each other for good.
-            enough = max(best[where] - (best[where] - need) // 4, line.uncramped(where))
-            kept = min(line.goals[where], best[where], enough)
-            pool.give(where, best[where] if where in short else kept)
-        for where in poorest_first:
-            pool.give(where, line.goals[where])
+    lowest_first, result = sorted(recipients, key=goal_over_ideal), []
+    for resource, best in pairs:
+        pool, needs = resource.pool.copy(), resource.pool.shares
+        for slot, need in needs.items():
+            # Leave a donor enough not to be short itself, or quota would move back and forth.
+            enough = max(best[slot] - (best[slot] - need) // 4, resource.with_least_headroom(slot))
+            kept = min(resource.goals[slot], best[slot], enough)
+            pool.give(slot, best[slot] if slot in short else kept)
+        for slot in lowest_first:
+            pool.give(slot, resource.goals[slot])
         pool.fill(best, needs)
-        pool.spread(takers, needs)
+        pool.spread(recipients, needs)
         pool.spread(list(needs), needs)
-        steadied.append(pool.shares)
-    return steadied
+        result.append(pool.shares)
+    return result
 
 
-def _short(line: _Line, best: Steps) -> list[Place]:
-    comfortable = line.comfortable()
-    lies_idle = any(goal > max(best[at], comfortable[at]) for at, goal in line.goals.items())
+def _short_slots(resource: _Resource, best: Steps) -> list[Place]:
+    """The slots with under half their ideal spare, or nearly full while quota is idle elsewhere."""
+    goals, with_headroom = resource.goals, resource.with_headroom()
+    lies_idle = any(goal > max(best[slot], with_headroom[slot]) for slot, goal in goals.items())
     return [
-        where
-        for where, need in line.pool.shares.items()
-        if 2 * (line.goals[where] - need) < best[where] - need
-        or (
-            lies_idle
-            and line.goals[where] < best[where]
-            and line.goals[where] < line.uncramped(where)
-        )
+        slot
+        for slot, need in resource.pool.shares.items()
+        if 2 * (goals[slot] - need) < best[slot] - need
+        or (lies_idle and goals[slot] < min(best[slot], resource.with_least_headroom(slot)))
     ]

@@ -1,4 +1,8 @@
-"""What pods, claims and services count for in a ResourceQuota, by the rules of Kubernetes."""
+"""What a ResourceQuota charges for a pod, a claim, a Service or any other object. No I/O.
+
+These are Kubernetes' own rules, repeated here so that a size can be known before an object is
+created, and so that a quota's count can be checked against a list of the objects.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
@@ -12,15 +16,15 @@ from sync.kube.objects import CLAIM, POD, SERVICE, ObjectType
 from tenants.budget.plan import resources
 
 _ONE = Quantity(1000)
-_SHAREABLE = ("cpu", "memory", "ephemeral-storage")
+_OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 _COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "resourcequotas", "secrets")
-_MOST_DEVICES = 32
+_MAX_DEVICES = 32
 DEVICE_CLAIMS = ("resource.k8s.io", "resourceclaims")
-_OLD_CLASS = ("metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
+_BETA_CLASS_ANNOTATION = ("metadata", "annotations", "volume.beta.kubernetes.io/storage-class")
 
 
 def counted_by(resource: str) -> ObjectType | None:
-    """The objects whose list gives this resource's use, if they are ones that we may list."""
+    """The type of the objects that use this resource, if they are pods, claims or Services."""
     family = resources.family_of(resource).partition("/")[0]
     if family == resources.PODS or resources.bare(resource).startswith("hugepages-"):
         return POD
@@ -41,38 +45,44 @@ def pod_size(spec: Document) -> Amounts:
     use = {"pods": _ONE, "count/pods": _ONE}
     for name, amount in _pod_total(spec, "requests").items():
         use[f"requests.{name}"] = amount
-        if name in _SHAREABLE or name.startswith("hugepages-"):
+        if name in _OVERCOMMITTABLE or name.startswith("hugepages-"):
             use[name] = amount
     limits = _pod_total(spec, "limits")
-    return use | {f"limits.{name}": limits[name] for name in _SHAREABLE if name in limits}
+    return use | {f"limits.{name}": limits[name] for name in _OVERCOMMITTABLE if name in limits}
 
 
 def _pod_total(spec: Document, side: str) -> Amounts:
+    """A pod's effective `requests` or `limits`, with init containers, sidecars and overhead."""
+
     def of(holder: Document) -> Amounts:
         return parse_amounts(lookup(holder, ("resources", side)))
 
     sidecars: Amounts = {}
     at_start: Amounts = {}
     for container in spec.get("initContainers") or ():
-        # Only what this container names: for the rest, the sum with all sidecars below is higher.
-        running = {name: sidecars.get(name, ZERO) + it for name, it in of(container).items()}
-        at_start |= {name: max(it, at_start.get(name, it)) for name, it in running.items()}
+        # Only this container's resources matter. For the others, the sum below is higher.
+        running = {
+            name: sidecars.get(name, ZERO) + amount for name, amount in of(container).items()
+        }
+        at_start |= {
+            name: max(amount, at_start.get(name, amount)) for name, amount in running.items()
+        }
         if container.get("restartPolicy") == "Always":
             sidecars |= running
     found = highest(at_start, total([sidecars, *map(of, spec["containers"])])) | of(spec)
     overhead = parse_amounts(spec.get("overhead")).items()
     return total(
-        [found, {name: it for name, it in overhead if side == "requests" or name in found}]
+        [found, {name: amount for name, amount in overhead if side == "requests" or name in found}]
     )
 
 
 def _pod(pod: Document) -> Amounts:
     metadata = pod["metadata"]
-    is_over = lookup(pod, ("status", "phase")) in ("Succeeded", "Failed")
+    has_ended = lookup(pod, ("status", "phase")) in ("Succeeded", "Failed")
     if "deletionTimestamp" in metadata:
         grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
-        is_over |= now() > datetime.fromisoformat(metadata["deletionTimestamp"]) + grace
-    return {"count/pods": _ONE} if is_over else pod_size(pod["spec"])
+        has_ended |= now() > datetime.fromisoformat(metadata["deletionTimestamp"]) + grace
+    return {"count/pods": _ONE} if has_ended else pod_size(pod["spec"])
 
 
 def ephemeral_claims(spec: Document) -> dict[str, Document]:
@@ -88,8 +98,10 @@ def claim_size(claim: Document) -> Amounts:
     sizes = (("spec", "resources", "requests"), ("status", "allocatedResources"))
     size = highest(*(parse_amounts(lookup(claim, path)) for path in sizes))["storage"]
     use = {"persistentvolumeclaims": _ONE, "requests.storage": size}
-    if class_ := lookup(claim, _OLD_CLASS) or claim["spec"].get("storageClassName"):
-        use |= {f"{class_}.storageclass.storage.k8s.io/{name}": it for name, it in use.items()}
+    if class_ := lookup(claim, _BETA_CLASS_ANNOTATION) or claim["spec"].get("storageClassName"):
+        use |= {
+            f"{class_}.storageclass.storage.k8s.io/{name}": amount for name, amount in use.items()
+        }
     return use | {"count/persistentvolumeclaims": _ONE}
 
 
@@ -114,10 +126,10 @@ def object_size(group: str, plural: str, document: Document) -> Amounts:
         return size | {plural: _ONE}
     if (group, plural) == DEVICE_CLAIMS:
         return size | _devices(document)
-    use = next(
-        (it for type_, it in _USE.items() if (type_.group, type_.plural) == (group, plural)), None
-    )
-    return size | use(document) if use else size
+    for type_, use in _USE.items():
+        if (type_.group, type_.plural) == (group, plural):
+            return size | use(document)
+    return size
 
 
 def objects_counted(resource: str) -> tuple[str, str]:
@@ -131,14 +143,19 @@ def objects_counted(resource: str) -> tuple[str, str]:
 
 
 def _devices(claim: Document) -> Amounts:
-    """Each alternative is charged, and a request for all devices as the most that there can be."""
+    """A ResourceClaim is charged for every alternative, and for 32 if it asks for all devices."""
     requests = lookup(claim, ("spec", "devices", "requests")) or ()
     choices = (
-        it for each in requests for it in each.get("firstAvailable") or [each.get("exactly", each)]
+        choice
+        for request in requests
+        for choice in request.get("firstAvailable") or [request.get("exactly", request)]
     )
     return total(
-        {f"{it['deviceClassName']}{DEVICE_CLASS_SUFFIX}": _ONE * it.get("count", _MOST_DEVICES)}
-        for it in choices
+        {
+            f"{choice['deviceClassName']}{DEVICE_CLASS_SUFFIX}": _ONE
+            * choice.get("count", _MAX_DEVICES)
+        }
+        for choice in choices
     )
 
 

@@ -1,4 +1,4 @@
-"""What a LimitRange's defaults do to a pod, and mending those that make it invalid. No I/O.
+"""What a LimitRange's defaults do to a pod, and correcting those that make it invalid. No I/O.
 
 Kubernetes gives a container the defaults without looking at what else the pod says. So a default
 limit can be below the container's own request, and the default requests can add up to more than
@@ -23,7 +23,7 @@ _FIELDS = ("containers", "initContainers")
 
 
 def defaults_set_on(pod: Document) -> set[Default]:
-    """From the annotation in which the API server says what it has filled in."""
+    """The values that a pod got by default, from the annotation in which LimitRanger lists them."""
     note = lookup(pod, ("metadata", "annotations", LIMIT_RANGER_NOTE)) or ""
     return {
         (container, f"{side}s", name)
@@ -40,30 +40,31 @@ def defaulted(spec: Document, limits: Sequence[Limit]) -> Document:
 
 
 def valid_under(spec: Document, limits: Sequence[Limit]) -> Document:
-    """A pod's spec that itself states what the defaults would get wrong."""
+    """A pod's spec, with explicit resources on each container that the defaults would break."""
     plain, defaults = _with_defaults(spec, limits)
-    mended = with_valid_defaults(plain, defaults)
-    for field, index, container in _containers(mended):
+    corrected = with_valid_defaults(plain, defaults)
+    for field, index, container in _containers(corrected):
         if container != plain[field][index]:
             spec = spec | {field: [*spec[field][:index], container, *spec[field][index + 1 :]]}
     return spec
 
 
 def with_valid_defaults(spec: Document, defaults: Collection[Default]) -> Document:
+    """Correct these default values in a spec, where they conflict with what the pod states."""
     pod_requests, pod_limits = (_amounts(spec, side) for side in ("requests", "limits"))
     summed = pod_size({key: spec[key] for key in _FIELDS if spec.get(key)})
     # A pod that states only a limit can request no more than that.
-    overdrawn = {
+    over_pod_level = {
         name
         for name, amount in (pod_limits | pod_requests).items()
         if summed.get(f"requests.{name}", ZERO) > amount
     }
 
-    def mended(container: Document) -> Document:
+    def corrected(container: Document) -> Document:
         requests, limits = (_amounts(container, side) for side in ("requests", "limits"))
-        for name in overdrawn:
+        for name in over_pod_level:
             if (container.get("name"), "requests", name) in defaults:
-                # Left out, it would become equal to the container's limit.
+                # If the request were left out, it would become equal to the container's limit.
                 container = assigned(container, ("resources", "requests", name), "0")
                 requests[name] = ZERO
         for name, limit in limits.items():
@@ -72,11 +73,11 @@ def with_valid_defaults(spec: Document, defaults: Collection[Default]) -> Docume
                 container = assigned(container, ("resources", "limits", name), str(valid))
         return container
 
-    return spec | {key: [*map(mended, spec[key])] for key in _FIELDS if spec.get(key)}
+    return spec | {key: [*map(corrected, spec[key])] for key in _FIELDS if spec.get(key)}
 
 
 def _with_defaults(spec: Document, limits: Sequence[Limit]) -> tuple[Document, set[Default]]:
-    rule = next((each.completed() for each in limits if each.type == "Container"), None)
+    rule = next((limit.completed() for limit in limits if limit.type == "Container"), None)
     given = {"requests": rule.default_request, "limits": rule.default} if rule else {}
     defaults: set[Default] = set()
 
@@ -87,7 +88,7 @@ def _with_defaults(spec: Document, limits: Sequence[Limit]) -> tuple[Document, s
         own["requests"] = own["limits"] | own["requests"]
         for side, amounts in given.items():
             defaults.update(
-                (container.get("name", ""), side, it) for it in amounts.keys() - own[side]
+                (container.get("name", ""), side, name) for name in amounts.keys() - own[side]
             )
             own[side] = written(amounts) | own[side]
         return container | {"resources": (container.get("resources") or {}) | own}
@@ -97,7 +98,9 @@ def _with_defaults(spec: Document, limits: Sequence[Limit]) -> tuple[Document, s
 
 def _containers(spec: Document) -> Iterator[tuple[str, int, Document]]:
     for field in _FIELDS:
-        yield from ((field, index, it) for index, it in enumerate(spec.get(field) or ()))
+        yield from (
+            (field, index, container) for index, container in enumerate(spec.get(field) or ())
+        )
 
 
 def _amounts(holder: Document, side: str) -> Amounts:

@@ -1,7 +1,29 @@
-"""Keeping the ledger: the only code that changes a hold. No I/O.
+"""The ledger's rules: how a budget moves between slots without ever being exceeded. No I/O.
 
-Whatever the allocator wants, a hold rises only while the sum of holds stays within the budget, and
-falls only on a receipt for the entry's current fence.
+A tenant has one budget, and each slot (one namespace on one cluster) enforces its share of it with
+a ResourceQuota. Clusters cannot be changed in one transaction, and a write may be late or lost. So
+the hub's ledger keeps three figures for each slot and resource:
+
+- The goal is the share that the allocator would like the slot to have.
+- The target is what the slot's quota is to say now.
+- The hold is the most that the slot might be enforcing or using. It is never below the target.
+
+Two rules keep the guarantee, whatever the allocator wants, and only this module changes a hold.
+A target rises only while the sum of all holds stays within the budget. A hold falls only on a
+receipt, in which the member confirms that it enforces the lower target and says what it counted.
+Each change of an entry gets a higher fence (a fencing token), and only a receipt that names the
+current fence counts.
+
+For example, with a budget of 10 pods, the goals of eu and us change from 5 and 5 to 8 and 2:
+
+    step                                    eu target  eu hold   us target  us hold
+    at the start                                5         5          5         5
+    the target of us is lowered at once         5         5          2         5
+    its receipt says that 4 pods still run      6         6          2         4
+    two of them end, and us is counted again    8         8          2         2
+
+An entry that has no target yet asks its member for a survey: a report of what the namespace
+enforces and uses. The ledger starts from that, and no share grows while a survey is expected.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -29,48 +51,50 @@ from tenants.kinds.report import NamespaceUsage, QuotaAsk
 
 @dataclass(frozen=True)
 class SlotObservation:
-    """What the hub knows of one slot."""
+    """What the hub knows of one slot, apart from its entry in the ledger."""
 
     state: Literal["Active", "Retained", "Deleting"]
     usage: NamespaceUsage
     reachable: bool = True
     failing: bool = False
-    """Its worker cannot make it as planned."""
+    """The cluster's worker cannot set the namespace up as planned."""
     written_off: bool = False
-    """An admin or `Reclaim` has accepted that it may exceed the budget."""
+    """Its hold is not to count, because of `spec.quota.released` or `onClusterLoss: Reclaim`."""
     requests: Sequence[SlotRequest] = ()
-    """From each server of the quota webhook that holds requests for it."""
+    """One from each server of the quota webhook that is holding requests for this slot."""
 
     def receipt(self, entry: LedgerEntry) -> QuotaReceipt | None:
+        """The reported receipt, unless it answers another version of the entry."""
         receipt = self.usage.receipt
         return receipt if receipt and receipt.fence == entry.fence else None
 
     def enforces(self, entry: LedgerEntry) -> bool:
-        receipt = self.receipt(entry)
-        return receipt is not None and receipt.state == "Enforced"
+        return entry.is_confirmed_by(self.usage.receipt)
 
     @property
     def stalled(self) -> bool:
         return self.usage.receipt is not None and self.usage.receipt.state == "Stalled"
 
     def is_stuck(self, entry: LedgerEntry) -> bool:
+        """Whether the slot cannot be expected to follow a change of its target."""
         return not self.reachable or self.stalled or (self.failing and not self.enforces(entry))
 
     @property
     def used(self) -> Amounts:
-        """Where there is no quota yet, only the survey has counted anything."""
+        """The reported use. Where there is no quota yet, only the survey has counted anything."""
         receipt = self.usage.receipt
         surveyed = receipt.counted if receipt and receipt.state == "Surveyed" else None
         return highest(self.usage.used, surveyed or {})
 
     @property
     def asks(self) -> list[QuotaAsk]:
-        direct = (ask for each in self.requests for ask in each.outstanding(self.usage.used))
+        """The objects that do not fit: those that the webhook holds, then those of controllers."""
+        direct = (ask for request in self.requests for ask in request.outstanding(self.usage.used))
         return [*direct, *self.usage.asks]
 
     def demand(self, entry: LedgerEntry) -> Demand:
-        """The webhook may know of admissions that the report does not show yet."""
-        admitted = lowest(highest(*(each.used for each in self.requests)), entry.hold)
+        # The webhook may know of admissions that the report does not show yet.
+        admitted = lowest(highest(*(request.used for request in self.requests)), entry.hold)
         kept = highest(lowest(self.usage.kept, entry.hold), IN_EVERY_NAMESPACE)
         reserved = total(entry.reserved.values())
         return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
@@ -82,84 +106,96 @@ Observations = Mapping[Place, SlotObservation]
 def opened(
     tenant_uid: str, epoch: int, *, empty: Collection[Place], awaited: Collection[Place]
 ) -> LedgerSpec:
-    """A new ledger. Slots that are known to be empty need no survey."""
+    """A new ledger. `empty` slots need no survey. No share grows until `awaited` ones confirm."""
     fence = Fence(epoch=epoch)
-    entries = {where: LedgerEntry(fence=fence, target={}) for where in empty}
+    entries = {slot: LedgerEntry(fence=fence, target={}) for slot in empty}
     return LedgerSpec(tenant_uid=tenant_uid, fence=fence, entries=entries, awaited=list(awaited))
 
 
 def balanced(
     quota: Quota,
-    books: LedgerSpec,
-    sights: Mapping[Place, SlotObservation],
+    ledger: LedgerSpec,
+    observations: Observations,
     *,
     is_calm: bool = True,
 ) -> LedgerSpec:
-    """The ledger one step further: reports taken in, goals set, and shares moved where they can.
+    """Take one step: apply the receipts, set the goals, lower targets, and raise those that fit.
 
-    While direct requests keep coming, spare quota is not spread to empty slots. The next request
-    would only have to collect it from all of them again.
+    `is_calm` is false while the quota webhook keeps asking for quota. Spare quota is then not
+    spread to empty slots, since the next request would have to collect it from all of them again.
     """
-    books = _with_current_slots(books, sights)
-    fence = books.fence.but(sequence=books.fence.sequence + 1)
+    ledger = _with_current_slots(ledger, observations)
+    fence = ledger.fence.but(sequence=ledger.fence.sequence + 1)
     entries = {
-        where: _informed(quota, entry, sights[where], fence)
-        for where, entry in books.entries.items()
+        slot: _with_report(quota, entry, observations[slot], fence)
+        for slot, entry in ledger.entries.items()
     }
-    awaited = [at for at in books.awaited if at in entries and _is_awaited(entries[at], sights[at])]
-    states = {at: sights[at].state for at, entry in entries.items() if entry.target is not None}
+    awaited = [slot for slot in ledger.awaited if slot in entries]
+    awaited = [slot for slot in awaited if _is_awaited(entries[slot], observations[slot])]
+    surveyed = [slot for slot, entry in entries.items() if entry.target is not None]
+    states = {slot: observations[slot].state for slot in surveyed}
     basis = digest([quota.document(), states])
 
-    goals = _goals(quota, entries, sights, afresh=basis != books.basis, is_calm=is_calm)
-    entries = {where: _aimed(entry, goals.get(where), fence) for where, entry in entries.items()}
-    surveying = any(it.target is None and not sights[at].is_stuck(it) for at, it in entries.items())
+    goals = _goals(quota, entries, observations, afresh=basis != ledger.basis, is_calm=is_calm)
+    entries = {slot: _with_goal(entry, goals.get(slot), fence) for slot, entry in entries.items()}
+    surveying = any(
+        entry.target is None and not observations[slot].is_stuck(entry)
+        for slot, entry in entries.items()
+    )
     if not (awaited or surveying):
-        entries = _grown(quota, entries, sights, fence)
+        entries = _with_raised_targets(quota, entries, observations, fence)
     if not any(entry.fence == fence for entry in entries.values()):
-        fence = books.fence
-    return books.but(fence=fence, entries=entries, awaited=awaited, basis=basis)
+        fence = ledger.fence
+    return ledger.but(fence=fence, entries=entries, awaited=awaited, basis=basis)
 
 
-def tied_up(books: LedgerSpec, sights: Mapping[Place, SlotObservation]) -> dict[Place, Amounts]:
-    """What each slot cannot give back, or has reserved."""
+def tied_up(ledger: LedgerSpec, observations: Observations) -> dict[Place, Amounts]:
+    """The part of the budget that cannot be taken from each slot: its use and reservations.
+
+    A slot that is stuck, or is no longer active, ties up its whole hold.
+    """
     return {
-        where: highest(entry.hold, sight.used)
-        if sight.state != "Active" or sight.is_stuck(entry)
-        else highest(total([sight.used, *entry.reserved.values()]), sight.usage.kept)
-        for where, entry in books.entries.items()
-        if not entry.lent and (sight := sights.get(where))
+        slot: highest(entry.hold, observed.used)
+        if observed.state != "Active" or observed.is_stuck(entry)
+        else highest(total([observed.used, *entry.reserved.values()]), observed.usage.kept)
+        for slot, entry in ledger.entries.items()
+        if not entry.lent and (observed := observations.get(slot))
     }
 
 
-def _with_current_slots(books: LedgerSpec, sights: Mapping[Place, SlotObservation]) -> LedgerSpec:
-    entries = {where: entry for where, entry in books.entries.items() if where in sights}
-    found = [it.found for each in sights.values() if (it := each.usage.receipt) and it.found]
-    epoch = max((each.epoch for each in found), default=0) + 1
-    answers = (sights[where].receipt(entry) for where, entry in entries.items())
-    if any(each and each.state == "Superseded" for each in answers):
+def _with_current_slots(ledger: LedgerSpec, observations: Observations) -> LedgerSpec:
+    """Add and drop entries to match the slots, and begin a new epoch if a member is ahead."""
+    entries = {slot: entry for slot, entry in ledger.entries.items() if slot in observations}
+    reported = (observed.usage.receipt for observed in observations.values())
+    found = [receipt.found for receipt in reported if receipt and receipt.found]
+    epoch = max((fence.epoch for fence in found), default=0) + 1
+    receipts = (observations[slot].receipt(entry) for slot, entry in entries.items())
+    if any(receipt and receipt.state == "Superseded" for receipt in receipts):
         # A member is ahead of us, so this ledger is an old copy, and none of its holds is true.
-        books = books.but(entries=entries).doubted(max(epoch, books.fence.epoch + 1))
-        entries = dict(books.entries)
-    elif any(each > books.fence for each in found):
-        books = books.but(fence=Fence(epoch=epoch))
+        ledger = ledger.but(entries=entries).in_new_epoch(max(epoch, ledger.fence.epoch + 1))
+        entries = dict(ledger.entries)
+    elif any(fence > ledger.fence for fence in found):
+        ledger = ledger.but(fence=Fence(epoch=epoch))
 
-    if new := [at for at, each in sights.items() if at not in entries and each.state == "Active"]:
-        books = books.but(fence=books.fence.but(sequence=books.fence.sequence + 1))
-        entries |= dict.fromkeys(new, LedgerEntry(fence=books.fence))
-    return books.but(entries={where: entries[where] for where in sights if where in entries})
+    active = (slot for slot, observed in observations.items() if observed.state == "Active")
+    if new := [slot for slot in active if slot not in entries]:
+        ledger = ledger.but(fence=ledger.fence.but(sequence=ledger.fence.sequence + 1))
+        entries |= dict.fromkeys(new, LedgerEntry(fence=ledger.fence))
+    return ledger.but(entries={slot: entries[slot] for slot in observations if slot in entries})
 
 
-def _informed(
-    quota: Quota, entry: LedgerEntry, sight: SlotObservation, fence: Fence
+def _with_report(
+    quota: Quota, entry: LedgerEntry, observed: SlotObservation, fence: Fence
 ) -> LedgerEntry:
-    receipt = sight.receipt(entry)
-    used = {name: amount for name, amount in sight.used.items() if name in quota.hard}
-    if entry.lent != sight.written_off:
-        entry = entry.but(lent=sight.written_off)
+    """Update an entry from its slot's report. `fence` is given to it if the member must answer."""
+    receipt = observed.receipt(entry)
+    used = resources.only(observed.used, quota.hard)
+    if entry.lent != observed.written_off:
+        entry = entry.but(lent=observed.written_off)
     if entry.target is None:
         if receipt is None or receipt.state != "Surveyed":
             return entry
-        enforced = used | sight.usage.granted
+        enforced = used | observed.usage.granted
         target = {name: enforced.get(name, ZERO) for name in quota.hard}
         return entry.but(fence=fence, target=target, draining=exceeding(used, target))
 
@@ -167,7 +203,7 @@ def _informed(
         draining = exceeding(highest(entry.hold, used), entry.target)
         return entry.but(fence=fence, draining=draining, counted_at=None)
     if entry.counted_at is not None:
-        # Less in use is only a hint, since the member's count can be too low. Have it counted.
+        # A fall in the reported use may be a miscount, so ask for a new receipt with a true count.
         has_fallen = exceeding(entry.counted_at, used).keys() & entry.draining.keys()
         return entry.but(fence=fence, counted_at=None) if has_fallen else entry
     if entry.draining and receipt and receipt.state == "Enforced" and receipt.counted is not None:
@@ -176,85 +212,93 @@ def _informed(
     return entry
 
 
-def _is_awaited(entry: LedgerEntry, sight: SlotObservation) -> bool:
-    is_foreign = sight.failing and sight.usage.uid is None
-    return not (sight.enforces(entry) or entry.lent or is_foreign)
+def _is_awaited(entry: LedgerEntry, observed: SlotObservation) -> bool:
+    # A namespace that is not the tenant's will never confirm anything.
+    is_foreign = observed.failing and observed.usage.uid is None
+    return not (observed.enforces(entry) or entry.lent or is_foreign)
 
 
 def _goals(
     quota: Quota,
     entries: Mapping[Place, LedgerEntry],
-    sights: Mapping[Place, SlotObservation],
+    observations: Observations,
     *,
     afresh: bool,
     is_calm: bool,
 ) -> dict[Place, Amounts]:
-    """For each slot whose share may change."""
-    demands, ties, emptied = {}, {}, {}
-    for where, entry in entries.items():
-        sight = sights[where]
+    """The goal of each slot whose share may change. The holds of the others are set aside."""
+    demands, set_aside, emptied = {}, {}, {}
+    for slot, entry in entries.items():
+        observed = observations[slot]
         if entry.lent or entry.target is None:
             continue
-        if sight.state == "Active" and not (quota.is_dynamic and sight.is_stuck(entry)):
-            demands[where] = sight.demand(entry)
+        if observed.state == "Active" and not (quota.is_dynamic and observed.is_stuck(entry)):
+            demands[slot] = observed.demand(entry)
             continue
-        ties[where] = entry.hold
-        if sight.state == "Retained" and sight.usage.vacant and sight.reachable:
-            emptied[where] = {
-                name: min(share, sight.used.get(name, ZERO)) for name, share in entry.target.items()
+        set_aside[slot] = entry.hold
+        if observed.state == "Retained" and observed.usage.vacant and observed.reachable:
+            emptied[slot] = {
+                name: min(share, observed.used.get(name, ZERO))
+                for name, share in entry.target.items()
             }
     return (
-        allocate(quota, demands, by_cluster(ties), afresh=afresh, tops_up_empty_slots=is_calm)
+        allocate(quota, demands, by_cluster(set_aside), afresh=afresh, tops_up_empty_slots=is_calm)
         | emptied
     )
 
 
-def _aimed(entry: LedgerEntry, goal: Amounts | None, fence: Fence) -> LedgerEntry:
-    """Lower the target at once. What is to be added is only promised."""
+def _with_goal(entry: LedgerEntry, goal: Amounts | None, fence: Fence) -> LedgerEntry:
+    """Lower the target to the goal at once. A rise is only recorded as `promised`."""
     if goal is None or entry.target is None:
         return entry.but(promised={}) if entry.promised else entry
     target = {name: min(amount, entry.target.get(name, ZERO)) for name, amount in goal.items()}
-    return _retargeted(entry.but(promised=goal), target, fence)
+    return _with_target(entry.but(promised=goal), target, fence)
 
 
-def _retargeted(entry: LedgerEntry, target: Amounts, fence: Fence) -> LedgerEntry:
+def _with_target(entry: LedgerEntry, target: Amounts, fence: Fence) -> LedgerEntry:
     promised = exceeding(entry.promised, target)
     if target == entry.target:
         return entry.but(promised=promised)
-    draining = {name: it for name, it in exceeding(entry.hold, target).items() if name in target}
+    draining = resources.only(exceeding(entry.hold, target), target)
     return entry.but(
         fence=fence, target=target, promised=promised, draining=draining, counted_at=None
     )
 
 
-def _grown(
+def _with_raised_targets(
     quota: Quota,
     entries: dict[Place, LedgerEntry],
-    sights: Mapping[Place, SlotObservation],
+    observations: Observations,
     fence: Fence,
 ) -> dict[Place, LedgerEntry]:
-    waiting = [where for where, entry in entries.items() if entry.promised]
+    """Raise targets toward their goals as far as the holds allow, first where something waits."""
+    waiting = [slot for slot, entry in entries.items() if entry.promised]
     if not waiting:
         return entries
     entries = dict(entries)
-    held = by_cluster({where: entry.hold for where, entry in entries.items() if not entry.lent})
+    held = by_cluster({slot: entry.hold for slot, entry in entries.items() if not entry.lent})
     more_is_coming = any(
-        entry.draining and entry.counted_at is None and not sights[at].is_stuck(entry)
-        for at, entry in entries.items()
+        entry.draining and entry.counted_at is None and not observations[slot].is_stuck(entry)
+        for slot, entry in entries.items()
     )
-    for where in sorted(waiting, key=lambda at: not (sights[at].asks or entries[at].reserved)):
-        entry, cluster = entries[where], cluster_of(where)
-        grown = _retargeted(entry, _affordable(quota, entry, cluster, held), fence)
-        more = {name: it - entry.hold[name] for name, it in grown.hold.items()}
+    for slot in sorted(
+        waiting, key=lambda slot: not (observations[slot].asks or entries[slot].reserved)
+    ):
+        entry, cluster = entries[slot], cluster_of(slot)
+        grown = _with_target(entry, _affordable_target(quota, entry, cluster, held), fence)
+        more = {name: amount - entry.hold[name] for name, amount in grown.hold.items()}
         held[cluster] = total([held[cluster], more])
         # Each change of a quota takes time, so a part is granted early only if it admits something.
-        if not (more_is_coming and grown.promised) or _admits_more(entry, grown, sights[where]):
-            entries[where] = grown
+        if not (more_is_coming and grown.promised) or _admits_more(
+            entry, grown, observations[slot]
+        ):
+            entries[slot] = grown
     return entries
 
 
-def _admits_more(before: LedgerEntry, after: LedgerEntry, sight: SlotObservation) -> bool:
-    demand = sight.demand(before)
+def _admits_more(before: LedgerEntry, after: LedgerEntry, observed: SlotObservation) -> bool:
+    """Whether something that is waiting fits the new target, and did not fit the old one."""
+    demand = observed.demand(before)
 
     def fits(size: Amounts, entry: LedgerEntry) -> bool:
         needed, target = total([demand.used, size]), entry.target or {}
@@ -264,7 +308,7 @@ def _admits_more(before: LedgerEntry, after: LedgerEntry, sight: SlotObservation
     return any(fits(size, after) and not fits(size, before) for size in sizes)
 
 
-def _affordable(
+def _affordable_target(
     quota: Quota, entry: LedgerEntry, cluster: str, held: Mapping[str, Amounts]
 ) -> Amounts:
     """The target that comes nearest to the goal without passing the budget or the cluster's max."""
@@ -279,6 +323,7 @@ def _affordable(
                 room = min(room, terms.max[name] + unused_extra)
             within = unspent[name] >= ZERO and room >= ZERO
             raised[name] = min(entry.promised[name], hold[name] + room) if within else target[name]
+        # CPU without memory admits no pod, so such resources are raised together or not at all.
         if ZERO not in raised.values():
             target |= raised
     return target

@@ -1,4 +1,8 @@
-"""What the hub knows of each slot, gathered from the plan, the clusters and their reports."""
+"""Gathering what the hub knows of each of a tenant's slots, as input for its ledger. No I/O.
+
+A slot is one namespace on one cluster. The tenant's plan lists the slots, each cluster reports
+their use, and the quota webhook's requests say what is waiting for quota.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -20,48 +24,47 @@ def sights_of(
     reclaimed: frozenset[str] = frozenset(),
     requests: Sequence[QuotaRequest] = (),
 ) -> dict[Place, SlotObservation]:
+    """`reclaimed` names the lost clusters whose shares are lent to the others."""
     released = (plan.tenant.quota.released if plan.tenant.quota else None) or ()
     requested: dict[Place, list[SlotRequest]] = {}
     for request in requests:
         for namespace, wanted in request.status.namespaces.items():
             requested.setdefault(place(request.cluster, namespace), []).append(wanted)
-    sights = {}
+    observations = {}
     for name, assignment in plan.clusters.items():
         if name not in clusters or not plan.has_quota_on(name):
             continue
-        reachable, report = (
-            _follows_the_ledger(clusters[name]),
-            reports.get(name) or UsageReportStatus(),
-        )
-        answers = {each.name: each for each in report.namespaces}
-        for namespace, slot in assignment.slots.items():
-            where = place(name, namespace)
-            usage = answers.get(namespace) or NamespaceUsage(name=namespace, phase="Pending")
-            is_released = name in released or where in released
-            sights[where] = SlotObservation(
-                state=slot.state,
+        reachable = _follows_the_ledger(clusters[name])
+        report = reports.get(name) or UsageReportStatus()
+        usages = {usage.name: usage for usage in report.namespaces}
+        for namespace, planned in assignment.slots.items():
+            slot = place(name, namespace)
+            usage = usages.get(namespace) or NamespaceUsage(name=namespace, phase="Pending")
+            is_released = name in released or slot in released
+            observations[slot] = SlotObservation(
+                state=planned.state,
                 usage=usage,
                 reachable=reachable,
                 failing=usage.phase == "Absent"
                 or (report.state == "Failed" and usage.phase == "Pending"),
                 written_off=name in reclaimed
-                or (is_released and not (reachable and slot.state == "Active")),
-                requests=requested.get(where, ()),
+                or (is_released and not (reachable and planned.state == "Active")),
+                requests=requested.get(slot, ()),
             )
-    return sights
+    return observations
 
 
 def reclaim_times(quota: Quota, clusters: Mapping[str, Cluster]) -> dict[str, datetime]:
-    """When each lost cluster's share is to be lent out."""
-    if quota.patience is None:
+    """When each lost cluster's share is to be lent to the others, under `Reclaim`."""
+    if quota.reclaim_delay is None:
         return {}
     return {
-        name: condition.last_transition_time + quota.patience
+        name: condition.last_transition_time + quota.reclaim_delay
         for name, cluster in clusters.items()
         if (condition := cluster.status.condition(READY)) and cluster.status.is_lost
     }
 
 
 def _follows_the_ledger(cluster: Cluster) -> bool:
-    """A cluster that has only just joined does, though it is not Ready yet."""
+    """This is also true of a cluster that has only just joined, and is not Ready yet."""
     return not (cluster.status.is_lost or cluster.status.connection_reason == AGENT_TOO_OLD)

@@ -1,4 +1,4 @@
-"""How many pods Kubernetes' own controllers want. No I/O."""
+"""How many pods each of Kubernetes' own controllers wants, read from its object. No I/O."""
 
 import re
 
@@ -17,12 +17,14 @@ OWNER_TYPES = (
 
 
 def owner_type(group: str, kind: str) -> ObjectType | None:
-    """None for a controller that we do not know, though it may share a kind's name with one."""
-    return next((it for it in OWNER_TYPES if (it.group, it.kind) == (group, kind)), None)
+    """The type of a built-in controller, or None. The group counts, since kinds can share names."""
+    return next(
+        (type_ for type_ in OWNER_TYPES if (type_.group, type_.kind) == (group, kind)), None
+    )
 
 
 def is_object_name(name: str) -> bool:
-    """An owner reference or an Event can name anything, and only this is safe in a path."""
+    """Whether a name is safe in an API path. An owner reference or an Event can name anything."""
     return re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?", name) is not None
 
 
@@ -34,14 +36,16 @@ def wanted_pods(type_: ObjectType, owner: Document) -> int:
         return int(status.get("desiredNumberScheduled", 0))
     if type_ is not objects.JOB:
         return int(spec["replicas"])
-    if spec.get("suspend") or any(it["status"] == "True" for it in status.get("conditions") or ()):
+    if spec.get("suspend") or any(
+        condition["status"] == "True" for condition in status.get("conditions") or ()
+    ):
         return 0
     left = spec.get("completions", spec["parallelism"]) - status.get("succeeded", 0)
     return max(0, int(min(spec["parallelism"], left)))
 
 
 def missing_pods(type_: ObjectType, owner: Document) -> int:
-    """How many it would create now, if the quota let it."""
+    """How many pods the owner would create now, if the quota let it."""
     status, wanted = owner.get("status", {}), wanted_pods(type_, owner)
     present = {objects.DAEMON_SET: "currentNumberScheduled", objects.JOB: "active"}
     missing = max(0, int(wanted - status.get(present.get(type_, "replicas"), 0)))

@@ -1,4 +1,8 @@
-"""One resource being handed out to slots, in whole steps, within each cluster's bounds."""
+"""Dividing one resource of a budget fairly, in whole steps. No I/O.
+
+A slot is one namespace on one cluster. A pool divides by weight among the clusters, within each
+cluster's bounds, and then evenly among the slots of a cluster.
+"""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -8,6 +12,8 @@ from tenants.kinds.ledger import Place, cluster_of
 
 
 class Claimant(NamedTuple):
+    """A party to a division. It gets between `low` and `high`."""
+
     low: int
     high: int
     weight: int = 1
@@ -16,99 +22,110 @@ class Claimant(NamedTuple):
 
 
 def level(amount: int, claimants: Sequence[Claimant]) -> list[int]:
-    """Weighted max-min fairness. What does not divide goes by largest remainder, then by order."""
-    if sum(each.high for each in claimants) <= amount:
-        return [each.high for each in claimants]
-    parts = [each.low for each in claimants]
-    amount -= sum(each.low for each in claimants if each.low == each.high)
-    open_ = {at: each for at, each in enumerate(claimants) if each.low < each.high}
-    while open_:
-        # All in units of 1/whole, so that nothing is rounded until the end.
-        whole = sum(each.weight for each in open_.values())
-        rest = amount - sum(each.base for each in open_.values())
-        exact = {at: each.base * whole + rest * each.weight for at, each in open_.items()}
-        over = {at: by for at in open_ if (by := exact[at] - open_[at].high * whole) > 0}
-        under = {at: by for at in open_ if (by := open_[at].low * whole - exact[at]) > 0}
+    """Divide an amount by weighted max-min fairness (water-filling).
+
+    For example, 10 among three equal claimants, of which the first wants at most 2, is 2, 4 and 4.
+    Steps that do not divide go by largest remainder, and then to the earlier claimant.
+    """
+    if sum(claimant.high for claimant in claimants) <= amount:
+        return [claimant.high for claimant in claimants]
+    parts = [claimant.low for claimant in claimants]
+    amount -= sum(claimant.low for claimant in claimants if claimant.low == claimant.high)
+    unsettled = {
+        index: claimant for index, claimant in enumerate(claimants) if claimant.low < claimant.high
+    }
+    while unsettled:
+        total_weight = sum(claimant.weight for claimant in unsettled.values())
+        rest = amount - sum(claimant.base for claimant in unsettled.values())
+        # These are in units of 1/total_weight, so that nothing is rounded until the end.
+        exact, over, under = {}, {}, {}
+        for index, (low, high, weight, base) in unsettled.items():
+            exact[index] = part = base * total_weight + rest * weight
+            if part > high * total_weight:
+                over[index] = part - high * total_weight
+            elif part < low * total_weight:
+                under[index] = low * total_weight - part
         if not (over or under):
-            left = amount - sum(each // whole for each in exact.values())
-            for rank, at in enumerate(sorted(exact, key=lambda at: -(exact[at] % whole))):
-                parts[at] = exact[at] // whole + (rank < left)
+            left = amount - sum(part // total_weight for part in exact.values())
+            by_remainder = sorted(exact, key=lambda index: -(exact[index] % total_weight))
+            for rank, index in enumerate(by_remainder):
+                parts[index] = exact[index] // total_weight + (rank < left)
             break
-        # Whichever side is further out of bounds stays there, however the rest is settled.
+        # Whichever side is further out of bounds stays at its bounds, however the rest is divided.
         capped = sum(over.values()) >= sum(under.values())
-        for at in over if capped else under:
-            pegged = open_.pop(at)
-            parts[at] = pegged.high if capped else pegged.low
-            amount -= parts[at]
+        for index in over if capped else under:
+            settled = unsettled.pop(index)
+            parts[index] = settled.high if capped else settled.low
+            amount -= parts[index]
     return parts
 
 
 class Pool:
-    """Shares only ever rise. A cluster's `low` is set aside for it from the start."""
+    """Hands out shares, which only ever rise. Each cluster's `low` is set aside from the start."""
 
-    def __init__(
-        self, size: int, clusters: Mapping[str, Claimant], places: Sequence[Place]
-    ) -> None:
-        """The lows must fit in the size. Ties go to the earlier place."""
-        self.shares = dict.fromkeys(places, 0)
-        self._free = size - sum(each.low for each in clusters.values())
+    def __init__(self, size: int, clusters: Mapping[str, Claimant], slots: Sequence[Place]) -> None:
+        """The clusters' lows must fit in the size. A tie goes to the earlier slot."""
+        self.shares = dict.fromkeys(slots, 0)
+        self._free = size - sum(claimant.low for claimant in clusters.values())
         self._bounds = clusters
         self._given = dict.fromkeys(clusters, 0)
-        self._places: dict[str, list[Place]] = {}
-        for where in places:
-            self._places.setdefault(cluster_of(where), []).append(where)
+        self._slots: dict[str, list[Place]] = {}
+        for slot in slots:
+            self._slots.setdefault(cluster_of(slot), []).append(slot)
 
     def copy(self) -> Self:
-        twin = copy(self)
-        twin.shares, twin._given = dict(self.shares), dict(self._given)
-        return twin
+        other = copy(self)
+        other.shares, other._given = dict(self.shares), dict(self._given)
+        return other
 
-    def room(self, where: Place) -> int:
+    def room(self, slot: Place) -> int:
         """How much more a slot could be given."""
-        cluster = cluster_of(where)
+        cluster = cluster_of(slot)
         bounds, given = self._bounds[cluster], self._given[cluster]
         return min(bounds.high - given, max(0, bounds.low - given) + self._free)
 
-    def give(self, where: Place, up_to: int) -> None:
+    def give(self, slot: Place, up_to: int) -> None:
         """Raise one share, as far as there is room."""
-        if up_to > self.shares[where]:
-            more, cluster = min(up_to - self.shares[where], self.room(where)), cluster_of(where)
+        if up_to > self.shares[slot]:
+            more, cluster = min(up_to - self.shares[slot], self.room(slot)), cluster_of(slot)
             self._free -= max(0, more - max(0, self._bounds[cluster].low - self._given[cluster]))
             self._given[cluster] += more
-            self.shares[where] += more
+            self.shares[slot] += more
 
     def withhold(self, amount: int) -> None:
         self._free = max(0, self._free - amount)
 
     def fill(self, wants: Mapping[Place, int], base: Mapping[Place, int] | None = None) -> None:
-        """Raise shares toward the wants: by weight among clusters, and evenly within each.
+        """Raise shares toward `wants`: by weight among clusters, and evenly within each.
 
-        Fairness is judged on what each has beyond its base.
+        Fairness is judged on what each slot has beyond its `base`.
         """
-        if all(self.shares[where] >= want for where, want in wants.items()):
+        if all(self.shares[slot] >= want for slot, want in wants.items()):
             return
-        slots = {
-            cluster: [self._claimant(where, wants, base or {}) for where in places]
-            for cluster, places in self._places.items()
+        claimants = {
+            cluster: [self._claimant(slot, wants, base or {}) for slot in slots]
+            for cluster, slots in self._slots.items()
         }
-        clusters = [self._together(cluster, within) for cluster, within in slots.items()]
-        parts = level(self._free + sum(each.low for each in clusters), clusters)
-        for (cluster, within), part in zip(slots.items(), parts, strict=True):
-            for where, share in zip(self._places[cluster], level(part, within), strict=True):
-                self.give(where, share)
+        clusters = [self._combined(cluster, within) for cluster, within in claimants.items()]
+        parts = level(self._free + sum(claimant.low for claimant in clusters), clusters)
+        for (cluster, within), part in zip(claimants.items(), parts, strict=True):
+            for slot, share in zip(self._slots[cluster], level(part, within), strict=True):
+                self.give(slot, share)
 
-    def spread(self, places: Sequence[Place], base: Mapping[Place, int]) -> None:
+    def spread(self, slots: Sequence[Place], base: Mapping[Place, int]) -> None:
         """Hand out all that these slots can take."""
-        self.fill({where: self.shares[where] + self.room(where) for where in places}, base)
+        self.fill({slot: self.shares[slot] + self.room(slot) for slot in slots}, base)
 
     def _claimant(
-        self, where: Place, wants: Mapping[Place, int], base: Mapping[Place, int]
+        self, slot: Place, wants: Mapping[Place, int], base: Mapping[Place, int]
     ) -> Claimant:
-        share = self.shares[where]
-        return Claimant(share, max(share, wants.get(where, 0)), 1, base.get(where, 0))
+        share = self.shares[slot]
+        return Claimant(share, max(share, wants.get(slot, 0)), 1, base.get(slot, 0))
 
-    def _together(self, cluster: str, slots: Sequence[Claimant]) -> Claimant:
+    def _combined(self, cluster: str, claimants: Sequence[Claimant]) -> Claimant:
+        """A cluster's slots as one claimant, within the cluster's bounds."""
         bounds = self._bounds[cluster]
         low = max(bounds.low, self._given[cluster])
-        high = max(low, min(bounds.high, sum(each.high for each in slots)))
-        return Claimant(low, high, bounds.weight, bounds.base + sum(each.base for each in slots))
+        high = max(low, min(bounds.high, sum(claimant.high for claimant in claimants)))
+        base = bounds.base + sum(claimant.base for claimant in claimants)
+        return Claimant(low, high, bounds.weight, base)

@@ -1,16 +1,26 @@
-"""Bringing one namespace's ResourceQuota to its ledger entry, without admitting too much.
+"""Changing one namespace's ResourceQuota to a new share, without ever admitting too much.
 
-Whenever `spec.hard` changes, Kubernetes recounts from a cache that lags, and forgets the charges
-for whatever is being created at that moment. So while a busy namespace's quota changes, a second,
-interim quota keeps the true count:
+The hub's ledger gives each namespace an entry: a target for its quota, and a fence, which is a
+fencing token that rises with each change. `enforce` takes one step toward the entry, and the
+member's worker calls it until it returns a receipt for the ledger. The fence is written on the
+quota, and every write is a compare-and-swap, so a worker with an old entry can undo nothing. All
+I/O goes through a `QuotaClient`, so the tests can run this code against a simulated member.
+
+Simply editing `spec.hard` is not safe. Whenever it changes, Kubernetes recounts the use from a
+cache that lags, and forgets the charges for whatever is being created at that moment. A burst of
+creates could then pass the limit. So while a busy namespace's quota changes, a second, interim
+quota keeps the true count, since admission enforces both:
 
 1. Create the interim quota, with the lesser of the old and the new limits.
-2. Copy the count to it.
-3. Change the main quota, which Kubernetes recounts.
+2. Copy the main quota's count to it.
+3. Change the main quota, which Kubernetes then recounts.
 4. Copy the count back, and delete the interim quota.
 
-A crash at any step leaves the lesser of the two shares, and the next pass goes on from there.
-An idle namespace has no charges to forget, so its quota is changed in place.
+A crash at any step leaves the lesser of the two shares in force, and the next call goes on from
+there. An idle namespace has no charges to forget, so its quota is changed in place.
+
+A quota is called published once Kubernetes' quota controller has copied its `spec.hard` to
+`status.hard`. Admission enforces only that copy.
 """
 
 from collections.abc import Collection
@@ -19,6 +29,7 @@ from typing import NamedTuple, Protocol
 
 from federation.errors import TenantryError
 from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, highest, total
+from tenants.budget.plan.resources import increase, only
 from tenants.kinds.ledger import Fence, LedgerEntry, QuotaReceipt
 
 RECOUNT = "tenantry.io/recount"
@@ -39,7 +50,7 @@ class InterimRefused(TenantryError):
 
 @dataclass(frozen=True)
 class Terms:
-    """All that we write on a quota."""
+    """What we write on a quota. A copy is kept in an annotation, so that edits can be noticed."""
 
     fence: Fence
     hard: Amounts
@@ -47,14 +58,14 @@ class Terms:
 
 @dataclass(frozen=True)
 class Live:
-    """One version of a quota."""
+    """One version of a ResourceQuota, as it was read from the member."""
 
     version: int
     terms: Terms
     hard: Amounts
-    """Its spec, which somebody may have changed from our terms."""
+    """Its `spec.hard`, which differs from `terms` if somebody else has edited it."""
     published: Amounts = field(default_factory=dict)
-    """What admission enforces."""
+    """Its `status.hard`, which is what admission enforces."""
     used: Amounts = field(default_factory=dict)
     labelled: bool = True
     is_interim: bool = False
@@ -81,7 +92,7 @@ class Quotas(NamedTuple):
 
 @dataclass(frozen=True)
 class Ages:
-    """In seconds."""
+    """How many seconds have passed since the last activity in a namespace."""
 
     of_spec: float
     """Since a quota's spec, or the published copy of it, last changed."""
@@ -90,23 +101,23 @@ class Ages:
 
 
 class QuotaClient(Protocol):
-    """One namespace's quotas. A write may fail, or arrive late."""
+    """Reads and writes one namespace's quotas. A write may fail, or take effect late."""
 
     def cached(self) -> Quotas:
-        """As a watch last showed them."""
+        """The quotas as the watch last showed them."""
 
     async def fetch(self) -> Quotas:
-        """As they are now."""
+        """The quotas as the API server has them now."""
 
     def ages(self) -> Ages: ...
 
     async def sleep(self, seconds: float) -> None: ...
 
     async def create(self, terms: Terms, *, interim: bool = False) -> Live | None:
-        """None if it exists already. May raise `InterimRefused`."""
+        """Returns None if the quota exists already. May raise `InterimRefused`."""
 
     async def update(self, live: Live, terms: Terms) -> Live | None:
-        """Replace exactly that version. None if it is no longer the current one."""
+        """Replace exactly that version. Returns None if it is no longer the current one."""
 
     async def update_used(self, live: Live, used: Amounts) -> Live | None:
         """Replace these amounts in the `status.used` of exactly that version."""
@@ -114,7 +125,7 @@ class QuotaClient(Protocol):
     async def delete(self, live: Live) -> None: ...
 
     async def next_version(self, live: Live, seconds: float) -> Live | None:
-        """None if there is none in time."""
+        """Wait for a later version of this quota. Returns None if none comes in time."""
 
     async def count(self, resources: Collection[str]) -> Amounts:
         """The use of those resources that we can count ourselves, from uncached lists."""
@@ -128,7 +139,7 @@ def is_in_force(entry: LedgerEntry, quotas: Quotas) -> bool:
 
 
 async def enforce(client: QuotaClient, entry: LedgerEntry) -> QuotaReceipt | float:
-    """Take the next step. Returns what there is to report, or the seconds until it is due again."""
+    """Take the next step. Returns a receipt, or the seconds after which to call again."""
     main, interim = quotas = client.cached()
     found = max((quota.terms.fence for quota in quotas if quota), default=None)
     if entry.target is None:
@@ -160,7 +171,7 @@ async def enforce(client: QuotaClient, entry: LedgerEntry) -> QuotaReceipt | flo
 async def survey(
     client: QuotaClient, entry: LedgerEntry, resources: Collection[str]
 ) -> QuotaReceipt:
-    """What a namespace holds, for a ledger that does not know yet."""
+    """Report a namespace's use and its quota's fence, for an entry that has no target yet."""
     found = max((quota.terms.fence for quota in client.cached() if quota), default=None)
     counted = await client.count(resources)
     return QuotaReceipt(fence=entry.fence, state="Surveyed", found=found, counted=counted)
@@ -175,7 +186,7 @@ async def correct_count(client: QuotaClient) -> None:
         return
     listed = await client.count(main.terms.hard)
     if any(main.used.get(name, amount) != amount for name, amount in listed.items()):
-        await _change_in_place(client, _recounting(main), main)
+        await _change_in_place(client, _with_recount(main), main)
 
 
 def _receipt(entry: LedgerEntry, used: Amounts) -> QuotaReceipt:
@@ -184,12 +195,14 @@ def _receipt(entry: LedgerEntry, used: Amounts) -> QuotaReceipt:
 
 
 async def _change(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
-    """Returns the new quota if it is in force, and Kubernetes has just counted all that is used."""
-    # A quota that counts quotas is recounted when the interim one is deleted, so that is no help.
+    """Change the limits. Returns the new quota only if it is in force, with a fresh, true count."""
+    # A quota that limits ResourceQuotas is recounted when an interim one is deleted, so skip that.
     counts_quotas = any(name.endswith("resourcequotas") for name in terms.hard)
     if client.ages().of_admission >= IDLE or counts_quotas:
         return await _change_in_place(client, terms, main)
-    lesser = {name: min(it, main.published.get(name, it)) for name, it in terms.hard.items()}
+    lesser = {
+        name: min(limit, main.published.get(name, limit)) for name, limit in terms.hard.items()
+    }
     try:
         created = await client.create(Terms(terms.fence, lesser), interim=True)
     except InterimRefused:
@@ -219,10 +232,10 @@ async def _remove_interim(client: QuotaClient, fence: Fence, main: Live, interim
 
 
 async def _copy_count(client: QuotaClient, source: Live, target: Live) -> tuple[Live, Live] | None:
-    """Raise the target's count to the source's. None if somebody else has changed either quota.
+    """Raise the target's count to the source's. Returns None if somebody else changed either.
 
     Admission charges one quota after the other, so their counts are compared during a pause in
-    admissions. Where there is never one, pods end all the time, and each end makes Kubernetes
+    admissions. If no pause comes, pods must be ending all the time, and each end makes Kubernetes
     recount anyway.
     """
     has_waited_for_a_recount = False
@@ -235,7 +248,7 @@ async def _copy_count(client: QuotaClient, source: Live, target: Live) -> tuple[
         source, target = current[source.uid], current[target.uid]
         if attempts_left and (source, target) != earlier:
             continue
-        higher = {name: it for name, it in source.used.items() if it > target.used.get(name, it)}
+        higher = exceeding(only(source.used, target.used), target.used)
         if higher and attempts_left and not has_waited_for_a_recount:
             # After a deletion the two are recounted in turn, and the higher count is the old one.
             has_waited_for_a_recount = True
@@ -250,7 +263,7 @@ def _is_same_quota(earlier: Live, current: Live | None) -> bool:
 
 
 async def _change_in_place(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
-    """If the namespace turns out not to be idle, what Kubernetes forgot is charged again."""
+    """Edit the main quota. If the namespace was not idle after all, restore the lost charges."""
     changed = await client.update(main, terms)
     if changed is None or not (versions := await _until_published(client, changed)):
         return None
@@ -259,17 +272,16 @@ async def _change_in_place(client: QuotaClient, terms: Terms, main: Live) -> Liv
     if dropped := exceeding(charged, current.used).keys() & current.used.keys():
         # Without an admission, a drop is a deletion, a create that failed, or a cache far behind.
         has_admitted = any(charged[name] > main.used.get(name, ZERO) for name in dropped)
-        true = charged if has_admitted else await client.count(dropped)
-        higher = exceeding({name: true.get(name, ZERO) for name in dropped}, current.used)
-        if higher:
-            await _charge(
-                client, current, {name: it - current.used[name] for name, it in higher.items()}
-            )
+        actual = charged if has_admitted else await client.count(dropped)
+        counts = {name: actual.get(name, ZERO) for name in dropped}
+        if forgotten := increase(current.used, counts):
+            await _charge(client, current, forgotten)
             return None
     return current if current.terms == terms else None
 
 
 async def _charge(client: QuotaClient, main: Live, amounts: Amounts) -> None:
+    """Add these amounts to the quota's count."""
     for _ in range(_MAX_ATTEMPTS):
         if await client.update_used(main, total([main.used, amounts])):
             return
@@ -295,11 +307,12 @@ async def _await_controller(
     if (delay := STALL - client.ages().of_spec) > 0:
         return delay
     if live.published and RECOUNT not in live.hard:
-        # It may be well, and not have heard of this: it does not watch for edits of the status.
-        await client.update(live, _recounting(live))
+        # The controller may be healthy, since it ignores edits of the status. Make it look again.
+        await client.update(live, _with_recount(live))
         return STALL
     return QuotaReceipt(fence=entry.fence, state="Stalled")
 
 
-def _recounting(live: Live) -> Terms:
+def _with_recount(live: Live) -> Terms:
+    """The same limits, with a change to the spec that makes Kubernetes recount."""
     return replace(live.terms, hard=live.terms.hard | {RECOUNT: Quantity(live.version * 1000)})

@@ -1,4 +1,8 @@
-"""The protocol's view of a quota, to and from the ResourceQuota that holds it. No I/O."""
+"""Converting between a member's ResourceQuota document and the form that the quota protocol uses.
+
+The annotation `tenantry.io/terms` records what we wrote: the limits, and the fencing token from the
+tenant's ledger. A spec that differs from it was edited by somebody else. No I/O.
+"""
 
 import orjson
 from pydantic import ValidationError
@@ -15,7 +19,7 @@ _TERMS = "tenantry.io/terms"
 _MAX_FENCE = 2**53
 
 
-class _Note(Model):
+class _Annotation(Model):
     fence: Fence
     hard: Amounts
 
@@ -39,15 +43,18 @@ def used_in(quota: Document | None) -> Amounts:
 
 
 def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
-    """What others have added to the quota is kept. Its version makes the write conditional."""
+    """The quota to write in place of `over`, conditional on its version. Others' additions stay."""
     metadata: Document = over["metadata"]
-    note = _Note(fence=terms.fence, hard=terms.hard)
-    annotations = metadata.get("annotations", {}) | {_TERMS: orjson.dumps(note.document()).decode()}
+    recorded = _Annotation(fence=terms.fence, hard=terms.hard)
+    annotations = metadata.get("annotations", {}) | {
+        _TERMS: orjson.dumps(recorded.document()).decode()
+    }
     labels = metadata.get("labels", {}) | boundary_labels(tenant)
     theirs = {}
     if "spec" in over:
         ours = read_quota(tenant, over).terms.hard
-        theirs = {name: it for name, it in over["spec"].get("hard", {}).items() if name not in ours}
+        hard = over["spec"].get("hard", {})
+        theirs = {name: limit for name, limit in hard.items() if name not in ours}
     return RESOURCE_QUOTA.new(
         metadata | {"labels": labels, "annotations": annotations},
         spec={"hard": theirs | written(terms.hard)},
@@ -55,12 +62,12 @@ def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
 
 
 def _terms(document: Document) -> Terms | None:
-    """None if the note is missing or unreadable. The quota is then ours to write anew."""
+    """None if the annotation is missing or unreadable, in which case the quota is written anew."""
     try:
-        note = _Note.model_validate_json(
+        recorded = _Annotation.model_validate_json(
             lookup(document, ("metadata", "annotations", _TERMS)) or "", extra="ignore"
         )
     except ValidationError:
         return None
-    is_sane = max(note.fence.epoch, note.fence.sequence) < _MAX_FENCE
-    return Terms(note.fence, note.hard) if is_sane else None
+    is_sane = max(recorded.fence.epoch, recorded.fence.sequence) < _MAX_FENCE
+    return Terms(recorded.fence, recorded.hard) if is_sane else None

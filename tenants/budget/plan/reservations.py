@@ -1,57 +1,64 @@
-"""Setting budget aside for what has yet to be created. No I/O.
+"""How much of a tenant's budget is still free, and reserving some for objects yet to be created.
 
-A reservation is stored in the ledger, so of two that want the same room only one can be committed.
+The scheduler reserves quota in a slot (one namespace on one cluster) before it places a Workload
+there. A reservation is stored in the tenant's ledger, which changes only by compare-and-swap, so
+of two Workloads that want the same room only one can be committed. No I/O.
 """
 
 from collections.abc import Mapping
 
 from federation.model.quantity import ZERO, Amounts, highest, total
-from tenants.budget.plan.ledger import SlotObservation, tied_up
+from tenants.budget.plan.ledger import Observations, tied_up
 from tenants.kinds.ledger import LedgerSpec, Place, by_cluster, cluster_of
 from tenants.kinds.quota import Quota
 
 
-def rooms(
-    quota: Quota, books: LedgerSpec, sights: Mapping[Place, SlotObservation]
-) -> dict[Place, Amounts]:
-    """How much more each slot could be given alone, taking nothing that is used or reserved."""
-    here = by_cluster(tied_up(books, sights))
-    spoken_for = _spoken_for(quota, here)
-    unspent, found = quota.unspent(spoken_for), {}
-    for where, sight in sights.items():
-        entry, cluster = books.entries.get(where), cluster_of(where)
-        if entry is None or entry.lent or entry.target is None or sight.state != "Active":
+def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[Place, Amounts]:
+    """How much more each slot could get if it alone asked. Use and reservations are not taken."""
+    per_cluster = by_cluster(tied_up(ledger, observations))
+    committed = _committed(quota, per_cluster)
+    unspent, found = quota.unspent(committed), {}
+    for slot, observed in observations.items():
+        entry, cluster = ledger.entries.get(slot), cluster_of(slot)
+        if entry is None or entry.lent or entry.target is None or observed.state != "Active":
             most, taken = {}, {}
-        elif books.awaited or not quota.is_dynamic or sight.is_stuck(entry):
+        elif ledger.awaited or not quota.is_dynamic or observed.is_stuck(entry):
             most = entry.target if quota.is_dynamic else entry.goal
-            taken = total([sight.used, *entry.reserved.values()])
+            taken = total([observed.used, *entry.reserved.values()])
         else:
-            most, taken = _ceiling(quota, cluster, unspent, spoken_for[cluster]), here[cluster]
-        found[where] = {
-            it: max(ZERO, most.get(it, ZERO) - taken.get(it, ZERO)) for it in quota.hard
+            most, taken = (
+                _ceiling(quota, cluster, unspent, committed[cluster]),
+                per_cluster[cluster],
+            )
+        found[slot] = {
+            name: max(ZERO, most.get(name, ZERO) - taken.get(name, ZERO)) for name in quota.hard
         }
     return found
 
 
 def overdraft(
     quota: Quota,
-    books: LedgerSpec,
-    sights: Mapping[Place, SlotObservation],
+    ledger: LedgerSpec,
+    observations: Observations,
     more: Mapping[str, Amounts],
 ) -> Amounts:
-    """What the budget lacks for these amounts together. Each may fit alone, as rooms overlap."""
-    here = by_cluster(tied_up(books, sights))
-    with_more = here | {name: total([here.get(name, {}), it]) for name, it in more.items()}
-    before, after = (quota.unspent(_spoken_for(quota, each)) for each in (here, with_more))
-    return {name: ZERO - it for name, it in after.items() if it < min(ZERO, before[name])}
+    """What the budget lacks to give each cluster `more` at once, though each may fit alone."""
+    per_cluster = by_cluster(tied_up(ledger, observations))
+    with_more = per_cluster | {
+        name: total([per_cluster.get(name, {}), added]) for name, added in more.items()
+    }
+    before, after = (quota.unspent(_committed(quota, taken)) for taken in (per_cluster, with_more))
+    return {name: ZERO - left for name, left in after.items() if left < min(ZERO, before[name])}
 
 
-def _spoken_for(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, Amounts]:
+def _committed(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, Amounts]:
+    """What each cluster has taken, or its minimum plus its extra if that is more."""
     floors = {name: total([quota.terms(name).floor, quota.terms(name).extra]) for name in taken}
     return {name: highest(amounts, floors[name]) for name, amounts in taken.items()}
 
 
 def _ceiling(quota: Quota, cluster: str, unspent: Amounts, own: Amounts) -> Amounts:
+    """The most that a cluster could have: its own and all that is unspent, up to its max."""
     terms = quota.terms(cluster)
     ceiling = {name: own.get(name, ZERO) + max(ZERO, left) for name, left in unspent.items()}
     bounds = terms.max if quota.weight_of(cluster) else dict.fromkeys(ceiling, ZERO) | terms.floor
@@ -61,29 +68,31 @@ def _ceiling(quota: Quota, cluster: str, unspent: Amounts, own: Amounts) -> Amou
 
 
 def with_reservations(
-    books: LedgerSpec, owner: str, amounts: Mapping[Place, Amounts]
+    ledger: LedgerSpec, owner: str, amounts: Mapping[Place, Amounts]
 ) -> LedgerSpec:
     """Replace all that one owner has reserved."""
     entries = {}
-    for where, entry in books.entries.items():
-        others = {name: each for name, each in entry.reserved.items() if name != owner}
-        own = {owner: amounts[where]} if amounts.get(where) else {}
-        entries[where] = (
+    for slot, entry in ledger.entries.items():
+        others = {name: size for name, size in entry.reserved.items() if name != owner}
+        own = {owner: amounts[slot]} if amounts.get(slot) else {}
+        entries[slot] = (
             entry.but(reserved=others | own) if own or owner in entry.reserved else entry
         )
-    return books.but(entries=entries)
+    return ledger.but(entries=entries)
 
 
-def with_availability(
-    quota: Quota, books: LedgerSpec, sights: Mapping[Place, SlotObservation]
-) -> LedgerSpec:
-    """Tell each slot that has direct requests waiting how much more the budget could give it."""
-    asking = {at for at, sight in sights.items() if any(each.asks for each in sight.requests)}
-    available = rooms(quota, books, sights) if asking else {}
-    entries = {
-        where: entry.but(available=available[where] if where in asking else None)
-        if where in asking or entry.available is not None
-        else entry
-        for where, entry in books.entries.items()
+def with_availability(quota: Quota, ledger: LedgerSpec, observations: Observations) -> LedgerSpec:
+    """Set `available` where the quota webhook holds requests, so that it can tell a shortage."""
+    asking = {
+        slot
+        for slot, observed in observations.items()
+        if any(request.asks for request in observed.requests)
     }
-    return books.but(entries=entries)
+    available = rooms(quota, ledger, observations) if asking else {}
+    entries = {
+        slot: entry.but(available=available[slot] if slot in asking else None)
+        if slot in asking or entry.available is not None
+        else entry
+        for slot, entry in ledger.entries.items()
+    }
+    return ledger.but(entries=entries)

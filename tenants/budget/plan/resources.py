@@ -1,4 +1,8 @@
-"""Which resources are of no use without each other, and in what steps each is divided."""
+"""The resources of a budget: which belong together, and in what steps each is divided. No I/O.
+
+A family is a set of resources that each object needs together. Every pod needs CPU, memory and one
+of `pods`, so a share of one of them is of no use without a share of the others.
+"""
 
 from collections.abc import Container, Iterable
 
@@ -13,7 +17,7 @@ _OF_EVERY_POD = ("cpu", "memory", "ephemeral-storage", PODS)
 _OF_EVERY_CLAIM = ("storage", CLAIMS)
 _BINARY_STEPS = (1024**2, 1024)
 _DECIMAL_STEPS = (1000**2, 1000)
-_MIN_STEPS_A_SLOT = 16
+_MIN_STEPS_PER_SLOT = 16
 
 
 def bare(resource: str) -> str:
@@ -31,7 +35,6 @@ def increase(old: Amounts, new: Amounts) -> Amounts:
 
 
 def family_of(resource: str) -> str:
-    """Each object that needs one resource of a family needs them all."""
     if bare(resource) in _OF_EVERY_POD:
         return PODS
     if bare(resource) in _OF_EVERY_CLAIM:
@@ -48,18 +51,22 @@ def families(resources: Iterable[str]) -> list[list[str]]:
 
 
 def is_count(resource: str) -> bool:
-    """Whether it counts the objects of its family."""
+    """Whether the resource counts the objects of its family."""
     return bare(resource) == PODS or resource.endswith(CLAIMS)
 
 
 def step(quota: Quota, resource: str, slots: int) -> int:
-    """The unit of division, in thousandths: as round as it can be without being unfair."""
+    """The unit in which a resource is divided among so many namespaces, in thousandths.
+
+    It is the largest round unit, such as 1Mi, that divides every amount which the budget states.
+    A unit of bytes must also leave each namespace at least 16 steps.
+    """
     budget = quota.hard[resource]
-    bounds = (part for each in quota.clusters for part in (each.min, each.max, each.extra))
+    bounds = (part for terms in quota.clusters for part in (terms.min, terms.max, terms.extra))
     stated = [budget.milli, *(part[resource].milli for part in bounds if resource in part)]
     sizes = (_BINARY_STEPS if budget.binary else _DECIMAL_STEPS) if is_bytes(resource) else ()
-    roomy = [
-        size * 1000 for size in sizes if budget.milli >= size * 1000 * slots * _MIN_STEPS_A_SLOT
+    fine_enough = [
+        size * 1000 for size in sizes if budget.milli >= size * 1000 * slots * _MIN_STEPS_PER_SLOT
     ]
-    candidates = () if is_cpu(resource) else (*roomy, 1000)
-    return next((size for size in candidates if not any(each % size for each in stated)), 1)
+    candidates = () if is_cpu(resource) else (*fine_enough, 1000)
+    return next((size for size in candidates if not any(amount % size for amount in stated)), 1)

@@ -1,4 +1,9 @@
-"""How a tenant stands with its budget: the quota part of its status, and the alarms. No I/O."""
+"""The budget's part of a Tenant's status: its figures, its conditions and its alarms. No I/O.
+
+They are worked out from the clusters' usage reports and the tenant's ledger, which has the share of
+each slot (one namespace on one cluster). A share is "lent" if its cluster is lost or was released,
+so that it no longer counts against the budget although it may still be in use.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,19 +12,17 @@ from datetime import datetime, timedelta
 from federation.errors import some
 from federation.model.conditions import Finding
 from federation.model.quantity import ZERO, Amounts, exceeding, listed, total
-from tenants.budget.plan.extended import extended_among
-from tenants.budget.plan.ledger import SlotObservation, tied_up
+from tenants.budget.plan.ledger import Observations, tied_up
+from tenants.budget.plan.shortages import ShortageExplainer
 from tenants.kinds.ledger import (
     LedgerEntry,
     LedgerSpec,
     Place,
     by_cluster,
-    cluster_of,
-    namespace_of,
 )
 from tenants.kinds.quota import Quota
-from tenants.kinds.report import QuotaAsk, UsageReportStatus
-from tenants.kinds.tenant import QuotaStatus, Shortage, TenantStatus
+from tenants.kinds.report import UsageReportStatus
+from tenants.kinds.tenant import QuotaStatus, TenantStatus
 
 GRANTED = "QuotaGranted"
 NEAR_LIMIT = "QuotaNearLimit"
@@ -32,7 +35,7 @@ ALARMS = {
     NEAR_LIMIT: "quota-near-limit",
     OVER_BUDGET: "quota-over-budget",
     STALE: "usage-stale",
-    TAMPERED: None,  # The worker has recorded each case, with what it found.
+    TAMPERED: None,  # The member's worker has already recorded each case, with what it found.
     STALLED: "quota-stalled",
     NOT_COUNTED: None,
 }
@@ -46,48 +49,48 @@ _MAX_SHORTAGES = 10
 @dataclass(frozen=True)
 class Standing:
     quota: Quota
-    books: LedgerSpec
-    sights: Mapping[Place, SlotObservation]
+    ledger: LedgerSpec
+    observations: Observations
     reports: Mapping[str, UsageReportStatus]
 
     def status(self, before: QuotaStatus | None) -> QuotaStatus:
-        quota, books = self.quota, self.books
+        quota, ledger = self.quota, self.ledger
         used = total(report.used for report in self.reports.values())
-        unspent = quota.unspent(by_cluster(tied_up(books, self.sights)))
+        unspent = quota.unspent(by_cluster(tied_up(ledger, self.observations)))
+        explainer = ShortageExplainer(quota, ledger, self.observations, unspent)
         shortages = [
-            self._shortage(where, ask, unspent)
-            for where, sight in self.sights.items()
-            if where in books.entries and sight.reachable
-            for ask in sight.usage.asks
+            explainer.shortage(slot, ask)
+            for slot, observed in self.observations.items()
+            if slot in ledger.entries and observed.reachable
+            for ask in observed.usage.asks
         ]
+        uncounted = self._uncounted()
         earlier = before.granted_for if before else ""
         return QuotaStatus(
             hard=quota.hard,
-            used={
-                resource: used.get(resource, ZERO)
-                for resource in quota.hard
-                if resource not in self._uncounted()
-            },
+            used={name: used.get(name, ZERO) for name in quota.hard if name not in uncounted},
             available={name: max(ZERO, amount) for name, amount in unspent.items()},
             shortages=shortages[:_MAX_SHORTAGES],
-            possible_excess=_excess(quota.unspent(books.holds(lent_too=True))),
-            granted_for=earlier if self._unsettled() else books.basis,
+            possible_excess=_excess(quota.unspent(ledger.holds(include_lent=True))),
+            granted_for=earlier if self._unsettled() else ledger.basis,
             stale_clusters=[name for name, report in self.reports.items() if report.stale],
         )
 
     def granted(self, status: QuotaStatus) -> Finding:
-        """Once the shares of a budget are in force, their following demand is no news."""
-        if silent := [at for at in self.books.awaited if not self.sights[at].reachable]:
+        """The QuotaGranted condition. Once it is true, shares that follow demand leave it true."""
+        if unreachable := [
+            slot for slot in self.ledger.awaited if not self.observations[slot].reachable
+        ]:
             return Finding(
                 GRANTED,
                 False,
                 "AwaitingClusters",
-                f"no share can grow until {some(silent)} has shown what it holds; "
+                f"no share can grow until {some(unreachable)} has shown what it holds; "
                 "to go on without, list it in spec.quota.released",
             )
         unsettled = self._unsettled()
-        surveying = any(self.books.entries[where].target is None for where in unsettled)
-        if unsettled and (surveying or status.granted_for != self.books.basis):
+        surveying = any(self.ledger.entries[slot].target is None for slot in unsettled)
+        if unsettled and (surveying or status.granted_for != self.ledger.basis):
             return Finding(GRANTED, False, "Progressing", f"quota is moving in {some(unsettled)}")
         return Finding(GRANTED, True, "Granted")
 
@@ -97,20 +100,19 @@ class Standing:
         if excess := _excess(unspent):
             cause = "nothing is evicted, and no share grows until enough has ended"
             yield Finding(OVER_BUDGET, True, "Overused", f"over by {listed(excess)}; {cause}")
-        elif status.possible_excess and any(each.lent for each in self.books.entries.values()):
+        elif status.possible_excess and any(entry.lent for entry in self.ledger.entries.values()):
             cause = f"shares that were lent out allow up to {listed(status.possible_excess)} more"
             yield Finding(OVER_BUDGET, True, "Lent", cause)
 
+        # The alarm clears at a lower level than it is raised at, so that it does not flap.
         percent = _CLEAR_PERCENT if before.holds(NEAR_LIMIT) else _NEAR_PERCENT
-        budget = exceeding(self.quota.hard, {})
-        if near := [
-            name for name, it in budget.items() if unspent[name] * 100 <= it * (100 - percent)
-        ]:
+        budget, margin = exceeding(self.quota.hard, {}), 100 - percent
+        if near := [name for name in budget if unspent[name] * 100 <= budget[name] * margin]:
             yield Finding(NEAR_LIMIT, True, "NearLimit", f"nearly or wholly used: {some(near)}")
         if status.stale_clusters:
             cause = f"the figures of {some(status.stale_clusters)} are only the last known"
             yield Finding(STALE, True, "ClusterNotReady", cause)
-        if stalled := [where for where, sight in self.sights.items() if sight.stalled]:
+        if stalled := [slot for slot, observed in self.observations.items() if observed.stalled]:
             cause = f"the member's quota controller has not published the quota of {some(stalled)}"
             yield Finding(STALLED, True, "ControllerStalled", cause)
         if uncounted := self._uncounted():
@@ -125,79 +127,27 @@ class Standing:
             yield Finding(TAMPERED, True, "Tampered", cause)
 
     def _uncounted(self) -> list[str]:
-        """A member publishes the limit for a resource that it does not know, but no use."""
-        usages = [sight.usage for sight in self.sights.values()]
-        return [
-            name
-            for name in self.quota.hard
-            if any(name in it.granted for it in usages)
-            and not any(name in it.used for it in usages)
-        ]
+        """The resources that no member knows. A member publishes their limit, but no use."""
+        usages = [observed.usage for observed in self.observations.values()]
+        limited = {name for usage in usages for name in usage.granted}
+        counted = {name for usage in usages for name in usage.used}
+        return [name for name in self.quota.hard if name in limited - counted]
 
     def _unsettled(self) -> list[Place]:
-        def is_moving(entry: LedgerEntry, sight: SlotObservation) -> bool:
+        """The slots whose member has yet to confirm the ledger's latest change."""
+
+        def is_moving(entry: LedgerEntry, slot: Place) -> bool:
+            observed = self.observations[slot]
             awaits_count = bool(entry.draining) and entry.counted_at is None
             is_there = (
-                sight.reachable and sight.state != "Deleting" and sight.usage.phase != "Absent"
+                observed.reachable
+                and observed.state != "Deleting"
+                and observed.usage.phase != "Absent"
             )
-            return is_there and not entry.lent and (awaits_count or not sight.enforces(entry))
+            return is_there and not entry.lent and (awaits_count or not observed.enforces(entry))
 
-        entries = self.books.entries.items()
-        return [
-            at for at, it in entries if at in self.books.awaited or is_moving(it, self.sights[at])
-        ]
-
-    def _shortage(self, where: Place, ask: QuotaAsk, unspent: Amounts) -> Shortage:
-        entry, sight = self.books.entries[where], self.sights[where]
-        one_more = total([sight.used, ask.each])
-        needed = {name: one_more[name] for name in self.quota.hard if name in ask.each}
-        shortage = Shortage(
-            cluster=cluster_of(where),
-            namespace=namespace_of(where),
-            owner=ask.owner,
-            state="Granted",
-            message="there is room now, and the controller will try again",
-        )
-        beyond_quota = exceeding({name: one_more[name] for name in ask.each}, sight.usage.granted)
-        if unbudgeted := extended_among(beyond_quota) - extended_among(self.quota.hard):
-            cause = f"requests.{min(unbudgeted)} is not in the budget"
-            return shortage.but(state="Denied", reason="NotInBudget", message=cause)
-        if lacking := exceeding(needed, entry.goal):
-            short = [name for name in lacking if unspent[name] < ask.each[name]]
-            cause = self._obstacle(where, [*short, *lacking][0], ask, unspent)
-            reason = "BudgetShort" if short else "ShareLimited"
-            return shortage.but(state="Denied", reason=reason, message=cause)
-        if exceeding(needed, sight.usage.granted):
-            in_use = any(each.counted_at is not None for each in self.books.entries.values())
-            cause = "it comes as pods end elsewhere" if in_use else "it is being moved here"
-            return shortage.but(state="OnItsWay", message=cause)
-        return shortage
-
-    def _obstacle(self, where: Place, resource: str, ask: QuotaAsk, unspent: Amounts) -> str:
-        terms, budget = self.quota.terms(cluster_of(where)), self.quota.hard[resource]
-        if ask.each[resource] > budget + terms.extra.get(resource, ZERO):
-            return f"it needs {ask.each[resource]} of {resource}, and the whole budget is {budget}"
-        if unspent[resource] < ask.each[resource]:
-            left, entries = max(ZERO, unspent[resource]), self.books.entries.items()
-            need = ask.each[resource]
-            cause = f"the budget is spent: {left} of {resource} is left, and it needs {need}"
-            stuck = [at for at, it in entries if not it.lent and self.sights[at].is_stuck(it)]
-            return f"{cause}; some is held by {some(stuck)}" if stuck else cause
-        if not self.quota.is_dynamic:
-            return f"its share of {resource} is spent, and the quota's mode is Static"
-        if self.sights[where].state != "Active":
-            return "a retained namespace gets no more"
-        if not self.quota.weight_of(cluster_of(where)):
-            return f"its cluster has weight 0, and gets no more {resource}"
-        if (most := terms.max.get(resource)) is not None:
-            here = total(
-                it.used for at, it in self.sights.items() if cluster_of(at) == cluster_of(where)
-            )
-            if here.get(resource, ZERO) + ask.each[resource] > most + terms.extra.get(
-                resource, ZERO
-            ):
-                return f"its cluster has a max of {most} for {resource}"
-        return f"what is free of {resource} is another slot's min, or has been promised to one"
+        entries, awaited = self.ledger.entries.items(), self.ledger.awaited
+        return [slot for slot, entry in entries if slot in awaited or is_moving(entry, slot)]
 
 
 def _excess(unspent: Amounts) -> Amounts:

@@ -1,4 +1,10 @@
-"""The webhook's configuration objects in a member. No I/O."""
+"""The webhook configurations that register the quota webhook in a member. No I/O.
+
+The validating one has the quota hooks, which delay a create until the hub has moved enough of the
+tenant's budget to its namespace. It also has a probe hook for each server (the agent or the hub),
+to test whether the API server can call it. The mutating one has a hook that corrects LimitRange
+defaults which would make a pod invalid.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -62,7 +68,7 @@ class Configuration:
         return WEBHOOK.new({"name": NAME, "labels": MANAGED_BY}, webhooks=webhooks)
 
     def mutating(self, active: WebhookServer) -> Document:
-        """It is called only for a pod that would be refused without it."""
+        """The defaults hook, which is called only for a pod that would be refused without it."""
         hook = self._hook(DEFAULTS_HOOK, active, DEFAULTS_HOOK) | {
             "matchConditions": [_condition("invalid-by-defaults", _IS_INVALID_BY_DEFAULTS)],
             "namespaceSelector": {"matchLabels": {ENFORCEMENT: "Enforce"}},
@@ -72,7 +78,7 @@ class Configuration:
         return MUTATING_WEBHOOK.new({"name": NAME, "labels": MANAGED_BY}, webhooks=[hook])
 
     def probe(self, server: WebhookServer) -> Document:
-        """A dry run of this has the API server call that server, and nothing else does."""
+        """The only Namespace that this server's probe hook matches, to be created in a dry run."""
         labels = {_PROBE_LABEL: digest([server.address, self.token])}
         return NAMESPACE.new({"name": "tenantry-probe", "labels": labels})
 
@@ -88,7 +94,7 @@ class Configuration:
     ) -> Document:
         return self._hook(name, server, QUOTA_HOOK) | {
             "matchConditions": [
-                # They retry and leave Events, and an absent hub must not slow them.
+                # Kubernetes' controllers retry and leave Events. An absent hub must not slow them.
                 _condition("not-a-controller", f"!({CONTROLLER})"),
                 _condition("can-grow", _CAN_GROW),
             ],
@@ -99,7 +105,7 @@ class Configuration:
         }
 
     def _hook(self, name: str, server: WebhookServer, hook: str) -> Document:
-        """With all that the API server would default, so that it can be compared as it is."""
+        """A hook with the API server's defaults filled in, so that it equals the stored one."""
         return {
             "name": f"{name}.budget.tenantry.io",
             "admissionReviewVersions": ["v1"],
@@ -114,7 +120,7 @@ class Configuration:
 
 
 def namespace_labels(budget: Iterable[str]) -> dict[str, str]:
-    """The labels that have a namespace's requests sent to the webhook, for a budget that moves."""
+    """The labels by which the quota hooks select a namespace of a tenant with a Dynamic budget."""
     counted = set(map(objects_counted, budget)) - _ALWAYS_COVERED
     return dict.fromkeys([BUDGETED, *(_label_for(*kind) for kind in sorted(counted))], "true")
 

@@ -1,4 +1,8 @@
-"""The buckets in etcd. They are too many to cache, so they lie outside the watched store."""
+"""The usage history in etcd: one key for each tenant and hour, and one for each tenant and day.
+
+Each key holds a bucket, which is the use and the cost in that time. The buckets are too many to
+cache, so they lie outside the prefix that the hub watches. Times are milliseconds since 1970.
+"""
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +16,7 @@ from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Scale, Stretch, cu
 
 _ROOT = f"{layout.ARCHIVE}usage/"
 _THROUGH = f"{_ROOT}through"
-_BYTES_A_WRITE = 512 * 1024
+_MAX_BYTES_PER_WRITE = 512 * 1024
 
 
 def _prefix(scale: Scale, start: int) -> str:
@@ -24,14 +28,14 @@ class Archive:
         self._etcd = etcd
 
     async def through(self) -> int | None:
-        """Up to when all use is stored."""
+        """The time up to which all use is stored, or None before the first save."""
         stored = await self._etcd.get(_THROUGH)
         return int(stored.value) if stored and stored.value else None
 
-    async def add(self, stretches: Sequence[Stretch], now: int) -> None:
-        """May be cut short, and may be repeated."""
+    async def add(self, intervals: Sequence[Stretch], now: int) -> None:
+        """Add intervals of use to their buckets. This is safe to interrupt and to repeat."""
         for scale in (DAYS, HOURS):
-            for start, by_tenant in sorted(cut(stretches, scale, now).items()):
+            for start, by_tenant in sorted(cut(intervals, scale, now).items()):
                 await self._add(_prefix(scale, start), by_tenant)
         await self._etcd.transact([], {_THROUGH: str(now).encode()})
 
@@ -58,17 +62,17 @@ class Archive:
 
     @retry_on_conflict
     async def _add(self, prefix: str, by_tenant: Mapping[str, Sequence[Stretch]]) -> None:
-        stored = {each.key: each for each in (await self._etcd.scan(prefix))[1]}
+        stored = {record.key: record for record in (await self._etcd.scan(prefix))[1]}
         guards: list[Unchanged] = []
         changes: dict[str, bytes | None] = {}
-        for number, (tenant, stretches) in enumerate(by_tenant.items(), start=1):
+        for number, (tenant, intervals) in enumerate(by_tenant.items(), start=1):
             old = stored.get(key := prefix + tenant)
             bucket = Bucket.decode(old.value) if old and old.value else Bucket()
-            bucket.take_in(stretches)
+            bucket.add(intervals)
             guards.append(Unchanged(key, old.revision if old else 0))
             changes[key] = bucket.encode()
             size = sum(len(value or b"") for value in changes.values())
-            if len(guards) == MAX_GUARDS or size > _BYTES_A_WRITE or number == len(by_tenant):
+            if len(guards) == MAX_GUARDS or size > _MAX_BYTES_PER_WRITE or number == len(by_tenant):
                 if await self._etcd.transact(guards, changes) is None:
                     raise WriteConflict("the usage history was written by somebody else")
                 guards, changes = [], {}

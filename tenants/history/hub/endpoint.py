@@ -1,4 +1,8 @@
-"""`GET /usage`: use and cost over a period."""
+"""The hub's `GET /usage`, which answers with a statement of use and cost over a period.
+
+It adds up the hourly and daily totals (buckets) in etcd, and what the meter has not stored yet.
+A tenant's user sees only their own tenants. Times are milliseconds since 1970.
+"""
 
 from collections.abc import AsyncIterator, Collection, Mapping
 
@@ -16,30 +20,33 @@ from tenants.kinds.tenant import Tenant
 
 _PARAMETERS = ("from", "to", "by", "tenant", "format")
 _MAX_ROWS = 10_000
-"""For tenant users. A statement is held in memory whole."""
+"""The limit for tenant users, since a statement is built in memory."""
 
 
 def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
     async def answer(call: Call) -> Document | Text:
-        query, scope, moment = call.query, call.scope, milliseconds()
+        query, scope, now = call.query, call.scope, milliseconds()
         _check(query)
         only, by = query.get("tenant"), statement.grouping(query.get("by", "tenant"))
         if only and not scope.covers(only):
             raise Forbidden(f"you may not see the usage of {quoted(only)}")
         # By UID, since an earlier tenant of the same name may have been somebody else's.
-        own = {it.metadata.uid for name in scope.tenants if (it := views.view(Tenant).get(name))}
+        visible = map(views.view(Tenant).get, scope.tenants)
+        own = {tenant.metadata.uid for tenant in visible if tenant}
 
         def is_shown(point: Meterpoint) -> bool:
             return (scope.everywhere or point.uid in own) and only in (None, point.tenant)
 
-        start, end = statement.widened(*_period(query, moment), moment)
-        if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(moment):
+        start, end = statement.widened(*_period(query, now), now)
+        if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(now):
             raise BadRequest("by: hours are kept for 7 days; give a later from, or use day")
         tenants = [only] if only else None if scope.everywhere else scope.tenants
         rows: dict[tuple[str, ...], Tally] = {}
-        async for at, point, tally in _tallies(meter, tenants, (start, end), moment, hourly=hourly):
+        async for bucket_start, point, totals in _totals(
+            meter, tenants, (start, end), now, hourly=hourly
+        ):
             if is_shown(point):
-                rows.setdefault(by.key(point, at), Tally()).add(tally)
+                rows.setdefault(by.key(point, bucket_start), Tally()).add(totals)
             if len(rows) > _MAX_ROWS and not scope.everywhere:
                 raise BadRequest(
                     f"the statement has more than the limit of {_MAX_ROWS:,} rows; "
@@ -49,7 +56,7 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
         for key in sorted(rows):
             written.append(statement.row(by, key, rows.pop(key)))
             await pause_if_due()
-        document = statement.statement(start, max(start, min(end, moment)), by, written)
+        document = statement.statement(start, max(start, min(end, now)), by, written)
         if query.get("format") != "csv":
             return document
         lines = []
@@ -61,25 +68,26 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
     return Endpoint(statement.PATH, answer, needs=("list", UsageReport.kind.plural))
 
 
-async def _tallies(
+async def _totals(
     meter: Meter,
     tenants: Collection[str] | None,
     period: tuple[int, int],
-    moment: int,
+    now: int,
     *,
     hourly: bool,
 ) -> AsyncIterator[tuple[int, Meterpoint, Tally]]:
     """The stored and the unsaved use of these tenants, each with the start of its bucket."""
-    recent = meter.unsaved(moment, tenants)
-    unsaved = {scale: cut(recent, scale, moment) for scale in (DAYS, HOURS)}
-    for scale, at in statement.buckets_between(*period, hourly=hourly):
-        buckets = await meter.archive.read(scale, at, tenants)
-        for tenant, stretches in unsaved[scale].get(at, {}).items():
-            buckets.setdefault(tenant, Bucket()).take_in(stretches)
+    recent = meter.unsaved(now, tenants)
+    unsaved = {scale: cut(recent, scale, now) for scale in (DAYS, HOURS)}
+    for scale, bucket_start in statement.buckets_between(*period, hourly=hourly):
+        buckets = await meter.archive.read(scale, bucket_start, tenants)
+        for tenant, intervals in unsaved[scale].get(bucket_start, {}).items():
+            buckets.setdefault(tenant, Bucket()).add(intervals)
             await pause_if_due()
-        for point, tally in (it for each in buckets.values() for it in each.tallies.items()):
-            yield at, point, tally
-            await pause_if_due()
+        for bucket in buckets.values():
+            for point, totals in bucket.tallies.items():
+                yield bucket_start, point, totals
+                await pause_if_due()
 
 
 def _check(query: Mapping[str, str]) -> None:
@@ -94,17 +102,17 @@ def _check(query: Mapping[str, str]) -> None:
         raise BadRequest(f"format: {quoted(query['format'])} is not json or csv")
 
 
-def _period(query: Mapping[str, str], moment: int) -> tuple[int, int]:
-    """By default, from the start of the month in which it ends, until now."""
+def _period(query: Mapping[str, str], now: int) -> tuple[int, int]:
+    """The period asked for. By default it ends now, and starts with the month in which it ends."""
     given = {}
     for name in query.keys() & {"from", "to"}:
         try:
             given[name] = parse_moment(query[name])
         except ValueError as error:
             raise BadRequest(f"{name}: {error}") from error
-    end = int(given["to"].timestamp() * 1000) if "to" in given else moment
+    end = int(given["to"].timestamp() * 1000) if "to" in given else now
     if "from" not in given:
-        return statement.start_of_month(max(0, min(end, moment) - 1)), end
+        return statement.start_of_month(max(0, min(end, now) - 1)), end
     if (start := int(given["from"].timestamp() * 1000)) > end:
         later = quoted(query["to"]) if "to" in given else "now"
         raise BadRequest(f"from: {quoted(query['from'])} is later than to, {later}")

@@ -1,6 +1,10 @@
-"""Adding up stretches of use into hours and days, exactly. No I/O.
+"""Adding up intervals of use into hourly and daily totals, without rounding. No I/O.
+
+An interval is a time during which one namespace's use and its prices stayed the same. A bucket has
+the totals of one tenant for one hour or one day, and is what the hub stores.
 
 Times are milliseconds since 1970, and use is in thousandths of a unit, so every sum is an integer.
+For example, 2 CPUs for half an hour are 2,000 * 1,800,000, which `in_hours` makes 1 core-hour.
 """
 
 import json
@@ -19,6 +23,8 @@ DAY = 24 * HOUR
 
 
 class Scale(NamedTuple):
+    """The size of a bucket: an hour or a day."""
+
     name: str
     length: int
     kept: int
@@ -33,7 +39,7 @@ class Scale(NamedTuple):
 
 HOURS = Scale("hour", HOUR, kept=7 * DAY)
 DAYS = Scale("day", DAY, kept=397 * DAY)
-"""The longest that 13 months can be."""
+"""Days are kept for the longest that 13 months can be."""
 
 
 class Meterpoint(NamedTuple):
@@ -48,10 +54,12 @@ class Meterpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Rate:
+    """What a namespace uses at one moment, and the price of each resource for an hour."""
+
     used: Amounts
     prices: Mapping[str, str] = field(default_factory=dict)
     is_estimate: bool = False
-    """The use is not known, and this is the last that was."""
+    """The present use is not known, and this is the last that was reported."""
 
 
 class Stretch(NamedTuple):
@@ -71,6 +79,7 @@ class Tally:
     used: Counter[str] = field(default_factory=Counter)
     cost: Fraction = Fraction()
     observed: int = 0
+    """The time for which use is known."""
     gap: int = 0
     """The time for which use is unknown. It is not in `used` or `cost`."""
     estimated: Counter[str] = field(default_factory=Counter)
@@ -102,12 +111,12 @@ class Bucket:
     """One tenant's hour or day."""
 
     through: int = 0
-    """Nothing earlier is taken in again, so a write that is repeated counts once."""
+    """Use before this time is not added again, so a write that is repeated counts once."""
     tallies: dict[Meterpoint, Tally] = field(default_factory=dict)
 
-    def take_in(self, stretches: Iterable[Stretch]) -> None:
+    def add(self, intervals: Iterable[Stretch]) -> None:
         known = self.through
-        for point, rate, start, end in stretches:
+        for point, rate, start, end in intervals:
             if end > known:
                 tally = Tally.of(rate, end - max(start, known))
                 self.tallies.setdefault(point, Tally()).add(tally)
@@ -115,9 +124,9 @@ class Bucket:
 
     def encode(self) -> bytes:
         rows = [
-            [point, it.used, str(it.cost), it.observed, it.gap]
-            + ([it.estimated, str(it.estimated_cost)] if it.estimated else [])
-            for point, it in self.tallies.items()
+            [point, tally.used, str(tally.cost), tally.observed, tally.gap]
+            + ([tally.estimated, str(tally.estimated_cost)] if tally.estimated else [])
+            for point, tally in self.tallies.items()
         ]
         # The standard library's JSON, since these integers outgrow 64 bits.
         return zlib.compress(json.dumps([self.through, rows], separators=(",", ":")).encode())
@@ -141,18 +150,18 @@ class Bucket:
 
 
 def cut(
-    stretches: Iterable[Stretch], scale: Scale, now: int
+    intervals: Iterable[Stretch], scale: Scale, now: int
 ) -> dict[int, dict[str, list[Stretch]]]:
-    """By the start of their bucket, and then by tenant."""
+    """Split intervals at the edges of buckets, and group them by bucket start and by tenant."""
     found: dict[int, dict[str, list[Stretch]]] = {}
-    for stretch in stretches:
-        for start, piece in _pieces(stretch, scale, now):
-            found.setdefault(start, {}).setdefault(stretch.point.tenant, []).append(piece)
+    for interval in intervals:
+        for start, piece in _pieces(interval, scale, now):
+            found.setdefault(start, {}).setdefault(interval.point.tenant, []).append(piece)
     return found
 
 
-def _pieces(stretch: Stretch, scale: Scale, now: int) -> Iterator[tuple[int, Stretch]]:
-    first = max(scale.floor(stretch.start), scale.oldest(now))
-    for start in range(first, stretch.end, scale.length):
-        end = min(stretch.end, start + scale.length)
-        yield start, stretch._replace(start=max(stretch.start, start), end=end)
+def _pieces(interval: Stretch, scale: Scale, now: int) -> Iterator[tuple[int, Stretch]]:
+    first = max(scale.floor(interval.start), scale.oldest(now))
+    for start in range(first, interval.end, scale.length):
+        end = min(interval.end, start + scale.length)
+        yield start, interval._replace(start=max(interval.start, start), end=end)

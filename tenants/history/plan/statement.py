@@ -1,4 +1,8 @@
-"""A statement of use and cost over a period: which buckets make it up, and its rows. No I/O."""
+"""A statement of use and cost over a period, as JSON, as a table and as CSV. No I/O.
+
+Usage history is stored in buckets, each with one tenant's totals for an hour or a day. A statement
+adds up the buckets of a period, with a row for each group. Times are milliseconds since 1970.
+"""
 
 import csv
 import io
@@ -15,8 +19,8 @@ from tenants.history.plan.buckets import DAY, DAYS, HOUR, HOURS, Meterpoint, Sca
 
 PATH = "/usage"
 
-_PLACES = 6
-_MAX_WAYS = 20
+_DECIMAL_PLACES = 6
+_MAX_DIMENSIONS = 20
 _FIGURES = ("cost", "observedHours", "gapHours", "estimatedCost")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _COLUMNS = {
@@ -26,46 +30,47 @@ _COLUMNS = {
     HOURS.name: (HOURS.name,),
     DAYS.name: (DAYS.name,),
 }
-_SCALES = {each.name: each for each in (HOURS, DAYS)}
+_SCALES = {scale.name: scale for scale in (HOURS, DAYS)}
 
 
 @dataclass(frozen=True)
 class Grouping:
     titles: tuple[str, ...]
     key: Callable[[Meterpoint, int], tuple[str, ...]]
-    """From whose use it is, and when."""
+    """Gives a row's key, from whose use it is and the start of its bucket."""
 
 
 def grouping(by: str) -> Grouping:
-    """Several ways, with commas between them, give a row for each combination."""
+    """Parse the `by` parameter. Several dimensions, with commas, give a row per combination."""
     titles: dict[str, None] = {}
-    if by.count(",") >= _MAX_WAYS:
-        raise BadRequest(f"by: has more than the limit of {_MAX_WAYS} entries")
-    for way in by.split(","):
-        if way.startswith("label:"):
+    if by.count(",") >= _MAX_DIMENSIONS:
+        raise BadRequest(f"by: has more than the limit of {_MAX_DIMENSIONS} entries")
+    for dimension in by.split(","):
+        if dimension.startswith("label:"):
             try:
-                qualified_name(way.removeprefix("label:"))
+                qualified_name(dimension.removeprefix("label:"))
             except ValueError as error:
                 raise BadRequest(f"by: {error}") from error
-        elif way not in _COLUMNS:
+        elif dimension not in _COLUMNS:
             raise BadRequest(
-                f"by: {quoted(way)} is not tenant, cluster, namespace, hour, day or label:KEY"
+                f"by: {quoted(dimension)} is not tenant, cluster, namespace, hour, day or label:KEY"
             )
-        titles |= dict.fromkeys(_COLUMNS.get(way, (way,)))
+        titles |= dict.fromkeys(_COLUMNS.get(dimension, (dimension,)))
 
-    def value(point: Meterpoint, at: int, title: str) -> str:
+    def value(point: Meterpoint, bucket_start: int, title: str) -> str:
         if scale := _SCALES.get(title):
-            return _time(scale.floor(at))
+            return _time(scale.floor(bucket_start))
         label = title.removeprefix("label:")
         return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
 
     return Grouping(
-        tuple(titles), lambda point, at: tuple(value(point, at, title) for title in titles)
+        tuple(titles),
+        lambda point, bucket_start: tuple(value(point, bucket_start, title) for title in titles),
     )
 
 
 def widened(start: int, end: int, now: int) -> tuple[int, int]:
-    """To whole buckets that are still kept: hours where there are some, and days before that."""
+    """Widen a period to whole buckets that are still kept: hours if recent, and days before."""
 
     def finest(time: int) -> Scale:
         return HOURS if time >= HOURS.oldest(now) else DAYS
@@ -100,7 +105,7 @@ def row(by: Grouping, key: tuple[str, ...], tally: Tally) -> Document:
 
 
 def statement(start: int, end: int, by: Grouping, rows: list[Document]) -> Document:
-    resources = sorted({name for each in rows for name in each["hours"] | each["estimatedHours"]})
+    resources = sorted({name for row in rows for name in row["hours"] | row["estimatedHours"]})
     return {
         "from": _time(start),
         "to": _time(end),
@@ -112,7 +117,7 @@ def statement(start: int, end: int, by: Grouping, rows: list[Document]) -> Docum
 
 def as_table(document: Document) -> tuple[list[str], list[list[str]]]:
     estimated = _estimated(document)
-    return _titles(document), [_cells(document, each, estimated) for each in document["rows"]]
+    return _titles(document), [_cells(document, row, estimated) for row in document["rows"]]
 
 
 def _titles(document: Document) -> list[str]:
@@ -140,8 +145,8 @@ def csv_lines(document: Document) -> Iterator[str]:
     yield _csv_line(["from", "to", *_titles(document)])
     period, names = (document["from"], document["to"]), len(document["by"])
     estimated = _estimated(document)
-    for each in document["rows"]:
-        cells = _cells(document, each, estimated)
+    for row in document["rows"]:
+        cells = _cells(document, row, estimated)
         yield _csv_line([*period, *map(_as_text, cells[:names]), *cells[names:]])
 
 
@@ -152,7 +157,7 @@ def _csv_line(cells: list[str]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Quote a cell that starts like a formula, since a spreadsheet would run it."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 
 
@@ -165,11 +170,11 @@ def _unit(resource: str) -> str:
 
 
 def _number(exact: Fraction) -> float:
-    return float(round(exact, _PLACES))
+    return float(round(exact, _DECIMAL_PLACES))
 
 
 def _decimal(number: float) -> str:
-    return f"{number:.{_PLACES}f}".rstrip("0").removesuffix(".")
+    return f"{number:.{_DECIMAL_PLACES}f}".rstrip("0").removesuffix(".")
 
 
 def _time(milliseconds: int) -> str:

@@ -31,7 +31,7 @@ RATE = Rate(
 
 def summed(*stretches, by="tenant"):
     bucket, grouping = Bucket(), statement.grouping(by)
-    bucket.take_in(stretches)
+    bucket.add(stretches)
     tallies = Bucket.decode(bucket.encode()).tallies
     rows = [statement.row(grouping, grouping.key(at, 0), it) for at, it in tallies.items()]
     return statement.statement(0, DAY, grouping, rows)
@@ -61,9 +61,9 @@ def test_a_bucket_from_before_there_were_estimates_opens():
 
 def test_a_repeated_write_counts_once():
     once, twice = Bucket(), Bucket()
-    once.take_in([Stretch(POINT, RATE, 0, 30)])
-    twice.take_in([Stretch(POINT, RATE, 0, 20)])
-    twice.take_in([Stretch(POINT, RATE, 0, 20), Stretch(POINT, RATE, 20, 30)])
+    once.add([Stretch(POINT, RATE, 0, 30)])
+    twice.add([Stretch(POINT, RATE, 0, 20)])
+    twice.add([Stretch(POINT, RATE, 0, 20), Stretch(POINT, RATE, 20, 30)])
     assert once == twice
 
 
