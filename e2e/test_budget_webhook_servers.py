@@ -57,6 +57,7 @@ def test_a_hub_that_the_member_cannot_call_installs_no_hook_and_doctor_gives_the
         state = await_state(hub, "lone", "Unavailable")
         told = tenantry("doctor", "--kubeconfig", kubeconfig)
 
+    assert state["reason"] == "WebhookUnreachable"
     assert "/TOKEN/" in state["message"]
     assert [it["name"] for it in member.api.get(CONFIGURATION)["webhooks"]] == [
         "hub-probe.budget.tenantry.io"

@@ -88,16 +88,10 @@ class QuotaState:
         quota = f"ResourceQuota {namespace}/{FENCE_NAME}"
         return TenantryError(f"{quota} awaits {cause}", reason=reason, subject=quota)
 
-    def awaited(self, plan: TenantPlan, namespace: str) -> str | None:
-        return str(error) if (error := self.pending(plan, namespace)) else None
-
     def error(self, namespace: str) -> TenantryError | None:
         """Why the namespace's quota cannot be read or written now."""
         progress = self._progress.get(namespace)
         return self._quotas.error or (progress.error if progress else None)
-
-    def problem(self, namespace: str) -> str | None:
-        return str(error) if (error := self.error(namespace)) else None
 
     def has_interim(self, tenant: str, namespace: str) -> bool:
         """Whether a second, short-lived quota is in force while the main one is being changed."""

@@ -33,6 +33,7 @@ class ShortageExplainer:
             namespace=namespace_of(slot),
             owner=ask.owner,
             state="Granted",
+            reason="RoomAvailable",
             message="there is room now, and the controller will try again",
         )
         beyond_quota = exceeding({name: one_more[name] for name in ask.each}, granted)
@@ -48,7 +49,8 @@ class ShortageExplainer:
         if exceeding(needed, granted):
             in_use = any(other.counted_at is not None for other in self.ledger.entries.values())
             cause = "it comes as pods end elsewhere" if in_use else "it is being moved here"
-            return shortage.but(state="OnItsWay", message=cause)
+            reason = "AwaitingPods" if in_use else "Moving"
+            return shortage.but(state="OnItsWay", reason=reason, message=cause)
         return shortage
 
     def _obstacle(self, slot: Place, resource: str, needed: Quantity) -> str:

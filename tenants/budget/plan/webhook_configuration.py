@@ -49,7 +49,7 @@ _IS_INVALID_BY_DEFAULTS = f"""
 
 
 @dataclass(frozen=True)
-class Configuration:
+class WebhookConfiguration:
     cluster: str
     token: str
     servers: Sequence[WebhookServer]

@@ -25,7 +25,7 @@ from sync.kube.webhook_server import WebhookServer, token_in
 from sync.runtime.member import Member, MemberController
 from sync.runtime.webhooks import token_digest
 from tenants.budget.plan.counting import objects_counted
-from tenants.budget.plan.webhook_configuration import NAME, PROBE_ANSWER, Configuration
+from tenants.budget.plan.webhook_configuration import NAME, PROBE_ANSWER, WebhookConfiguration
 from tenants.kinds.plan import TenantPlan
 
 UNREACHABLE = "WebhookUnreachable"
@@ -137,11 +137,13 @@ class WebhookInstaller(MemberController):
         await self._member.hub.report(Cluster, self._name, status)
         self._token = token
 
-    def _configuration(self, token: str = "") -> Configuration:
-        return Configuration(self._name, token or self._token, self._member.hub.webhooks.servers)
+    def _configuration(self, token: str = "") -> WebhookConfiguration:
+        return WebhookConfiguration(
+            self._name, token or self._token, self._member.hub.webhooks.servers
+        )
 
     async def _first_that_answers(
-        self, configuration: Configuration
+        self, configuration: WebhookConfiguration
     ) -> tuple[WebhookServer | None, str]:
         """The first server that the API server can call, and why it cannot call those before."""
         failures: list[str] = []
@@ -177,7 +179,7 @@ class WebhookInstaller(MemberController):
             return _FIX_AGENT_URL
         return _FIX_USE_AGENT if self._member.cluster.is_pulled else _FIX_HUB_URL
 
-    async def _write_validating(self, configuration: Configuration) -> None:
+    async def _write_validating(self, configuration: WebhookConfiguration) -> None:
         kinds = (name.partition(".") for name in self._counted.values())
         counted = sorted((group, plural) for plural, _, group in kinds)[:_MAX_COUNTED_KINDS]
         await self._write(configuration.validating(self._active, counted))
