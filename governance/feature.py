@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 
 from federation.auth.authorizer import EDIT, READ, WRITE, Grant
 from federation.auth.identity import HubRole
@@ -37,21 +38,14 @@ _MAX_ENDED_TASKS = 2000
 
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
+    in_scheduler = partial(HubService, role="scheduler")
     services = [
+        in_scheduler("violation-router", lambda hub: Router(hub, recorder).controller.run()),
+        in_scheduler("isolation-gate", lambda hub: IsolationAdmitter(hub).controller.run()),
         HubService(
-            "violation-router",
-            lambda fenced: Router(fenced, recorder).controller.run(),
-            role="scheduler",
+            "isolations", lambda hub: Executor(hub, recorder).controller.run(), sharded=True
         ),
-        HubService(
-            "isolation-gate",
-            lambda fenced: IsolationAdmitter(fenced).controller.run(),
-            role="scheduler",
-        ),
-        HubService(
-            "isolations", lambda fenced: Executor(fenced, recorder).controller.run(), sharded=True
-        ),
-        HubService("governance-metrics", lambda fenced: GovernanceCollector(fenced).run()),
+        HubService("governance-metrics", lambda hub: GovernanceCollector(hub).run()),
     ]
     return HubSide(duties=services, endpoints=[alertmanager_endpoint(store)])
 

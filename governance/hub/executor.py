@@ -83,9 +83,8 @@ class Executor:
         for model, name in ((Tenant, task.tenant), (Cluster, task.spec.target.cluster)):
             owner: Resource | None = self._store.view(model).get(name)
             if owner is None or owner.terminating:
-                return Why(
-                    f"{model.kind.name}Deleted", f"its {model.kind.name.lower()} was deleted"
-                )
+                kind = model.kind.name
+                return Why(f"{kind}Deleted", f"its {kind.lower()} was deleted")
         if not task.is_acting:
             return None  # If its policy changes, the router replaces the task.
         if (policy := self._store.view(GovernancePolicy).get(task.spec.policy)) is None:

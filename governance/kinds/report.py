@@ -80,9 +80,7 @@ class IsolationReport(Resource):
         "isolationreports",
         namespaced=True,
         read_only=True,
-        columns=(
-            Column("Problem", lambda report: getattr(report.status.execution, "problem", "")),
-        ),
+        columns=(Column("Problem", lambda row: getattr(row.status.execution, "problem", "")),),
     )
 
     status: IsolationReportStatus

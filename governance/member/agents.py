@@ -20,18 +20,13 @@ from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.pki import KeyPair
 from governance.node import protocol
-from governance.node.protocol import (
-    Announcement,
-    EnforcementFailed,
-    NodeOrder,
-    NodeResponse,
-    OrderRefused,
-)
+from governance.node.protocol import Announcement, NodeOrder, NodeResponse, OrderRefused
 from sync.kube.authority import kept_authority
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, SECRET, name_of
 from sync.runtime.member import Member
 
+_LEASES = WatchSpec(LEASE, HUB_NAMESPACE, {"labelSelector": protocol.LABEL})
 _TIMEOUT_SECONDS = 5
 _CHANNEL_OPTIONS = (
     ("grpc.ssl_target_name_override", protocol.AGENT),
@@ -44,9 +39,7 @@ log = structlog.get_logger()
 
 class NodeAgents:
     def __init__(self, member: Member) -> None:
-        self.leases = member.watch(
-            WatchSpec(LEASE, HUB_NAMESPACE, {"labelSelector": protocol.LABEL})
-        )
+        self.leases = member.watch(_LEASES)
         self._client = member.client
         self._credentials: grpc.ChannelCredentials | None = None
 
@@ -105,7 +98,7 @@ def _call_error(error: grpc.aio.AioRpcError, node: str, address: str) -> Tenantr
         return OrderRefused(f"{node} refuses: {error.details()}", reason=reason, subject=node)
     if error.code() is grpc.StatusCode.ABORTED:
         message = f"the agent of {node} failed: {error.details()}"
-        return EnforcementFailed(message, reason=reason, subject=node)
+        return protocol.EnforcementFailed(message, reason=reason, subject=node)
     message = f"the agent of {node} cannot be reached at {address}: {error.details()}"
     return TenantryError(message, reason="NodeAgentUnreachable", subject=node)
 

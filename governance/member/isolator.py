@@ -11,7 +11,6 @@ import time
 from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
 from federation.model.clock import now, parse_duration
-from federation.model.paths import lookup
 from federation.model.resource import UNKNOWN_FIELD, unknown_spec
 from governance.kinds.report import Execution, IsolationReportStatus
 from governance.kinds.task import IsolationOrder, IsolationReceipt, IsolationTask, PinnedPod
@@ -52,11 +51,8 @@ class Isolator(MemberController):
 
     def _tasks_losing_pods(self, changed: Document) -> list[str]:
         """The tasks in this pod's namespace of which a pod is gone or is being deleted."""
-        return [
-            task.key
-            for task in self._tasks.in_namespace_of(changed)
-            if any(pod is None or pod["ending"] for pod in map(self._live, task.status.pods))
-        ]
+        tasks = filter(None, map(self._tasks.get, self._tasks.keys_in_namespace_of(changed)))
+        return [task.key for task in tasks if any(map(self._is_ending, task.status.pods))]
 
     def _resend_lost_orders(self, old: Document | None, new: Document | None) -> None:
         """Compare an agent's last two announcements, and queue the tasks that it may have lost."""
@@ -80,7 +76,7 @@ class Isolator(MemberController):
         if key not in self._first_tried or self._first_tried[key][0] != order.sequence:
             self._first_tried[key] = order.sequence, time.monotonic()
         pods = [pod for pod in task.status.pods if self._live(pod)]
-        leaving = [str(pod) for pod in pods if lookup(self._live(pod), ("ending",))]
+        leaving = [str(pod) for pod in pods if self._is_ending(pod)]
         results = await asyncio.gather(*(self._execute(task, order, pod) for pod in pods))
         errors = sorted((error for error in results if isinstance(error, TenantryError)), key=str)
         receipts = [receipt for found in results if isinstance(found, list) for receipt in found]
@@ -137,6 +133,10 @@ class Isolator(MemberController):
     def _live(self, pod: PinnedPod) -> Document | None:
         live = self._pods.get(pod.name, pod.namespace)
         return live if live and live["metadata"]["uid"] == pod.uid else None
+
+    def _is_ending(self, pod: PinnedPod) -> bool:
+        """Whether the pod is gone or is being deleted."""
+        return (live := self._live(pod)) is None or live["ending"]
 
 
 def _with_reason(receipt: IsolationReceipt) -> IsolationReceipt:

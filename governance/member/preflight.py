@@ -41,11 +41,7 @@ class PreflightReporter(MemberController):
             member.controller("sightings", self._reconcile, workers=2, all_keys=tasks.all_keys)
             .watches(IsolationTask, tasks.key_if_selected, when=_is_critical)
             .watches(IsolationTask, tasks.key_if_selected, bulk=True)
-            .watches(
-                self._pods,
-                lambda pod: (task.key for task in tasks.in_namespace_of(pod)),
-                delay=_DEBOUNCE_SECONDS,
-            )
+            .watches(self._pods, tasks.keys_in_namespace_of, delay=_DEBOUNCE_SECONDS)
             .watches(self._pdbs, lambda _: tasks.all_keys(), delay=_DEBOUNCE_SECONDS)
         )
 
@@ -78,10 +74,8 @@ class PreflightReporter(MemberController):
             live = await self._member.client.find(POD.path(pod.name, pod.namespace)) or {}
             for order in orders if live else ():
                 if why := why_unsupported(order, container, live["spec"], agent.plain_runtimes):
-                    obstacle = f"{pod} {why}"
-                    return preflight.but(
-                        obstacle=obstacle, reason=ACTION_UNSUPPORTED, subject=pod.node
-                    )
+                    blamed = preflight.but(reason=ACTION_UNSUPPORTED, subject=pod.node)
+                    return blamed.but(obstacle=f"{pod} {why}")
         return preflight
 
     async def _irreplaceable(self, pods: Sequence[PinnedPod]) -> str:

@@ -33,9 +33,9 @@ class SelectedTasks:
     def key_if_selected(self, task: IsolationTask) -> list[str]:
         return [task.key] if self._selects(task) else []
 
-    def in_namespace_of(self, pod: Document) -> list[IsolationTask]:
-        keys = self._by_namespace.lookup(pod["metadata"]["namespace"])
-        return [task for key in keys if (task := self.get("/".join(key)))]
+    def keys_in_namespace_of(self, pod: Document) -> list[str]:
+        keys = map("/".join, self._by_namespace.lookup(pod["metadata"]["namespace"]))
+        return [key for key in keys if self.get(key)]
 
     async def report(self, task: IsolationTask, status: IsolationReportStatus) -> None:
         """Send the report, unless the hub has it already or the task has moved on meanwhile."""

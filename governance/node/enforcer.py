@@ -40,9 +40,8 @@ class Enforcer:
         self._pods = pods
         self._cgroups: dict[str, Cgroup] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.controller = Controller("holds", self._reconcile, all_keys=lambda: journal).watches(
-            pods.pods, self._uid_if_ordered
-        )
+        self.controller = Controller("holds", self._reconcile, all_keys=lambda: journal)
+        self.controller.watches(pods.pods, self._uid_if_ordered)
 
     async def enforce(self, order: NodeOrder) -> NodeResponse:
         async with self._locks.setdefault(order.pod, asyncio.Lock()):

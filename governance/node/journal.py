@@ -82,9 +82,6 @@ class Journal:
             self._records[uid] = record
 
     def in_force(self) -> list[Hold]:
-        return [
-            Hold(**{name: getattr(order, name) for name in Hold.model_fields})
-            for record in self._records.values()
-            for order in record.orders.values()
-            if order.actions
-        ]
+        orders = (order for record in self._records.values() for order in record.orders.values())
+        active = (dict(order) for order in orders if order.actions)
+        return [Hold(**{name: order[name] for name in Hold.model_fields}) for order in active]

@@ -138,9 +138,8 @@ class Freezer(Switch):
 
     async def write(self, value: int) -> None:
         frozen, thawed = ("1", "0") if self.cgroup.is_unified else ("FROZEN", "THAWED")
-        self._file("cgroup.freeze", "freezer.state").write_text(
-            frozen if value == BLOCKED else thawed
-        )
+        control = self._file("cgroup.freeze", "freezer.state")
+        control.write_text(frozen if value == BLOCKED else thawed)
         if value != BLOCKED:
             return
         if not await wait_until(self._is_frozen, timeout=_FREEZE_SECONDS, interval=0.005):

@@ -33,6 +33,7 @@ _IP_TABLE = "inet tenantry"
 _FRAME_TABLE = "netdev tenantry"
 _LINK_TABLE = "netdev tenantry_link_"
 """The prefix of a table on the node. The index of the pod's veth device follows it."""
+_VERDICT = re.compile(r"(?<!policy )\baccept\b|\bdrop\b")
 _LISTED_TABLE = re.compile(r"^table (\w+ \w+) \{$(.*?)^\}", re.MULTILINE | re.DOTALL)
 
 Tables = dict[str, list[str]]
@@ -62,10 +63,8 @@ class Network(Switch):
         wanted = in_pod | on_node
         if not any(name in listed for name in wanted):
             return UNLIMITED
-        is_complete = all(
-            _is_complete(listed.get(name, ""), chains) for name, chains in wanted.items()
-        )
-        return BLOCKED if is_complete else _PARTLY_BLOCKED
+        complete = (_is_complete(listed.get(name, ""), chains) for name, chains in wanted.items())
+        return BLOCKED if all(complete) else _PARTLY_BLOCKED
 
     async def write(self, value: int) -> None:
         with self._pod_network() as network:
@@ -96,9 +95,8 @@ class Network(Switch):
             if pid not in self.cgroup.processes():  # The PID may have been reused meanwhile.
                 raise NotRunning("the pod's sandbox is being replaced")
             if os.fstat(namespace).st_ino == Path("/proc/self/ns/net").stat().st_ino:
-                raise OrderRefused(
-                    "the pod is on the node's own network", reason=ACTION_UNSUPPORTED
-                )
+                message = "the pod is on the node's own network"
+                raise OrderRefused(message, reason=ACTION_UNSUPPORTED)
             devices = {row.partition(":")[0].strip() for row in rows}
             yield _PodNetwork(namespace, sorted(devices - {"lo"}))
         finally:
@@ -143,10 +141,7 @@ def _chain(name: str, hook: str, rules: str) -> str:
 
 def _is_complete(listing: str, chains: list[str]) -> bool:
     """nft reformats a table when it lists it, so only the verdicts are compared."""
-    found, wanted = (
-        re.findall(r"(?<!policy )\baccept\b|\bdrop\b", text) for text in (listing, "".join(chains))
-    )
-    return found == wanted
+    return _VERDICT.findall(listing) == _VERDICT.findall("".join(chains))
 
 
 def _defining(tables: Tables) -> str:

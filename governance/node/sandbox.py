@@ -66,9 +66,8 @@ class Sandbox:
         # Under cgroup v1 a quota may not exceed its parent's, so a failed change gets a second try.
         errors = await self._adjust_all([*await self._adjust_all(keys, wanted)], wanted)
         for key, problem in errors.items():
-            failures |= dict.fromkeys(
-                wanted_by.get(key) or self._journal[self._uid].orders, problem
-            )
+            tasks = wanted_by.get(key) or [order.task for order in self._orders]
+            failures |= dict.fromkeys(tasks, problem)
         if not await wait_until(lambda: not _kill(to_kill), timeout=_KILL_SECONDS, interval=0.01):
             problem = EnforcementFailed(f"its processes did not end within {_KILL_SECONDS} s")
             failures |= {order.task: problem for order, _ in self._actions}

@@ -194,6 +194,5 @@ def _new_task(violation: Violation, policy: GovernancePolicy, revision: str) -> 
     )
     message = f"the violation {violation.name} matches {policy.name}"
     identity = ObjectMeta(name=name, namespace=violation.tenant)
-    return IsolationTask(
-        metadata=identity, spec=spec, status=TaskStatus(reason="Matched", message=message)
-    )
+    status = TaskStatus(reason="Matched", message=message)
+    return IsolationTask(metadata=identity, spec=spec, status=status)
