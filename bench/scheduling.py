@@ -28,7 +28,7 @@ from workloads.kinds.placement import Placement, Spread
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_plan import WorkloadVersion
 from workloads.plan.cluster_info import ClusterInfo
-from workloads.plan.offers import Request, Slot, offers
+from workloads.plan.offers import OfferQuery, Slot, offers
 from workloads.plan.strategies import place
 from workloads.plan.variant import Terms, variant_of
 
@@ -44,8 +44,10 @@ _FAILOVERS = 20
 def pure_decisions() -> Result:
     """Each filters and scores every cluster, chooses, and reserves the nodes' capacity."""
     dice = random.Random(0)
-    sites = {each.name: each for each in (_site(number, dice) for number in range(_CLUSTERS))}
-    cluster, terms = sites["c0"].cluster, Terms(Isolation(), [])
+    infos = {
+        each.name: each for each in (_cluster_info(number, dice) for number in range(_CLUSTERS))
+    }
+    cluster, terms = infos["c0"].cluster, Terms(Isolation(), [])
     sizes = [
         {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
         for cpu in (100, 250, 500, 2000)
@@ -68,18 +70,18 @@ def pure_decisions() -> Result:
             variant_of(dice.choice(contents), cluster, terms),
             dice.choice(placements),
         )
-        request = Request(placement, dict.fromkeys(sites, Slot(variant, room)))
+        request = OfferQuery(placement, dict.fromkeys(infos, Slot(variant, room)))
         for name, count in place(
-            placement, dice.randint(3, 9), offers(request, sites.values()), {}
+            placement, dice.randint(3, 9), offers(request, infos.values()), {}
         ).items():
-            sites[name].reserve(variant, count)
+            infos[name].reserve(variant, count)
     rate = _DECISIONS / (time.perf_counter() - started)
     return Result(
         f"Decisions a second over {_CLUSTERS} clusters", f"{rate:,.0f}", "≥ 1,000", rate >= 1000
     )
 
 
-def _site(number: int, dice: random.Random) -> ClusterInfo:
+def _cluster_info(number: int, dice: random.Random) -> ClusterInfo:
     metadata = {"name": f"c{number}", "labels": {"region": f"r{number % 5}"}}
     cluster = Cluster.from_document(
         {"metadata": metadata, "spec": {"endpoint": "https://c.invalid", "token": "t"}}

@@ -3,7 +3,7 @@
 from e2e.harness import person, signed_in
 from e2e.isolations import PAUSE, Governed
 from e2e.policies import Policies, create, pod
-from e2e.workloads import APPLY, Applied, app
+from e2e.workloads import APPLY, Applied, app, failing_job
 from governance.kinds.policy import SETTINGS
 from sync.kube.objects import CLAIM, JOB, SECRET
 from testbed import samples
@@ -74,6 +74,13 @@ def _add_workloads(fleet, tenant):
     template = {"spec": samples.pod_spec({}) | {"restartPolicy": "Never"}}
     job = JOB.new({"name": "once"}, spec={"template": template})
     Applied(fleet, tenant, job, name="once").until("Finished")
+
+    # One Job in each member fails, and is then cleaned up.
+    for cluster, member in fleet.members.items():
+        name, placement = f"failed-in-{cluster}", {"clusters": {"names": [cluster]}}
+        failed = Applied(fleet, tenant, failing_job(name), name=name, placement=placement)
+        failed.until("Failed", "the Job has failed")
+        member.api.delete(JOB.path(name, tenant))
 
     storage = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]

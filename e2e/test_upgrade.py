@@ -30,6 +30,7 @@ from testbed.hub import TENANTRY, Hub
 from testbed.members import Members
 from testbed.waiting import wait_for
 from workloads.kinds.workload import Workload
+from workloads.kinds.workload_plan import WorkloadReport
 
 pytestmark = [pytest.mark.slow, pytest.mark.own_members, pytest.mark.timeout(600)]
 
@@ -71,6 +72,8 @@ class Released:
     def assert_nothing_was_remade(self):
         now = member_uids(self.fleet)
         assert {place: now.get(place) for place in self.uids} == self.uids
+        for cluster, member in self.fleet.members.items():
+            assert not member.api.find(objects.JOB.path(f"failed-in-{cluster}", self.tenant))
         for process in (self.fleet.hub, *self.fleet.agents):
             log = process.log.read_text()
             assert "Traceback" not in log, log[log.find("Traceback") :][:5000]
@@ -119,6 +122,12 @@ def member_uids(fleet):
         for found in member.api.get(type_.path())["items"]
         if not found["metadata"].get("deletionTimestamp")
     }
+
+
+def failed_job_reasons(hub, tenant):
+    """From the reports on the Jobs that failed under the release, and were cleaned up."""
+    paths = (WorkloadReport.kind.path(f"failed-in-{it}.{it}", tenant) for it in ("eu", "us"))
+    return [hub.api.get(path)["status"].get("reason") for path in paths]
 
 
 def includes(whole, part):
@@ -174,6 +183,7 @@ def test_the_releases_backup_is_restored_whole(released, release, restored_by, t
             "the comparison", lambda: "eu: not" not in (it := hub.run("restore", "diff")) and it
         )
         assert not [word for word in ("deleted", "removed", "let in", "missing") if word in shown]
+        assert failed_job_reasons(hub, released.tenant) == ["JobFailed"] * 2
         assert "records are intact" in hub.run("audit", "verify")
         # A restore leaves these out on purpose, since they may have been revoked or released.
         dropped = ("AccessToken", "IsolationTask", "IsolationReport", "Violation")
@@ -184,6 +194,8 @@ def test_the_releases_backup_is_restored_whole(released, release, restored_by, t
 def test_the_releases_store_opens_whole_and_nothing_in_a_member_is_remade(released, release):
     fleet, tenant = released.fleet, released.tenant
     hub, flags = fleet.hub, ("--etcd", released.etcd.url, f"--keys-dir={fleet.hub.directory}/keys")
+
+    assert failed_job_reasons(hub, tenant) == [None, None]
 
     with Hub(hub.directory.with_name("first-upgraded"), *flags):
         wait_for("the released replica to stop", lambda: hub.process.exit_code is not None)
@@ -203,6 +215,15 @@ def test_the_releases_store_opens_whole_and_nothing_in_a_member_is_remade(releas
     ]
     assert "records are intact" in hub.run("audit", "verify")
     released.assert_nothing_was_remade()
+
+
+def test_a_job_that_failed_under_the_release_and_was_cleaned_up_does_not_run_again(released):
+    fleet, tenant = released.fleet, released.tenant
+    assert failed_job_reasons(fleet.hub, tenant) == ["JobFailed"] * 2
+    for cluster, member in fleet.members.items():
+        name = f"failed-in-{cluster}"
+        await_reason(fleet.hub.api, Workload.kind.path(name, tenant), "Failed")
+        assert member.api.find(objects.JOB.path(name, tenant)) is None
 
 
 async def add_a_later_field(released):

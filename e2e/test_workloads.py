@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from e2e.harness import Kubectl, can, one_line_error, person, pod_count, signed_in, tenantry, unique
-from e2e.workloads import Applied, app
+from e2e.workloads import Applied, app, failing_job
 from sync.kube.errors import StatusError
 from sync.kube.objects import CLAIM, CONFIG_MAP, DEPLOYMENT, JOB, POD, ROLE_BINDING, SECRET, SERVICE
 from tenants.kinds.ledger import QuotaLedger
@@ -79,6 +79,7 @@ def test_growing_past_the_budget_changes_nothing_and_says_why(fleet):
     for bigger in (app(5, "1"), app(2, "3")):
         web.apply(bigger)
         assert "the last spec that fitted stays in force" in web.until("Pending", "requests.cpu")
+        assert web.status["obstacle"]["reason"] == "InsufficientBudget"
         assert web.deployed() == {"eu": 1, "us": 1}
 
     fleet.edit(web.tenant, quota={"hard": {"requests.cpu": 8}})
@@ -191,6 +192,27 @@ def test_a_job_runs_once_and_again_only_when_it_is_changed(fleet, eu):
         assert image in str(eu.api.get(JOB.path("batch", tenant))["spec"])
 
 
+def test_a_failed_job_that_was_cleaned_up_does_not_run_again(fleet, eu):
+    tenant = fleet.synced(**ON_EU)
+    batch = Applied(fleet, tenant, failing_job("batch"))
+    batch.until_failed("JobFailed")
+
+    eu.api.delete(JOB.path("batch", tenant))
+    # The deployer has to wait for its RoleBinding, and must not forget the failure meanwhile.
+    eu.api.delete(ROLE_BINDING.path("tenantry-workloads", tenant))
+    fleet.settle()
+
+    assert eu.api.find(JOB.path("batch", tenant)) is None
+    batch.until_failed("JobFailed")
+
+
+def test_a_spread_over_more_clusters_than_the_tenant_has_is_blamed_on_the_spread(fleet):
+    tenant = fleet.synced(quota={"hard": {"pods": 60}}, **ON_EU)
+    web = Applied(fleet, tenant, app(2), placement={"spread": {"minClusters": 2}})
+    assert "budget" not in web.until("Pending", "spread.minClusters needs 2 clusters")
+    assert web.status["obstacle"] == {"reason": "SpreadUnsatisfiable", "subject": "minClusters"}
+
+
 def test_a_stateful_set_is_divided_and_its_claims_outlive_it(fleet, eu):
     claim = {
         "metadata": {"name": "data"},
@@ -292,19 +314,21 @@ def test_it_has_no_right_that_an_editor_lacks_and_takes_over_nothing(fleet, eu):
 
     exposed = samples.service("exposed")
     exposed["spec"]["type"] = "NodePort"
-    Applied(fleet, tenant, exposed, api=editor).until("Failed", "NodePort are not allowed")
-    Applied(fleet, tenant, app(1, name="root", hostPID=True), api=editor).until(
-        "Failed", "PodSecurity"
+    Applied(fleet, tenant, exposed, api=editor).until_failed(
+        "PolicyDenied", "NodePort are not allowed"
     )
-    Applied(fleet, tenant, CONFIG_MAP.new({"name": "theirs"}), api=editor).until(
-        "Failed", "Tenantry did not create it"
+    Applied(fleet, tenant, app(1, name="root", hostPID=True), api=editor).until_failed(
+        "ReplicaFailure", "PodSecurity"
+    )
+    Applied(fleet, tenant, CONFIG_MAP.new({"name": "theirs"}), api=editor).until_failed(
+        "NotOwned", "theirs exists"
     )
     with pytest.raises(StatusError, match=f'already belongs to Workload "{good.name}"'):
         Applied(fleet, tenant, app(1), api=editor)
     with fleet.cluster_with("eu", "platform", {"roles": {"editor": "view"}}):
         wait_for("the lesser role", lambda: not can(eu, deployer, tenant))
         good.apply(app(2))
-        good.until("Failed", "cannot patch")
+        good.until_failed("RBACDenied", "cannot patch")
 
 
 def test_deleting_the_tenant_leaves_what_runs(fleet):

@@ -2,7 +2,7 @@
 
 from e2e.harness import await_reason, unique
 from federation.errors import TenantryError
-from sync.kube.objects import DEPLOYMENT
+from sync.kube.objects import DEPLOYMENT, JOB
 from testbed import samples
 from testbed.waiting import wait_for
 from workloads.kinds.workload import Workload
@@ -14,6 +14,12 @@ def app(replicas, cpu="100m", name="web", **pod):
     manifest = samples.deployment(name, replicas, {"requests": {"cpu": cpu}})
     manifest["spec"]["template"]["spec"] |= pod
     return manifest
+
+
+def failing_job(name):
+    """Its pod never starts, so it fails at its deadline."""
+    pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "app:broken"}]}
+    return JOB.new({"name": name}, spec={"activeDeadlineSeconds": 1, "template": {"spec": pod}})
 
 
 class Applied:
@@ -40,6 +46,13 @@ class Applied:
 
     def until(self, reason, saying=""):
         return await_reason(self.api, self.path, reason, saying)
+
+    def until_failed(self, reason, saying=""):
+        """Wait until it has failed on a cluster for this reason."""
+        wait_for(
+            reason, lambda: reason in [it.get("reason") for it in self.status.get("placements", ())]
+        )
+        return self.until("Failed", saying)
 
     def until_running_on(self, **counts):
         def is_there():

@@ -1,4 +1,4 @@
-"""What the workloads feature hands over to the hub."""
+"""Registers the workloads feature: its kinds, controllers, endpoint and access rules."""
 
 from federation.auth.authorizer import READ, WRITE, Grant
 from federation.auth.identity import HubRole
@@ -20,17 +20,21 @@ from workloads.member.comparison import WorkloadComparison
 from workloads.member.deployer import Deployer
 from workloads.sharing import OF_WORKLOADS
 
-_WISHES = ("workloads", "workloadmoves")
-_PLATFORM = (HubRole.AUDITOR, HubRole.GITOPS)
+_USER_WRITTEN = ("workloads", "workloadmoves")
+_PLATFORM_ROLES = (HubRole.AUDITOR, HubRole.GITOPS)
 
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
         duties=[
-            HubService("scheduler", lambda it: Scheduler(it, recorder).run(), role="scheduler"),
+            HubService(
+                "scheduler",
+                lambda store: Scheduler(store, recorder).controller.run(),
+                role="scheduler",
+            ),
             HubService(
                 "workload-status",
-                lambda it: WorkloadStatusReconciler(it, recorder).run(),
+                lambda store: WorkloadStatusReconciler(store, recorder).controller.run(),
                 sharded=True,
             ),
         ],
@@ -46,15 +50,19 @@ WORKLOADS = Feature(
     comparisons=(WorkloadComparison,),
     shared=OF_WORKLOADS,
     grants=(
-        Grant(_PLATFORM, READ, [*_WISHES, "workloadplans", "workloadreports", "capacityreports"]),
+        Grant(
+            _PLATFORM_ROLES,
+            READ,
+            [*_USER_WRITTEN, "workloadplans", "workloadreports", "capacityreports"],
+        ),
         Grant(
             ["owner", "editor", "viewer"],
             READ,
-            [*_WISHES, "workloadreports", "namespacedrevisions"],
+            [*_USER_WRITTEN, "workloadreports", "namespacedrevisions"],
         ),
-        Grant([HubRole.GITOPS], WRITE, _WISHES),
-        Grant(["owner", "editor"], WRITE, _WISHES, objection=only_our_finalizer),
+        Grant([HubRole.GITOPS], WRITE, _USER_WRITTEN),
+        Grant(["owner", "editor"], WRITE, _USER_WRITTEN, objection=only_our_finalizer),
     ),
-    # It writes as each tenant's own user, and so needs no right to write.
+    # The deployer impersonates each tenant when it writes, so it needs no write access itself.
     member_rules=[type_.rule("list", "watch") for type_ in (POD, *TYPES.values())],
 )

@@ -1,4 +1,9 @@
-"""What a member worker sees of Workloads, and what an agent may report. No I/O."""
+"""What each cluster's worker may read and report about Workloads. No I/O.
+
+A worker sees a WorkloadPlan only if the plan has an allotment for its cluster (the part that says
+what this cluster is to run). It is shown nothing about other clusters, because a pull agent runs
+in the member, where that cluster's admins can read whatever it is sent.
+"""
 
 from federation.kinds.restoration import is_held
 from federation.model.resource import Resource
@@ -14,16 +19,16 @@ def _workload_plan(plan: WorkloadPlan | None, audience: Audience) -> WorkloadPla
     if plan is None or (allotment := plan.spec.allotment(cluster)) is None:
         return None
     content = plan.spec.versions[allotment.version]
-    patches = [each for each in content.patches if each.clusters.matches(cluster)]
+    patches = [patch for patch in content.patches if patch.clusters.matches(cluster)]
     versions = {allotment.version: content.but(patches=patches)}
-    own = plan.spec.but(
+    own = plan.spec.without_explanations().but(
         allotments={cluster.name: allotment}, versions=versions, order=None, rollout=None
     )
-    return plan.but(spec=own.but(wanted={}, home={}, awaited=[], crowded={}, problem="", note=""))
+    return plan.but(spec=own.but(wanted={}, home={}, awaited=[], crowded={}))
 
 
 def _workload(workload: Workload, audience: Audience) -> Workload | None:
-    """For the values of its Secrets, which only a cluster that is to deploy it may have."""
+    """A Workload is shared for the values of its Secrets, and only with clusters that deploy it."""
     plan = audience.views.view(WorkloadPlan).get(workload.name, workload.tenant)
     allotment = plan.spec.allotment(audience.cluster) if plan else None
     # After a restore, the agent's token may be one that had been locked out.
@@ -31,14 +36,14 @@ def _workload(workload: Workload, audience: Audience) -> Workload | None:
         return None
     manifests = plan.spec.versions[allotment.version].manifests
     tokens = {value for _, _, value in secrets.values_in(manifests)}
-    vault = {token: it for token, it in workload.status.secrets.items() if token in tokens}
+    vault = {token: value for token, value in workload.status.secrets.items() if token in tokens}
     shown = workload.but(
         spec=WorkloadSpec.model_construct(manifests=manifests), status=WorkloadStatus(secrets=vault)
     )
     return shown.with_metadata(annotations={}, managed_fields=[])
 
 
-def _is_its_outcome(name: str, tenant: str, audience: Audience) -> bool:
+def _is_own_report(name: str, tenant: str, audience: Audience) -> bool:
     workload, _, cluster = name.partition(".")
     plan = audience.views.view(WorkloadPlan).get(workload, tenant)
     return bool(cluster == audience.cluster.name and plan and plan.spec.allotment(audience.cluster))
@@ -48,7 +53,8 @@ OF_WORKLOADS: dict[type[Resource], Sharing] = {
     Workload: Sharing(_workload, depends_on=(WorkloadPlan,)),
     WorkloadPlan: Sharing(_workload_plan),
     WorkloadReport: Sharing(
-        lambda it, audience: it if it.cluster == audience.cluster.name else None, _is_its_outcome
+        lambda report, audience: report if report.cluster == audience.cluster.name else None,
+        _is_own_report,
     ),
     CapacityReport: Sharing(if_named_after_cluster, is_named_after_cluster),
 }

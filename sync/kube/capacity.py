@@ -7,7 +7,7 @@ once for each group. `NodeRoom` then counts node by node, because a pod must fit
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from federation.model.base import Document, Model, OmitEmpty
 from federation.model.paths import lookup
@@ -16,6 +16,8 @@ from sync.kube.objects import labels_of, name_of
 
 UNLIMITED = 1_000_000
 """The room for something that needs no node."""
+INSUFFICIENT_CAPACITY = "InsufficientCapacity"
+"""The nodes have too little free. The subject is the resource, if one alone is to blame."""
 
 _MAX_NODES = 1000
 _MAX_LABEL_VALUES = 32
@@ -31,6 +33,15 @@ Milli = dict[str, int]
 """Amounts in thousandths, by the resource names of a node."""
 
 
+class Restriction(NamedTuple):
+    """What keeps replicas off a cluster, or limits their number there."""
+
+    reason: str
+    message: str
+    subject: str = ""
+    """What the reason blames, such as a resource or a taint."""
+
+
 class NodeGroup(Model):
     """Nodes that are ready and schedulable, and alike to a pod that chooses among them."""
 
@@ -40,32 +51,37 @@ class NodeGroup(Model):
     allocatable: Milli
     """What one of them has."""
     free: list[Milli]
-    """What each has left, the roomiest first. A long list is cut short."""
+    """What each node has left, the emptiest first. A long list is cut short."""
 
 
 class Capacity(Model):
+    """What is free on a cluster's nodes."""
+
     groups: list[NodeGroup] = []
     ignored_labels: OmitEmpty[list[str]] = []
-    """Left out, since nearly every node has its own value. A pod's wish for them is not checked."""
+    """Labels that differ on nearly every node. They are left out, and selectors ignore them."""
 
 
 def capacity_of(nodes: Iterable[Document], taken: Mapping[str, Milli]) -> Capacity:
-    usable = sorted((each for each in nodes if each["ready"] and not each["cordoned"]), key=name_of)
+    """`taken` is the sum of the pods' requests, by node."""
+    usable = sorted((node for node in nodes if node["ready"] and not node["cordoned"]), key=name_of)
     values = Counter(
         key for key, _ in {pair for node in usable for pair in labels_of(node).items()}
     )
     ignored = {key for key, count in values.items() if count > _MAX_LABEL_VALUES}
     groups: dict[object, NodeGroup] = {}
     for node in usable:
-        labels = {key: it for key, it in sorted(labels_of(node).items()) if key not in ignored}
-        taints = sorted(it for it in node["taints"] if not it.endswith(":PreferNoSchedule"))
-        size = {name: it.milli for name, it in sorted(node["allocatable"].items()) if it.milli}
+        labels = {key: text for key, text in sorted(labels_of(node).items()) if key not in ignored}
+        taints = sorted(
+            taint for taint in node["taints"] if not taint.endswith(":PreferNoSchedule")
+        )
+        size = {name: has.milli for name, has in sorted(node["allocatable"].items()) if has.milli}
         used = taken.get(name_of(node), {})
         key = (*labels.items(), *taints, *size.items())
         group = groups.setdefault(
             key, NodeGroup(labels=labels, taints=taints, allocatable=size, free=[])
         )
-        group.free.append({name: max(0, it - used.get(name, 0)) for name, it in size.items()})
+        group.free.append({name: max(0, has - used.get(name, 0)) for name, has in size.items()})
     for group in groups.values():
         group.free.sort(key=lambda free: (-free.get("cpu", 0), -free.get("memory", 0)))
         del group.free[max(1, _MAX_NODES * len(group.free) // len(usable)) :]
@@ -105,12 +121,13 @@ class PodRequirements:
 class _Fit:
     """How one pod fits a cluster."""
 
-    refusal: str | None
     rooms: dict[int, int]
-    """For each node that it may use, how many more replicas that holds."""
+    """For the index of each node that the pod may use, how many more replicas fit there."""
+    refusal: Restriction | None = None
+    shortage: Restriction | None = None
     total: int = 0
     seen: int = 0
-    """How many of the site's changes this has taken in."""
+    """How many of the cluster's reservations these counts include."""
 
 
 class NodeRoom:
@@ -120,97 +137,118 @@ class NodeRoom:
         self._ignored = capacity.ignored_labels
         self._nodes: list[Milli] = []
         self._groups: list[tuple[NodeGroup, range]] = []
+        self._allocatable = dict.fromkeys(_SCORED, 0)
         for group in capacity.groups:
             first = len(self._nodes)
             self._nodes += map(dict, group.free)
             self._groups.append((group, range(first, len(self._nodes))))
-        self._changes: list[int] = []
-        """The nodes on which something was reserved, in order."""
+            for name in _SCORED:
+                self._allocatable[name] += group.allocatable.get(name, 0) * len(group.free)
+        self._reserved_on: list[int] = []
+        """The index of the node of each reservation, in order."""
         self._fits: dict[str, _Fit] = {}
-        self._whole = {
-            it: sum(g.allocatable.get(it, 0) * len(at) for g, at in self._groups) for it in _SCORED
-        }
-        self._free = {it: sum(node.get(it, 0) for node in self._nodes) for it in _SCORED}
-        self.spare = self._spare()
-        """The part of its CPU or memory that is free, whichever is less."""
+        self._free = {name: sum(node.get(name, 0) for node in self._nodes) for name in _SCORED}
+        self.free_fraction = self._free_fraction()
+        """The fraction of the cluster's CPU or memory that is free, whichever is less."""
 
-    def node_refusal(self, pod: PodRequirements) -> str | None:
+    def node_refusal(self, pod: PodRequirements) -> Restriction | None:
         """Why no replica could ever run here, however empty the cluster were."""
-        return (self._fits.get(pod.key) or self._judge(pod)).refusal
+        return (self._fits.get(pod.key) or self._first_fit(pod)).refusal
 
     def fit(self, pod: PodRequirements) -> int:
         """How many more replicas have room, each on one node."""
-        fit = self._fits.get(pod.key) or self._judge(pod)
-        if fit.seen < len(self._changes):
-            self._recount(fit, pod, fit.rooms.keys() & self._changes[fit.seen :])
+        fit = self._fits.get(pod.key) or self._first_fit(pod)
+        if fit.seen < len(self._reserved_on):
+            self._recount(fit, pod, fit.rooms.keys() & self._reserved_on[fit.seen :])
         return fit.total
 
+    def shortage(self, pod: PodRequirements) -> Restriction | None:
+        """What the nodes lack, if they could run this pod but are too full just now."""
+        return None if self.fit(pod) else self._fits[pod.key].shortage
+
     def reserve(self, pod: PodRequirements, replicas: int) -> None:
-        """Each goes to the roomiest node, as the member's scheduler will have it by default."""
+        """Each replica goes to the emptiest node, as kube-scheduler does by default."""
         count = min(replicas, self.fit(pod)) if pod.requests else 0
         rooms = dict(self._fits[pod.key].rooms) if count else {}
         for _ in range(count):
-            at = max(rooms, key=rooms.__getitem__)
-            rooms[at] -= 1
-            self._changes.append(at)
+            node = max(rooms, key=rooms.__getitem__)
+            rooms[node] -= 1
+            self._reserved_on.append(node)
             for name, need in pod.requests.items():
-                self._nodes[at][name] -= need
+                self._nodes[node][name] -= need
         for name in _SCORED:
             self._free[name] -= count * pod.requests.get(name, 0)
-        self.spare = self._spare()
+        self.free_fraction = self._free_fraction()
 
     def _recount(self, fit: _Fit, pod: PodRequirements, nodes: Iterable[int]) -> None:
-        for at in nodes:
-            free = self._nodes[at]
+        for node in nodes:
+            free = self._nodes[node]
             room = min([free[name] // need for name, need in pod.requests.items()])
-            fit.total += room - fit.rooms[at]
-            fit.rooms[at] = room
-        fit.seen = len(self._changes)
+            fit.total += room - fit.rooms[node]
+            fit.rooms[node] = room
+        fit.seen = len(self._reserved_on)
+        if fit.rooms and not fit.total:
+            fit.shortage = _shortage(pod.requests, [self._nodes[node] for node in fit.rooms])
 
-    def _judge(self, pod: PodRequirements) -> _Fit:
-        fit = self._fits[pod.key] = _Fit(None, {})
+    def _first_fit(self, pod: PodRequirements) -> _Fit:
+        fit = self._fits[pod.key] = _Fit({})
         if not pod.requests:
             fit.total = UNLIMITED
             return fit
-        selected = [each for each in self._groups if self._selects(pod, each[0].labels)]
-        tolerated = [each for each in selected if _tolerates(pod.tolerations, each[0].taints)]
+        selected = [pair for pair in self._groups if self._selects(pod, pair[0].labels)]
+        tolerated = [pair for pair in selected if _tolerates(pod.tolerations, pair[0].taints)]
         fit.rooms = {
-            at: 0 for group, nodes in tolerated if _holds(group, pod.requests) for at in nodes
+            node: 0 for group, nodes in tolerated if _holds(group, pod.requests) for node in nodes
         }
         self._recount(fit, pod, fit.rooms)
         if fit.rooms:
             return fit
         if tolerated:
-            size = {
-                name: Quantity(it, name == "memory")
-                for name, it in pod.requests.items()
-                if name != "pods"
-            }
-            fit.refusal = f"no node is large enough for a replica ({listed(size)})"
+            message = f"no node is large enough for a replica ({_listed(pod.requests)})"
+            fit.refusal = Restriction("NodesTooSmall", message)
         elif selected:
-            fit.refusal = (
-                f"its nodes have a taint that is not tolerated: {selected[0][0].taints[0]}"
-            )
+            taint = selected[0][0].taints[0]
+            message = f"its nodes have a taint that is not tolerated: {taint}"
+            fit.refusal = Restriction("NodeTaintNotTolerated", message, taint)
         elif self._groups:
-            fit.refusal = "no node matches the node pool, selector or affinity"
+            message = "no node matches the node pool, selector or affinity"
+            fit.refusal = Restriction("NoMatchingNode", message)
         else:
-            fit.refusal = "it has no ready node"
+            fit.refusal = Restriction("NoReadyNode", "it has no ready node")
         return fit
 
     def _selects(self, pod: PodRequirements, labels: Mapping[str, str]) -> bool:
-        wishes = pod.node_selector.items()
-        if not all(labels.get(key) == value or key in self._ignored for key, value in wishes):
+        selector = pod.node_selector.items()
+        if not all(labels.get(key) == value or key in self._ignored for key, value in selector):
             return False
         return not pod.node_terms or any(
             all(
-                it["key"] in self._ignored or _meets(it, labels)
-                for it in term.get("matchExpressions", ())
+                expression["key"] in self._ignored or _meets(expression, labels)
+                for expression in term.get("matchExpressions", ())
             )
             for term in pod.node_terms
         )
 
-    def _spare(self) -> float:
-        return min(self._free[name] / (self._whole[name] or 1) for name in _SCORED)
+    def _free_fraction(self) -> float:
+        return min(self._free[name] / (self._allocatable[name] or 1) for name in _SCORED)
+
+
+def quantity_of(resource: str, milli: int) -> Quantity:
+    """An amount for a message, in Gi or Mi if the resource is counted in bytes."""
+    return Quantity(milli, binary=resource.endswith(("memory", "storage")))
+
+
+def _listed(requests: Milli) -> str:
+    return listed({name: quantity_of(name, requests[name]) for name in requests if name != "pods"})
+
+
+def _shortage(requests: Milli, nodes: Sequence[Milli]) -> Restriction:
+    for name, need in requests.items():
+        if (most := max(free[name] for free in nodes)) < need:
+            wanted, found = quantity_of(name, need), quantity_of(name, most)
+            message = f"no node has {wanted} free {name} (the most is {found})"
+            return Restriction(INSUFFICIENT_CAPACITY, message, name)
+    return Restriction(INSUFFICIENT_CAPACITY, f"no node has all of {_listed(requests)} free")
 
 
 def _holds(group: NodeGroup, requests: Milli) -> bool:
@@ -221,7 +259,8 @@ def _meets(expression: Document, labels: Mapping[str, str]) -> bool:
     found, values = labels.get(expression["key"]), expression.get("values", ())
     operator = expression["operator"]
     if operator in ("Gt", "Lt"):
-        numbers = [int(it) for it in (found or "", *values) if it.isdecimal() and len(it) < 20]
+        operands = (found or "", *values)
+        numbers = [int(text) for text in operands if text.isdecimal() and len(text) < 20]
         return len(numbers) == 2 and numbers[operator == "Lt"] > numbers[operator == "Gt"]
     is_there = found in values if operator in ("In", "NotIn") else found is not None
     return is_there == (operator in ("In", "Exists"))
@@ -231,11 +270,9 @@ def _tolerates(tolerations: Sequence[Document], taints: Sequence[str]) -> bool:
     def covers(toleration: Document, taint: str) -> bool:
         label, _, effect = taint.partition(":")
         key, _, value = label.partition("=")
-        if toleration.get("effect", "") not in ("", effect) or toleration.get("key", "") not in (
-            "",
-            key,
-        ):
-            return False
+        for part, actual in (("effect", effect), ("key", key)):
+            if toleration.get(part, "") not in ("", actual):
+                return False
         return toleration.get("operator") == "Exists" or toleration.get("value", "") == value
 
-    return all(any(covers(each, taint) for each in tolerations) for taint in taints)
+    return all(any(covers(toleration, taint) for toleration in tolerations) for taint in taints)

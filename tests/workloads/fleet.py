@@ -19,7 +19,7 @@ from workloads.plan.variant import Terms
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-def site(name, *cores, labels=None, node_labels=None, node_taints=(), since=START, **more):
+def cluster_info(name, *cores, labels=None, node_labels=None, node_taints=(), since=START, **more):
     """With one node for each number of free cores."""
     size = {"cpu": 1000 * max([4, *cores]), "memory": 1, "pods": 99_000}
     free = [size | {"cpu": 1000 * each} for each in cores]
@@ -38,35 +38,35 @@ def workload(replicas, cpu="1", *, generation=1, pod=None, controller=None, **pl
     return validated(Workload, document).with_metadata(uid="uid", generation=generation)
 
 
-def ready(schedule, *names, **census):
+def ready(plan, *names, **census):
     return {
         name: WorkloadReportStatus(
             sequence=each.sequence, state="Ready", census=PodCounts(**census)
         )
-        for name, each in schedule.allotments.items()
+        for name, each in plan.allotments.items()
         if name in names
     }
 
 
 def decided(
-    wanted, sites, previous=None, outcomes=None, minutes=0, isolation=None, claims=None, members=()
+    wanted, infos, previous=None, reports=None, minutes=0, isolation=None, claims=None, members=()
 ):
     terms = Terms(Isolation.model_validate(isolation or {}), [])
-    scene = Snapshot(
+    snapshot = Snapshot(
         now=START + timedelta(minutes=minutes),
         namespace="team",
-        sites={each.name: each for each in sites},
-        terms={each.name: terms for each in sites},
-        outcomes=outcomes or {},
+        clusters={each.name: each for each in infos},
+        tenant_rules={each.name: terms for each in infos},
+        reports=reports or {},
         claims=claims or {},
-        access=extra_access(members, "team", [each.cluster for each in sites]),
-        no_evictions=mass_loss(sites),
+        access=extra_access(members, "team", [each.cluster for each in infos]),
+        eviction_pause=mass_loss(infos),
     )
     sequence = (
         1 + max((it.sequence for it in previous.allotments.values()), default=0) if previous else 1
     )
-    return decide(wanted, previous, scene, sequence)
+    return decide(wanted, previous, snapshot, sequence)
 
 
-def running(schedule):
-    return {name: each.replicas for name, each in schedule.allotments.items() if not each.removing}
+def running(plan):
+    return {name: each.replicas for name, each in plan.allotments.items() if not each.removing}

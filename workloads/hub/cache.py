@@ -1,169 +1,178 @@
-"""The fleet as the scheduler sees it, with the capacity that its decisions have reserved."""
+"""The scheduler's in-memory picture of the fleet, from which it takes a snapshot for each decision.
 
+Each member reports what is free on its nodes. Such a report lags behind the scheduler: replicas
+that were just placed have no node yet, so their room still looks free. Like kube-scheduler's
+assumed pods, this cache subtracts them, so that two decisions never count on the same room.
+
+The assumed replicas on a cluster are those that a Workload's plan gives it, less the pods that the
+cluster reports as bound to a node. Nothing here is stored, because a restart can compute it all
+from the plans and the reports. Adding assumed replicas updates a cluster's `ClusterInfo` in place.
+Any other change drops that `ClusterInfo`, and the next snapshot builds it again.
+
+The cache also keeps each Workload's variants (its patched and sized manifests for each cluster),
+because those are the costly part of a decision.
+"""
+
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from federation.kinds.cluster import Cluster
+from federation.model.index import Key
 from federation.model.resource import Views
 from sync.kube.capacity import Capacity
 from tenants.budget.plan.observations import sights_of
 from tenants.kinds.ledger import QuotaLedger
-from tenants.kinds.plan import TenantPlan, TenantPlanSpec
+from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from workloads.kinds.access_differences import ExtraAccess, extra_access
 from workloads.kinds.capacity import CapacityReport
-from workloads.kinds.workload_plan import (
-    WorkloadPlan,
-    WorkloadPlanSpec,
-    WorkloadReport,
-    WorkloadReportStatus,
-)
+from workloads.kinds.workload_plan import WorkloadPlan, WorkloadPlanSpec, WorkloadReport
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.failover import mass_loss
 from workloads.plan.snapshot import BudgetSnapshot, Snapshot
 from workloads.plan.variant import Terms, Variant
 
-Key = tuple[str, str]
-"""A tenant and a workload."""
+_Assumed = tuple[Variant, int]
+"""Replicas that have no node yet: what each needs, and how many there are."""
 
 
-class Unsettled(Exception):
-    """The tenant's ledger has yet to follow its plan, which takes a moment."""
+class LedgerBehind(Exception):
+    """The tenant's QuotaLedger has not caught up with a change to the tenant. It soon will."""
 
 
 class SchedulerCache:
-    """Nothing here is stored: a reservation is an allotment less the pods that have a node."""
-
     def __init__(self, views: Views) -> None:
         self._views = views
-        self._sites: dict[str, ClusterInfo] = {}
-        self._pending: dict[str, dict[Key, tuple[Variant, int]]] = {}
+        self._clusters: dict[str, ClusterInfo] = {}
+        self._assumed: dict[str, dict[Key, _Assumed]] = {}
+        """By cluster and Workload."""
         self._variants: dict[Key, tuple[object, dict[tuple[str, str], Variant]]] = {}
+        """By Workload, with the inputs from which they were computed."""
         self._access: dict[str, dict[str, tuple[object, dict[str, ExtraAccess]]]] = {}
-        """By tenant and namespace, with what it was worked out from."""
-        self._cluster_changes = 0
+        """By tenant and namespace, with the inputs from which it was computed."""
+        self._fleet_version = 0
 
-    def load(self) -> None:
-        for plan in self._views.view(WorkloadPlan).list():
-            self.take_in(plan)
-
-    def take_in(self, plan: WorkloadPlan) -> None:
+    def load(self, plan: WorkloadPlan) -> None:
         key = plan.tenant, plan.name
-        self.note(key, plan.spec, self.scene(key, plan.spec.namespace, plan.spec, priced=False))
+        snapshot = self.snapshot(key, plan.spec.namespace, plan.spec, with_budget=False)
+        self.assume(key, plan.spec, snapshot)
 
-    def cluster_changed(self, name: str, *, in_kind: bool = False) -> None:
-        """`in_kind` if more than its free capacity may have changed."""
-        self._sites.pop(name, None)
-        self._cluster_changes += in_kind
+    def capacity_changed(self, cluster: str) -> None:
+        self._clusters.pop(cluster, None)
 
-    def note(self, key: Key, schedule: WorkloadPlanSpec | None, scene: Snapshot | None) -> bool:
-        """Take in a decision, or a report on one. Returns whether that has freed anything."""
-        pending = {}
-        for name, allotment in schedule.allotments.items() if schedule else ():
-            if schedule and scene and name in scene.terms and not allotment.finished:
-                outcome = scene.outcomes.get(name) or WorkloadReportStatus()
-                if (
-                    count := min(allotment.replicas, schedule.wanted.get(name, 0))
-                    - outcome.census.bound
-                ) > 0:
-                    pending[name] = scene.variant(schedule.versions, allotment.version, name), count
+    def cluster_changed(self, cluster: str) -> None:
+        self._clusters.pop(cluster, None)
+        self._fleet_version += 1
+
+    def assume(self, key: Key, plan: WorkloadPlanSpec, snapshot: Snapshot) -> bool:
+        """Hold room for a plan's replicas that have no node yet. Returns whether any was freed."""
+        assumed = {}
+        for name, allotment in plan.allotments.items():
+            if name in snapshot.tenant_rules and not allotment.finished:
+                bound = snapshot.reports[name].census.bound if name in snapshot.reports else 0
+                if (count := min(allotment.replicas, plan.wanted.get(name, 0)) - bound) > 0:
+                    assumed[name] = snapshot.variant(plan, allotment.version, name), count
+        return self._replace_assumed(key, assumed)
+
+    def forget(self, key: Key) -> bool:
+        """Drop all that is held for a Workload. Returns whether any room was freed."""
+        self._variants.pop(key, None)
+        self._access.pop(key[0], None)
+        return self._replace_assumed(key, {})
+
+    def _replace_assumed(self, key: Key, assumed: Mapping[str, _Assumed]) -> bool:
         has_freed = False
-        for name in pending.keys() | {it for it, held in self._pending.items() if key in held}:
-            held = self._pending.setdefault(name, {})
-            before, after = held.pop(key, None), pending.get(name)
+        for name in assumed.keys() | {name for name, held in self._assumed.items() if key in held}:
+            held = self._assumed.setdefault(name, {})
+            before, after = held.pop(key, None), assumed.get(name)
             held |= {key: after} if after else {}
-            if before is None and after and name in self._sites:
-                self._sites[name].reserve(*after)
+            if before is None and after and name in self._clusters:
+                self._clusters[name].reserve(*after)
             elif before != after:
-                self._sites.pop(name, None)
+                self._clusters.pop(name, None)
                 has_freed = True
-        if schedule is None:
-            self._variants.pop(key, None)
-            self._access.pop(key[0], None)
         return has_freed
 
-    def scene(
-        self, key: Key, namespace: str, schedule: WorkloadPlanSpec | None, *, priced: bool = True
+    def snapshot(
+        self, key: Key, namespace: str, plan: WorkloadPlanSpec | None, *, with_budget: bool = True
     ) -> Snapshot:
-        tenant, name = key
-        clusters = {each.name: each for each in self._views.view(Cluster).list()}
-        sites = {it: self._sites.get(it) or self._site(cluster) for it, cluster in clusters.items()}
-        plan = self._views.view(TenantPlan).get(tenant)
-        reports = self._views.view(WorkloadReport)
-        found = (
-            reports.get(WorkloadReport.name_for(name, it), tenant)
-            for it in (schedule.allotments if schedule else ())
+        """What a decision about one Workload depends on. Raises `LedgerBehind`."""
+        (tenant, workload), view = key, self._views.view
+        clusters = {cluster.name: cluster for cluster in view(Cluster).list()}
+        infos = {name: self._clusters.get(name) or self._build(clusters[name]) for name in clusters}
+        owner = view(TenantPlan).get(tenant)
+        reports = (
+            view(WorkloadReport).get(WorkloadReport.name_for(workload, cluster), tenant)
+            for cluster in (plan.allotments if plan else ())
         )
         inputs = (
-            plan and plan.metadata.resource_version,
-            self._cluster_changes,
-            schedule and schedule.generation,
+            owner and owner.metadata.resource_version,
+            self._fleet_version,
+            plan and plan.generation,
         )
         if self._variants.get(key, [None])[0] != inputs:
             self._variants[key] = inputs, {}
         return Snapshot(
             now=datetime.now(UTC),
             namespace=namespace,
-            sites=sites,
-            terms=_terms(plan.spec, namespace, clusters) if plan else {},
-            purse=self._purse(plan, clusters) if plan and priced else None,
-            outcomes={report.cluster: report.status for report in found if report},
+            clusters=infos,
+            tenant_rules=_tenant_rules(owner, namespace, clusters) if owner else {},
+            budget=self._budget(owner, clusters) if owner and with_budget else None,
+            reports={report.cluster: report.status for report in reports if report},
             claims={
                 report.name: usage.claims
-                for report in self._views.view(UsageReport).list(tenant)
+                for report in view(UsageReport).list(tenant)
                 for usage in report.status.namespaces
                 if usage.name == namespace
             },
-            access=self._extra_access(plan, namespace, clusters) if plan else {},
-            no_evictions=mass_loss(sites.values()),
+            access=self._extra_access(owner, namespace, clusters) if owner else {},
+            eviction_pause=mass_loss(infos.values()),
             variants=self._variants[key][1],
         )
 
     def _extra_access(
-        self, plan: TenantPlan, namespace: str, clusters: Mapping[str, Cluster]
+        self, owner: TenantPlan, namespace: str, clusters: Mapping[str, Cluster]
     ) -> dict[str, ExtraAccess]:
-        inputs = plan.metadata.resource_version, self._cluster_changes
-        known = self._access.setdefault(plan.name, {})
+        inputs = owner.metadata.resource_version, self._fleet_version
+        known = self._access.setdefault(owner.name, {})
         if known.get(namespace, [None])[0] != inputs:
-            members = plan.spec.tenant.members
+            members = owner.spec.tenant.members
             known[namespace] = inputs, extra_access(members, namespace, clusters.values())
         return known[namespace][1]
 
-    def _site(self, cluster: Cluster) -> ClusterInfo:
+    def _build(self, cluster: Cluster) -> ClusterInfo:
         report = self._views.view(CapacityReport).get(cluster.name)
-        site = self._sites[cluster.name] = ClusterInfo(
-            cluster, report.status if report else Capacity()
-        )
-        alike: dict[str, tuple[Variant, int]] = {}
-        for variant, count in self._pending.get(cluster.name, {}).values():
-            alike[variant.key] = variant, count + alike.get(variant.key, (variant, 0))[1]
-        for variant, count in alike.values():
-            site.reserve(variant, count)
-        return site
+        info = ClusterInfo(cluster, report.status if report else Capacity())
+        # Replicas with the same needs are reserved together, which is faster.
+        variants, counts = dict[str, Variant](), Counter[str]()
+        for variant, count in self._assumed.get(cluster.name, {}).values():
+            variants[variant.key] = variant
+            counts[variant.key] += count
+        for needs, count in counts.items():
+            info.reserve(variants[needs], count)
+        self._clusters[cluster.name] = info
+        return info
 
-    def _purse(self, plan: TenantPlan, clusters: Mapping[str, Cluster]) -> BudgetSnapshot | None:
-        if plan.spec.tenant.quota is None:
+    def _budget(self, owner: TenantPlan, clusters: Mapping[str, Cluster]) -> BudgetSnapshot | None:
+        if (quota := owner.spec.tenant.quota) is None:
             return None
-        ledger = self._views.view(QuotaLedger).get(plan.name)
-        books = ledger.spec if ledger and ledger.spec.tenant_uid == plan.spec.tenant_uid else None
-        if books is None or books.plan_generation != plan.metadata.generation:
-            raise Unsettled
-        reports = {it.name: it.status for it in self._views.view(UsageReport).list(plan.name)}
-        return BudgetSnapshot(
-            plan.spec.tenant.quota, books, sights_of(plan.spec, clusters, reports)
-        )
+        ledger = self._views.view(QuotaLedger).get(owner.name)
+        expected = owner.spec.tenant_uid, owner.metadata.generation
+        if ledger is None or (ledger.spec.tenant_uid, ledger.spec.plan_generation) != expected:
+            raise LedgerBehind
+        usage = {
+            found.name: found.status for found in self._views.view(UsageReport).list(owner.name)
+        }
+        return BudgetSnapshot(quota, ledger.spec, sights_of(owner.spec, clusters, usage))
 
 
-def _terms_on(plan: TenantPlanSpec, cluster: Cluster) -> Terms:
-    version = plan.version_on(cluster)
-    return Terms(version.on(cluster)[2], plan.limits_on(cluster))
-
-
-def _terms(
-    plan: TenantPlanSpec, namespace: str, clusters: Mapping[str, Cluster]
+def _tenant_rules(
+    owner: TenantPlan, namespace: str, clusters: Mapping[str, Cluster]
 ) -> dict[str, Terms]:
+    spec = owner.spec
     return {
-        name: _terms_on(plan, clusters[name])
-        for name in plan.clusters
-        if name in clusters and plan.has_namespace(namespace, clusters[name])
+        name: Terms(spec.version_on(cluster).on(cluster)[2], spec.limits_on(cluster))
+        for name in spec.clusters
+        if (cluster := clusters.get(name)) and spec.has_namespace(namespace, cluster)
     }

@@ -1,4 +1,8 @@
-"""`POST /explain`: what each cluster can do for a workload, whether or not it has been applied."""
+"""`POST /explain`: where the scheduler would place a Workload, and what each cluster can do for it.
+
+It runs the scheduler's own decision on a private cache, and stores nothing. So it also answers for
+a Workload that has not been applied.
+"""
 
 from typing import cast
 
@@ -10,13 +14,12 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.resource import Views
 from federation.store import writes
-from workloads.hub.cache import SchedulerCache, Unsettled
+from workloads.hub.cache import LedgerBehind, SchedulerCache
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_plan import WorkloadPlan
 from workloads.plan.choice import offers_for
-from workloads.plan.decision import basis, decide, ordered
-from workloads.plan.offers import Offer
-from workloads.plan.preparation import size_variants
+from workloads.plan.decision import current_request, decide, size_variants, starting_plan
+from workloads.plan.offers import TENANT_ABSENT, Offer
 
 PATH = "/explain"
 
@@ -31,7 +34,7 @@ def explain_endpoint(views: Views) -> Endpoint:
         try:
             workload = await _as_stored(call.body, tenant, views)
             return await _explanation(workload, views, whole_fleet=call.scope.everywhere)
-        except Unsettled:
+        except LedgerBehind:
             raise Unavailable("the tenant's budget is being changed; try again") from None
 
     return Endpoint(PATH, answer, needs=("list", Workload.kind.plural), method="POST")
@@ -49,38 +52,37 @@ async def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
 
 
 async def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -> Document:
-    board, plan = (
-        SchedulerCache(views),
-        views.view(WorkloadPlan).get(workload.name, workload.tenant),
-    )
-    for other in views.view(WorkloadPlan).list():
+    cache, plans = SchedulerCache(views), views.view(WorkloadPlan)
+    stored = plans.get(workload.name, workload.tenant)
+    for other in plans.list():
         await pause_if_due()
-        board.take_in(other)
-    previous = plan.spec if plan else None
-    scene = board.scene((workload.tenant, workload.name), workload.target_namespace, previous)
-    for _ in size_variants(workload, previous, scene):
+        cache.load(other)
+    previous = stored.spec if stored else None
+    snapshot = cache.snapshot((workload.tenant, workload.name), workload.target_namespace, previous)
+    for _ in size_variants(workload, previous, snapshot):
         await pause_if_due()
-    decided = decide(workload, previous, scene, 0)
-    order, schedule = ordered(workload, basis(workload, previous))
-    found = offers_for(order, schedule, scene)
+    decided = decide(workload, previous, snapshot, 0)
+    offers = offers_for(*current_request(workload, starting_plan(workload, previous)), snapshot)
     if whole_fleet:
-        found += [
-            Offer(it, 0, "the tenant is not on it") for it in scene.sites if it not in scene.terms
-        ]
+        others = snapshot.clusters.keys() - snapshot.tenant_rules.keys()
+        offers += [Offer(name, 0, TENANT_ABSENT) for name in others]
     return {
         "workload": workload.name,
         "problem": decided.problem or decided.note,
         "clusters": [
             {
-                "cluster": each.cluster,
-                "replicas": decided.wanted.get(each.cluster, 0),
-                "refusedBy": each.limit if each.score is None else None,
-                "score": None if each.score is None else round(each.score),
-                "room": None if each.score is None else each.most,
-                "limitedBy": None if each.score is None else each.limit,
+                "cluster": offer.cluster,
+                "replicas": decided.wanted.get(offer.cluster, 0),
+                "reason": offer.limit.reason,
+                "refusedBy": offer.limit.message if offer.score is None else None,
+                "score": None if offer.score is None else round(offer.score),
+                "room": None if offer.score is None else offer.most,
+                "limitedBy": None if offer.score is None else offer.limit.message,
             }
-            for each in sorted(
-                found, key=lambda it: (it.score is None, it.tier, -(it.score or 0), it.cluster)
-            )
+            for offer in sorted(offers, key=_best_first)
         ],
     }
+
+
+def _best_first(offer: Offer) -> tuple[bool, int, float, str]:
+    return offer.score is None, offer.tier, -(offer.score or 0), offer.cluster

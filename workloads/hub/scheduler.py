@@ -1,8 +1,21 @@
-"""The hub controller that keeps each workload's plan. It makes one decision at a time."""
+"""The scheduler: the hub controller that decides on which clusters each Workload runs.
+
+For each Workload it takes a snapshot of the fleet, calls the pure function `decide`, and stores the
+result as the Workload's WorkloadPlan. The plan has one allotment for each cluster, which says what
+that cluster is to run. The members' deployers carry the allotments out and report back, and each
+report brings the Workload here again. The Workload's status is written by another controller.
+
+One replica of the hub runs the scheduler, with one worker, so each decision sees all earlier ones.
+Two things keep decisions from counting on the same resources. Room on nodes is held in memory by
+`SchedulerCache`. Quota is reserved in the tenant's QuotaLedger, in the transaction that stores the
+plan, so a concurrent change to the ledger makes that write fail and the decision is made again.
+
+A Workload that could use more room is remembered, and requeued whenever capacity or quota changes.
+Evictions are rate-limited, and paused while a hub that has just started reconnects to its members.
+"""
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -12,330 +25,286 @@ from federation.errors import some
 from federation.fairness import fair_among_tenants, has_run_for
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
+from federation.model.index import Key
 from federation.model.quantity import Amounts
 from federation.model.resource import ObjectMeta, Resource
 from federation.recorder import EventRecorder
 from federation.rollout import is_paused
-from federation.runtime.controller import Controller
+from federation.runtime.controller import Controller, queue_key
+from federation.runtime.events import changed, not_deleted
 from federation.store import writes
-from federation.store.store import MAX_WRITES, Store
+from federation.store.store import Store
 from federation.store.writes import Write
 from tenants.budget.plan.reservations import with_reservations
 from tenants.kinds.ledger import Place, QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
-from workloads.hub.cache import Key, SchedulerCache, Unsettled
+from workloads.hub.cache import LedgerBehind, SchedulerCache
 from workloads.kinds.capacity import CapacityReport
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_move import WorkloadMove
 from workloads.kinds.workload_plan import WorkloadPlan, WorkloadPlanSpec, WorkloadReport
-from workloads.plan import failover
-from workloads.plan.decision import decide
-from workloads.plan.preparation import size_variants
+from workloads.plan import changes
+from workloads.plan.decision import decide, size_variants
+from workloads.plan.failover import seconds_until_next_deadline
 from workloads.plan.snapshot import Snapshot
 
-_EVICTIONS_AT_ONCE = 50
-_EVICTIONS_A_SECOND = 5
-_TIME_TO_RECONNECT = 10
-_RETRY = 0.5
-_PREPARATION_SECONDS = 0.02
+_EVICTION_BURST = 50
+_EVICTIONS_PER_SECOND = 5
+_RECONNECT_SECONDS = 10
+_RETRY_SECONDS = 0.5
+_MAX_SIZING_SECONDS = 0.02
+_REWORDING_SECONDS = 10
 
 _DECISIONS = Counter("tenantry_placements", "Changes of a workload's placement.", ["reason"])
+
+
+class _EvictionLimiter:
+    """A token bucket for the Workloads that are moved off clusters."""
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._full_again_at = 0.0
+
+    def count(self) -> None:
+        self._full_again_at = max(self._full_again_at, time.monotonic()) + 1 / _EVICTIONS_PER_SECOND
+
+    def pause(self) -> str | None:
+        """Why nothing may be evicted just now."""
+        if time.monotonic() - self._started < _RECONNECT_SECONDS:
+            return "the hub, which has just started, is reaching the clusters"
+        if self._full_again_at - time.monotonic() > _EVICTION_BURST / _EVICTIONS_PER_SECOND:
+            return "many other workloads are being moved"
+        return None
 
 
 class Scheduler:
     def __init__(self, store: Store, recorder: EventRecorder) -> None:
         self._store = store
         self._recorder = recorder
-        self._workloads = store.view(Workload)
         self._plans = store.view(WorkloadPlan)
-        self._board = SchedulerCache(store)
-        self._wanting: set[Key] = set()
-        """Those whose decision more room could change."""
-        self._started = time.monotonic()
-        self._evictions_paid_until = 0.0
-        self._controller = Controller("scheduler", fair_among_tenants(self._reconcile), workers=1)
+        self._reports = store.view(WorkloadReport)
+        self._cache = SchedulerCache(store)
+        self._evictions = _EvictionLimiter()
+        self._waiting: set[Key] = set()
+        """Workloads to requeue when capacity or quota is freed."""
+        self._reworded_at: dict[Key, float] = {}
+        reconcile = fair_among_tenants(self._reconcile)
+        self.controller = (
+            Controller("scheduler", reconcile, store, workers=1, all_keys=self._keys)
+            .on_start(self._load_cache)
+            .handles(Cluster, self._invalidate_cluster)
+            .handles(CapacityReport, self._invalidate_capacity)
+            .watches(Workload, when=changed(_workload_inputs))
+            .watches(WorkloadMove)
+            .watches(
+                WorkloadReport, lambda report: [report.workload_key], when=not_deleted, bulk=True
+            )
+            .watches(TenantPlan, lambda plan: self._keys(plan.name), bulk=True)
+            .watches(
+                Tenant, lambda gone: self._keys(gone.name), when=lambda _, new: not new, bulk=True
+            )
+            .watches(QuotaLedger, self._waiting_for_quota, when=not_deleted, delay=_RETRY_SECONDS)
+            .watches(UsageReport, self._waiting_for_quota, when=not_deleted, delay=_RETRY_SECONDS)
+            .resyncs_on(Cluster, when=_cluster_inputs_changed)
+            .resyncs_on(CapacityReport, when=changed(_node_shapes))
+        )
 
-    async def run(self) -> None:
-        subscriptions: dict[type[Resource], Any] = {
-            Workload: self._workload_changed,
-            WorkloadMove: self._move_changed,
-            WorkloadReport: self._report_changed,
-            Cluster: self._cluster_changed,
-            CapacityReport: self._capacity_changed,
-            TenantPlan: self._tenant_changed,
-            Tenant: self._tenant_went,
-            QuotaLedger: self._budget_changed,
-            UsageReport: self._budget_changed,
-        }
-        with ExitStack() as stack:
-            for model, callback in subscriptions.items():
-                stack.enter_context(self._store.view(model).subscribed(callback))
-            self._board.load()
-            self._resync()
-            await self._controller.run()
+    def _keys(self, tenant: str | None = None) -> list[str]:
+        views = (self._store.view(Workload), self._plans, self._store.view(WorkloadMove))
+        return [queue_key(key) for view in views for key in view.list_keys(tenant)]
 
-    def _add(self, key: Key, *, bulk: bool = False) -> None:
-        self._controller.queue.add("/".join(key), bulk=bulk)
+    def _waiting_for_quota(self, account: Resource) -> list[str]:
+        tenant = account.metadata.namespace or account.name
+        return [queue_key(key) for key in self._waiting if key[0] == tenant]
 
-    def _resync(self, tenant: str | None = None) -> None:
-        for view in (self._workloads, self._plans, self._store.view(WorkloadMove)):
-            for entry in view.entries(tenant):
-                self._add(entry.key, bulk=True)
+    def _requeue_waiting(self) -> None:
+        for key in self._waiting:
+            self.controller.queue.add_after(queue_key(key), _RETRY_SECONDS)
 
-    def _retry_the_wanting(self, tenant: str | None = None) -> None:
-        for key in self._wanting:
-            if tenant in (None, key[0]):
-                self._controller.queue.add_after("/".join(key), _RETRY)
+    def _load_cache(self) -> None:
+        for plan in self._plans.list():
+            self._cache.load(plan)
 
-    def _workload_changed(self, old: Workload | None, new: Workload | None) -> None:
-        if (workload := new or old) and (workload.terminating or _version(old) != _version(new)):
-            self._add((workload.tenant, workload.name))
+    def _invalidate_cluster(self, old: Cluster | None, new: Cluster | None) -> None:
+        if (cluster := new or old) and _cluster_inputs_changed(old, new):
+            self._cache.cluster_changed(cluster.name)
 
-    def _move_changed(self, old: WorkloadMove | None, new: WorkloadMove | None) -> None:
-        if move := new or old:
-            self._add((move.tenant, move.name))
-
-    def _report_changed(self, _: WorkloadReport | None, report: WorkloadReport | None) -> None:
-        if report:
-            self._add((report.tenant, report.workload), bulk=True)
-
-    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
-        if (cluster := new or old) and _inputs(old) != _inputs(new):
-            self._board.cluster_changed(cluster.name, in_kind=True)
-            self._resync()
-
-    def _capacity_changed(self, old: CapacityReport | None, new: CapacityReport | None) -> None:
+    def _invalidate_capacity(self, old: CapacityReport | None, new: CapacityReport | None) -> None:
         if report := new or old:
-            self._board.cluster_changed(report.name)
-            self._retry_the_wanting()
-            if _kinds_of_node(old) != _kinds_of_node(new):
-                self._resync()
+            self._cache.capacity_changed(report.name)
+            self._requeue_waiting()
 
-    def _tenant_changed(self, old: TenantPlan | None, new: TenantPlan | None) -> None:
-        if plan := new or old:
-            self._resync(plan.name)
-
-    def _tenant_went(self, old: Tenant | None, new: Tenant | None) -> None:
-        if old and new is None:
-            self._resync(old.name)
-
-    def _budget_changed(self, _: Resource | None, new: Resource | None) -> None:
-        if new:
-            self._retry_the_wanting(new.metadata.namespace or new.name)
-
-    async def _reconcile(self, text: str) -> float | None:
-        tenant, name = key = text.partition("/")[0], text.partition("/")[2]
-        workload, plan = self._workloads.get(name, tenant), self._plans.get(name, tenant)
-        owner = self._store.view(Tenant).get(tenant)
-        self._wanting.discard(key)
-        if owner is None or owner.terminating or workload is None or workload.is_finalized:
-            await self._forget(key, workload if owner is None or owner.terminating else None)
+    async def _reconcile(self, queued: str) -> float | None:
+        tenant, name = queued.split("/", 1)
+        key, view = (tenant, name), self._store.view
+        workload, owner = view(Workload).get(name, tenant), view(Tenant).get(tenant)
+        self._waiting.discard(key)
+        if owner is None or owner.terminating:
+            await self._forget(key, orphan=workload)
+            return None
+        if workload is None or workload.is_finalized:
+            await self._forget(key)
             return None
 
-        previous = plan.spec if plan else None
+        stored, move = self._plans.get(name, tenant), view(WorkloadMove).get(name, tenant)
+        previous = stored.spec if stored else None
         try:
-            scene = self._board.scene(key, workload.target_namespace, previous)
-        except Unsettled:
-            return _RETRY / 10
-        for _ in size_variants(workload, previous, scene):
-            if has_run_for(_PREPARATION_SECONDS):
-                return 0  # The board keeps those that are done, and other tenants get their turn.
-        if not scene.no_evictions:
-            scene = replace(scene, no_evictions=self._brake())
-        move = self._store.view(WorkloadMove).get(name, tenant)
-        schedule = decide(workload, previous, scene, self._store.revision, move)
-        if workload.terminating and _can_go(workload, schedule, scene):
-            await self._let_go(key, workload, schedule)
+            snapshot = self._cache.snapshot(key, workload.target_namespace, previous)
+        except LedgerBehind:
+            return _RETRY_SECONDS / 10
+        for _ in size_variants(workload, previous, snapshot):
+            if has_run_for(_MAX_SIZING_SECONDS):
+                return 0  # The cache keeps what is done, and other tenants get their turn.
+        snapshot = replace(
+            snapshot, eviction_pause=snapshot.eviction_pause or self._evictions.pause()
+        )
+        plan = decide(workload, previous, snapshot, self._store.revision, move)
+        if workload.terminating and _can_finalize(workload, plan, snapshot):
+            await self._finalize(workload, plan)
+            await self._forget(key)
             return None
 
-        # Before anything is awaited, or room that comes free meanwhile would go unnoticed.
-        if schedule.problem or schedule.note or schedule.home or move or _is_duplicated(schedule):
-            self._wanting.add(key)
-        await self._save(workload, plan, schedule, scene)
-        if self._board.note(key, schedule, scene):
-            self._retry_the_wanting()
-        await self._drop_reports(
-            key,
-            [
-                it
-                for it in (previous.allotments if previous else ())
-                if it not in schedule.allotments
-            ],
+        # This comes before any await, or room that is freed meanwhile would go unnoticed.
+        if move or _could_use_more_room(plan):
+            self._waiting.add(key)
+        if previous and (wait := self._rewording_delay(key, previous, plan)):
+            plan = previous
+            self.controller.queue.add_after(queued, wait)
+        await self._save(workload, stored, plan, snapshot)
+        if self._cache.assume(key, plan, snapshot):
+            self._requeue_waiting()
+        left = previous.allotments.keys() - plan.allotments.keys() if previous else ()
+        await self._delete_reports(
+            tenant, [WorkloadReport.name_for(name, cluster) for cluster in left]
         )
         if (
             move
-            and schedule.move
-            and schedule.move.uid == move.metadata.uid
-            and schedule.move.status != move.status
+            and plan.move
+            and plan.move.uid == move.metadata.uid
+            and plan.move.status != move.status
         ):
-            await self._store.commit(writes.update(move, move.but(status=schedule.move.status)))
-        delays = [
-            (it - scene.now).total_seconds()
-            for it in failover.alarms(schedule, scene)
-            if it > scene.now
-        ]
-        delays += [_RETRY] if schedule.note and self._brake() else []
-        delays += filter(None, [workload.seconds_until_forced])
-        return min(delays, default=None)
+            await self._store.commit(writes.update(move, move.but(status=plan.move.status)))
+        retry = _RETRY_SECONDS if plan.note and self._evictions.pause() else None
+        delays = (seconds_until_next_deadline(plan, snapshot), retry, workload.seconds_until_forced)
+        return min(filter(None, delays), default=None)
 
-    def _brake(self) -> str | None:
-        moment = time.monotonic()
-        if moment - self._started < _TIME_TO_RECONNECT:
-            return "the hub, which has just started, is reaching the clusters"
-        if self._evictions_paid_until - moment > _EVICTIONS_AT_ONCE / _EVICTIONS_A_SECOND:
-            return "many other workloads are being moved"
-        return None
+    def _rewording_delay(self, key: Key, old: WorkloadPlanSpec, new: WorkloadPlanSpec) -> float:
+        """Messages quote what is free, which keeps changing. That alone is stored only rarely."""
+        if (old.problem, old.note) == (new.problem, new.note) or old != new.but(
+            problem=old.problem, note=old.note
+        ):
+            return 0
+        now = time.monotonic()
+        if key in self._reworded_at and (due := self._reworded_at[key] + _REWORDING_SECONDS) > now:
+            return due - now
+        self._reworded_at[key] = now
+        return 0
 
     async def _save(
         self,
         workload: Workload,
-        plan: WorkloadPlan | None,
-        schedule: WorkloadPlanSpec,
-        scene: Snapshot,
+        stored: WorkloadPlan | None,
+        plan: WorkloadPlanSpec,
+        snapshot: Snapshot,
     ) -> None:
-        """The quota is reserved in the transaction that makes the decision."""
-        batch: list[Write[Any]] = self._reserving(
-            workload.tenant, workload.name, scene.reservations(schedule)
-        )
-        previous = plan.spec if plan else None
-        if schedule != previous:
+        """Store the plan, its quota reservations and its audit records in one transaction."""
+        batch = self._reserving(workload.tenant, workload.name, snapshot.reservations(plan))
+        if stored is None:
             metadata = ObjectMeta(name=workload.name, namespace=workload.tenant)
-            batch.append(
-                writes.save(
-                    plan,
-                    plan.but(spec=schedule)
-                    if plan
-                    else WorkloadPlan(metadata=metadata, spec=schedule),
+            batch.append(writes.save(None, WorkloadPlan(metadata=metadata, spec=plan)))
+        elif plan != stored.spec:
+            batch.append(writes.save(stored, stored.but(spec=plan)))
+            for action, detail in changes.destructive_steps(stored.spec, plan):
+                batch.append(
+                    writes.create(AuditRecord.of(workload, action, detail, result="Ordered"))
                 )
-            )
-        batch += [
-            writes.create(AuditRecord.of(workload, *step, result="Ordered"))
-            for step in _steps(previous, schedule)
-        ]
         if batch:
             await self._store.commit(*batch)
-        if previous and previous.wanted and schedule.wanted not in ({}, previous.wanted):
-            reason = _reason(previous, schedule)
+        if stored and (reason := changes.placement_change(stored.spec, plan)):
             _DECISIONS.labels(reason).inc()
-            self._recorder.record(
-                workload,
-                reason,
-                f"now on {_spelled(schedule.wanted)}",
-                warning=reason == "FailedOver",
-            )
+            message = f"now on {changes.listed_counts(plan.wanted)}"
+            self._recorder.record(workload, reason, message, warning=reason == "FailedOver")
             if reason in ("FailedOver", "Moved"):
-                self._evictions_paid_until = (
-                    max(self._evictions_paid_until, time.monotonic()) + 1 / _EVICTIONS_A_SECOND
-                )
+                self._evictions.count()
 
     def _reserving(
         self, tenant: str, name: str, amounts: Mapping[Place, Amounts]
     ) -> list[Write[Any]]:
+        """The write, if one is needed, that replaces a Workload's reservations in the ledger."""
         ledger = self._store.view(QuotaLedger).get(tenant)
-        books = with_reservations(ledger.spec, name, amounts) if ledger else None
-        return (
-            [writes.update(ledger, ledger.but(spec=books))]
-            if ledger and books != ledger.spec
-            else []
-        )
+        if ledger and (spec := with_reservations(ledger.spec, name, amounts)) != ledger.spec:
+            return [writes.update(ledger, ledger.but(spec=spec))]
+        return []
 
-    async def _let_go(self, key: Key, workload: Workload, schedule: WorkloadPlanSpec) -> None:
+    async def _finalize(self, workload: Workload, plan: WorkloadPlanSpec) -> None:
         batch: list[Write[Any]] = [writes.update(workload, workload.finalized())]
-        if schedule.allotments:
-            detail = f"its objects stay on {some(list(schedule.allotments), 50)}"
+        if plan.allotments:
+            detail = f"its objects stay on {some(list(plan.allotments), 50)}"
             batch.append(writes.create(AuditRecord.of(workload, "abandon-workload", detail)))
         await self._store.commit(*batch)
-        await self._forget(key, None)
 
-    async def _forget(self, key: Key, orphan: Workload | None) -> None:
-        """What runs in the members stays. A tenant's deletion policy alone decides about that."""
+    async def _forget(self, key: Key, orphan: Workload | None = None) -> None:
+        """Delete the hub's records of a Workload, and the Workload too if its tenant is going.
+
+        What runs in the members stays. Only the tenant's deletion policy decides about that.
+        """
         tenant, name = key
-        reports = self._store.view(WorkloadReport).entries(tenant)
-        await self._drop_reports(
-            key, [it.key[1].partition(".")[2] for it in reports if it.key[1].startswith(f"{name}.")]
-        )
-        leftovers: list[Resource | None] = [
-            orphan,
-            self._plans.get(name, tenant),
-            self._store.view(WorkloadMove).get(name, tenant),
+        prefix = WorkloadReport.name_for(name, "")
+        reports = [
+            report for _, report in self._reports.list_keys(tenant) if report.startswith(prefix)
         ]
-        batch = [Write(each, each, removes=True) for each in leftovers if each]
-        if batch := batch + self._reserving(tenant, name, {}):
+        await self._delete_reports(tenant, reports)
+        move = self._store.view(WorkloadMove).get(name, tenant)
+        records: list[Resource | None] = [orphan, self._plans.get(name, tenant), move]
+        removals = [Write(record, record, removes=True) for record in records if record]
+        if batch := removals + self._reserving(tenant, name, {}):
             await self._store.commit(*batch)
-        if self._board.note(key, None, None):
-            self._retry_the_wanting()
+        self._reworded_at.pop(key, None)
+        if self._cache.forget(key):
+            self._requeue_waiting()
 
-    async def _drop_reports(self, key: Key, clusters: list[str]) -> None:
-        view = self._store.view(WorkloadReport)
-        for at in range(0, len(clusters), MAX_WRITES):
-            found = (
-                view.get(WorkloadReport.name_for(key[1], it), key[0])
-                for it in clusters[at : at + MAX_WRITES]
-            )
-            if batch := [writes.delete(each) for each in found if each]:
-                await self._store.commit(*batch)
+    async def _delete_reports(self, tenant: str, names: list[str]) -> None:
+        await self._store.delete_all(
+            filter(None, (self._reports.get(name, tenant) for name in names))
+        )
 
 
-def _can_go(workload: Workload, schedule: WorkloadPlanSpec, scene: Snapshot) -> bool:
-    """Where the tenant has left a cluster, the hub has no right to delete anything for it."""
-    return workload.seconds_until_forced == 0 or not schedule.allotments.keys() & scene.terms.keys()
-
-
-def _is_duplicated(schedule: WorkloadPlanSpec) -> bool:
-    return schedule.order is not None and schedule.order.placement.strategy == "Duplicated"
-
-
-def _steps(before: WorkloadPlanSpec | None, after: WorkloadPlanSpec) -> list[tuple[str, str]]:
-    """The destructive ones, each as an action and its detail."""
-    if before is None:
-        return []
-    steps = []
-    earlier = before.allotments
-    if removed := [
-        it
-        for it, each in after.allotments.items()
-        if each.removing and it in earlier and not earlier[it].removing
-    ]:
-        steps.append(("remove-replicas", some(removed, 12)))
-    if after.failovers != before.failovers:
-        steps.append(("fail-over", f"from {_spelled(before.wanted)} to {_spelled(after.wanted)}"))
-    phases = [each.move.status.phase if each.move else None for each in (before, after)]
-    if after.move and phases[0] != phases[1] and phases[1] in ("Stopping", "Completed"):
-        action = "stop-writers" if phases[1] == "Stopping" else "cut-over"
-        steps.append((action, f"from {after.move.source} to {after.move.target}"))
-    return steps
-
-
-def _reason(before: WorkloadPlanSpec, after: WorkloadPlanSpec) -> str:
-    if after.order != before.order:
-        return "Rescheduled"
-    if after.failovers != before.failovers:
-        return "FailedOver"
-    return "FailedBack" if before.home and not after.home else "Moved"
-
-
-def _spelled(counts: Mapping[str, int]) -> str:
-    return some([f"{name} ({count})" for name, count in counts.items()], 12)
-
-
-def _version(workload: Workload | None) -> object:
-    return workload and (workload.metadata.uid, workload.metadata.generation, is_paused(workload))
-
-
-def _inputs(cluster: Cluster | None) -> object:
-    if cluster is None:
-        return None
-    metadata, status = cluster.metadata, cluster.status
-    offered = (
-        status.apis,
-        status.storage_classes,
-        status.default_storage_class,
-        status.runtime_classes,
+def _can_finalize(workload: Workload, plan: WorkloadPlanSpec, snapshot: Snapshot) -> bool:
+    """Clusters that the tenant has left are not waited for: the hub may delete nothing there."""
+    return workload.seconds_until_forced == 0 or plan.allotments.keys().isdisjoint(
+        snapshot.tenant_rules
     )
-    return metadata.uid, metadata.generation, metadata.labels, status.readiness, offered
 
 
-def _kinds_of_node(report: CapacityReport | None) -> object:
-    return report and [each.but(free=[]) for each in report.status.groups]
+def _could_use_more_room(plan: WorkloadPlanSpec) -> bool:
+    is_duplicated = plan.order and plan.order.placement.strategy == "Duplicated"
+    return bool(plan.problem or plan.note or plan.home or is_duplicated)
+
+
+def _workload_inputs(workload: Workload) -> object:
+    """Any change counts while it is being deleted, since an annotation can force the deletion."""
+    metadata = workload.metadata
+    version = metadata.resource_version if workload.terminating else None
+    return metadata.uid, metadata.generation, is_paused(workload), version
+
+
+def _cluster_inputs(cluster: Cluster) -> object:
+    metadata, status = cluster.metadata, cluster.status
+    classes = status.storage_classes, status.default_storage_class, status.runtime_classes
+    return (
+        metadata.uid,
+        metadata.generation,
+        metadata.labels,
+        status.readiness,
+        status.apis,
+        classes,
+    )
+
+
+_cluster_inputs_changed = changed(_cluster_inputs)
+
+
+def _node_shapes(report: CapacityReport) -> object:
+    return [group.but(free=[]) for group in report.status.groups]

@@ -62,11 +62,11 @@ class Failover(Model):
     """How long the cluster must be well again. The same as after if omitted."""
 
     @property
-    def patience(self) -> timedelta:
+    def failover_delay(self) -> timedelta:
         return parse_duration(self.after)
 
     @property
-    def caution(self) -> timedelta:
+    def failback_delay(self) -> timedelta:
         return parse_duration(self.back_after or self.after)
 
 
@@ -91,7 +91,7 @@ class Placement(Model):
     """When replicas leave a cluster, and when they return."""
 
     @property
-    def says_where(self) -> bool:
+    def names_clusters(self) -> bool:
         """Weights and preferences do not: other clusters take what theirs have no room for."""
         choice = self.clusters
         return choice is not None and (choice.names is not None or choice.selector is not None)

@@ -29,6 +29,7 @@ from workloads.kinds.manifests import (
     replicas_in,
     title,
 )
+from workloads.kinds.obstacle import Obstacle
 from workloads.kinds.placement import Placement
 from workloads.kinds.secrets import Hidden
 from workloads.kinds.sizes import WORKLOAD_LIMITS
@@ -71,6 +72,10 @@ class PlacementState(Model):
     ready_replicas: int
     message: OmitEmpty[str] = ""
     """What it waits for, or what is wrong."""
+    reason: OmitEmpty[str] = ""
+    """The same, as one CamelCase word."""
+    subject: OmitEmpty[str] = ""
+    """What the reason blames, such as a webhook, a quota or an object."""
 
 
 class WorkloadStatus(ConditionedStatus):
@@ -82,6 +87,8 @@ class WorkloadStatus(ConditionedStatus):
     placements: list[PlacementState] = []
     leaving: OmitEmpty[list[PlacementState]] = []
     """Clusters that still have what they are to give up."""
+    obstacle: Obstacle | None = None
+    """What is in the way, while the Scheduled condition has the reason Pending or Misplaced."""
     rollout: Progress | None = None
     secrets: OmitEmpty[dict[str, Hidden]] = {}
     """Never returned."""
@@ -166,8 +173,8 @@ class Workload(Resource):
     def _about_who_has_access(self, old: Self | None, views: Views) -> Iterator[Cause]:
         """One that was stored without clusters can still be edited. It spreads no further."""
         tenant = views.view(Tenant).get(self.tenant)
-        was_stored_so = old is not None and not old.spec.placement.says_where
-        if tenant is None or was_stored_so or self.spec.placement.says_where:
+        was_stored_so = old is not None and not old.spec.placement.names_clusters
+        if tenant is None or was_stored_so or self.spec.placement.names_clusters:
             return
         spec = tenant.effective_spec(views)
         clusters = filter(spec.selects, views.view(Cluster).list())

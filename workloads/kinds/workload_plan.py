@@ -1,6 +1,13 @@
-"""The hub's decisions about a Workload, and each cluster's answer."""
+"""The WorkloadPlan and WorkloadReport kinds, through which the hub and the members cooperate.
 
-from typing import Literal, Self
+The scheduler keeps one WorkloadPlan for each Workload. It holds the placement (how many replicas
+each cluster should end up with) and one allotment for each cluster (what that cluster is to run
+right now). Each cluster's deployer carries out its allotment, and answers with a WorkloadReport.
+"""
+
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, Model, OmitEmpty
@@ -9,13 +16,16 @@ from federation.model.paths import assigned
 from federation.model.resource import Column, Kind, Resource
 from federation.rollout import Progress, Rollout
 from workloads.kinds.manifests import Patch, controller_in, replicas_field
+from workloads.kinds.obstacle import Obstacle
 from workloads.kinds.placement import Placement
 from workloads.kinds.workload import WorkloadSpec
 from workloads.kinds.workload_move import MoveStatus
 
+JOB_FAILED = "JobFailed"
+
 
 class WorkloadVersion(Model):
-    """What is rolled out. The number of replicas is not, so that scaling waits for no wave."""
+    """One version of the manifests. It has no replica count, so scaling waits for no rollout."""
 
     schema_name = "Content"
 
@@ -26,14 +36,16 @@ class WorkloadVersion(Model):
     def of(cls, spec: WorkloadSpec) -> Self:
         controller = controller_in(spec.manifests)
         manifests = [
-            assigned(each, replicas_field(each), None) if each is controller else each
-            for each in spec.manifests
+            assigned(manifest, replicas_field(manifest), None)
+            if manifest is controller
+            else manifest
+            for manifest in spec.manifests
         ]
         return cls(manifests=manifests, patches=spec.patches)
 
 
 class PlacementRequest(Model):
-    """A spec that could be placed."""
+    """What one generation of a Workload's spec asks of the scheduler."""
 
     schema_name = "tenants__kinds__workload_plan__Order"
 
@@ -45,8 +57,10 @@ class PlacementRequest(Model):
 
 
 class Checksum(Model):
+    """Asks a cluster to run a checksum Job on each of these claims, for a WorkloadMove."""
+
     token: str
-    """Tells this round's Jobs from earlier ones."""
+    """Goes into the Jobs' names, to tell them from those of an earlier comparison."""
     image: str
     claims: list[str]
 
@@ -60,22 +74,24 @@ class Allotment(Model):
     version: str
     replicas: int
     removing: OmitEmpty[bool] = False
-    """Everything but the claims is to be deleted."""
+    """Everything but the PersistentVolumeClaims is to be deleted."""
     peak: OmitEmpty[int] = 0
-    """With volumes: the most replicas that it has had, for each of which there are claims."""
+    """For a Workload with volumes, the most replicas that it has had here. Their claims remain."""
     checksum: Checksum | None = None
     finished: OmitEmpty[bool] = False
     """Its Job has run to the end, and is neither moved nor made again."""
 
 
 class Crowding(Model):
-    """A cluster in which replicas stayed unschedulable takes no more than this for a while."""
+    """A temporary cap on the replicas of a cluster in which some stayed unschedulable."""
 
     most: int
     until: Timestamp
 
 
 class Move(Model):
+    """The WorkloadMove that the scheduler is carrying out."""
+
     uid: str
     source: str
     target: str
@@ -95,9 +111,13 @@ class WorkloadPlanSpec(Model):
     order: PlacementRequest | None = None
     """The last spec that could be placed. It stays in force while a newer one cannot."""
     problem: OmitEmpty[str] = ""
-    """Why the newer one cannot."""
+    """Why the newest spec cannot be placed."""
+    problem_obstacle: Obstacle | None = None
+    """The same, for programs."""
     note: OmitEmpty[str] = ""
-    """Why replicas stay where they should not."""
+    """Why replicas stay on a cluster that they should leave."""
+    note_obstacle: Obstacle | None = None
+    """The same, for programs."""
     versions: dict[str, WorkloadVersion] = {}
     rollout: Progress | None = None
     wanted: dict[str, int] = {}
@@ -107,7 +127,7 @@ class WorkloadPlanSpec(Model):
     home: OmitEmpty[dict[str, int]] = {}
     """The placement before a failover."""
     failovers: OmitEmpty[list[Timestamp]] = []
-    """The recent ones. Each doubles the wait before the way back."""
+    """When it recently failed over. Each failover doubles the wait before it fails back."""
     crowded: OmitEmpty[dict[str, Crowding]] = {}
     move: Move | None = None
     allotments: dict[str, Allotment] = {}
@@ -115,6 +135,9 @@ class WorkloadPlanSpec(Model):
     def allotment(self, cluster: Cluster) -> Allotment | None:
         found = self.allotments.get(cluster.name)
         return found if found and found.cluster_uid == cluster.metadata.uid else None
+
+    def without_explanations(self) -> Self:
+        return self.but(problem="", problem_obstacle=None, note="", note_obstacle=None)
 
 
 class WorkloadPlan(Resource):
@@ -143,20 +166,53 @@ class PodCounts(Model):
 
 
 class WorkloadReportStatus(Model):
-    """What the cluster's worker saw."""
+    """What the cluster's deployer saw."""
 
     schema_name = "tenants__kinds__workload_plan__Outcome"
 
     sequence: int = 0
     """The allotment that this answers."""
     state: Literal["Progressing", "Ready", "Finished", "Failed", "Removed"] = "Progressing"
+    reason: str = ""
+    """Why it is in that state, as one CamelCase word."""
+    subject: OmitEmpty[str] = ""
+    """What the reason blames, such as a webhook, a quota or an object."""
     message: str = ""
     applied: bool = False
     """Every object exists as it should."""
     ready_replicas: int = 0
     census: PodCounts = PodCounts()
     digests: OmitEmpty[dict[str, str]] = {}
-    """Of each claim, once its checksum Job has succeeded."""
+    """The checksum of each claim, once its checksum Job has succeeded."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_job_failure_from_format_1(cls, stored: Any) -> Any:
+        """Format 1 of the store had no reasons, and marked a failed Job only by its message.
+
+        That report is all that keeps the Job from running again once it has been cleaned up. A
+        backup can bring one back at any time, so it is migrated whenever it is read.
+        """
+        if (
+            isinstance(stored, dict)
+            and stored.get("state") == "Failed"
+            and not stored.get("reason")
+        ):
+            is_job = str(stored.get("message")).startswith("the Job has failed")
+            return stored | {"reason": JOB_FAILED} if is_job else stored
+        return stored
+
+    @property
+    def is_up(self) -> bool:
+        """Whether all replicas are ready, or the Job has finished."""
+        return self.state in ("Ready", "Finished")
+
+    def job_failed(self, allotment: Allotment) -> bool:
+        return (self.sequence, self.state, self.reason) == (
+            allotment.sequence,
+            "Failed",
+            JOB_FAILED,
+        )
 
 
 class WorkloadReport(Resource):
@@ -181,8 +237,9 @@ class WorkloadReport(Resource):
         return f"{workload}.{cluster}"
 
     @property
-    def workload(self) -> str:
-        return self.name.partition(".")[0]
+    def workload_key(self) -> str:
+        """Its Workload, as `tenant/name`."""
+        return f"{self.tenant}/{self.name.partition('.')[0]}"
 
     @property
     def cluster(self) -> str:

@@ -1,69 +1,60 @@
-"""While a restore is pending: what accepting it would change in a member's Workloads."""
+"""Listing what a restored backup would change in one member's Workloads, for `restore diff`.
+
+After a restore, the hub writes nothing to its members until an admin accepts the restored state.
+Meanwhile this compares the objects that the restored plans ask for with those in the member.
+"""
 
 from collections.abc import Iterator
 
-from sync.kube import drift
-from sync.kube.objects import (
-    CLAIM,
-    full_title,
-    labels_of,
-    name_of,
-)
+from sync.kube.drift import digest_of
+from sync.kube.objects import CLAIM, JOB, full_title, labels_of, name_of
 from sync.runtime.member import Member
 from tenants.kinds.plan import TenantPlan
 from tenants.labels import TENANT, WORKLOAD
-from workloads.kinds.workload_plan import WorkloadPlan
+from workloads.kinds.workload_plan import WorkloadPlan, WorkloadReport
 from workloads.member.writer import WATCHED
-from workloads.plan import objects
+from workloads.plan.objects import render
 
 
 class WorkloadComparison:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._workloads = {spec.type.kind: member.watch(spec) for spec in WATCHED}
+        self._informers = {spec.type.kind: member.watch(spec) for spec in WATCHED}
 
     async def differences(self) -> list[str]:
         hub, cluster, lines = self._member.hub, self._member.cluster, list[str]()
         for plan in hub.view(WorkloadPlan).list():
-            owner = hub.view(TenantPlan).get(plan.tenant)
-            if (
-                owner
-                and plan.spec.deploys
-                and owner.spec.has_namespace(plan.spec.namespace, cluster)
-            ):
+            owner, spec = hub.view(TenantPlan).get(plan.tenant), plan.spec
+            if owner and spec.deploys and owner.spec.has_namespace(spec.namespace, cluster):
                 lines += (f"{owner.name}: {line}" for line in self._of_workload(plan, owner))
-        return [*lines, *self._strays()]
+        return [*lines, *self._unknown_workloads()]
 
-    def _strays(self) -> Iterator[str]:
-        """Workloads that came here after the backup."""
-        hub, cluster = self._member.hub, self._member.cluster
+    def _unknown_workloads(self) -> Iterator[str]:
+        """Workloads that were deployed here after the backup was taken."""
         found = {
             (labels_of(live).get(TENANT, ""), labels_of(live)[WORKLOAD])
-            for kind, informer in self._workloads.items()
+            for kind, informer in self._informers.items()
             for live in informer
             if kind != CLAIM.kind
         }
         for tenant, name in sorted(found):
-            plan = hub.view(WorkloadPlan).get(name, tenant)
-            if not (plan and plan.spec.allotment(cluster)):
+            if not self._member.hub.view(WorkloadPlan).get(name, tenant):
                 yield f"{tenant}: the Workload {name} would be left here, unknown to the hub"
 
     def _of_workload(self, plan: WorkloadPlan, owner: TenantPlan) -> Iterator[str]:
-        cluster, wanted = self._member.cluster, set[str]()
-        allotment = plan.spec.allotment(cluster)
-        if allotment is None:
-            return
-        for each in [] if allotment.removing else objects.render(plan, cluster, owner.spec):
-            live = self._workloads[each["kind"]].get(name_of(each), plan.spec.namespace)
-            wanted.add(full_title(each["kind"], each))
-            if not allotment.finished and (
-                live is None or drift.digest_of(live) != drift.digest_of(each)
-            ):
-                yield f"{full_title(each['kind'], each)} {'differs' if live else 'is missing'}"
-        for kind, informer in self._workloads.items():
+        cluster, titles = self._member.cluster, set[str]()
+        allotment = plan.spec.allotments[cluster.name]
+        name = WorkloadReport.name_for(plan.name, cluster.name)
+        report = self._member.hub.view(WorkloadReport).get(name, plan.tenant)
+        job_failed = report is not None and report.status.job_failed(allotment)
+        for wanted in [] if allotment.removing else render(plan, cluster, owner.spec):
+            live = self._informers[wanted["kind"]].get(name_of(wanted), plan.spec.namespace)
+            titles.add(title := full_title(wanted["kind"], wanted))
+            has_ended = allotment.finished or (job_failed and wanted["kind"] == JOB.kind)
+            if not has_ended and (live is None or digest_of(live) != digest_of(wanted)):
+                yield f"{title} {'differs' if live else 'is missing'}"
+        for kind, informer in self._informers.items():
             for live in informer.labelled(plan.name) if kind != CLAIM.kind else ():
-                if (
-                    labels_of(live).get(TENANT) == plan.tenant
-                    and full_title(kind, live) not in wanted
-                ):
-                    yield f"{full_title(kind, live)} would be deleted"
+                title = full_title(kind, live)
+                if labels_of(live).get(TENANT) == plan.tenant and title not in titles:
+                    yield f"{title} would be deleted"

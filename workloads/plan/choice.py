@@ -1,154 +1,173 @@
-"""The placement that an order gets in a scene: filter, score, choose, and check the budget."""
+"""Choosing the clusters for one spec of a Workload, within the tenant's budget. No I/O.
+
+`offers_for` asks each of the tenant's clusters for an offer: the most replicas that it can run.
+`choose` divides the replicas among those offers. Both add the rules about data. A Workload with
+volumes goes where its claims already are, and once it is placed it is pinned to those clusters.
+"""
 
 from collections.abc import Collection, Mapping, Sequence, Set
 
 from federation.errors import some
 from federation.model.base import Document
 from federation.model.quantity import listed
+from sync.kube.capacity import Restriction
 from workloads.kinds.manifests import controller_in, has_volumes, is_indivisible
+from workloads.kinds.obstacle import INSUFFICIENT_BUDGET
 from workloads.kinds.placement import Spread
 from workloads.kinds.workload_plan import PlacementRequest, WorkloadPlanSpec
-from workloads.plan.offers import Offer, Request, offers
+from workloads.plan.offers import TENANT_ABSENT, Offer, OfferQuery, offers
 from workloads.plan.snapshot import Snapshot
-from workloads.plan.strategies import Counts, Unplaceable, place
+from workloads.plan.strategies import Counts, place
+from workloads.plan.unplaceable import Unplaceable
 from workloads.plan.variant import claims_for
 
-PINNED = "a workload with volumes stays where its data is"
-WAY_OUT = "which has left the hub; join it again, or delete the Workload and make it anew"
-ACCESS_DIFFERS = "the tenant's clusters differ in who has access, so set spec.placement.clusters"
+PINNED = Restriction("PinnedByVolumes", "a workload with volumes stays where its data is")
+ACCESS_DIFFERS = Restriction(
+    "AccessDiffers",
+    "the tenant's clusters differ in who has access, so set spec.placement.clusters",
+)
 
 
 def offers_for(
-    order: PlacementRequest,
-    schedule: WorkloadPlanSpec,
-    scene: Snapshot,
-    given_up: Collection[str] = (),
+    request: PlacementRequest,
+    plan: WorkloadPlanSpec,
+    snapshot: Snapshot,
+    failing_over: Collection[str] = (),
 ) -> list[Offer]:
-    slots = {
-        name: scene.slot(schedule, scene.variant(schedule.versions, order.version, name), name)
-        for name in scene.terms
-    }
+    slots = {name: snapshot.slot(plan, request.version, name) for name in snapshot.tenant_rules}
     current = {
-        name: max(each.replicas, schedule.wanted.get(name, 0))
-        for name, each in schedule.allotments.items()
-        if not each.removing
+        name: max(allotment.replicas, plan.wanted.get(name, 0))
+        for name, allotment in plan.allotments.items()
+        if not allotment.removing
     }
-    crowded = {name: each.most for name, each in schedule.crowded.items()}
-    found = offers(Request(order.placement, slots, current, given_up, crowded), scene.own_sites)
-    if scene.access and not order.placement.says_where:
-        found = _without_new_readers(
-            found, current.keys() | schedule.wanted.keys(), schedule, scene
-        )
-    manifests = schedule.versions[order.version].manifests
-    if has_volumes(manifests) and not is_pinned(schedule):
-        return _near_the_data(order, manifests, found, scene)
+    crowded = {name: crowding.most for name, crowding in plan.crowded.items()}
+    query = OfferQuery(request.placement, slots, current, failing_over, crowded)
+    found = offers(query, [snapshot.clusters[name] for name in slots])
+    if snapshot.access and not request.placement.names_clusters:
+        found = _without_new_readers(found, current.keys() | plan.wanted.keys(), plan, snapshot)
+    manifests = plan.versions[request.version].manifests
+    if has_volumes(manifests) and not is_pinned(plan):
+        return _near_the_data(request, manifests, found, snapshot)
     return found
 
 
 def _without_new_readers(
-    found: list[Offer], occupied: Set[str], schedule: WorkloadPlanSpec, scene: Snapshot
+    found: list[Offer], occupied: Set[str], plan: WorkloadPlanSpec, snapshot: Snapshot
 ) -> list[Offer]:
-    """Where access differs, a workload that does not say where it goes stays on its clusters."""
-    kinds_of_access = {
-        scene.access[it] for it in scene.access if it in scene.terms or it in occupied
-    }
-    if schedule.order and occupied.isdisjoint(scene.access):
+    """Refuse all new clusters if they differ in who could read the Workload's Secrets there."""
+    relevant = snapshot.access.keys() & (snapshot.tenant_rules.keys() | occupied)
+    kinds_of_access = {snapshot.access[name] for name in relevant}
+    if plan.order and occupied.isdisjoint(snapshot.access):
         # Its clusters have left the hub. Only those who have access everywhere surely had it there.
         kinds_of_access.add(frozenset())
     if len(kinds_of_access) <= 1:
         return found
-    return [it if it.cluster in occupied else Offer(it.cluster, 0, ACCESS_DIFFERS) for it in found]
+    return [
+        offer if offer.cluster in occupied else Offer(offer.cluster, 0, ACCESS_DIFFERS)
+        for offer in found
+    ]
 
 
-def is_pinned(schedule: WorkloadPlanSpec) -> bool:
-    order = schedule.order
+def is_pinned(plan: WorkloadPlanSpec) -> bool:
     return bool(
-        order and schedule.wanted and has_volumes(schedule.versions[order.version].manifests)
+        plan.order and plan.wanted and has_volumes(plan.versions[plan.order.version].manifests)
     )
 
 
+def data_is_gone(clusters: Sequence[str]) -> Unplaceable:
+    fix = "join it again, or delete the Workload and create it again"
+    message = f"its data is on {some(clusters)}, which has left the hub; {fix}"
+    return Unplaceable(message, "DataClusterLeft", clusters[0])
+
+
 def _near_the_data(
-    order: PlacementRequest, manifests: Sequence[Document], found: list[Offer], scene: Snapshot
+    request: PlacementRequest, manifests: Sequence[Document], found: list[Offer], snapshot: Snapshot
 ) -> list[Offer]:
-    """Claims may be there before the workload: kept from an earlier one, or made by hand."""
-    claims, choice = claims_for(manifests, order.replicas), order.placement.clusters
+    """Claims may exist before the Workload does: kept from an earlier one, or made by hand."""
+    claims, choice = claims_for(manifests, request.replicas), request.placement.clusters
     holders = [
         name
-        for name in scene.terms
-        if not claims.keys().isdisjoint(scene.claims.get(name, ()))
-        and (choice is None or choice.matches(scene.sites[name].cluster))
+        for name in snapshot.tenant_rules
+        if not claims.keys().isdisjoint(snapshot.claims.get(name, ()))
+        and (choice is None or choice.matches(snapshot.clusters[name].cluster))
     ]
     controller = controller_in(manifests)
-    is_duplicated = order.placement.strategy == "Duplicated" or controller is None
+    is_duplicated = request.placement.strategy == "Duplicated" or controller is None
 
-    def refusal(cluster: str) -> str | None:
-        there = scene.claims.get(cluster, ())
-        if missing := [name for name, ours in claims.items() if not ours and name not in there]:
-            return f"it has no claim {some(missing)}"
-        if is_duplicated or not holders:
-            return None
-        if len(holders) > 1 and controller and is_indivisible(controller):
-            return f"{some(holders)} each have its claims; choose one with placement.clusters"
-        return None if cluster in holders else f"its claims are on {some(holders)}"
+    def narrowed(offer: Offer) -> Offer:
+        existing = snapshot.claims.get(offer.cluster, ())
+        if missing := [name for name, ours in claims.items() if not ours and name not in existing]:
+            refusal = Restriction("ClaimMissing", f"it has no claim {some(missing)}", missing[0])
+        elif is_duplicated or not holders:
+            return offer
+        elif len(holders) > 1 and controller and is_indivisible(controller):
+            message = f"{some(holders)} each have its claims; choose one with placement.clusters"
+            refusal = Restriction("ClaimsAmbiguous", message)
+        elif offer.cluster in holders:
+            return offer
+        else:
+            refusal = Restriction("ClaimsElsewhere", f"its claims are on {some(holders)}")
+        return Offer(offer.cluster, 0, refusal)
 
-    return [Offer(it.cluster, 0, cause) if (cause := refusal(it.cluster)) else it for it in found]
+    return [*map(narrowed, found)]
 
 
 def choose(
-    order: PlacementRequest,
-    schedule: WorkloadPlanSpec,
-    scene: Snapshot,
+    request: PlacementRequest,
+    plan: WorkloadPlanSpec,
+    snapshot: Snapshot,
     found: list[Offer],
     start: Mapping[str, int],
 ) -> Counts:
-    """Raises `Unplaceable`. As few replicas as possible move from the placement `start`."""
-    manifests, placement = schedule.versions[order.version].manifests, order.placement
+    """The placement that moves the fewest replicas from `start`. Raises `Unplaceable`."""
+    manifests, placement = plan.versions[request.version].manifests, request.placement
     controller = controller_in(manifests)
     if controller is None:
         placement = placement.but(strategy="Duplicated")
-    whole = controller is not None and is_indivisible(controller)
-    if has_volumes(manifests) and is_pinned(schedule):
-        if whole and len(schedule.wanted) > 1 and placement.strategy != "Duplicated":
-            raise Unplaceable(f"replicas on several clusters cannot share a claim ({PINNED})")
-        counts = _pinned(order, schedule, found, is_duplicated=placement.strategy == "Duplicated")
+    is_duplicated = placement.strategy == "Duplicated"
+    indivisible = controller is not None and is_indivisible(controller)
+    if has_volumes(manifests) and is_pinned(plan):
+        if indivisible and len(plan.wanted) > 1 and not is_duplicated:
+            message = f"replicas on several clusters cannot share a claim ({PINNED.message})"
+            raise Unplaceable(message, PINNED.reason)
+        counts = _scaled_in_place(request, plan, found, is_duplicated=is_duplicated)
     else:
-        counts = place(placement, order.replicas, found, start, whole=whole)
+        counts = place(placement, request.replicas, found, start, indivisible=indivisible)
 
+    # Each offer fits the budget alone, but they all draw on the same one.
     costs = {
-        name: scene.variant(schedule.versions, order.version, name).cost(count, count)
+        name: snapshot.variant(plan, request.version, name).cost(count, count)
         for name, count in counts.items()
-        if name in scene.terms
+        if name in snapshot.tenant_rules
     }
-    if lacking := scene.overdraft(schedule, costs):
-        raise Unplaceable(
+    if lacking := snapshot.overdraft(plan, costs):
+        message = (
             f"cannot place {sum(counts.values())} replicas: the budget lacks {listed(lacking)}"
         )
+        raise Unplaceable(message, INSUFFICIENT_BUDGET, min(lacking))
     return counts
 
 
-def _pinned(
-    order: PlacementRequest, schedule: WorkloadPlanSpec, found: list[Offer], *, is_duplicated: bool
+def _scaled_in_place(
+    request: PlacementRequest, plan: WorkloadPlanSpec, found: list[Offer], *, is_duplicated: bool
 ) -> Counts:
-    """It only scales, on the clusters that it has, and first into the claims that it had before."""
-    wanted, by_name = schedule.wanted, {each.cluster: each for each in found}
-    goal = order.replicas * (len(wanted) if is_duplicated else 1)
+    """A pinned Workload scales only on its clusters, and first into the claims that it once had."""
+    wanted, by_name = plan.wanted, {offer.cluster: offer for offer in found}
+    goal = request.replicas * (len(wanted) if is_duplicated else 1)
     if goal == sum(wanted.values()):
         return wanted
-    if gone := sorted(wanted.keys() - schedule.allotments.keys()):
-        raise Unplaceable(f"its data is on {some(gone)}, {WAY_OUT}")
-    staying = [
-        offer._replace(most=max(offer.most, count), evicts=False, tier=0)
-        for name, count in wanted.items()
-        for offer in [by_name.get(name) or Offer(name, 0, "the tenant is not on it")]
-    ]
-    peaks = {name: schedule.allotments[name].peak for name in wanted}
-    if goal <= sum(peaks.values()):
-        staying = [each._replace(most=min(each.most, peaks[each.cluster])) for each in staying]
-    placement = order.placement.but(spread=Spread())
+    if gone := sorted(wanted.keys() - plan.allotments.keys()):
+        raise data_is_gone(gone)
+    peaks = {name: plan.allotments[name].peak for name in wanted}
+    fits_old_claims, staying = goal <= sum(peaks.values()), []
+    for name, count in wanted.items():
+        offer = by_name.get(name) or Offer(name, 0, TENANT_ABSENT)
+        most = max(offer.most, count)
+        most = min(most, peaks[name]) if fits_old_claims else most
+        staying.append(offer._replace(most=most, evicts=False, tier=0))
+    placement = request.placement.but(spread=Spread())
     try:
-        counts = place(
-            placement, order.replicas, staying, peaks if goal > sum(peaks.values()) else wanted
-        )
+        counts = place(placement, request.replicas, staying, wanted if fits_old_claims else peaks)
     except Unplaceable as error:
-        raise Unplaceable(f"{error} ({PINNED})") from None
+        raise error.reworded(f"{error} ({PINNED.message})") from None
     return dict.fromkeys(wanted, 0) | counts

@@ -4,12 +4,12 @@ from datetime import datetime
 
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import READY
-from sync.kube.capacity import Capacity, NodeRoom
-from workloads.plan.variant import Variant
+from sync.kube.capacity import Capacity, NodeRoom, Restriction
+from workloads.plan.variant import NOT_ALLOWED, Variant
 
 
 class ClusterInfo(NodeRoom):
-    """Replicas that were allotted but have no node yet are taken off with `reserve`."""
+    """Replicas that were placed here but have no node yet are subtracted with `reserve`."""
 
     def __init__(self, cluster: Cluster, capacity: Capacity) -> None:
         self.cluster = cluster
@@ -22,25 +22,27 @@ class ClusterInfo(NodeRoom):
         condition = cluster.status.condition(READY)
         self.since: datetime | None = condition.last_transition_time if condition else None
         """When it became ready, or was lost."""
-        self._class_refusals: dict[str, str | None] = {}
+        self._class_refusals: dict[str, Restriction | None] = {}
         super().__init__(capacity)
 
-    def refusal(self, variant: Variant) -> str | None:
+    def refusal(self, variant: Variant) -> Restriction | None:
         """Why no replica could ever run here, however empty the cluster were."""
         if variant.key not in self._class_refusals:
-            self._class_refusals[variant.key] = self._about_classes(variant)
+            self._class_refusals[variant.key] = self._class_refusal(variant)
         return self._class_refusals[variant.key] or self.node_refusal(variant)
 
-    def _about_classes(self, variant: Variant) -> str | None:
+    def _class_refusal(self, variant: Variant) -> Restriction | None:
         status = self.cluster.status
         if variant.runtime_class and variant.runtime_class not in status.runtime_classes:
-            return f"it has no runtime class {variant.runtime_class}"
+            message = f"it has no runtime class {variant.runtime_class}"
+            return Restriction("RuntimeClassMissing", message, variant.runtime_class)
         for stated in sorted(variant.storage_classes, key=str):
             name = status.default_storage_class if stated is None else stated
             if name is None:
-                return "it has no default storage class"
+                return Restriction("StorageClassMissing", "it has no default storage class")
             if variant.allowed_storage is not None and name not in variant.allowed_storage:
-                return f'the tenant may not use the storage class "{name}" here'
+                message = f'the tenant may not use the storage class "{name}" here'
+                return Restriction(NOT_ALLOWED, message, "storageClasses")
             if name and name not in status.storage_classes:
-                return f"it has no storage class {name}"
+                return Restriction("StorageClassMissing", f"it has no storage class {name}", name)
         return None

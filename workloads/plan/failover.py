@@ -1,6 +1,12 @@
-"""When replicas are to leave a cluster, and when they are to return. No I/O."""
+"""When a Workload's replicas leave a cluster, and when they return. No I/O.
 
-from collections.abc import Iterable, Iterator
+Replicas fail over once their cluster has been lost for `failover.after`. The plan keeps the earlier
+placement as `home`, and they fail back once the cluster has been ready for `failover.backAfter`.
+Replicas that stay unschedulable in a ready cluster move too. That cluster is then "crowded": for
+ten minutes it is capped at the replicas that did get a node, so the others do not come right back.
+"""
+
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from workloads.kinds.placement import Failover
@@ -12,80 +18,74 @@ _CROWDING_LASTS = timedelta(minutes=10)
 _FAILOVERS_REMEMBERED = timedelta(hours=6)
 _MAX_DOUBLINGS = 5
 
+Times = dict[str, datetime]
+"""By cluster."""
 
-def mass_loss(sites: Iterable[ClusterInfo]) -> str | None:
-    """If most clusters look dead at once, it is more likely the hub that is cut off."""
-    joined = [site for site in sites if site.cluster.status.id]
-    lost = sum(site.is_lost for site in joined)
+
+def mass_loss(clusters: Iterable[ClusterInfo]) -> str | None:
+    """If most clusters look lost at once, it is more likely the hub that is cut off."""
+    joined = [info for info in clusters if info.cluster.status.id]
+    lost = sum(info.is_lost for info in joined)
     if lost > max(1, len(joined) / 2):
         return f"{lost} of {len(joined)} clusters look lost at once"
     return None
 
 
-def deadlines(
-    failover: Failover, schedule: WorkloadPlanSpec, scene: Snapshot
-) -> dict[str, datetime]:
+def failover_times(policy: Failover, plan: WorkloadPlanSpec, snapshot: Snapshot) -> Times:
     """When each lost cluster's replicas are to be started elsewhere."""
-    lost = (site for name in schedule.wanted if (site := scene.sites.get(name)) and site.is_lost)
-    due = {site.name: site.since + failover.patience for site in lost if site.since}
-    return due if failover.enabled else {}
-
-
-def crowding_times(
-    failover: Failover, schedule: WorkloadPlanSpec, scene: Snapshot
-) -> dict[str, datetime]:
-    """When replicas that find no node in a cluster are to be started elsewhere."""
     return {
-        name: outcome.census.unschedulable_since + failover.patience
-        for name, count in schedule.wanted.items()
-        if (outcome := scene.answer(name, schedule.allotments.get(name)))
-        and outcome.census.unschedulable_since
-        and outcome.census.bound < count
-        and failover.enabled
+        name: info.since + policy.failover_delay
+        for name in plan.wanted
+        if policy.enabled and (info := snapshot.clusters.get(name)) and info.is_lost and info.since
     }
 
 
-def crowded(failover: Failover, schedule: WorkloadPlanSpec, scene: Snapshot) -> dict[str, Crowding]:
-    found = {name: each for name, each in schedule.crowded.items() if each.until > scene.now}
-    for name, due in crowding_times(failover, schedule, scene).items():
-        if due <= scene.now:
-            until = found[name].until if name in found else scene.now + _CROWDING_LASTS
-            found[name] = Crowding(most=scene.outcomes[name].census.bound, until=until)
-    return found
+def crowding_times(policy: Failover, plan: WorkloadPlanSpec, snapshot: Snapshot) -> Times:
+    """When the replicas that find no node in a cluster are to be started elsewhere."""
+    return {
+        name: report.census.unschedulable_since + policy.failover_delay
+        for name, count in plan.wanted.items()
+        if (report := snapshot.report_on(name, plan.allotments.get(name)))
+        and report.census.unschedulable_since
+        and report.census.bound < count
+        and policy.enabled
+    }
 
 
-def return_times(
-    failover: Failover, schedule: WorkloadPlanSpec, scene: Snapshot
-) -> dict[str, datetime]:
-    """When each cluster that is well again is to have its replicas back."""
-    wait = failover.caution * 2 ** min(_MAX_DOUBLINGS, max(0, len(schedule.failovers) - 1))
+def crowded(policy: Failover, plan: WorkloadPlanSpec, snapshot: Snapshot) -> dict[str, Crowding]:
+    caps = {name: cap for name, cap in plan.crowded.items() if cap.until > snapshot.now}
+    for name, due in crowding_times(policy, plan, snapshot).items():
+        if due <= snapshot.now:
+            until = caps[name].until if name in caps else snapshot.now + _CROWDING_LASTS
+            caps[name] = Crowding(most=snapshot.reports[name].census.bound, until=until)
+    return caps
+
+
+def failback_times(policy: Failover, plan: WorkloadPlanSpec, snapshot: Snapshot) -> Times:
+    """When each recovered cluster gets its replicas back. Each recent failover doubles the wait."""
+    wait = policy.failback_delay * 2 ** min(_MAX_DOUBLINGS, max(0, len(plan.failovers) - 1))
     times = {}
-    for name, count in schedule.home.items():
-        site, allotment = scene.sites.get(name), schedule.allotments.get(name)
-        if site and site.ready and site.since and schedule.wanted.get(name, 0) < count:
-            # If it still has them and nothing has taken over yet, the eviction is simply off.
-            is_pending = (
-                schedule.awaited
-                and allotment
-                and not allotment.removing
-                and allotment.replicas >= count
-            )
-            times[name] = site.since if is_pending else site.since + wait
+    for name, count in plan.home.items():
+        info, allotment = snapshot.clusters.get(name), plan.allotments.get(name)
+        if info and info.ready and info.since and plan.wanted.get(name, 0) < count:
+            # If it still runs them and nothing has taken over yet, the failover is called off.
+            still_runs = allotment and not allotment.removing and allotment.replicas >= count
+            times[name] = info.since if plan.awaited and still_runs else info.since + wait
     return times
 
 
-def with_failover(schedule: WorkloadPlanSpec, now: datetime) -> WorkloadPlanSpec:
-    recent = [each for each in schedule.failovers if now - each < _FAILOVERS_REMEMBERED]
-    return schedule.but(
-        home=schedule.home or schedule.wanted, failovers=[*recent[-_MAX_DOUBLINGS:], now]
-    )
+def with_failover(plan: WorkloadPlanSpec, now: datetime) -> WorkloadPlanSpec:
+    recent = [time for time in plan.failovers if now - time < _FAILOVERS_REMEMBERED]
+    return plan.but(home=plan.home or plan.wanted, failovers=[*recent[-_MAX_DOUBLINGS:], now])
 
 
-def alarms(schedule: WorkloadPlanSpec, scene: Snapshot) -> Iterator[datetime]:
-    """The times at which a new decision may come out differently, though nothing has changed."""
-    if schedule.order:
-        for times in (deadlines, crowding_times, return_times):
-            yield from times(schedule.order.placement.failover, schedule, scene).values()
-    yield from (each.until for each in schedule.crowded.values())
-    if schedule.rollout and schedule.rollout.soak_ends:
-        yield schedule.rollout.soak_ends
+def seconds_until_next_deadline(plan: WorkloadPlanSpec, snapshot: Snapshot) -> float | None:
+    """When the decision may come out differently, although nothing but the time has changed."""
+    deadlines = [cap.until for cap in plan.crowded.values()]
+    if plan.order:
+        for times in (failover_times, crowding_times, failback_times):
+            deadlines += times(plan.order.placement.failover, plan, snapshot).values()
+    if plan.rollout and plan.rollout.soak_ends:
+        deadlines.append(plan.rollout.soak_ends)
+    waits = [(time - snapshot.now).total_seconds() for time in deadlines if time > snapshot.now]
+    return min(waits, default=None)

@@ -1,48 +1,79 @@
-"""How a Deployment, StatefulSet or Job is doing, from its status. No I/O."""
+"""Judging a Deployment, StatefulSet or Job in a member by its status and its pods. No I/O.
 
-from typing import Literal, NamedTuple
+The result is the report that the cluster sends to the hub. Its state is Progressing for trouble
+that passes by itself, and Failed for trouble that needs a person. Failed also stops a rollout.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
 
 from federation.model.base import Document
+from sync.kube.errors import QUOTA_EXCEEDED, denial_in
 from sync.kube.objects import JOB
-
-JOB_FAILED = "the Job has failed"
-
-
-class Health(NamedTuple):
-    state: Literal["Progressing", "Ready", "Finished", "Failed"]
-    ready: int = 0
-    message: str = ""
+from workloads.kinds.workload_plan import JOB_FAILED, WorkloadReportStatus
 
 
-def health_of(kind: str, live: Document, replicas: int) -> Health:
-    status = live["status"]
-    conditions = {each["type"]: each for each in status.get("conditions") or ()}
-    holding = {
-        name: it.get("message", "") for name, it in conditions.items() if it["status"] == "True"
-    }
-    if kind == JOB.kind:
-        return _of_a_job(status, holding, replicas)
+def health_of(
+    kind: str, live: Document, replicas: int, pods: Sequence[Document] = ()
+) -> WorkloadReportStatus:
+    """`live` and `pods` are in the trimmed forms that the member's informers cache."""
+    health = _job_health(live, replicas) if kind == JOB.kind else _health(kind, live, replicas)
+    if health.state == "Ready" and not replicas and pods:
+        health = _report("Progressing", "PodsTerminating", f"{len(pods)} pods have yet to end")
+    if health.state == "Progressing" and (stuck := [pod["stuck"] for pod in pods if pod["stuck"]]):
+        message = f"a pod has no node: {stuck[0][1]}"
+        return _report("Progressing", "Unschedulable", message, health.ready_replicas)
+    return health
 
-    ready = status.get("readyReplicas", 0)
+
+def _health(kind: str, live: Document, replicas: int) -> WorkloadReportStatus:
+    status, ready = live["status"], live["status"].get("readyReplicas", 0)
     if status.get("observedGeneration") != live["metadata"]["generation"]:
-        return Health("Progressing", ready, f"the {kind} has not taken in the change yet")
-    if (cause := holding.get("ReplicaFailure")) and ready < replicas:
-        return Health("Progressing" if "exceeded quota" in cause else "Failed", ready, cause)
+        message = f"the {kind}'s controller has not seen the change yet"
+        return _report("Progressing", "AwaitingController", message, ready)
+    if (message := _true_conditions(live).get("ReplicaFailure")) and ready < replicas:
+        reason, subject = denial_in(message) or ("ReplicaFailure", "")
+        # The hub raises the namespace's quota for these pods, so a refusal by quota passes.
+        report = _report(
+            "Progressing" if reason == QUOTA_EXCEEDED else "Failed", reason, message, ready
+        )
+        return report.but(subject=subject)
     updated = status.get("updatedReplicas", 0) if live["updates_itself"] else replicas
     if ready >= replicas and status.get("replicas", 0) == updated == replicas:
-        return Health("Ready", ready)
-    if conditions.get("Progressing", {}).get("reason") == "ProgressDeadlineExceeded":
-        return Health("Failed", ready, conditions["Progressing"].get("message", ""))
-    return Health(
-        "Progressing", ready, f"{ready} of {replicas} replicas are ready, and {updated} up to date"
+        return _report("Ready", "Ready", ready=ready)
+    for condition in status.get("conditions") or ():
+        if condition.get("reason") == "ProgressDeadlineExceeded":
+            return _report("Failed", condition["reason"], condition.get("message", ""), ready)
+    message = f"{ready} of {replicas} replicas are ready, and {updated} up to date"
+    return _report("Progressing", "ReplicasNotReady", message, ready)
+
+
+def _job_health(live: Document, replicas: int) -> WorkloadReportStatus:
+    conditions = _true_conditions(live)
+    if "Complete" in conditions:
+        return _report("Finished", "Finished")
+    if "Failed" in conditions:
+        return _report("Failed", JOB_FAILED, f"the Job has failed: {conditions['Failed']}")
+    if (ready := live["status"].get("ready", 0)) or not replicas:
+        return _report("Ready", "Ready", ready=ready)
+    return _report("Progressing", "ReplicasNotReady", "no pod of the Job is ready")
+
+
+def _true_conditions(live: Document) -> dict[str, str]:
+    """The message of each condition that is true, by the condition's type."""
+    return {
+        condition["type"]: condition.get("message", "")
+        for condition in live["status"].get("conditions") or ()
+        if condition["status"] == "True"
+    }
+
+
+def _report(
+    state: Literal["Progressing", "Ready", "Finished", "Failed"],
+    reason: str,
+    message: str = "",
+    ready: int = 0,
+) -> WorkloadReportStatus:
+    return WorkloadReportStatus(
+        state=state, reason=reason, message=message, applied=True, ready_replicas=ready
     )
-
-
-def _of_a_job(status: Document, holding: dict[str, str], replicas: int) -> Health:
-    if "Complete" in holding:
-        return Health("Finished")
-    if "Failed" in holding:
-        return Health("Failed", 0, f"{JOB_FAILED}: {holding['Failed']}")
-    if (ready := status.get("ready", 0)) or not replicas:
-        return Health("Ready", ready)
-    return Health("Progressing", 0, "no pod of the Job is ready")

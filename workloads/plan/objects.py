@@ -1,4 +1,9 @@
-"""The objects of one allotment, as they are applied in a member. No I/O."""
+"""Rendering the objects that one cluster runs for a Workload. No I/O.
+
+The input is the cluster's allotment in the Workload's plan: a version of the manifests and a number
+of replicas. Rendering adds the cluster's patches, the tenant's node pool and Tenantry's labels.
+During a WorkloadMove it also adds the target's empty claims, and the Jobs that checksum the data.
+"""
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
@@ -14,8 +19,9 @@ from workloads.kinds.workload_plan import Checksum, WorkloadPlan
 from workloads.plan.variant import POD_SPEC, claims_for, in_pool, objects_for
 
 CHECKED_CLAIM = "tenantry.io/checked-claim"
+"""Annotates a checksum Job with the claim that it reads."""
 JOB_SPEC = "tenantry.io/job-spec"
-"""A Job cannot be changed, so one with another digest here is made anew."""
+"""Annotates a Job with a digest of its spec. A Job is immutable, so a changed one is replaced."""
 
 _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
 _CHECKSUM = r"""
@@ -31,38 +37,36 @@ everything() { find . -path ./lost+found -prune -o "$@"; }
 
 
 def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[Document]:
-    """Secrets still hold tokens. Raises `ValueError` if a patch fails."""
+    """Secrets come out with tokens in place of their values. A bad patch raises `ValueError`."""
     allotment = plan.spec.allotments[cluster.name]
     isolation = owner.version_on(cluster).on(cluster)[2]
     manifests = objects_for(plan.spec.versions[allotment.version], cluster, isolation)
     controller = controller_in(manifests)
-    found = [each for each in manifests if each is not controller]
+    found = [manifest for manifest in manifests if manifest is not controller]
     move = plan.spec.move
     if move and move.target == cluster.name and not allotment.replicas:
         # A StatefulSet makes its claims only with its pods, and the data must be there before.
         claims = filter(None, claims_for(manifests, allotment.peak).values())
-        found = [*{title(each): each for each in (*found, *claims)}.values()]
+        found = [*{title(manifest): manifest for manifest in (*found, *claims)}.values()]
     if controller:
         labels = (lookup(controller, _TEMPLATE_LABELS) or {}) | {WORKLOAD: plan.name}
         labelled = assigned(controller, _TEMPLATE_LABELS, labels)
-        # A Job's template cannot change with the limits. The webhook mends its pods instead.
-        if controller["kind"] != JOB.kind:
+        if controller["kind"] == JOB.kind:
+            # A Job's template cannot follow the tenant's limits, so a webhook mends its pods.
+            labelled = assigned(
+                labelled, ("metadata", "annotations", JOB_SPEC), digest(labelled["spec"])
+            )
+        else:
             pod = valid_under(lookup(controller, POD_SPEC), owner.limits_on(cluster))
             labelled = assigned(labelled, POD_SPEC, pod)
-        found.append(assigned(_pinned(labelled), replicas_field(controller), allotment.replicas))
+        found.append(assigned(labelled, replicas_field(controller), allotment.replicas))
     if checksum := allotment.checksum:
         pod = lookup(controller, POD_SPEC) or {}
         found += [_checksum_job(checksum, claim, pod, isolation) for claim in checksum.claims]
-    return [_ours(plan, each) for each in found]
+    return [_marked(plan, manifest) for manifest in found]
 
 
-def _pinned(controller: Document) -> Document:
-    if controller["kind"] != JOB.kind:
-        return controller
-    return assigned(controller, ("metadata", "annotations", JOB_SPEC), digest(controller["spec"]))
-
-
-def _ours(plan: WorkloadPlan, manifest: Document) -> Document:
+def _marked(plan: WorkloadPlan, manifest: Document) -> Document:
     labels = labels_of(manifest) | MANAGED_BY | {TENANT: plan.tenant, WORKLOAD: plan.name}
     metadata = manifest["metadata"] | {"namespace": plan.spec.namespace, "labels": labels}
     return stamped(manifest | {"metadata": metadata})

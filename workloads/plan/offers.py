@@ -1,129 +1,156 @@
-"""Filtering and scoring: what each cluster can do for one workload. No I/O."""
+"""The scheduler's filter and score steps: what each cluster can do for one Workload. No I/O.
+
+Each cluster makes an `Offer`: the most replicas that it can run, and what sets that limit. A
+cluster that fails a filter has no score and takes no new replica. It may still keep those that it
+has, as a cordoned cluster does, or want to evict them, as a draining one does.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sync.kube.capacity import UNLIMITED, Milli
+from sync.kube.capacity import INSUFFICIENT_CAPACITY, UNLIMITED, Milli, Restriction, quantity_of
+from workloads.kinds.obstacle import CLUSTER_NOT_READY, INSUFFICIENT_BUDGET, REQUIRED_API_MISSING
 from workloads.kinds.placement import Placement
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.variant import Variant
 
-CROWDED = "its lack of a node for some replicas"
+CROWDED = Restriction("ReplicasUnschedulable", "its lack of a node for some replicas")
+TENANT_ABSENT = Restriction("TenantNotOnCluster", "the tenant is not on it")
+_NOT_READY = Restriction(CLUSTER_NOT_READY, "it is not ready")
+_NODE_CAPACITY = Restriction(INSUFFICIENT_CAPACITY, "the free capacity of its nodes")
 
-_FOR_FREE_NODES, _FOR_FREE_QUOTA, _FOR_STAYING = 40, 30, 30
+_SCORE_FOR_FREE_NODES, _SCORE_FOR_FREE_QUOTA, _SCORE_FOR_STAYING = 40, 30, 30
 
 
 class Slot(NamedTuple):
-    """The workload's namespace on one cluster."""
+    """The Workload's namespace on one cluster."""
 
     variant: Variant
+    """What the Workload needs there."""
     room: Milli | None = None
-    """The quota that the workload could have there, what it already has included."""
+    """The quota that it could have there, including what it has. None without a budget."""
     headroom: float = 1
-    """The part of the slot's present share that is unused."""
+    """The fraction of the namespace's present quota that is unused."""
 
 
 @dataclass(frozen=True)
-class Request:
+class OfferQuery:
     placement: Placement
     slots: Mapping[str, Slot]
-    """By cluster, for those that the tenant is on."""
+    """By cluster, for each cluster on which the tenant has the namespace."""
     current: Mapping[str, int] = field(default_factory=dict)
-    given_up: Collection[str] = ()
-    """Lost clusters whose time is up."""
+    """The replicas that each cluster has now."""
+    failing_over: Collection[str] = ()
+    """Clusters that have been lost for so long that their replicas are to go elsewhere."""
     crowded: Mapping[str, int] = field(default_factory=dict)
+    """A cap on the replicas of each cluster in which some stayed unschedulable."""
 
 
 class Offer(NamedTuple):
     cluster: str
     most: int
-    """The most replicas that it can have, those that it has included."""
-    limit: str
-    """What sets that."""
+    """The most replicas that it can run, including those that it has."""
+    limit: Restriction
+    """What sets `most`: the filter that it failed, or the resource that runs out first."""
     evicts: bool = False
-    """What it has is to go elsewhere, if there is anywhere."""
+    """Its replicas are to go elsewhere, if another cluster can take them."""
     tier: int = 0
+    """Its rank in the placement's preferences. Lower tiers are filled first."""
     score: float | None = None
-    """None if a filter has refused it."""
+    """None if it failed a filter."""
     group: str = ""
+    """Its value of the label `spread.by`."""
     is_lost: bool = False
+    shortage: str = ""
+    """What it lacks, in figures, if it passed the filters and has room for no replica."""
+
+    @property
+    def explanation(self) -> str:
+        if self.score is None:
+            return self.limit.message
+        return self.shortage or f"{self.limit.message} allows {self.most}"
 
 
-def offers(request: Request, sites: Iterable[ClusterInfo]) -> list[Offer]:
-    placement, found = request.placement, []
-    is_choosy = bool(placement.clusters or placement.required_apis or placement.spread.by)
-    is_ranked = bool(placement.preferences or placement.weights)
-    for site in sites:
-        name, slot = site.name, request.slots.get(site.name)
-        has = request.current.get(name, 0)
-        group = (
-            site.labels.get(placement.spread.by, "") if is_choosy and placement.spread.by else ""
-        )
+def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
+    placement, found = query.placement, []
+    has_filters = bool(placement.clusters or placement.required_apis or placement.spread.by)
+    is_ranked, spread_by = bool(placement.preferences or placement.weights), placement.spread.by
+    for cluster in clusters:
+        name, slot = cluster.name, query.slots.get(cluster.name)
+        current = query.current.get(name, 0)
+        group = cluster.labels.get(spread_by, "") if spread_by else ""
         if slot is None:
-            found.append(Offer(name, 0, "the tenant is not on it"))
-        elif is_choosy and (cause := _mismatch(placement, site)):
-            found.append(Offer(name, 0, cause))
-        elif not site.ready:
-            found.append(
-                Offer(
-                    name,
-                    has,
-                    "it is not ready",
-                    name in request.given_up,
-                    group=group,
-                    is_lost=True,
-                )
-            )
-        elif (site.taints or site.scheduling != "Open") and (bar := _bar(placement, site)):
-            found.append(Offer(name, has, *bar, group=group))
-        elif cause := slot.variant.objection or site.refusal(slot.variant):
-            found.append(Offer(name, has, cause, evicts=True, group=group))
+            offer = Offer(name, 0, TENANT_ABSENT)
+        elif has_filters and (refusal := _mismatch(placement, cluster)):
+            offer = Offer(name, 0, refusal)
+        elif not cluster.ready:
+            evicts = name in query.failing_over
+            offer = Offer(name, current, _NOT_READY, evicts, group=group, is_lost=True)
+        elif (cluster.taints or cluster.scheduling != "Open") and (
+            closure := _closure(placement, cluster)
+        ):
+            offer = Offer(name, current, *closure, group=group)
+        elif refusal := slot.variant.objection or cluster.refusal(slot.variant):
+            offer = Offer(name, current, refusal, evicts=True, group=group)
         else:
-            most, limit = _capacity(slot, site.fit(slot.variant) + has)
-            if request.crowded and request.crowded.get(name, most) < most:
-                most, limit = request.crowded[name], CROWDED
-            score = _FOR_FREE_NODES * site.spare + _FOR_FREE_QUOTA * slot.headroom
-            score += _FOR_STAYING if has else 0
-            tier = _tier(placement, site) if is_ranked else 0
-            found.append(Offer(name, most, limit, False, tier, score, group))
+            most, limit, shortage = _room(slot, cluster, current)
+            if query.crowded and query.crowded.get(name, most) < most:
+                most, limit = query.crowded[name], CROWDED
+            score = _SCORE_FOR_FREE_NODES * cluster.free_fraction
+            score += _SCORE_FOR_FREE_QUOTA * slot.headroom
+            score += _SCORE_FOR_STAYING if current else 0
+            tier = _tier(placement, cluster) if is_ranked else 0
+            offer = Offer(name, most, limit, False, tier, score, group, False, shortage)
+        found.append(offer)
     return found
 
 
-def _capacity(slot: Slot, on_nodes: int) -> tuple[int, str]:
-    most, limit, variant = min(on_nodes, UNLIMITED), "the room on its nodes", slot.variant
+def _room(slot: Slot, cluster: ClusterInfo, current: int) -> tuple[int, Restriction, str]:
+    """The most replicas that the nodes and the budget allow, the limit, and the shortage."""
+    variant, limit, shortage = slot.variant, _NODE_CAPACITY, ""
+    most = min(cluster.fit(variant) + current, UNLIMITED)
+    if not most and (full := cluster.shortage(variant)):
+        limit, shortage = limit._replace(subject=full.subject), full.message
     for name, room in slot.room.items() if slot.room else ():
-        left = room - variant.fixed.get(name, 0)
-        each = variant.each.get(name) or variant.claims_each.get(name, 0)
-        if left < each * most:
-            most, limit = max(0, left // each) if each else 0, f"the budget for {name}"
-    return most, limit
+        fixed = variant.fixed_cost.get(name, 0)
+        per_replica = variant.pod_cost.get(name) or variant.claims_cost.get(name, 0)
+        if room - fixed < per_replica * most:
+            most = max(0, (room - fixed) // per_replica) if per_replica else 0
+            limit = Restriction(INSUFFICIENT_BUDGET, f"the budget for {name}", name)
+            if not most:
+                need, free = quantity_of(name, fixed + per_replica), quantity_of(name, room)
+                shortage = f"one replica needs {need} of {name}, and the budget has {free} free"
+    return most, limit, shortage
 
 
-def _mismatch(placement: Placement, site: ClusterInfo) -> str | None:
-    if placement.clusters and not placement.clusters.matches(site.cluster):
-        return "placement.clusters does not select it"
-    if placement.spread.by and placement.spread.by not in site.labels:
-        return f"it has no label {placement.spread.by}"
-    served = site.cluster.status.apis
-    return next(
-        (f"it does not serve {it}" for it in placement.required_apis if it not in served), None
-    )
+def _mismatch(placement: Placement, cluster: ClusterInfo) -> Restriction | None:
+    if placement.clusters and not placement.clusters.matches(cluster.cluster):
+        return Restriction("ClusterNotSelected", "placement.clusters does not select it")
+    if (label := placement.spread.by) and label not in cluster.labels:
+        return Restriction("SpreadLabelMissing", f"it has no label {label}", label)
+    for api in placement.required_apis:
+        if api not in cluster.cluster.status.apis:
+            return Restriction(REQUIRED_API_MISSING, f"it does not serve {api}", api)
+    return None
 
 
-def _bar(placement: Placement, site: ClusterInfo) -> tuple[str, bool] | None:
-    """Why it takes no more, and whether it gives up what it has."""
-    bars = [
-        (f"its taint {taint.key} is not tolerated", taint.effect == "NoExecute")
-        for taint in site.taints
-        if not any(each.covers(taint) for each in placement.tolerations)
-    ]
-    if site.scheduling != "Open":
-        bars.append((f"it is {site.scheduling.lower()}", site.scheduling == "Draining"))
-    return max(bars, key=lambda bar: bar[1], default=None)
+def _closure(placement: Placement, cluster: ClusterInfo) -> tuple[Restriction, bool] | None:
+    """Why a tainted, cordoned or draining cluster takes no replica, and whether it evicts."""
+    closures = []
+    for taint in cluster.taints:
+        if not any(toleration.covers(taint) for toleration in placement.tolerations):
+            message, evicts = f"its taint {taint.key} is not tolerated", taint.effect == "NoExecute"
+            closures.append((Restriction("ClusterTaintNotTolerated", message, taint.key), evicts))
+    if cluster.scheduling == "Draining":
+        closures.append((Restriction("ClusterDraining", "it is draining"), True))
+    elif cluster.scheduling != "Open":
+        closures.append((Restriction("ClusterCordoned", "it is cordoned"), False))
+    return max(closures, key=lambda closure: closure[1], default=None)
 
 
-def _tier(placement: Placement, site: ClusterInfo) -> int:
-    choices = placement.preferences
-    rank = next((at for at, each in enumerate(choices) if each.matches(site.cluster)), len(choices))
-    return 2 * rank + bool(placement.weights and site.name not in placement.weights)
+def _tier(placement: Placement, cluster: ClusterInfo) -> int:
+    """Clusters rank by the first preference that they match, then by whether they have a weight."""
+    matches = [choice.matches(cluster.cluster) for choice in placement.preferences]
+    rank = [*matches, True].index(True)
+    return 2 * rank + bool(placement.weights and cluster.name not in placement.weights)

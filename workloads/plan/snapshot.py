@@ -1,6 +1,12 @@
-"""Everything that a decision about one workload depends on, read at one moment. No I/O."""
+"""Everything that a decision about one Workload depends on, read at one moment. No I/O.
 
-from collections.abc import Collection, Mapping, Sequence
+A tenant may have a budget, which is a quota for the whole fleet. Its ledger divides the budget
+among slots, a slot being one namespace on one cluster. The scheduler reserves quota in the ledger
+for replicas that do not exist yet. An allotment is what a Workload's plan tells one cluster to run,
+and a variant is what the Workload needs on one cluster, after that cluster's patches.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -13,12 +19,7 @@ from tenants.budget.plan.reservations import overdraft, rooms
 from tenants.kinds.ledger import LedgerSpec, Place, place
 from tenants.kinds.quota import Quota
 from workloads.kinds.access_differences import ExtraAccess
-from workloads.kinds.workload_plan import (
-    Allotment,
-    WorkloadPlanSpec,
-    WorkloadReportStatus,
-    WorkloadVersion,
-)
+from workloads.kinds.workload_plan import Allotment, WorkloadPlanSpec, WorkloadReportStatus
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.offers import Slot
 from workloads.plan.variant import Terms, Variant, variant_of
@@ -26,20 +27,22 @@ from workloads.plan.variant import Terms, Variant, variant_of
 
 @dataclass(frozen=True)
 class BudgetSnapshot:
-    """A tenant's budget as it stands."""
+    """A tenant's budget, its ledger, and what each slot was last seen to use."""
 
     quota: Quota
-    books: LedgerSpec
-    sights: Mapping[Place, SlotObservation]
+    ledger: LedgerSpec
+    slots: Mapping[Place, SlotObservation]
 
     @cached_property
-    def rooms(self) -> dict[Place, Amounts]:
-        return rooms(self.quota, self.books, self.sights)
+    def available(self) -> dict[Place, Amounts]:
+        """How much more each slot could be given, if no other slot asked for more."""
+        return rooms(self.quota, self.ledger, self.slots)
 
     def amounts(self, cost: Milli) -> Amounts:
-        budget = self.quota.hard
+        """The part of a cost that the budget limits."""
+        limits = self.quota.hard.items()
         return {
-            name: Quantity(cost[name], it.binary) for name, it in budget.items() if cost.get(name)
+            name: Quantity(cost[name], limit.binary) for name, limit in limits if cost.get(name)
         }
 
 
@@ -47,94 +50,86 @@ class BudgetSnapshot:
 class Snapshot:
     now: datetime
     namespace: str
-    sites: Mapping[str, ClusterInfo]
+    clusters: Mapping[str, ClusterInfo]
     """The whole fleet."""
-    terms: Mapping[str, Terms]
-    """For each cluster on which the tenant has the namespace."""
-    purse: BudgetSnapshot | None = None
-    outcomes: Mapping[str, WorkloadReportStatus] = field(default_factory=dict)
+    tenant_rules: Mapping[str, Terms]
+    """By cluster, for each cluster on which the tenant has the namespace."""
+    budget: BudgetSnapshot | None = None
+    reports: Mapping[str, WorkloadReportStatus] = field(default_factory=dict)
+    """Each cluster's last report on the Workload."""
     claims: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """Those that exist in the namespace, by cluster."""
+    """The PersistentVolumeClaims that exist in the namespace, by cluster."""
     access: Mapping[str, ExtraAccess] = field(default_factory=dict)
-    """For the whole fleet. Empty if the same people have access on every cluster."""
-    no_evictions: str | None = None
+    """Who has more access on each cluster than elsewhere. Empty if it is the same everywhere."""
+    eviction_pause: str | None = None
     """Why no replica may be moved off a cluster just now."""
     variants: dict[tuple[str, str], Variant] = field(default_factory=dict)
-    """Those that were worked out, by version and cluster."""
+    """A cache for `variant`, by version and cluster."""
 
-    @property
-    def own_sites(self) -> Sequence[ClusterInfo]:
-        return [self.sites[name] for name in self.terms]
-
-    def variant(
-        self, versions: Mapping[str, WorkloadVersion], version: str, cluster: str
-    ) -> Variant:
+    def variant(self, plan: WorkloadPlanSpec, version: str, cluster: str) -> Variant:
         if (version, cluster) not in self.variants:
-            found = variant_of(versions[version], self.sites[cluster].cluster, self.terms[cluster])
-            self.variants[version, cluster] = found
+            self.variants[version, cluster] = variant_of(
+                plan.versions[version], self.clusters[cluster].cluster, self.tenant_rules[cluster]
+            )
         return self.variants[version, cluster]
 
-    def answer(self, cluster: str, allotment: Allotment | None) -> WorkloadReportStatus | None:
-        """The cluster's report, if it is about this very allotment and can be believed."""
-        outcome, site = self.outcomes.get(cluster), self.sites.get(cluster)
-        is_current = outcome and allotment and outcome.sequence == allotment.sequence
-        return outcome if is_current and site and site.ready else None
+    def report_on(self, cluster: str, allotment: Allotment | None) -> WorkloadReportStatus | None:
+        """The cluster's report, if it is about exactly this allotment and the cluster is ready."""
+        report, info = self.reports.get(cluster), self.clusters.get(cluster)
+        is_current = report and allotment and report.sequence == allotment.sequence
+        return report if is_current and info and info.ready else None
 
-    def held(self, schedule: WorkloadPlanSpec, cluster: str) -> Milli:
-        """The quota that the workload uses or has reserved there."""
-        allotment = schedule.allotments.get(cluster)
-        if allotment is None or allotment.removing or cluster not in self.terms:
+    def held(self, plan: WorkloadPlanSpec, cluster: str) -> Milli:
+        """The quota that the Workload uses or has reserved on a cluster."""
+        allotment = plan.allotments.get(cluster)
+        if allotment is None or allotment.removing or cluster not in self.tenant_rules:
             return {}
-        variant = self.variant(schedule.versions, allotment.version, cluster)
-        return variant.cost(_pods_due(schedule, cluster), max(allotment.peak, allotment.replicas))
+        variant = self.variant(plan, allotment.version, cluster)
+        return variant.cost(_pods_due(plan, cluster), max(allotment.peak, allotment.replicas))
 
-    def slot(self, schedule: WorkloadPlanSpec, variant: Variant, cluster: str) -> Slot:
-        where = place(cluster, self.namespace)
-        if self.purse is None or where not in self.purse.sights:
+    def slot(self, plan: WorkloadPlanSpec, version: str, cluster: str) -> Slot:
+        variant, where = self.variant(plan, version, cluster), place(cluster, self.namespace)
+        if self.budget is None or where not in self.budget.slots:
             return Slot(variant)
-        held, usage = self.held(schedule, cluster), self.purse.sights[where].usage
-        room = {name: it.milli + held.get(name, 0) for name, it in self.purse.rooms[where].items()}
-        taken = [
+        held, usage = self.held(plan, cluster), self.budget.slots[where].usage
+        available = self.budget.available[where]
+        room = {name: amount.milli + held.get(name, 0) for name, amount in available.items()}
+        used_fractions = [
             usage.used[name].milli / share.milli
             for name, share in usage.granted.items()
             if share.milli and name in usage.used and resources.family_of(name) == resources.PODS
         ]
-        return Slot(variant, room, headroom=1 - min(1, max(taken, default=0)))
+        return Slot(variant, room, headroom=1 - min(1, max(used_fractions, default=0)))
 
-    def overdraft(self, schedule: WorkloadPlanSpec, costs: Mapping[str, Milli]) -> Amounts:
-        if self.purse is None:
-            return {}
-        more = {}
+    def overdraft(self, plan: WorkloadPlanSpec, costs: Mapping[str, Milli]) -> Amounts:
+        """What the budget would lack if the Workload cost this much on each cluster."""
+        budget, more = self.budget, {}
         for cluster, cost in costs.items():
-            if place(cluster, self.namespace) in self.purse.sights:
-                held = self.held(schedule, cluster)
-                beyond = {name: max(0, it - held.get(name, 0)) for name, it in cost.items()}
-                more[cluster] = self.purse.amounts(beyond)
-        return (
-            overdraft(self.purse.quota, self.purse.books, self.purse.sights, more)
-            if any(more.values())
-            else {}
-        )
+            if budget and place(cluster, self.namespace) in budget.slots:
+                held = self.held(plan, cluster)
+                beyond = {name: max(0, need - held.get(name, 0)) for name, need in cost.items()}
+                more[cluster] = budget.amounts(beyond)
+        if budget is None or not any(more.values()):
+            return {}
+        return overdraft(budget.quota, budget.ledger, budget.slots, more)
 
-    def reservations(self, schedule: WorkloadPlanSpec) -> dict[Place, Amounts]:
-        """What the allotments still need of each slot, beyond what it counts as used."""
+    def reservations(self, plan: WorkloadPlanSpec) -> dict[Place, Amounts]:
+        """The quota to reserve in each slot: that of the allotted objects that do not exist yet."""
         found = {}
-        for cluster, allotment in schedule.allotments.items():
-            is_due = cluster in schedule.wanted or (
-                schedule.move and schedule.move.target == cluster
-            )
-            if self.purse and is_due and cluster in self.terms and not allotment.finished:
-                outcome = self.outcomes.get(cluster) or WorkloadReportStatus()
-                variant = self.variant(schedule.versions, allotment.version, cluster)
-                pods = max(0, _pods_due(schedule, cluster) - outcome.census.pods)
-                has_objects = outcome.applied or (not schedule.deploys and outcome.census.pods > 0)
+        for cluster, allotment in plan.allotments.items():
+            is_due = cluster in plan.wanted or (plan.move and plan.move.target == cluster)
+            if self.budget and is_due and cluster in self.tenant_rules and not allotment.finished:
+                report = self.reports.get(cluster) or WorkloadReportStatus()
+                variant = self.variant(plan, allotment.version, cluster)
+                pods = max(0, _pods_due(plan, cluster) - report.census.pods)
+                has_objects = report.applied or (not plan.deploys and report.census.pods > 0)
                 claims = pods if allotment.replicas else allotment.peak * (not has_objects)
                 cost = variant.cost(pods, claims, fixed=not has_objects)
-                found[place(cluster, self.namespace)] = self.purse.amounts(cost)
+                found[place(cluster, self.namespace)] = self.budget.amounts(cost)
         return found
 
 
-def _pods_due(schedule: WorkloadPlanSpec, cluster: str) -> int:
-    """The source of a move keeps its quota while it is stopped, so that it can be restored."""
-    allotment = schedule.allotments[cluster]
-    return 0 if allotment.finished else max(allotment.replicas, schedule.wanted.get(cluster, 0))
+def _pods_due(plan: WorkloadPlanSpec, cluster: str) -> int:
+    """The source of a WorkloadMove keeps its quota while it is stopped, in case of an abort."""
+    allotment = plan.allotments[cluster]
+    return 0 if allotment.finished else max(allotment.replicas, plan.wanted.get(cluster, 0))

@@ -1,4 +1,9 @@
-"""A workload's status, from its plan and the clusters' reports. No I/O."""
+"""A Workload's status, computed from its plan and the clusters' reports. No I/O.
+
+The plan is the scheduler's decision. Its `wanted` says how many replicas each cluster should end up
+with, and its allotments say what each cluster is to run right now. The Scheduled condition comes
+from the plan alone. The Running condition sums up the reports of the clusters in `wanted`.
+"""
 
 from collections.abc import Mapping
 
@@ -7,10 +12,10 @@ from federation.kinds.cluster import Cluster
 from federation.model.conditions import Finding
 from federation.model.resource import FORCE_ANNOTATION, UNKNOWN_FIELD
 from tenants.plan.status import PROGRESSING, pending_changes
+from workloads.kinds.obstacle import CLUSTER_NOT_READY
 from workloads.kinds.workload import PlacementState, Workload, WorkloadStatus
-from workloads.kinds.workload_plan import WorkloadPlanSpec, WorkloadReportStatus
+from workloads.kinds.workload_plan import JOB_FAILED, WorkloadPlanSpec, WorkloadReportStatus
 from workloads.plan.decision import unknown_field_in
-from workloads.plan.health import JOB_FAILED
 from workloads.plan.moves import is_under_way
 
 SCHEDULED = "Scheduled"
@@ -19,114 +24,100 @@ RUNNING = "Running"
 
 def summarize(
     workload: Workload,
-    schedule: WorkloadPlanSpec,
+    plan: WorkloadPlanSpec,
     clusters: Mapping[str, Cluster],
-    outcomes: Mapping[str, WorkloadReportStatus],
+    reports: Mapping[str, WorkloadReportStatus],
 ) -> WorkloadStatus:
-    verdicts = {
-        name: _verdict(schedule, clusters.get(name), outcomes.get(name)) for name in schedule.wanted
-    }
-    placements = [
-        PlacementState(
-            cluster=name,
-            replicas=count,
-            ready_replicas=min(count, _ready(clusters.get(name), outcomes.get(name))),
-            message="" if verdicts[name].holds else verdicts[name].message,
+    ready = {name: reports[name].ready_replicas for name in reports if clusters[name].status.ready}
+    current = {name: _current(plan, clusters.get(name), reports.get(name)) for name in plan.wanted}
+    placements = []
+    for name, count in plan.wanted.items():
+        state = PlacementState(
+            cluster=name, replicas=count, ready_replicas=min(count, ready.get(name, 0))
         )
-        for name, count in schedule.wanted.items()
-    ]
+        if not (report := current[name]).is_up:
+            reason = report.reason or report.state
+            state = state.but(message=report.message, reason=reason, subject=report.subject)
+        placements.append(state)
     leaving = [
         PlacementState(
             cluster=name,
-            replicas=each.replicas - schedule.wanted.get(name, 0),
-            ready_replicas=max(
-                0, _ready(clusters.get(name), outcomes.get(name)) - schedule.wanted.get(name, 0)
-            ),
+            replicas=allotment.replicas - plan.wanted.get(name, 0),
+            ready_replicas=max(0, ready.get(name, 0) - plan.wanted.get(name, 0)),
             message="being removed"
-            if each.removing
-            else f"until {some(schedule.awaited)} is ready",
+            if allotment.removing
+            else f"until {some(plan.awaited)} is ready",
+            reason="Removing" if allotment.removing else "AwaitingReplacement",
         )
-        for name, each in schedule.allotments.items()
-        if each.removing
-        or each.replicas > schedule.wanted.get(name, each.replicas * is_under_way(schedule))
+        for name, allotment in plan.allotments.items()
+        if allotment.removing
+        or allotment.replicas > plan.wanted.get(name, allotment.replicas * is_under_way(plan))
     ]
-    findings = [
-        _scheduling(workload, schedule),
-        *pending_changes(schedule.rollout),
-        _running(schedule, verdicts),
-    ]
-    return workload.status.but(
-        observed_generation=schedule.generation,
-        conditions=workload.status.concluding(findings, schedule.generation),
-        replicas=sum(each.replicas for each in placements),
-        ready_replicas=sum(each.ready_replicas for each in placements),
+    scheduled = _scheduled(workload, plan)
+    findings = [scheduled, *pending_changes(plan.rollout), _running(plan, current)]
+    obstacles = {"Pending": plan.problem_obstacle, "Misplaced": plan.note_obstacle}
+    return workload.status.with_findings(findings, plan.generation).but(
+        replicas=sum(state.replicas for state in placements),
+        ready_replicas=sum(state.ready_replicas for state in placements),
         placements=placements,
         leaving=leaving,
-        rollout=schedule.rollout,
+        obstacle=obstacles.get(scheduled.reason),
+        rollout=plan.rollout,
     )
 
 
-def _ready(cluster: Cluster | None, outcome: WorkloadReportStatus | None) -> int:
-    return outcome.ready_replicas if outcome and cluster and cluster.status.ready else 0
-
-
-def _verdict(
-    schedule: WorkloadPlanSpec, cluster: Cluster | None, outcome: WorkloadReportStatus | None
-) -> Finding:
-    allotment = schedule.allotment(cluster) if cluster else None
+def _current(
+    plan: WorkloadPlanSpec, cluster: Cluster | None, report: WorkloadReportStatus | None
+) -> WorkloadReportStatus:
+    """A cluster's report if it is up to date, or else a stand-in that says why it is not."""
+    allotment = plan.allotment(cluster) if cluster else None
     if cluster is None or allotment is None:
-        return Finding(RUNNING, False, "ClusterNotReady", "the cluster has left the hub")
-    if allotment.finished and outcome and outcome.state == "Finished":
-        return Finding(RUNNING, True, "Finished")
-    if not cluster.status.ready:
-        return Finding(
-            RUNNING, False, "ClusterNotReady", f"cluster not ready: {cluster.status.explanation}"
+        return WorkloadReportStatus(
+            reason=CLUSTER_NOT_READY, message="the cluster has left the hub"
         )
-    if outcome is None or outcome.sequence != allotment.sequence:
-        return Finding(RUNNING, False, PROGRESSING, "waiting for its report")
-    return Finding(RUNNING, outcome.state in ("Ready", "Finished"), outcome.state, outcome.message)
+    if allotment.finished and report and report.state == "Finished":
+        return report
+    if not cluster.status.ready:
+        message = f"cluster not ready: {cluster.status.explanation}"
+        return WorkloadReportStatus(reason=CLUSTER_NOT_READY, message=message)
+    if report is None or report.sequence != allotment.sequence:
+        return WorkloadReportStatus(reason="AwaitingReport", message="waiting for its report")
+    return report
 
 
-def _scheduling(workload: Workload, schedule: WorkloadPlanSpec) -> Finding:
-    if unknown := unknown_field_in(workload, schedule):
+def _scheduled(workload: Workload, plan: WorkloadPlanSpec) -> Finding:
+    if unknown := unknown_field_in(workload, plan):
         return Finding(SCHEDULED, False, UNKNOWN_FIELD, unknown, stalls=True)
     if workload.terminating:
-        way_out = f"to finish without them, annotate it with {FORCE_ANNOTATION}=true"
-        return Finding(
-            SCHEDULED,
-            False,
-            "Deleting",
-            f"waiting for {some(list(schedule.allotments))} ({way_out})",
-        )
-    if schedule.move and is_under_way(schedule):
-        move = schedule.move
-        cause = (
-            f"from {move.source} to {move.target}: {move.status.phase}; changes wait until it ends"
-        )
-        return Finding(SCHEDULED, False, "Moving", cause)
-    if schedule.problem:
-        kept = "; the last spec that fitted stays in force" if schedule.order else ""
-        return Finding(SCHEDULED, False, "Pending", schedule.problem + kept)
-    if schedule.note:
-        return Finding(SCHEDULED, False, "Misplaced", schedule.note)
+        fix = f"to finish without them, annotate it with {FORCE_ANNOTATION}=true"
+        message = f"waiting for {some(list(plan.allotments))} ({fix})"
+        return Finding(SCHEDULED, False, "Deleting", message)
+    if (move := plan.move) and is_under_way(plan):
+        progress = f"from {move.source} to {move.target}: {move.status.phase}"
+        return Finding(SCHEDULED, False, "Moving", f"{progress}; changes wait until it ends")
+    if plan.problem:
+        kept = "; the last spec that fitted stays in force" if plan.order else ""
+        return Finding(SCHEDULED, False, "Pending", plan.problem + kept)
+    if plan.note:
+        return Finding(SCHEDULED, False, "Misplaced", plan.note)
     return Finding(SCHEDULED, True, "Scheduled")
 
 
-def _running(schedule: WorkloadPlanSpec, verdicts: Mapping[str, Finding]) -> Finding:
-    behind = {name: each for name, each in verdicts.items() if not each.holds}
-    if not verdicts:
+def _running(plan: WorkloadPlanSpec, reports: Mapping[str, WorkloadReportStatus]) -> Finding:
+    if not reports:
         return Finding(RUNNING, False, "Pending", "it is on no cluster")
-    if behind and schedule.deploys:
-        worst_first = sorted(behind, key=lambda name: behind[name].reason == PROGRESSING)
-        causes = some([f"{name}: {behind[name].message}" for name in worst_first], separator="; ")
-        has_ended = any(each.message.startswith(JOB_FAILED) for each in behind.values())
-        return Finding(RUNNING, False, behind[worst_first[0]].reason, causes, stalls=has_ended)
-    places = some([f"{name} ({count})" for name, count in schedule.wanted.items()], 6)
-    if not schedule.deploys:
+    places = some([f"{name} ({count})" for name, count in plan.wanted.items()], 6)
+    if not plan.deploys:
         return Finding(RUNNING, True, "Decided", f"to be deployed on {places}")
-    is_over = all(each.reason == "Finished" for each in verdicts.values())
-    return Finding(
-        RUNNING,
-        True,
-        *(("Finished", f"ran on {places}") if is_over else ("Running", f"on {places}")),
-    )
+    behind = {
+        name: CLUSTER_NOT_READY if report.reason == CLUSTER_NOT_READY else report.state
+        for name, report in reports.items()
+        if not report.is_up
+    }
+    if worst_first := sorted(behind, key=lambda name: behind[name] == PROGRESSING):
+        message = some([f"{name}: {reports[name].message}" for name in worst_first], separator="; ")
+        job_failed = any(reports[name].reason == JOB_FAILED for name in behind)
+        return Finding(RUNNING, False, behind[worst_first[0]], message, stalls=job_failed)
+    if all(report.state == "Finished" for report in reports.values()):
+        return Finding(RUNNING, True, "Finished", f"ran on {places}")
+    return Finding(RUNNING, True, "Running", f"on {places}")

@@ -1,14 +1,19 @@
-"""A workload as it would be on one cluster: its objects, and what they need there. No I/O."""
+"""What a Workload would need on one particular cluster. No I/O.
+
+A Workload differs from cluster to cluster, because patches select clusters, and the tenant's node
+pool and default limits can differ too. A `Variant` is the result for one cluster, reduced to what
+the scheduler needs: the pod's requirements of a node, and what the objects cost in quota.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
 from federation.model.quantity import Amounts, total, written
-from sync.kube.capacity import Milli, PodRequirements
+from sync.kube.capacity import Milli, PodRequirements, Restriction
 from sync.kube.objects import CLAIM, name_of
 from tenants.budget.plan.counting import claim_size, object_size, pod_size
 from tenants.budget.plan.defaulting import defaulted
@@ -25,11 +30,14 @@ from workloads.kinds.manifests import (
 from workloads.kinds.workload_plan import WorkloadVersion
 
 POD_SPEC = ("spec", "template", "spec")
+NOT_ALLOWED = "NotAllowedForTenant"
+"""The subject is the field of the tenant's spec.isolation that forbids it."""
+PATCH_FAILED = "PatchFailed"
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The tenant's boundary on one cluster."""
+    """The tenant's isolation rules and default limits on one cluster."""
 
     isolation: Isolation
     limits: Sequence[Limit]
@@ -37,21 +45,22 @@ class Terms:
 
 @dataclass(frozen=True)
 class Variant(PodRequirements):
-    objection: str | None = None
-    """Why the tenant may not run it there at all."""
+    objection: Restriction | None = None
+    """Why the tenant may not run it on this cluster at all."""
     runtime_class: str | None = None
     storage_classes: frozenset[str | None] = frozenset()
     """None stands for the cluster's default."""
     allowed_storage: Sequence[str] | None = None
-    each: Milli = field(default_factory=dict)
-    """What a replica's pod takes of a quota."""
-    claims_each: Milli = field(default_factory=dict)
-    """What its claims do, which outlast it."""
-    fixed: Milli = field(default_factory=dict)
-    """What the other objects do."""
+    pod_cost: Milli = field(default_factory=dict)
+    """The quota that one replica's pod takes."""
+    claims_cost: Milli = field(default_factory=dict)
+    """The quota that one replica's claims take. They outlast its pod."""
+    fixed_cost: Milli = field(default_factory=dict)
+    """The quota that the other objects take, however many replicas there are."""
 
     def cost(self, pods: int, claims: int, *, fixed: bool = True) -> Milli:
-        parts = ((self.each, pods), (self.claims_each, claims), (self.fixed, fixed))
+        """The quota for so many pods, and for the claims of so many replicas."""
+        parts = ((self.pod_cost, pods), (self.claims_cost, claims), (self.fixed_cost, fixed))
         found: Counter[str] = Counter()
         for amounts, count in parts:
             found.update({name: amount * count for name, amount in amounts.items()})
@@ -59,8 +68,8 @@ class Variant(PodRequirements):
 
 
 def objects_for(content: WorkloadVersion, cluster: Cluster, isolation: Isolation) -> list[Document]:
-    """With the cluster's patches and the tenant's node pool. Raises `ValueError` if one fails."""
-    by_title = {title(each): each for each in content.manifests}
+    """The manifests with this cluster's patches and node pool. A bad patch raises `ValueError`."""
+    by_title = {title(manifest): manifest for manifest in content.manifests}
     # Each target is checked once, after the last of its patches, whose index is kept with it.
     patched: dict[str, tuple[int, Document]] = {}
     try:
@@ -84,18 +93,18 @@ def in_pool(pod: Document, isolation: Isolation) -> Document:
     if isolation.node_pool is None:
         return pod
     labels, stated = isolation.node_pool.labels, pod.get("tolerations", [])
-    tolerations = [{"key": key, "operator": "Equal", "value": it} for key, it in labels.items()]
+    tolerations = [{"key": key, "operator": "Equal", "value": labels[key]} for key in labels]
     return pod | {
         "nodeSelector": labels | pod.get("nodeSelector", {}),
-        "tolerations": stated + [each for each in tolerations if each not in stated],
+        "tolerations": stated + [added for added in tolerations if added not in stated],
     }
 
 
 def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Document | None]:
-    """Every claim that it uses, by name. None for one that somebody else has made."""
+    """Every PersistentVolumeClaim that the pods use, by name. None if the manifests lack it."""
     controller = controller_in(manifests)
     claims: dict[str, Document | None] = dict.fromkeys(claims_of(controller) if controller else ())
-    claims |= {name_of(each): each for each in manifests if each["kind"] == CLAIM.kind}
+    claims |= {name_of(claim): claim for claim in manifests if claim["kind"] == CLAIM.kind}
     for template in _templates(controller):
         first = lookup(controller, ("spec", "ordinals", "start")) or 0
         for ordinal in range(first, first + replicas):
@@ -108,13 +117,13 @@ def variant_of(content: WorkloadVersion, cluster: Cluster, terms: Terms) -> Vari
     try:
         manifests = objects_for(content, cluster, terms.isolation)
     except ValueError as error:
-        return Variant(objection=str(error))
+        return Variant(objection=Restriction(PATCH_FAILED, str(error)))
     controller = controller_in(manifests)
     pod = defaulted(lookup(controller, POD_SPEC), terms.limits) if controller else {}
     size, default_class = pod_size(pod) if pod else {}, cluster.status.default_storage_class
     templates = _templates(controller)
-    claims = [*templates, *(each for each in manifests if each["kind"] == CLAIM.kind)]
-    classes = frozenset(each["spec"].get("storageClassName") for each in claims)
+    claims = [*templates, *(claim for claim in manifests if claim["kind"] == CLAIM.kind)]
+    classes = frozenset(claim["spec"].get("storageClassName") for claim in claims)
     choices = [
         pod.get(key) for key in ("nodeSelector", "affinity", "tolerations", "runtimeClassName")
     ]
@@ -124,12 +133,12 @@ def variant_of(content: WorkloadVersion, cluster: Cluster, terms: Terms) -> Vari
         key=digest(
             [written(size), choices, sorted(map(str, classes)), terms.isolation.storage_classes]
         ),
-        objection=next(_objections(pod, claims, terms.isolation), None),
+        objection=_objection(pod, claims, terms.isolation),
         storage_classes=classes,
         allowed_storage=terms.isolation.storage_classes,
-        each=_milli(size),
-        claims_each=_milli(total(_claim_size(each, default_class) for each in templates)),
-        fixed=_milli(total(_object_size(each, default_class) for each in manifests)),
+        pod_cost=_milli(size),
+        claims_cost=_milli(total(_claim_size(claim, default_class) for claim in templates)),
+        fixed_cost=_milli(total(_object_size(manifest, default_class) for manifest in manifests)),
     )
 
 
@@ -137,20 +146,20 @@ def _templates(controller: Document | None) -> list[Document]:
     return lookup(controller, ("spec", "volumeClaimTemplates")) or []
 
 
-def _objections(pod: Document, claims: Sequence[Document], isolation: Isolation) -> Iterator[str]:
-    """What would stop it on this cluster but perhaps not on another. The guards check the rest."""
-    allowed, wanted = isolation.runtime_classes, pod.get("runtimeClassName")
+def _objection(pod: Document, claims: Sequence[Document], rules: Isolation) -> Restriction | None:
+    """Checks only the rules that may differ by cluster. The member's admission checks the rest."""
+    allowed, wanted, pool = rules.runtime_classes, pod.get("runtimeClassName"), rules.node_pool
     if pod and allowed is not None and (wanted or "") not in (allowed or [""]):
-        yield f"the tenant's runtime classes here are: {', '.join(allowed) or 'none'}"
-    if (
-        pod
-        and (pool := isolation.node_pool)
-        and not pool.labels.items() <= pod["nodeSelector"].items()
-    ):
-        yield "its nodeSelector leads outside the tenant's node pool"
+        message = f"the tenant's runtime classes here are: {', '.join(allowed) or 'none'}"
+        return Restriction(NOT_ALLOWED, message, "runtimeClasses")
+    if pod and pool and not pool.labels.items() <= pod["nodeSelector"].items():
+        message = "its nodeSelector leads outside the tenant's node pool"
+        return Restriction(NOT_ALLOWED, message, "nodePool")
     modes = {mode for claim in claims for mode in claim["spec"].get("accessModes", ())}
-    if isolation.access_modes is not None and not modes <= set(isolation.access_modes):
-        yield f"the tenant's access modes here are: {', '.join(isolation.access_modes) or 'none'}"
+    if rules.access_modes is not None and not modes <= set(rules.access_modes):
+        message = f"the tenant's access modes here are: {', '.join(rules.access_modes) or 'none'}"
+        return Restriction(NOT_ALLOWED, message, "accessModes")
+    return None
 
 
 def _claim_size(claim: Document, default_class: str | None) -> Amounts:

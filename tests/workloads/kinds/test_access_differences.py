@@ -4,11 +4,14 @@ import pytest
 
 from federation.runtime.cache import FixedViews
 from tests.builders import tenant
-from tests.workloads.fleet import decided, running, site, workload
+from tests.workloads.fleet import cluster_info, decided, running, workload
 from workloads.plan.choice import ACCESS_DIFFERS
 
 ON_DEV = {"clusters": {"selector": {"matchLabels": {"env": "dev"}}}}
-DEV, PROD = site("dev", 9, labels={"env": "dev"}), site("prod", 9, labels={"env": "prod"})
+DEV, PROD = (
+    cluster_info("dev", 9, labels={"env": "dev"}),
+    cluster_info("prod", 9, labels={"env": "prod"}),
+)
 
 
 def user(role, **narrowing):
@@ -18,9 +21,9 @@ def user(role, **narrowing):
 NARROWED = tenant(members=[user("editor", **ON_DEV)]).spec.members
 
 
-def objections(new, members, old=None, sites=(DEV, PROD)):
+def objections(new, members, old=None, infos=(DEV, PROD)):
     team = tenant(members=members, namespaces=["team", "other"])
-    views = FixedViews([team, *(each.cluster for each in sites)])
+    views = FixedViews([team, *(each.cluster for each in infos)])
     return [str(cause) for cause in new.objections(old, views)]
 
 
@@ -77,21 +80,22 @@ def test_it_scales_where_it_is_and_does_not_overflow():
         "prod": 6
     }
     too_many = decided(workload(15, generation=2), [DEV, PROD], first, members=NARROWED)
-    assert (running(too_many), ACCESS_DIFFERS in too_many.problem) == ({"prod": 2}, True)
+    assert (running(too_many), ACCESS_DIFFERS.message in too_many.problem) == ({"prod": 2}, True)
 
 
 @pytest.mark.parametrize(
-    "prod", [[site("prod", 9, ready=False)], [site("prod", 9, scheduling="Draining")], []]
+    "prod",
+    [[cluster_info("prod", 9, ready=False)], [cluster_info("prod", 9, scheduling="Draining")], []],
 )
 def test_it_does_not_follow_a_failover_a_drain_or_a_leave(prod):
     web = workload(2)
     first = decided(web, [PROD])
     assert decided(web, [DEV, *prod], first, minutes=9).wanted == {"dev": 2}
     after = decided(web, [DEV, *prod], first, minutes=9, members=NARROWED)
-    assert ("dev" in after.allotments, ACCESS_DIFFERS in after.note) == (False, True)
+    assert ("dev" in after.allotments, ACCESS_DIFFERS.message in after.note) == (False, True)
 
 
 def test_one_that_was_never_placed_waits():
     pending = decided(workload(2), [DEV, PROD], members=NARROWED)
-    assert (pending.wanted, ACCESS_DIFFERS in pending.problem) == ({}, True)
+    assert (pending.wanted, ACCESS_DIFFERS.message in pending.problem) == ({}, True)
     assert decided(workload(2), [DEV], members=NARROWED).wanted == {"dev": 2}

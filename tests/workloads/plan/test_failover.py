@@ -2,17 +2,17 @@ from datetime import timedelta
 
 from federation.model.conditions import Finding
 from sync.kube.capacity import Capacity
-from tests.workloads.fleet import START, decided, ready, running, site, workload
+from tests.workloads.fleet import START, cluster_info, decided, ready, running, workload
 from workloads.kinds.workload_plan import PodCounts, WorkloadReportStatus
 from workloads.plan.cluster_info import ClusterInfo
 
 WEB = workload(4, strategy="Packed", preferences=[{"names": ["a"]}])
-A, B, C = site("a", 9), site("b", 9), site("c", 1)
-LOST = site("a", 9, ready=False)
+A, B, C = cluster_info("a", 9), cluster_info("b", 9), cluster_info("c", 1)
+LOST = cluster_info("a", 9, ready=False)
 
 
 def back(minutes):
-    return site("a", 9, since=START + timedelta(minutes=minutes))
+    return cluster_info("a", 9, since=START + timedelta(minutes=minutes))
 
 
 def failed_over():
@@ -54,7 +54,9 @@ def test_the_way_back_waits_and_waits_longer_after_each_failover():
 
 
 def test_nothing_moves_while_most_clusters_look_lost():
-    after = decided(WEB, [LOST, B, site("c", 1, ready=False)], decided(WEB, [A, B, C]), minutes=9)
+    after = decided(
+        WEB, [LOST, B, cluster_info("c", 1, ready=False)], decided(WEB, [A, B, C]), minutes=9
+    )
     assert after.wanted == {"a": 4}
     assert "2 of 3 clusters look lost at once" in after.note
 
@@ -84,15 +86,19 @@ def test_a_workload_with_a_volume_never_moves_by_itself():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     database = workload(1, pod={"volumes": volumes})
     first = decided(database, [A, B], claims={"a": ["data"]})
-    for trouble in (LOST, site("a", 9, scheduling="Draining")):
+    for trouble in (LOST, cluster_info("a", 9, scheduling="Draining")):
         after = decided(database, [trouble, B], first, minutes=99)
         assert after.allotments == first.allotments
         assert "stays where its data is" in after.note
     orphaned = decided(workload(2, generation=2, pod={"volumes": volumes}), [B], first, minutes=99)
     assert (running(orphaned), "which has left the hub" in orphaned.problem) == ({}, True)
 
-    stopped = decided(workload(0, generation=2, pod={"volumes": volumes}), [site("a", 1), B], first)
-    again = decided(workload(1, generation=3, pod={"volumes": volumes}), [site("a", 1), B], stopped)
+    stopped = decided(
+        workload(0, generation=2, pod={"volumes": volumes}), [cluster_info("a", 1), B], first
+    )
+    again = decided(
+        workload(1, generation=3, pod={"volumes": volumes}), [cluster_info("a", 1), B], stopped
+    )
     assert (running(stopped), running(again)) == ({"a": 0}, {"a": 1})
 
 
@@ -111,17 +117,17 @@ def test_a_workload_goes_to_where_its_claim_already_is():
 
 
 def test_replicas_that_went_with_a_cluster_and_have_no_room_are_not_passed_over():
-    first = decided(workload(2), [site("a", 1), site("b", 1)])
-    assert "replicas were lost" in decided(workload(2), [site("a", 0)], first).note
+    first = decided(workload(2), [cluster_info("a", 1), cluster_info("b", 1)])
+    assert "replicas were lost" in decided(workload(2), [cluster_info("a", 0)], first).note
 
 
 def test_a_finished_job_stays_where_it_ran_when_only_its_placement_changes():
     first = decided(workload(1), [A])
     done = {"a": WorkloadReportStatus(sequence=first.allotments["a"].sequence, state="Finished")}
     edited = workload(1, generation=2, failover={"after": "1s"})
-    assert running(decided(edited, [site("a", 9, scheduling="Draining"), B], first, done)) == {
-        "a": 1
-    }
+    assert running(
+        decided(edited, [cluster_info("a", 9, scheduling="Draining"), B], first, done)
+    ) == {"a": 1}
 
 
 def test_scaling_down_does_not_wait_for_a_replacement():
@@ -131,7 +137,7 @@ def test_scaling_down_does_not_wait_for_a_replacement():
 
 def test_a_drain_keeps_the_spread():
     wide = workload(4, spread={"minClusters": 2})
-    drained = decided(wide, [site("a", 9, scheduling="Draining"), B], decided(wide, [A, B]))
+    drained = decided(wide, [cluster_info("a", 9, scheduling="Draining"), B], decided(wide, [A, B]))
     assert drained.wanted == {"a": 1, "b": 3}
     assert "replicas stay on a" in drained.note
 

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.workloads.fleet import decided, site, workload
+from tests.workloads.fleet import cluster_info, decided, workload
 
-ABC = [site("a", 12), site("b", 6), site("c", 2)]
+ABC = [cluster_info("a", 12), cluster_info("b", 6), cluster_info("c", 2)]
 
 
-def placed(wanted, sites=ABC, **more):
-    schedule = decided(wanted, sites, **more)
-    return schedule.problem or schedule.wanted
+def placed(wanted, infos=ABC, **more):
+    plan = decided(wanted, infos, **more)
+    return plan.problem or plan.wanted
 
 
 @pytest.mark.parametrize(
@@ -33,16 +33,19 @@ def test_each_strategy_divides_as_it_says(replicas, placement, expected):
 
 def test_a_spread_over_regions_looks_past_the_roomiest_clusters():
     regions = {"a": "eu", "b": "eu", "c": "us"}
-    sites = [
-        site(name, 9 if it == "eu" else 1, labels={"region": it}) for name, it in regions.items()
+    infos = [
+        cluster_info(name, 9 if it == "eu" else 1, labels={"region": it})
+        for name, it in regions.items()
     ]
     wanted = workload(2, strategy="Packed", spread={"by": "region", "minGroups": 2})
-    assert placed(wanted, sites) == {"a": 1, "c": 1}
+    assert placed(wanted, infos) == {"a": 1, "c": 1}
 
 
 def test_a_replica_must_fit_on_one_node():
-    assert "the room on its nodes allows 0" in placed(workload(1, "3"), [site("a", 2, 2, 2)])
-    assert "no node is large enough" in placed(workload(1, "5"), [site("a", 4, 4)])
+    assert "no node has 3 free cpu (the most is 2)" in placed(
+        workload(1, "3"), [cluster_info("a", 2, 2, 2)]
+    )
+    assert "no node is large enough" in placed(workload(1, "5"), [cluster_info("a", 4, 4)])
 
 
 POOL = {"nodePool": {"labels": {"pool": "ours"}, "dedicated": True}}
@@ -65,7 +68,7 @@ def storing(*classes):
 
 
 @pytest.mark.parametrize(
-    ("wish", "isolation", "good", "bad", "told"),
+    ("asked", "isolation", "good", "bad", "told"),
     [
         ({}, {}, {}, {"ready": False}, "not ready"),
         ({}, {}, {}, {"scheduling": "Cordoned"}, "cordoned"),
@@ -110,17 +113,19 @@ def storing(*classes):
     ],
 )
 def test_each_filter_admits_the_good_cluster_and_names_what_the_bad_one_lacks(
-    wish, isolation, good, bad, told
+    asked, isolation, good, bad, told
 ):
-    wanted, refused = workload(1, **wish), site("bad", 9, **bad)
-    assert placed(wanted, [site("good", 1, **good), refused], isolation=isolation) == {"good": 1}
+    wanted, refused = workload(1, **asked), cluster_info("bad", 9, **bad)
+    assert placed(wanted, [cluster_info("good", 1, **good), refused], isolation=isolation) == {
+        "good": 1
+    }
     assert told in placed(wanted, [refused], isolation=isolation)
 
 
 def test_a_runtime_class_that_the_tenant_may_not_use_is_refused():
     wanted, there = (
         workload(1, pod={"runtimeClassName": "runc"}),
-        site("a", 1, status={"runtimeClasses": ["runc"]}),
+        cluster_info("a", 1, status={"runtimeClasses": ["runc"]}),
     )
     assert "runtime classes here are: kata" in placed(
         wanted, [there], isolation={"runtimeClasses": ["kata"]}
@@ -152,7 +157,7 @@ placements = st.fixed_dictionaries(
 
 def fleet(described):
     return [
-        site(f"c{at}", *it["cores"], **{key: it[key] for key in it.keys() - {"cores"}})
+        cluster_info(f"c{at}", *it["cores"], **{key: it[key] for key in it.keys() - {"cores"}})
         for at, it in enumerate(described)
     ]
 
@@ -162,30 +167,30 @@ def fleet(described):
 def test_replicas_add_up_break_no_filter_and_depend_on_the_input_alone(
     described, placement, replicas, cpu, dice
 ):
-    wanted, sites = workload(replicas, cpu, **placement), fleet(described)
+    wanted, infos = workload(replicas, cpu, **placement), fleet(described)
     rooms = {
         f"c{at}": sum(cores // cpu for cores in it["cores"])
         * (it["ready"] and it["scheduling"] == "Open")
         for at, it in enumerate(described)
     }
 
-    schedule = decided(wanted, sites)
+    plan = decided(wanted, infos)
 
-    counts, spread = schedule.wanted, wanted.spec.placement.spread
-    assert counts == decided(wanted, dice.sample(fleet(described), len(sites))).wanted
+    counts, spread = plan.wanted, wanted.spec.placement.spread
+    assert counts == decided(wanted, dice.sample(fleet(described), len(infos))).wanted
     assert all(0 < count <= rooms[name] for name, count in counts.items())
     is_duplicated = placement["strategy"] == "Duplicated"
-    if schedule.problem:
+    if plan.problem:
         enough = max(rooms.values()) if is_duplicated else sum(rooms.values())
         assert not counts
         assert enough < replicas or "spread" in placement
     else:
         assert sum(counts.values()) == replicas * (len(counts) if is_duplicated else 1)
         assert spread.least <= len(counts) <= (spread.max_clusters or 99)
-        assert len({it.labels["region"] for it in sites if it.name in counts}) >= (
+        assert len({it.labels["region"] for it in infos if it.name in counts}) >= (
             spread.min_groups or 1
         )
-        assert decided(wanted, sites, schedule).wanted == counts
+        assert decided(wanted, infos, plan).wanted == counts
 
 
 @settings(max_examples=300)
