@@ -43,9 +43,9 @@ _FAILOVERS = 20
 
 def pure_decisions() -> Result:
     """Each filters and scores every cluster, chooses, and reserves the nodes' capacity."""
-    dice = random.Random(0)
+    rng = random.Random(0)
     infos = {
-        each.name: each for each in (_cluster_info(number, dice) for number in range(_CLUSTERS))
+        info.name: info for info in (_cluster_info(number, rng) for number in range(_CLUSTERS))
     }
     cluster, terms = infos["c0"].cluster, Terms(Isolation(), [])
     sizes = [
@@ -54,7 +54,8 @@ def pure_decisions() -> Result:
         for memory in (128, 512, 2048)
     ]
     contents = [
-        WorkloadVersion(manifests=[samples.deployment("web", 1, {"requests": it})]) for it in sizes
+        WorkloadVersion(manifests=[samples.deployment("web", 1, {"requests": size})])
+        for size in sizes
     ]
     placements = [
         Placement(),
@@ -67,12 +68,12 @@ def pure_decisions() -> Result:
     started = time.perf_counter()
     for _ in range(_DECISIONS):
         variant, placement = (
-            variant_of(dice.choice(contents), cluster, terms),
-            dice.choice(placements),
+            variant_of(rng.choice(contents), cluster, terms),
+            rng.choice(placements),
         )
         request = OfferQuery(placement, dict.fromkeys(infos, Slot(variant, room)))
         for name, count in place(
-            placement, dice.randint(3, 9), offers(request, infos.values()), {}
+            placement, rng.randint(3, 9), offers(request, infos.values()), {}
         ).items():
             infos[name].reserve(variant, count)
     rate = _DECISIONS / (time.perf_counter() - started)
@@ -81,7 +82,7 @@ def pure_decisions() -> Result:
     )
 
 
-def _cluster_info(number: int, dice: random.Random) -> ClusterInfo:
+def _cluster_info(number: int, rng: random.Random) -> ClusterInfo:
     metadata = {"name": f"c{number}", "labels": {"region": f"r{number % 5}"}}
     cluster = Cluster.from_document(
         {"metadata": metadata, "spec": {"endpoint": "https://c.invalid", "token": "t"}}
@@ -89,7 +90,8 @@ def _cluster_info(number: int, dice: random.Random) -> ClusterInfo:
     conditions = cluster.status.concluding([Finding("Connected", True, "Connected")], 1)
     size = {"cpu": 64_000, "memory": 256 * 2**30 * 1000, "pods": 110_000}
     free = [
-        {name: int(it * dice.uniform(0.3, 1)) for name, it in size.items()} for _ in range(_NODES)
+        {name: int(total * rng.uniform(0.3, 1)) for name, total in size.items()}
+        for _ in range(_NODES)
     ]
     ready = cluster.but(status=cluster.status.but(conditions=conditions))
     return ClusterInfo(ready, Capacity(groups=[NodeGroup(allocatable=size, free=free)]))
@@ -110,11 +112,11 @@ class SchedulingBenchmark:
         for member in self._members:
             add_node(member.api, "large", size={"cpu": "999", "memory": "999Gi", "pods": "9999"})
         async with AsyncExitStack() as stack:
-            apis = [self._hub.api, *(each.api for each in self._members)]
+            apis = [self._hub.api, *(member.api for member in self._members)]
             self._api, *self._clients = [
-                await stack.enter_async_context(Client(it.connection)) for it in apis
+                await stack.enter_async_context(Client(api.connection)) for api in apis
             ]
-            self._turns = asyncio.Semaphore(_IN_FLIGHT)
+            self._in_flight = asyncio.Semaphore(_IN_FLIGHT)
             self._observer = Observer(self._clients, (DEPLOYMENT, SERVICE))
             await stack.enter_async_context(self._observer.watching())
             yield await self._failover()
@@ -127,13 +129,13 @@ class SchedulingBenchmark:
 
     async def _through_hub(self, tenant: str, name: str, **placement: object) -> None:
         spec = {"strategy": "Duplicated", **placement}
-        async with self._turns:
+        async with self._in_flight:
             document = samples.workload(name, tenant, *_manifests(name), placement=spec)
             await self._api.apply(Workload.kind.path(name, tenant), document)
 
     async def _directly(self, tenant: str, name: str) -> None:
         async def apply(member: Client, path: str, document: Document) -> None:
-            async with self._turns:
+            async with self._in_flight:
                 await member.apply(path, document)
 
         paths = [type_.path(name, tenant) for type_ in (DEPLOYMENT, SERVICE)]
@@ -145,7 +147,7 @@ class SchedulingBenchmark:
         places = [(teams[at % _TENANTS].name, f"app-{at}") for at in range(_WORKLOADS)]
         await quiet()
         started = time.perf_counter()
-        await asyncio.gather(*(write(*each) for each in places))
+        await asyncio.gather(*(write(*where) for where in places))
         await self._observer.seen_objects(places)
         return time.perf_counter() - started
 
@@ -160,7 +162,7 @@ class SchedulingBenchmark:
         return Result(work, measured, "≤ 2×", ours <= 2 * direct)
 
     async def _failover(self) -> Result:
-        first, second = (each.name for each in self._members[:2])
+        first, second = (member.name for member in self._members[:2])
         [team], names = await self._teams(1), [f"app-{at}" for at in range(_FAILOVERS)]
         placement = {
             "strategy": "Packed",
@@ -169,7 +171,9 @@ class SchedulingBenchmark:
         }
         with FaultProxy(self._members[0].port) as proxy:
             await self._reach_through(first, proxy.port)
-            await asyncio.gather(*(self._through_hub(team.name, it, **placement) for it in names))
+            await asyncio.gather(
+                *(self._through_hub(team.name, name, **placement) for name in names)
+            )
             await until(partial(_has_all, team, self._clients[0]))
             await asyncio.sleep(10)  # A hub that has just started moves nothing.
             proxy.switch("refuse")

@@ -76,7 +76,7 @@ async def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -
                 "reason": offer.limit.reason,
                 "refusedBy": offer.limit.message if offer.score is None else None,
                 "score": None if offer.score is None else round(offer.score),
-                "room": None if offer.score is None else offer.most,
+                "room": None if offer.score is None else offer.max_replicas,
                 "limitedBy": None if offer.score is None else offer.limit.message,
             }
             for offer in sorted(offers, key=_best_first)

@@ -21,8 +21,10 @@ def extra_access(
     members: Sequence[TenantMember], namespace: str, clusters: Iterable[Cluster]
 ) -> dict[str, ExtraAccess]:
     """By cluster. Empty if no member of the namespace is narrowed to some clusters."""
-    present = [it for it in members if it.namespaces is None or namespace in it.namespaces]
-    everywhere = _strongest_roles(it for it in present if it.clusters is None)
+    present = [
+        member for member in members if member.namespaces is None or namespace in member.namespaces
+    ]
+    everywhere = _strongest_roles(member for member in present if member.clusters is None)
     narrowed = [
         (member, member.clusters)
         for member in present
@@ -32,7 +34,9 @@ def extra_access(
         return {}
     return {
         cluster.name: frozenset(
-            _strongest_roles(it for it, choice in narrowed if choice.matches(cluster)).items()
+            _strongest_roles(
+                member for member, choice in narrowed if choice.matches(cluster)
+            ).items()
         )
         for cluster in clusters
     }
@@ -45,7 +49,7 @@ def first_difference(access: dict[str, ExtraAccess]) -> str | None:
     if other is None:
         return None
     first = names[0]
-    grant = max(access[first] ^ access[other], key=lambda it: (it[1], it[0][:2]))
+    grant = max(access[first] ^ access[other], key=lambda role: (role[1], role[0][:2]))
     more, less = (first, other) if grant in access[first] else (other, first)
     (kind, name, _), _ = grant
     return f"{kind} {name} has more access on {more} than on {less}"

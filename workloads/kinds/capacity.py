@@ -5,13 +5,15 @@ from sync.kube.capacity import Capacity
 
 
 class CapacityReport(Resource):
-    """Where pods could go in the cluster that it is named after."""
+    """What is free on the nodes of the cluster that it is named after. The scheduler reads it."""
 
     kind = Kind(
         "CapacityReport",
         "capacityreports",
         read_only=True,
-        columns=(Column("Nodes", lambda it: sum(len(each.free) for each in it.status.groups)),),
+        columns=(
+            Column("Nodes", lambda report: sum(len(group.free) for group in report.status.groups)),
+        ),
     )
 
     status: Capacity

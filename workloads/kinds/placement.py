@@ -14,12 +14,12 @@ Count = Annotated[int, Field(ge=1, le=2000)]
 
 
 class Spread(Model):
-    """How widely the replicas lie."""
+    """Bounds on the number of clusters, or groups of clusters, that run replicas."""
 
     min_clusters: Count | None = None
     """At least so many clusters."""
     max_clusters: Count | None = None
-    """At most so many."""
+    """At most so many clusters."""
     by: QualifiedName | None = None
     """A cluster label, such as region. Clusters without it are not used."""
     min_groups: Count | None = None
@@ -45,7 +45,7 @@ class Toleration(Model):
 
     key: QualifiedName
     value: LabelValue | None = None
-    """Any if omitted."""
+    """Any value is tolerated if this is omitted."""
 
     def covers(self, taint: Taint) -> bool:
         return self.key == taint.key and self.value in (None, taint.value)
@@ -57,9 +57,9 @@ class Failover(Model):
     enabled: bool = True
     """Whether replicas leave a lost cluster, or one on which they cannot be scheduled."""
     after: Duration = "5m"
-    """How long that must have lasted."""
+    """How long the cluster must be lost, or the replicas unschedulable, before they leave."""
     back_after: Duration | None = None
-    """How long the cluster must be well again. The same as after if omitted."""
+    """How long the cluster must be ready again before they return. It defaults to after."""
 
     @property
     def failover_delay(self) -> timedelta:
@@ -78,11 +78,14 @@ class Placement(Model):
     clusters: ClusterChoice | None = None
     """Only these of the tenant's clusters. Required where those differ in who has access."""
     weights: OmitEmpty[dict[DnsLabel, Annotated[int, Field(ge=1, le=1_000_000)]]] = {}
-    """For Divided, by cluster. Others take only what these cannot. By room if omitted."""
+    """For Divided: each cluster's weight. A cluster without one takes only the overflow.
+
+    If this is omitted, replicas are divided in proportion to each cluster's room.
+    """
     preferences: OmitEmpty[Annotated[list[ClusterChoice], Field(max_length=20)]] = []
     """Each is used only as far as those before it have no room. Other clusters come last."""
     spread: Spread = Spread()
-    """How widely the replicas lie."""
+    """Bounds on the number of clusters, or groups of clusters, that run replicas."""
     tolerations: OmitEmpty[list[Toleration]] = []
     """For the taints of clusters. Those of nodes go in the pod template."""
     required_apis: Annotated[OmitEmpty[list[PrintableName]], Field(alias="requiredAPIs")] = []
@@ -92,7 +95,7 @@ class Placement(Model):
 
     @property
     def names_clusters(self) -> bool:
-        """Weights and preferences do not: other clusters take what theirs have no room for."""
+        """Whether `clusters` is set. Weights and preferences do not keep it off other clusters."""
         choice = self.clusters
         return choice is not None and (choice.names is not None or choice.selector is not None)
 

@@ -1,6 +1,8 @@
-"""Keeping the values of a Workload's Secrets out of its spec, where a token stands for each.
+"""Keeping the values of a Workload's Secrets out of its spec.
 
-So revisions, plans and kubectl's copy of the file hold only tokens, and need no hiding.
+When a Workload is written, each value is replaced by a random token, and is kept in the "vault":
+`status.secrets`, which the API never returns. So revisions, plans and kubectl's last-applied
+annotation hold only tokens. The deployer puts the values back just before it applies a Secret.
 """
 
 import base64
@@ -26,7 +28,7 @@ class Hidden(Model):
     value: str = Field(repr=False)
     """In base64."""
     generation: int
-    """The last that used it. Earlier ones are kept for a while, for rollouts and undo."""
+    """The last generation that used it. An unused value is kept a while, for rollouts and undo."""
 
 
 Vault = Mapping[str, Hidden]
@@ -35,8 +37,8 @@ Vault = Mapping[str, Hidden]
 def hide(
     manifests: Sequence[Document], vault: Vault, generation: int
 ) -> tuple[list[Document], dict[str, Hidden]]:
-    """A value that is known gets the same token, so that a repeated apply changes nothing."""
-    kept, tokens = dict(vault), {each.value: token for token, each in vault.items()}
+    """Replace values with tokens. A known value keeps its token, so a re-apply changes nothing."""
+    kept, tokens = dict(vault), {entry.value: token for token, entry in vault.items()}
 
     def token_for(value: str) -> str:
         if not value.startswith(PREFIX) and _is_base64(value):
@@ -47,26 +49,28 @@ def hide(
         return value
 
     hidden = [
-        _with_data(each, {key: token_for(value) for key, value in _data(each).items()})
-        if _is_secret(each)
-        else each
-        for each in manifests
+        _with_data(manifest, {key: token_for(value) for key, value in _data(manifest).items()})
+        if _is_secret(manifest)
+        else manifest
+        for manifest in manifests
     ]
     return hidden, kept
 
 
 def pruned(vault: Vault, manifests: Sequence[Document], generation: int) -> dict[str, Hidden]:
+    """The values that the manifests use, and as many recently used ones as there is room for."""
     used = {value for _, _, value in values_in(manifests)}
     dated = {
-        token: it.but(generation=generation) if token in used else it for token, it in vault.items()
+        token: entry.but(generation=generation) if token in used else entry
+        for token, entry in vault.items()
     }
     kept: dict[str, Hidden] = {}
     size = 0
-    for token, each in sorted(dated.items(), key=lambda it: -it[1].generation):
-        size += len(each.value)
+    for token, entry in sorted(dated.items(), key=lambda pair: -pair[1].generation):
+        size += len(entry.value)
         has_room = size < _BYTES_KEPT and len(kept) < _VALUES_KEPT
-        if token in used or (has_room and generation - each.generation < _GENERATIONS_KEPT):
-            kept[token] = each
+        if token in used or (has_room and generation - entry.generation < _GENERATIONS_KEPT):
+            kept[token] = entry
     return kept
 
 
@@ -81,7 +85,7 @@ def revealed(manifest: Document, vault: Vault) -> Document:
     """Raises `KeyError` for a value that is no longer kept."""
     if not _is_secret(manifest):
         return manifest
-    return _with_data(manifest, {key: vault[it].value for key, it in _data(manifest).items()})
+    return _with_data(manifest, {key: vault[token].value for key, token in _data(manifest).items()})
 
 
 def _is_secret(manifest: Document) -> bool:
@@ -103,8 +107,6 @@ def _data(secret: Document) -> dict[str, str]:
 
 
 def _with_data(secret: Document, data: dict[str, str]) -> Document:
-    """Also without a last-applied annotation, which would repeat the values."""
-    bare = {
-        key: it for key, it in assigned(secret, LAST_APPLIED, None).items() if key != "stringData"
-    }
+    """The Secret with only this data. Its last-applied annotation would repeat the values."""
+    bare = assigned(assigned(secret, LAST_APPLIED, None), ("stringData",), None)
     return bare | {"data": data}

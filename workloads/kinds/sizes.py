@@ -1,6 +1,7 @@
 """How large a Workload may be. docs/api.md lists these limits.
 
-Each bounds work that the hub does without a pause, in the API or in a controller.
+The hub serves every tenant from one event loop. Each limit bounds a step that cannot be
+interrupted, in the API or in a controller, so that one large Workload cannot stall the others.
 """
 
 from federation.model.base import Document

@@ -1,4 +1,4 @@
-"""The Workload kind: manifests, and a rule for where they run."""
+"""The Workload kind: Kubernetes manifests, and the rules for which clusters run them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, ClassVar, Literal, Self
@@ -86,12 +86,12 @@ class WorkloadStatus(ConditionedStatus):
     ready_replicas: int = 0
     placements: list[PlacementState] = []
     leaving: OmitEmpty[list[PlacementState]] = []
-    """Clusters that still have what they are to give up."""
+    """Clusters that still run replicas which are being moved away or removed."""
     obstacle: Obstacle | None = None
     """What is in the way, while the Scheduled condition has the reason Pending or Misplaced."""
     rollout: Progress | None = None
     secrets: OmitEmpty[dict[str, Hidden]] = {}
-    """Never returned."""
+    """The values of its Secrets. The API never returns this field."""
 
 
 class Workload(Resource):
@@ -106,10 +106,16 @@ class Workload(Resource):
         finalizer="tenantry.io/withdraw",
         write_only=(WriteOnly(("status", "secrets")),),
         columns=(
-            Column("Ready", lambda it: it.status.readiness),
-            Column("Replicas", lambda it: f"{it.status.ready_replicas}/{it.status.replicas}"),
-            Column("Clusters", lambda it: ",".join(each.cluster for each in it.status.placements)),
-            Column("Status", lambda it: shortened(it.status.explanation, 100)),
+            Column("Ready", lambda workload: workload.status.readiness),
+            Column(
+                "Replicas",
+                lambda workload: f"{workload.status.ready_replicas}/{workload.status.replicas}",
+            ),
+            Column(
+                "Clusters",
+                lambda workload: ",".join(placed.cluster for placed in workload.status.placements),
+            ),
+            Column("Status", lambda workload: shortened(workload.status.explanation, 100)),
         ),
     )
     size_limits: ClassVar[tuple[SizeLimit, ...]] = WORKLOAD_LIMITS
@@ -132,9 +138,11 @@ class Workload(Resource):
         spec = spec.but(manifests=manifests)
         if old is None or spec != old.spec:
             vault = secrets.pruned(vault, manifests, generation + 1)
-        return self.but(spec=spec, status=self.status.but(secrets=vault))._without_echo()
+        return self.but(
+            spec=spec, status=self.status.but(secrets=vault)
+        )._with_tokens_in_last_applied()
 
-    def _without_echo(self) -> Self:
+    def _with_tokens_in_last_applied(self) -> Self:
         """kubectl keeps a copy of the file in an annotation, which every reader can see."""
         annotations = dict(self.metadata.annotations)
         applied = last_applied({"metadata": {"annotations": annotations}})
@@ -145,7 +153,7 @@ class Workload(Resource):
         return self.with_metadata(annotations=annotations)
 
     def objections(self, old: Self | None, views: Views) -> Iterator[Cause]:
-        yield from self._about_the_namespace(old, views)
+        yield from self._check_namespace(old, views)
         spec = self.spec
         if old and old.spec.mode != spec.mode:
             yield Cause("spec.mode", "cannot be changed; make a new Workload")
@@ -159,7 +167,7 @@ class Workload(Resource):
                 yield Cause(
                     f"spec.manifests[{index}].data[{key}]", cause if is_token else "is not base64"
                 )
-        by_title = {title(each): each for each in spec.manifests}
+        by_title = {title(manifest): manifest for manifest in spec.manifests}
         for index, patch in enumerate(spec.patches):
             try:
                 patch.applied_to(by_title[patch.target])
@@ -167,11 +175,11 @@ class Workload(Resource):
                 yield Cause(f"spec.patches[{index}]", str(error))
         if spec.mode == "DecideOnly" and spec.rollout:
             yield Cause("spec.rollout", "nothing is rolled out in the mode DecideOnly")
-        yield from self._about_the_spread()
-        yield from self._about_who_has_access(old, views)
+        yield from self._check_spread()
+        yield from self._check_clusters_are_named(old, views)
 
-    def _about_who_has_access(self, old: Self | None, views: Views) -> Iterator[Cause]:
-        """One that was stored without clusters can still be edited. It spreads no further."""
+    def _check_clusters_are_named(self, old: Self | None, views: Views) -> Iterator[Cause]:
+        """A Workload stored without clusters can still be edited, but gets no new clusters."""
         tenant = views.view(Tenant).get(self.tenant)
         was_stored_so = old is not None and not old.spec.placement.names_clusters
         if tenant is None or was_stored_so or self.spec.placement.names_clusters:
@@ -186,14 +194,14 @@ class Workload(Resource):
                 "FieldValueRequired",
             )
 
-    def _about_the_namespace(self, old: Self | None, views: Views) -> Iterator[Cause]:
+    def _check_namespace(self, old: Self | None, views: Views) -> Iterator[Cause]:
         tenant, target = views.view(Tenant).get(self.tenant), self.target_namespace
         if tenant is None or tenant.terminating:
             yield Cause("metadata.namespace", f'there is no tenant "{self.tenant}"')
             return
         own = [
             *tenant.spec.namespace_names,
-            *(it.name for it in views.view(TenantNamespace).list(tenant.name)),
+            *(extra.name for extra in views.view(TenantNamespace).list(tenant.name)),
         ]
         if old and old.target_namespace != target:
             yield Cause("spec.targetNamespace", "cannot be changed; make a new Workload")
@@ -207,7 +215,7 @@ class Workload(Resource):
                 cause = f"must be the target namespace, {quoted(target)}, or be left out"
                 yield Cause(f"spec.manifests[{index}].metadata.namespace", cause)
 
-    def _about_the_spread(self) -> Iterator[Cause]:
+    def _check_spread(self) -> Iterator[Cause]:
         placement, controller = self.spec.placement, controller_in(self.spec.manifests)
         least, replicas = placement.spread.least, replicas_in(self.spec.manifests)
         if placement.strategy == "Duplicated" or controller is None:
@@ -225,6 +233,6 @@ class Workload(Resource):
     def claims(self) -> Iterable[Claim]:
         place = f"{self.tenant}/{self.target_namespace}"
         return [
-            Claim("object", f"{place}/{title(each)}", f"spec.manifests[{index}]")
-            for index, each in enumerate(self.spec.manifests)
+            Claim("object", f"{place}/{title(manifest)}", f"spec.manifests[{index}]")
+            for index, manifest in enumerate(self.spec.manifests)
         ]

@@ -17,7 +17,7 @@ Phase = Literal["Pending", "Stopping", "AwaitingCopy", "Verifying", "Completed"]
 
 
 class MoveSpec(Model):
-    """From where to where."""
+    """The cluster that the Workload leaves, and the one that it goes to."""
 
     from_: Annotated[DnsLabel, Field(alias="from")]
     to: DnsLabel
@@ -28,28 +28,31 @@ class MoveSpec(Model):
 
 
 class MoveStatus(Model):
-    """How far it has come."""
+    """How far the move has come."""
 
     phase: Phase = "Pending"
     message: OmitEmpty[str] = ""
     claims: OmitEmpty[list[str]] = []
-    """Those whose data is to be copied."""
+    """The PersistentVolumeClaims whose data is to be copied."""
     compared: OmitEmpty[int] = 0
     """The last value of spec.copies that was acted on."""
 
 
 class WorkloadMove(Resource):
-    """Named after its Workload. Deleting it before it is Completed restores the source."""
+    """Moves the Workload of the same name, which has volumes, to another cluster.
+
+    Deleting the move before it is Completed aborts it, and starts the source again.
+    """
 
     kind = Kind(
         "WorkloadMove",
         "workloadmoves",
         namespaced=True,
         columns=(
-            Column("From", lambda it: it.spec.from_),
-            Column("To", lambda it: it.spec.to),
-            Column("Phase", lambda it: it.status.phase),
-            Column("Message", lambda it: it.status.message),
+            Column("From", lambda move: move.spec.from_),
+            Column("To", lambda move: move.spec.to),
+            Column("Phase", lambda move: move.status.phase),
+            Column("Message", lambda move: move.status.message),
         ),
     )
     size_limits: ClassVar[tuple[SizeLimit, ...]] = METADATA_LIMITS
@@ -76,7 +79,7 @@ class WorkloadMove(Resource):
         elif spec.copies:
             yield Cause("spec.copies", "must be 0 until the writers have stopped")
         else:
-            clusters = [each.cluster for each in workload.status.placements]
+            clusters = [placed.cluster for placed in workload.status.placements]
             if spec.from_ not in clusters:
                 yield Cause("spec.from", f"the workload is on {some(clusters) or 'no cluster'}")
             if spec.to in clusters:

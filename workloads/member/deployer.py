@@ -242,8 +242,8 @@ class Deployer(MemberController):
         is_interim = status.state == "Progressing" or status.census.pods < status.ready_replicas
         debounce = _DEBOUNCE_SECONDS + self.controller.queue.delayed / 50 if is_interim else 0
         # Every field is set, so that nothing of the last report is left.
-        fields = {name: getattr(status, name) for name in WorkloadReportStatus.model_fields}
-        whole = WorkloadReportStatus(**fields | {"message": shortened(status.message, 600)})
+        fields = {key: getattr(status, key) for key in WorkloadReportStatus.model_fields}
+        whole = WorkloadReportStatus(**fields).but(message=shortened(status.message, 600))
         return await self._reporter.send(name, whole, tenant, debounce=debounce)
 
 

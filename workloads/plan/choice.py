@@ -162,9 +162,9 @@ def _scaled_in_place(
     fits_old_claims, staying = goal <= sum(peaks.values()), []
     for name, count in wanted.items():
         offer = by_name.get(name) or Offer(name, 0, TENANT_ABSENT)
-        most = max(offer.most, count)
+        most = max(offer.max_replicas, count)
         most = min(most, peaks[name]) if fits_old_claims else most
-        staying.append(offer._replace(most=most, evicts=False, tier=0))
+        staying.append(offer._replace(max_replicas=most, evicts=False, tier=0))
     placement = request.placement.but(spread=Spread())
     try:
         counts = place(placement, request.replicas, staying, wanted if fits_old_claims else peaks)

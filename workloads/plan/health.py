@@ -31,7 +31,7 @@ def _health(kind: str, live: Document, replicas: int) -> WorkloadReportStatus:
     if status.get("observedGeneration") != live["metadata"]["generation"]:
         message = f"the {kind}'s controller has not seen the change yet"
         return _report("Progressing", "AwaitingController", message, ready)
-    if (message := _true_conditions(live).get("ReplicaFailure")) and ready < replicas:
+    if (message := _true_conditions(live).get("ReplicaFailure", "")) and ready < replicas:
         reason, subject = denial_in(message) or ("ReplicaFailure", "")
         # The hub raises the namespace's quota for these pods, so a refusal by quota passes.
         report = _report(

@@ -85,7 +85,7 @@ def _why_it_cannot_start(plan: WorkloadPlanSpec, move: Move, snapshot: Snapshot)
         return f"the budget lacks {listed(lacking)} for the copy"
     query = OfferQuery(plan.order.placement, {target: Slot(variant)})
     [offer] = offers(query, [snapshot.clusters[target]])
-    if offer.score is None or offer.most < plan.wanted[move.source]:
+    if offer.score is None or offer.max_replicas < plan.wanted[move.source]:
         return f"{target} cannot take it: {offer.explanation}"
     return None
 

@@ -7,6 +7,7 @@ has, as a cordoned cluster does, or want to evict them, as a draining one does.
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from sync.kube.capacity import INSUFFICIENT_CAPACITY, UNLIMITED, Milli, Restriction, quantity_of
@@ -49,10 +50,10 @@ class OfferQuery:
 
 class Offer(NamedTuple):
     cluster: str
-    most: int
+    max_replicas: int
     """The most replicas that it can run, including those that it has."""
     limit: Restriction
-    """What sets `most`: the filter that it failed, or the resource that runs out first."""
+    """What sets that: the filter that it failed, or the resource that runs out first."""
     evicts: bool = False
     """Its replicas are to go elsewhere, if another cluster can take them."""
     tier: int = 0
@@ -69,7 +70,7 @@ class Offer(NamedTuple):
     def explanation(self) -> str:
         if self.score is None:
             return self.limit.message
-        return self.shortage or f"{self.limit.message} allows {self.most}"
+        return self.shortage or f"{self.limit.message} allows {self.max_replicas}"
 
 
 def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
@@ -117,11 +118,16 @@ def _room(slot: Slot, cluster: ClusterInfo, current: int) -> tuple[int, Restrict
         per_replica = variant.pod_cost.get(name) or variant.claims_cost.get(name, 0)
         if room - fixed < per_replica * most:
             most = max(0, (room - fixed) // per_replica) if per_replica else 0
-            limit = Restriction(INSUFFICIENT_BUDGET, f"the budget for {name}", name)
+            limit = _budget_limit(name)
             if not most:
                 need, free = quantity_of(name, fixed + per_replica), quantity_of(name, room)
                 shortage = f"one replica needs {need} of {name}, and the budget has {free} free"
     return most, limit, shortage
+
+
+@lru_cache
+def _budget_limit(resource: str) -> Restriction:
+    return Restriction(INSUFFICIENT_BUDGET, f"the budget for {resource}", resource)
 
 
 def _mismatch(placement: Placement, cluster: ClusterInfo) -> Restriction | None:

@@ -48,11 +48,13 @@ def _with_new_spec(
         # A cluster that could run the old manifests and cannot run these must not be given them.
         evicting = {offer.cluster for offer in offers_for(before, plan, snapshot) if offer.evicts}
         found = [
-            offer._replace(most=0) if offer.evicts and offer.cluster not in evicting else offer
+            offer._replace(max_replicas=0)
+            if offer.evicts and offer.cluster not in evicting
+            else offer
             for offer in found
         ]
         for offer in found if is_pinned(plan) else ():
-            if offer.most < min(request.replicas, plan.wanted.get(offer.cluster, 0)):
+            if offer.max_replicas < min(request.replicas, plan.wanted.get(offer.cluster, 0)):
                 cause = f"{offer.explanation} ({PINNED.message})"
                 message = f"{offer.cluster} cannot take the change: {cause}"
                 raise Unplaceable(message, offer.limit.reason, offer.limit.subject, [offer])
@@ -122,7 +124,7 @@ def _evacuated(
     movable = sum(wanted.get(offer.cluster, 0) for offer in found if offer.evicts)
     # What runs is never taken away because the budget or the nodes have become too small for it.
     found = [
-        offer._replace(most=max(offer.most, wanted.get(offer.cluster, 0)))
+        offer._replace(max_replicas=max(offer.max_replicas, wanted.get(offer.cluster, 0)))
         if offer.score is not None and offer.cluster not in plan.crowded
         else offer
         for offer in found
@@ -136,10 +138,10 @@ def _evacuated(
         # Try again with offers that take only three quarters as many replicas.
         movable = movable * 3 // 4
         left, narrowed = movable, []
-        for offer in sorted(found, key=lambda offer: -offer.most):
+        for offer in sorted(found, key=lambda offer: -offer.max_replicas):
             current = wanted.get(offer.cluster, 0)
-            more = 0 if offer.evicts else max(0, min(left, offer.most - current))
-            narrowed.append(offer._replace(most=min(offer.most, current + more)))
+            more = 0 if offer.evicts else max(0, min(left, offer.max_replicas - current))
+            narrowed.append(offer._replace(max_replicas=min(offer.max_replicas, current + more)))
             left -= more
         found = narrowed
 
@@ -151,14 +153,17 @@ def _failed_back(
     home = plan.home
     # A cluster that is still lost must not get its old replicas back.
     found = [
-        offer._replace(most=0) if offer.is_lost and offer.cluster not in plan.wanted else offer
+        offer._replace(max_replicas=0)
+        if offer.is_lost and offer.cluster not in plan.wanted
+        else offer
         for offer in found
     ]
     if request.placement.strategy == "Duplicated":
         home = {name: request.replicas for name, most, *_ in found if name in home and most}
     counts = choose(request, plan, snapshot, found, home or plan.wanted)
     still_away = any(
-        offer.most < home.get(offer.cluster, 0) or (offer.is_lost and offer.cluster in plan.home)
+        offer.max_replicas < home.get(offer.cluster, 0)
+        or (offer.is_lost and offer.cluster in plan.home)
         for offer in found
     )
     return _with_counts(plan, counts).but(home=plan.home if still_away else {})
@@ -169,7 +174,9 @@ def _misplaced(counts: Mapping[str, int], found: list[Offer]) -> list[Offer]:
     by_name, misplaced = {offer.cluster: offer for offer in found}, []
     for name, count in counts.items():
         offer = by_name.get(name) or Offer(name, 0, TENANT_ABSENT)
-        if offer.evicts or (offer.most < count and (offer.score is None or offer.limit == CROWDED)):
+        if offer.evicts or (
+            offer.max_replicas < count and (offer.score is None or offer.limit == CROWDED)
+        ):
             misplaced.append(offer)
     return misplaced
 

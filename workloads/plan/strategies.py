@@ -36,7 +36,9 @@ def place(
         return offer.evicts, is_new, offer.tier, -(offer.score or 0), offer.cluster
 
     usable = [
-        offer for offer in offers if offer.most or (not replicas and _can_idle(offer, current))
+        offer
+        for offer in offers
+        if offer.max_replicas or (not replicas and _can_idle(offer, current))
     ]
     usable.sort(key=rank)
     if placement.strategy == "Duplicated":
@@ -46,7 +48,7 @@ def place(
         idle = [offer for offer in usable if offer.cluster in current and not offer.evicts]
         counts = {offer.cluster: 0 for offer in idle or usable[:1]}
     elif indivisible:
-        large_enough = [offer.cluster for offer in usable if offer.most >= replicas]
+        large_enough = [offer.cluster for offer in usable if offer.max_replicas >= replicas]
         counts = dict.fromkeys(large_enough[:1], replicas)
     else:
         counts = _divided(placement, replicas, usable, current)
@@ -62,7 +64,7 @@ def _can_idle(offer: Offer, current: Mapping[str, int]) -> bool:
 def _duplicated(
     spread: Spread, replicas: int, offers: Sequence[Offer], current: Mapping[str, int]
 ) -> Counts:
-    able = [offer for offer in offers if offer.most >= replicas]
+    able = [offer for offer in offers if offer.max_replicas >= replicas]
     willing = [offer for offer in able if not offer.evicts]
     chosen = _anchors(spread, willing)
     best_tier = min(map(_BY_TIER, willing), default=0)
@@ -79,7 +81,7 @@ def _duplicated(
             chosen.append(offer)
     # A cluster that runs it now is not dropped just because it cannot grow to the new size.
     cannot_grow = any(
-        current.get(offer.cluster, replicas) <= offer.most < replicas and not offer.evicts
+        current.get(offer.cluster, replicas) <= offer.max_replicas < replicas and not offer.evicts
         for offer in offers
     )
     if cannot_grow or not _meets_spread(spread, chosen):
@@ -91,24 +93,24 @@ def _divided(
     placement: Placement, replicas: int, offers: Sequence[Offer], current: Mapping[str, int]
 ) -> Counts:
     def packing_rank(offer: Offer) -> tuple[bool, int, int]:
-        return offer.cluster not in current, offer.tier, -min(offer.most, replicas)
+        return offer.cluster not in current, offer.tier, -min(offer.max_replicas, replicas)
 
     spread = placement.spread
-    willing = [offer for offer in offers if offer.most and not offer.evicts]
-    evicting = [offer for offer in offers if offer.most and offer.evicts]
+    willing = [offer for offer in offers if offer.max_replicas and not offer.evicts]
+    evicting = [offer for offer in offers if offer.max_replicas and offer.evicts]
     if placement.strategy == "Packed":
         willing.sort(key=packing_rank)
     anchors = _anchors(spread, willing)
     if not _meets_spread(spread, anchors):
         # A draining cluster keeps one replica for the spread's sake. A lost one does not: too few
         # clusters for a while are better than replicas on a dead one.
-        draining = [offer._replace(most=1) for offer in evicting if not offer.is_lost]
+        draining = [offer._replace(max_replicas=1) for offer in evicting if not offer.is_lost]
         anchors = _anchors(spread, willing + draining)
         if not (_meets_spread(spread, anchors) or any(offer.is_lost for offer in evicting)):
             return {}
     chosen = _extended(spread, anchors, willing)
-    if spread.max_clusters and sum(offer.most for offer in chosen) < replicas:
-        by_room = sorted(willing, key=lambda offer: -offer.most)
+    if spread.max_clusters and sum(offer.max_replicas for offer in chosen) < replicas:
+        by_room = sorted(willing, key=lambda offer: -offer.max_replicas)
         anchors = _anchors(spread, by_room)
         chosen = _extended(spread, anchors, by_room)
     least = {offer.cluster: 1 for offer in anchors}
@@ -122,7 +124,9 @@ def _divided(
         counts |= _adjusted(placement, tier, counts, least, replicas - sum(counts.values()))
     for offer in evicting:
         staying = counts.pop(offer.cluster, 0)
-        counts[offer.cluster] = max(staying, min(offer.most, replicas - sum(counts.values())))
+        counts[offer.cluster] = max(
+            staying, min(offer.max_replicas, replicas - sum(counts.values()))
+        )
     if sum(counts.values()) != replicas:
         return {}
     return {name: count for name, count in counts.items() if count}

@@ -44,12 +44,12 @@ def shortfall(placement: Placement, replicas: int, offers: Sequence[Offer]) -> U
     """Blame the spread if more room would not help, and otherwise the limit that is in the way."""
     spread, is_duplicated = placement.spread, placement.strategy == "Duplicated"
     goal = f"cannot place {replicas} replicas{' on each cluster' if is_duplicated else ''}"
-    offers = sorted(offers, key=lambda offer: (-offer.most, offer.cluster))
-    eligible = [offer for offer in offers if offer.most or offer.score is not None]
+    offers = sorted(offers, key=lambda offer: (-offer.max_replicas, offer.cluster))
+    eligible = [offer for offer in offers if offer.max_replicas or offer.score is not None]
     # If too few clusters have any room, those with none are to blame, and the others are not.
-    is_too_narrow = _unmet(spread, [offer for offer in eligible if offer.most])
+    is_too_narrow = _unmet(spread, [offer for offer in eligible if offer.max_replicas])
     enough = 1 if is_too_narrow and not is_duplicated else replicas
-    blamed = [offer for offer in offers if offer.score is None or offer.most < enough]
+    blamed = [offer for offer in offers if offer.score is None or offer.max_replicas < enough]
     limited = [offer.limit for offer in blamed if offer.score is not None]
 
     if eligible and (unmet := _unmet(spread, eligible)):
@@ -62,7 +62,7 @@ def shortfall(placement: Placement, replicas: int, offers: Sequence[Offer]) -> U
     goal += f" on at least {spread.min_clusters} clusters" if spread.min_clusters else ""
     goal += f" on at most {spread.max_clusters} clusters" if spread.max_clusters else ""
     message = f"{goal}: {explained(blamed or offers) or 'the tenant is on no cluster'}"
-    rooms = [offer.most for offer in eligible]
+    rooms = [offer.max_replicas for offer in eligible]
     if not is_duplicated and sum(rooms[: spread.max_clusters]) < replicas <= sum(rooms):
         return Unplaceable(message, SPREAD_UNSATISFIABLE, "maxClusters", blamed)
     if limited:
