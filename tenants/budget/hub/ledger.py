@@ -67,9 +67,6 @@ class LedgerReconciler:
             .handles(QuotaRequest, self._request_changed)
         )
 
-    async def run(self) -> None:
-        await self.controller.run()
-
     def _names(self) -> list[str]:
         return [name for _, name in self._ledgers.list_keys()]
 

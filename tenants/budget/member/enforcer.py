@@ -151,7 +151,7 @@ class QuotaEnforcer(QuotaState):
             self._member.client, self._applier, self._quotas, tenant, namespace, progress.clock
         )
         try:
-            delay = await self._step(plan, entry, progress, progress.client)
+            delay = await self._step(plan, entry, progress.client)
             progress.error = None
         except TenantryError as error:
             progress.error = error
@@ -163,13 +163,9 @@ class QuotaEnforcer(QuotaState):
         return delay
 
     async def _step(
-        self,
-        plan: TenantPlan,
-        entry: LedgerEntry,
-        progress: SlotProgress,
-        client: MemberQuotaClient,
+        self, plan: TenantPlan, entry: LedgerEntry, client: MemberQuotaClient
     ) -> float | None:
-        namespace = client.namespace
+        namespace, progress = client.namespace, self._progress[client.namespace]
         for document in self._quotas.list(namespace):
             if drift.must_be_replaced(RESOURCE_QUOTA, document, {}):
                 await self._applier.delete(RESOURCE_QUOTA, document)

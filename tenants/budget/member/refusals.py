@@ -62,9 +62,6 @@ class Refusals:
             .on_start(self._replay_events)
         )
 
-    async def run(self) -> None:
-        await self.controller.run()
-
     def asks(self, namespace: str) -> list[QuotaAsk]:
         return self._asks.get(namespace, [])
 
@@ -102,18 +99,16 @@ class Refusals:
         refused, asks = self._refused.get(namespace, {}), []
         waiting: dict[str, Amounts] = {}
         for key, refusal in list(refused.items()):
-            type_ = refusal.pod_owner_type
-            if ask := await (
-                self._ask_for_pods(namespace, key, refusal, type_)
-                if type_
-                else self._ask_for_one(namespace, refusal)
-            ):
+            if type_ := refusal.pod_owner_type:
+                ask = await self._ask_for_pods(namespace, key, refusal, type_)
+            else:
+                ask = await self._ask_for_one(namespace, refusal)
+            has_expired = not type_ or now() - refusal.at > _REFUSAL_LIFETIME
+            if ask:
                 asks.append(ask)
                 if owned_by := owner_type(refusal.group, refusal.kind):
                     waiting[owned_by.path(refusal.name, namespace)] = ask.each
-            elif refused.get(key) is refusal and (
-                not type_ or now() - refusal.at > _REFUSAL_LIFETIME
-            ):
+            elif refused.get(key) is refusal and has_expired:
                 del refused[key]
         asks = _smallest(asks)
         if asks != self.asks(namespace):

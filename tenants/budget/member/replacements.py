@@ -76,7 +76,7 @@ class Replacements:
         with (
             self._running.following(),
             self._lasting_claims.following(),
-            self._pods.changes.subscribed(self._pod_changed),
+            self._pods.subscribed(self._pod_changed),
         ):
             for pod in self._pods:
                 if pod["ending"] and pod["controller"]:
@@ -85,7 +85,7 @@ class Replacements:
 
     @property
     def is_current(self) -> bool:
-        return self._pods.problem is None
+        return self._pods.error is None
 
     def expected_use(self, namespace: str) -> Amounts:
         """What a namespace's pods and claims use once those that are being replaced are back."""
@@ -170,9 +170,8 @@ class Replacements:
         parents = {parent["kind"] for parent in owner["metadata"].get("ownerReferences", ())}
         has_operator = type_ is REPLICA_SET and bool(parents - {DEPLOYMENT.kind})
         is_orphaned = DEPLOYMENT.kind in parents and controller.deployment is not None
-        return _Desired(
-            0 if is_orphaned else wanted_pods(type_, owner), is_certain=not has_operator
-        )
+        pods = 0 if is_orphaned else wanted_pods(type_, owner)
+        return _Desired(pods, is_certain=not has_operator)
 
     async def _deployment(self, namespace: str, controller: PodController) -> Document | None:
         """Read by a list, since the hub's role in a member allows no get of Deployments."""

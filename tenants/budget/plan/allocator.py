@@ -53,9 +53,12 @@ class Demand:
     """What the slot will use again once its ended pods are replaced."""
 
 
+Demands = Mapping[Place, Demand]
+
+
 def allocate(
     quota: Quota,
-    demands: Mapping[Place, Demand],
+    demands: Demands,
     tied_up: Mapping[str, Amounts] | None = None,
     *,
     afresh: bool = True,
@@ -95,11 +98,7 @@ class _Resource:
     """One resource of the budget, and the slots' figures for it in whole steps."""
 
     def __init__(
-        self,
-        quota: Quota,
-        name: str,
-        demands: Mapping[Place, Demand],
-        tied_up: Mapping[str, Amounts],
+        self, quota: Quota, name: str, demands: Demands, tied_up: Mapping[str, Amounts]
     ) -> None:
         self.name = name
         self.step = resources.step(quota, name, len(demands))
@@ -164,9 +163,7 @@ class _Resource:
         return Pool(size, bounds, slots)
 
 
-def _in_tie_break_order(
-    quota: Quota, family: Sequence[str], demands: Mapping[Place, Demand]
-) -> dict[Place, Demand]:
+def _in_tie_break_order(quota: Quota, family: Sequence[str], demands: Demands) -> Demands:
     """Sort the slots for tie-breaking: an odd step goes to one that uses most, or else has most."""
 
     def part(amounts: Amounts) -> float:
@@ -176,7 +173,7 @@ def _in_tie_break_order(
     return {slot: demands[slot] for slot in order}
 
 
-def _serve_needs(by_name: Mapping[str, _Resource], demands: Mapping[Place, Demand]) -> None:
+def _serve_needs(by_name: Mapping[str, _Resource], demands: Demands) -> None:
     """Rounds 2 to 4."""
     needs: dict[str, Steps] = {}
     for name, resource in by_name.items():
@@ -191,7 +188,7 @@ def _serve_needs(by_name: Mapping[str, _Resource], demands: Mapping[Place, Deman
 
 
 def _serve_asks(
-    by_name: Mapping[str, _Resource], demands: Mapping[Place, Demand], needs: Mapping[str, Steps]
+    by_name: Mapping[str, _Resource], demands: Demands, needs: Mapping[str, Steps]
 ) -> None:
     """Grant asks in whole objects, since room for half a pod admits nothing.
 
@@ -248,9 +245,7 @@ def _size(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
         for name, resource in by_name.items()
         if resource.is_nonzero and name not in ask.each and resources.family_of(name) in families
     }
-    return at_least | {
-        name: steps for name, resource in by_name.items() if (steps := resource.steps(ask.each))
-    }
+    return at_least | {name: steps for name in by_name if (steps := by_name[name].steps(ask.each))}
 
 
 def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[Place]]:

@@ -237,14 +237,9 @@ def _goals(
             continue
         set_aside[slot] = entry.hold
         if observed.state == "Retained" and observed.usage.vacant and observed.reachable:
-            emptied[slot] = {
-                name: min(share, observed.used.get(name, ZERO))
-                for name, share in entry.target.items()
-            }
-    return (
-        allocate(quota, demands, by_cluster(set_aside), afresh=afresh, tops_up_empty_slots=is_calm)
-        | emptied
-    )
+            emptied[slot] = lowest(entry.target, dict.fromkeys(entry.target, ZERO) | observed.used)
+    tied = by_cluster(set_aside)
+    return allocate(quota, demands, tied, afresh=afresh, tops_up_empty_slots=is_calm) | emptied
 
 
 def _with_goal(entry: LedgerEntry, goal: Amounts | None, fence: Fence) -> LedgerEntry:
@@ -266,10 +261,7 @@ def _with_target(entry: LedgerEntry, target: Amounts, fence: Fence) -> LedgerEnt
 
 
 def _with_raised_targets(
-    quota: Quota,
-    entries: dict[Place, LedgerEntry],
-    observations: Observations,
-    fence: Fence,
+    quota: Quota, entries: dict[Place, LedgerEntry], observations: Observations, fence: Fence
 ) -> dict[Place, LedgerEntry]:
     """Raise targets toward their goals as far as the holds allow, first where something waits."""
     waiting = [slot for slot, entry in entries.items() if entry.promised]
@@ -281,17 +273,14 @@ def _with_raised_targets(
         entry.draining and entry.counted_at is None and not observations[slot].is_stuck(entry)
         for slot, entry in entries.items()
     )
-    for slot in sorted(
-        waiting, key=lambda slot: not (observations[slot].asks or entries[slot].reserved)
-    ):
-        entry, cluster = entries[slot], cluster_of(slot)
+    waiting.sort(key=lambda slot: not (observations[slot].asks or entries[slot].reserved))
+    for slot in waiting:
+        entry, observed, cluster = entries[slot], observations[slot], cluster_of(slot)
         grown = _with_target(entry, _affordable_target(quota, entry, cluster, held), fence)
         more = {name: amount - entry.hold[name] for name, amount in grown.hold.items()}
         held[cluster] = total([held[cluster], more])
         # Each change of a quota takes time, so a part is granted early only if it admits something.
-        if not (more_is_coming and grown.promised) or _admits_more(
-            entry, grown, observations[slot]
-        ):
+        if not (more_is_coming and grown.promised) or _admits_more(entry, grown, observed):
             entries[slot] = grown
     return entries
 

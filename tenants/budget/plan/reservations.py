@@ -15,8 +15,8 @@ from tenants.kinds.quota import Quota
 
 def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[Place, Amounts]:
     """How much more each slot could get if it alone asked. Use and reservations are not taken."""
-    per_cluster = by_cluster(tied_up(ledger, observations))
-    committed = _committed(quota, per_cluster)
+    tied = by_cluster(tied_up(ledger, observations))
+    committed = _committed(quota, tied)
     unspent, found = quota.unspent(committed), {}
     for slot, observed in observations.items():
         entry, cluster = ledger.entries.get(slot), cluster_of(slot)
@@ -26,10 +26,7 @@ def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[
             most = entry.target if quota.is_dynamic else entry.goal
             taken = total([observed.used, *entry.reserved.values()])
         else:
-            most, taken = (
-                _ceiling(quota, cluster, unspent, committed[cluster]),
-                per_cluster[cluster],
-            )
+            most, taken = _ceiling(quota, cluster, unspent, committed[cluster]), tied[cluster]
         found[slot] = {
             name: max(ZERO, most.get(name, ZERO) - taken.get(name, ZERO)) for name in quota.hard
         }
@@ -37,17 +34,12 @@ def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[
 
 
 def overdraft(
-    quota: Quota,
-    ledger: LedgerSpec,
-    observations: Observations,
-    more: Mapping[str, Amounts],
+    quota: Quota, ledger: LedgerSpec, observations: Observations, more: Mapping[str, Amounts]
 ) -> Amounts:
     """What the budget lacks to give each cluster `more` at once, though each may fit alone."""
-    per_cluster = by_cluster(tied_up(ledger, observations))
-    with_more = per_cluster | {
-        name: total([per_cluster.get(name, {}), added]) for name, added in more.items()
-    }
-    before, after = (quota.unspent(_committed(quota, taken)) for taken in (per_cluster, with_more))
+    tied = by_cluster(tied_up(ledger, observations))
+    with_more = tied | {name: total([tied.get(name, {}), added]) for name, added in more.items()}
+    before, after = (quota.unspent(_committed(quota, taken)) for taken in (tied, with_more))
     return {name: ZERO - left for name, left in after.items() if left < min(ZERO, before[name])}
 
 
@@ -71,28 +63,22 @@ def with_reservations(
     ledger: LedgerSpec, owner: str, amounts: Mapping[Place, Amounts]
 ) -> LedgerSpec:
     """Replace all that one owner has reserved."""
-    entries = {}
+    entries = dict(ledger.entries)
     for slot, entry in ledger.entries.items():
         others = {name: size for name, size in entry.reserved.items() if name != owner}
         own = {owner: amounts[slot]} if amounts.get(slot) else {}
-        entries[slot] = (
-            entry.but(reserved=others | own) if own or owner in entry.reserved else entry
-        )
+        if own or owner in entry.reserved:
+            entries[slot] = entry.but(reserved=others | own)
     return ledger.but(entries=entries)
 
 
 def with_availability(quota: Quota, ledger: LedgerSpec, observations: Observations) -> LedgerSpec:
     """Set `available` where the quota webhook holds requests, so that it can tell a shortage."""
-    asking = {
-        slot
-        for slot, observed in observations.items()
-        if any(request.asks for request in observed.requests)
-    }
+    held = {slot: observed.requests for slot, observed in observations.items()}
+    asking = {slot for slot, requests in held.items() if any(request.asks for request in requests)}
     available = rooms(quota, ledger, observations) if asking else {}
-    entries = {
-        slot: entry.but(available=available[slot] if slot in asking else None)
-        if slot in asking or entry.available is not None
-        else entry
-        for slot, entry in ledger.entries.items()
-    }
+    entries = dict(ledger.entries)
+    for slot, entry in ledger.entries.items():
+        if slot in asking or entry.available is not None:
+            entries[slot] = entry.but(available=available[slot] if slot in asking else None)
     return ledger.but(entries=entries)

@@ -14,12 +14,7 @@ from federation.model.conditions import Finding
 from federation.model.quantity import ZERO, Amounts, exceeding, listed, total
 from tenants.budget.plan.ledger import Observations, tied_up
 from tenants.budget.plan.shortages import ShortageExplainer
-from tenants.kinds.ledger import (
-    LedgerEntry,
-    LedgerSpec,
-    Place,
-    by_cluster,
-)
+from tenants.kinds.ledger import LedgerSpec, Place, by_cluster
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import UsageReportStatus
 from tenants.kinds.tenant import QuotaStatus, TenantStatus
@@ -78,16 +73,11 @@ class Standing:
 
     def granted(self, status: QuotaStatus) -> Finding:
         """The QuotaGranted condition. Once it is true, shares that follow demand leave it true."""
-        if unreachable := [
-            slot for slot in self.ledger.awaited if not self.observations[slot].reachable
-        ]:
-            return Finding(
-                GRANTED,
-                False,
-                "AwaitingClusters",
-                f"no share can grow until {some(unreachable)} has shown what it holds; "
-                "to go on without, list it in spec.quota.released",
-            )
+        awaited = self.ledger.awaited
+        if unreachable := [slot for slot in awaited if not self.observations[slot].reachable]:
+            cause = f"no share can grow until {some(unreachable)} has shown what it holds"
+            fix = "to go on without, list it in spec.quota.released"
+            return Finding(GRANTED, False, "AwaitingClusters", f"{cause}; {fix}")
         unsettled = self._unsettled()
         surveying = any(self.ledger.entries[slot].target is None for slot in unsettled)
         if unsettled and (surveying or status.granted_for != self.ledger.basis):
@@ -135,19 +125,15 @@ class Standing:
 
     def _unsettled(self) -> list[Place]:
         """The slots whose member has yet to confirm the ledger's latest change."""
+        awaited = self.ledger.awaited
+        return [slot for slot in self.ledger.entries if slot in awaited or self._is_moving(slot)]
 
-        def is_moving(entry: LedgerEntry, slot: Place) -> bool:
-            observed = self.observations[slot]
-            awaits_count = bool(entry.draining) and entry.counted_at is None
-            is_there = (
-                observed.reachable
-                and observed.state != "Deleting"
-                and observed.usage.phase != "Absent"
-            )
-            return is_there and not entry.lent and (awaits_count or not observed.enforces(entry))
-
-        entries, awaited = self.ledger.entries.items(), self.ledger.awaited
-        return [slot for slot, entry in entries if slot in awaited or is_moving(entry, slot)]
+    def _is_moving(self, slot: Place) -> bool:
+        entry, observed = self.ledger.entries[slot], self.observations[slot]
+        is_gone = observed.state == "Deleting" or observed.usage.phase == "Absent"
+        if entry.lent or is_gone or not observed.reachable:
+            return False
+        return bool(entry.draining and entry.counted_at is None) or not observed.enforces(entry)
 
 
 def _excess(unspent: Amounts) -> Amounts:

@@ -67,9 +67,6 @@ class Meter:
             .also_runs(saving=self._save_periodically)
         )
 
-    async def run(self) -> None:
-        await self.controller.run()
-
     def unsaved(self, now: int, tenants: Collection[str] | None = None) -> list[Stretch]:
         """The intervals that are not in etcd yet, of these tenants or of all."""
         keys = [key for key in self._current if tenants is None or key[0] in tenants]

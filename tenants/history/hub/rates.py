@@ -5,10 +5,9 @@ which lists what is still running in namespaces that the tenant has left behind.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from federation.kinds.cluster import Cluster
-from federation.model.quantity import ZERO, Amounts, highest
+from federation.model.quantity import ZERO, highest
 from federation.model.quota_names import canonical
 from federation.model.resource import Views
 from tenants.history.plan.buckets import Meterpoint, Rate
@@ -18,39 +17,26 @@ from tenants.kinds.retained_usage import RetainedNamespaceUsage
 from tenants.kinds.tenant import Tenant
 
 
-class _Use(NamedTuple):
-    tenant_uid: str
-    amounts: Amounts
-    is_stale: bool
-
-
 def current_rates(
     views: Views, tenant: str, cluster: Cluster, retained: Iterable[RetainedNamespaceUsage]
 ) -> Iterator[tuple[Meterpoint, Rate]]:
     prices = {canonical(resource): price for resource, price in cluster.spec.prices.items()}
-    uses = {
-        usage.name: _Use(usage.tenant_uid, usage.metered, not cluster.status.ready)
-        for usage in retained
-    }
+    is_stale = not cluster.status.ready
+    uses = {usage.name: (usage.tenant_uid, usage.metered, is_stale) for usage in retained}
     # A namespace that both reports list for a moment is charged once.
-    uses.update(_reported_uses(views, tenant, cluster.name))
-    labels = {uid: _labels(views, tenant, uid) for uid in {use.tenant_uid for use in uses.values()}}
+    if report := views.view(UsageReport).get(cluster.name, tenant):
+        owner = views.view(Tenant).get(tenant)
+        uid = report.status.tenant_uid or (owner.metadata.uid if owner else "")
+        for usage in report.status.namespaces:
+            if usage.granted or usage.metered:
+                counted = {canonical(resource): amount for resource, amount in usage.used.items()}
+                uses[usage.name] = uid, highest(counted, usage.metered), report.status.stale
+    labels = {uid: _labels(views, tenant, uid) for uid in {uid for uid, _, _ in uses.values()}}
     for namespace, (uid, amounts, is_stale) in uses.items():
         of_tenant, by_namespace = labels[uid]
         merged = tuple(sorted((of_tenant | by_namespace.get(namespace, {})).items()))
         point = Meterpoint(tenant, uid, cluster.name, namespace, merged)
         yield point, Rate(dict.fromkeys(ALWAYS_METERED, ZERO) | amounts, prices, is_stale)
-
-
-def _reported_uses(views: Views, name: str, cluster: str) -> Iterator[tuple[str, _Use]]:
-    if (report := views.view(UsageReport).get(cluster, name)) is None:
-        return
-    tenant = views.view(Tenant).get(name)
-    uid = report.status.tenant_uid or (tenant.metadata.uid if tenant else "")
-    for usage in report.status.namespaces:
-        if usage.granted or usage.metered:
-            counted = {canonical(resource): amount for resource, amount in usage.used.items()}
-            yield usage.name, _Use(uid, highest(counted, usage.metered), report.status.stale)
 
 
 def _labels(views: Views, name: str, uid: str) -> tuple[dict[str, str], dict[str, dict[str, str]]]:

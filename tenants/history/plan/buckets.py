@@ -10,7 +10,7 @@ For example, 2 CPUs for half an hour are 2,000 * 1,800,000, which `in_hours` mak
 import json
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple, Self
@@ -155,13 +155,9 @@ def cut(
     """Split intervals at the edges of buckets, and group them by bucket start and by tenant."""
     found: dict[int, dict[str, list[Stretch]]] = {}
     for interval in intervals:
-        for start, piece in _pieces(interval, scale, now):
+        first = max(scale.floor(interval.start), scale.oldest(now))
+        for start in range(first, interval.end, scale.length):
+            end = min(interval.end, start + scale.length)
+            piece = interval._replace(start=max(interval.start, start), end=end)
             found.setdefault(start, {}).setdefault(interval.point.tenant, []).append(piece)
     return found
-
-
-def _pieces(interval: Stretch, scale: Scale, now: int) -> Iterator[tuple[int, Stretch]]:
-    first = max(scale.floor(interval.start), scale.oldest(now))
-    for start in range(first, interval.end, scale.length):
-        end = min(interval.end, start + scale.length)
-        yield start, interval._replace(start=max(interval.start, start), end=end)

@@ -80,9 +80,6 @@ class RequestHolder:
         )
         """It writes the QuotaRequests. Its keys are `tenant/cluster`."""
 
-    async def run(self) -> None:
-        await self.controller.run()
-
     async def admit(self, slot: Place, size: Amounts, *, dry_run: bool) -> str | None:
         """Wait until the request may go on to the quota. Returns a warning for its sender."""
         started = time.monotonic()
@@ -206,10 +203,9 @@ class RequestHolder:
 
     async def _write_request(self, key: str) -> None:
         tenant, _, cluster = key.partition("/")
-        busy = {slot: self._states[slot] for slot in self._busy if cluster_of(slot) == cluster}
-        states = {
-            namespace_of(slot): state for slot, state in busy.items() if state.tenant == tenant
-        }
+        here = (slot for slot in self._busy if cluster_of(slot) == cluster)
+        busy = {namespace_of(slot): self._states[slot] for slot in here}
+        states = {name: state for name, state in busy.items() if state.tenant == tenant}
         namespaces = {name: state.request for name, state in states.items() if state.request}
         status = QuotaRequestStatus(namespaces=namespaces, updated_at=now())
         try:

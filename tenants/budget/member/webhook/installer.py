@@ -201,15 +201,9 @@ class WebhookInstaller(MemberController):
         self._member.changed.set()
 
     def _report(self, reason: str = "", message: str = "", fix: str = "") -> None:
-        self._set_status(
-            self._status.but(
-                state="Active" if self._active else "Unavailable",
-                served_by=self._active.name if self._active else None,
-                reason=reason,
-                message=message,
-                fix=fix,
-            )
-        )
+        server = self._active.name if self._active else None
+        status = self._status.but(state="Active" if server else "Unavailable", served_by=server)
+        self._set_status(status.but(reason=reason, message=message, fix=fix))
 
     def _set_status(self, status: QuotaOnDemand) -> None:
         if status != self._status:
