@@ -1,4 +1,7 @@
-"""Filling a hub with objects of every kind, through its API and its own controllers."""
+"""Filling a hub with objects of every kind, through its API and its own controllers.
+
+This runs against the last release too, so it waits only on fields which that release has.
+"""
 
 from e2e.harness import person, signed_in
 from e2e.isolations import PAUSE, Governed
@@ -59,7 +62,8 @@ def fill(fleet):
     governed.ready_pods(1)
     apply(f"{OURS}/governancesettings", SETTINGS, spec={"maxPerMinute": 30})
     slo = governed.policy(PAUSE, dryRun=True)
-    governed.until(governed.task_of(governed.breach(slo, pod="busy")), "Simulated")
+    task = governed.task_of(governed.breach(slo, pod="busy"))
+    wait_for("the dry run", lambda: api.get(task)["status"]["phase"] == "Simulated")
 
     check = apply(f"{OURS}/namespaces/{governed.name}/verifications", "it", spec={"cluster": "eu"})
     wait_for("the verification", lambda: api.get(check)["status"].get("done"))
