@@ -124,10 +124,10 @@ def member_uids(fleet):
     }
 
 
-def failed_job_reasons(hub, tenant):
-    """From the reports on the Jobs that failed under the release, and were cleaned up."""
+def failed_job_reports(hub, tenant):
+    """As stored. They are about the Jobs that failed under the release, and were cleaned up."""
     paths = (WorkloadReport.kind.path(f"failed-in-{it}.{it}", tenant) for it in ("eu", "us"))
-    return [hub.api.get(path)["status"].get("reason") for path in paths]
+    return [hub.api.get(path) for path in paths]
 
 
 def includes(whole, part):
@@ -183,7 +183,8 @@ def test_the_releases_backup_is_restored_whole(released, release, restored_by, t
             "the comparison", lambda: "eu: not" not in (it := hub.run("restore", "diff")) and it
         )
         assert not [word for word in ("deleted", "removed", "let in", "missing") if word in shown]
-        assert failed_job_reasons(hub, released.tenant) == ["JobFailed"] * 2
+        reports = map(WorkloadReport.from_document, failed_job_reports(hub, released.tenant))
+        assert [report.status.reason for report in reports] == ["JobFailed"] * 2
         assert "records are intact" in hub.run("audit", "verify")
         # A restore leaves these out on purpose, since they may have been revoked or released.
         dropped = ("AccessToken", "IsolationTask", "IsolationReport", "Violation")
@@ -195,7 +196,7 @@ def test_the_releases_store_opens_whole_and_nothing_in_a_member_is_remade(releas
     fleet, tenant = released.fleet, released.tenant
     hub, flags = fleet.hub, ("--etcd", released.etcd.url, f"--keys-dir={fleet.hub.directory}/keys")
 
-    assert failed_job_reasons(hub, tenant) == [None, None]
+    assert not any("reason" in report["status"] for report in failed_job_reports(hub, tenant))
 
     with Hub(hub.directory.with_name("first-upgraded"), *flags):
         wait_for("the released replica to stop", lambda: hub.process.exit_code is not None)
@@ -219,10 +220,11 @@ def test_the_releases_store_opens_whole_and_nothing_in_a_member_is_remade(releas
 
 def test_a_job_that_failed_under_the_release_and_was_cleaned_up_does_not_run_again(released):
     fleet, tenant = released.fleet, released.tenant
-    assert failed_job_reasons(fleet.hub, tenant) == ["JobFailed"] * 2
     for cluster, member in fleet.members.items():
         name = f"failed-in-{cluster}"
-        await_reason(fleet.hub.api, Workload.kind.path(name, tenant), "Failed")
+        path = Workload.kind.path(name, tenant)
+        await_reason(fleet.hub.api, path, "Failed")
+        assert fleet.hub.api.get(path)["status"]["placements"][0]["reason"] == "JobFailed"
         assert member.api.find(objects.JOB.path(name, tenant)) is None
 
 
