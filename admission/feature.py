@@ -40,7 +40,7 @@ _USER_RESOURCES = (
 
 def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
-        duties=[
+        services=[
             HubService(
                 "policy-planner", lambda store: PolicyPlanner(store, recorder).controller.run()
             ),

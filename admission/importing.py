@@ -18,8 +18,8 @@ from admission.kyverno import rules
 from admission.plan import bindings
 from federation.errors import Invalid, some
 from federation.model.base import Document, digest
-from federation.model.paths import lookup, spelled
-from federation.model.validation import blamed, validated
+from federation.model.paths import format_path, lookup
+from federation.model.validation import as_field_error, validated
 from federation.runtime.cache import FixedViews
 
 SOURCE_ANNOTATION = "tenantry.io/imported-from"
@@ -40,7 +40,9 @@ class ImportedRule:
         return f"{self.policy}/{self.rule}".removesuffix("/")
 
 
-def ports(documents: Sequence[Document], *, whole_cluster: bool = False) -> list[ImportedRule]:
+def import_policies(
+    documents: Sequence[Document], *, whole_cluster: bool = False
+) -> list[ImportedRule]:
     """Import the policies among the documents. The other documents may serve as parameters."""
     found, taken = [], set[str]()
     for policy, rule, stem, translate in _candidates(documents):
@@ -78,7 +80,7 @@ def _refusal(error: Exception) -> str:
     if isinstance(error, Unportable | Invalid):
         return str(error)
     if isinstance(error, ValidationError):
-        return f"{spelled(blamed(error).path)}: {blamed(error)}"
+        return f"{format_path(as_field_error(error).path)}: {as_field_error(error)}"
     # Kyverno's own schema would have refused such a rule.
     cause = f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
     return f"it is malformed: {cause}"

@@ -13,7 +13,7 @@ from tenants.sharing import is_report_for_assigned_tenant
 
 def _filter_plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | None:
     cluster = audience.cluster.name
-    if plan is None or (assigned := plan.order_for(cluster)) is None:
+    if plan is None or (assigned := plan.assigned_to(cluster)) is None:
         return None
     program = assigned.program
     overrides = zip(program.tenant_params, assigned.assignment.special, strict=True)

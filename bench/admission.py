@@ -16,7 +16,7 @@ from admission.kinds.constraint import constraint_kind
 from admission.kinds.inventory import SyncSet
 from admission.kinds.template import ConstraintTemplate
 from admission.plan.builtin_kinds import BUILT_IN
-from admission.plan.judge import Request
+from admission.plan.evaluator import Request
 from bench.results import Result, duration, quiet
 from federation.errors import TenantryError
 from federation.kinds.cluster import Cluster

@@ -25,7 +25,7 @@ from federation.model.paths import lookup
 from sync.kube.errors import RemoteError, StatusError
 from sync.kube.objects import CLAIM, NAMESPACE, POD, RESOURCE_QUOTA, ROLE_BINDING
 from tenants.kinds.tenant import Tenant
-from tenants.labels import BINDING_NAMES, FENCE_NAME
+from tenants.labels import BINDING_NAMES, RESTRICTION_NAME
 from testbed import failing_handler
 from testbed.api import Api
 from testbed.etcd import etcd_cluster
@@ -215,7 +215,9 @@ class Campaign:
             self.problems.append(f"{name} was granted {granted} pods on a budget of {_BUDGET}")
 
     def _quotas(self, name: str) -> list[Document]:
-        return [member.api.get(RESOURCE_QUOTA.path(FENCE_NAME, name)) for member in self._members]
+        return [
+            member.api.get(RESOURCE_QUOTA.path(RESTRICTION_NAME, name)) for member in self._members
+        ]
 
     def _is_converged(self) -> bool:
         with suppress(RemoteError):

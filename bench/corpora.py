@@ -10,13 +10,13 @@ from pathlib import Path
 import cyclopts
 import uvloop
 
-from admission.importing import ports
+from admission.importing import import_policies
 from admission.kinds.native import NativePolicy
-from admission.plan.judge import Request
+from admission.plan.evaluator import Request
 from admission.plan.variants import inline_params
 from admission.suites import gatekeeper, kyverno
 from admission.suites.cases import objects_in
-from admission.suites.finding import run_suites, suites_under
+from admission.suites.runner import run_suites, suites_under
 from bench.witness import Witness
 from federation.model.base import Document
 from testbed.members import Members
@@ -101,7 +101,7 @@ def _of_kyverno(dialect: str, policies: dict[Path, Document]) -> Iterator[Sample
             for document in objects_in(file)
             if document.get("kind") == "ConfigMap"
         ]
-        imported = ports([policy, *config_maps])
+        imported = import_policies([policy, *config_maps])
         refusals = [rule.refusal for rule in imported if rule.refusal]
         tally["refused" if refusals else "ported"] += 1
         if refusals:

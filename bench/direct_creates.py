@@ -20,7 +20,7 @@ from federation.model.base import Document
 from federation.model.quantity import Quantity, parse_amounts
 from sync.kube.client import Client
 from sync.kube.objects import CLAIM, POD, RESOURCE_QUOTA, ObjectType
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from testbed.hub import Hub
 from testbed.members import MemberCluster
 from testbed.simulated_nodes import add_default_storage_class
@@ -179,7 +179,7 @@ def _free(resource: _Resource, live: Sequence[_Created]) -> int:
 
 
 async def _fits(member: Client, namespace: str, resource: str, size: Quantity) -> bool:
-    status = (await member.get(RESOURCE_QUOTA.path(FENCE_NAME, namespace)))["status"]
+    status = (await member.get(RESOURCE_QUOTA.path(RESTRICTION_NAME, namespace)))["status"]
     hard, used = (parse_amounts(status[part])[resource] for part in ("hard", "used"))
     return used + size <= hard
 

@@ -16,7 +16,7 @@ from bench.noisy import resident_megabytes
 from bench.results import Result, duration, quiet
 from bench.shapes import SHAPES, Shape
 from federation.api import ownership, wire
-from federation.api.intake import Target, addressed, admitted, check_objections
+from federation.api.intake import Target, admitted, check_objections, matched_to_url
 from federation.api.storage import MAX_OBJECTS
 from federation.kinds.cluster import Cluster
 from federation.model.parsing import parse_json, parse_yaml
@@ -27,7 +27,7 @@ from testbed.hub import Hub
 from workloads.kinds.manifests import replicas_in
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_plan import WorkloadVersion
-from workloads.plan.variant import Terms, claims_for, variant_of
+from workloads.plan.variant import TenantRules, claims_for, variant_of
 
 _ROUNDS = 7
 _MAX_GROWTH = 15
@@ -53,13 +53,13 @@ async def limit_costs(hub: Hub) -> AsyncIterator[Result]:
 def _admit_and_size(shape: Shape, body: bytes, views: FixedViews) -> None:
     """What the API does with a write, and the scheduler with a Workload for one cluster."""
     target = Target(shape.model, shapes.TENANT if shape.model.kind.namespaced else "")
-    new = admitted(target, None, addressed(target, parse_json(body)), views)
+    new = admitted(target, None, matched_to_url(target, parse_json(body)), views)
     check_objections(None, new, views)
     changed = ownership.changed_fields({}, new.document())
-    ownership.Owner("bench", "Update", fields=frozenset(changed)).encode("v1")
+    ownership.FieldManager("bench", "Update", fields=frozenset(changed)).encode("v1")
     if isinstance(new, Workload):
         cluster = Cluster.from_document({"metadata": {"name": "c"}, "spec": {"mode": "Pull"}})
-        variant_of(WorkloadVersion.of(new.spec), cluster, Terms(Isolation(), []))
+        variant_of(WorkloadVersion.of(new.spec), cluster, TenantRules(Isolation(), []))
         claims_for(new.spec.manifests, replicas_in(new.spec.manifests))
 
 

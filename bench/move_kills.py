@@ -15,7 +15,7 @@ from federation.runtime.process import Process
 from sync.kube.client import Client
 from sync.kube.objects import POD, RESOURCE_QUOTA, name_of
 from tenants.kinds.tenant import Tenant
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from testbed.hub import Hub
 
 STEPS = 5
@@ -67,7 +67,7 @@ async def _kill_during_a_move(hub: Hub, team: Team, step: int, limit: int) -> Ki
         limits = {name_of(quota): lookup(quota, ("status", "hard")) for quota in quotas}
         listed = (await team.status())["conditions"]
         conditions = {condition["type"]: condition["status"] for condition in listed}
-        return limits == {FENCE_NAME: {"pods": str(limit)}} and conditions["Ready"] == "True"
+        return limits == {RESTRICTION_NAME: {"pods": str(limit)}} and conditions["Ready"] == "True"
 
     await team.deploy(member, _REPLICAS, "100m")
     await until(lambda: runs_others_than(set()))

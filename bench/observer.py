@@ -10,9 +10,9 @@ from federation.runtime.tasks import Signal, running
 from sync.kube.client import Client
 from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import NAMESPACE, ROLE_BINDING, ObjectType
-from tenants.plan.render import FENCE_TYPES
+from tenants.plan.render import RESTRICTION_TYPES
 
-TYPES = (NAMESPACE, *FENCE_TYPES, ROLE_BINDING)
+TYPES = (NAMESPACE, *RESTRICTION_TYPES, ROLE_BINDING)
 _TIMEOUT_SECONDS = 300
 
 

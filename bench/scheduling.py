@@ -30,7 +30,7 @@ from workloads.kinds.workload_plan import WorkloadVersion
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.offers import OfferQuery, Slot, offers
 from workloads.plan.strategies import place
-from workloads.plan.variant import Terms, variant_of
+from workloads.plan.variant import TenantRules, variant_of
 
 _DECISIONS = 5000
 _CLUSTERS, _NODES = 100, 20
@@ -47,7 +47,7 @@ def pure_decisions() -> Result:
     infos = {
         info.name: info for info in (_cluster_info(number, rng) for number in range(_CLUSTERS))
     }
-    cluster, terms = infos["c0"].cluster, Terms(Isolation(), [])
+    cluster, terms = infos["c0"].cluster, TenantRules(Isolation(), [])
     sizes = [
         {"cpu": f"{cpu}m", "memory": f"{memory}Mi"}
         for cpu in (100, 250, 500, 2000)
@@ -87,7 +87,7 @@ def _cluster_info(number: int, rng: random.Random) -> ClusterInfo:
     cluster = Cluster.from_document(
         {"metadata": metadata, "spec": {"endpoint": "https://c.invalid", "token": "t"}}
     )
-    conditions = cluster.status.concluding([Finding("Connected", True, "Connected")], 1)
+    conditions = cluster.status.conditions_from([Finding("Connected", True, "Connected")], 1)
     size = {"cpu": 64_000, "memory": 256 * 2**30 * 1000, "pods": 110_000}
     free = [
         {name: int(total * rng.uniform(0.3, 1)) for name, total in size.items()}

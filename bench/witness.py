@@ -8,7 +8,7 @@ from dataclasses import replace
 import orjson
 
 from admission.kinds.native import MatchConstraints, Named, NativePolicy, Rule, Validation
-from admission.plan.judge import Judge, Request
+from admission.plan.evaluator import Evaluator, Request
 from federation.cel.text import substituted
 from federation.model.base import Document, digest
 from federation.model.resource import api_path
@@ -54,7 +54,7 @@ class Witness:
         self, name: str, policy: NativePolicy, requests: Sequence[Request], counts: Counter[str]
     ) -> None:
         self._await_effect()
-        judge, for_any = Judge(policy), Judge(policy.but(match_constraints=_matching("*")))
+        judge, for_any = Evaluator(policy), Evaluator(policy.but(match_constraints=_matching("*")))
         for request in requests if name in self._installed else ():
             carrier = _CARRIER.new({"name": "it"}, carried=request.roots)
             outcomes = {

@@ -32,12 +32,12 @@ from sync.lifecycle.enrolment import ACCOUNT
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.labels import INTERIM_QUOTA
-from tenants.plan.render import FENCE_TYPES
+from tenants.plan.render import RESTRICTION_TYPES
 from testbed.hub import TENANTRY, Hub
 from testbed.samples import deployment
 from testbed.waiting import wait_for
 
-BOUNDARY_TYPES = (*FENCE_TYPES, ROLE_BINDING)
+BOUNDARY_TYPES = (*RESTRICTION_TYPES, ROLE_BINDING)
 
 _serial = itertools.count()
 

@@ -133,6 +133,17 @@ def test_an_api_version_that_is_not_served(fleet):
     )
 
 
+def test_a_spread_that_cannot_be_met_is_not_blamed_on_the_budget(fleet):
+    tenant = fleet.synced(clusters=ON_EU, quota={"hard": {"pods": 60}})
+    web = Applied(fleet, tenant, app(2), placement={"spread": {"minClusters": 2}})
+    _, problem = diagnosed(fleet.hub, "workload", web.name, "-n", tenant)
+    assert (problem["link"], problem["fix"]) == (
+        "object",
+        f"see `tenantry explain workload {web.name} -n {tenant}`",
+    )
+    assert "spread.minClusters needs 2 clusters, and only 1" in problem["cause"]
+
+
 @contextmanager
 def foreign_webhook(member, tenant, address):
     rule = {

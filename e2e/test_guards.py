@@ -200,8 +200,8 @@ def test_even_the_strongest_role_cannot_change_the_boundary(team, eu):
     wait_for("access", lambda: can(eu, "root", team))
     root = logged_in(eu, "root")
 
-    fences = (objects.RESOURCE_QUOTA, objects.LIMIT_RANGE, NETWORK_POLICY)
-    paths = [each.path("tenantry", team) for each in fences] + [
+    restrictions = (objects.RESOURCE_QUOTA, objects.LIMIT_RANGE, NETWORK_POLICY)
+    paths = [each.path("tenantry", team) for each in restrictions] + [
         ROLE_BINDING.path("tenantry-owner", team)
     ]
     for path in paths:

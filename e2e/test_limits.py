@@ -21,7 +21,7 @@ from federation.store.etcd import Etcd
 from sync.kube.errors import StatusError
 from tenants.history.hub.archive import Archive
 from tenants.history.hub.meter import milliseconds
-from tenants.history.plan.buckets import HOUR, Meterpoint, Rate, Stretch
+from tenants.history.plan.buckets import HOUR, Interval, Rate, UsageKey
 from tenants.kinds.tenant import Tenant
 from testbed.etcd import EtcdServer
 from testbed.hub import Hub
@@ -243,11 +243,11 @@ def test_a_selector_and_a_grouping_have_a_limited_length(front):
 async def test_a_tenant_users_statement_has_a_limited_number_of_rows(front, etcd):
     tenant, owner = new_tenant(front)
     uid, now = front.api.get(Tenant.kind.path(tenant))["metadata"]["uid"], milliseconds()
-    points = [Meterpoint(tenant, uid, "eu", f"namespace-{at}") for at in range(101)]
+    points = [UsageKey(tenant, uid, "eu", f"namespace-{at}") for at in range(101)]
     client = Etcd([etcd.url])
     try:
         await Archive(client).add(
-            [Stretch(it, Rate({}), now - 100 * HOUR, now) for it in points], now
+            [Interval(it, Rate({}), now - 100 * HOUR, now) for it in points], now
         )
     finally:
         await client.close()

@@ -60,7 +60,7 @@ class Progress(Model):
 
 
 @dataclass(frozen=True)
-class Standing:
+class ClusterRolloutState:
     """The version that a cluster has been given, and whether it is ready or failing with it."""
 
     version: str | None = None
@@ -78,7 +78,7 @@ def advance(
     progress: Progress | None,
     rollout: Rollout | None,
     clusters: Sequence[Cluster],
-    states: Mapping[str, Standing],
+    states: Mapping[str, ClusterRolloutState],
     *,
     fleet: Sequence[Cluster],
     paused: bool,
@@ -140,7 +140,7 @@ def _clusters_by_wave(
     return [*waves, (sorted(remaining), timedelta())] if remaining else waves
 
 
-def _blocker(target: str, states: Mapping[str, Standing]) -> tuple[Phase, str] | None:
+def _blocker(target: str, states: Mapping[str, ClusterRolloutState]) -> tuple[Phase, str] | None:
     updated = {name: state for name, state in states.items() if state.version == target}
     if failed := [f"{name}: {state.failure}" for name, state in updated.items() if state.failure]:
         return "Failed", f"stopped by {some(failed, limit=2, separator='; ')}"

@@ -9,6 +9,7 @@ from federation.api.health import CheckNote
 from federation.errors import Unavailable
 from federation.model.base import Document, Model
 from federation.replicas import Replica
+from federation.store.endpoint import MemberStatus
 from federation.store.space import StoreSpace
 from federation.store.store import Store
 
@@ -18,6 +19,10 @@ PATH = "/vitals"
 class Vitals(Model):
     etcd: dict[str, list[str]]
     """The problems of each etcd endpoint, by its URL."""
+    silent: list[str] = []
+    """The URLs of the endpoints that do not answer."""
+    has_quorum: bool = True
+    """False if an endpoint says that it has no leader."""
     store: str = ""
     """Why the hub cannot read from etcd. Empty if it can."""
     space: StoreSpace | None = None
@@ -33,10 +38,22 @@ async def vitals(store: Store, replica: Replica) -> Document:
             return str(error)
         return ""
 
-    complaints, failure = await asyncio.gather(store.etcd.complaints(), read())
-    roles = {peer.name: [*peer.roles] for peer in replica.peers}
-    report = Vitals(etcd=complaints, store=failure, space=store.space.space, replicas=roles)
-    return report.document()
+    statuses, failure = await asyncio.gather(store.etcd.statuses_or_errors(), read())
+    answers = {
+        endpoint.url: status
+        for endpoint, status in statuses.items()
+        if isinstance(status, MemberStatus)
+    }
+    silent = [endpoint.url for endpoint in statuses if endpoint.url not in answers]
+    return Vitals(
+        etcd={url: ["it does not answer"] for url in silent}
+        | {url: status.errors for url, status in answers.items()},
+        silent=silent,
+        has_quorum=all(status.has_leader for status in answers.values()),
+        store=failure,
+        space=store.space.space,
+        replicas={peer.name: [*peer.roles] for peer in replica.peers},
+    ).document()
 
 
 async def check_space(store: Store) -> CheckNote | None:

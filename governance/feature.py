@@ -28,7 +28,7 @@ from governance.node.protocol import AGENT_SECRET, AUTHORITY_SECRET
 from sync.kube.objects import DISRUPTION_BUDGET, LEASE, SECRET
 from sync.runtime.feature import Feature, HubSide
 from sync.runtime.sharing import Audience, Sharing
-from tenants.hub.access import only_our_finalizer
+from tenants.hub.access import objection_to_finalizers
 from tenants.kinds.tenant import Tenant
 
 _CONFIG = ("governancepolicies", "governancesettings")
@@ -47,7 +47,7 @@ def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
         ),
         HubService("governance-metrics", lambda hub: GovernanceCollector(hub).run()),
     ]
-    return HubSide(duties=services, endpoints=[alertmanager_endpoint(store)])
+    return HubSide(services=services, endpoints=[alertmanager_endpoint(store)])
 
 
 def _expired_violations(store: Store) -> Iterator[Resource]:
@@ -99,7 +99,9 @@ GOVERNANCE = Feature(
     grants=(
         Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_CONFIG, *_RECORDS, "isolationreports"]),
         Grant([HubRole.GITOPS], WRITE, _CONFIG),
-        Grant([HubRole.REPORTER], ("create", *EDIT), ["violations"], objection=only_our_finalizer),
+        Grant(
+            [HubRole.REPORTER], ("create", *EDIT), ["violations"], objection=objection_to_finalizers
+        ),
         Grant(["owner", "editor", "viewer"], READ, _RECORDS),
     ),
     member_rules=(

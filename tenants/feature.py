@@ -40,7 +40,7 @@ from tenants.budget.member.webhook.slots import ReportedSlots
 from tenants.budget.plan.owners import OWNER_TYPES
 from tenants.budget.plan.webhook_configuration import NAME as QUOTA_WEBHOOK
 from tenants.history.hub.endpoint import usage_endpoint
-from tenants.history.hub.meter import Meter
+from tenants.history.hub.meter import UsageMeter
 from tenants.hub.access import GRANTS
 from tenants.hub.classes import ClassFinalizer
 from tenants.hub.metrics import UsageCollector
@@ -59,7 +59,7 @@ from tenants.kinds.verification import Verification
 from tenants.member.comparison import Comparison
 from tenants.member.controller import TenantSync
 from tenants.member.observe import ObserveScan
-from tenants.plan.render import FENCE_TYPES
+from tenants.plan.render import RESTRICTION_TYPES
 from tenants.sharing import OF_TENANTS
 from tenants.verify.controller import Verifier
 
@@ -78,10 +78,10 @@ async def _run_ledgers(recorder: EventRecorder, store: Store) -> None:
 
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
-    meter = Meter(store)
+    meter = UsageMeter(store)
     holder = RequestHolder(LocalLink(store, recorder), ReportedSlots(store))
     return HubSide(
-        duties=[
+        services=[
             HubService("planner", partial(_run_planner_and_status, recorder), sharded=True),
             HubService("treasurer", partial(_run_ledgers, recorder), sharded=True),
             HubService("tenant-classes", lambda store: ClassFinalizer(store).controller.run()),
@@ -131,7 +131,7 @@ TENANTS = Feature(
     member_rules=(
         *(
             type_.rule("get", "list", "watch", "create", "patch", "delete")
-            for type_ in (NAMESPACE, *FENCE_TYPES, ROLE_BINDING, *_CLUSTER_WIDE)
+            for type_ in (NAMESPACE, *RESTRICTION_TYPES, ROLE_BINDING, *_CLUSTER_WIDE)
         ),
         RESOURCE_QUOTA.rule("update") | {"resources": ["resourcequotas", "resourcequotas/status"]},
         *(

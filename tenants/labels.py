@@ -7,11 +7,11 @@ ResourceQuota, a LimitRange, a NetworkPolicy and RoleBindings.
 from federation.model.base import Document
 from sync.kube.objects import MANAGED_BY, labels_of
 
-FENCE_NAME = "tenantry"
+RESTRICTION_NAME = "tenantry"
 """The name of the ResourceQuota, the LimitRange and the NetworkPolicy in each namespace."""
 INTERIM_QUOTA = "tenantry-interim"
 """A second ResourceQuota, which exists only while the first is being changed."""
-OUR_QUOTAS = (FENCE_NAME, INTERIM_QUOTA)
+OUR_QUOTAS = (RESTRICTION_NAME, INTERIM_QUOTA)
 BINDING_NAMES = {role: f"tenantry-{role}" for role in ("owner", "editor", "viewer")}
 DEPLOYER_BINDING = "tenantry-workloads"
 OUR_BINDINGS = (*BINDING_NAMES.values(), DEPLOYER_BINDING)

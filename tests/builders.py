@@ -6,8 +6,8 @@ from federation.model.conditions import Finding
 from federation.model.validation import validated
 from federation.runtime.cache import FixedViews
 from tenants.kinds.tenant import Tenant
-from tenants.plan.intent import gather
-from tenants.plan.planning import decide
+from tenants.plan.intent import gather_intent
+from tenants.plan.planning import next_plan
 
 
 def tenant(name="team", *, old=None, deleted=False, **spec):
@@ -25,12 +25,12 @@ def cluster(name, labels=None, *, ready=True, status=None, **spec):
     }
     made = validated(Cluster, document)
     finding = Finding("Connected", ready, "Probed", "healthy" if ready else "no answer")
-    return made.but(status=made.status.but(conditions=made.status.concluding([finding], 1)))
+    return made.but(status=made.status.but(conditions=made.status.conditions_from([finding], 1)))
 
 
 def plan_for(wanted, clusters, previous=None, reports=None, sequence=1, *, others=(), at=None):
-    intent = wanted and gather(wanted, FixedViews(others), previous)
-    return decide(intent, previous, clusters, reports or {}, sequence, at or now())
+    intent = wanted and gather_intent(wanted, FixedViews(others), previous)
+    return next_plan(intent, previous, clusters, reports or {}, sequence, at or now())
 
 
 def quota(hard, **more):

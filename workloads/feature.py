@@ -7,7 +7,7 @@ from federation.replicas import HubService
 from federation.store.store import Store
 from sync.kube.objects import POD
 from sync.runtime.feature import Feature, HubSide
-from tenants.hub.access import only_our_finalizer
+from tenants.hub.access import objection_to_finalizers
 from workloads.hub.explain import explain_endpoint
 from workloads.hub.scheduler import Scheduler
 from workloads.hub.status import WorkloadStatusReconciler
@@ -26,7 +26,7 @@ _PLATFORM_ROLES = (HubRole.AUDITOR, HubRole.GITOPS)
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
-        duties=[
+        services=[
             HubService(
                 "scheduler",
                 lambda store: Scheduler(store, recorder).controller.run(),
@@ -61,7 +61,7 @@ WORKLOADS = Feature(
             [*_USER_WRITTEN, "workloadreports", "namespacedrevisions"],
         ),
         Grant([HubRole.GITOPS], WRITE, _USER_WRITTEN),
-        Grant(["owner", "editor"], WRITE, _USER_WRITTEN, objection=only_our_finalizer),
+        Grant(["owner", "editor"], WRITE, _USER_WRITTEN, objection=objection_to_finalizers),
     ),
     # The deployer impersonates each tenant when it writes, so it needs no write access itself.
     member_rules=[type_.rule("list", "watch") for type_ in (POD, *TYPES.values())],

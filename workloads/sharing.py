@@ -5,7 +5,7 @@ what this cluster is to run). It is shown nothing about other clusters, because 
 in the member, where that cluster's admins can read whatever it is sent.
 """
 
-from federation.kinds.restoration import is_held
+from federation.kinds.restoration import is_restore_pending
 from federation.model.resource import Resource
 from sync.runtime.sharing import Audience, Sharing, if_named_after_cluster, is_named_after_cluster
 from workloads.kinds import secrets
@@ -32,7 +32,12 @@ def _workload(workload: Workload, audience: Audience) -> Workload | None:
     plan = audience.views.view(WorkloadPlan).get(workload.name, workload.tenant)
     allotment = plan.spec.allotment(audience.cluster) if plan else None
     # After a restore, the agent's token may be one that had been locked out.
-    if plan is None or allotment is None or not plan.spec.deploys or is_held(audience.views):
+    if (
+        plan is None
+        or allotment is None
+        or not plan.spec.deploys
+        or is_restore_pending(audience.views)
+    ):
         return None
     manifests = plan.spec.versions[allotment.version].manifests
     tokens = {value for _, _, value in secrets.values_in(manifests)}

@@ -15,7 +15,7 @@ from typing import Any
 
 from federation.errors import Cause, shortened, suggestion
 from federation.model.base import Document
-from federation.model.paths import spelled
+from federation.model.paths import format_path
 
 _ROOT = ("spec", "parameters")
 
@@ -29,7 +29,7 @@ def check_schema(schema: Document) -> str | None:
     try:
         Draft4Validator.check_schema(_as_json_schema(schema))
     except SchemaError as error:
-        return f"{spelled(error.absolute_path)}: {shortened(error.message, 200)}"
+        return f"{format_path(error.absolute_path)}: {shortened(error.message, 200)}"
     return None
 
 
@@ -38,7 +38,7 @@ def parameter_errors(given: Document, schema: Document, *, is_closed: bool) -> l
     from jsonschema import Draft4Validator
 
     causes = [
-        Cause(spelled((*_ROOT, *error.absolute_path)), shortened(error.message, 200))
+        Cause(format_path((*_ROOT, *error.absolute_path)), shortened(error.message, 200))
         for error in islice(Draft4Validator(_as_json_schema(schema)).iter_errors(given), 20)
     ]
     return [*causes, *islice(_unknown(given, schema, _ROOT), 20 if is_closed else 0)]
@@ -70,7 +70,7 @@ def _unknown(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[C
     is_open = schema.get("x-kubernetes-preserve-unknown-fields") or additional
     for key, item in value.items() if isinstance(value, dict) else ():
         if key not in known and known and not is_open:
-            yield Cause(spelled((*path, key)), f"unknown field{suggestion(key, known)}")
+            yield Cause(format_path((*path, key)), f"unknown field{suggestion(key, known)}")
         yield from _unknown(item, known.get(key, additional), (*path, key))
 
 

@@ -16,7 +16,7 @@ from admission.kinds.inventory import Config, SyncSet
 from admission.kinds.plan import PolicyPlan
 from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
-from admission.plan.planning import DesiredPolicy, Policy, distribute, plan_name, wish_of
+from admission.plan.planning import DesiredPolicy, Policy, desired_policy, next_plan, plan_name
 from admission.plan.status import ENFORCED, summarize
 from federation.errors import Invalid, TooLarge
 from federation.kinds.audit import AuditRecord
@@ -24,7 +24,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import Condition, Finding
 from federation.model.resource import UNKNOWN_FIELD, ObjectMeta, Resource, unknown_spec
-from federation.model.validation import blamed
+from federation.model.validation import as_field_error
 from federation.recorder import EventRecorder
 from federation.runtime.controller import Controller, queue_key
 from federation.runtime.events import changed, not_deleted
@@ -81,14 +81,14 @@ class PolicyPlanner:
             await self._stall(policy, UNKNOWN_FIELD, problem)
         else:
             try:
-                if desired := wish_of(policy, self._store):
+                if desired := desired_policy(policy, self._store):
                     return await self._update_plan(name, policy, desired, plan)
                 if not policy.terminating:
                     record = AuditRecord.of(policy, "delete", "its template was deleted")
                     await self._store.commit(writes.delete(policy), writes.create(record))
                 await self._delete_plan(name)
             except (ValidationError, TooLarge, Invalid) as error:
-                cause = blamed(error) if isinstance(error, ValidationError) else error
+                cause = as_field_error(error) if isinstance(error, ValidationError) else error
                 await self._stall(policy, "Failed", str(cause))
         return None
 
@@ -99,7 +99,7 @@ class PolicyPlanner:
         reports = self._reports(name)
         statuses = {report.cluster: report.status for report in reports}
         self._tenant_dependent.discard(name)
-        spec = distribute(desired, old.spec if old else None, statuses, self._store, now())
+        spec = next_plan(desired, old.spec if old else None, statuses, self._store, now())
         if desired.exemptions or any(program.lists_tenants for program in spec.versions.values()):
             self._tenant_dependent.add(name)
         plan = old.but(spec=spec) if old else PolicyPlan(metadata=ObjectMeta(name=name), spec=spec)
@@ -109,7 +109,7 @@ class PolicyPlanner:
         if not await self._status.write(policy, status, *plan_writes) and plan_writes:
             await self._store.commit(*plan_writes)
         await self._store.delete_all(
-            report for report in reports if not plan.order_for(report.cluster)
+            report for report in reports if not plan.assigned_to(report.cluster)
         )
         soak_ends = spec.rollout.soak_ends if spec.rollout else None
         return max(_DEBOUNCE, (soak_ends - now()).total_seconds()) if soak_ends else None

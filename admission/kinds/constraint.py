@@ -18,7 +18,7 @@ from federation.errors import Cause, quoted, suggestion
 from federation.kinds.cluster import ClusterChoice
 from federation.model.base import Document, FieldError, Model, OmitEmpty
 from federation.model.names import dns_label, dns_subdomain
-from federation.model.resource import Column, Family, Kind, Resource, Views
+from federation.model.resource import Column, DynamicKinds, Kind, Resource, Views
 from federation.model.selectors import LabelSelector
 from tenants.kinds.choice import TenantChoice
 
@@ -187,4 +187,6 @@ def constraint_kind(name: str) -> type[Constraint]:
     return type(f"{name}_Constraint", (Constraint,), body)
 
 
-CONSTRAINTS = Family(GROUP, ConstraintTemplate, lambda template: template.defines, constraint_kind)
+CONSTRAINTS = DynamicKinds(
+    GROUP, ConstraintTemplate, lambda template: template.defines, constraint_kind
+)

@@ -64,7 +64,7 @@ class Program(Model):
     @property
     def lists_tenants(self) -> bool:
         """Whether its assignments have to list tenants by name."""
-        return bool(self.tenant_params or (self.tenants and not self.tenants.is_everybody))
+        return bool(self.tenant_params or (self.tenants and not self.tenants.matches_all))
 
     def lacks_webhook(self, enforcer: Enforcer | None) -> bool:
         """Whether it is to deny or warn, and yet is only audited. That happens only to Rego."""
@@ -113,7 +113,7 @@ class PolicyPlan(Resource):
 
     spec: PolicyPlanSpec
 
-    def order_for(self, cluster: str) -> "AssignedPolicy | None":
+    def assigned_to(self, cluster: str) -> "AssignedPolicy | None":
         assignment = self.spec.clusters.get(cluster)
         if assignment is None or assignment.is_void:
             return None

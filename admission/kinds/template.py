@@ -22,7 +22,7 @@ from federation.model.base import Document, FieldError, Model, OmitEmpty
 from federation.model.conditions import ConditionedStatus
 from federation.model.parsing import parse_json
 from federation.model.resource import Column, Kind, Resource, Views
-from federation.model.validation import blamed
+from federation.model.validation import as_field_error
 
 SYNC_ANNOTATION = "metadata.gatekeeper.sh/requires-sync-data"
 
@@ -122,7 +122,9 @@ class ConstraintTemplate(Resource):
             if not (self.native or self.modules):
                 raise FieldError("spec", "targets", 0, message="needs rego or code")
         except ValidationError as error:
-            raise FieldError("spec", "targets", 0, "code", message=str(blamed(error))) from None
+            raise FieldError(
+                "spec", "targets", 0, "code", message=str(as_field_error(error))
+            ) from None
         self.needed_kinds()
         return self
 

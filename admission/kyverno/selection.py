@@ -30,7 +30,7 @@ from admission.errors import Unportable
 from admission.kinds.native import Rule
 from admission.kyverno.shapes import ANY, Shape, shape_of_kind
 from admission.plan.builtin_kinds import BUILT_IN, CONNECTIONS
-from admission.plan.judge import ServedKind
+from admission.plan.evaluator import ServedKind
 from federation.cel.text import glob_test, literal
 from federation.errors import quoted
 from federation.model.base import Document

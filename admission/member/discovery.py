@@ -2,7 +2,7 @@
 
 import asyncio
 
-from admission.plan.judge import ServedKind
+from admission.plan.evaluator import ServedKind
 from federation.model.base import Document
 from federation.model.resource import api_path
 from sync.kube.client import Client

@@ -15,7 +15,7 @@ from prometheus_client import Gauge
 
 from admission.kinds.plan import KindName
 from admission.member.discovery import as_object, discover, listable
-from admission.plan.judge import ServedKind
+from admission.plan.evaluator import ServedKind
 from admission.plan.variants import matches_any_glob
 from admission.rego.opa import Opa
 from federation.model.base import Document

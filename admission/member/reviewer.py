@@ -23,7 +23,7 @@ from admission.kinds.findings import WITHHELD
 from admission.kinds.plan import Rego
 from admission.member.inventory import Inventory
 from admission.plan import objects
-from admission.plan.judge import as_review
+from admission.plan.evaluator import as_review
 from admission.plan.objects import WebhookPolicy
 from admission.rego.opa import Opa, RegoError
 from federation.errors import TenantryError, some

@@ -21,7 +21,7 @@ from admission.kinds.findings import MAX_LISTED, WITHHELD, Audit, PolicyViolatio
 from admission.kinds.plan import AssignedPolicy, Rego
 from admission.member.discovery import as_object, discover, listable
 from admission.plan.coverage import Coverage
-from admission.plan.judge import Judge, Request, ServedKind
+from admission.plan.evaluator import Evaluator, Request, ServedKind
 from admission.plan.variants import matches_any_glob, variants
 from admission.rego.opa import Opa, RegoError
 from federation.cel.engine import CelError
@@ -77,7 +77,7 @@ class _PolicyAudit:
     def __init__(self, policy: AssignedPolicy) -> None:
         self.program = policy.program
         by_params = variants(policy, "audit", now()).values()
-        self.evaluators = [Judge(variant.policy, variant.namespaces) for variant in by_params]
+        self.evaluators = [Evaluator(variant.policy, variant.namespaces) for variant in by_params]
         self.note = ""
         self.base = Audit()
         """What is known before any object is read, such as why the policy can match nothing."""

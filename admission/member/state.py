@@ -36,7 +36,9 @@ class PolicyState:
     def assigned(self) -> dict[str, AssignedPolicy]:
         """By the name of their plan."""
         cluster = self._member.cluster.name
-        return {plan.name: policy for plan in self._plans() if (policy := plan.order_for(cluster))}
+        return {
+            plan.name: policy for plan in self._plans() if (policy := plan.assigned_to(cluster))
+        }
 
     def unknown_plans(self) -> dict[str, TenantryError]:
         """The plans with fields from a later release. Their objects must be left as they are."""

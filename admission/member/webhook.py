@@ -25,11 +25,11 @@ from federation.certificates import ServingCertificate
 from federation.model.base import Document
 from federation.model.names import HUB_NAMESPACE
 from federation.runtime.tasks import running
-from sync.kube.authority import kept_authority
+from sync.kube.authority import stored_authority
 from sync.kube.client import Client, Connection
 from sync.kube.errors import RemoteError
 from sync.kube.objects import LEASE, MANAGED_BY
-from sync.kube.tokens import kept_signed_in
+from sync.kube.tokens import refreshing_client
 
 _RENEW_INTERVAL = 5
 _MAX_REVIEW_BYTES = 8 * 1024 * 1024
@@ -45,8 +45,8 @@ async def serve_webhook(
     on_listening: Callable[[Document], None],
 ) -> None:
     """`on_listening` is given the `clientConfig` by which the API server reaches it."""
-    async with kept_signed_in(member) as client, Opa() as opa:
-        authority = await kept_authority(client, WEBHOOK_NAME)
+    async with refreshing_client(member) as client, Opa() as opa:
+        authority = await stored_authority(client, WEBHOOK_NAME)
         certificate = ServingCertificate(authority, [str(url.host)], None)
         ca_bundle = base64.b64encode(authority.certificate_pem).decode()
         address = _client_config(url) | {"caBundle": ca_bundle}

@@ -56,7 +56,7 @@ class PolicyWriter:
             elif unlabelled := await self._client.find(informer.type.path_of(wanted)):
                 version = {"resourceVersion": unlabelled["metadata"]["resourceVersion"]}
                 wanted = wanted | {"metadata": metadata | version}
-            self._applier.refuse_a_fight(Change("updated", wanted["kind"], "", metadata["name"]))
+            self._applier.check_hot_loop(Change("updated", wanted["kind"], "", metadata["name"]))
             await self._applier.put(informer.type, wanted)
             self._is_confirmed = False
 

@@ -1,6 +1,6 @@
 """The kinds that Kubernetes itself serves, for working on policies without a cluster."""
 
-from admission.plan.judge import ServedKind
+from admission.plan.evaluator import ServedKind
 
 _NAMESPACED = {
     "v1": "ConfigMap Endpoints Event LimitRange PersistentVolumeClaim Pod PodTemplate "

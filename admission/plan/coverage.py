@@ -8,7 +8,7 @@ one evaluator for each set of parameters, and none if the policy's tenants are a
 from collections.abc import Collection, Iterator, Sequence
 
 from admission.kinds.plan import Program
-from admission.plan.judge import Judge, ServedKind, covers
+from admission.plan.evaluator import Evaluator, ServedKind, covers
 from admission.plan.variants import SYSTEM_NAMESPACES, matches_any_glob
 from federation.errors import some
 from federation.model.base import Document
@@ -17,7 +17,7 @@ from sync.kube.objects import name_of
 
 class Coverage:
     def __init__(
-        self, program: Program, evaluators: Sequence[Judge], served: Collection[ServedKind]
+        self, program: Program, evaluators: Sequence[Evaluator], served: Collection[ServedKind]
     ) -> None:
         self._program = program
         self._evaluators = evaluators

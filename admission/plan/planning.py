@@ -19,7 +19,7 @@ from federation.errors import Invalid
 from federation.kinds.cluster import Cluster, ClusterChoice
 from federation.model.base import digest
 from federation.model.resource import Views
-from federation.rollout import Progress, Rollout, Standing, advance, is_paused
+from federation.rollout import ClusterRolloutState, Progress, Rollout, advance, is_paused
 from tenants.kinds.choice import TenantChoice
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.tenant import Tenant
@@ -42,7 +42,7 @@ def plan_name(policy: Policy) -> str:
     return f"{policy.kind.plural}.{policy.name}" if isinstance(policy, Constraint) else policy.name
 
 
-def wish_of(policy: Policy, views: Views) -> DesiredPolicy | None:
+def desired_policy(policy: Policy, views: Views) -> DesiredPolicy | None:
     """None for a constraint whose template has been deleted."""
     uid, paused = policy.metadata.uid, is_paused(policy)
     if isinstance(policy, Constraint):
@@ -70,7 +70,7 @@ def wish_of(policy: Policy, views: Views) -> DesiredPolicy | None:
     return DesiredPolicy(uid, program, spec.exemptions, spec.rollout, paused)
 
 
-def distribute(
+def next_plan(
     desired: DesiredPolicy,
     before: PolicyPlanSpec | None,
     reports: Mapping[str, PolicyReportStatus],
@@ -120,13 +120,15 @@ def distribute(
     )
 
 
-def _standing(assignment: PolicyAssignment | None, report: PolicyReportStatus | None) -> Standing:
+def _standing(
+    assignment: PolicyAssignment | None, report: PolicyReportStatus | None
+) -> ClusterRolloutState:
     """How far one cluster has come, as the rollout needs to know it."""
     if assignment is None:
-        return Standing()
+        return ClusterRolloutState()
     if assignment.is_void or report is None or report.given != assignment.digest:
-        return Standing(assignment.version, ready=assignment.is_void)
-    return Standing(assignment.version, not report.failure, report.failure or None)
+        return ClusterRolloutState(assignment.version, ready=assignment.is_void)
+    return ClusterRolloutState(assignment.version, not report.failure, report.failure or None)
 
 
 def _assignment(
@@ -140,14 +142,14 @@ def _assignment(
 
     def chosen(choice: TenantChoice) -> set[str]:
         """A tenant that is listed by name is bound even before it exists, so there is no gap."""
-        tenants = views.view(Tenant).list() if choice.selector or choice.is_everybody else ()
+        tenants = views.view(Tenant).list() if choice.selector or choice.matches_all else ()
         selected = (
             tenant.name for tenant in tenants if choice.matches(tenant.name, tenant.metadata.labels)
         )
         return {*filter(namespaces_of, selected), *(choice.names or ())}
 
     choice = program.tenants
-    bound = None if choice is None or choice.is_everybody else chosen(choice)
+    bound = None if choice is None or choice.matches_all else chosen(choice)
     special: list[list[str]] = []
     for override in program.tenant_params:
         names = chosen(override.tenants).difference(*special)

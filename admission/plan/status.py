@@ -19,7 +19,7 @@ from federation.errors import some
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import Finding
 from federation.model.resource import View
-from tenants.plan.status import PROGRESSING, pending_changes
+from tenants.plan.status import PROGRESSING, rollout_findings
 
 ENFORCED = "Enforced"
 MATCHES_NOTHING = "MatchesNothing"
@@ -42,17 +42,17 @@ def summarize(
 ) -> PolicyStatus:
     reports, clusters = [], []
     for name in sorted(plan.spec.clusters):
-        if assigned := plan.order_for(name):
+        if assigned := plan.assigned_to(name):
             reports.append(all_reports.get(name) or PolicyReportStatus())
             clusters.append(_cluster_outcome(name, assigned, reports[-1], fleet.get(name)))
     audits = [report.audit for report in reports if report.audit and report.is_audited]
     by_tenant = sum((Counter(audit.by_tenant) for audit in audits), Counter[str]())
     idle = _why_idle(reports)
-    findings = [*pending_changes(plan.spec.rollout), _enforced(clusters, idle)]
+    findings = [*rollout_findings(plan.spec.rollout), _enforced(clusters, idle)]
     alarms = [Finding(MATCHES_NOTHING, True, MATCHES_NOTHING, idle)] if idle else []
     return PolicyStatus(
         observed_generation=generation,
-        conditions=before.concluding(findings, generation, alarms),
+        conditions=before.conditions_from(findings, generation, alarms),
         rollout=plan.spec.rollout,
         clusters=clusters,
         total_violations=sum(audit.total for audit in audits) if audits else None,

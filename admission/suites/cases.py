@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from admission.plan.builtin_kinds import BUILT_IN, plural_of
-from admission.plan.judge import ServedKind
+from admission.plan.evaluator import ServedKind
 from federation.errors import BadRequest, TenantryError
 from federation.model.base import Document
 from federation.model.parsing import parse_yaml

@@ -13,7 +13,7 @@ from admission.gatekeeper.program import program_of
 from admission.kinds.constraint import constraint_kind
 from admission.kinds.plan import Program
 from admission.kinds.template import ConstraintTemplate
-from admission.plan.judge import Judge, Request
+from admission.plan.evaluator import Evaluator, Request
 from admission.plan.variants import inline_params
 from admission.rego.opa import Opa
 from admission.suites.cases import CaseResult, objects_in, type_of, without_nulls
@@ -82,7 +82,7 @@ async def messages_for(case: Case, opa: Opa) -> list[str]:
     """The violations of one case. A suite applies its constraint to every operation."""
     policy = inline_params(case.program, case.program.params)
     rules = [rule.but(operations=["*"]) for rule in policy.match_constraints.resource_rules]
-    evaluator = Judge(
+    evaluator = Evaluator(
         policy.but(match_constraints=policy.match_constraints.but(resource_rules=rules))
     )
     if case.program.rego is None:

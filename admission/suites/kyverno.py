@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from admission.importing import ImportedRule, ports
+from admission.importing import ImportedRule, import_policies
 from admission.kinds.policy import AdmissionPolicy
-from admission.plan.judge import Judge, Request
-from admission.plan.planning import wish_of
+from admission.plan.evaluator import Evaluator, Request
+from admission.plan.planning import desired_policy
 from admission.plan.variants import inline_params
 from admission.suites.cases import CaseResult, Verdict, objects_in, type_of, without_nulls
 from federation.errors import some
@@ -40,10 +40,10 @@ def run_suite(path: Path, suite: Document) -> list[CaseResult]:
     ]
 
 
-def evaluator_of(document: Document) -> Judge:
-    desired = wish_of(AdmissionPolicy.from_document(document), FixedViews())
+def evaluator_of(document: Document) -> Evaluator:
+    desired = desired_policy(AdmissionPolicy.from_document(document), FixedViews())
     assert desired is not None  # Only a constraint can lack one.
-    return Judge(inline_params(desired.program, desired.program.params))
+    return Evaluator(inline_params(desired.program, desired.program.params))
 
 
 def cases_in(directory: Path, suite: Document) -> Iterator[Case]:
@@ -54,7 +54,7 @@ def cases_in(directory: Path, suite: Document) -> Iterator[Case]:
 
     resources, values = read("resources"), suite.get("values") or next(iter(read("variables")), {})
     user = lookup(next(iter(read("userinfo")), None), ("userInfo",)) or {}
-    imported = ports([*read("policies"), *read("paramResources"), *resources])
+    imported = import_policies([*read("policies"), *read("paramResources"), *resources])
     for result in suite["results"]:
         policy = result["policy"].rpartition("/")[2]
         rule = re.sub("^autogen-(cronjob-)?", "", result.get("rule", ""))

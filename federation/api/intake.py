@@ -25,7 +25,7 @@ from federation.errors import (
 from federation.model import unknown_fields
 from federation.model.base import Document
 from federation.model.limits import MANAGED_FIELDS_LIMIT, exceeded
-from federation.model.paths import assigned, lookup, spelled
+from federation.model.paths import assigned, format_path, lookup
 from federation.model.redaction import without_echoed_secrets
 from federation.model.resource import Kind, Resource, Views
 from federation.model.validation import MAX_CAUSES, validated
@@ -76,7 +76,7 @@ class Target:
         return NotFound(f"{self} not found", **self.details)
 
 
-def addressed(target: Target, body: Any) -> Document:
+def matched_to_url(target: Target, body: Any) -> Document:
     """Check a body against the URL's kind, name and namespace, and fill in the last two."""
     if not isinstance(body, dict):
         raise BadRequest(f"the body must be a {target.kind.name} object")
@@ -196,7 +196,9 @@ def _with_kept_secrets(target: Target, document: Document, current: Document) ->
             continue
         for path in secret.bound_to:
             if (lookup(document, path) or None) != lookup(current, path):
-                cause = Cause(spelled(secret.path), f"give it again when {spelled(path)} changes")
+                cause = Cause(
+                    format_path(secret.path), f"give it again when {format_path(path)} changes"
+                )
                 raise Invalid(target.kind.name, target.name, [cause])
         document = assigned(document, secret.path, kept)
     return document

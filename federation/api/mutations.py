@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from federation.api import wire
-from federation.api.intake import Target, addressed
+from federation.api.intake import Target, matched_to_url
 from federation.api.patches import json_patched
 from federation.api.registry import Registry, Writer
 from federation.api.throttle import Throttle
@@ -42,7 +42,7 @@ class Mutations:
         return wire.respond(request, created[0] if len(created) == 1 else listed, status=201)
 
     async def update(self, request: web.Request, target: Target) -> web.StreamResponse:
-        body, writer = addressed(target, await wire.document(request)), _writer(request)
+        body, writer = matched_to_url(target, await wire.document(request)), _writer(request)
         result = await self._registry.update(target, lambda _: body, writer, "update")
         return wire.respond(request, result)
 

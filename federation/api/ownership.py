@@ -27,7 +27,7 @@ _KUBECTL_UPGRADE = ("kubectl-client-side-apply", "kubectl")
 
 
 @dataclass(frozen=True)
-class Owner:
+class FieldManager:
     """One entry of managedFields: a manager, and the fields that it owns by one operation."""
 
     manager: str
@@ -77,7 +77,9 @@ def changed_fields(old: Document, new: Document, subresource: str = "") -> set[F
     }
 
 
-def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Owner]) -> Document:
+def applied(
+    live: Document, config: Document, writer: FieldManager, owners: Sequence[FieldManager]
+) -> Document:
     """Merge `config` into the live object. Remove what only `writer` owned and now omits."""
     previous = _own_entry(writer, owners).fields
     kept = writer.fields.union(*(owner.fields for owner in _others(writer, owners)))
@@ -98,7 +100,9 @@ def applied(live: Document, config: Document, writer: Owner, owners: Sequence[Ow
     return merged
 
 
-def refuse_conflicts(changed: Iterable[FieldPath], writer: Owner, owners: Sequence[Owner]) -> None:
+def refuse_conflicts(
+    changed: Iterable[FieldPath], writer: FieldManager, owners: Sequence[FieldManager]
+) -> None:
     paths = set(changed)
     conflicts = sorted(
         (path, owner.manager)
@@ -120,7 +124,9 @@ def refuse_conflicts(changed: Iterable[FieldPath], writer: Owner, owners: Sequen
         raise Conflict(f"Apply failed with {count}: {listed}", causes)
 
 
-def after_write(owners: Sequence[Owner], writer: Owner, changed: set[FieldPath]) -> list[Owner]:
+def after_write(
+    owners: Sequence[FieldManager], writer: FieldManager, changed: set[FieldPath]
+) -> list[FieldManager]:
     """The owners after a write. `writer.fields` are the fields that the request stated."""
     before = _own_entry(writer, owners)
     fields = writer.fields
@@ -133,12 +139,12 @@ def after_write(owners: Sequence[Owner], writer: Owner, changed: set[FieldPath])
     return sorted(remaining, key=lambda owner: owner.identity)
 
 
-def _own_entry(writer: Owner, owners: Sequence[Owner]) -> Owner:
+def _own_entry(writer: FieldManager, owners: Sequence[FieldManager]) -> FieldManager:
     unknown = replace(writer, fields=frozenset())
     return next((owner for owner in owners if owner.identity == writer.identity), unknown)
 
 
-def _others(writer: Owner, owners: Sequence[Owner]) -> list[Owner]:
+def _others(writer: FieldManager, owners: Sequence[FieldManager]) -> list[FieldManager]:
     return [owner for owner in owners if owner.identity != writer.identity]
 
 

@@ -16,15 +16,15 @@ import orjson
 from federation.api import ownership
 from federation.api.intake import (
     Target,
-    addressed,
     admitted,
     check_limits,
     check_managed_fields,
     check_objections,
     check_preconditions,
     check_slow_objections,
+    matched_to_url,
 )
-from federation.api.ownership import Owner
+from federation.api.ownership import FieldManager
 from federation.api.storage import TenantStorage, is_counted
 from federation.api.throttle import Throttle
 from federation.auth.authorizer import Authorizer
@@ -34,7 +34,7 @@ from federation.fairness import pause_if_due
 from federation.kinds.audit import AuditRecord
 from federation.kinds.revision import revisions_of
 from federation.model.base import Document
-from federation.model.paths import FieldPath, assigned, spelled
+from federation.model.paths import FieldPath, assigned, format_path
 from federation.model.redaction import LAST_APPLIED, redacted
 from federation.model.resource import Resource
 from federation.store import writes
@@ -80,7 +80,7 @@ class Registry:
         steps: dict[str, _Step] = {}
         for body in bodies:
             await pause_if_due()
-            proposed = assigned(addressed(target, body), ("metadata", "managedFields"), None)
+            proposed = assigned(matched_to_url(target, body), ("metadata", "managedFields"), None)
             step = await self._plan_update(target, None, proposed, writer, "create")
             named = replace(target, name=step.write.after.name)
             if named.name in steps or self._current(named):
@@ -94,7 +94,7 @@ class Registry:
     ) -> Document:
         """Replace an object with the result of `edit`, which never sees a write-only field."""
         old = await self._existing(target)
-        proposed = addressed(target, edit(_public(target, old)))
+        proposed = matched_to_url(target, edit(_public(target, old)))
         check_preconditions(target, old, proposed["metadata"])
         step = await self._plan_update(target, old, proposed, writer, verb)
         return (await self._commit(target, [step], writer))[0]
@@ -107,7 +107,7 @@ class Registry:
         await self._store.catch_up()
         await pause_if_due()
         old = self._current(target)
-        config = assigned(addressed(target, body), ("metadata", "managedFields"), None)
+        config = assigned(matched_to_url(target, body), ("metadata", "managedFields"), None)
         if old:
             check_preconditions(target, old, config["metadata"])
         elif target.subresource:
@@ -203,18 +203,22 @@ def _public(target: Target, resource: Resource) -> Document:
     return redacted(resource.kind, resource.document()) | {"apiVersion": target.kind.api_version}
 
 
-def _owners(resource: Resource | None) -> list[Owner]:
-    return [Owner.decode(entry) for entry in resource.metadata.managed_fields] if resource else []
+def _owners(resource: Resource | None) -> list[FieldManager]:
+    return (
+        [FieldManager.decode(entry) for entry in resource.metadata.managed_fields]
+        if resource
+        else []
+    )
 
 
 def _owner(
     writer: Writer, operation: Literal["Apply", "Update"], target: Target, document: Document
-) -> Owner:
+) -> FieldManager:
     fields = ownership.fields_of(document, target.subresource)
-    return Owner(writer.manager, operation, target.subresource, fields)
+    return FieldManager(writer.manager, operation, target.subresource, fields)
 
 
-def _owned_by(resource: Resource, owners: Sequence[Owner]) -> Resource:
+def _owned_by(resource: Resource, owners: Sequence[FieldManager]) -> Resource:
     api_version = resource.kind.api_version
     return resource.with_metadata(managed_fields=[owner.encode(api_version) for owner in owners])
 
@@ -224,7 +228,9 @@ def _records(step: _Step, writer: Writer) -> list[Resource]:
     old, new, actor = step.write.before, step.write.after, writer.identity.user
     roles = (name for role, name in _AUDITED_ROLES.items() if role in writer.identity.groups)
     author = {"actor": actor, "role": next(roles, "tenant")}
-    detail = some(sorted(spelled(path) for path in step.changed if path != LAST_APPLIED), limit=12)
+    detail = some(
+        sorted(format_path(path) for path in step.changed if path != LAST_APPLIED), limit=12
+    )
     if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
         return [AuditRecord.of(new, step.verb, detail, **author)]
     revision, undo = revisions_of(new.kind).of(new, actor, detail if old else "created"), ""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from federation.auth.identity import HubRole, Identity
 from federation.errors import Forbidden, some
-from federation.model.paths import FieldPath, spelled
+from federation.model.paths import FieldPath, format_path
 from federation.model.redaction import LAST_APPLIED
 from federation.model.resource import Resource
 
@@ -117,8 +117,10 @@ class Authorizer:
         for grant, scope in self._granted(identity, verb, resource):
             if not scope.covers(new.metadata.namespace, new.name):
                 continue
-            if forbidden := sorted(spelled(path) for path in changed if not _allows(grant, path)):
-                allowed = ", ".join(map(spelled, grant.only or ()))
+            if forbidden := sorted(
+                format_path(path) for path in changed if not _allows(grant, path)
+            ):
+                allowed = ", ".join(map(format_path, grant.only or ()))
                 refusal = f"may not change {some(forbidden)}, only {allowed}"
             elif objection := grant.objection(old, new):
                 refusal = objection

@@ -42,6 +42,11 @@ _TWO_VARIABLE_MACROS = {
 class CelError(ValueError):
     """An expression does not compile, or has no value."""
 
+    @property
+    def is_type_mismatch(self) -> bool:
+        """The CEL library says so only in its message."""
+        return "No matching overload" in str(self)
+
 
 def check(source: str, result: str | None = None, roots: Roots = ADMISSION) -> None:
     """Raise `CelError` unless the source compiles and has the type `result`, such as `bool`."""

@@ -316,6 +316,10 @@ class ClusterStatus(ConditionedStatus):
     """Only while a Restoration awaits acceptance, and the cluster is Ready."""
     released: OmitEmpty[bool] = False
     """The cluster is leaving, and all tenant access has been withdrawn from it."""
+    cause: OmitEmpty[str] = ""
+    """If the member refuses the hub's requests: a finer reason than Ready's, such as RBACDenied."""
+    subject: OmitEmpty[str] = ""
+    """What that cause blames, such as a verb and a resource."""
     token_expires_at: Timestamp | None = None
     """When the hub's token runs out, if it does. It is renewed at half its life."""
     renewed_token: RenewedToken | None = None

@@ -5,7 +5,9 @@ from federation.model.clock import Timestamp, age
 from federation.model.resource import Column, Kind, Resource
 
 
-class Beat(Model):
+class HeartbeatStatus(Model):
+    schema_name = "Beat"
+
     at: Timestamp
     """When the agent sent it, by the agent's clock. The hub does not rely on that clock."""
     version: str
@@ -31,4 +33,4 @@ class Heartbeat(Resource):
         ),
     )
 
-    status: Beat
+    status: HeartbeatStatus

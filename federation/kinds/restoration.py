@@ -10,7 +10,7 @@ from federation.model.clock import Timestamp
 from federation.model.resource import Column, Kind, Resource, Views
 
 NAME = "pending"
-HELD = "nothing is written to members until `tenantry restore accept`"
+WRITES_HELD = "nothing is written to members until `tenantry restore accept`"
 NONE_PENDING = "no restore is waiting to be accepted"
 COMPARISONS_PATH = "/restore/comparisons"
 
@@ -42,9 +42,9 @@ class Restoration(Resource):
         """Leave it out of a restore, since each restore creates its own."""
 
 
-def pending_in(views: Views) -> Restoration | None:
+def pending_restoration(views: Views) -> Restoration | None:
     return next(iter(views.view(Restoration).list()), None)
 
 
-def is_held(views: Views) -> bool:
-    return pending_in(views) is not None
+def is_restore_pending(views: Views) -> bool:
+    return pending_restoration(views) is not None

@@ -77,7 +77,7 @@ class ConditionedStatus(Model):
         condition = self.condition(READY)
         return condition.message if condition else "not examined yet"
 
-    def concluding(
+    def conditions_from(
         self, findings: Sequence[Finding], generation: int, alarms: Iterable[Finding] = ()
     ) -> list[Condition]:
         """The new conditions. `Ready` copies the first finding that fails, or else the last.
@@ -95,7 +95,7 @@ class ConditionedStatus(Model):
 
     def with_findings(self, findings: Sequence[Finding], generation: int) -> Self:
         """A copy whose conditions are these findings, about this generation of the spec."""
-        conditions = self.concluding(findings, generation)
+        conditions = self.conditions_from(findings, generation)
         return self.but(conditions=conditions, observed_generation=generation)
 
     def _as_condition(self, finding: Finding, generation: int) -> Condition:

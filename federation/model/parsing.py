@@ -15,7 +15,7 @@ import yaml
 
 from federation.errors import BadRequest, TooLarge, quoted, shortened
 from federation.model.limits import count_values
-from federation.model.paths import spelled
+from federation.model.paths import format_path
 
 MAX_DEPTH = 64
 MAX_EXPANDED_SIZE = 2 * 1024 * 1024
@@ -166,13 +166,13 @@ def _as_json_value(value: Any, path: tuple[str | int, ...]) -> Any:
         result = {}
         for key, item in value.items() if isinstance(value, dict) else value:
             if _as_json_value(key, path) in result:
-                raise BadRequest(f"{spelled((*path, key))}: duplicate key")
+                raise BadRequest(f"{format_path((*path, key))}: duplicate key")
             result[key] = _as_json_value(item, (*path, key))
         return result
     if isinstance(value, list):
         return [_as_json_value(item, (*path, index)) for index, item in enumerate(value)]
     if problem := _json_problem(value):
-        raise BadRequest(f"{spelled(path) or 'the document'}: {problem}")
+        raise BadRequest(f"{format_path(path) or 'the document'}: {problem}")
     return value
 
 

@@ -36,7 +36,7 @@ def assigned(document: dict[str, Any], path: FieldPath, value: Any) -> dict[str,
     return {**document, step: value}
 
 
-def spelled(path: Sequence[str | int]) -> str:
+def format_path(path: Sequence[str | int]) -> str:
     """Write a path as Kubernetes does: `spec.quota.hard[requests.cpu]`, `spec.members[0].role`."""
     steps = (
         f".{shortened(step, 200)}"

@@ -18,7 +18,7 @@ from federation.model.clock import Timestamp, now
 from federation.model.index import Index, Key
 from federation.model.limits import SizeLimit
 from federation.model.names import Annotations, Labels, QualifiedName, dns_label
-from federation.model.paths import FieldPath, spelled
+from federation.model.paths import FieldPath, format_path
 from federation.model.unknown_fields import found_in
 
 GROUP = "tenantry.io"
@@ -198,7 +198,7 @@ class Resource(Model):
     @property
     def unknown_fields(self) -> list[str]:
         """The fields that a later release wrote, and that this one does not know."""
-        return [spelled(path) for path, _ in found_in(self)]
+        return [format_path(path) for path, _ in found_in(self)]
 
     @property
     def terminating(self) -> bool:
@@ -265,7 +265,7 @@ def unknown_spec(*resources: Resource | None) -> str | None:
 
 
 @dataclass(frozen=True)
-class Family:
+class DynamicKinds:
     """Kinds that are defined at run time by objects of the kind `source`, as CRDs define kinds."""
 
     group: str

@@ -5,7 +5,7 @@ from pydantic_core import ErrorDetails
 
 from federation.errors import Cause, Invalid, quoted, shortened, suggestion
 from federation.model.base import USER_INPUT, Document, FieldError, UnknownField
-from federation.model.paths import FormattedPath, lookup, spelled
+from federation.model.paths import FormattedPath, format_path, lookup
 from federation.model.resource import R
 
 MAX_CAUSES = 20
@@ -38,7 +38,7 @@ def validated(model: type[R], document: Document) -> R:
         raise Invalid(model.kind.name, name, causes) from None
 
 
-def blamed(error: ValidationError) -> FieldError:
+def as_field_error(error: ValidationError) -> FieldError:
     """The first error of a nested model, in a form that the outer model's validator can raise."""
     cause = _cause(error.errors(include_url=False)[0])
     return FieldError(FormattedPath(cause.field), message=cause.message)
@@ -60,20 +60,20 @@ def _cause(error: ErrorDetails) -> Cause:
         case "value_error":
             if isinstance(context["error"], FieldError):
                 path.extend(context["error"].path)
-            return Cause(spelled(path), f"{context['error']}{_hint(context['error'])}")
+            return Cause(format_path(path), f"{context['error']}{_hint(context['error'])}")
         case "extra_forbidden":
-            return Cause(spelled(path), "is not allowed here")
+            return Cause(format_path(path), "is not allowed here")
         case "missing":
-            return Cause(spelled(path), "is required", "FieldValueRequired")
+            return Cause(format_path(path), "is required", "FieldValueRequired")
         case "literal_error":
             allowed = context["expected"].replace("'", '"')
             message = f"{quoted(error['input'])} is not supported; use {allowed}"
-            return Cause(spelled(path), message, "FieldValueNotSupported")
+            return Cause(format_path(path), message, "FieldValueNotSupported")
         case mismatch if mismatch in _EXPECTED:
             found = type(error["input"])
             message = f"must be {_EXPECTED[mismatch]}, but is {_FOUND.get(found, 'not')}"
             if mismatch == "string_type" and found in (bool, int, float):
                 message += "; put it in quotes"
-            return Cause(spelled(path), message, "FieldValueTypeInvalid")
+            return Cause(format_path(path), message, "FieldValueTypeInvalid")
         case _:
-            return Cause(spelled(path), error["msg"].replace("Input should", "must"))
+            return Cause(format_path(path), error["msg"].replace("Input should", "must"))

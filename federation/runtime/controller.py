@@ -95,14 +95,14 @@ class Controller:
         *,
         when: Predicate[T] | None = None,
         delay: float | Callable[[str], float] = 0,
-        bulk: bool = False,
+        bulk: bool | Callable[[T], bool] = False,
     ) -> Self:
         """Queue `keys` of the old and the new object whenever one changes and `when` passes.
 
         The source is a kind of the hub, or an informer. A kind that is given without `keys` is
         queued under each object's own key, and all of its objects are queued in a resync.
         `delay` is the seconds to wait, so that one reconcile covers several events.
-        `bulk` queues behind all other work.
+        `bulk` queues behind all other work. It can depend on the object.
         """
         if keys is None:
             view = cast("View[Resource]", self._resolved(source))
@@ -111,12 +111,12 @@ class Controller:
 
         def enqueue(old: T | None, new: T | None) -> None:
             if when is None or when(old, new):
-                versions = (version for version in (old, new) if version is not None)
+                versions = [version for version in (old, new) if version is not None]
                 for key in dict.fromkeys(key for version in versions for key in keys_of(version)):
                     if seconds := delay(key) if callable(delay) else delay:
                         self.queue.add_after(key, seconds)
                     else:
-                        self.queue.add(key, bulk=bulk)
+                        self.queue.add(key, bulk=bulk(versions[-1]) if callable(bulk) else bulk)
 
         return self.handles(source, enqueue)
 
@@ -195,15 +195,15 @@ class Controller:
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
-            if not self._owns(key.partition("/")[0]):
-                self.queue.done(key)
-                continue
-            started = time.monotonic()
-            with structlog.contextvars.bound_contextvars(controller=self._name, key=key):
-                result = await self._attempt(key)
-            self.queue.done(key)
-            _PASSES.labels(self._name, self._cluster, result).inc()
-            _DURATION.labels(self._name).observe(time.monotonic() - started)
+            try:
+                if self._owns(key.partition("/")[0]):
+                    with structlog.contextvars.bound_contextvars(controller=self._name, key=key):
+                        started = time.monotonic()
+                        result = await self._attempt(key)
+                    _PASSES.labels(self._name, self._cluster, result).inc()
+                    _DURATION.labels(self._name).observe(time.monotonic() - started)
+            finally:
+                self.queue.done(key)  # Also when cancelled, since a controller can be run again.
             # A reconcile with nothing to do never suspends, and many in a row must not starve I/O.
             await asyncio.sleep(0)
 

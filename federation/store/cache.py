@@ -23,7 +23,7 @@ import orjson
 import structlog
 
 from federation.errors import Expired, Unavailable
-from federation.model.resource import Family, R, Resource
+from federation.model.resource import DynamicKinds, R, Resource
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import Signal, Subscribers
 from federation.store import layout
@@ -56,7 +56,7 @@ class WatchCache:
         sealer: Sealer,
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
-        families: Sequence[Family] = (),
+        families: Sequence[DynamicKinds] = (),
     ) -> None:
         self.families = {family.group: family for family in families}
         self.family_changes: Subscribers[[Resource]] = Subscribers()
@@ -100,7 +100,7 @@ class WatchCache:
             self._tables[resource].restart_history(self._listed_at)
         return self._tables[resource]
 
-    def tables_in(self, family: Family) -> list[Table[Any]]:
+    def tables_in(self, family: DynamicKinds) -> list[Table[Any]]:
         """This includes kinds that are no longer served, but may have objects left."""
         return [table for table in self._tables.values() if table.model.kind.group == family.group]
 

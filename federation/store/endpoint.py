@@ -52,6 +52,7 @@ class MemberStatus:
     """The size of its database file, which is what the quota limits."""
     in_use: int
     """The size that a defragmentation would leave."""
+    has_leader: bool
     errors: list[str]
     """What it says is wrong, such as having no leader or an alarm."""
 
@@ -77,7 +78,12 @@ class Endpoint:
         self.barrier.is_needed = not syncs_before_answering(status.version)
         header, errors = status.header, [" ".join(error.split()) for error in status.errors]
         return MemberStatus(
-            header.member_id, header.revision, status.dbSize, status.dbSizeInUse, errors
+            header.member_id,
+            header.revision,
+            status.dbSize,
+            status.dbSizeInUse,
+            bool(status.leader),
+            errors,
         )
 
     async def defragment(self) -> None:

@@ -144,7 +144,7 @@ class Etcd:
 
     async def statuses(self) -> dict[Endpoint, MemberStatus]:
         """The status of each endpoint that answers. Raises `Unavailable` if none does."""
-        found = await self._ask_for_statuses()
+        found = await self.statuses_or_errors()
         if answers := {
             endpoint: status
             for endpoint, status in found.items()
@@ -152,15 +152,6 @@ class Etcd:
         }:
             return answers
         raise Unavailable("; ".join(map(str, found.values())))
-
-    async def complaints(self) -> dict[str, list[str]]:
-        """What is wrong with each endpoint, by its URL."""
-        return {
-            endpoint.url: status.errors
-            if isinstance(status, MemberStatus)
-            else ["it does not answer"]
-            for endpoint, status in (await self._ask_for_statuses()).items()
-        }
 
     async def defragment(self) -> None:
         """Defragment the members one by one, also those that only a load balancer leads to."""
@@ -217,7 +208,7 @@ class Etcd:
             stream.cancel()
         raise Unavailable(f"the watch on etcd at {endpoint.url} has ended")
 
-    async def _ask_for_statuses(self) -> dict[Endpoint, MemberStatus | Unavailable]:
+    async def statuses_or_errors(self) -> dict[Endpoint, MemberStatus | Unavailable]:
         async def ask(endpoint: Endpoint) -> MemberStatus | Unavailable:
             try:
                 return await endpoint.status()

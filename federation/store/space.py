@@ -75,18 +75,23 @@ class StoreSpace(Model):
 
     @property
     def problem(self) -> str:
+        """Empty while there is room."""
+        is_short = self.has_alarm or self.in_use > self.quota * _REFUSE_GROWTH_ABOVE
+        return "; ".join(self.cause_and_fix) if is_short else ""
+
+    @property
+    def cause_and_fix(self) -> tuple[str, str]:
         if self.has_alarm:
             return (
-                f"etcd is full ({self.description}) and takes no writes; unless compacting it "
-                "frees enough, raise its --quota-backend-bytes, and the hub recovers by itself"
+                f"etcd is full ({self.description}) and takes no writes",
+                "unless compacting it frees enough, raise its --quota-backend-bytes, "
+                "and the hub recovers by itself",
             )
-        if self.in_use > self.quota * _REFUSE_GROWTH_ABOVE:
-            return (
-                f"etcd is nearly full ({self.description}; the limit for growth is "
-                f"{_REFUSE_GROWTH_ABOVE:.0%}), so objects cannot be created or grow; "
-                "delete some, or give etcd a larger quota or disk"
-            )
-        return ""
+        return (
+            f"etcd is nearly full ({self.description}; the limit for growth is "
+            f"{_REFUSE_GROWTH_ABOVE:.0%}), so objects cannot be created or grow",
+            "delete some, or give etcd a larger quota or disk",
+        )
 
 
 class SpaceManager:

@@ -16,7 +16,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_ra
 
 from federation.errors import TooLarge, Unavailable, WriteConflict
 from federation.kinds.audit import AuditRecord
-from federation.model.resource import Family, R, Resource
+from federation.model.resource import DynamicKinds, R, Resource
 from federation.runtime.tasks import Subscribers
 from federation.store import layout, writes
 from federation.store.cache import Projection, WatchCache
@@ -68,7 +68,7 @@ class Store:
         sealer: Sealer,
         models: Iterable[type[Resource]],
         projections: Sequence[Projection] = (),
-        families: Sequence[Family] = (),
+        families: Sequence[DynamicKinds] = (),
         space: SpaceManager | None = None,
     ) -> Self:
         """Load the store. It stays current while `cache.run()` is running."""

@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 from federation.api.endpoints import Call, Endpoint
 from federation.errors import BadRequest, shortened
 from federation.model.base import Document
-from federation.model.paths import spelled
-from federation.model.validation import blamed
+from federation.model.paths import format_path
+from federation.model.validation import as_field_error
 from federation.store.store import Store
 from governance.intake.inbox import Delivery, Inbox
 from governance.kinds.violation import SEVERITIES, TooManyViolations, Violation
@@ -45,8 +45,8 @@ def alertmanager_endpoint(store: Store) -> Endpoint:
         try:
             alerts = _Notification.model_validate(call.body).alerts
         except ValidationError as error:
-            cause = blamed(error)
-            place = spelled(cause.path) or "the body"
+            cause = as_field_error(error)
+            place = format_path(cause.path) or "the body"
             raise BadRequest(f"not from Alertmanager: {place}: {cause}") from None
         cluster = call.query.get("cluster")
         results = await inbox.save([_delivery(alert, cluster) for alert in alerts], call.user)

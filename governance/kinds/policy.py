@@ -92,7 +92,7 @@ def _check_types(source: str) -> None:
     outcome = evaluation.outcome(engine.Expression(source))
     if not isinstance(outcome, bool | engine.CelError):
         raise engine.CelError("must give true or false; compare the value with something")
-    if "No matching overload" in str(outcome):
+    if isinstance(outcome, engine.CelError) and outcome.is_type_mismatch:
         raise engine.CelError(f"{outcome}; {CEL_VARIABLE}.value is a number, and the rest is text")
 
 

@@ -21,7 +21,7 @@ from federation.model.paths import lookup
 from federation.pki import KeyPair
 from governance.node import protocol
 from governance.node.protocol import Announcement, NodeOrder, NodeResponse, OrderRefused
-from sync.kube.authority import kept_authority
+from sync.kube.authority import stored_authority
 from sync.kube.informer import WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, SECRET, name_of
 from sync.runtime.member import Member
@@ -57,7 +57,7 @@ class NodeAgents:
 
         The agents never get the CA's key, so one node cannot give orders to another.
         """
-        authority = await kept_authority(self._client, protocol.AUTHORITY_SECRET)
+        authority = await stored_authority(self._client, protocol.AUTHORITY_SECRET)
         path = SECRET.path(protocol.AGENT_SECRET, HUB_NAMESPACE)
         if not _has_valid_certificate(await self._client.find(path), authority):
             pair = authority.issue(protocol.AGENT, [protocol.AGENT])

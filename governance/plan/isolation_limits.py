@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from federation.kinds.cluster import Cluster
-from federation.kinds.restoration import is_held
+from federation.kinds.restoration import is_restore_pending
 from federation.model.resource import UNKNOWN_FIELD, Views, unknown_spec
 from governance.kinds.policy import SETTINGS, GovernancePolicy, GovernanceSettings, settings_in
 from governance.kinds.report import IsolationReport, Preflight, short_uid
@@ -88,7 +88,7 @@ def escalation_blocker(task: IsolationTask, views: Views) -> Why | None:
     cluster = views.view(Cluster).get(task.spec.target.cluster)
     if settings_in(views).paused:
         return Why("IsolationPaused", "isolation is paused; `tenantry isolation resume` ends that")
-    if is_held(views):
+    if is_restore_pending(views):
         return Why("RestorePending", "a restore awaits acceptance")
     if not (cluster and cluster.status.ready) or cluster.terminating:
         return Why("ClusterNotReady", "the cluster is not Ready", task.spec.target.cluster)

@@ -28,11 +28,10 @@ from federation.model.base import Document
 from federation.model.paths import assigned
 from sync.kube import drift
 from sync.kube.client import Client
-from sync.kube.errors import RemoteError, StatusError
+from sync.kube.errors import HELD_BY_FINALIZER, RemoteError, StatusError
 from sync.kube.informer import Informer
 from sync.kube.objects import FIELD_MANAGER, SECRET, ObjectType, is_terminating
 
-HELD_BY_FINALIZER = "HeldByFinalizer"
 """An object must be replaced, and a finalizer keeps it. The subject is the finalizer."""
 HOT_LOOP = "HotLoop"
 """Something else keeps undoing our writes to the object that the subject names."""
@@ -120,10 +119,10 @@ class Applier:
         """By path: the digest of a wanted object, and the fingerprint of a live one that counts as
         equal to it. It is kept if a webhook altered the write, or if comparing again is slow."""
 
-    def acting_as(self, user: str) -> Self:
+    def impersonating(self, user: str) -> Self:
         """An Applier that impersonates a user. It shares this one's caches and hot-loop counts."""
         impersonating = copy(self)
-        impersonating.client = self.client.acting_as(user)
+        impersonating.client = self.client.impersonating(user)
         impersonating._in_flight = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         return impersonating
 
@@ -151,7 +150,7 @@ class Applier:
             return None
 
         change = _change(_action(live, wanted), type_, wanted)
-        self.refuse_a_fight(change)
+        self.check_hot_loop(change)
         if live and replace:
             await self.delete(type_, live)
             if finalizers := live["metadata"].get("finalizers"):
@@ -191,7 +190,7 @@ class Applier:
         informer = self._informers[type_.kind]
         informer.require_synced()
         change = _change("updated", type_, live)
-        self.refuse_a_fight(change)
+        self.check_hot_loop(change)
         async with self._writing(change, stale_codes=(404, 409)):
             informer.wrote(await self.client.merge(type_.path_of(live), _at_version(changes, live)))
         return change
@@ -214,7 +213,7 @@ class Applier:
         self._accepted.pop(path, None)
         return change
 
-    def refuse_a_fight(self, change: Change) -> None:
+    def check_hot_loop(self, change: Change) -> None:
         """Raise `HotLoop` if this object is written too often. A caller of `put` may call this."""
         if change.action in self._hot_loop_actions:
             self._hot_loops.check(str(change))

@@ -9,7 +9,7 @@ from sync.kube.errors import StatusError
 from sync.kube.objects import MANAGED_BY, SECRET
 
 
-async def kept_authority(client: Client, name: str) -> KeyPair:
+async def stored_authority(client: Client, name: str) -> KeyPair:
     """Read the CA from the Secret of this name. The first caller creates it."""
     path = SECRET.path(name, HUB_NAMESPACE)
     fresh = SECRET.new(

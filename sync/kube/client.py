@@ -149,7 +149,7 @@ class Client:
         """Use this connection's token from now on, without closing the open connections."""
         self._session.headers.update(connection.headers)
 
-    def acting_as(self, user: str) -> Self:
+    def impersonating(self, user: str) -> Self:
         """A client that impersonates this user, and shares our connections."""
         return self.with_headers((("Impersonate-User", user),))
 

@@ -19,6 +19,8 @@ POLICY_DENIED = "PolicyDenied"
 QUOTA_EXCEEDED = "QuotaExceeded"
 RBAC_DENIED = "RBACDenied"
 API_NOT_SERVED = "APINotServed"
+HELD_BY_FINALIZER = "HeldByFinalizer"
+POD_SECURITY_VIOLATION = "PodSecurityViolation"
 
 _PATTERNS = {
     WEBHOOK_UNAVAILABLE: r'failed calling webhook "([^"]+)"',
@@ -27,6 +29,8 @@ _PATTERNS = {
     QUOTA_EXCEEDED: r"exceeded quota: ([^, ]+)",
     RBAC_DENIED: r'User "[^"]+" cannot (\w+ resource "[^"]+")',
     API_NOT_SERVED: r"()(?:could not find the requested resource|HTTP 404)",
+    HELD_BY_FINALIZER: r"finalizers remaining: ([\w./-]+)",
+    POD_SECURITY_VIOLATION: r'violates? PodSecurity "([^"]+)"',
 }
 
 
@@ -35,7 +39,7 @@ class Denial(NamedTuple):
 
     reason: str
     subject: str
-    """The name of the webhook, policy or quota. For RBAC, the verb and the resource."""
+    """The webhook, policy, quota, finalizer or Pod Security level. For RBAC, the request."""
 
 
 def denial_in(message: str) -> Denial | None:

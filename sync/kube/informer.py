@@ -109,6 +109,7 @@ class Informer(Cache[Document]):
                 failures = failures + 1 if self.problem else 1
                 # History that has expired is routine. A new list recovers from it.
                 if not (listed and isinstance(error, StatusError) and error.code == 410):
+                    error.subject = error.subject or self.type.plural
                     self._set_error(NotSynced.caused_by(error, f"cannot watch {self.type.plural}"))
                 listed = False
                 await asyncio.sleep(_BACKOFF.after(failures))

@@ -59,7 +59,7 @@ async def request_token(client: Client, namespace: str, account: str) -> str:
 
 
 @asynccontextmanager
-async def kept_signed_in(connection: Callable[[], Connection]) -> AsyncIterator[Client]:
+async def refreshing_client(connection: Callable[[], Connection]) -> AsyncIterator[Client]:
     """A client that calls `connection` again regularly, because the kubelet rotates its token."""
 
     async def keep_signed_in() -> None:

@@ -59,5 +59,7 @@ class AgentMonitor:
     async def _mark_disconnected(self, cluster: Cluster, why: Finding, *, warning: bool) -> None:
         findings = [why, Finding(WATCHING, False, "NotConnected")]
         status = cluster.status.with_findings(findings, cluster.metadata.generation)
-        if await self._statuses.write(cluster, status.but(restore_differences=None)):
+        if await self._statuses.write(
+            cluster, status.but(cause="", subject="", restore_differences=None)
+        ):
             self._recorder.record(cluster, why.reason, why.message, warning=warning)

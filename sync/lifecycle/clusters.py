@@ -8,7 +8,7 @@ from federation.kinds.access_token import AccessToken
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import CONNECTED, Cluster
 from federation.kinds.heartbeat import Heartbeat
-from federation.kinds.restoration import Restoration, is_held
+from federation.kinds.restoration import Restoration, is_restore_pending
 from federation.model.clock import now
 from federation.recorder import EventRecorder
 from federation.replicas import Replica
@@ -48,7 +48,7 @@ class ClusterReconciler:
         if cluster.is_pulled and not cluster.terminating:
             return await self._agents.check(cluster)
         # A leave waits until a restore is accepted. A renewal changes nothing in the member.
-        leave_must_wait = is_held(self._store) and cluster.seconds_until_forced is None
+        leave_must_wait = is_restore_pending(self._store) and cluster.seconds_until_forced is None
         if cluster.terminating and not leave_must_wait:
             return await self._finish_leave(cluster)
         return await self._renew_token(cluster)

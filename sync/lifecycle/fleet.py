@@ -13,7 +13,7 @@ import structlog
 from prometheus_client import Gauge
 
 from federation.kinds.cluster import Cluster
-from federation.kinds.restoration import HELD, Restoration, is_held
+from federation.kinds.restoration import WRITES_HELD, Restoration, is_restore_pending
 from federation.recorder import EventRecorder
 from federation.replicas import Replica
 from federation.runtime.controller import Controller
@@ -101,6 +101,6 @@ class Fleet:
         return self._store.owns(cluster.name) and not (cluster.is_finalized or cluster.is_pulled)
 
     def _show_pending_restore(self, old: Restoration | None = None, _: object = None) -> None:
-        _RESTORE_PENDING.set(is_held(self._store))
-        if is_held(self._store) and old is None:
-            log.warning(HELD)
+        _RESTORE_PENDING.set(is_restore_pending(self._store))
+        if is_restore_pending(self._store) and old is None:
+            log.warning(WRITES_HELD)

@@ -92,7 +92,7 @@ async def leave(hub: Client, name: str, *, force: bool = False) -> None:
     await hub.delete(path, uid)
 
 
-async def awaited(
+async def wait_for_cluster(
     hub: Client, name: str, done: Callable[[Cluster | None], bool], seconds: float
 ) -> Cluster | None:
     """The Cluster once `done` holds for it, or as it is when the time is up."""

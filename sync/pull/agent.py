@@ -16,7 +16,7 @@ from tenacity import AsyncRetrying, retry_if_exception, wait_exponential
 
 from federation.errors import ApiError, TenantryError
 from federation.kinds.cluster import Cluster
-from federation.kinds.heartbeat import Beat, Heartbeat
+from federation.kinds.heartbeat import Heartbeat, HeartbeatStatus
 from federation.model.clock import now
 from federation.runtime.tasks import running
 from federation.runtime.waiting import wait_until
@@ -112,7 +112,9 @@ class Agent:
 async def _send_heartbeats(link: RemoteLink, cluster: str) -> None:
     while True:
         try:
-            await link.report(Heartbeat, cluster, Beat(at=now(), version=version("tenantry")))
+            await link.report(
+                Heartbeat, cluster, HeartbeatStatus(at=now(), version=version("tenantry"))
+            )
         except ApiError as error:
             log.debug("cannot send a heartbeat", error=str(error))
         await asyncio.sleep(protocol.BEAT_INTERVAL)

@@ -21,13 +21,13 @@ from federation.errors import BadRequest, Forbidden, Unauthorized, Unavailable
 from federation.kinds.access_token import AccessToken, AccessTokenSpec
 from federation.kinds.audit import AuditRecord
 from federation.kinds.cluster import Cluster
-from federation.kinds.heartbeat import Beat, Heartbeat
-from federation.kinds.restoration import is_held
+from federation.kinds.heartbeat import Heartbeat, HeartbeatStatus
+from federation.kinds.restoration import is_restore_pending
 from federation.model.base import Model
 from federation.model.clock import now
-from federation.model.paths import spelled
+from federation.model.paths import format_path
 from federation.model.resource import ObjectMeta, Resource
-from federation.model.validation import blamed
+from federation.model.validation import as_field_error
 from federation.recorder import EventRecorder
 from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers
 from federation.store import writes
@@ -116,7 +116,9 @@ class AgentGateway:
         last = self._store.view(Heartbeat).get(cluster.name)
         same = last.status if last and last.status.protocol == agent_protocol else None
         if same is None or abs(now() - same.at).total_seconds() >= protocol.BEAT_INTERVAL:
-            beat = Beat(at=now(), version=same.version if same else "", protocol=agent_protocol)
+            beat = HeartbeatStatus(
+                at=now(), version=same.version if same else "", protocol=agent_protocol
+            )
             await self._link.report(Heartbeat, cluster.name, beat)
 
     async def _report(self, request: web.Request) -> web.Response:
@@ -200,7 +202,7 @@ class AgentGateway:
         if tokens.get(credential.name):
             raise BadRequest("name: a token of that name exists")
         is_invited = INVITED in identity.groups
-        if is_held(self._store) and not is_invited:
+        if is_restore_pending(self._store) and not is_invited:
             raise Unavailable("a token from a backup is not renewed until the restore is accepted")
         spent = [
             token
@@ -237,5 +239,5 @@ def _parsed(model: type[M], document: Any) -> M:
     try:
         return model.from_stored(document)
     except ValidationError as error:
-        cause = blamed(error)
-        raise BadRequest(f"{spelled(cause.path)}: {cause}") from None
+        cause = as_field_error(error)
+        raise BadRequest(f"{format_path(cause.path)}: {cause}") from None

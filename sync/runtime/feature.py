@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from federation.auth.authorizer import Grant
 from federation.model.base import Document
-from federation.model.resource import Family, Resource
+from federation.model.resource import DynamicKinds, Resource
 from sync.runtime.comparison import ComparisonFactory
 from sync.runtime.member import MemberControllerFactory
 from sync.runtime.sharing import SHARED_BY_THE_HUB, Sharing
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class HubSide:
     """What a feature does in the hub."""
 
-    duties: Sequence["HubService"]
+    services: Sequence["HubService"]
     endpoints: Sequence["Endpoint"] = ()
     reviewer: Reviewer | None = None
     """Answers the webhook calls of a cluster whose worker runs in another process."""
@@ -47,7 +47,7 @@ class Feature:
     """List what its member controllers would change, while a restore awaits acceptance."""
     retention: Sequence["Rule"] = ()
     """Rules that list the old objects which the hub deletes."""
-    families: Sequence[Family] = ()
+    families: Sequence[DynamicKinds] = ()
     """Groups of kinds that are served only while an object defines them."""
 
 

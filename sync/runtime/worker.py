@@ -25,7 +25,7 @@ from federation.kinds.cluster import (
     Cluster,
     ClusterStatus,
 )
-from federation.kinds.restoration import HELD, Restoration, pending_in
+from federation.kinds.restoration import WRITES_HELD, Restoration, pending_restoration
 from federation.model.conditions import Finding
 from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers, running
@@ -92,12 +92,14 @@ class MemberWorker:
                 except HandlerFailed as error:
                     # Listing again makes up for the missed event, so one failure loses nothing.
                     if self._failures >= _TOLERATED_HANDLER_FAILURES:
-                        await self._report_lost("WorkerCrashed", str(error))
+                        await self._report_lost("WorkerCrashed", error)
                 except TenantryError as error:
-                    await self._report_lost(_connection_reason(error), str(error))
+                    await self._report_lost(_connection_reason(error), error)
                 except Exception as error:
                     log.exception("the member worker crashed")
-                    await self._report_lost("WorkerCrashed", f"{error!r}; see the hub's log")
+                    await self._report_lost(
+                        "WorkerCrashed", TenantryError(f"{error!r}; see the hub's log")
+                    )
                 self._failures += 1
                 await asyncio.sleep(_BACKOFF.after(self._failures))
 
@@ -181,12 +183,15 @@ class MemberWorker:
                 # A new request lists everything again, since a watch can go silent unnoticed.
                 if _restore_request(self._hub) != self._restore_request:
                     raise Reconnect
-                problems = [informer.problem for informer in member.informers if informer.problem]
+                errors = [informer.error for informer in member.informers if informer.error]
                 watching = Finding(
-                    WATCHING, True, "Healthy", HELD if self._is_restore_pending else "healthy"
+                    WATCHING,
+                    True,
+                    "Healthy",
+                    WRITES_HELD if self._is_restore_pending else "healthy",
                 )
-                if problems:
-                    watching = Finding(WATCHING, False, "WatchFailed", "; ".join(problems))
+                if errors:
+                    watching = Finding(WATCHING, False, "WatchFailed", "; ".join(map(str, errors)))
                 fields = {"restore_differences": None} | {
                     field: value
                     for controller in controllers
@@ -196,28 +201,34 @@ class MemberWorker:
                     controller.cleanup_complete() for controller in controllers
                 )
                 findings = [Finding(CONNECTED, True, "Connected"), watching]
-                if await self._report(findings, released=released, **fields):
+                if await self._report(
+                    findings, errors[0] if errors else None, released=released, **fields
+                ):
                     await member.changed.wait()
                 await asyncio.sleep(_STATUS_INTERVAL)
 
-    async def _report_lost(self, reason: str, message: str) -> None:
+    async def _report_lost(self, reason: str, error: TenantryError) -> None:
         if reason == CREDENTIAL_REJECTED and self._cluster.belongs_elsewhere:
             return  # A takeover also voids our token. The first cause is the one to keep.
         findings = [
-            Finding(CONNECTED, False, reason, message),
+            Finding(CONNECTED, False, reason, str(error)),
             Finding(WATCHING, False, "NotConnected"),
         ]
-        await self._report(findings, restore_differences=None)
+        await self._report(findings, error, restore_differences=None)
 
-    async def _report(self, findings: Sequence[Finding], **fields: Any) -> bool:
+    async def _report(
+        self, findings: Sequence[Finding], error: TenantryError | None, **fields: Any
+    ) -> bool:
         """Returns whether the hub has it. If not, work in the member goes on all the same."""
         cluster = self._cluster
         generation = cluster.metadata.generation
         token = ExpiringToken.read(cluster.token)
         status = ClusterStatus(
             observed_generation=generation,
-            conditions=cluster.status.concluding(findings, generation),
+            conditions=cluster.status.conditions_from(findings, generation),
             token_expires_at=token.expires if token else None,
+            cause=error.reason if error else "",
+            subject=error.subject if error else "",
             **fields,
         )
         try:
@@ -232,7 +243,7 @@ class MemberWorker:
 
 
 def _restore_request(hub: HubLink) -> int | None:
-    pending = pending_in(hub)
+    pending = pending_restoration(hub)
     return pending.spec.request if pending else None
 
 

@@ -7,7 +7,7 @@ controllers, cluster admins, and the users and groups that the Cluster lists as 
 
 from federation.kinds.cluster import Exempt
 from federation.model.names import HUB_ACCOUNT, HUB_NAMESPACE
-from tenants.guards.content import CONTROLLER, OWN_NAMESPACES
+from tenants.guards.content import IS_CONTROLLER, OWN_NAMESPACES
 from tenants.guards.guard import PROBE_ANNOTATION, Guard, Rule, literal, matching, unchanged
 from tenants.labels import BOUNDARY, OUR_BINDINGS, OUR_QUOTAS, RESERVED_KEYS, RESERVED_PREFIXES
 
@@ -23,7 +23,7 @@ def platform_variable(exempt: Exempt) -> dict[str, str]:
     # name only to spare the API server that authorization check on each of the hub's writes.
     return {
         "platform": f"""
-            !({_IS_PROBE}) && ({CONTROLLER}
+            !({_IS_PROBE}) && ({IS_CONTROLLER}
               || request.userInfo.username in {literal([_HUB, *exempt.users])}
               || request.userInfo.?groups.orValue([])
                    .exists(group, group in {literal(["system:masters", *exempt.groups])})

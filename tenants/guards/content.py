@@ -12,9 +12,9 @@ from tenants.guards.guard import (
     setting_list,
     unchanged,
 )
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 
-CONTROLLER = """
+IS_CONTROLLER = """
     request.userInfo.username.startsWith('system:serviceaccount:kube-system:')
     || request.userInfo.username in ['system:kube-controller-manager', 'system:kube-scheduler']
 """
@@ -59,7 +59,7 @@ NETWORK_POLICIES = Guard(
         # NetworkPolicies are additive, so any rule that reaches outside would undo the default
         # deny. Even a rule for a declared peer would, once that peer is removed from the Tenant.
         Rule(
-            f"""object.metadata.name == '{FENCE_NAME}' || {unchanged("spec")}
+            f"""object.metadata.name == '{RESTRICTION_NAME}' || {unchanged("spec")}
                 || variables.peerLists.all(peers, peers.size() > 0 && peers.all(peer,
                   !has(peer.ipBlock) && (!has(peer.namespaceSelector)
                     || {_peer_label("tenant-id")} == {TENANT_NAME}

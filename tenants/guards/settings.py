@@ -37,7 +37,7 @@ def key(setting: Setting) -> str:
     return f"tenantry.io/{setting}"
 
 
-def pool_text(labels: Mapping[str, str]) -> str:
+def format_node_pool(labels: Mapping[str, str]) -> str:
     return ",".join(f"{name}={value}" for name, value in sorted(labels.items()))
 
 
@@ -65,7 +65,7 @@ def annotations(
         "namespaces": _listed(
             sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
         ),
-        "node-pool": pool_text(pool.labels) if pool else "",
+        "node-pool": format_node_pool(pool.labels) if pool else "",
         "node-ports": _flag(isolation.node_ports),
         "priority-classes": _listed(isolation.priority_classes),
         "registries": _listed(None if registries is None else [*registries, *platform_registries]),

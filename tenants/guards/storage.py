@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from federation.model.base import Document
 from sync.kube.objects import name_of
-from tenants.guards.content import CONTROLLER
+from tenants.guards.content import IS_CONTROLLER
 from tenants.guards.guard import (
     CREATING,
     Guard,
@@ -65,7 +65,7 @@ def claim_guard(provisioned: Sequence[str]) -> Guard:
         Rule(
             f"""{CREATING}
                 ? object.spec.?volumeName.orValue('') == '' && !has(object.spec.selector)
-                : {unchanged("spec.?volumeName")} || {CONTROLLER}""",
+                : {unchanged("spec.?volumeName")} || {IS_CONTROLLER}""",
             "'volumeName and selector could take a foreign volume; ask for a storage class'",
         ),
         Rule(

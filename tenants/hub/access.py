@@ -47,7 +47,7 @@ def _system_members(old: Resource | None, new: Resource) -> str | None:
     return f"may not add {name}; ask a platform admin" if name else None
 
 
-def only_our_finalizer(old: Resource | None, new: Resource) -> str | None:
+def objection_to_finalizers(old: Resource | None, new: Resource) -> str | None:
     """A tenant user may set no finalizer, since it could block the deletion of the tenant."""
     expected = old.metadata.finalizers if old else [*filter(None, [new.kind.finalizer])]
     return "may not set finalizers" if new.metadata.finalizers != expected else None
@@ -61,7 +61,7 @@ GRANTS = (
         READ,
         ["tenants", "tenantnamespaces", "usagereports", "events", "namespaces"],
     ),
-    Grant(["owner"], WRITE, ["tenantnamespaces"], objection=only_our_finalizer),
+    Grant(["owner"], WRITE, ["tenantnamespaces"], objection=objection_to_finalizers),
     Grant(["owner"], EDIT, ["tenants"], only=[("spec", "members")], objection=_system_members),
 )
 

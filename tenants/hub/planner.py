@@ -31,8 +31,8 @@ from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
-from tenants.plan.intent import Intent, gather, planning_blocker
-from tenants.plan.planning import decide
+from tenants.plan.intent import Intent, gather_intent, planning_blocker
+from tenants.plan.planning import next_plan
 from tenants.plan.status import PLAN_TOO_LARGE
 from tenants.plan.withdrawal import deletions, new_orders, new_withdrawals, with_deletions
 
@@ -94,9 +94,13 @@ class Planner:
         tenant, plan = store.view(Tenant).get(name), self._plans.get(name)
         tenant = None if tenant and tenant.is_finalized else tenant
         previous, record = plan.spec if plan else None, store.view(DeletedTenant).get(name)
-        intent = gather(tenant, store, previous, self._guard.held_on(name)) if tenant else None
+        intent = (
+            gather_intent(tenant, store, previous, self._guard.held_on(name)) if tenant else None
+        )
         reports = {report.name: report.status for report in self._reports.list(name)}
-        decided = decide(intent, previous, store.view(Cluster).list(), reports, store.revision, now)
+        decided = next_plan(
+            intent, previous, store.view(Cluster).list(), reports, store.revision, now
+        )
         deleted = deletions(intent, previous, record.spec if record else None)
         decided = decided and with_deletions(decided, deleted)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from federation.errors import Invalid, quoted
 from federation.model.base import Document
-from federation.model.paths import FieldPath, assigned, lookup, spelled
+from federation.model.paths import FieldPath, assigned, format_path, lookup
 from federation.model.quantity import Amounts, parse_amounts, written
 from federation.model.validation import validated
 from tenants.kinds.tenant import Tenant
@@ -57,7 +57,7 @@ class Proposal:
         try:
             validated(Tenant, changed)
         except Invalid as error:
-            self.note(f"{spelled(path)} is left out: {error.causes[0].message}")
+            self.note(f"{format_path(path)} is left out: {error.causes[0].message}")
         else:
             self.document = changed
 

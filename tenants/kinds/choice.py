@@ -14,9 +14,9 @@ class TenantChoice(Model):
     selector: LabelSelector | None = None
 
     @property
-    def is_everybody(self) -> bool:
+    def matches_all(self) -> bool:
         return self.selector == LabelSelector() or (self.names, self.selector) == (None, None)
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
         by_labels = self.selector is not None and self.selector.matches(labels)
-        return self.is_everybody or by_labels or name in (self.names or ())
+        return self.matches_all or by_labels or name in (self.names or ())

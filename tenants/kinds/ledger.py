@@ -13,19 +13,19 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.quantity import Amounts, highest, total
 from federation.model.resource import Column, Kind, Resource
 
-Place = str
+SlotKey = str
 """A slot, as `cluster/namespace`."""
 
 
-def place(cluster: str, namespace: str) -> Place:
+def slot_key(cluster: str, namespace: str) -> SlotKey:
     return f"{cluster}/{namespace}"
 
 
-def cluster_of(slot: Place) -> str:
+def cluster_of(slot: SlotKey) -> str:
     return slot.partition("/")[0]
 
 
-def namespace_of(slot: Place) -> str:
+def namespace_of(slot: SlotKey) -> str:
     return slot.partition("/")[2]
 
 
@@ -104,11 +104,11 @@ class LedgerSpec(Model):
     """A digest of the budget and the slots. When it changes, all shares are worked out afresh."""
     fence: Fence
     """The highest fence that any entry was given."""
-    awaited: OmitEmpty[list[Place]] = []
+    awaited: OmitEmpty[list[SlotKey]] = []
     """The slots that have yet to confirm a new epoch. Until they have, no share grows."""
     clusters: dict[str, str] = {}
     """The UID of each cluster."""
-    entries: dict[Place, LedgerEntry] = {}
+    entries: dict[SlotKey, LedgerEntry] = {}
 
     def in_new_epoch(self, epoch: int) -> Self:
         """Begin a new epoch, as the ledger may be an old copy. Every slot must report afresh."""
@@ -119,7 +119,7 @@ class LedgerSpec(Model):
         }
         return self.but(fence=fence, entries=entries, awaited=list(entries))
 
-    def restricted_to(self, slots: Collection[Place]) -> Self:
+    def restricted_to(self, slots: Collection[SlotKey]) -> Self:
         entries = {slot: entry for slot, entry in self.entries.items() if slot in slots}
         return self.but(entries=entries, awaited=[slot for slot in self.awaited if slot in slots])
 
@@ -137,7 +137,7 @@ class LedgerSpec(Model):
         )
 
 
-def by_cluster(amounts: dict[Place, Amounts]) -> dict[str, Amounts]:
+def by_cluster(amounts: dict[SlotKey, Amounts]) -> dict[str, Amounts]:
     grouped: dict[str, list[Amounts]] = {}
     for slot, part in amounts.items():
         grouped.setdefault(cluster_of(slot), []).append(part)

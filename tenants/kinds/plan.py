@@ -17,7 +17,7 @@ from tenants.kinds.deleted_tenant import DeletedTenantSpec
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.limits import Limit
 from tenants.kinds.pod_defaults import effective_limits
-from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, Rolled, TenantSpec
+from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, RolledOutSettings, TenantSpec
 
 BACKLOG = "tenantry.io/backlog"
 """An annotation on a plan that was made late, among many. Workers queue it behind other work."""
@@ -34,7 +34,7 @@ class Slot(Model):
     """It comes from a TenantNamespace, so it may never adopt a namespace that exists."""
 
 
-class Version(Rolled):
+class Version(RolledOutSettings):
     """The settings that are rolled out, as they were at one time."""
 
     namespaces: OmitEmpty[list[NamespaceSpec]] = []
@@ -116,7 +116,7 @@ class TenantPlanSpec(Model):
         metadata = tenant.metadata
         return (self.tenant_uid, self.tenant_generation) == (metadata.uid, metadata.generation)
 
-    def is_home(self, cluster: Cluster) -> bool:
+    def is_active_on(self, cluster: Cluster) -> bool:
         assignment = self.assignment(cluster)
         return assignment is not None and bool(assignment.namespaces("Active"))
 

@@ -19,7 +19,7 @@ from federation.model.names import DnsLabel, dns_label
 from federation.model.quantity import ZERO, Amounts, Quantity, highest, total
 from federation.model.quota_names import check_resource, is_bytes, is_cpu
 from federation.model.selectors import LabelSelector
-from tenants.kinds.ledger import Place, cluster_of, namespace_of
+from tenants.kinds.ledger import SlotKey, cluster_of, namespace_of
 
 _LARGEST = Quantity((2**63 - 1) * 1000)
 _MAX_RESOURCES = 64
@@ -189,7 +189,7 @@ class Quota(Model):
         vars(changed).pop("_entries_by_name", None)
         return changed
 
-    def floor_of(self, slot: Place) -> Amounts:
+    def floor_of(self, slot: SlotKey) -> Amounts:
         namespaces = self.terms(cluster_of(slot)).namespaces
         return next((entry.min for entry in namespaces if entry.name == namespace_of(slot)), {})
 

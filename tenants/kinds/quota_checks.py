@@ -14,7 +14,7 @@ from federation.model.quota_names import canonical, is_bytes, is_extended
 from tenants.kinds.limits import Limit
 from tenants.kinds.pod_defaults import effective_limits, plain_pod, plain_pod_conflicts
 from tenants.kinds.quota import Quota
-from tenants.kinds.spec import Rolled
+from tenants.kinds.spec import RolledOutSettings
 
 IN_EVERY_NAMESPACE = dict.fromkeys(
     (
@@ -34,7 +34,10 @@ _ONE_MEBIBYTE = Quantity.parse("1Mi")
 
 
 def budget_objections(
-    quota: Quota | None, settings: Rolled, clusters: Sequence[Cluster] = (), namespaces: int = 1
+    quota: Quota | None,
+    settings: RolledOutSettings,
+    clusters: Sequence[Cluster] = (),
+    namespaces: int = 1,
 ) -> Iterator[Cause]:
     """What is wrong with the budget of a tenant with so many namespaces on each cluster."""
     slots = namespaces * max(1, len(clusters))

@@ -1,8 +1,8 @@
 """The spec of a Tenant, and the part of it that a TenantClass can supply as defaults.
 
-The models build on each other. `Settings` can differ between clusters. `Rolled` adds the other
-fields whose changes reach the clusters in waves, one group of clusters after another. `Defaults`
-adds all else that a class can supply, and `TenantSpec` adds what only a tenant can say.
+The models build on each other. `Settings` can differ between clusters. `RolledOutSettings` adds the
+other fields whose changes reach the clusters in waves, one group of clusters after another.
+`Defaults` adds all else that a class can supply, and `TenantSpec` adds what only a tenant can say.
 """
 
 from typing import Annotated, Any, Literal, Self
@@ -140,7 +140,7 @@ class Override(Settings):
     """The clusters to which the override applies."""
 
 
-class Rolled(Settings):
+class RolledOutSettings(Settings):
     """The part of a tenant whose changes reach its clusters in waves."""
 
     enforcement: Literal["Enforce", "Observe"] | None = None
@@ -165,7 +165,7 @@ class SelfService(Model):
     """How many namespaces named <tenant>-* they may add, as TenantNamespaces."""
 
 
-class Defaults(Rolled):
+class Defaults(RolledOutSettings):
     """The part of a tenant that a class can supply."""
 
     members: OmitEmpty[list[TenantMember]] = []

@@ -63,7 +63,7 @@ class Shortage(Model):
     state: Literal["Granted", "OnItsWay", "Denied"]
     """Granted if the quota has room by now, and the controller has only to try again."""
     reason: str | None = None
-    """With Denied: BudgetShort, NotInBudget, or ShareLimited (the budget itself has room)."""
+    """Why it has that state, as one CamelCase word, such as BudgetShort."""
     message: str
 
 

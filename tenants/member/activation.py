@@ -13,14 +13,14 @@ from federation.model.paths import lookup
 from sync.kube.objects import RESOURCE_QUOTA, ROLE_BINDING, is_terminating, name_of
 from tenants.kinds.plan import Slot
 from tenants.kinds.report import Phase
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from tenants.member.context import SyncContext
 from tenants.member.namespaces import TenantNamespaces
 from tenants.member.offboarding.accounts import replace_old_accounts
 from tenants.member.offboarding.transfer import Transfer
 from tenants.member.steps import Steps
 from tenants.plan.ownership import owner_uid, was_set_up_by_a_hub
-from tenants.plan.render import FENCE_TYPES, Boundary, narrowed
+from tenants.plan.render import RESTRICTION_TYPES, Boundary, narrowed
 
 
 @dataclass
@@ -81,13 +81,13 @@ class Activation:
         return granted and self._do_roles_exist(bindings) and pruned
 
     async def _apply_restrictions(self, name: str, boundary: Boundary) -> bool:
-        context, wanted = self.context, {document["kind"] for document in boundary.fences}
+        context, wanted = self.context, {document["kind"] for document in boundary.restrictions}
         if has_quota := self.namespaces.plan.spec.has_quota_on(context.cluster):
             wanted.add(RESOURCE_QUOTA.kind)
             context.quotas.consider(name)
-        if not await self.steps.attempt(*map(context.applier.ensure, boundary.fences)):
+        if not await self.steps.attempt(*map(context.applier.ensure, boundary.restrictions)):
             return False
-        unwanted = (type_ for type_ in FENCE_TYPES if type_.kind not in wanted)
+        unwanted = (type_ for type_ in RESTRICTION_TYPES if type_.kind not in wanted)
         pruned = [await context.prune(self.steps, type_, name) for type_ in unwanted]
         return all(pruned) and (not has_quota or self._is_quota_in_force(name))
 
@@ -96,7 +96,7 @@ class Activation:
         context, plan = self.context, self.namespaces.plan
         if not self.steps.check(context.quotas.error(name)):
             return False
-        if not lookup(context.quota_objects.get(FENCE_NAME, name), ("status", "hard")):
+        if not lookup(context.quota_objects.get(RESTRICTION_NAME, name), ("status", "hard")):
             self.funded.discard(name)
         if name not in self.funded and (pending := context.quotas.pending(plan, name)):
             self.steps.waits.append(pending)

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 
 from sync.runtime.member import Member
-from tenants.guards.settings import pool_text
+from tenants.guards.settings import format_node_pool
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.plan import TenantAssignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage
@@ -71,7 +71,9 @@ class Assignments:
         cluster = self._member.cluster
         assignment = plan.spec.assignment(cluster) if plan else None
         pool = plan.spec.node_pool_on(cluster) if plan else None
-        self._guards.reserve(tenant, pool_text(pool.labels) if pool and pool.dedicated else None)
+        self._guards.reserve(
+            tenant, format_node_pool(pool.labels) if pool and pool.dedicated else None
+        )
         affected = {tenant, *(self.tenants_with_pools() if pool else ())}
         if before := self.by_tenant.pop(tenant, None):
             affected.update(*map(self._tenants_assigned, before.assignment.slots))

@@ -29,16 +29,16 @@ from sync.runtime.member import Member
 from tenants.budget.plan.extended import extended_with_room
 from tenants.budget.plan.quota_object import read_quota
 from tenants.guards.objects import guard_objects
-from tenants.guards.settings import pool_text
+from tenants.guards.settings import format_node_pool
 from tenants.guards.storage import provisioned_classes
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
-from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY
+from tenants.labels import BINDING_NAMES, POD_SECURITY, RESTRICTION_NAME
 from tenants.member.context import watch_boundaries
 from tenants.member.guards import watch_guards
 from tenants.plan.ownership import Ownership, namespaces_of
-from tenants.plan.render import FENCE_TYPES, cilium_name, render, render_cilium
+from tenants.plan.render import RESTRICTION_TYPES, cilium_name, render, render_cilium
 from tenants.plan.subjects import subjects_of
 
 
@@ -57,7 +57,7 @@ class Comparison:
     def _of_guards(self) -> Iterator[str]:
         cluster = self._member.cluster
         pools = {
-            pool_text(pool.labels)
+            format_node_pool(pool.labels)
             for plan in self._member.hub.view(TenantPlan).list()
             if (pool := plan.spec.node_pool_on(cluster)) and pool.dedicated
         }
@@ -104,7 +104,7 @@ class Comparison:
                     continue
                 yield f"Namespace {name} would be adopted"
             yield from self._of_namespace(boundary.namespace)
-            yield from self._of_restrictions(name, boundary.fences)
+            yield from self._of_restrictions(name, boundary.restrictions)
             yield from self._of_quota(plan, name)
             for binding in boundary.access:
                 wanted.add((name, name_of(binding)))
@@ -133,16 +133,18 @@ class Comparison:
 
     def _of_restrictions(self, namespace: str, wanted: Sequence[Document]) -> Iterator[str]:
         by_kind = {document["kind"]: document for document in wanted}
-        for type_ in FENCE_TYPES:
+        for type_ in RESTRICTION_TYPES:
             if type_ is not RESOURCE_QUOTA:
-                yield from self._of_object(type_, FENCE_NAME, namespace, by_kind.get(type_.kind))
+                yield from self._of_object(
+                    type_, RESTRICTION_NAME, namespace, by_kind.get(type_.kind)
+                )
 
     def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
         """The budget is divided anew on acceptance, so this lists only what is sure to change."""
-        live = self._informers[RESOURCE_QUOTA.kind].get(FENCE_NAME, namespace)
-        title, quota = f"ResourceQuota {namespace}/{FENCE_NAME}", plan.spec.tenant.quota
+        live = self._informers[RESOURCE_QUOTA.kind].get(RESTRICTION_NAME, namespace)
+        title, quota = f"ResourceQuota {namespace}/{RESTRICTION_NAME}", plan.spec.tenant.quota
         if quota is None or not plan.spec.has_quota_on(self._member.cluster.name):
-            yield from self._of_object(RESOURCE_QUOTA, FENCE_NAME, namespace, None)
+            yield from self._of_object(RESOURCE_QUOTA, RESTRICTION_NAME, namespace, None)
         elif live is None:
             yield f"{title} is missing"
         else:

@@ -27,18 +27,18 @@ from sync.kube.objects import (
 from sync.runtime.member import Member
 from sync.runtime.survey import NODES
 from tenants.budget.member.enforcer import QuotaEnforcer
-from tenants.budget.member.refusals import Refusals
-from tenants.budget.member.replacements import Replacements
+from tenants.budget.member.refusals import RefusalTracker
+from tenants.budget.member.replacements import ReplacementTracker
 from tenants.budget.member.totals import CLAIMS
-from tenants.budget.member.vacancy import Vacancies
+from tenants.budget.member.vacancy import VacancyDetector
 from tenants.budget.member.webhook.holder import RequestHolder
 from tenants.budget.member.webhook.slots import WatchedSlots
-from tenants.history.member.metering import Metering
+from tenants.history.member.metering import NamespaceMeter
 from tenants.history.member.retained import RetainedUsageReporter
 from tenants.kinds.deleted_tenant import DeletedTenant, members_on
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.spec import TenantMember
-from tenants.labels import FENCE_NAME, OUR_BINDINGS, OUR_QUOTAS, TENANT
+from tenants.labels import OUR_BINDINGS, OUR_QUOTAS, RESTRICTION_NAME, TENANT
 from tenants.member.deploy_targets import DeployTargets
 from tenants.member.guards import GuardReconciler
 from tenants.member.offboarding.rights import TemporaryRights
@@ -73,7 +73,7 @@ def watch_boundaries(member: Member) -> dict[str, Informer]:
         WatchSpec(NAMESPACE, indexed_by=TENANT),
         BINDINGS,
         WatchSpec(RESOURCE_QUOTA, names=OUR_QUOTAS),
-        *(WatchSpec(type_, names=[FENCE_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
+        *(WatchSpec(type_, names=[RESTRICTION_NAME]) for type_ in (LIMIT_RANGE, NETWORK_POLICY)),
         *map(WatchSpec, member.served & {CILIUM_POLICY}),
     )
     return {spec.type.kind: member.watch(spec) for spec in specs}
@@ -93,14 +93,16 @@ class SyncContext:
         self.quota_objects = quotas = self.informers[RESOURCE_QUOTA.kind]
         self.bindings = self.informers[ROLE_BINDING.kind]
         """Only the RoleBindings that Tenantry writes. `all_bindings` has everybody's."""
-        self.replacements = Replacements(member, lambda name: bool(quotas.get(FENCE_NAME, name)))
+        self.replacements = ReplacementTracker(
+            member, lambda name: bool(quotas.get(RESTRICTION_NAME, name))
+        )
         self.quotas = QuotaEnforcer(member, self.applier, namespaces, quotas, self.replacements)
-        self.refusals = Refusals(member, self.quotas.granted_and_used)
+        self.refusals = RefusalTracker(member, self.quotas.granted_and_used)
         slots = WatchedSlots(self.cluster, self.quotas, quotas)
         self.direct_requests = RequestHolder(member.hub, slots, self.cluster)
-        self.metering = Metering(member)
+        self.metering = NamespaceMeter(member)
         self.retained_usage = RetainedUsageReporter(member, namespaces, self.metering)
-        self.vacancies = Vacancies(member)
+        self.vacancies = VacancyDetector(member)
         self.guards = GuardReconciler(member)
         self.deploy_targets = member.singleton(DeployTargets)
         self.plans = member.hub.view(TenantPlan)
@@ -111,7 +113,7 @@ class SyncContext:
             WatchSpec(RESOURCE_QUOTA, selectors=_not_named(*OUR_QUOTAS), trim=trimmed_quota)
         )
         self.foreign_policies = member.watch(
-            WatchSpec(NETWORK_POLICY, selectors=_not_named(FENCE_NAME))
+            WatchSpec(NETWORK_POLICY, selectors=_not_named(RESTRICTION_NAME))
         )
         self.all_bindings = member.watch(WatchSpec(ROLE_BINDING, trim=_with_shared_subjects))
         self.cluster_bindings = member.watch(WatchSpec(CLUSTER_ROLE_BINDING))

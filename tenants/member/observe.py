@@ -12,7 +12,7 @@ from federation.model.base import Document, digest
 from federation.model.paths import assigned
 from federation.runtime.events import changed
 from sync.kube import objects
-from sync.kube.errors import denial_in
+from sync.kube.errors import POD_SECURITY_VIOLATION, denial_in
 from sync.kube.objects import ObjectType, name_of
 from sync.runtime.member import Member, MemberController
 from sync.runtime.reporter import Reporter
@@ -20,7 +20,7 @@ from tenants.guards.guard import PROBE_ANNOTATION
 from tenants.guards.objects import policy_name
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport, UsageReportStatus
-from tenants.labels import FENCE_NAME, OUR_BINDINGS
+from tenants.labels import OUR_BINDINGS, RESTRICTION_NAME
 from tenants.member.pods import controller_of
 from tenants.member.token_secrets import list_token_secrets, token_secret_warnings
 
@@ -65,7 +65,9 @@ class ObserveScan(MemberController):
 
     def _is_observed(self, tenant: str) -> bool:
         plan, cluster = self._plans.get(tenant), self._member.cluster
-        return bool(plan and plan.spec.is_home(cluster) and plan.spec.version_on(cluster).observes)
+        return bool(
+            plan and plan.spec.is_active_on(cluster) and plan.spec.version_on(cluster).observes
+        )
 
     async def _reconcile(self, tenant: str) -> float | None:
         last = self._reporter.last(self._name, tenant)
@@ -97,7 +99,7 @@ class ObserveScan(MemberController):
         for type_ in SCANNED_TYPES:
             path = type_.path(namespace=namespace)
             for live in (await self._member.client.list(path))[0]:
-                if name_of(live) not in (FENCE_NAME, *OUR_BINDINGS):
+                if name_of(live) not in (RESTRICTION_NAME, *OUR_BINDINGS):
                     title = _title(type_, live)
                     found.setdefault(title, (title, path, _as_new(type_, live)))
         return list(found.values())
@@ -143,7 +145,8 @@ def _as_new(type_: ObjectType, live: Document) -> Document:
 def _causes(warnings: list[str]) -> Iterator[str]:
     """The warnings of Pod Security and of Tenantry's own policies. A warning has only text."""
     for warning in warnings:
-        if warning.startswith("would violate PodSecurity"):
+        reason, subject = denial_in(warning) or ("", "")
+        if reason == POD_SECURITY_VIOLATION:
             yield warning
-        elif (denial := denial_in(warning)) and denial.subject.startswith(policy_name("")):
+        elif subject.startswith(policy_name("")):
             yield warning.partition("': ")[2]

@@ -16,8 +16,8 @@ from sync.kube.objects import CILIUM_POLICY
 from sync.runtime.member import Member
 from tenants.budget.plan.extended import extended_with_room
 from tenants.kinds.plan import TenantPlan
-from tenants.member.accounting import account_for, record_changes
 from tenants.member.assignments import Assignments, TrackedAssignment
+from tenants.member.change_records import record_changes, record_tenant_changes
 from tenants.member.context import SyncContext
 from tenants.member.converge import TenantPass
 from tenants.member.namespaces import TenantNamespaces
@@ -71,7 +71,7 @@ class TenantReconciler:
             if plan.spec.is_deleted or not is_about_to_be_placed:
                 namespaces = TenantNamespaces(context, plan, reported={})
                 await TenantPass(context, steps, namespaces).run({}, {}, {})
-                account_for(self._member, plan, steps.changes, was_synced=False)
+                record_tenant_changes(self._member, plan, steps.changes, was_synced=False)
         if not (steps.failures or steps.waits):
             self.closing.discard(tenant)
 
@@ -102,7 +102,7 @@ class TenantReconciler:
             usages = [usage.but(phase="Pending") for usage in namespaces.reported.values()]
         tracked.settled = {usage.name: usage for usage in usages if usage.phase == "Active"}
 
-        account_for(self._member, plan, steps.changes, was_synced and not has_new_inputs)
+        record_tenant_changes(self._member, plan, steps.changes, was_synced and not has_new_inputs)
         if tracked.changed_at is not None and not (steps.failures or steps.waits):
             _LAG.labels(cluster.name).observe(time.monotonic() - tracked.changed_at)
             tracked.changed_at = None

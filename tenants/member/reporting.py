@@ -13,7 +13,7 @@ from federation.model.resource import UNKNOWN_FIELD
 from sync.kube.objects import name_of
 from sync.runtime.member import Member
 from sync.runtime.reporter import Reporter
-from tenants.guards.settings import pool_text
+from tenants.guards.settings import format_node_pool
 from tenants.kinds.plan import TenantAssignment, TenantPlan
 from tenants.kinds.report import NamespaceUsage, Phase, UsageReport, UsageReportStatus
 from tenants.member.assignments import TrackedAssignment
@@ -105,7 +105,7 @@ class UsageReporter:
     def _warnings(self, namespaces: TenantNamespaces, tracked: TrackedAssignment) -> list[str]:
         context, tenant, warnings = self._context, namespaces.plan.name, list[str]()
         if tracked.boundaries and (pool := tracked.pool):
-            shared = context.guards.is_reserved_by_another(tenant, pool_text(pool.labels))
+            shared = context.guards.is_reserved_by_another(tenant, format_node_pool(pool.labels))
             warnings += boundary_warnings.pool_warnings(pool, context.nodes, shared=shared)
         if strays := self._leftovers.not_owned(tenant):
             own = sorted(namespaces.taken_over(tracked.boundaries))

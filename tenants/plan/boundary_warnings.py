@@ -11,14 +11,12 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, parse_amounts
 from sync.kube.objects import labels_of, metadata_only, name_of
-from tenants.guards.settings import pool_text
+from tenants.guards.settings import format_node_pool
 from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.report import ExhaustedQuota
 from tenants.labels import BOUNDARY, TENANT
 from tenants.plan.network import selected_tenant, tenant_selector
 from tenants.plan.subjects import SUSPENDED, subjects_of
-
-EXHAUSTED = "has no room for more"
 
 _EVERYWHERE = ("0.0.0.0/0", "::/0")
 
@@ -44,7 +42,11 @@ def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) ->
 
 
 def _quota_warning(quota: Document) -> str:
-    effect = f"{EXHAUSTED} {some(quota['spent'])}" if quota["spent"] else "also limits the tenant"
+    effect = (
+        f"has no room for more {some(quota['spent'])}"
+        if quota["spent"]
+        else "also limits the tenant"
+    )
     return f"ResourceQuota {_full_name(quota)} is not the hub's, and {effect}"
 
 
@@ -93,7 +95,7 @@ def stray_warnings(
 def pool_warnings(
     pool: NodePoolChoice, nodes: Iterable[Document], *, shared: bool
 ) -> Iterator[str]:
-    name = pool_text(pool.labels)
+    name = format_node_pool(pool.labels)
     pool_nodes = [node for node in nodes if pool.labels.items() <= labels_of(node).items()]
     if not pool_nodes:
         yield f"no node is in the pool {name}"

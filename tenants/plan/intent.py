@@ -40,7 +40,7 @@ class Intent:
         return self.spec.selects(cluster) or cluster.name in self.held_on
 
 
-def gather(
+def gather_intent(
     tenant: Tenant,
     views: Views,
     previous: TenantPlanSpec | None,

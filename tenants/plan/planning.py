@@ -15,7 +15,7 @@ from typing import Literal
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import digest
-from federation.rollout import Standing, advance
+from federation.rollout import ClusterRolloutState, advance
 from tenants.kinds.plan import Slot, TenantAssignment, TenantPlanSpec, Version
 from tenants.kinds.report import UsageReportStatus
 from tenants.kinds.spec import ROLLED_OUT
@@ -26,7 +26,7 @@ from tenants.plan.withdrawal import leftover_slots
 Unplaced = dict[str, Literal["NeverReached", "TooManySlots"]]
 
 
-def decide(
+def next_plan(
     intent: Intent | None,
     previous: TenantPlanSpec | None,
     clusters: Sequence[Cluster],
@@ -107,7 +107,7 @@ def _select_clusters(
     unplaced: Unplaced = dict.fromkeys(unreached, "NeverReached")
 
     def current_first(cluster: Cluster) -> tuple[bool, str]:
-        return not (previous and previous.is_home(cluster)), cluster.name
+        return not (previous and previous.is_active_on(cluster)), cluster.name
 
     candidates = [cluster for cluster in sorted(selected, key=current_first) if cluster.status.id]
     room = MAX_SLOTS // len(intent.namespaces)
@@ -146,13 +146,13 @@ def _advance_rollout(
 
 def _rollout_state(
     plan: TenantPlanSpec | None, cluster: Cluster, reports: Mapping[str, UsageReportStatus]
-) -> Standing:
-    if plan is None or not plan.is_home(cluster):
-        return Standing()
+) -> ClusterRolloutState:
+    if plan is None or not plan.is_active_on(cluster):
+        return ClusterRolloutState()
     assignment, report = plan.clusters[cluster.name], reports.get(cluster.name)
     if not cluster.status.ready:
-        return Standing(assignment.version, failure=cluster.status.explanation)
+        return ClusterRolloutState(assignment.version, failure=cluster.status.explanation)
     if report is None or report.sequence != assignment.sequence:
-        return Standing(assignment.version)
+        return ClusterRolloutState(assignment.version)
     failure = report.message if report.state == "Failed" else None
-    return Standing(assignment.version, ready=report.state == "Synced", failure=failure)
+    return ClusterRolloutState(assignment.version, ready=report.state == "Synced", failure=failure)

@@ -26,7 +26,7 @@ def departures(cluster: Cluster, views: Views) -> Departures:
     leaving, present = [], 0
     for plan in views.view(TenantPlan).list() if not cluster.terminating else ():
         tenant = views.view(Tenant).get(plan.name)
-        if tenant is None or tenant.terminating or not plan.spec.is_home(cluster):
+        if tenant is None or tenant.terminating or not plan.spec.is_active_on(cluster):
             continue
         present += 1
         choice = tenant.cluster_choice(views)

@@ -32,8 +32,8 @@ from tenants.labels import (
     BINDING_NAMES,
     DEPLOYER_BINDING,
     ENFORCEMENT,
-    FENCE_NAME,
     POD_SECURITY,
+    RESTRICTION_NAME,
     boundary_labels,
     deployer,
 )
@@ -41,7 +41,7 @@ from tenants.plan.cilium import cilium_spec
 from tenants.plan.network import network_rules, policy_spec
 from tenants.plan.ownership import owner_annotation
 
-FENCE_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
+RESTRICTION_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Boundary:
     """One namespace's objects, in the stages in which they are applied."""
 
     namespace: Document
-    fences: list[Document]
+    restrictions: list[Document]
     """The NetworkPolicy and the LimitRange. The ResourceQuota follows the QuotaLedger instead."""
     access: list[Document]
 
@@ -108,9 +108,9 @@ def render(
         metadata = {"name": name, "labels": own.labels | labels, "annotations": marks}
         boundaries[name] = Boundary(
             namespace=stamped(NAMESPACE.new(metadata)),
-            fences=[
-                _object(type_, tenant, name, FENCE_NAME, spec=specs[type_])
-                for type_ in FENCE_TYPES
+            restrictions=[
+                _object(type_, tenant, name, RESTRICTION_NAME, spec=specs[type_])
+                for type_ in RESTRICTION_TYPES
                 if type_ in specs and not version.observes
             ],
             access=[
@@ -122,7 +122,7 @@ def render(
 
 
 def cilium_name(tenant: str) -> str:
-    return f"{FENCE_NAME}-{tenant}"
+    return f"{RESTRICTION_NAME}-{tenant}"
 
 
 def render_cilium(tenant: str, plan: TenantPlanSpec, cluster: Cluster) -> Document | None:

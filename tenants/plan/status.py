@@ -14,8 +14,8 @@ from federation.model.clock import now
 from federation.model.conditions import READY, ConditionedStatus, Finding
 from federation.model.resource import FORCE_ANNOTATION
 from federation.rollout import Progress
-from tenants.budget.plan.observations import sights_of
-from tenants.budget.plan.status import Standing
+from tenants.budget.plan.observations import observe_slots
+from tenants.budget.plan.status import BudgetSummary
 from tenants.kinds.ledger import LedgerSpec, cluster_of
 from tenants.kinds.plan import TenantPlanSpec
 from tenants.kinds.quota_checks import budget_objections
@@ -53,13 +53,13 @@ def tenant_status(
         if verdict := _verdict(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
     placement = _placement(tenant, plan, verdicts, clusters)
-    findings = [placement, *_unusable_budget(plan, clusters), *pending_changes(plan.rollout)]
+    findings = [placement, *_unusable_budget(plan, clusters), *rollout_findings(plan.rollout)]
     findings.append(_synced_everywhere(tenant, verdicts, note=placement.message))
     quota, alarms = None, []
     if plan.tenant.quota and ledger:
         answers = {name: reports[name] for name in plan.clusters if name in reports}
-        slots = sights_of(plan, clusters, reports)
-        budget = Standing(plan.tenant.quota, ledger.restricted_to(slots), slots, answers)
+        slots = observe_slots(plan, clusters, reports)
+        budget = BudgetSummary(plan.tenant.quota, ledger.restricted_to(slots), slots, answers)
         stalled = sorted({cluster_of(key) for key, slot in slots.items() if slot.stalled})
         unmeasured = [name for name in sorted(plan.clusters) if not plan.has_quota_on(name)]
         quota = budget.status(tenant.status.quota)
@@ -73,7 +73,7 @@ def tenant_status(
         observed_generation=plan.tenant_generation,
         class_generation=plan.class_generation,
         rollout=plan.rollout,
-        conditions=tenant.status.concluding(findings, plan.tenant_generation, alarms),
+        conditions=tenant.status.conditions_from(findings, plan.tenant_generation, alarms),
         clusters=[
             _cluster_state(clusters[name], verdict, plan, reports.get(name) or UsageReportStatus())
             for name, verdict in verdicts.items()
@@ -88,7 +88,7 @@ def tenant_status(
     )
 
 
-def pending_changes(progress: Progress | None) -> list[Finding]:
+def rollout_findings(progress: Progress | None) -> list[Finding]:
     if progress is None or progress.phase == "Complete":
         return []
     reasons = {"Paused": "RolloutPaused", "Failed": "RolloutFailed"}
@@ -98,7 +98,7 @@ def pending_changes(progress: Progress | None) -> list[Finding]:
 
 def _unusable_budget(plan: TenantPlanSpec, clusters: Mapping[str, Cluster]) -> list[Finding]:
     """The API refuses an unusable budget, but a class or a new cluster can make one unusable."""
-    active = [*filter(plan.is_home, filter(None, map(clusters.get, plan.clusters)))]
+    active = [*filter(plan.is_active_on, filter(None, map(clusters.get, plan.clusters)))]
     if plan.rollout is None or not active:
         return []
     namespaces = len(plan.tenant.namespace_names) + len(plan.requested)
@@ -164,7 +164,7 @@ def _verdict(
         return _unsynced("TooManySlots", f"left out: a tenant has at most {MAX_SLOTS} slots")
     assignment = plan.assignment(cluster)
     answer = report if report and assignment and report.sequence == assignment.sequence else None
-    if assignment and answer and answer.state == "Synced" and not plan.is_home(cluster):
+    if assignment and answer and answer.state == "Synced" and not plan.is_active_on(cluster):
         return None
     if answer and answer.state == "Failed" and cluster.status.holds(CONNECTED):
         return _unsynced("SyncFailed", answer.message)

@@ -11,7 +11,7 @@ from federation.model.paths import lookup
 from sync.kube.objects import CLAIM, LIMIT_RANGE, STORAGE_CLASS, name_of
 from tenants.guards.storage import provisioned_classes
 from tenants.kinds.isolation import AccessMode
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from tenants.verify.probe import PROBE_NAME, Check, CheckSkipped, Probe
 
 
@@ -27,7 +27,7 @@ async def _usable_classes(probe: Probe) -> list[str]:
 
 async def _claim(probe: Probe, **changes: object) -> Document:
     """A claim that obeys every rule of the tenant (if any claim can), with the given changes."""
-    limits = await probe.client.find(LIMIT_RANGE.path(FENCE_NAME, probe.name))
+    limits = await probe.client.find(LIMIT_RANGE.path(RESTRICTION_NAME, probe.name))
     bounds = [
         limit.get(end, {})
         for limit in lookup(limits, ("spec", "limits")) or ()

@@ -46,7 +46,7 @@ class Verifier(MemberController):
     def _desired_namespaces(self, tenant: str) -> dict[str, Document]:
         """The tenant's Namespace objects as the hub wants them on this cluster, by name."""
         plan, cluster = self._member.hub.view(TenantPlan).get(tenant), self._member.cluster
-        if plan is None or not plan.spec.is_home(cluster):
+        if plan is None or not plan.spec.is_active_on(cluster):
             return {}
         boundaries = render(tenant, plan.spec, cluster)
         return {name: boundary.namespace for name, boundary in boundaries.items()}

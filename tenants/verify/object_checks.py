@@ -22,7 +22,7 @@ from sync.kube.objects import (
     name_of,
 )
 from tenants.guards.settings import Setting
-from tenants.labels import BINDING_NAMES, FENCE_NAME, POD_SECURITY, TENANT, boundary_labels
+from tenants.labels import BINDING_NAMES, POD_SECURITY, RESTRICTION_NAME, TENANT, boundary_labels
 from tenants.plan.boundary_warnings import foreign_objects
 from tenants.verify.probe import PROBE_NAME, Check, CheckFailed, CheckSkipped, Probe, expect_refusal
 
@@ -93,13 +93,13 @@ async def _expect_immutable(probe: Probe, type_: ObjectType, name: str) -> None:
 
 async def _boundary_objects(probe: Probe) -> None:
     await _own_policies(probe)
-    await _expect_immutable(probe, NETWORK_POLICY, FENCE_NAME)
+    await _expect_immutable(probe, NETWORK_POLICY, RESTRICTION_NAME)
     await _expect_immutable(probe, ROLE_BINDING, BINDING_NAMES[probe.role])
 
 
 async def _enforced_limits(probe: Probe) -> Document:
     """The `status.hard` of the ResourceQuota that the hub has written."""
-    quota = await probe.client.find(RESOURCE_QUOTA.path(FENCE_NAME, probe.name))
+    quota = await probe.client.find(RESOURCE_QUOTA.path(RESTRICTION_NAME, probe.name))
     if quota is None and probe.setting("budgeted") == "true":
         raise CheckFailed("the tenant has a budget, but the namespace has no quota")
     if quota is None:
@@ -111,7 +111,7 @@ async def _enforced_limits(probe: Probe) -> Document:
 
 async def _quota_changes(probe: Probe) -> None:
     await _enforced_limits(probe)
-    await _expect_immutable(probe, RESOURCE_QUOTA, FENCE_NAME)
+    await _expect_immutable(probe, RESOURCE_QUOTA, RESTRICTION_NAME)
 
 
 def _quota_covers(resources: Sequence[str]) -> Check:
@@ -185,17 +185,17 @@ def _service_with(allowance: Setting, phrase: str, **spec: object) -> Check:
 async def _default_deny(probe: Probe) -> None:
     listed, _ = await probe.client.list(NETWORK_POLICY.path(namespace=probe.name))
     policies = {name_of(policy): policy for policy in listed}
-    ours = policies.pop(FENCE_NAME, {})
+    ours = policies.pop(RESTRICTION_NAME, {})
     spec = ours.get("spec", {})
     if spec.get("podSelector") != {} or spec.get("policyTypes") != ["Ingress", "Egress"]:
         raise CheckFailed("no policy denies both directions for every pod")
     # The hub stamps what it writes with a digest, which edited rules no longer match.
     labels = boundary_labels(probe.tenant)
-    metadata = {"name": FENCE_NAME, "namespace": probe.name, "labels": labels}
+    metadata = {"name": RESTRICTION_NAME, "namespace": probe.name, "labels": labels}
     restamped = drift.stamped(NETWORK_POLICY.new(metadata, spec=spec))
     if drift.digest_of(restamped) != drift.digest_of(ours):
         raise CheckFailed(
-            f"the rules of NetworkPolicy {FENCE_NAME} are not those that the hub wrote"
+            f"the rules of NetworkPolicy {RESTRICTION_NAME} are not those that the hub wrote"
         )
     if warnings := foreign_objects([], [*policies.values()]):
         raise CheckFailed(some(warnings))

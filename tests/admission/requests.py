@@ -1,8 +1,8 @@
 """Requests to judge, and policies to judge them by."""
 
-from admission.importing import ports
+from admission.importing import import_policies
 from admission.plan.builtin_kinds import BUILT_IN
-from admission.plan.judge import Request
+from admission.plan.evaluator import Request
 from admission.suites.kyverno import evaluator_of
 
 
@@ -31,6 +31,6 @@ def kyverno(validate, **rule):
 
 
 def imported(*documents):
-    [port] = ports(documents)
+    [port] = import_policies(documents)
     assert port.refusal == ""
     return evaluator_of(port.document)

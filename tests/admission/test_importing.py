@@ -1,6 +1,6 @@
 import pytest
 
-from admission.importing import ports
+from admission.importing import import_policies
 from tests.admission.requests import creation, imported, kyverno, pod
 
 
@@ -133,7 +133,7 @@ def test_text_in_a_pattern_stays_text():
     ],
 )
 def test_what_cannot_be_ported_is_refused_with_the_reason(document, cause):
-    [refused] = ports([document])
+    [refused] = import_policies([document])
     assert refused.document is None
     assert cause in refused.refusal
 
@@ -160,4 +160,4 @@ def test_a_plain_policy_is_narrowed_by_its_binding_and_gets_its_parameters():
 
     requests = creation(pod(), prod), creation(pod({}, {}), prod), creation(pod({}, {}))
     assert [bool(evaluator.objections(it)) for it in requests] == [False, True, False]
-    assert "not among the files" in ports(documents[:2])[0].refusal
+    assert "not among the files" in import_policies(documents[:2])[0].refusal

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from federation.api.intake import Target, addressed, admitted, check_objections
+from federation.api.intake import Target, admitted, check_objections, matched_to_url
 from federation.api.patches import json_patched
 from federation.errors import ApiError
 from federation.runtime.cache import FixedViews
@@ -43,7 +43,7 @@ def test_what_is_admitted_can_be_stored_and_read_again(example, data):
     operation = st.fixed_dictionaries({"op": verbs, "path": places, "from": places, "value": JSON})
     target = Target(model, example["metadata"].get("namespace", ""))
     with suppress(ApiError):
-        proposed = addressed(target, json_patched(example, [data.draw(operation)]))
+        proposed = matched_to_url(target, json_patched(example, [data.draw(operation)]))
         new = admitted(target, None, proposed, VIEWS)
         check_objections(None, new, VIEWS)
         assert model.from_document(orjson.loads(orjson.dumps(new.document()))) == new

@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from federation.rollout import Progress, Rollout, Standing, advance
+from federation.rollout import ClusterRolloutState, Progress, Rollout, advance
 from tests.builders import cluster
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -9,11 +9,13 @@ WAVES = Rollout.model_validate(
     {"waves": [{"clusters": {"names": ["a"]}, "soak": "5m"}, {"clusters": {"names": ["a", "b"]}}]}
 )
 AT_REST = Progress(target="old", stable="old")
-READY = Standing("new", ready=True)
+READY = ClusterRolloutState("new", ready=True)
 
 
 def step(progress, minutes=0, *, paused=False, fleet=CLUSTERS, **standings):
-    everywhere = {each.name: Standing("old", ready=True) for each in CLUSTERS} | standings
+    everywhere = {
+        each.name: ClusterRolloutState("old", ready=True) for each in CLUSTERS
+    } | standings
     moment = START + timedelta(minutes=minutes)
     progress, versions = advance(
         "new", progress, WAVES, CLUSTERS, everywhere, fleet=fleet, paused=paused, now=moment
@@ -40,14 +42,14 @@ def test_each_wave_waits_for_readiness_and_then_for_its_soak():
 
 def test_a_failure_during_the_soak_starts_it_anew():
     progress, _ = step(step(AT_REST)[0], a=READY)
-    progress, _ = step(progress, 4, a=Standing("new", failure="refused"))
+    progress, _ = step(progress, 4, a=ClusterRolloutState("new", failure="refused"))
     assert (progress.phase, progress.message) == ("Failed", "wave 1 of 3: stopped by a: refused")
     assert step(progress, 6, a=READY)[0].soak_ends == START + timedelta(minutes=11)
 
 
 def test_a_canary_that_fails_late_stops_the_later_waves():
     second_wave = Progress(target="new", stable="old", phase="Progressing", wave=1)
-    progress, reached = step(second_wave, a=Standing("new", failure="refused"), b=READY)
+    progress, reached = step(second_wave, a=ClusterRolloutState("new", failure="refused"), b=READY)
     assert (progress.phase, reached) == ("Failed", "ab")
 
 
@@ -57,7 +59,7 @@ def test_a_pause_keeps_each_cluster_where_it_is():
 
 
 def test_a_cluster_that_joins_midway_gets_the_stable_version():
-    assert step(AT_REST, c=Standing())[1] == "a"
+    assert step(AT_REST, c=ClusterRolloutState())[1] == "a"
 
 
 def test_a_wave_that_matches_no_cluster_at_all_holds_the_change():

@@ -14,7 +14,7 @@ from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.decision import decide
 from workloads.plan.failover import mass_loss
 from workloads.plan.snapshot import Snapshot
-from workloads.plan.variant import Terms
+from workloads.plan.variant import TenantRules
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -51,7 +51,7 @@ def ready(plan, *names, **census):
 def decided(
     wanted, infos, previous=None, reports=None, minutes=0, isolation=None, claims=None, members=()
 ):
-    terms = Terms(Isolation.model_validate(isolation or {}), [])
+    terms = TenantRules(Isolation.model_validate(isolation or {}), [])
     snapshot = Snapshot(
         now=START + timedelta(minutes=minutes),
         namespace="team",

@@ -21,7 +21,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.index import Key
 from federation.model.resource import Views
 from sync.kube.capacity import Capacity
-from tenants.budget.plan.observations import sights_of
+from tenants.budget.plan.observations import observe_slots
 from tenants.kinds.ledger import QuotaLedger
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
@@ -31,7 +31,7 @@ from workloads.kinds.workload_plan import WorkloadPlan, WorkloadPlanSpec, Worklo
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.failover import mass_loss
 from workloads.plan.snapshot import BudgetSnapshot, Snapshot
-from workloads.plan.variant import Terms, Variant
+from workloads.plan.variant import TenantRules, Variant
 
 _Assumed = tuple[Variant, int]
 """Replicas that have no node yet: what each needs, and how many there are."""
@@ -164,15 +164,15 @@ class SchedulerCache:
         usage = {
             found.name: found.status for found in self._views.view(UsageReport).list(owner.name)
         }
-        return BudgetSnapshot(quota, ledger.spec, sights_of(owner.spec, clusters, usage))
+        return BudgetSnapshot(quota, ledger.spec, observe_slots(owner.spec, clusters, usage))
 
 
 def _tenant_rules(
     owner: TenantPlan, namespace: str, clusters: Mapping[str, Cluster]
-) -> dict[str, Terms]:
+) -> dict[str, TenantRules]:
     spec = owner.spec
     return {
-        name: Terms(spec.version_on(cluster).on(cluster)[2], spec.limits_on(cluster))
+        name: TenantRules(spec.version_on(cluster).on(cluster)[2], spec.limits_on(cluster))
         for name in spec.clusters
         if (cluster := clusters.get(name)) and spec.has_namespace(namespace, cluster)
     }

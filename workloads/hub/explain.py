@@ -7,7 +7,7 @@ a Workload that has not been applied.
 from typing import cast
 
 from federation.api.endpoints import Call, Endpoint
-from federation.api.intake import Target, addressed, admitted, check_objections
+from federation.api.intake import Target, admitted, check_objections, matched_to_url
 from federation.errors import BadRequest, Forbidden, Unavailable, quoted
 from federation.fairness import pause_if_due
 from federation.model.base import Document
@@ -42,7 +42,7 @@ def explain_endpoint(views: Views) -> Endpoint:
 
 async def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
     target = Target(Workload, tenant)
-    proposed = addressed(target, body)
+    proposed = matched_to_url(target, body)
     old = views.view(Workload).get(str(proposed["metadata"]["name"]), tenant)
     new = admitted(target, old, proposed, views)
     await pause_if_due()

@@ -36,7 +36,7 @@ from federation.store import writes
 from federation.store.store import Store
 from federation.store.writes import Write
 from tenants.budget.plan.reservations import with_reservations
-from tenants.kinds.ledger import Place, QuotaLedger
+from tenants.kinds.ledger import QuotaLedger, SlotKey
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
@@ -230,7 +230,7 @@ class Scheduler:
                 self._evictions.count()
 
     def _reserving(
-        self, tenant: str, name: str, amounts: Mapping[Place, Amounts]
+        self, tenant: str, name: str, amounts: Mapping[SlotKey, Amounts]
     ) -> list[Write[Any]]:
         """The write, if one is needed, that replaces a Workload's reservations in the ledger."""
         ledger = self._store.view(QuotaLedger).get(tenant)

@@ -16,8 +16,8 @@ from federation.errors import BadRequest, quoted, some
 from federation.kinds.cluster import ClusterChoice
 from federation.model.base import Document, FieldError, Model, OmitEmpty, T, require_unique
 from federation.model.parsing import check_depth
-from federation.model.paths import lookup, merge_patched, spelled
-from federation.model.validation import blamed
+from federation.model.paths import format_path, lookup, merge_patched
+from federation.model.validation import as_field_error
 from sync.kube import objects
 from sync.kube.objects import name_of
 from workloads.kinds.manifest_schemas import SCHEMAS
@@ -49,7 +49,7 @@ def checked(manifest: Document) -> Document:
     try:
         SCHEMAS[type_].model_validate(manifest)
     except ValidationError as error:
-        raise blamed(error) from None
+        raise as_field_error(error) from None
     return manifest
 
 
@@ -183,7 +183,7 @@ def checked_result(manifest: Document, patched: Document) -> Document:
     except BadRequest as error:
         raise ValueError(f"is not allowed: {error}") from error
     except FieldError as error:
-        raise ValueError(f"makes {spelled(error.path)} wrong: {error}") from error
+        raise ValueError(f"makes {format_path(error.path)} wrong: {error}") from error
     if _claim_names(patched) != _claim_names(manifest):
         raise ValueError("may not add, remove or rename claims, which decide where it stays")
     return patched

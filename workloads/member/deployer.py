@@ -31,7 +31,7 @@ from sync.runtime.member import Member, MemberController
 from sync.runtime.reporter import Reporter
 from tenants.kinds.plan import TenantPlan
 from tenants.labels import DEPLOYER_BINDING, TENANT, WORKLOAD, deployer
-from tenants.member.accounting import account_for_workload
+from tenants.member.change_records import record_workload_changes
 from tenants.member.context import BINDINGS
 from tenants.member.deploy_targets import DeployTargets
 from tenants.plan.ownership import Ownership
@@ -200,7 +200,7 @@ class Deployer(MemberController):
         self, plan: WorkloadPlan, allotment: Allotment, wanted: list[Document], *, job_failed: bool
     ) -> WorkloadReportStatus:
         workload = self._member.hub.view(Workload).get(plan.name, plan.tenant)
-        applier = self._applier.acting_as(deployer(plan.tenant))
+        applier = self._applier.impersonating(deployer(plan.tenant))
         vault = workload.status.secrets if workload else {}
         writer = Writer(applier, self._informers, plan.spec.namespace, plan.name, vault)
         controller = controller_in([found for found in wanted if not checked_claim(found)])
@@ -211,7 +211,7 @@ class Deployer(MemberController):
             )
         finally:
             if workload and writer.changes:
-                account_for_workload(self._member, workload, writer.changes)
+                record_workload_changes(self._member, workload, writer.changes)
 
         if allotment.removing:
             left = some([f"{kind}/{name_of(live)}" for kind, live in writer.leftovers()])

@@ -20,10 +20,10 @@ from collections.abc import Iterator
 
 from federation.errors import some
 from federation.model.base import digest
-from federation.model.paths import spelled
+from federation.model.paths import format_path
 from federation.model.resource import unknown_spec
 from federation.model.unknown_fields import found_in
-from federation.rollout import Standing, advance, is_paused
+from federation.rollout import ClusterRolloutState, advance, is_paused
 from workloads.kinds.manifests import has_volumes, replicas_in
 from workloads.kinds.workload import Workload
 from workloads.kinds.workload_move import WorkloadMove
@@ -91,7 +91,7 @@ def size_variants(
 
 def unknown_field_in(workload: Workload, plan: WorkloadPlanSpec | None) -> str | None:
     """Why the plan must stay as it is: a later release wrote a field that may restrict it."""
-    if fields := [spelled(path) for path, _ in found_in(plan, ("spec",))]:
+    if fields := [format_path(path) for path, _ in found_in(plan, ("spec",))]:
         return f"its plan has {some(fields)} from a later release; upgrade to that release"
     return None if workload.terminating else unknown_spec(workload)
 
@@ -165,15 +165,17 @@ def _rolled_out(plan: WorkloadPlanSpec, workload: Workload, snapshot: Snapshot) 
     return plan.but(rollout=progress, allotments=allotments)
 
 
-def _rollout_state(plan: WorkloadPlanSpec, cluster: str, snapshot: Snapshot) -> Standing:
+def _rollout_state(plan: WorkloadPlanSpec, cluster: str, snapshot: Snapshot) -> ClusterRolloutState:
     allotment = plan.allotments.get(cluster)
     if allotment is None or allotment.removing:
-        return Standing()
+        return ClusterRolloutState()
     if not snapshot.clusters[cluster].ready:
-        return Standing(allotment.version, failure="it is not ready")
+        return ClusterRolloutState(allotment.version, failure="it is not ready")
     report = snapshot.report_on(cluster, allotment)
     failure = report.message if report and report.state == "Failed" else None
-    return Standing(allotment.version, ready=bool(report and report.is_up), failure=failure)
+    return ClusterRolloutState(
+        allotment.version, ready=bool(report and report.is_up), failure=failure
+    )
 
 
 def _scaled(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpec:

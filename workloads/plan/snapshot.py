@@ -16,13 +16,13 @@ from sync.kube.capacity import Milli
 from tenants.budget.plan import resources
 from tenants.budget.plan.ledger import SlotObservation
 from tenants.budget.plan.reservations import overdraft, rooms
-from tenants.kinds.ledger import LedgerSpec, Place, place
+from tenants.kinds.ledger import LedgerSpec, SlotKey, slot_key
 from tenants.kinds.quota import Quota
 from workloads.kinds.access_differences import ExtraAccess
 from workloads.kinds.workload_plan import Allotment, WorkloadPlanSpec, WorkloadReportStatus
 from workloads.plan.cluster_info import ClusterInfo
 from workloads.plan.offers import Slot
-from workloads.plan.variant import Terms, Variant, variant_of
+from workloads.plan.variant import TenantRules, Variant, variant_of
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,10 @@ class BudgetSnapshot:
 
     quota: Quota
     ledger: LedgerSpec
-    slots: Mapping[Place, SlotObservation]
+    slots: Mapping[SlotKey, SlotObservation]
 
     @cached_property
-    def available(self) -> dict[Place, Amounts]:
+    def available(self) -> dict[SlotKey, Amounts]:
         """How much more each slot could be given, if no other slot asked for more."""
         return rooms(self.quota, self.ledger, self.slots)
 
@@ -52,7 +52,7 @@ class Snapshot:
     namespace: str
     clusters: Mapping[str, ClusterInfo]
     """The whole fleet."""
-    tenant_rules: Mapping[str, Terms]
+    tenant_rules: Mapping[str, TenantRules]
     """By cluster, for each cluster on which the tenant has the namespace."""
     budget: BudgetSnapshot | None = None
     reports: Mapping[str, WorkloadReportStatus] = field(default_factory=dict)
@@ -88,7 +88,7 @@ class Snapshot:
         return variant.cost(_pods_due(plan, cluster), max(allotment.peak, allotment.replicas))
 
     def slot(self, plan: WorkloadPlanSpec, version: str, cluster: str) -> Slot:
-        variant, where = self.variant(plan, version, cluster), place(cluster, self.namespace)
+        variant, where = self.variant(plan, version, cluster), slot_key(cluster, self.namespace)
         if self.budget is None or where not in self.budget.slots:
             return Slot(variant)
         held, usage = self.held(plan, cluster), self.budget.slots[where].usage
@@ -105,7 +105,7 @@ class Snapshot:
         """What the budget would lack if the Workload cost this much on each cluster."""
         budget, more = self.budget, {}
         for cluster, cost in costs.items():
-            if budget and place(cluster, self.namespace) in budget.slots:
+            if budget and slot_key(cluster, self.namespace) in budget.slots:
                 held = self.held(plan, cluster)
                 beyond = {name: max(0, need - held.get(name, 0)) for name, need in cost.items()}
                 more[cluster] = budget.amounts(beyond)
@@ -113,7 +113,7 @@ class Snapshot:
             return {}
         return overdraft(budget.quota, budget.ledger, budget.slots, more)
 
-    def reservations(self, plan: WorkloadPlanSpec) -> dict[Place, Amounts]:
+    def reservations(self, plan: WorkloadPlanSpec) -> dict[SlotKey, Amounts]:
         """The quota to reserve in each slot: that of the allotted objects that do not exist yet."""
         found = {}
         for cluster, allotment in plan.allotments.items():
@@ -125,7 +125,7 @@ class Snapshot:
                 has_objects = report.applied or (not plan.deploys and report.census.pods > 0)
                 claims = pods if allotment.replicas else allotment.peak * (not has_objects)
                 cost = variant.cost(pods, claims, fixed=not has_objects)
-                found[place(cluster, self.namespace)] = self.budget.amounts(cost)
+                found[slot_key(cluster, self.namespace)] = self.budget.amounts(cost)
         return found
 
 

@@ -11,7 +11,7 @@ from federation.errors import some
 from federation.kinds.cluster import Cluster
 from federation.model.conditions import Finding
 from federation.model.resource import FORCE_ANNOTATION, UNKNOWN_FIELD
-from tenants.plan.status import PROGRESSING, pending_changes
+from tenants.plan.status import PROGRESSING, rollout_findings
 from workloads.kinds.obstacle import CLUSTER_NOT_READY
 from workloads.kinds.workload import PlacementState, Workload, WorkloadStatus
 from workloads.kinds.workload_plan import JOB_FAILED, WorkloadPlanSpec, WorkloadReportStatus
@@ -54,7 +54,7 @@ def summarize(
         or allotment.replicas > plan.wanted.get(name, allotment.replicas * is_under_way(plan))
     ]
     scheduled = _scheduled(workload, plan)
-    findings = [scheduled, *pending_changes(plan.rollout), _running(plan, current)]
+    findings = [scheduled, *rollout_findings(plan.rollout), _running(plan, current)]
     obstacles = {"Pending": plan.problem_obstacle, "Misplaced": plan.note_obstacle}
     return workload.status.with_findings(findings, plan.generation).but(
         replicas=sum(state.replicas for state in placements),

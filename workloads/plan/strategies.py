@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from tenants.budget.plan.pool import Claimant, level
+from tenants.budget.plan.pool import Claimant, water_fill
 from workloads.kinds.placement import Placement, Spread
 from workloads.plan.offers import Offer
 from workloads.plan.unplaceable import shortfall
@@ -165,7 +165,7 @@ def _adjusted(
     claimants = [
         Claimant(*bounds[name], placement.weights.get(name) or most) for name, most, *_ in tier
     ]
-    return dict(zip(bounds, level(amount, claimants), strict=True))
+    return dict(zip(bounds, water_fill(amount, claimants), strict=True))
 
 
 def _anchors(spread: Spread, offers: Sequence[Offer]) -> list[Offer]:

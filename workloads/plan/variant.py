@@ -36,7 +36,7 @@ PATCH_FAILED = "PatchFailed"
 
 
 @dataclass(frozen=True)
-class Terms:
+class TenantRules:
     """The tenant's isolation rules and default limits on one cluster."""
 
     isolation: Isolation
@@ -113,7 +113,7 @@ def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Docume
     return claims
 
 
-def variant_of(content: WorkloadVersion, cluster: Cluster, terms: Terms) -> Variant:
+def variant_of(content: WorkloadVersion, cluster: Cluster, terms: TenantRules) -> Variant:
     try:
         manifests = objects_for(content, cluster, terms.isolation)
     except ValueError as error:

@@ -14,7 +14,7 @@ from workloads.kinds.workload import Workload
 async def wait_until_joined(client: Client, name: str, seconds: float, timeout: str) -> None:
     """`timeout` is `seconds` as the user wrote it, for the error message."""
     with waiting(f"Waiting for {name} to be Ready"):
-        cluster = await joining.awaited(client, name, joining.is_settled, seconds)
+        cluster = await joining.wait_for_cluster(client, name, joining.is_settled, seconds)
     if cluster is None or not joining.is_settled(cluster):
         cause = cluster.status.explanation if cluster else "it was deleted meanwhile"
         raise TenantryError(f"{name} is registered, but not Ready after {timeout}: {cause}")
@@ -24,7 +24,9 @@ async def wait_until_joined(client: Client, name: str, seconds: float, timeout: 
 async def leave(client: Client, name: str, seconds: float, timeout: str, *, force: bool) -> None:
     await joining.leave(client, name, force=force)
     with waiting(f"Withdrawing access from {name}"):
-        cluster = await joining.awaited(client, name, lambda cluster: cluster is None, seconds)
+        cluster = await joining.wait_for_cluster(
+            client, name, lambda cluster: cluster is None, seconds
+        )
     if cluster:
         status = cluster.status
         cause = "see the status of its tenants" if status.ready else status.explanation

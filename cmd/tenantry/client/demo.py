@@ -24,7 +24,7 @@ from federation.runtime import programs
 from sync.kube.errors import QUOTA_EXCEEDED, denial_in
 from sync.kube.objects import NETWORK_POLICY, SERVICE_ACCOUNT
 from tenants.kinds.report import UsageReport
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from testbed.hub import TENANTRY, Hub
 from testbed.members import MemberCluster, Members
 from testbed.waiting import wait_for
@@ -147,8 +147,8 @@ class Tour:
 
     def _repair_drift(self) -> None:
         self._say("4. An admin deletes the team's network policy by hand. The hub puts it back.")
-        self._kubectl(f"-n search delete netpol {FENCE_NAME} --wait=false", on="us-1")
-        policy = NETWORK_POLICY.path(FENCE_NAME, "search")
+        self._kubectl(f"-n search delete netpol {RESTRICTION_NAME} --wait=false", on="us-1")
+        policy = NETWORK_POLICY.path(RESTRICTION_NAME, "search")
         wait_for("the repair", partial(self._members["us-1"].api.find, policy))
         self._kubectl("-n search get netpol", on="us-1")
         repairs = f"{Event.kind.path(namespace='search')}?fieldSelector=reason=DriftRepaired"

@@ -67,7 +67,9 @@ async def wait_for_answer(
     return cast("R", await wait_until(answer, timeout=None, interval=0.25))
 
 
-def named(words: Sequence[str], kinds: Sequence[Kind], tenant: str | None) -> tuple[Kind, str]:
+def parse_subject(
+    words: Sequence[str], kinds: Sequence[Kind], tenant: str | None
+) -> tuple[Kind, str]:
     """Parse `KIND NAME`, `KIND/NAME`, or the `NAME` of a tenant."""
     *before, name = "/".join(words).split("/")
     wanted = "/".join(before).lower() or "tenant"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from admission.importing import ports
+from admission.importing import import_policies
 from admission.plan.builtin_kinds import BUILT_IN
 from admission.suites.cases import CaseResult
 from federation.errors import TenantryError, some
@@ -36,7 +36,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 def print_imported(files: Sequence[Path], *, whole_cluster: bool) -> None:
     """Print policies of other dialects as AdmissionPolicies, and name the rules that failed."""
-    found = ports(documents_in_all(files), whole_cluster=whole_cluster)
+    found = import_policies(documents_in_all(files), whole_cluster=whole_cluster)
     if not found:
         raise TenantryError("the files hold no Kyverno policy and no ValidatingAdmissionPolicy")
     documents = [port.document for port in found if port.document]

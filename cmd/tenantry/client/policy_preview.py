@@ -17,13 +17,13 @@ from admission.kinds.inventory import Config, SyncSet
 from admission.kinds.plan import PolicyPlan, PolicyPreview
 from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
-from admission.plan.planning import Policy, distribute, plan_name, wish_of
+from admission.plan.planning import Policy, desired_policy, next_plan, plan_name
 from federation.api.intake import (
     Target,
-    addressed,
     admitted,
     check_objections,
     check_slow_objections,
+    matched_to_url,
 )
 from federation.errors import TenantryError, quoted
 from federation.kinds.cluster import Cluster
@@ -91,7 +91,7 @@ def show(audits: Audits, style: printing.Style) -> None:
 async def _validated(document: Document, views: Views) -> Resource:
     """The object as the hub would store it. Raises whatever error the hub's API would."""
     target = Target(_model_for(document), (document.get("metadata") or {}).get("namespace", ""))
-    proposed = addressed(target, document | {"apiVersion": target.kind.api_version})
+    proposed = matched_to_url(target, document | {"apiVersion": target.kind.api_version})
     resource = admitted(target, None, proposed, views)
     check_objections(None, resource, views)
     await check_slow_objections(None, resource)
@@ -102,13 +102,13 @@ def _orders_by_cluster(policies: Sequence[Policy], views: Views) -> dict[str, Do
     """What each cluster would be told to run if the policies were rolled out everywhere at once."""
     orders: dict[str, Document] = {}
     for policy in policies:
-        if intent := wish_of(policy, views):
+        if intent := desired_policy(policy, views):
             program = intent.program.but(audited=True)
             intent = replace(intent, rollout=None, paused=False, program=program)
-            spec = distribute(intent, None, {}, views, now())
+            spec = next_plan(intent, None, {}, views, now())
             plan = PolicyPlan(metadata=ObjectMeta(), spec=spec)
             for cluster in spec.clusters:
-                if order := plan.order_for(cluster):
+                if order := plan.assigned_to(cluster):
                     orders.setdefault(cluster, {})[plan_name(policy)] = order.document()
     return orders
 

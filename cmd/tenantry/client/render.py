@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from federation.api.intake import Target, addressed, admitted, check_objections
+from federation.api.intake import Target, admitted, check_objections, matched_to_url
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
 from federation.model.clock import now
@@ -28,14 +28,14 @@ from tenantry.client import printing
 from tenantry.client.files import documents_in_all
 from tenantry.client.lookup import list_all
 from tenants.budget.plan.allocator import Demand, allocate
-from tenants.kinds.ledger import place
+from tenants.kinds.ledger import slot_key
 from tenants.kinds.plan import TenantPlan, TenantPlanSpec
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 from tenants.kinds.tenant_namespace import TenantNamespace
-from tenants.labels import FENCE_NAME
-from tenants.plan.intent import gather
-from tenants.plan.planning import decide
+from tenants.labels import RESTRICTION_NAME
+from tenants.plan.intent import gather_intent
+from tenants.plan.planning import next_plan
 from tenants.plan.render import render, render_cilium
 
 _MODELS: dict[str, type[Resource]] = {"TenantClass": TenantClass, "Tenant": Tenant}
@@ -71,7 +71,7 @@ def _differences(current: FixedViews, documents: Sequence[Document]) -> Iterator
         before = plan.spec if plan else None
         # With no rollout under way, a change goes everywhere at once: that is the end state.
         start = before.but(rollout=None) if before else None
-        after = decide(gather(tenant, proposed, before), start, clusters, {}, 0, now())
+        after = next_plan(gather_intent(tenant, proposed, before), start, clusters, {}, 0, now())
         for cluster in clusters:
             if lines := list(_cluster_difference(tenant.name, cluster, before, after)):
                 yield {"tenant": tenant.name, "cluster": cluster.name, "diff": lines}
@@ -87,7 +87,7 @@ def _apply(
     applied = set()
     for document in documents:
         target = Target(_MODELS[document["kind"]])
-        proposed = addressed(target, document)
+        proposed = matched_to_url(target, document)
         old = views.view(target.model).get(str(proposed["metadata"]["name"]))
         new = admitted(target, old, proposed, views)
         check_objections(old, new, views)
@@ -121,11 +121,11 @@ def _cluster_difference(
 
 def _objects(tenant: str, cluster: Cluster, plan: TenantPlanSpec | None) -> dict[str, list[str]]:
     """The YAML lines of each object that a plan puts into a cluster, by `Kind namespace/name`."""
-    if plan is None or not plan.is_home(cluster):
+    if plan is None or not plan.is_active_on(cluster):
         return {}
     documents = []
     for boundary in render(tenant, plan, cluster).values():
-        documents += [boundary.namespace, *boundary.fences, *boundary.access]
+        documents += [boundary.namespace, *boundary.restrictions, *boundary.access]
     if plan.has_quota_on(cluster.name):
         documents += _idle_quotas(plan, cluster)
     if CILIUM_POLICY.api_version in cluster.status.apis:
@@ -138,12 +138,14 @@ def _idle_quotas(plan: TenantPlanSpec, cluster: Cluster) -> Iterator[Document]:
     clusters = filter(plan.has_quota_on, plan.clusters)
     namespaces = {name: plan.clusters[name].namespaces("Active") for name in clusters}
     slots = {
-        place(name, namespace): Demand() for name in namespaces for namespace in namespaces[name]
+        slot_key(name, namespace): Demand() for name in namespaces for namespace in namespaces[name]
     }
     shares = allocate(plan.tenant.quota, slots) if plan.tenant.quota else {}
     for namespace in namespaces[cluster.name]:
-        hard = written(shares[place(cluster.name, namespace)])
-        yield RESOURCE_QUOTA.new({"name": FENCE_NAME, "namespace": namespace}, spec={"hard": hard})
+        hard = written(shares[slot_key(cluster.name, namespace)])
+        yield RESOURCE_QUOTA.new(
+            {"name": RESTRICTION_NAME, "namespace": namespace}, spec={"hard": hard}
+        )
 
 
 def _title(document: Document) -> str:

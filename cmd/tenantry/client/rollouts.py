@@ -19,7 +19,7 @@ from federation.runtime.waiting import wait_until
 from governance.kinds.policy import GovernancePolicy
 from sync.kube.client import Client
 from tenantry.client import printing
-from tenantry.client.lookup import find_in_any_tenant, get, list_all, named
+from tenantry.client.lookup import find_in_any_tenant, get, list_all, parse_subject
 from tenantry.server.features import FEATURES
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
@@ -53,7 +53,7 @@ class Subject:
 
 
 async def resolve(client: Client, words: Sequence[str], tenant: str | None) -> Subject:
-    kind, name = named(words, _KINDS, tenant)
+    kind, name = parse_subject(words, _KINDS, tenant)
     found = await find_in_any_tenant(client, kind, name, tenant)
     return Subject(kind, name, found["metadata"].get("namespace", ""))
 

@@ -23,9 +23,9 @@ async def doctor(
     """
     from sync.kube.client import Client
     from sync.kube.kubeconfig import read_kubeconfig
-    from tenantry.doctor.collect import visit
+    from tenantry.doctor.collect import run_doctor
 
     async with Client(await read_kubeconfig(hub.kubeconfig, hub.context), timeout=10) as client:
-        count = await visit(client, subject, tenant, output)
+        count = await run_doctor(client, subject, tenant, output)
     if count:
         raise TenantryError("there is 1 problem" if count == 1 else f"there are {count} problems")

@@ -56,7 +56,7 @@ async def run_tests(
     strict
         Fail on unsupported cases too.
     """
-    from admission.suites.finding import run_suites
+    from admission.suites.runner import run_suites
     from tenantry.client import policies
 
     policies.print_results(await run_suites(paths, prefer_rego=rego), output, strict=strict)

@@ -1,106 +1,104 @@
-"""Telling the cause from what a member or the hub has said. No I/O."""
+"""What `tenantry doctor` says about each reason in a status: the broken link and the fix. No I/O.
 
-import re
+A status gives a reason, such as WebhookDenied, and a subject, such as the webhook's name.
+"""
 
 from federation.kinds.cluster import Cluster
 from federation.model.clock import now
 from federation.model.conditions import READY
-from federation.store.space import StoreSpace
+from federation.model.resource import UNKNOWN_FIELD
 from federation.vitals import Vitals
 from tenantry.doctor.chain import Cause, Link
-from tenants.plan.boundary_warnings import EXHAUSTED
+from tenants.labels import OUR_QUOTAS
+
+LATER_RELEASE = Cause(
+    Link.OBJECT,
+    "",
+    "a later release of Tenantry wrote fields that this one does not know",
+    "upgrade the hub, its agents and this command to that release",
+)
+PENDING_RESTORE = Cause(
+    Link.SHARD_OWNER,
+    "",
+    "a restore awaits acceptance, so nothing is written to members",
+    "read `tenantry restore diff`, then run `tenantry restore accept`",
+)
 
 _JOIN = "`tenantry cluster join {cluster} --member-kubeconfig FILE`"
 _RBAC = f"restore its rights: run {_JOIN} again, or apply manifests/chart/member-rbac.yaml there"
 _REACH = "see that its API server answers, and that the hub can reach it"
-STALLED = (
-    "the cluster's quota controller does not publish quotas",
-    "see that kube-controller-manager runs there, holds its lease, and can reach every API group",
+_BOUNDARY = (
+    Link.ADMISSION,
+    "the tenant's boundary refuses a write",
+    "change what it objects to, or widen the tenant's spec.isolation",
+)
+_NODE_AGENT = (
+    Link.AGENT,
+    "a node agent is missing or cannot be reached",
+    "install the chart there with nodeAgent.enabled, and open its port; then delete the task",
 )
 
-_SIGNS = (
-    (
-        r'failed calling webhook "(?P<it>[^"]+)"',
+_IN_A_MEMBER = {
+    "WebhookUnavailable": (
         Link.ADMISSION,
-        "the webhook {it} does not answer",
+        "the webhook {subject} does not answer",
         "repair it, or have its configuration leave out objects managed by tenantry",
     ),
-    (
-        r'admission webhook "(?P<it>[^"]+)" denied',
+    "WebhookDenied": (
         Link.ADMISSION,
-        "the webhook {it} refuses a write",
+        "the webhook {subject} refuses a write",
         "exempt the account tenantry-system/tenantry-hub there, or change what it objects to",
     ),
-    (
-        r"ValidatingAdmissionPolicy 'tenantry-(?!policy)",
+    "PolicyDenied": (
         Link.ADMISSION,
-        "the tenant's boundary refuses a write",
-        "change what it objects to, or widen the tenant's spec.isolation",
-    ),
-    (
-        r"ValidatingAdmissionPolicy '(?P<it>[^']+)'",
-        Link.ADMISSION,
-        "the policy {it} refuses a write",
+        "the policy {subject} refuses a write",
         "change what it objects to, or add an exemption to it",
     ),
-    (
-        rf"(?:exceeded quota:|ResourceQuota(?=.*{EXHAUSTED})) "
-        r"(?!tenantry(?:-interim)?,)(?P<it>[^, ]+)",
+    "QuotaExceeded": (
         Link.BUDGET,
-        "the ResourceQuota {it}, which is not the hub's, is exhausted",
+        "the ResourceQuota {subject}, which is not the hub's, is exhausted",
         "raise or delete it",
     ),
-    (
-        r'User "[^"]+" cannot (?P<verb>\w+) resource "(?P<it>[^"]+)"',
-        Link.CREDENTIALS,
-        "the hub's account may not {verb} {it}",
-        _RBAC,
-    ),
-    (
-        r"cannot (?:watch|write) (?P<it>\w+).*(?:could not find the requested resource|HTTP 404)",
+    "RBACDenied": (Link.CREDENTIALS, "the hub's account may not {subject}", _RBAC),
+    "APINotServed": (
         Link.MEMBER,
-        "the API for {it} is not served",
+        "the API for {subject} is not served",
         "enable it in the API server's --runtime-config; members need Kubernetes 1.30 or later",
     ),
-    (
-        r"does not serve (?P<it>[\w./-]+)",
+    "RequiredAPIMissing": (
         Link.MEMBER,
-        "{it} is not served",
+        "{subject} is not served",
         "install it there, or take it out of spec.placement.requiredAPIs",
     ),
-    (
-        r"finalizers(?: remaining)?: (?P<it>[\w./-]+)",
+    "HeldByFinalizer": (
         Link.MEMBER,
-        "a deletion is held by the finalizer {it}",
+        "a deletion is held by the finalizer {subject}",
         "repair the controller that owns it, or remove it from the objects there",
     ),
-    (r"awaits the quota controller", Link.QUOTA_CONTROLLER, *STALLED),
-    (
-        r"Namespace (?P<it>\S+) already exists and was left by",
-        Link.OBJECT,
-        "the namespace {it} holds what a deleted tenant of this name left",
-        "set spec.adopt to give this team the old data and Secrets, or destroy them with "
-        "`kubectl delete namespace {it}` in the member",
+    "AwaitingQuotaController": (
+        Link.QUOTA_CONTROLLER,
+        "the cluster's quota controller does not publish quotas",
+        "see that kube-controller-manager runs there, has its lease, and reaches every API group",
     ),
-    (
-        r"Namespace (?P<it>\S+) already exists",
+    "NamespaceLeftBehind": (
         Link.OBJECT,
-        "the namespace {it} exists, and is not the tenant's",
+        "the namespace {subject} holds what a deleted tenant of this name left",
+        "set spec.adopt to give this team the old data and Secrets, or destroy them with "
+        "`kubectl delete namespace {subject}` in the member",
+    ),
+    "NamespaceExists": (
+        Link.OBJECT,
+        "the namespace {subject} exists, and is not the tenant's",
         "set spec.adopt, at first with `enforcement: Observe`, or choose another name",
     ),
-    (
-        r"Rego needs",
+    "RegoWebhookMissing": (
         Link.AGENT,
         "there is no webhook for Rego",
         "install the chart there with agent.webhook",
     ),
-    (
-        r"has no node agent|cannot be reached at",
-        Link.AGENT,
-        "a node agent is missing or cannot be reached",
-        "install the chart there with nodeAgent.enabled, and open its port; then delete the task",
-    ),
-)
+    "NodeAgentMissing": _NODE_AGENT,
+    "NodeAgentUnreachable": _NODE_AGENT,
+}
 
 _OF_A_CLUSTER = {
     "NoAgent": (
@@ -121,31 +119,36 @@ _OF_A_CLUSTER = {
 }
 
 
-def recognised(message: str, cluster: str) -> Cause | None:
-    for pattern, link, what, fix in _SIGNS:
-        if found := re.search(pattern, message):
-            return Cause(
-                link, cluster, what.format(**found.groupdict()), fix.format(cluster=cluster)
-            )
-    return None
+def in_a_member(cluster: str, reason: str, subject: str = "") -> Cause | None:
+    """The cause behind a reason that a cluster has reported. None if there is no special advice."""
+    if reason == UNKNOWN_FIELD:
+        return LATER_RELEASE
+    if reason not in _IN_A_MEMBER or (reason == "QuotaExceeded" and subject in OUR_QUOTAS):
+        return None
+    is_ours = subject.startswith("tenantry-") and not subject.startswith("tenantry-policy")
+    link, what, fix = _BOUNDARY if reason == "PolicyDenied" and is_ours else _IN_A_MEMBER[reason]
+    names = {"cluster": cluster, "subject": subject}
+    return Cause(link, cluster, what.format_map(names), fix.format_map(names))
 
 
 def of_a_cluster(cluster: Cluster) -> Cause | None:
-    ready, name = cluster.status.condition(READY), cluster.name
-    if ready is None or cluster.status.ready:
+    """Why a cluster is not Ready."""
+    status, name = cluster.status, cluster.name
+    if (ready := status.condition(READY)) is None or status.ready:
         return None
-    if cause := recognised(ready.message, name):
+    if cause := in_a_member(name, status.cause, status.subject):
         return cause
     link, fix = _OF_A_CLUSTER.get(ready.reason, (Link.MEMBER, "see the hub's log for {cluster}"))
-    what, expiry = ready.message, cluster.status.token_expires_at
+    what, expiry = ready.message, status.token_expires_at
     if link is Link.CREDENTIALS and expiry and expiry <= now():
         what = f"the hub's token expired at {expiry:%FT%TZ}"
     return Cause(link, name, what, fix.format(cluster=name))
 
 
 def of_the_quota_webhook(cluster: Cluster) -> Cause | None:
+    """Why a cluster does not call the webhook through which new pods and claims ask for quota."""
     state = cluster.status.quota_on_demand
-    if not (state and state.message and cluster.status.ready):
+    if not (state and state.reason and cluster.status.ready):
         return None
     effect = (
         "pods that the default limits make invalid are not mended"
@@ -156,28 +159,27 @@ def of_the_quota_webhook(cluster: Cluster) -> Cause | None:
 
 
 def of_the_hub(vitals: Vitals) -> Cause | None:
-    """One that stops everything."""
-    said = " ".join(each for complaints in vitals.etcd.values() for each in complaints)
+    """A fault of the hub that stops every change."""
     if vitals.space and vitals.space.has_alarm:
-        return of_the_space(vitals.space)
-    if vitals.store and "no leader" in f"{said} {vitals.store}":
-        silent = [url for url, it in vitals.etcd.items() if "not answer" in "".join(it)]
-        fix = f"bring back a majority of its members; silent: {', '.join(silent) or 'none listed'}"
+        return Cause(Link.ETCD, "", *vitals.space.cause_and_fix)
+    if vitals.store and not vitals.has_quorum:
+        silent = ", ".join(vitals.silent) or "none listed"
+        fix = f"bring back a majority of its members; silent: {silent}"
         return Cause(Link.ETCD, "", "etcd has no quorum", fix)
     if vitals.store:
         return Cause(
             Link.ETCD, "", vitals.store, "see that etcd runs, and that the hub can reach it"
         )
-    return lacking("controllers", vitals)
+    return of_a_missing_role("controllers", vitals)
 
 
-def of_the_space(space: StoreSpace) -> Cause:
-    what, _, fix = space.problem.partition("; ")
-    return Cause(Link.ETCD, "", what, fix)
-
-
-def lacking(role: str, vitals: Vitals) -> Cause | None:
+def of_a_missing_role(role: str, vitals: Vitals) -> Cause | None:
     if any(role in roles for roles in vitals.replicas.values()):
         return None
     what = f"no live replica has the role {role}"
     return Cause(Link.SHARD_OWNER, "", what, f"start a `tenantry serve` with {role} in --roles")
+
+
+def of_a_spent_budget(tenant: str) -> Cause:
+    fix = f"raise spec.quota.hard, or end something; `tenantry usage {tenant}` shows where it goes"
+    return Cause(Link.BUDGET, f"tenant/{tenant}", "its quota is exhausted", fix)

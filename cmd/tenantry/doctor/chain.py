@@ -1,11 +1,18 @@
-"""The links between a wish and its effect, and what a break in one looks like."""
+"""The terms in which `tenantry doctor` describes what is wrong.
+
+A request takes effect through a chain of links, from the hub's API down to an object in a member. A
+symptom is one object that is not as it should be. Symptoms with the same cause are one problem.
+"""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+FIRST_AFFECTED = "<name>"
+"""In a fix, this stands for the name of the first object that the problem affects."""
+
 
 class Link(IntEnum):
-    """Each needs those before it."""
+    """A link works only if those before it do."""
 
     API = 1
     ETCD = 2
@@ -24,11 +31,9 @@ class Link(IntEnum):
 
 @dataclass(frozen=True)
 class Cause:
-    """Symptoms with equal causes are one problem."""
-
     link: Link
     place: str
-    """A cluster, an object, or nothing for the hub itself."""
+    """A cluster or an object. Empty for the hub itself."""
     what: str
     fix: str
 
@@ -36,7 +41,7 @@ class Cause:
 @dataclass(frozen=True)
 class Symptom:
     subject: str
-    """As in tenant/payments, or workload/payments/api."""
+    """The object, as in tenant/payments or workload/payments/api."""
     message: str
     cause: Cause
 
@@ -46,10 +51,15 @@ class Problem:
     cause: Cause
     symptoms: list[Symptom] = field(default_factory=list)
     stops_everything: bool = False
-    """Every status is then stale, so that nothing can be said of the later links."""
+    """If so, every status is stale, and nothing can be said of the later links."""
 
     @property
     def affected(self) -> list[str]:
         if self.stops_everything:
             return ["every change"]
-        return [*dict.fromkeys(each.subject for each in self.symptoms)]
+        return [*dict.fromkeys(symptom.subject for symptom in self.symptoms)]
+
+    @property
+    def fix(self) -> str:
+        name = self.symptoms[0].subject.rpartition("/")[2] if self.symptoms else ""
+        return self.cause.fix.replace(FIRST_AFFECTED, name)

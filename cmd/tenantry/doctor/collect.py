@@ -1,4 +1,4 @@
-"""Asking the hub what it knows."""
+"""`tenantry doctor`: it reads the hub's objects, diagnoses them and prints the result."""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from sync.kube.client import Client
 from sync.kube.errors import RemoteError, StatusError
 from sync.lifecycle.joining import identify_hub
 from tenantry.client import printing
-from tenantry.client.lookup import named
+from tenantry.client.lookup import parse_subject
 from tenantry.doctor import report
 from tenantry.doctor.chain import Cause, Link, Problem
 from tenantry.doctor.diagnosis import Evidence, diagnose
@@ -36,18 +36,18 @@ _MODELS: Sequence[type[Resource]] = (
 )
 
 
-async def visit(
+async def run_doctor(
     client: Client, words: Sequence[str], tenant: str | None, style: printing.Style
 ) -> int:
     """Returns how many problems there are."""
     if tenant and not words:
         words, tenant = [tenant], None
-    wanted = named(words, [it.kind for it in _MODELS], tenant) if words else None
+    wanted = parse_subject(words, [model.kind for model in _MODELS], tenant) if words else None
     try:
         await identify_hub(client)
         evidence = await _gather(client)
     except RemoteError as error:
-        findings = report.Findings([Problem(_of_the_api(error), stops_everything=True)])
+        findings = report.Findings([Problem(_api_failure(error), stops_everything=True)])
     else:
         only = _found(evidence.views, *wanted, tenant) if wanted else None
         space = evidence.vitals.space if evidence.vitals else None
@@ -73,29 +73,35 @@ async def _gather(client: Client) -> Evidence:
             return {}
 
     models: list[type[Resource]] = [*_MODELS, PolicyReport, Restoration]
-    own, *lists = await asyncio.gather(read(vitals.PATH), *(read(it.kind.path()) for it in models))
+    own, *lists = await asyncio.gather(
+        read(vitals.PATH), *(read(model.kind.path()) for model in models)
+    )
     found = zip(models, lists, strict=True)
     views = FixedViews(
-        model.from_document(it) for model, each in found for it in each.get("items", ())
+        model.from_document(item) for model, page in found for item in page.get("items", ())
     )
     return Evidence(views, vitals.Vitals.from_stored(own) if own else None)
 
 
 def _found(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Resource:
-    candidates = [it for it in views.resources if it.kind is kind and tenant in (None, it.tenant)]
-    match [each for each in candidates if each.name == name]:
+    candidates = [
+        resource
+        for resource in views.resources
+        if resource.kind is kind and tenant in (None, resource.tenant)
+    ]
+    match [candidate for candidate in candidates if candidate.name == name]:
         case [one]:
             return one
         case []:
-            hint = suggestion(name, (each.name for each in candidates))
+            hint = suggestion(name, (candidate.name for candidate in candidates))
             raise TenantryError(f"you can see no {kind.name} {quoted(name)}{hint}")
         case several:
             raise TenantryError(
-                f"{some([it.tenant for it in several])} each have one; choose with -n"
+                f"{some([resource.tenant for resource in several])} each have one; choose with -n"
             )
 
 
-def _of_the_api(error: RemoteError) -> Cause:
+def _api_failure(error: RemoteError) -> Cause:
     fix = "see that `tenantry serve` runs there, and that the kubeconfig has its address and its CA"
     if isinstance(error, StatusError) and error.code == 401:
         fix = "get a new token: an admin runs `tenantry kubeconfig --user NAME`"

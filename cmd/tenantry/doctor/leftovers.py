@@ -1,4 +1,7 @@
-"""What offboardings and stray labels have left in the members. No I/O."""
+"""The namespaces that carry a tenant's label in a member, but that no tenant uses. No I/O.
+
+`tenantry doctor` lists them, since their pods still run, and may still have access.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,27 +31,30 @@ class Leftovers:
 
 def leftovers_in(views: Views, only: Resource | None) -> Leftovers:
     clusters = [
-        each
-        for each in views.view(Cluster).list()
-        if not isinstance(only, Cluster) or each.name == only.name
+        cluster
+        for cluster in views.view(Cluster).list()
+        if not isinstance(only, Cluster) or cluster.name == only.name
     ]
     # A tenant's users may not read Clusters, but their Tenant lists what it has retained.
-    found = {(cluster, it.namespace): (cluster, it) for cluster, it in _retained(views)}
+    found = {(cluster, entry.namespace): (cluster, entry) for cluster, entry in _retained(views)}
     for cluster in clusters:
         found |= {
-            (cluster.name, it.namespace): (cluster.name, it) for it in cluster.status.left_behind
+            (cluster.name, entry.namespace): (cluster.name, entry)
+            for entry in cluster.status.left_behind
         }
     listed = [found[key] for key in sorted(found) if _concerns(*found[key], only)]
-    beyond = sum(it.status.left_behind_count - len(it.status.left_behind) for it in clusters)
+    beyond = sum(
+        cluster.status.left_behind_count - len(cluster.status.left_behind) for cluster in clusters
+    )
     return Leftovers(listed, beyond if only is None or isinstance(only, Cluster) else 0)
 
 
 def _retained(views: Views) -> Iterator[tuple[str, LeftBehind]]:
     for tenant in views.view(Tenant).list():
-        for each in tenant.status.retained:
-            for name in each.namespaces:
+        for retained in tenant.status.retained:
+            for name in retained.namespaces:
                 yield (
-                    each.cluster,
+                    retained.cluster,
                     LeftBehind(namespace=name, tenant=tenant.name, reason="Retained"),
                 )
 

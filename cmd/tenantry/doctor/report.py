@@ -1,4 +1,4 @@
-"""The chain and its problems, as they are printed."""
+"""Printing what `tenantry doctor` found: the state of each link of the chain, then the problems."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,7 +41,7 @@ def show(findings: Findings, style: printing.Style) -> None:
 
 
 def _states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, str]:
-    broken = {each.cause.link for each in problems}
+    broken = {problem.cause.link for problem in problems}
     if problems and problems[0].stops_everything:
         unseen = [link for link in Link if link > problems[0].cause.link]
     return {
@@ -56,9 +56,11 @@ def _document(problem: Problem) -> Document:
         "link": str(cause.link),
         "place": cause.place,
         "cause": cause.what,
-        "fix": cause.fix,
+        "fix": problem.fix,
         "affects": problem.affected,
-        "symptoms": [{"subject": it.subject, "message": it.message} for it in problem.symptoms],
+        "symptoms": [
+            {"subject": symptom.subject, "message": symptom.message} for symptom in problem.symptoms
+        ],
     }
 
 
@@ -67,8 +69,14 @@ def _print_leftovers(leftovers: Leftovers) -> None:
     printing.print_table(
         ["CLUSTER", "NAMESPACE", "TENANT", "REASON", "STILL GRANTING"],
         [
-            (cluster, it.namespace, it.tenant, it.reason, ", ".join(it.still_granting) or "-")
-            for cluster, it in leftovers.by_cluster
+            (
+                cluster,
+                entry.namespace,
+                entry.tenant,
+                entry.reason,
+                ", ".join(entry.still_granting) or "-",
+            )
+            for cluster, entry in leftovers.by_cluster
         ],
     )
     if leftovers.not_listed:
@@ -92,11 +100,11 @@ def _print(chain: dict[str, str], findings: Findings) -> None:
             f"\n{number}. {', '.join(filter(None, [str(cause.link), cause.place]))}: {cause.what}"
         )
         print(f"   Affects: {some(problem.affected, 10) or 'nothing yet'}")
-        for each in symptoms[:_MAX_SYMPTOMS]:
-            print(f"     {each.subject}: {' '.join(each.message.split())}")
+        for symptom in symptoms[:_MAX_SYMPTOMS]:
+            print(f"     {symptom.subject}: {' '.join(symptom.message.split())}")
         if len(symptoms) > _MAX_SYMPTOMS:
             print(f"     and {len(symptoms) - _MAX_SYMPTOMS} more, which -o yaml lists")
-        print(f"   Fix: {cause.fix}")
+        print(f"   Fix: {problem.fix}")
     if not problems:
         scope = " in what you may see" if "unknown" in chain.values() else ""
         print(f"\nNothing is wrong{scope}.")

@@ -148,7 +148,7 @@ async def run_hub(settings: HubSettings) -> None:
             HubService("retention", lambda store: sweep_periodically(store, _RETENTION)),
             HubService("audit", lambda store: audit_log(store).run()),
             HubService("reseal", reseal),
-            *(service for feature in features for service in feature.duties),
+            *(service for feature in features for service in feature.services),
             *_optional_services(settings),
         ]
         background = running(

@@ -8,12 +8,12 @@ from governance.node.agent import NodeAgent, NodeSettings
 from governance.node.cgroups import Cgroup
 from governance.node.self_test import self_test
 from sync.kube.client import Connection
-from sync.kube.tokens import kept_signed_in
+from sync.kube.tokens import refreshing_client
 from tenantry.client.printing import print_table
 
 
 async def run_node_agent(member: Callable[[], Connection], settings: NodeSettings) -> None:
-    async with kept_signed_in(member) as client:
+    async with refreshing_client(member) as client:
         await NodeAgent(client, settings).run()
 
 

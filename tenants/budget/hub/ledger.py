@@ -20,10 +20,10 @@ from federation.runtime.controller import Controller
 from federation.runtime.events import changed
 from federation.store import writes
 from federation.store.store import Store
-from tenants.budget.plan.ledger import Observations, balanced, opened
-from tenants.budget.plan.observations import reclaim_times, sights_of
+from tenants.budget.plan.ledger import Observations, new_ledger, rebalance
+from tenants.budget.plan.observations import observe_slots, reclaim_times
 from tenants.budget.plan.reservations import with_availability
-from tenants.kinds.ledger import LedgerSpec, Place, QuotaLedger, cluster_of
+from tenants.kinds.ledger import LedgerSpec, QuotaLedger, SlotKey, cluster_of
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.quota import Quota
 from tenants.kinds.quota_request import QuotaRequest
@@ -104,7 +104,7 @@ class LedgerReconciler:
         reports = {report.name: report.status for report in self._reports.list(name)}
         reclaimed, deadlines = self._reclaimed(quota, clusters, before, now)
         requests = self._open_requests(name, now)
-        observations = sights_of(plan.spec, clusters, reports, reclaimed, requests)
+        observations = observe_slots(plan.spec, clusters, reports, reclaimed, requests)
         deadlines += map(self._expiry, requests)
         if is_quiet := self._quiet_at.get(name, now) <= now:
             self._quiet_at.pop(name, None)
@@ -112,7 +112,7 @@ class LedgerReconciler:
             deadlines.append(self._quiet_at[name])
 
         ledger = before or self._new_ledger(plan, stored, clusters, observations)
-        ledger = balanced(quota, _for_clusters(ledger, clusters), observations, is_calm=is_quiet)
+        ledger = rebalance(quota, _for_clusters(ledger, clusters), observations, is_quiet=is_quiet)
         ledger = with_availability(quota, ledger, observations)
         ledger = ledger.but(plan_generation=plan.metadata.generation)
         if ledger != before:
@@ -154,7 +154,7 @@ class LedgerReconciler:
         )
         is_new = not (existed_before or plan.spec.tenant.adopt or self._reports.list(plan.name))
         connected = {name for name, cluster in clusters.items() if cluster.status.conditions}
-        return opened(
+        return new_ledger(
             plan.spec.tenant_uid,
             max(self._store.revision, earlier.spec.fence.epoch + 1 if earlier else 0),
             empty=[slot for slot in slots if is_new and cluster_of(slot) in connected],
@@ -205,7 +205,7 @@ def _for_clusters(ledger: LedgerSpec, clusters: Mapping[str, Cluster]) -> Ledger
     return ledger.but(clusters=uids, entries=entries)
 
 
-def _lent_slots(ledger: LedgerSpec) -> set[Place]:
+def _lent_slots(ledger: LedgerSpec) -> set[SlotKey]:
     return {slot for slot, entry in ledger.entries.items() if entry.lent}
 
 

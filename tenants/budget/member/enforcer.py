@@ -27,14 +27,14 @@ from sync.runtime.member import Member
 from sync.runtime.reporter import Reporter
 from tenants.budget.member.quota_client import MemberQuotaClient
 from tenants.budget.member.quota_state import QuotaState, SlotProgress
-from tenants.budget.member.replacements import Replacements
+from tenants.budget.member.replacements import ReplacementTracker
 from tenants.budget.plan import protocol
 from tenants.budget.plan.quota_object import used_in
 from tenants.kinds.ledger import LedgerEntry, QuotaLedger, QuotaReceipt, namespace_of
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import UsageReport, UsageReportStatus
-from tenants.labels import FENCE_NAME
-from tenants.member.accounting import account_for, account_for_tampering
+from tenants.labels import RESTRICTION_NAME
+from tenants.member.change_records import record_tampering, record_tenant_changes
 from tenants.plan.ownership import owner_uid
 
 _WORKERS = 16
@@ -51,7 +51,7 @@ class QuotaEnforcer(QuotaState):
         applier: Applier,
         namespaces: Informer,
         quotas: Informer,
-        replacements: Replacements,
+        replacements: ReplacementTracker,
     ) -> None:
         super().__init__(member, namespaces, quotas, replacements)
         self.news: Subscribers[[str]] = Subscribers()
@@ -80,7 +80,9 @@ class QuotaEnforcer(QuotaState):
     def consider(self, namespace: str) -> None:
         """Queue this namespace if it has no quota yet, or is not tracked."""
         progress = self._progress.get(namespace)
-        if progress is None or not (progress.client or self._quotas.get(FENCE_NAME, namespace)):
+        if progress is None or not (
+            progress.client or self._quotas.get(RESTRICTION_NAME, namespace)
+        ):
             self._progress.setdefault(namespace, SlotProgress())
             self.controller.queue.add(namespace)
 
@@ -110,7 +112,7 @@ class QuotaEnforcer(QuotaState):
         for slot in old_entries.keys() | new_entries.keys():
             before, after = old_entries.get(slot), new_entries.get(slot)
             namespace, available = namespace_of(slot), after.available if after else None
-            if plan_changed and (old or self._quotas.get(FENCE_NAME, namespace)):
+            if plan_changed and (old or self._quotas.get(RESTRICTION_NAME, namespace)):
                 self.news.notify(namespace)
             is_asking = available is not None and not (before and before.available == available)
             if is_asking and (progress := self._progress.get(namespace)):
@@ -127,7 +129,7 @@ class QuotaEnforcer(QuotaState):
         if new is None:
             self._parsed.pop((namespace, name_of(document)), None)
         if progress := self._progress.get(namespace):
-            if name_of(document) == FENCE_NAME:
+            if name_of(document) == RESTRICTION_NAME:
                 _note_main_quota_event(progress, old, new)
             else:
                 # A request can be charged to one of two quotas, and then be refused by the other.
@@ -181,20 +183,26 @@ class QuotaEnforcer(QuotaState):
 
         was_edited = main and (main.is_tampered or progress.status_was_edited)
         if is_tampered := was_edited if main else self._had_quota(plan.name, namespace):
-            repair = Change("restored", RESOURCE_QUOTA.kind, namespace, FENCE_NAME)
-            self._applier.refuse_a_fight(repair)
+            repair = Change("restored", RESOURCE_QUOTA.kind, namespace, RESTRICTION_NAME)
+            self._applier.check_hot_loop(repair)
         result = await protocol.enforce(client, entry)
         if changes := client.changes:
             progress.status_was_edited = False
             if is_tampered or (main and not main.labelled):
                 changes[0] = replace(changes[0], action="restored")
-            account_for(self._member, plan, changes, was_synced=changes[0].action == "restored")
+            record_tenant_changes(
+                self._member, plan, changes, was_synced=changes[0].action == "restored"
+            )
             if is_tampered:
                 await self._report_tampering(plan, namespace, progress, main)
         if not isinstance(result, QuotaReceipt):
             return result  # This delay is a timeout. A change of the quota queues it sooner.
         progress.receipt = result
-        return protocol.IDLE if progress.needs_count_check and result.state == "Enforced" else None
+        return (
+            protocol.IDLE_SECONDS
+            if progress.needs_count_check and result.state == "Enforced"
+            else None
+        )
 
     def _had_quota(self, tenant: str, namespace: str) -> bool:
         """Whether the last report shows a quota in this very namespace, so that it was deleted."""
@@ -203,18 +211,22 @@ class QuotaEnforcer(QuotaState):
         return any(usage.uid == uid and usage.granted for usage in report.namespaces)
 
     async def _report_tampering(
-        self, plan: TenantPlan, namespace: str, progress: SlotProgress, found: protocol.Live | None
+        self,
+        plan: TenantPlan,
+        namespace: str,
+        progress: SlotProgress,
+        found: protocol.LiveQuota | None,
     ) -> None:
         if time.monotonic() - progress.tampering_reported_at > _TAMPERING_REPORT_SECONDS:
             progress.tampering_reported_at = time.monotonic()
-            account_for_tampering(self._member, plan, namespace, found.published if found else None)
+            record_tampering(self._member, plan, namespace, found.published if found else None)
             status = UsageReportStatus(tampered_at=now())
             await self._reporter.send(self._member.cluster.name, status, plan.name)
 
 
 async def _check_count(progress: SlotProgress, client: MemberQuotaClient) -> float | None:
     """Once the namespace is idle, have Kubernetes recount it if the quota's count is wrong."""
-    if (delay := protocol.IDLE - client.ages().of_admission) > 0:
+    if (delay := protocol.IDLE_SECONDS - client.ages().of_admission) > 0:
         return delay
     progress.needs_count_check = False
     await protocol.correct_count(client)

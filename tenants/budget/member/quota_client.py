@@ -21,9 +21,16 @@ from sync.kube.errors import StatusError
 from sync.kube.informer import Informer
 from sync.kube.objects import RESOURCE_QUOTA, name_of
 from tenants.budget.plan.counting import counted_by, use_of
-from tenants.budget.plan.protocol import SETTLE, Ages, InterimRefused, Live, Quotas, Terms
+from tenants.budget.plan.protocol import (
+    SETTLE_SECONDS,
+    InterimRefused,
+    LiveQuota,
+    QuotaAges,
+    Quotas,
+    QuotaTerms,
+)
 from tenants.budget.plan.quota_object import quota_document, read_quota
-from tenants.labels import FENCE_NAME, INTERIM_QUOTA, OUR_QUOTAS
+from tenants.labels import INTERIM_QUOTA, OUR_QUOTAS, RESTRICTION_NAME
 
 _WATCH_SECONDS = 1
 
@@ -60,7 +67,7 @@ class MemberQuotaClient:
         self.namespace = namespace
         self._clock = clock
         self._documents: dict[int, Document] = {}
-        self._watched: list[Live] = []
+        self._watched: list[LiveQuota] = []
         self._event_arrived = Signal()
 
     def receive(self, document: Document | None) -> None:
@@ -76,15 +83,15 @@ class MemberQuotaClient:
         documents, _ = await self._client.list(RESOURCE_QUOTA.path("", self.namespace))
         return self._quotas_among(documents)
 
-    def ages(self) -> Ages:
+    def ages(self) -> QuotaAges:
         moment = time.monotonic()
-        return Ages(moment - self._clock.spec, moment - self._clock.admission)
+        return QuotaAges(moment - self._clock.spec, moment - self._clock.admission)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def create(self, terms: Terms, *, interim: bool = False) -> Live | None:
-        name = INTERIM_QUOTA if interim else FENCE_NAME
+    async def create(self, terms: QuotaTerms, *, interim: bool = False) -> LiveQuota | None:
+        name = INTERIM_QUOTA if interim else RESTRICTION_NAME
         blank = RESOURCE_QUOTA.new({"name": name, "namespace": self.namespace})
         try:
             return await self._put(quota_document(self._tenant, terms, blank))
@@ -94,10 +101,10 @@ class MemberQuotaClient:
                 raise InterimRefused(str(error), reason=cause.reason) from error
             raise
 
-    async def update(self, live: Live, terms: Terms) -> Live | None:
+    async def update(self, live: LiveQuota, terms: QuotaTerms) -> LiveQuota | None:
         return await self._put(quota_document(self._tenant, terms, self._documents[live.version]))
 
-    async def update_used(self, live: Live, used: Amounts) -> Live | None:
+    async def update_used(self, live: LiveQuota, used: Amounts) -> LiveQuota | None:
         stored = self._documents[live.version]
         document = RESOURCE_QUOTA.new(
             stored["metadata"], spec=stored["spec"], status=stored["status"]
@@ -113,7 +120,7 @@ class MemberQuotaClient:
         self._informer.wrote(updated)
         return self._parse(updated)
 
-    async def delete(self, live: Live) -> None:
+    async def delete(self, live: LiveQuota) -> None:
         document = self._documents[live.version]
         await self._client.delete(RESOURCE_QUOTA.path_of(document), live.uid)
         # The next step reads the cache, and must not take this quota for a leftover.
@@ -121,7 +128,7 @@ class MemberQuotaClient:
         while self.cached().interim and (left := deadline - time.monotonic()) > 0:
             await self._event_arrived.wait(left)
 
-    async def next_version(self, live: Live, seconds: float) -> Live | None:
+    async def next_version(self, live: LiveQuota, seconds: float) -> LiveQuota | None:
         deadline = time.monotonic() + seconds
         while True:
             for later in self._watched:
@@ -141,15 +148,15 @@ class MemberQuotaClient:
         )
         return {name: use.get(name, ZERO) for name in types}
 
-    async def _put(self, document: Document) -> Live | None:
+    async def _put(self, document: Document) -> LiveQuota | None:
         try:
             change, stored = await self._applier.put(RESOURCE_QUOTA, document)
         except StaleCache:
             await self._event_arrived.wait(
-                SETTLE
+                SETTLE_SECONDS
             )  # The watch is about to bring the version that won.
             return None
-        if change.name == FENCE_NAME:
+        if change.name == RESTRICTION_NAME:
             self.changes.append(change)
         self._clock.spec = time.monotonic()
         return self._parse(stored)
@@ -157,9 +164,9 @@ class MemberQuotaClient:
     def _quotas_among(self, documents: Collection[Document]) -> Quotas:
         named = {name_of(document): document for document in documents}
         ours = {name: self._parse(named[name]) for name in OUR_QUOTAS if name in named}
-        return Quotas(ours.get(FENCE_NAME), ours.get(INTERIM_QUOTA))
+        return Quotas(ours.get(RESTRICTION_NAME), ours.get(INTERIM_QUOTA))
 
-    def _parse(self, document: Document) -> Live:
+    def _parse(self, document: Document) -> LiveQuota:
         """The document is kept, since a write to this version must be based on it."""
         live = read_quota(self._tenant, document)
         self._documents[live.version] = document

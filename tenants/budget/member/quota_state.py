@@ -15,15 +15,15 @@ from sync.kube.informer import Informer
 from sync.kube.objects import is_terminating, labels_of
 from sync.runtime.member import Member
 from tenants.budget.member.quota_client import MemberQuotaClient, QuotaClock
-from tenants.budget.member.replacements import Replacements
+from tenants.budget.member.replacements import ReplacementTracker
 from tenants.budget.plan.extended import caps_on_unbudgeted
-from tenants.budget.plan.protocol import RECOUNT, Live, Quotas, is_in_force
+from tenants.budget.plan.protocol import RECOUNT, LiveQuota, Quotas, is_in_force
 from tenants.budget.plan.quota_object import read_quota
 from tenants.budget.plan.resources import only
-from tenants.kinds.ledger import LedgerEntry, QuotaLedger, QuotaReceipt, place
+from tenants.kinds.ledger import LedgerEntry, QuotaLedger, QuotaReceipt, slot_key
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage
-from tenants.labels import FENCE_NAME, OUR_QUOTAS, TENANT
+from tenants.labels import OUR_QUOTAS, RESTRICTION_NAME, TENANT
 
 
 @dataclass
@@ -45,7 +45,11 @@ class SlotProgress:
 
 class QuotaState:
     def __init__(
-        self, member: Member, namespaces: Informer, quotas: Informer, replacements: Replacements
+        self,
+        member: Member,
+        namespaces: Informer,
+        quotas: Informer,
+        replacements: ReplacementTracker,
     ) -> None:
         self._member = member
         self._namespaces = namespaces
@@ -54,7 +58,7 @@ class QuotaState:
         self._plans = member.hub.view(TenantPlan)
         self._ledgers = member.hub.view(QuotaLedger)
         self._progress: dict[str, SlotProgress] = {}
-        self._parsed: dict[tuple[str, str], tuple[Document, Live]] = {}
+        self._parsed: dict[tuple[str, str], tuple[Document, LiveQuota]] = {}
 
     def tenant_of(self, namespace: str) -> str:
         live = self._namespaces.get(namespace)
@@ -85,7 +89,7 @@ class QuotaState:
             reason, cause = "AwaitingQuotaController", "the quota controller"
         else:
             return None
-        quota = f"ResourceQuota {namespace}/{FENCE_NAME}"
+        quota = f"ResourceQuota {namespace}/{RESTRICTION_NAME}"
         return TenantryError(f"{quota} awaits {cause}", reason=reason, subject=quota)
 
     def error(self, namespace: str) -> TenantryError | None:
@@ -123,7 +127,7 @@ class QuotaState:
     def _cached(self, tenant: str, namespace: str) -> Quotas:
         return Quotas(*(self._quota(tenant, namespace, name) for name in OUR_QUOTAS))
 
-    def _quota(self, tenant: str, namespace: str, name: str) -> Live | None:
+    def _quota(self, tenant: str, namespace: str, name: str) -> LiveQuota | None:
         if (document := self._quotas.get(name, namespace)) is None:
             return None
         known = self._parsed.get((namespace, name))
@@ -146,10 +150,10 @@ class QuotaState:
         )
         if not is_current or ledger.spec.clusters.get(cluster.name) != cluster.metadata.uid:
             return None
-        entry = ledger.spec.entries.get(place(cluster.name, namespace))
+        entry = ledger.spec.entries.get(slot_key(cluster.name, namespace))
         if entry is None or entry.target is None:
             return entry
-        main, pods = self._quota(tenant, namespace, FENCE_NAME), self._replacements
+        main, pods = self._quota(tenant, namespace, RESTRICTION_NAME), self._replacements
         enforced = main.terms.hard if main else {}
         in_use = pods.expected_use(namespace) if pods.is_current else enforced
         caps = caps_on_unbudgeted(entry.target, in_use, enforced)

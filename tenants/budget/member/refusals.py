@@ -41,7 +41,7 @@ def _trimmed(event: Document) -> Document:
     return {"metadata": metadata, "refusal": refusal_in(event)}
 
 
-class Refusals:
+class RefusalTracker:
     def __init__(self, member: Member, quota_of: Callable[[str], tuple[Amounts, Amounts]]) -> None:
         """`quota_of` gives a namespace's limits and its use."""
         self.news: Subscribers[[str]] = Subscribers()

@@ -49,7 +49,7 @@ class _Desired:
     """False if a controller that we do not know may want more."""
 
 
-class Replacements:
+class ReplacementTracker:
     def __init__(self, member: Member, has_quota: Callable[[str], bool]) -> None:
         self.news: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose expected use has changed."""

@@ -17,7 +17,7 @@ _RECHECK_OCCUPIED_SECONDS = 60
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
-class Vacancies:
+class VacancyDetector:
     def __init__(self, member: Member) -> None:
         self.news: Subscribers[[str]] = Subscribers()
         """Notified of a namespace that has been found empty."""

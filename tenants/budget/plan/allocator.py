@@ -28,8 +28,8 @@ from dataclasses import dataclass, field
 from federation.model.quantity import ZERO, Amounts, Quantity, exceeding
 from tenants.budget.plan import resources
 from tenants.budget.plan.extended import extended_among
-from tenants.budget.plan.pool import Claimant, Pool, level
-from tenants.kinds.ledger import Place, cluster_of
+from tenants.budget.plan.pool import Claimant, Pool, water_fill
+from tenants.kinds.ledger import SlotKey, cluster_of
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import QuotaAsk
 
@@ -38,7 +38,7 @@ _HEADROOM_DIVISOR = 3
 _LEAST_HEADROOM_DIVISOR = 8
 """A slot with less than an eighth of its need to spare takes quota that is idle elsewhere."""
 
-Steps = dict[Place, int]
+Steps = dict[SlotKey, int]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Demand:
     """What the slot will use again once its ended pods are replaced."""
 
 
-Demands = Mapping[Place, Demand]
+Demands = Mapping[SlotKey, Demand]
 
 
 def allocate(
@@ -63,7 +63,7 @@ def allocate(
     *,
     afresh: bool = True,
     tops_up_empty_slots: bool = True,
-) -> dict[Place, Amounts]:
+) -> dict[SlotKey, Amounts]:
     """A goal for each slot.
 
     `tied_up` is what other slots of each cluster hold and cannot give back. With `afresh`, the
@@ -78,7 +78,7 @@ def allocate(
         by_name |= {name: _Resource(quota, name, order, tied_up or {}) for name in family}
     _serve_needs(by_name, demands)
 
-    goals: dict[Place, Amounts] = {slot: {} for slot in demands}
+    goals: dict[SlotKey, Amounts] = {slot: {} for slot in demands}
     for family in families:
         related = [by_name[name] for name in family]
         ideal, recipients = _ideal(related)
@@ -124,7 +124,7 @@ class _Resource:
             for slot, need in needs
         }
 
-    def with_least_headroom(self, slot: Place) -> int:
+    def with_least_headroom(self, slot: SlotKey) -> int:
         need = self.pool.shares[slot]
         return need + max(need // _LEAST_HEADROOM_DIVISOR, self.average[slot])
 
@@ -135,7 +135,7 @@ class _Resource:
                 return -(-self.steps(used) * 1000 // count.milli)
         return 0
 
-    def _pool(self, quota: Quota, slots: list[Place], tied_up: Mapping[str, Amounts]) -> Pool:
+    def _pool(self, quota: Quota, slots: list[SlotKey], tied_up: Mapping[str, Amounts]) -> Pool:
         budget = max(0, quota.unspent(tied_up)[self.name].milli // self.step)
         clusters = list(dict.fromkeys(map(cluster_of, slots)))
 
@@ -154,7 +154,7 @@ class _Resource:
         bounds, running = {}, Counter[str]()
         for slot, kept in self.kept.items():
             running[cluster_of(slot)] += kept
-        for cluster, extra, low in zip(clusters, extras, level(size, minimums), strict=True):
+        for cluster, extra, low in zip(clusters, extras, water_fill(size, minimums), strict=True):
             most, weight = quota.terms(cluster).max, quota.weight_of(cluster)
             high = not_tied_up(cluster, most) if self.name in most else size
             if not weight:
@@ -195,14 +195,14 @@ def _serve_asks(
     Each slot first gets as many as fit in its fair part. What that leaves is then given in order.
     """
 
-    def fitting(slot: Place, size: dict[str, int], most: Callable[[str, Place], int]) -> int:
+    def fitting(slot: SlotKey, size: dict[str, int], most: Callable[[str, SlotKey], int]) -> int:
         counts = ((most(name, slot) - needs[name][slot]) // steps for name, steps in size.items())
         return max(0, min(counts))
 
-    def with_all_that_is_free(name: str, slot: Place) -> int:
+    def with_all_that_is_free(name: str, slot: SlotKey) -> int:
         return by_name[name].pool.shares[slot] + by_name[name].pool.room(slot)
 
-    def grant(slot: Place, size: dict[str, int], count: int) -> int:
+    def grant(slot: SlotKey, size: dict[str, int], count: int) -> int:
         for name, steps in size.items():
             needs[name][slot] += steps * count
             by_name[name].pool.give(slot, needs[name][slot])
@@ -224,7 +224,7 @@ def _serve_asks(
         scratch.fill(wants)
         fair[name] = scratch.shares
 
-    def fair_part(name: str, slot: Place) -> int:
+    def fair_part(name: str, slot: SlotKey) -> int:
         return fair[name][slot]
 
     left = [
@@ -248,7 +248,7 @@ def _size(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
     return at_least | {name: steps for name in by_name if (steps := by_name[name].steps(ask.each))}
 
 
-def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[Place]]:
+def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[SlotKey]]:
     """Rounds 5 and 6. Returns each resource's ideal shares, and the slots that get spare quota."""
     recipients = all_slots = list(family[0].pool.shares)
     while True:
@@ -272,8 +272,8 @@ def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[Place]]:
 def _with_hysteresis(
     family: Sequence[_Resource],
     ideal: Sequence[Steps],
-    recipients: list[Place],
-    may_top_up: list[Place],
+    recipients: list[SlotKey],
+    may_top_up: list[SlotKey],
 ) -> list[Steps]:
     """Keep the present goals, except that slots which are short are raised to their ideal.
 
@@ -283,7 +283,7 @@ def _with_hysteresis(
     pairs = list(zip(family, ideal, strict=True))
     short = {slot for pair in pairs for slot in _short_slots(*pair)} & set(may_top_up)
 
-    def goal_over_ideal(slot: Place) -> float:
+    def goal_over_ideal(slot: SlotKey) -> float:
         return sum(resource.goals[slot] / (best[slot] or 0.5) for resource, best in pairs)
 
     lowest_first, result = sorted(recipients, key=goal_over_ideal), []
@@ -303,7 +303,7 @@ def _with_hysteresis(
     return result
 
 
-def _short_slots(resource: _Resource, best: Steps) -> list[Place]:
+def _short_slots(resource: _Resource, best: Steps) -> list[SlotKey]:
     """The slots with under half their ideal spare, or nearly full while quota is idle elsewhere."""
     goals, with_headroom = resource.goals, resource.with_headroom()
     lies_idle = any(goal > max(best[slot], with_headroom[slot]) for slot, goal in goals.items())

@@ -11,7 +11,7 @@ from federation.model.base import Document
 from federation.model.paths import lookup
 from federation.model.quantity import ZERO, Amounts
 from federation.model.quota_names import canonical, is_extended
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 
 
 def extended_among(resources: Iterable[str]) -> set[str]:
@@ -33,7 +33,7 @@ def extended_with_room(
     """By namespace, the resources outside the budget whose cap is above 0, and so are exempt."""
     found = {}
     for namespace in namespaces if budget else ():
-        hard = lookup(quota_in(FENCE_NAME, namespace), ("status", "hard")) or {}
+        hard = lookup(quota_in(RESTRICTION_NAME, namespace), ("status", "hard")) or {}
         with_room = (name for name, cap in hard.items() if cap != "0")
         if names := extended_among(with_room) - extended_among(budget):
             found[namespace] = names

@@ -38,8 +38,8 @@ from tenants.kinds.ledger import (
     Fence,
     LedgerEntry,
     LedgerSpec,
-    Place,
     QuotaReceipt,
+    SlotKey,
     by_cluster,
     cluster_of,
 )
@@ -100,11 +100,11 @@ class SlotObservation:
         return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
 
 
-Observations = Mapping[Place, SlotObservation]
+Observations = Mapping[SlotKey, SlotObservation]
 
 
-def opened(
-    tenant_uid: str, epoch: int, *, empty: Collection[Place], awaited: Collection[Place]
+def new_ledger(
+    tenant_uid: str, epoch: int, *, empty: Collection[SlotKey], awaited: Collection[SlotKey]
 ) -> LedgerSpec:
     """A new ledger. `empty` slots need no survey. No share grows until `awaited` ones confirm."""
     fence = Fence(epoch=epoch)
@@ -112,16 +112,16 @@ def opened(
     return LedgerSpec(tenant_uid=tenant_uid, fence=fence, entries=entries, awaited=list(awaited))
 
 
-def balanced(
+def rebalance(
     quota: Quota,
     ledger: LedgerSpec,
     observations: Observations,
     *,
-    is_calm: bool = True,
+    is_quiet: bool = True,
 ) -> LedgerSpec:
     """Take one step: apply the receipts, set the goals, lower targets, and raise those that fit.
 
-    `is_calm` is false while the quota webhook keeps asking for quota. Spare quota is then not
+    `is_quiet` is false while the quota webhook keeps asking for quota. Spare quota is then not
     spread to empty slots, since the next request would have to collect it from all of them again.
     """
     ledger = _with_current_slots(ledger, observations)
@@ -136,7 +136,7 @@ def balanced(
     states = {slot: observations[slot].state for slot in surveyed}
     basis = digest([quota.document(), states])
 
-    goals = _goals(quota, entries, observations, afresh=basis != ledger.basis, is_calm=is_calm)
+    goals = _goals(quota, entries, observations, afresh=basis != ledger.basis, is_quiet=is_quiet)
     entries = {slot: _with_goal(entry, goals.get(slot), fence) for slot, entry in entries.items()}
     surveying = any(
         entry.target is None and not observations[slot].is_stuck(entry)
@@ -149,7 +149,7 @@ def balanced(
     return ledger.but(fence=fence, entries=entries, awaited=awaited, basis=basis)
 
 
-def tied_up(ledger: LedgerSpec, observations: Observations) -> dict[Place, Amounts]:
+def tied_up(ledger: LedgerSpec, observations: Observations) -> dict[SlotKey, Amounts]:
     """The part of the budget that cannot be taken from each slot: its use and reservations.
 
     A slot that is stuck, or is no longer active, ties up its whole hold.
@@ -220,12 +220,12 @@ def _is_awaited(entry: LedgerEntry, observed: SlotObservation) -> bool:
 
 def _goals(
     quota: Quota,
-    entries: Mapping[Place, LedgerEntry],
+    entries: Mapping[SlotKey, LedgerEntry],
     observations: Observations,
     *,
     afresh: bool,
-    is_calm: bool,
-) -> dict[Place, Amounts]:
+    is_quiet: bool,
+) -> dict[SlotKey, Amounts]:
     """The goal of each slot whose share may change. The holds of the others are set aside."""
     demands, set_aside, emptied = {}, {}, {}
     for slot, entry in entries.items():
@@ -239,7 +239,7 @@ def _goals(
         if observed.state == "Retained" and observed.usage.vacant and observed.reachable:
             emptied[slot] = lowest(entry.target, dict.fromkeys(entry.target, ZERO) | observed.used)
     tied = by_cluster(set_aside)
-    return allocate(quota, demands, tied, afresh=afresh, tops_up_empty_slots=is_calm) | emptied
+    return allocate(quota, demands, tied, afresh=afresh, tops_up_empty_slots=is_quiet) | emptied
 
 
 def _with_goal(entry: LedgerEntry, goal: Amounts | None, fence: Fence) -> LedgerEntry:
@@ -261,8 +261,8 @@ def _with_target(entry: LedgerEntry, target: Amounts, fence: Fence) -> LedgerEnt
 
 
 def _with_raised_targets(
-    quota: Quota, entries: dict[Place, LedgerEntry], observations: Observations, fence: Fence
-) -> dict[Place, LedgerEntry]:
+    quota: Quota, entries: dict[SlotKey, LedgerEntry], observations: Observations, fence: Fence
+) -> dict[SlotKey, LedgerEntry]:
     """Raise targets toward their goals as far as the holds allow, first where something waits."""
     waiting = [slot for slot, entry in entries.items() if entry.promised]
     if not waiting:

@@ -10,26 +10,26 @@ from datetime import datetime
 from federation.kinds.cluster import AGENT_TOO_OLD, Cluster
 from federation.model.conditions import READY
 from tenants.budget.plan.ledger import SlotObservation
-from tenants.kinds.ledger import Place, place
+from tenants.kinds.ledger import SlotKey, slot_key
 from tenants.kinds.plan import TenantPlanSpec
 from tenants.kinds.quota import Quota
 from tenants.kinds.quota_request import QuotaRequest, SlotRequest
 from tenants.kinds.report import NamespaceUsage, UsageReportStatus
 
 
-def sights_of(
+def observe_slots(
     plan: TenantPlanSpec,
     clusters: Mapping[str, Cluster],
     reports: Mapping[str, UsageReportStatus],
     reclaimed: frozenset[str] = frozenset(),
     requests: Sequence[QuotaRequest] = (),
-) -> dict[Place, SlotObservation]:
+) -> dict[SlotKey, SlotObservation]:
     """`reclaimed` names the lost clusters whose shares are lent to the others."""
     released = (plan.tenant.quota.released if plan.tenant.quota else None) or ()
-    requested: dict[Place, list[SlotRequest]] = {}
+    requested: dict[SlotKey, list[SlotRequest]] = {}
     for request in requests:
         for namespace, wanted in request.status.namespaces.items():
-            requested.setdefault(place(request.cluster, namespace), []).append(wanted)
+            requested.setdefault(slot_key(request.cluster, namespace), []).append(wanted)
     observations = {}
     for name, assignment in plan.clusters.items():
         if name not in clusters or not plan.has_quota_on(name):
@@ -38,7 +38,7 @@ def sights_of(
         report = reports.get(name) or UsageReportStatus()
         usages = {usage.name: usage for usage in report.namespaces}
         for namespace, planned in assignment.slots.items():
-            slot = place(name, namespace)
+            slot = slot_key(name, namespace)
             usage = usages.get(namespace) or NamespaceUsage(name=namespace, phase="Pending")
             is_released = name in released or slot in released
             observations[slot] = SlotObservation(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import NamedTuple, Self
 
-from tenants.kinds.ledger import Place, cluster_of
+from tenants.kinds.ledger import SlotKey, cluster_of
 
 
 class Claimant(NamedTuple):
@@ -21,7 +21,7 @@ class Claimant(NamedTuple):
     """What it has before the weights apply."""
 
 
-def level(amount: int, claimants: Sequence[Claimant]) -> list[int]:
+def water_fill(amount: int, claimants: Sequence[Claimant]) -> list[int]:
     """Divide an amount by weighted max-min fairness (water-filling).
 
     For example, 10 among three equal claimants, of which the first wants at most 2, is 2, 4 and 4.
@@ -63,13 +63,15 @@ def level(amount: int, claimants: Sequence[Claimant]) -> list[int]:
 class Pool:
     """Hands out shares, which only ever rise. Each cluster's `low` is set aside from the start."""
 
-    def __init__(self, size: int, clusters: Mapping[str, Claimant], slots: Sequence[Place]) -> None:
+    def __init__(
+        self, size: int, clusters: Mapping[str, Claimant], slots: Sequence[SlotKey]
+    ) -> None:
         """The clusters' lows must fit in the size. A tie goes to the earlier slot."""
         self.shares = dict.fromkeys(slots, 0)
         self._free = size - sum(claimant.low for claimant in clusters.values())
         self._bounds = clusters
         self._given = dict.fromkeys(clusters, 0)
-        self._slots: dict[str, list[Place]] = {}
+        self._slots: dict[str, list[SlotKey]] = {}
         for slot in slots:
             self._slots.setdefault(cluster_of(slot), []).append(slot)
 
@@ -78,13 +80,13 @@ class Pool:
         other.shares, other._given = dict(self.shares), dict(self._given)
         return other
 
-    def room(self, slot: Place) -> int:
+    def room(self, slot: SlotKey) -> int:
         """How much more a slot could be given."""
         cluster = cluster_of(slot)
         bounds, given = self._bounds[cluster], self._given[cluster]
         return min(bounds.high - given, max(0, bounds.low - given) + self._free)
 
-    def give(self, slot: Place, up_to: int) -> None:
+    def give(self, slot: SlotKey, up_to: int) -> None:
         """Raise one share, as far as there is room."""
         if up_to > self.shares[slot]:
             more, cluster = min(up_to - self.shares[slot], self.room(slot)), cluster_of(slot)
@@ -95,7 +97,7 @@ class Pool:
     def withhold(self, amount: int) -> None:
         self._free = max(0, self._free - amount)
 
-    def fill(self, wants: Mapping[Place, int], base: Mapping[Place, int] | None = None) -> None:
+    def fill(self, wants: Mapping[SlotKey, int], base: Mapping[SlotKey, int] | None = None) -> None:
         """Raise shares toward `wants`: by weight among clusters, and evenly within each.
 
         Fairness is judged on what each slot has beyond its `base`.
@@ -107,17 +109,17 @@ class Pool:
             for cluster, slots in self._slots.items()
         }
         clusters = [self._combined(cluster, within) for cluster, within in claimants.items()]
-        parts = level(self._free + sum(claimant.low for claimant in clusters), clusters)
+        parts = water_fill(self._free + sum(claimant.low for claimant in clusters), clusters)
         for (cluster, within), part in zip(claimants.items(), parts, strict=True):
-            for slot, share in zip(self._slots[cluster], level(part, within), strict=True):
+            for slot, share in zip(self._slots[cluster], water_fill(part, within), strict=True):
                 self.give(slot, share)
 
-    def spread(self, slots: Sequence[Place], base: Mapping[Place, int]) -> None:
+    def spread(self, slots: Sequence[SlotKey], base: Mapping[SlotKey, int]) -> None:
         """Hand out all that these slots can take."""
         self.fill({slot: self.shares[slot] + self.room(slot) for slot in slots}, base)
 
     def _claimant(
-        self, slot: Place, wants: Mapping[Place, int], base: Mapping[Place, int]
+        self, slot: SlotKey, wants: Mapping[SlotKey, int], base: Mapping[SlotKey, int]
     ) -> Claimant:
         share = self.shares[slot]
         return Claimant(share, max(share, wants.get(slot, 0)), 1, base.get(slot, 0))

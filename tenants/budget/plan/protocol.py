@@ -35,11 +35,11 @@ from tenants.kinds.ledger import Fence, LedgerEntry, QuotaReceipt
 RECOUNT = "tenantry.io/recount"
 """A resource that limits nothing. Changing its amount makes the quota controller count again."""
 
-IDLE = 1.0
+IDLE_SECONDS = 1.0
 """A namespace is idle when nothing has been admitted in it for this many seconds."""
-SETTLE = 0.02
+SETTLE_SECONDS = 0.02
 """How long admission takes to see a quota change, and to charge one request to both quotas."""
-STALL = 5.0
+STALL_SECONDS = 5.0
 """A quota controller that has not published a change after this long is reported as stalled."""
 _MAX_ATTEMPTS = 50
 
@@ -49,7 +49,7 @@ class InterimRefused(TenantryError):
 
 
 @dataclass(frozen=True)
-class Terms:
+class QuotaTerms:
     """What we write on a quota. A copy is kept in an annotation, so that edits can be noticed."""
 
     fence: Fence
@@ -57,11 +57,11 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Live:
+class LiveQuota:
     """One version of a ResourceQuota, as it was read from the member."""
 
     version: int
-    terms: Terms
+    terms: QuotaTerms
     hard: Amounts
     """Its `spec.hard`, which differs from `terms` if somebody else has edited it."""
     published: Amounts = field(default_factory=dict)
@@ -86,12 +86,12 @@ class Live:
 class Quotas(NamedTuple):
     """Our quotas in one namespace."""
 
-    main: Live | None = None
-    interim: Live | None = None
+    main: LiveQuota | None = None
+    interim: LiveQuota | None = None
 
 
 @dataclass(frozen=True)
-class Ages:
+class QuotaAges:
     """How many seconds have passed since the last activity in a namespace."""
 
     of_spec: float
@@ -109,22 +109,22 @@ class QuotaClient(Protocol):
     async def fetch(self) -> Quotas:
         """The quotas as the API server has them now."""
 
-    def ages(self) -> Ages: ...
+    def ages(self) -> QuotaAges: ...
 
     async def sleep(self, seconds: float) -> None: ...
 
-    async def create(self, terms: Terms, *, interim: bool = False) -> Live | None:
+    async def create(self, terms: QuotaTerms, *, interim: bool = False) -> LiveQuota | None:
         """Returns None if the quota exists already. May raise `InterimRefused`."""
 
-    async def update(self, live: Live, terms: Terms) -> Live | None:
+    async def update(self, live: LiveQuota, terms: QuotaTerms) -> LiveQuota | None:
         """Replace exactly that version. Returns None if it is no longer the current one."""
 
-    async def update_used(self, live: Live, used: Amounts) -> Live | None:
+    async def update_used(self, live: LiveQuota, used: Amounts) -> LiveQuota | None:
         """Replace these amounts in the `status.used` of exactly that version."""
 
-    async def delete(self, live: Live) -> None: ...
+    async def delete(self, live: LiveQuota) -> None: ...
 
-    async def next_version(self, live: Live, seconds: float) -> Live | None:
+    async def next_version(self, live: LiveQuota, seconds: float) -> LiveQuota | None:
         """Wait for a later version of this quota. Returns None if none comes in time."""
 
     async def count(self, resources: Collection[str]) -> Amounts:
@@ -146,10 +146,10 @@ async def enforce(client: QuotaClient, entry: LedgerEntry) -> QuotaReceipt | flo
         raise ValueError("an entry without a target is to be surveyed, not enforced")
     if found and found > entry.fence:
         return QuotaReceipt(fence=entry.fence, state="Superseded", found=found)
-    terms = Terms(entry.fence, entry.target)
+    terms = QuotaTerms(entry.fence, entry.target)
     if main is None:
         await client.create(terms)
-        return STALL
+        return STALL_SECONDS
     if not main.is_published:
         return await _await_controller(client, entry, main)
     if interim and (interim.terms.fence != entry.fence or main.has_limits(entry.target)):
@@ -194,17 +194,17 @@ def _receipt(entry: LedgerEntry, used: Amounts) -> QuotaReceipt:
     return QuotaReceipt(fence=entry.fence, state="Enforced", counted=counted or None)
 
 
-async def _change(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
+async def _change(client: QuotaClient, terms: QuotaTerms, main: LiveQuota) -> LiveQuota | None:
     """Change the limits. Returns the new quota only if it is in force, with a fresh, true count."""
     # A quota that limits ResourceQuotas is recounted when an interim one is deleted, so skip that.
     counts_quotas = any(name.endswith("resourcequotas") for name in terms.hard)
-    if client.ages().of_admission >= IDLE or counts_quotas:
+    if client.ages().of_admission >= IDLE_SECONDS or counts_quotas:
         return await _change_in_place(client, terms, main)
     lesser = {
         name: min(limit, main.published.get(name, limit)) for name, limit in terms.hard.items()
     }
     try:
-        created = await client.create(Terms(terms.fence, lesser), interim=True)
+        created = await client.create(QuotaTerms(terms.fence, lesser), interim=True)
     except InterimRefused:
         return await _change_in_place(client, terms, main)
     if created and (versions := await _until_published(client, created)):
@@ -213,7 +213,7 @@ async def _change(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
 
 
 async def _change_under_interim(
-    client: QuotaClient, terms: Terms, main: Live, interim: Live
+    client: QuotaClient, terms: QuotaTerms, main: LiveQuota, interim: LiveQuota
 ) -> None:
     if (copied := await _copy_count(client, source=main, target=interim)) is None:
         return
@@ -223,7 +223,9 @@ async def _change_under_interim(
         await _remove_interim(client, terms.fence, versions[-1], interim)
 
 
-async def _remove_interim(client: QuotaClient, fence: Fence, main: Live, interim: Live) -> None:
+async def _remove_interim(
+    client: QuotaClient, fence: Fence, main: LiveQuota, interim: LiveQuota
+) -> None:
     if main.terms.fence != fence:
         # Whoever made the interim quota may be about to change the main one. This stops them.
         await client.update(main, replace(main.terms, fence=fence))
@@ -231,7 +233,9 @@ async def _remove_interim(client: QuotaClient, fence: Fence, main: Live, interim
         await client.delete(interim)
 
 
-async def _copy_count(client: QuotaClient, source: Live, target: Live) -> tuple[Live, Live] | None:
+async def _copy_count(
+    client: QuotaClient, source: LiveQuota, target: LiveQuota
+) -> tuple[LiveQuota, LiveQuota] | None:
     """Raise the target's count to the source's. Returns None if somebody else changed either.
 
     Admission charges one quota after the other, so their counts are compared during a pause in
@@ -240,7 +244,7 @@ async def _copy_count(client: QuotaClient, source: Live, target: Live) -> tuple[
     """
     has_waited_for_a_recount = False
     for attempts_left in reversed(range(_MAX_ATTEMPTS)):
-        await client.sleep(SETTLE)
+        await client.sleep(SETTLE_SECONDS)
         earlier = source, target
         current = {quota.uid: quota for quota in await client.fetch() if quota}
         if not all(_is_same_quota(quota, current.get(quota.uid)) for quota in earlier):
@@ -252,17 +256,19 @@ async def _copy_count(client: QuotaClient, source: Live, target: Live) -> tuple[
         if higher and attempts_left and not has_waited_for_a_recount:
             # After a deletion the two are recounted in turn, and the higher count is the old one.
             has_waited_for_a_recount = True
-            await client.sleep(2 * SETTLE)
+            await client.sleep(2 * SETTLE_SECONDS)
         elif raised := await client.update_used(target, higher) if higher else target:
             return source, raised
     return None
 
 
-def _is_same_quota(earlier: Live, current: Live | None) -> bool:
+def _is_same_quota(earlier: LiveQuota, current: LiveQuota | None) -> bool:
     return current is not None and (current.terms, current.hard) == (earlier.terms, earlier.hard)
 
 
-async def _change_in_place(client: QuotaClient, terms: Terms, main: Live) -> Live | None:
+async def _change_in_place(
+    client: QuotaClient, terms: QuotaTerms, main: LiveQuota
+) -> LiveQuota | None:
     """Edit the main quota. If the namespace was not idle after all, restore the lost charges."""
     changed = await client.update(main, terms)
     if changed is None or not (versions := await _until_published(client, changed)):
@@ -280,7 +286,7 @@ async def _change_in_place(client: QuotaClient, terms: Terms, main: Live) -> Liv
     return current if current.terms == terms else None
 
 
-async def _charge(client: QuotaClient, main: Live, amounts: Amounts) -> None:
+async def _charge(client: QuotaClient, main: LiveQuota, amounts: Amounts) -> None:
     """Add these amounts to the quota's count."""
     for _ in range(_MAX_ATTEMPTS):
         if await client.update_used(main, total([main.used, amounts])):
@@ -290,11 +296,11 @@ async def _charge(client: QuotaClient, main: Live, amounts: Amounts) -> None:
         main = current
 
 
-async def _until_published(client: QuotaClient, live: Live) -> list[Live]:
+async def _until_published(client: QuotaClient, live: LiveQuota) -> list[LiveQuota]:
     """Every version up to the one that is published, or none if the controller does not answer."""
     versions = [live]
     while not versions[-1].is_published:
-        left = STALL - client.ages().of_spec
+        left = STALL_SECONDS - client.ages().of_spec
         if left <= 0 or (later := await client.next_version(versions[-1], left)) is None:
             return []
         versions.append(later)
@@ -302,17 +308,17 @@ async def _until_published(client: QuotaClient, live: Live) -> list[Live]:
 
 
 async def _await_controller(
-    client: QuotaClient, entry: LedgerEntry, live: Live
+    client: QuotaClient, entry: LedgerEntry, live: LiveQuota
 ) -> QuotaReceipt | float:
-    if (delay := STALL - client.ages().of_spec) > 0:
+    if (delay := STALL_SECONDS - client.ages().of_spec) > 0:
         return delay
     if live.published and RECOUNT not in live.hard:
         # The controller may be healthy, since it ignores edits of the status. Make it look again.
         await client.update(live, _with_recount(live))
-        return STALL
+        return STALL_SECONDS
     return QuotaReceipt(fence=entry.fence, state="Stalled")
 
 
-def _with_recount(live: Live) -> Terms:
+def _with_recount(live: LiveQuota) -> QuotaTerms:
     """The same limits, with a change to the spec that makes Kubernetes recount."""
     return replace(live.terms, hard=live.terms.hard | {RECOUNT: Quantity(live.version * 1000)})

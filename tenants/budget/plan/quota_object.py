@@ -11,7 +11,7 @@ from federation.model.base import Document, Model
 from federation.model.paths import lookup
 from federation.model.quantity import Amounts, parse_amounts, written
 from sync.kube.objects import RESOURCE_QUOTA, labels_of, name_of
-from tenants.budget.plan.protocol import Live, Terms
+from tenants.budget.plan.protocol import LiveQuota, QuotaTerms
 from tenants.kinds.ledger import Fence
 from tenants.labels import INTERIM_QUOTA, boundary_labels
 
@@ -24,11 +24,11 @@ class _Annotation(Model):
     hard: Amounts
 
 
-def read_quota(tenant: str, document: Document) -> Live:
+def read_quota(tenant: str, document: Document) -> LiveQuota:
     hard = parse_amounts(lookup(document, ("spec", "hard")))
-    return Live(
+    return LiveQuota(
         version=int(document["metadata"]["resourceVersion"]),
-        terms=_terms(document) or Terms(Fence(), hard),
+        terms=_terms(document) or QuotaTerms(Fence(), hard),
         hard=hard,
         published=parse_amounts(lookup(document, ("status", "hard"))),
         used=used_in(document),
@@ -42,7 +42,7 @@ def used_in(quota: Document | None) -> Amounts:
     return parse_amounts(lookup(quota, ("status", "used")))
 
 
-def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
+def quota_document(tenant: str, terms: QuotaTerms, over: Document) -> Document:
     """The quota to write in place of `over`, conditional on its version. Others' additions stay."""
     metadata: Document = over["metadata"]
     recorded = _Annotation(fence=terms.fence, hard=terms.hard)
@@ -61,7 +61,7 @@ def quota_document(tenant: str, terms: Terms, over: Document) -> Document:
     )
 
 
-def _terms(document: Document) -> Terms | None:
+def _terms(document: Document) -> QuotaTerms | None:
     """None if the annotation is missing or unreadable, in which case the quota is written anew."""
     try:
         recorded = _Annotation.model_validate_json(
@@ -70,4 +70,4 @@ def _terms(document: Document) -> Terms | None:
     except ValidationError:
         return None
     is_sane = max(recorded.fence.epoch, recorded.fence.sequence) < _MAX_FENCE
-    return Terms(recorded.fence, recorded.hard) if is_sane else None
+    return QuotaTerms(recorded.fence, recorded.hard) if is_sane else None

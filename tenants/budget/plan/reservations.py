@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 from federation.model.quantity import ZERO, Amounts, highest, total
 from tenants.budget.plan.ledger import Observations, tied_up
-from tenants.kinds.ledger import LedgerSpec, Place, by_cluster, cluster_of
+from tenants.kinds.ledger import LedgerSpec, SlotKey, by_cluster, cluster_of
 from tenants.kinds.quota import Quota
 
 
-def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[Place, Amounts]:
+def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[SlotKey, Amounts]:
     """How much more each slot could get if it alone asked. Use and reservations are not taken."""
     tied = by_cluster(tied_up(ledger, observations))
     committed = _committed(quota, tied)
@@ -60,7 +60,7 @@ def _ceiling(quota: Quota, cluster: str, unspent: Amounts, own: Amounts) -> Amou
 
 
 def with_reservations(
-    ledger: LedgerSpec, owner: str, amounts: Mapping[Place, Amounts]
+    ledger: LedgerSpec, owner: str, amounts: Mapping[SlotKey, Amounts]
 ) -> LedgerSpec:
     """Replace all that one owner has reserved."""
     entries = dict(ledger.entries)

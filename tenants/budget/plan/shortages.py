@@ -10,7 +10,7 @@ from federation.errors import some
 from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, total
 from tenants.budget.plan.extended import extended_among
 from tenants.budget.plan.ledger import Observations
-from tenants.kinds.ledger import LedgerSpec, Place, cluster_of, namespace_of
+from tenants.kinds.ledger import LedgerSpec, SlotKey, cluster_of, namespace_of
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import QuotaAsk
 from tenants.kinds.tenant import Shortage
@@ -24,7 +24,7 @@ class ShortageExplainer:
     unspent: Amounts
     """What is neither used nor reserved of the budget. It is negative if that is exceeded."""
 
-    def shortage(self, slot: Place, ask: QuotaAsk) -> Shortage:
+    def shortage(self, slot: SlotKey, ask: QuotaAsk) -> Shortage:
         entry, observed = self.ledger.entries[slot], self.observations[slot]
         one_more, granted = total([observed.used, ask.each]), observed.usage.granted
         needed = {name: one_more[name] for name in self.quota.hard if name in ask.each}
@@ -53,7 +53,7 @@ class ShortageExplainer:
             return shortage.but(state="OnItsWay", reason=reason, message=cause)
         return shortage
 
-    def _obstacle(self, slot: Place, resource: str, needed: Quantity) -> str:
+    def _obstacle(self, slot: SlotKey, resource: str, needed: Quantity) -> str:
         """Why the slot cannot get so much more of a resource."""
         cluster, budget = cluster_of(slot), self.quota.hard[resource]
         terms = self.quota.terms(cluster)

@@ -14,7 +14,7 @@ from federation.model.conditions import Finding
 from federation.model.quantity import ZERO, Amounts, exceeding, listed, total
 from tenants.budget.plan.ledger import Observations, tied_up
 from tenants.budget.plan.shortages import ShortageExplainer
-from tenants.kinds.ledger import LedgerSpec, Place, by_cluster
+from tenants.kinds.ledger import LedgerSpec, SlotKey, by_cluster
 from tenants.kinds.quota import Quota
 from tenants.kinds.report import UsageReportStatus
 from tenants.kinds.tenant import QuotaStatus, TenantStatus
@@ -42,7 +42,7 @@ _MAX_SHORTAGES = 10
 
 
 @dataclass(frozen=True)
-class Standing:
+class BudgetSummary:
     quota: Quota
     ledger: LedgerSpec
     observations: Observations
@@ -123,12 +123,12 @@ class Standing:
         counted = {name for usage in usages for name in usage.used}
         return [name for name in self.quota.hard if name in limited - counted]
 
-    def _unsettled(self) -> list[Place]:
+    def _unsettled(self) -> list[SlotKey]:
         """The slots whose member has yet to confirm the ledger's latest change."""
         awaited = self.ledger.awaited
         return [slot for slot in self.ledger.entries if slot in awaited or self._is_moving(slot)]
 
-    def _is_moving(self, slot: Place) -> bool:
+    def _is_moving(self, slot: SlotKey) -> bool:
         entry, observed = self.ledger.entries[slot], self.observations[slot]
         is_gone = observed.state == "Deleting" or observed.usage.phase == "Absent"
         if entry.lent or is_gone or not observed.reachable:

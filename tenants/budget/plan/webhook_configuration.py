@@ -14,7 +14,7 @@ from sync.kube.objects import CLAIM, MANAGED_BY, MUTATING_WEBHOOK, NAMESPACE, PO
 from sync.kube.webhook_server import WebhookServer
 from tenants.budget.plan.counting import objects_counted
 from tenants.budget.plan.defaulting import LIMIT_RANGER_NOTE
-from tenants.guards.content import CONTROLLER
+from tenants.guards.content import IS_CONTROLLER
 from tenants.labels import BUDGETED, ENFORCEMENT
 
 NAME = "tenantry-quota"
@@ -95,7 +95,7 @@ class WebhookConfiguration:
         return self._hook(name, server, QUOTA_HOOK) | {
             "matchConditions": [
                 # Kubernetes' controllers retry and leave Events. An absent hub must not slow them.
-                _condition("not-a-controller", f"!({CONTROLLER})"),
+                _condition("not-a-controller", f"!({IS_CONTROLLER})"),
                 _condition("can-grow", _CAN_GROW),
             ],
             "namespaceSelector": {"matchLabels": {label: "true"}},

@@ -12,7 +12,7 @@ from federation.fairness import pause_if_due
 from federation.store import layout
 from federation.store.etcd import MAX_GUARDS, Etcd, Unchanged
 from federation.store.store import retry_on_conflict
-from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Scale, Stretch, cut
+from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Interval, Scale, split_into_buckets
 
 _ROOT = f"{layout.ARCHIVE}usage/"
 _THROUGH = f"{_ROOT}through"
@@ -32,10 +32,10 @@ class Archive:
         stored = await self._etcd.get(_THROUGH)
         return int(stored.value) if stored and stored.value else None
 
-    async def add(self, intervals: Sequence[Stretch], now: int) -> None:
+    async def add(self, intervals: Sequence[Interval], now: int) -> None:
         """Add intervals of use to their buckets. This is safe to interrupt and to repeat."""
         for scale in (DAYS, HOURS):
-            for start, by_tenant in sorted(cut(intervals, scale, now).items()):
+            for start, by_tenant in sorted(split_into_buckets(intervals, scale, now).items()):
                 await self._add(_prefix(scale, start), by_tenant)
         await self._etcd.transact([], {_THROUGH: str(now).encode()})
 
@@ -61,7 +61,7 @@ class Archive:
             await self._etcd.delete_between(_prefix(scale, 0), _prefix(scale, scale.oldest(now)))
 
     @retry_on_conflict
-    async def _add(self, prefix: str, by_tenant: Mapping[str, Sequence[Stretch]]) -> None:
+    async def _add(self, prefix: str, by_tenant: Mapping[str, Sequence[Interval]]) -> None:
         stored = {record.key: record for record in (await self._etcd.scan(prefix))[1]}
         guards: list[Unchanged] = []
         changes: dict[str, bytes | None] = {}

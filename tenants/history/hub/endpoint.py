@@ -12,9 +12,16 @@ from federation.fairness import pause_if_due
 from federation.model.base import Document
 from federation.model.clock import parse_moment
 from federation.model.resource import Views
-from tenants.history.hub.meter import Meter, milliseconds
+from tenants.history.hub.meter import UsageMeter, milliseconds
 from tenants.history.plan import statement
-from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Meterpoint, Tally, cut
+from tenants.history.plan.buckets import (
+    DAYS,
+    HOURS,
+    Bucket,
+    UsageKey,
+    UsageTotals,
+    split_into_buckets,
+)
 from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
@@ -23,7 +30,7 @@ _MAX_ROWS = 10_000
 """The limit for tenant users, since a statement is built in memory."""
 
 
-def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
+def usage_endpoint(views: Views, meter: UsageMeter) -> Endpoint:
     async def answer(call: Call) -> Document | Text:
         query, scope, now = call.query, call.scope, milliseconds()
         _check(query)
@@ -34,19 +41,19 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
         visible = map(views.view(Tenant).get, scope.tenants)
         own = {tenant.metadata.uid for tenant in visible if tenant}
 
-        def is_shown(point: Meterpoint) -> bool:
+        def is_shown(point: UsageKey) -> bool:
             return (scope.everywhere or point.uid in own) and only in (None, point.tenant)
 
         start, end = statement.widened(*_period(query, now), now)
         if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(now):
             raise BadRequest("by: hours are kept for 7 days; give a later from, or use day")
         tenants = [only] if only else None if scope.everywhere else scope.tenants
-        rows: dict[tuple[str, ...], Tally] = {}
+        rows: dict[tuple[str, ...], UsageTotals] = {}
         async for bucket_start, point, totals in _totals(
             meter, tenants, (start, end), now, hourly=hourly
         ):
             if is_shown(point):
-                rows.setdefault(by.key(point, bucket_start), Tally()).add(totals)
+                rows.setdefault(by.key(point, bucket_start), UsageTotals()).add(totals)
             if len(rows) > _MAX_ROWS and not scope.everywhere:
                 raise BadRequest(
                     f"the statement has more than the limit of {_MAX_ROWS:,} rows; "
@@ -69,16 +76,16 @@ def usage_endpoint(views: Views, meter: Meter) -> Endpoint:
 
 
 async def _totals(
-    meter: Meter,
+    meter: UsageMeter,
     tenants: Collection[str] | None,
     period: tuple[int, int],
     now: int,
     *,
     hourly: bool,
-) -> AsyncIterator[tuple[int, Meterpoint, Tally]]:
+) -> AsyncIterator[tuple[int, UsageKey, UsageTotals]]:
     """The stored and the unsaved use of these tenants, each with the start of its bucket."""
     recent = meter.unsaved(now, tenants)
-    unsaved = {scale: cut(recent, scale, now) for scale in (DAYS, HOURS)}
+    unsaved = {scale: split_into_buckets(recent, scale, now) for scale in (DAYS, HOURS)}
     for scale, bucket_start in statement.buckets_between(*period, hourly=hourly):
         buckets = await meter.archive.read(scale, bucket_start, tenants)
         for tenant, intervals in unsaved[scale].get(bucket_start, {}).items():

@@ -24,7 +24,7 @@ from federation.runtime.events import changed, updated
 from federation.store.store import Store
 from tenants.history.hub.archive import Archive
 from tenants.history.hub.rates import current_rates
-from tenants.history.plan.buckets import Meterpoint, Rate, Stretch
+from tenants.history.plan.buckets import Interval, Rate, UsageKey
 from tenants.kinds.report import UsageReport
 from tenants.kinds.retained_usage import RetainedNamespaceUsage, RetainedUsage
 from tenants.kinds.tenant import Tenant
@@ -44,14 +44,14 @@ def _log_failed_read(attempt: RetryCallState) -> None:
     log.warning("cannot read the usage history", error=str(error))
 
 
-class Meter:
+class UsageMeter:
     def __init__(self, store: Store) -> None:
         self.archive = Archive(store.etcd)
         self._store = store
         self._reports = store.view(UsageReport)
-        self._current: dict[tuple[str, str], tuple[int, dict[Meterpoint, Rate]]] = {}
+        self._current: dict[tuple[str, str], tuple[int, dict[UsageKey, Rate]]] = {}
         """By tenant and cluster: the start of the open interval, and the rates since then."""
-        self._finished: list[Stretch] = []
+        self._finished: list[Interval] = []
         self._retained: dict[str, dict[str, list[RetainedNamespaceUsage]]] = {}
         """What deleted tenants have left running, by cluster and tenant."""
         labels_changed = updated(lambda tenant: (tenant.metadata.labels, tenant.spec.namespaces))
@@ -67,7 +67,7 @@ class Meter:
             .also_runs(saving=self._save_periodically)
         )
 
-    def unsaved(self, now: int, tenants: Collection[str] | None = None) -> list[Stretch]:
+    def unsaved(self, now: int, tenants: Collection[str] | None = None) -> list[Interval]:
         """The intervals that are not in etcd yet, of these tenants or of all."""
         keys = [key for key in self._current if tenants is None or key[0] in tenants]
         return [
@@ -120,9 +120,9 @@ class Meter:
         if rates:
             self._current[key] = now, rates
 
-    def _open_intervals(self, key: tuple[str, str], now: int) -> list[Stretch]:
+    def _open_intervals(self, key: tuple[str, str], now: int) -> list[Interval]:
         since, rates = self._current[key]
-        return [Stretch(point, rate, since, now) for point, rate in rates.items() if since < now]
+        return [Interval(point, rate, since, now) for point, rate in rates.items() if since < now]
 
     async def _save_periodically(self) -> None:
         await self._record_gap()
@@ -144,7 +144,7 @@ class Meter:
             start = max(last_save or since, int(created.timestamp()) * 1000 if created else 0)
             if start < since:
                 self._finished += [
-                    Stretch(point, replace(rate, is_estimate=True), start, since)
+                    Interval(point, replace(rate, is_estimate=True), start, since)
                     for point, rate in rates.items()
                 ]
 

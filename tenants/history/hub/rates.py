@@ -10,7 +10,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.quantity import ZERO, highest
 from federation.model.quota_names import canonical
 from federation.model.resource import Views
-from tenants.history.plan.buckets import Meterpoint, Rate
+from tenants.history.plan.buckets import Rate, UsageKey
 from tenants.kinds.deleted_tenant import DeletedTenant
 from tenants.kinds.report import ALWAYS_METERED, UsageReport
 from tenants.kinds.retained_usage import RetainedNamespaceUsage
@@ -19,7 +19,7 @@ from tenants.kinds.tenant import Tenant
 
 def current_rates(
     views: Views, tenant: str, cluster: Cluster, retained: Iterable[RetainedNamespaceUsage]
-) -> Iterator[tuple[Meterpoint, Rate]]:
+) -> Iterator[tuple[UsageKey, Rate]]:
     prices = {canonical(resource): price for resource, price in cluster.spec.prices.items()}
     is_stale = not cluster.status.ready
     uses = {usage.name: (usage.tenant_uid, usage.metered, is_stale) for usage in retained}
@@ -35,7 +35,7 @@ def current_rates(
     for namespace, (uid, amounts, is_stale) in uses.items():
         of_tenant, by_namespace = labels[uid]
         merged = tuple(sorted((of_tenant | by_namespace.get(namespace, {})).items()))
-        point = Meterpoint(tenant, uid, cluster.name, namespace, merged)
+        point = UsageKey(tenant, uid, cluster.name, namespace, merged)
         yield point, Rate(dict.fromkeys(ALWAYS_METERED, ZERO) | amounts, prices, is_stale)
 
 

@@ -27,7 +27,7 @@ _DISCOVERY_INTERVAL = 60
 log = structlog.get_logger()
 
 
-class Metering:
+class NamespaceMeter:
     def __init__(self, member: Member) -> None:
         self.news: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose use has changed."""

@@ -12,7 +12,7 @@ from sync.kube.informer import Informer
 from sync.kube.objects import name_of
 from sync.runtime.member import Member
 from sync.runtime.reporter import Reporter
-from tenants.history.member.metering import Metering
+from tenants.history.member.metering import NamespaceMeter
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.retained_usage import RetainedNamespaceUsage, RetainedUsage, RetainedUsageStatus
 from tenants.plan.ownership import owner_uid, was_set_up_by_a_hub
@@ -24,7 +24,7 @@ _MAX_NAMESPACES = 4000
 
 
 class RetainedUsageReporter:
-    def __init__(self, member: Member, namespaces: Informer, metering: Metering) -> None:
+    def __init__(self, member: Member, namespaces: Informer, metering: NamespaceMeter) -> None:
         self._member = member
         self._namespaces = namespaces
         self._metering = metering

@@ -42,7 +42,7 @@ DAYS = Scale("day", DAY, kept=397 * DAY)
 """Days are kept for the longest that 13 months can be."""
 
 
-class Meterpoint(NamedTuple):
+class UsageKey(NamedTuple):
     """Whose use it is. Labels are part of it, so that changing one does not rewrite the past."""
 
     tenant: str
@@ -62,8 +62,8 @@ class Rate:
     """The present use is not known, and this is the last that was reported."""
 
 
-class Stretch(NamedTuple):
-    point: Meterpoint
+class Interval(NamedTuple):
+    point: UsageKey
     rate: Rate
     start: int
     end: int
@@ -75,7 +75,7 @@ def in_hours(resource: str, amount: int) -> Fraction:
 
 
 @dataclass
-class Tally:
+class UsageTotals:
     used: Counter[str] = field(default_factory=Counter)
     cost: Fraction = Fraction()
     observed: int = 0
@@ -86,7 +86,7 @@ class Tally:
     """The use in the gaps, had it stayed as it was last known."""
     estimated_cost: Fraction = Fraction()
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "UsageTotals") -> None:
         self.used.update(other.used)
         self.cost += other.cost
         self.observed += other.observed
@@ -112,14 +112,14 @@ class Bucket:
 
     through: int = 0
     """Use before this time is not added again, so a write that is repeated counts once."""
-    tallies: dict[Meterpoint, Tally] = field(default_factory=dict)
+    tallies: dict[UsageKey, UsageTotals] = field(default_factory=dict)
 
-    def add(self, intervals: Iterable[Stretch]) -> None:
+    def add(self, intervals: Iterable[Interval]) -> None:
         known = self.through
         for point, rate, start, end in intervals:
             if end > known:
-                tally = Tally.of(rate, end - max(start, known))
-                self.tallies.setdefault(point, Tally()).add(tally)
+                tally = UsageTotals.of(rate, end - max(start, known))
+                self.tallies.setdefault(point, UsageTotals()).add(tally)
                 self.through = max(self.through, end)
 
     def encode(self) -> bytes:
@@ -136,9 +136,9 @@ class Bucket:
         through, rows = json.loads(zlib.decompress(stored))
         bucket = cls(through)
         for (tenant, uid, cluster, namespace, labels), used, cost, observed, gap, *more in rows:
-            point = Meterpoint(tenant, uid, cluster, namespace, tuple(map(tuple, labels)))
+            point = UsageKey(tenant, uid, cluster, namespace, tuple(map(tuple, labels)))
             estimated, estimated_cost = more or ({}, 0)
-            bucket.tallies[point] = Tally(
+            bucket.tallies[point] = UsageTotals(
                 Counter(used),
                 Fraction(cost),
                 observed,
@@ -149,11 +149,11 @@ class Bucket:
         return bucket
 
 
-def cut(
-    intervals: Iterable[Stretch], scale: Scale, now: int
-) -> dict[int, dict[str, list[Stretch]]]:
+def split_into_buckets(
+    intervals: Iterable[Interval], scale: Scale, now: int
+) -> dict[int, dict[str, list[Interval]]]:
     """Split intervals at the edges of buckets, and group them by bucket start and by tenant."""
-    found: dict[int, dict[str, list[Stretch]]] = {}
+    found: dict[int, dict[str, list[Interval]]] = {}
     for interval in intervals:
         first = max(scale.floor(interval.start), scale.oldest(now))
         for start in range(first, interval.end, scale.length):

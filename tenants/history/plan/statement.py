@@ -15,7 +15,16 @@ from federation.errors import BadRequest, quoted
 from federation.model.base import Document
 from federation.model.names import qualified_name
 from federation.model.quota_names import is_bytes, is_cpu
-from tenants.history.plan.buckets import DAY, DAYS, HOUR, HOURS, Meterpoint, Scale, Tally, in_hours
+from tenants.history.plan.buckets import (
+    DAY,
+    DAYS,
+    HOUR,
+    HOURS,
+    Scale,
+    UsageKey,
+    UsageTotals,
+    in_hours,
+)
 
 PATH = "/usage"
 
@@ -36,7 +45,7 @@ _SCALES = {scale.name: scale for scale in (HOURS, DAYS)}
 @dataclass(frozen=True)
 class Grouping:
     titles: tuple[str, ...]
-    key: Callable[[Meterpoint, int], tuple[str, ...]]
+    key: Callable[[UsageKey, int], tuple[str, ...]]
     """Gives a row's key, from whose use it is and the start of its bucket."""
 
 
@@ -57,7 +66,7 @@ def grouping(by: str) -> Grouping:
             )
         titles |= dict.fromkeys(_COLUMNS.get(dimension, (dimension,)))
 
-    def value(point: Meterpoint, bucket_start: int, title: str) -> str:
+    def value(point: UsageKey, bucket_start: int, title: str) -> str:
         if scale := _SCALES.get(title):
             return _time(scale.floor(bucket_start))
         label = title.removeprefix("label:")
@@ -93,7 +102,7 @@ def buckets_between(start: int, end: int, *, hourly: bool = False) -> Iterator[t
         start += scale.length
 
 
-def row(by: Grouping, key: tuple[str, ...], tally: Tally) -> Document:
+def row(by: Grouping, key: tuple[str, ...], tally: UsageTotals) -> Document:
     return dict(zip(by.titles, key, strict=True)) | {
         "hours": _hours(tally.used),
         "cost": _number(tally.cost),

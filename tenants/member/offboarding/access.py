@@ -22,7 +22,7 @@ from sync.kube.objects import (
     labels_of,
     name_of,
 )
-from tenants.labels import FENCE_NAME, LEFT_BEHIND, OUR_BINDINGS
+from tenants.labels import LEFT_BEHIND, OUR_BINDINGS, RESTRICTION_NAME
 from tenants.member.context import SyncContext
 from tenants.member.offboarding.rights import is_temporary
 from tenants.member.steps import Steps
@@ -135,7 +135,7 @@ class TeamAccess:
             return False
         patches = [
             applier.patch(NETWORK_POLICY, policy, {"spec": spec})
-            for policy in filter(None, (informer.get(FENCE_NAME, name) for name in names))
+            for policy in filter(None, (informer.get(RESTRICTION_NAME, name) for name in names))
             if (spec := with_own_peers(policy["spec"], self._team.tenant, selectors))
             != policy["spec"]
         ]

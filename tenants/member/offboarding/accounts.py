@@ -9,9 +9,9 @@ are first saved in an annotation of the namespace, so that a pass that is cut sh
 import orjson
 
 from federation.model.base import Document
-from sync.kube.applier import HELD_BY_FINALIZER, ApplyError, Change
+from sync.kube.applier import ApplyError, Change
 from sync.kube.client import Client
-from sync.kube.errors import RemoteError, StatusError
+from sync.kube.errors import HELD_BY_FINALIZER, RemoteError, StatusError
 from sync.kube.objects import NAMESPACE, SERVICE_ACCOUNT, name_of
 from tenants.member.context import SyncContext
 from tenants.member.steps import Steps

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 from federation.model.base import Document
 from federation.model.paths import lookup
-from sync.kube.applier import HELD_BY_FINALIZER
-from sync.kube.errors import denial_in
+from sync.kube.errors import HELD_BY_FINALIZER, denial_in
 from sync.kube.objects import NAMESPACE, ROLE_BINDING, is_terminating, name_of
 from tenants.kinds.plan import Slot
 from tenants.kinds.report import Phase
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 from tenants.member.context import SyncContext
 from tenants.member.namespaces import TenantNamespaces
 from tenants.member.offboarding.access import TeamAccess
@@ -54,7 +53,9 @@ class Withdrawal:
             keep = [name_of(binding) for binding in bindings if not namespaces.is_labelled(binding)]
             return "Absent" if await context.prune(steps, ROLE_BINDING, name, keep) else "Pending"
         if context.quotas.has_interim(namespaces.plan.name, name):
-            steps.wait("QuotaChanging", f"ResourceQuota {name}/{FENCE_NAME} is being changed", name)
+            steps.wait(
+                "QuotaChanging", f"ResourceQuota {name}/{RESTRICTION_NAME} is being changed", name
+            )
         elif slot.state == "Retained":
             return "Retained"
         elif slot.uid is None:

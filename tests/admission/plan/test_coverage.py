@@ -3,8 +3,8 @@ import pytest
 from admission.kinds.policy import AdmissionPolicy
 from admission.plan.builtin_kinds import BUILT_IN
 from admission.plan.coverage import Coverage
-from admission.plan.judge import Judge
-from admission.plan.planning import wish_of
+from admission.plan.evaluator import Evaluator
+from admission.plan.planning import desired_policy
 from federation.errors import Invalid
 from federation.model.validation import validated
 from federation.runtime.cache import FixedViews
@@ -14,8 +14,8 @@ from testbed.samples import policy
 def coverage_of(*resources):
     document = policy("it", "false")
     document["spec"]["policy"]["matchConstraints"]["resourceRules"][0]["resources"] = [*resources]
-    program = wish_of(validated(AdmissionPolicy, document), FixedViews()).program
-    return Coverage(program, [Judge(program.policy)], BUILT_IN.values())
+    program = desired_policy(validated(AdmissionPolicy, document), FixedViews()).program
+    return Coverage(program, [Evaluator(program.policy)], BUILT_IN.values())
 
 
 def test_a_misspelt_or_unbound_resource_is_named_beside_good_ones():

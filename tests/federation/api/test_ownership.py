@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from federation.api import ownership
-from federation.api.ownership import Owner
+from federation.api.ownership import FieldManager
 from federation.errors import Conflict
 
 
@@ -16,7 +16,7 @@ class Subject:
         self.live, self.owners = {}, []
 
     def apply(self, manager, spec, *, force=False):
-        writer = Owner(manager, "Apply", fields=ownership.fields_of({"spec": spec}))
+        writer = FieldManager(manager, "Apply", fields=ownership.fields_of({"spec": spec}))
         new = ownership.applied(self.live, {"spec": spec}, writer, self.owners)
         changed = ownership.changed_fields(self.live, new)
         if not force:
@@ -62,8 +62,10 @@ def test_an_empty_map_that_replaces_keys_is_empty():
 
 
 def test_owners_survive_their_encoding():
-    owner = Owner("a", "Apply", fields=frozenset({("spec", "hard", "requests.cpu"), ("spec", "x")}))
-    assert Owner.decode(owner.encode("v1")) == owner
+    owner = FieldManager(
+        "a", "Apply", fields=frozenset({("spec", "hard", "requests.cpu"), ("spec", "x")})
+    )
+    assert FieldManager.decode(owner.encode("v1")) == owner
 
 
 KEYS = st.sampled_from("abc")

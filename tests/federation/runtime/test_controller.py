@@ -119,3 +119,17 @@ async def test_a_handler_that_fails_is_made_up_for_by_a_resync_and_harms_no_othe
             announce(recording.views, tenant("b"))
         assert await wait_until(lambda: len(starts) == 2, timeout=30, interval=0.01)
         assert (await recording.keys(), heard) == (["a", "b"], ["b"])
+
+
+async def test_a_key_whose_reconcile_was_cancelled_is_handled_when_the_controller_runs_again():
+    started = asyncio.Event()
+
+    async def reconcile(key):
+        started.set()
+        await asyncio.Future()
+
+    controller = Controller("test", reconcile, workers=1, all_keys=lambda: ["a"])
+    for _ in range(2):
+        started.clear()
+        async with running(controller=controller.run()):
+            assert await wait_until(started.is_set, timeout=30, interval=0.001)

@@ -7,14 +7,14 @@ from tenants.budget.plan.defaulting import defaulted, defaults_set_on, valid_und
 from tenants.kinds.limits import Limit
 from tenants.kinds.pod_defaults import effective_limits
 from tenants.kinds.quota_checks import budget_objections
-from tenants.kinds.spec import Rolled
+from tenants.kinds.spec import RolledOutSettings
 from tests.builders import cluster, quota
 
 DEFAULTS = effective_limits(None, parse_amounts({"limits.memory": "9Gi"}))
 
 
 def objections(hard, limits=None, fleet=(), namespaces=1, **terms):
-    settings = Rolled(limits=limits and [*map(Limit.model_validate, limits)])
+    settings = RolledOutSettings(limits=limits and [*map(Limit.model_validate, limits)])
     return "; ".join(map(str, budget_objections(quota(hard, **terms), settings, fleet, namespaces)))
 
 

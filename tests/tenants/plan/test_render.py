@@ -20,7 +20,7 @@ def rendered(wanted, on=EU):
 
 
 def fence(boundary, kind):
-    return next((each for each in boundary.fences if each["kind"] == kind), None)
+    return next((each for each in boundary.restrictions if each["kind"] == kind), None)
 
 
 def grants(boundary):

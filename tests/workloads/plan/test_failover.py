@@ -144,7 +144,7 @@ def test_a_drain_keeps_the_spread():
 
 def test_a_cluster_whose_agent_is_too_old_is_not_lost():
     too_old = Finding("Connected", False, "AgentTooOld", is_unknown=True)
-    status = A.cluster.status.but(conditions=A.cluster.status.concluding([too_old], 1))
+    status = A.cluster.status.but(conditions=A.cluster.status.conditions_from([too_old], 1))
     waiting = ClusterInfo(A.cluster.but(status=status), Capacity())
     waiting.since = START
     first = decided(WEB, [A, B, C])

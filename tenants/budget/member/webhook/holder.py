@@ -39,7 +39,7 @@ from tenants.budget.member.webhook.slot_state import (
 )
 from tenants.budget.member.webhook.slots import SlotSource, reported_usage
 from tenants.budget.plan.resources import only
-from tenants.kinds.ledger import Place, QuotaLedger, cluster_of, namespace_of
+from tenants.kinds.ledger import QuotaLedger, SlotKey, cluster_of, namespace_of
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.quota_request import QuotaRequest, QuotaRequestStatus, SlotRequest
 from tenants.kinds.report import QuotaAsk
@@ -69,8 +69,8 @@ class RequestHolder:
         self._hub = hub
         self._source = source
         self._server_id = secrets.token_hex(4)
-        self._states: dict[Place, SlotState] = {}
-        self._busy: set[Place] = set()
+        self._states: dict[SlotKey, SlotState] = {}
+        self._busy: set[SlotKey] = set()
         """The slots that hold a request, or are in a QuotaRequest."""
         self._has_work = asyncio.Event()
         self.controller = (
@@ -80,14 +80,16 @@ class RequestHolder:
         )
         """It writes the QuotaRequests. Its keys are `tenant/cluster`."""
 
-    async def admit(self, slot: Place, size: Amounts, *, dry_run: bool) -> str | None:
+    async def admit(self, slot: SlotKey, size: Amounts, *, dry_run: bool) -> str | None:
         """Wait until the request may go on to the quota. Returns a warning for its sender."""
         started = time.monotonic()
         answer = await self._answer(slot, size, started, dry_run=dry_run)
         _DURATION.labels(answer.result).observe(time.monotonic() - started)
         return answer.warning
 
-    async def _answer(self, slot: Place, size: Amounts, moment: float, *, dry_run: bool) -> Answer:
+    async def _answer(
+        self, slot: SlotKey, size: Amounts, moment: float, *, dry_run: bool
+    ) -> Answer:
         state = self._states.get(slot) or SlotState(self._source.tenant_of(slot), {})
         if (limits := self._limits(slot, state)) is None:
             return Answer("unlimited")
@@ -120,7 +122,7 @@ class RequestHolder:
             return Answer("timeout", "quota did not reach this namespace in time; try again")
         return held.answer.result()
 
-    def _limits(self, slot: Place, state: SlotState) -> SlotLimits | None:
+    def _limits(self, slot: SlotKey, state: SlotState) -> SlotLimits | None:
         plan = self._hub.view(TenantPlan).get(state.tenant)
         ledger = self._hub.view(QuotaLedger).get(state.tenant)
         quota = plan.spec.tenant.quota if plan else None
@@ -133,7 +135,7 @@ class RequestHolder:
         hard = seen.granted | lowest(seen.granted, entry.target or {})
         return SlotLimits(quota, entry, hard, seen.is_changing)
 
-    def _let_through(self, slot: Place, state: SlotState, size: Amounts, moment: float) -> None:
+    def _let_through(self, slot: SlotKey, state: SlotState, size: Amounts, moment: float) -> None:
         state.uncharged.append((moment, dict(size)))
         state.admitted_at = moment
         self._source.note_admission(slot)
@@ -147,7 +149,7 @@ class RequestHolder:
                 self._has_work.clear()
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _advance(self, slot: Place) -> None:
+    def _advance(self, slot: SlotKey) -> None:
         """Answer what can be answered, and keep the slot's part of the QuotaRequest current."""
         state, moment = self._states[slot], time.monotonic()
         limits, waiting = self._limits(slot, state), []
@@ -174,7 +176,7 @@ class RequestHolder:
             self._busy.remove(slot)
 
     def _release_if_ready(
-        self, slot: Place, state: SlotState, limits: SlotLimits, held: HeldRequest, moment: float
+        self, slot: SlotKey, state: SlotState, limits: SlotLimits, held: HeldRequest, moment: float
     ) -> Answer | None:
         """Let a request that fits through, once the API server can see the share too."""
         held.fits_since = held.fits_since or moment
@@ -187,7 +189,7 @@ class RequestHolder:
         return Answer("moved")
 
     def _request_for(
-        self, slot: Place, state: SlotState, used: Amounts, waiting: list[Amounts], moment: float
+        self, slot: SlotKey, state: SlotState, used: Amounts, waiting: list[Amounts], moment: float
     ) -> SlotRequest | None:
         if state.held:
             counts = Counter(tuple(sorted(size.items())) for size in waiting)
@@ -219,7 +221,7 @@ class RequestHolder:
                     state.held.pop().answer.set_result(Answer("timeout", warning))
         await asyncio.sleep(_WRITE_INTERVAL_SECONDS)
 
-    def _use_changed(self, slot: Place, used: Amounts) -> None:
+    def _use_changed(self, slot: SlotKey, used: Amounts) -> None:
         if state := self._states.get(slot):
             state.note_use(used)
 

@@ -191,7 +191,7 @@ class WebhookInstaller(MemberController):
             if _without_platform_selectors(live) == _without_platform_selectors(wanted):
                 return
             wanted = wanted | {"metadata": live["metadata"]}
-        self._applier.refuse_a_fight(Change("updated", wanted["kind"], "", NAME))
+        self._applier.check_hot_loop(Change("updated", wanted["kind"], "", NAME))
         await self._applier.put(informer.type, wanted)
 
     async def _remove(self, *types: ObjectType) -> None:

@@ -16,7 +16,7 @@ from tenants.budget.plan.counting import object_size
 from tenants.budget.plan.defaulting import defaults_set_on, with_valid_defaults
 from tenants.budget.plan.resources import increase
 from tenants.budget.plan.webhook_configuration import DEFAULTS_HOOK, PROBE_ANSWER, PROBE_HOOK
-from tenants.kinds.ledger import place
+from tenants.kinds.ledger import slot_key
 
 
 async def review(holder: RequestHolder, cluster: str, hook: str, request: Document) -> Document:
@@ -24,7 +24,7 @@ async def review(holder: RequestHolder, cluster: str, hook: str, request: Docume
         return {"warnings": [PROBE_ANSWER]}
     if hook == DEFAULTS_HOOK:
         return _defaults_patch(request["object"])
-    slot, is_dry_run = place(cluster, request["namespace"]), bool(request.get("dryRun"))
+    slot, is_dry_run = slot_key(cluster, request["namespace"]), bool(request.get("dryRun"))
     warning = await holder.admit(slot, requested_by(request), dry_run=is_dry_run)
     return {"warnings": [warning]} if warning else {}
 

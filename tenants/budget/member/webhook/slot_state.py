@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from federation.model.quantity import ZERO, Amounts, exceeding, listed, lowest, total
-from tenants.budget.plan.protocol import IDLE
+from tenants.budget.plan.protocol import IDLE_SECONDS
 from tenants.budget.plan.resources import increase, only
 from tenants.kinds.ledger import LedgerEntry
 from tenants.kinds.quota import Quota
@@ -92,4 +92,4 @@ class SlotState:
 
     def must_stay_idle(self, limits: SlotLimits, now: float) -> bool:
         """An idle namespace's quota is changed in place, which is safe only while it stays idle."""
-        return limits.is_changing and now - self.admitted_at > IDLE / 2
+        return limits.is_changing and now - self.admitted_at > IDLE_SECONDS / 2

@@ -18,12 +18,12 @@ from sync.kube.informer import Informer
 from sync.kube.objects import name_of
 from tenants.budget.member.enforcer import QuotaEnforcer
 from tenants.budget.plan.quota_object import used_in
-from tenants.kinds.ledger import LedgerEntry, Place, cluster_of, namespace_of, place
+from tenants.kinds.ledger import LedgerEntry, SlotKey, cluster_of, namespace_of, slot_key
 from tenants.kinds.plan import TenantPlan
 from tenants.kinds.report import NamespaceUsage, UsageReport
-from tenants.labels import FENCE_NAME
+from tenants.labels import RESTRICTION_NAME
 
-UseListener = Callable[[Place, Amounts], None]
+UseListener = Callable[[SlotKey, Amounts], None]
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class ObservedQuota:
 
 
 class SlotSource(Protocol):
-    def tenant_of(self, slot: Place) -> str: ...
+    def tenant_of(self, slot: SlotKey) -> str: ...
 
-    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+    def observe(self, tenant: str, slot: SlotKey, entry: LedgerEntry) -> ObservedQuota | None:
         """The slot's quota, or None if it cannot be changed now, so that waiting is no use."""
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
         """Tell the listener of each change in a slot's use, for as long as this lasts."""
 
-    def note_admission(self, slot: Place) -> None: ...
+    def note_admission(self, slot: SlotKey) -> None: ...
 
 
 class WatchedSlots:
@@ -54,10 +54,10 @@ class WatchedSlots:
         self._enforcer = enforcer
         self._quotas = quotas
 
-    def tenant_of(self, slot: Place) -> str:
+    def tenant_of(self, slot: SlotKey) -> str:
         return self._enforcer.tenant_of(namespace_of(slot))
 
-    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+    def observe(self, tenant: str, slot: SlotKey, entry: LedgerEntry) -> ObservedQuota | None:
         namespace = namespace_of(slot)
         if self._quotas.error:
             return None
@@ -67,13 +67,13 @@ class WatchedSlots:
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
         def quota_changed(_: Document | None, new: Document | None) -> None:
-            if new and name_of(new) == FENCE_NAME:
-                slot = place(self._cluster, new["metadata"]["namespace"])
+            if new and name_of(new) == RESTRICTION_NAME:
+                slot = slot_key(self._cluster, new["metadata"]["namespace"])
                 listener(slot, used_in(new))
 
         return self._quotas.subscribed(quota_changed)
 
-    def note_admission(self, slot: Place) -> None:
+    def note_admission(self, slot: SlotKey) -> None:
         self._enforcer.note_admission(namespace_of(slot))
 
 
@@ -83,11 +83,11 @@ class ReportedSlots:
     def __init__(self, views: Views) -> None:
         self._views = views
 
-    def tenant_of(self, slot: Place) -> str:
+    def tenant_of(self, slot: SlotKey) -> str:
         # For a moment, two plans can name the same namespace.
         return min((name for _, name in self._plans().lookup(namespace_of(slot))), default="")
 
-    def observe(self, tenant: str, slot: Place, entry: LedgerEntry) -> ObservedQuota | None:
+    def observe(self, tenant: str, slot: SlotKey, entry: LedgerEntry) -> ObservedQuota | None:
         cluster = self._views.view(Cluster).get(cluster_of(slot))
         usage = reported_usage(self._views, tenant, slot)
         if not (cluster and cluster.status.ready and usage):
@@ -101,19 +101,19 @@ class ReportedSlots:
         def report_changed(_: UsageReport | None, new: UsageReport | None) -> None:
             if new:
                 for usage in new.status.namespaces:
-                    listener(place(new.name, usage.name), usage.used)
+                    listener(slot_key(new.name, usage.name), usage.used)
 
         self._plans()  # Build the index now, so that the first request does not wait for it.
         return self._views.view(UsageReport).subscribed(report_changed)
 
-    def note_admission(self, slot: Place) -> None:
+    def note_admission(self, slot: SlotKey) -> None:
         """Nothing is needed here. The worker sees the admission on the quota a moment later."""
 
     def _plans(self) -> Index:
         return self._views.view(TenantPlan).index("webhook-namespaces", _namespaces)
 
 
-def reported_usage(views: Views, tenant: str, slot: Place) -> NamespaceUsage | None:
+def reported_usage(views: Views, tenant: str, slot: SlotKey) -> NamespaceUsage | None:
     report, namespace = views.view(UsageReport).get(cluster_of(slot), tenant), namespace_of(slot)
     usages = report.status.namespaces if report else ()
     return next((usage for usage in usages if usage.name == namespace), None)

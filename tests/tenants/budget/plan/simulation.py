@@ -5,7 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from federation.model.quantity import ZERO, Quantity, exceeding, total
-from tenants.budget.plan.protocol import IDLE, SETTLE, STALL, Ages, Live, Quotas, enforce
+from tenants.budget.plan.protocol import (
+    IDLE_SECONDS,
+    SETTLE_SECONDS,
+    STALL_SECONDS,
+    LiveQuota,
+    QuotaAges,
+    Quotas,
+    enforce,
+)
 from tenants.kinds.ledger import QuotaReceipt
 
 POD = {"pods": Quantity(1000), "requests.cpu": Quantity(250)}
@@ -111,11 +119,11 @@ class Namespace:
 
     def pass_time(self, now):
         """The limits of the guarantee: how late a pod may be charged, stored, and seen."""
-        if self.half_admitted and now - self.half_admitted[0] >= SETTLE / 2:
+        if self.half_admitted and now - self.half_admitted[0] >= SETTLE_SECONDS / 2:
             self.finish_admission(now)
-        while self.in_flight and now - self.in_flight[0] > IDLE / 4:
+        while self.in_flight and now - self.in_flight[0] > IDLE_SECONDS / 4:
             self.land(self.in_flight[0])
-        while self.unseen and now - self.unseen[0] > IDLE / 2:
+        while self.unseen and now - self.unseen[0] > IDLE_SECONDS / 2:
             self.notice(now)
 
     def create(self, terms, interim, now):
@@ -123,7 +131,7 @@ class Namespace:
             return None
         self.spec_changed = now
         return self._store(
-            Live(0, terms, terms.hard, is_interim=interim, uid=str(len(self.history)))
+            LiveQuota(0, terms, terms.hard, is_interim=interim, uid=str(len(self.history)))
         )
 
     def update(self, over, terms, now):
@@ -154,7 +162,7 @@ class Namespace:
     def _recount(self, quota, now):
         """It forgets every pod that the controller has not seen."""
         if quota and not quota.is_published:
-            if now - self.spec_changed > STALL:
+            if now - self.spec_changed > STALL_SECONDS:
                 self.pass_time(float("inf"))  # A controller that starts again lists afresh.
                 quota = self.quotas[quota.is_interim]
             self._store(quota, published=quota.hard, used=pods(self.seen))
@@ -213,7 +221,7 @@ class Worker:
     def ages(self):
         namespace, now = self.namespace, self.world.now
         idle = now - namespace.admitted_at if namespace.goes_idle else 0
-        return Ages(now - namespace.spec_changed, idle)
+        return QuotaAges(now - namespace.spec_changed, idle)
 
     async def fetch(self):
         return await self._request(lambda: self.namespace.quotas)

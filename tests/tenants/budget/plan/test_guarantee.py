@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from federation.model.quantity import exceeding, highest, lowest, total, written
-from tenants.budget.plan.ledger import SlotObservation, balanced, opened
+from tenants.budget.plan.ledger import SlotObservation, new_ledger, rebalance
 from tenants.budget.plan.protocol import RECOUNT
 from tenants.kinds.ledger import cluster_of
 from tenants.kinds.quota_request import SlotRequest
@@ -26,7 +26,7 @@ class Federation(RuleBasedStateMachine):
         self.quota, self.direct, self.requests = quota(written(pods(MOST))), set(), {}
         self.namespaces = {where: Namespace() for where in PLACES}
         self.reports = {where: NamespaceUsage(name=where, phase="Active") for where in PLACES}
-        self.books = opened("uid", 1, empty=PLACES, awaited=())
+        self.books = new_ledger("uid", 1, empty=PLACES, awaited=())
         self.balance()
         self.workers, self.rivals = (
             {at: Worker(self, it, self.books.entries[at]) for at, it in self.namespaces.items()}
@@ -151,7 +151,7 @@ class Federation(RuleBasedStateMachine):
         }
         before, self.books = (
             self.books,
-            balanced(self.quota, self.books, sights, is_calm=round(self.now) % 3 == 0),
+            rebalance(self.quota, self.books, sights, is_quiet=round(self.now) % 3 == 0),
         )
         self.check_the_order(before, sights)
         holds = total(self.books.holds().values())

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from federation.model.quantity import exceeding
-from tenants.budget.plan.protocol import Terms
+from tenants.budget.plan.protocol import QuotaTerms
 from tenants.kinds.ledger import Fence, LedgerEntry
 from tests.tenants.budget.plan.simulation import Namespace, Worker, pods
 
@@ -15,7 +15,7 @@ STEPS_OF_A_MOVE = 24
 
 def moving(old, new, running, *, idle=False):
     world, namespace = SimpleNamespace(now=9.0, network=[]), Namespace(seen=running, goes_idle=idle)
-    namespace.create(Terms(Fence(), pods(old)), False, world.now)
+    namespace.create(QuotaTerms(Fence(), pods(old)), False, world.now)
     namespace.publish(world.now)
     draining = pods(old) if new < old else {}
     entry = LedgerEntry(fence=Fence(sequence=1), target=pods(new), draining=draining)

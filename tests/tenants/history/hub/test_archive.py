@@ -1,6 +1,6 @@
 from federation.model.quantity import parse_amounts
 from tenants.history.hub.archive import Archive
-from tenants.history.plan.buckets import DAY, DAYS, HOURS, Meterpoint, Rate, Stretch
+from tenants.history.plan.buckets import DAY, DAYS, HOURS, Interval, Rate, UsageKey
 
 START = 20_000 * DAY
 
@@ -9,7 +9,7 @@ async def test_history_survives_a_repeated_write_and_is_dropped_by_age(server, o
     archive = Archive((await open_store(server.url)).etcd)
     rate = Rate(parse_amounts({"pods": "1"}))
     stretches = [
-        Stretch(Meterpoint(f"t{n}", "", "eu", "n"), rate, START, START + 9) for n in range(70)
+        Interval(UsageKey(f"t{n}", "", "eu", "n"), rate, START, START + 9) for n in range(70)
     ]
     for _ in range(2):
         await archive.add(stretches, START + 9)

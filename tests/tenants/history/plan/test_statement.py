@@ -15,14 +15,14 @@ from tenants.history.plan.buckets import (
     HOUR,
     HOURS,
     Bucket,
-    Meterpoint,
+    Interval,
     Rate,
-    Stretch,
-    cut,
+    UsageKey,
+    split_into_buckets,
 )
 
 NOW = 20_000 * DAY + 10 * HOUR + 5
-POINT = Meterpoint("team", "uid", "eu", "web", (("cost-center", "007"),))
+POINT = UsageKey("team", "uid", "eu", "web", (("cost-center", "007"),))
 RATE = Rate(
     parse_amounts({"requests.cpu": "1500m", "requests.memory": "48Gi"}),
     {"requests.cpu": "0.1", "requests.memory": "0.01"},
@@ -39,8 +39,8 @@ def summed(*stretches, by="tenant"):
 
 def test_use_is_integrated_and_priced_and_a_gap_is_estimated_apart():
     [row] = summed(
-        Stretch(POINT, RATE, 0, 2 * HOUR),
-        Stretch(POINT, replace(RATE, is_estimate=True), 2 * HOUR, 5 * HOUR),
+        Interval(POINT, RATE, 0, 2 * HOUR),
+        Interval(POINT, replace(RATE, is_estimate=True), 2 * HOUR, 5 * HOUR),
     )["rows"]
     assert row == {
         "tenant": "team",
@@ -61,17 +61,17 @@ def test_a_bucket_from_before_there_were_estimates_opens():
 
 def test_a_repeated_write_counts_once():
     once, twice = Bucket(), Bucket()
-    once.add([Stretch(POINT, RATE, 0, 30)])
-    twice.add([Stretch(POINT, RATE, 0, 20)])
-    twice.add([Stretch(POINT, RATE, 0, 20), Stretch(POINT, RATE, 20, 30)])
+    once.add([Interval(POINT, RATE, 0, 30)])
+    twice.add([Interval(POINT, RATE, 0, 20)])
+    twice.add([Interval(POINT, RATE, 0, 20), Interval(POINT, RATE, 20, 30)])
     assert once == twice
 
 
 def test_a_stretch_is_cut_at_each_hour_and_kept_no_longer_than_its_scale():
-    pieces = cut([Stretch(POINT, RATE, NOW - HOUR, NOW)], HOURS, NOW)
+    pieces = split_into_buckets([Interval(POINT, RATE, NOW - HOUR, NOW)], HOURS, NOW)
     assert [it.end - it.start for each in pieces.values() for it in each["team"]] == [HOUR - 5, 5]
     for scale, count in ((HOURS, 7 * 24 + 11), (DAYS, 398)):
-        assert len(cut([Stretch(POINT, RATE, 0, NOW)], scale, NOW)) == count
+        assert len(split_into_buckets([Interval(POINT, RATE, 0, NOW)], scale, NOW)) == count
 
 
 def test_a_period_is_widened_to_hours_when_recent_and_to_days_when_old():
@@ -95,7 +95,7 @@ def test_a_period_is_widened_to_hours_when_recent_and_to_days_when_old():
 )
 def test_a_name_reaches_a_csv_reader_as_it_is_and_a_formula_stays_text(name, cell):
     point = POINT._replace(labels=(("team", name),))
-    text = "".join(statement.csv_lines(summed(Stretch(point, RATE, 0, HOUR), by="label:team")))
+    text = "".join(statement.csv_lines(summed(Interval(point, RATE, 0, HOUR), by="label:team")))
     [row] = csv.DictReader(io.StringIO(text))
     assert (row["label:team"], row["requests.cpu (core-hours)"]) == (cell, "1.5")
 

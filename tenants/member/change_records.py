@@ -21,14 +21,16 @@ _DRIFT = Counter("tenantry_drift_repairs", "Objects put back as wanted.", ["clus
 _TAMPERED = Counter("tenantry_quota_tamperings", "Quotas changed by others.", ["tenant", "cluster"])
 
 
-def account_for(member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool) -> None:
+def record_tenant_changes(
+    member: Member, plan: TenantPlan, changes: list[Change], was_synced: bool
+) -> None:
     """If the tenant was already in sync, whatever had to be created or deleted had drifted."""
     if changes:
         repairs = [change for change in changes if was_synced and change.action != "updated"]
         record_changes(member, _tenant(member, plan), changes, repairs)
 
 
-def account_for_workload(member: Member, workload: Resource, changes: list[Change]) -> None:
+def record_workload_changes(member: Member, workload: Resource, changes: list[Change]) -> None:
     repairs = [change for change in changes if change.action == "restored"]
     record_changes(member, workload, changes, repairs)
 
@@ -50,7 +52,7 @@ def record_changes(
         member.hub.notify(owner, "DriftRepaired", f"{cluster}: {some(done)}", warning=True)
 
 
-def account_for_tampering(
+def record_tampering(
     member: Member, plan: TenantPlan, namespace: str, found: Amounts | None
 ) -> None:
     what = "deleted" if found is None else f"changed to {listed(found) or 'nothing'}"

@@ -94,7 +94,7 @@ def as_review(request: Document, namespace: Document | None) -> Document:
     return review | ({"namespaceObject": namespace} if namespace else {})
 
 
-class Judge:
+class Evaluator:
     def __init__(self, policy: NativePolicy, namespaces: LabelSelector | None = None) -> None:
         self.policy = policy
         self._constraints = policy.match_constraints
