@@ -4,6 +4,9 @@ A ledger records how much of the tenant's budget each slot (one namespace on one
 controller gathers what is known of the slots from the tenant's plan, the members' usage reports and
 the quota webhook's requests. It then takes the ledger one step further with the pure functions of
 `tenants.budget.plan`, and stores the result by compare-and-swap. Its keys are tenant names.
+
+A share is "lent" when its cluster is lost or released, so that it no longer counts against the
+budget. A new slot is first "surveyed": its member reports what the namespace enforces and uses.
 """
 
 from collections.abc import Mapping

@@ -1,9 +1,11 @@
 """The member controller that makes each namespace's ResourceQuota say what the ledger says.
 
-The tenant's QuotaLedger on the hub has an entry with a target for each namespace. A reconcile takes
-one step toward that target with `tenants.budget.plan.protocol`, which orders the writes so that
-nothing is admitted beyond the share. The result is a receipt, which the usage report carries back
-to the ledger. A quota that somebody else has edited or deleted is put back, and that is reported.
+The tenant's QuotaLedger on the hub has an entry for each slot (one namespace on one cluster), with
+the target for its quota and a fence, a token that rises with each change. A reconcile takes one
+step toward that target with `tenants.budget.plan.protocol`, which orders the writes so that nothing
+is admitted beyond the share. It may add a second, interim quota for the length of the change. The
+result is a receipt, which the usage report carries back to the ledger. A quota that somebody else
+has edited or deleted is put back, and that is reported.
 
 The keys are namespaces. A namespace is handled only for the tenant that it records as its owner.
 """
@@ -29,6 +31,7 @@ from tenants.budget.member.quota_client import MemberQuotaClient
 from tenants.budget.member.quota_state import QuotaState, SlotProgress
 from tenants.budget.member.replacements import ReplacementTracker
 from tenants.budget.plan import protocol
+from tenants.budget.plan.protocol import LiveQuota
 from tenants.budget.plan.quota_object import used_in
 from tenants.kinds.ledger import LedgerEntry, QuotaLedger, QuotaReceipt, namespace_of
 from tenants.kinds.plan import TenantPlan
@@ -80,9 +83,8 @@ class QuotaEnforcer(QuotaState):
     def consider(self, namespace: str) -> None:
         """Queue this namespace if it has no quota yet, or is not tracked."""
         progress = self._progress.get(namespace)
-        if progress is None or not (
-            progress.client or self._quotas.get(RESTRICTION_NAME, namespace)
-        ):
+        has_quota = self._quotas.get(RESTRICTION_NAME, namespace)
+        if progress is None or not (progress.client or has_quota):
             self._progress.setdefault(namespace, SlotProgress())
             self.controller.queue.add(namespace)
 
@@ -190,19 +192,15 @@ class QuotaEnforcer(QuotaState):
             progress.status_was_edited = False
             if is_tampered or (main and not main.labelled):
                 changes[0] = replace(changes[0], action="restored")
-            record_tenant_changes(
-                self._member, plan, changes, was_synced=changes[0].action == "restored"
-            )
+            is_repair = changes[0].action == "restored"
+            record_tenant_changes(self._member, plan, changes, was_synced=is_repair)
             if is_tampered:
                 await self._report_tampering(plan, namespace, progress, main)
         if not isinstance(result, QuotaReceipt):
             return result  # This delay is a timeout. A change of the quota queues it sooner.
         progress.receipt = result
-        return (
-            protocol.IDLE_SECONDS
-            if progress.needs_count_check and result.state == "Enforced"
-            else None
-        )
+        must_check_count = progress.needs_count_check and result.state == "Enforced"
+        return protocol.IDLE_SECONDS if must_check_count else None
 
     def _had_quota(self, tenant: str, namespace: str) -> bool:
         """Whether the last report shows a quota in this very namespace, so that it was deleted."""
@@ -211,11 +209,7 @@ class QuotaEnforcer(QuotaState):
         return any(usage.uid == uid and usage.granted for usage in report.namespaces)
 
     async def _report_tampering(
-        self,
-        plan: TenantPlan,
-        namespace: str,
-        progress: SlotProgress,
-        found: protocol.LiveQuota | None,
+        self, plan: TenantPlan, namespace: str, progress: SlotProgress, found: LiveQuota | None
     ) -> None:
         if time.monotonic() - progress.tampering_reported_at > _TAMPERING_REPORT_SECONDS:
             progress.tampering_reported_at = time.monotonic()
@@ -239,7 +233,7 @@ def _note_main_quota_event(
     old_spec, new_spec = (lookup(quota, ("spec", "hard")) for quota in (old, new))
     old_status, new_status = (lookup(quota, ("status", "hard")) for quota in (old, new))
     if new and old_spec == new_spec == old_status != new_status:
-        # The quota controller only ever copies the spec to `status.hard`, so this was not it.
+        # The quota controller only copies the spec to `status.hard`, so somebody else did this.
         progress.clock.spec, progress.status_was_edited = float("-inf"), True
     elif lookup(old, ("spec",)) != lookup(new, ("spec",)) or old_status != new_status:
         progress.clock.spec = time.monotonic()

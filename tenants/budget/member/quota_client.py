@@ -12,7 +12,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from federation.model.base import Document
-from federation.model.paths import assigned
 from federation.model.quantity import ZERO, Amounts, total, written
 from federation.runtime.tasks import Signal
 from sync.kube.applier import Applier, ApplyError, Change, StaleCache
@@ -46,29 +45,21 @@ class QuotaClock:
     admission: float = field(default_factory=time.monotonic)
 
 
+@dataclass(eq=False)
 class MemberQuotaClient:
     """The client for one step in one namespace. The enforcer passes it the watch events."""
 
-    def __init__(
-        self,
-        client: Client,
-        applier: Applier,
-        informer: Informer,
-        tenant: str,
-        namespace: str,
-        clock: QuotaClock,
-    ) -> None:
-        self.changes: list[Change] = []
-        """The writes to the main quota's spec and metadata."""
-        self._client = client
-        self._applier = applier
-        self._informer = informer
-        self._tenant = tenant
-        self.namespace = namespace
-        self._clock = clock
-        self._documents: dict[int, Document] = {}
-        self._watched: list[LiveQuota] = []
-        self._event_arrived = Signal()
+    client: Client
+    applier: Applier
+    informer: Informer
+    tenant: str
+    namespace: str
+    clock: QuotaClock
+    changes: list[Change] = field(default_factory=list)
+    """The writes to the main quota's spec and metadata."""
+    _documents: dict[int, Document] = field(default_factory=dict)
+    _watched: list[LiveQuota] = field(default_factory=list)
+    _event_arrived: Signal = field(default_factory=Signal)
 
     def receive(self, document: Document | None) -> None:
         """Take in a watch event: a new version, or None for a deletion."""
@@ -77,15 +68,15 @@ class MemberQuotaClient:
         self._event_arrived.notify()
 
     def cached(self) -> Quotas:
-        return self._quotas_among(self._informer.list(self.namespace))
+        return self._quotas_among(self.informer.list(self.namespace))
 
     async def fetch(self) -> Quotas:
-        documents, _ = await self._client.list(RESOURCE_QUOTA.path("", self.namespace))
+        documents, _ = await self.client.list(RESOURCE_QUOTA.path("", self.namespace))
         return self._quotas_among(documents)
 
     def ages(self) -> QuotaAges:
         moment = time.monotonic()
-        return QuotaAges(moment - self._clock.spec, moment - self._clock.admission)
+        return QuotaAges(moment - self.clock.spec, moment - self.clock.admission)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -94,7 +85,7 @@ class MemberQuotaClient:
         name = INTERIM_QUOTA if interim else RESTRICTION_NAME
         blank = RESOURCE_QUOTA.new({"name": name, "namespace": self.namespace})
         try:
-            return await self._put(quota_document(self._tenant, terms, blank))
+            return await self._put(quota_document(self.tenant, terms, blank))
         except ApplyError as error:
             cause = error.__cause__
             if interim and isinstance(cause, StatusError) and cause.code in (400, 403, 422):
@@ -102,27 +93,25 @@ class MemberQuotaClient:
             raise
 
     async def update(self, live: LiveQuota, terms: QuotaTerms) -> LiveQuota | None:
-        return await self._put(quota_document(self._tenant, terms, self._documents[live.version]))
+        return await self._put(quota_document(self.tenant, terms, self._documents[live.version]))
 
     async def update_used(self, live: LiveQuota, used: Amounts) -> LiveQuota | None:
         stored = self._documents[live.version]
-        document = RESOURCE_QUOTA.new(
-            stored["metadata"], spec=stored["spec"], status=stored["status"]
-        )
-        document = assigned(document, ("status", "used"), stored["status"]["used"] | written(used))
+        status = stored["status"] | {"used": stored["status"]["used"] | written(used)}
+        document = RESOURCE_QUOTA.new(stored["metadata"], spec=stored["spec"], status=status)
         try:
             path = f"{RESOURCE_QUOTA.path_of(document)}/status"
-            updated = await self._client.request("PUT", path, document)
+            updated = await self.client.request("PUT", path, document)
         except StatusError as error:
             if error.code not in (404, 409):
                 raise
             return None
-        self._informer.wrote(updated)
+        self.informer.wrote(updated)
         return self._parse(updated)
 
     async def delete(self, live: LiveQuota) -> None:
         document = self._documents[live.version]
-        await self._client.delete(RESOURCE_QUOTA.path_of(document), live.uid)
+        await self.client.delete(RESOURCE_QUOTA.path_of(document), live.uid)
         # The next step reads the cache, and must not take this quota for a leftover.
         deadline = time.monotonic() + _WATCH_SECONDS
         while self.cached().interim and (left := deadline - time.monotonic()) > 0:
@@ -140,25 +129,22 @@ class MemberQuotaClient:
 
     async def count(self, resources: Collection[str]) -> Amounts:
         types = {name: type_ for name in resources if (type_ := counted_by(name))}
-        use = total(
-            [
-                use_of(type_, (await self._client.list(type_.path("", self.namespace)))[0])
-                for type_ in set(types.values())
-            ]
-        )
+        use: Amounts = {}
+        for type_ in set(types.values()):
+            documents, _ = await self.client.list(type_.path("", self.namespace))
+            use = total([use, use_of(type_, documents)])
         return {name: use.get(name, ZERO) for name in types}
 
     async def _put(self, document: Document) -> LiveQuota | None:
         try:
-            change, stored = await self._applier.put(RESOURCE_QUOTA, document)
+            change, stored = await self.applier.put(RESOURCE_QUOTA, document)
         except StaleCache:
-            await self._event_arrived.wait(
-                SETTLE_SECONDS
-            )  # The watch is about to bring the version that won.
+            # The watch is about to bring the version that won.
+            await self._event_arrived.wait(SETTLE_SECONDS)
             return None
         if change.name == RESTRICTION_NAME:
             self.changes.append(change)
-        self._clock.spec = time.monotonic()
+        self.clock.spec = time.monotonic()
         return self._parse(stored)
 
     def _quotas_among(self, documents: Collection[Document]) -> Quotas:
@@ -168,6 +154,6 @@ class MemberQuotaClient:
 
     def _parse(self, document: Document) -> LiveQuota:
         """The document is kept, since a write to this version must be based on it."""
-        live = read_quota(self._tenant, document)
+        live = read_quota(self.tenant, document)
         self._documents[live.version] = document
         return live

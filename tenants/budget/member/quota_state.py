@@ -43,20 +43,16 @@ class SlotProgress:
     tampering_reported_at: float = float("-inf")
 
 
+@dataclass(eq=False)
 class QuotaState:
-    def __init__(
-        self,
-        member: Member,
-        namespaces: Informer,
-        quotas: Informer,
-        replacements: ReplacementTracker,
-    ) -> None:
-        self._member = member
-        self._namespaces = namespaces
-        self._quotas = quotas
-        self._replacements = replacements
-        self._plans = member.hub.view(TenantPlan)
-        self._ledgers = member.hub.view(QuotaLedger)
+    _member: Member
+    _namespaces: Informer
+    _quotas: Informer
+    _replacements: ReplacementTracker
+
+    def __post_init__(self) -> None:
+        self._plans = self._member.hub.view(TenantPlan)
+        self._ledgers = self._member.hub.view(QuotaLedger)
         self._progress: dict[str, SlotProgress] = {}
         self._parsed: dict[tuple[str, str], tuple[Document, LiveQuota]] = {}
 
@@ -145,10 +141,9 @@ class QuotaState:
         assignment = plan.spec.assignment(cluster) if plan else None
         if not (plan and ledger and assignment and plan.spec.has_quota_on(cluster.name)):
             return None
-        is_current = (
-            ledger.spec.tenant_uid == plan.spec.tenant_uid and namespace in assignment.slots
-        )
-        if not is_current or ledger.spec.clusters.get(cluster.name) != cluster.metadata.uid:
+        if ledger.spec.tenant_uid != plan.spec.tenant_uid or namespace not in assignment.slots:
+            return None
+        if ledger.spec.clusters.get(cluster.name) != cluster.metadata.uid:
             return None
         entry = ledger.spec.entries.get(slot_key(cluster.name, namespace))
         if entry is None or entry.target is None:

@@ -41,6 +41,9 @@ def _trimmed(event: Document) -> Document:
     return {"metadata": metadata, "refusal": refusal_in(event)}
 
 
+_WARNINGS = WatchSpec(objects.EVENT, selectors={"fieldSelector": "type=Warning"}, trim=_trimmed)
+
+
 class RefusalTracker:
     def __init__(self, member: Member, quota_of: Callable[[str], tuple[Amounts, Amounts]]) -> None:
         """`quota_of` gives a namespace's limits and its use."""
@@ -50,9 +53,7 @@ class RefusalTracker:
         self._quota_of = quota_of
         self._waker = ControllerWaker(member.client)
         self._pods = member.watch(RUNNING_PODS)
-        self._events = member.watch(
-            WatchSpec(objects.EVENT, selectors={"fieldSelector": "type=Warning"}, trim=_trimmed)
-        )
+        self._events = member.watch(_WARNINGS)
         self._refused: dict[str, dict[tuple[str, str], Refusal]] = {}
         """By namespace, then by owner and size, oldest first. An owner may want several sizes."""
         self._asks: dict[str, list[QuotaAsk]] = {}
@@ -124,7 +125,7 @@ class RefusalTracker:
     async def _ask_for_pods(
         self, namespace: str, key: tuple[str, str], refusal: Refusal, type_: ObjectType
     ) -> QuotaAsk | None:
-        owner = await self._find(type_, namespace, refusal.name)
+        owner = await self._client.find(type_.path(refusal.name, namespace))
         template = lookup(owner, ("spec", "template", "spec"))
         if not (owner and template and (count := missing_pods(type_, owner))):
             return None
@@ -144,7 +145,7 @@ class RefusalTracker:
             missing = await self._missing_ephemeral_claims(namespace, refusal.name)
             return ask.but(each=missing[0] | ask.each) if missing else None
         if type_ := owner_type(refusal.group, refusal.kind):
-            owner = await self._find(type_, namespace, refusal.name)
+            owner = await self._client.find(type_.path(refusal.name, namespace))
             is_wanted = owner is not None and missing_pods(type_, owner) > 0
         else:
             is_wanted = now() - refusal.at < _UNKNOWN_OWNER_LIFETIME
@@ -153,15 +154,13 @@ class RefusalTracker:
         return ask if is_wanted and exceeding(needed, self._quota_of(namespace)[1]) else None
 
     async def _missing_ephemeral_claims(self, namespace: str, pod_name: str) -> list[Amounts]:
-        pod = self._pods.get(pod_name, namespace) and await self._find(POD, namespace, pod_name)
+        is_cached = self._pods.get(pod_name, namespace)
+        pod = await self._client.find(POD.path(pod_name, namespace)) if is_cached else None
         volumes = ephemeral_claims(pod["spec"]) if pod else {}
         templates = {f"{pod_name}-{name}": template for name, template in volumes.items()}
         claims, _ = await self._client.list(CLAIM.path("", namespace)) if templates else ([], "")
         existing = set(map(objects.name_of, claims))
         return [claim_size(claim) for name, claim in templates.items() if name not in existing]
-
-    async def _find(self, type_: ObjectType, namespace: str, name: str) -> Document | None:
-        return await self._client.find(type_.path(name, namespace))
 
 
 def _smallest(asks: list[QuotaAsk]) -> list[QuotaAsk]:

@@ -58,11 +58,7 @@ class ReplacementTracker:
         self._has_quota = has_quota
         self._pods = member.watch(RUNNING_PODS)
         self._running = NamespaceTotals(self._pods, self.news.notify, _size_while_running)
-        self._lasting_claims = NamespaceTotals(
-            member.watch(CLAIMS),
-            self.news.notify,
-            lambda claim: {} if claim["ends_with_a_pod"] else claim["size"],
-        )
+        self._claims = NamespaceTotals(member.watch(CLAIMS), self.news.notify, _size_if_lasting)
         self._ended_totals: dict[str, Amounts] = {}
         self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
         """By namespace and owner, the oldest first."""
@@ -75,7 +71,7 @@ class ReplacementTracker:
         self._start_grace_ends = time.monotonic() + GRACE_SECONDS
         with (
             self._running.following(),
-            self._lasting_claims.following(),
+            self._claims.following(),
             self._pods.subscribed(self._pod_changed),
         ):
             for pod in self._pods:
@@ -89,7 +85,7 @@ class ReplacementTracker:
 
     def expected_use(self, namespace: str) -> Amounts:
         """What a namespace's pods and claims use once those that are being replaced are back."""
-        present = (totals.of(namespace) for totals in (self._running, self._lasting_claims))
+        present = (totals.of(namespace) for totals in (self._running, self._claims))
         with_ended = total([*present, self._ended_totals.get(namespace, {})])
         return highest(with_ended, self._use_before_start.get(namespace, {}))
 
@@ -188,6 +184,11 @@ def _size_of(pod: Document) -> Amounts:
 
 def _size_while_running(pod: Document) -> Amounts:
     return {} if pod["ending"] else _size_of(pod)
+
+
+def _size_if_lasting(claim: Document) -> Amounts:
+    """A claim that ends with its pod is counted in that pod's size instead."""
+    return {} if claim["ends_with_a_pod"] else claim["size"]
 
 
 def _still_wanted(

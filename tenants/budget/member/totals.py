@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import itemgetter
 
 from federation.model.base import Document
 from federation.model.quantity import Amounts, Quantity
@@ -30,19 +32,14 @@ def sizes_of(type_: ObjectType) -> WatchSpec:
 CLAIMS = sizes_of(CLAIM)
 
 
+@dataclass(eq=False)
 class NamespaceTotals:
     """The totals of one informer's objects. Each event adjusts them while `following` lasts."""
 
-    def __init__(
-        self,
-        informer: Informer,
-        on_change: Callable[[str], None],
-        size_of: Callable[[Document], Amounts] = lambda document: document["size"],
-    ) -> None:
-        self._informer = informer
-        self._on_change = on_change
-        self._size_of = size_of
-        self._totals: dict[str, Counter[str]] = {}
+    informer: Informer
+    on_change: Callable[[str], None]
+    size_of: Callable[[Document], Amounts] = itemgetter("size")
+    _totals: dict[str, Counter[str]] = field(default_factory=dict)
 
     def of(self, namespace: str) -> Amounts:
         milli = sorted(self._totals.get(namespace, {}).items())
@@ -50,13 +47,13 @@ class NamespaceTotals:
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        with self._informer.subscribed(self._changed):
-            for document in self._informer:
+        with self.informer.subscribed(self._changed):
+            for document in self.informer:
                 self._changed(None, document)
             yield
 
     def _changed(self, old: Document | None, new: Document | None) -> None:
-        before, after = (self._size_of(version) if version else {} for version in (old, new))
+        before, after = (self.size_of(version) if version else {} for version in (old, new))
         if before == after:
             return
         namespace = (new or old or {})["metadata"].get("namespace", "")
@@ -65,4 +62,4 @@ class NamespaceTotals:
         milli.update({name: amount.milli for name, amount in after.items()})
         if milli := +milli:
             self._totals[namespace] = milli
-        self._on_change(namespace)
+        self.on_change(namespace)

@@ -118,10 +118,9 @@ class _Resource:
         return -(-amounts.get(self.name, ZERO).milli // self.step)
 
     def with_headroom(self) -> Steps:
-        needs = self.pool.shares.items()
         return {
             slot: need + max(-(-need // _HEADROOM_DIVISOR), self.average[slot])
-            for slot, need in needs
+            for slot, need in self.pool.shares.items()
         }
 
     def with_least_headroom(self, slot: SlotKey) -> int:
@@ -257,9 +256,8 @@ def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[SlotKey]]:
             with_headroom = resource.with_headroom()
             pool.fill({slot: with_headroom[slot] for slot in recipients}, resource.pool.shares)
             pool.spread(recipients, resource.pool.shares)
-        needed = [
-            pool.shares for resource, pool in zip(family, pools, strict=True) if resource.is_nonzero
-        ]
+        pairs = zip(family, pools, strict=True)
+        needed = [pool.shares for resource, pool in pairs if resource.is_nonzero]
         viable = [slot for slot in recipients if all(shares[slot] for shares in needed)]
         if len(viable) in (0, len(recipients)):
             break

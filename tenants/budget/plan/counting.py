@@ -30,9 +30,8 @@ def counted_by(resource: str) -> ObjectType | None:
         return POD
     if family == resources.CLAIMS:
         return CLAIM
-    if resources.bare(resource).partition(".")[0] == SERVICE.plural and (
-        "/" not in resource or resource == "count/services"
-    ):
+    is_core = "/" not in resource or resource == "count/services"
+    if is_core and resources.bare(resource).partition(".")[0] == SERVICE.plural:
         return SERVICE
     return POD if resource.startswith("requests.") else None
 
@@ -51,29 +50,26 @@ def pod_size(spec: Document) -> Amounts:
     return use | {f"limits.{name}": limits[name] for name in _OVERCOMMITTABLE if name in limits}
 
 
+def stated(holder: Document, side: str) -> Amounts:
+    """The `requests` or the `limits` of a container, or those at the level of a pod's spec."""
+    return parse_amounts(lookup(holder, ("resources", side)))
+
+
 def _pod_total(spec: Document, side: str) -> Amounts:
     """A pod's effective `requests` or `limits`, with init containers, sidecars and overhead."""
-
-    def of(holder: Document) -> Amounts:
-        return parse_amounts(lookup(holder, ("resources", side)))
-
     sidecars: Amounts = {}
     at_start: Amounts = {}
     for container in spec.get("initContainers") or ():
         # Only this container's resources matter. For the others, the sum below is higher.
-        running = {
-            name: sidecars.get(name, ZERO) + amount for name, amount in of(container).items()
-        }
-        at_start |= {
-            name: max(amount, at_start.get(name, amount)) for name, amount in running.items()
-        }
+        own = stated(container, side)
+        running = {name: sidecars.get(name, ZERO) + amount for name, amount in own.items()}
+        at_start |= highest(running, at_start)
         if container.get("restartPolicy") == "Always":
             sidecars |= running
-    found = highest(at_start, total([sidecars, *map(of, spec["containers"])])) | of(spec)
-    overhead = parse_amounts(spec.get("overhead")).items()
-    return total(
-        [found, {name: amount for name, amount in overhead if side == "requests" or name in found}]
-    )
+    containers = (stated(container, side) for container in spec["containers"])
+    found = highest(at_start, total([sidecars, *containers])) | stated(spec, side)
+    overhead = parse_amounts(spec.get("overhead"))
+    return total([found, overhead if side == "requests" else resources.only(overhead, found)])
 
 
 def _pod(pod: Document) -> Amounts:
@@ -99,9 +95,8 @@ def claim_size(claim: Document) -> Amounts:
     size = highest(*(parse_amounts(lookup(claim, path)) for path in sizes))["storage"]
     use = {"persistentvolumeclaims": _ONE, "requests.storage": size}
     if class_ := lookup(claim, _BETA_CLASS_ANNOTATION) or claim["spec"].get("storageClassName"):
-        use |= {
-            f"{class_}.storageclass.storage.k8s.io/{name}": amount for name, amount in use.items()
-        }
+        prefix = f"{class_}.storageclass.storage.k8s.io/"
+        use |= {prefix + name: amount for name, amount in use.items()}
     return use | {"count/persistentvolumeclaims": _ONE}
 
 
@@ -144,19 +139,12 @@ def objects_counted(resource: str) -> tuple[str, str]:
 
 def _devices(claim: Document) -> Amounts:
     """A ResourceClaim is charged for every alternative, and for 32 if it asks for all devices."""
-    requests = lookup(claim, ("spec", "devices", "requests")) or ()
-    choices = (
-        choice
-        for request in requests
-        for choice in request.get("firstAvailable") or [request.get("exactly", request)]
-    )
-    return total(
-        {
-            f"{choice['deviceClassName']}{DEVICE_CLASS_SUFFIX}": _ONE
-            * choice.get("count", _MAX_DEVICES)
-        }
-        for choice in choices
-    )
+    charges = []
+    for request in lookup(claim, ("spec", "devices", "requests")) or ():
+        for choice in request.get("firstAvailable") or [request.get("exactly", request)]:
+            resource = f"{choice['deviceClassName']}{DEVICE_CLASS_SUFFIX}"
+            charges.append({resource: _ONE * choice.get("count", _MAX_DEVICES)})
+    return total(charges)
 
 
 _USE: Mapping[ObjectType, Callable[[Document], Amounts]] = {

@@ -6,12 +6,12 @@ the request of the whole pod. Only a default is ever changed here, and only in s
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from federation.model.base import Document
 from federation.model.paths import assigned, lookup
-from federation.model.quantity import ZERO, Amounts, parse_amounts, written
-from tenants.budget.plan.counting import pod_size
+from federation.model.quantity import ZERO, written
+from tenants.budget.plan.counting import pod_size, stated
 from tenants.kinds.limits import Limit
 
 LIMIT_RANGER_NOTE = "kubernetes.io/limit-ranger"
@@ -20,6 +20,7 @@ Default = tuple[str, str, str]
 """A container's name, `requests` or `limits`, and a resource."""
 
 _FIELDS = ("containers", "initContainers")
+_SIDES = ("requests", "limits")
 
 
 def defaults_set_on(pod: Document) -> set[Default]:
@@ -43,15 +44,16 @@ def valid_under(spec: Document, limits: Sequence[Limit]) -> Document:
     """A pod's spec, with explicit resources on each container that the defaults would break."""
     plain, defaults = _with_defaults(spec, limits)
     corrected = with_valid_defaults(plain, defaults)
-    for field, index, container in _containers(corrected):
-        if container != plain[field][index]:
-            spec = spec | {field: [*spec[field][:index], container, *spec[field][index + 1 :]]}
+    for field in _FIELDS:
+        for index, container in enumerate(corrected.get(field) or ()):
+            if container != plain[field][index]:
+                spec = spec | {field: [*spec[field][:index], container, *spec[field][index + 1 :]]}
     return spec
 
 
 def with_valid_defaults(spec: Document, defaults: Collection[Default]) -> Document:
     """Correct these default values in a spec, where they conflict with what the pod states."""
-    pod_requests, pod_limits = (_amounts(spec, side) for side in ("requests", "limits"))
+    pod_requests, pod_limits = (stated(spec, side) for side in _SIDES)
     summed = pod_size({key: spec[key] for key in _FIELDS if spec.get(key)})
     # A pod that states only a limit can request no more than that.
     over_pod_level = {
@@ -61,7 +63,7 @@ def with_valid_defaults(spec: Document, defaults: Collection[Default]) -> Docume
     }
 
     def corrected(container: Document) -> Document:
-        requests, limits = (_amounts(container, side) for side in ("requests", "limits"))
+        requests, limits = (stated(container, side) for side in _SIDES)
         for name in over_pod_level:
             if (container.get("name"), "requests", name) in defaults:
                 # If the request were left out, it would become equal to the container's limit.
@@ -82,26 +84,12 @@ def _with_defaults(spec: Document, limits: Sequence[Limit]) -> tuple[Document, s
     defaults: set[Default] = set()
 
     def filled_in(container: Document) -> Document:
-        own = {
-            side: lookup(container, ("resources", side)) or {} for side in ("requests", "limits")
-        }
+        own = {side: lookup(container, ("resources", side)) or {} for side in _SIDES}
         own["requests"] = own["limits"] | own["requests"]
         for side, amounts in given.items():
-            defaults.update(
-                (container.get("name", ""), side, name) for name in amounts.keys() - own[side]
-            )
+            unstated = amounts.keys() - own[side]
+            defaults.update((container.get("name", ""), side, name) for name in unstated)
             own[side] = written(amounts) | own[side]
         return container | {"resources": (container.get("resources") or {}) | own}
 
     return spec | {key: [*map(filled_in, spec[key])] for key in _FIELDS if spec.get(key)}, defaults
-
-
-def _containers(spec: Document) -> Iterator[tuple[str, int, Document]]:
-    for field in _FIELDS:
-        yield from (
-            (field, index, container) for index, container in enumerate(spec.get(field) or ())
-        )
-
-
-def _amounts(holder: Document, side: str) -> Amounts:
-    return parse_amounts(lookup(holder, ("resources", side)))

@@ -113,11 +113,7 @@ def new_ledger(
 
 
 def rebalance(
-    quota: Quota,
-    ledger: LedgerSpec,
-    observations: Observations,
-    *,
-    is_quiet: bool = True,
+    quota: Quota, ledger: LedgerSpec, observations: Observations, *, is_quiet: bool = True
 ) -> LedgerSpec:
     """Take one step: apply the receipts, set the goals, lower targets, and raise those that fit.
 

@@ -41,14 +41,14 @@ def observe_slots(
             slot = slot_key(name, namespace)
             usage = usages.get(namespace) or NamespaceUsage(name=namespace, phase="Pending")
             is_released = name in released or slot in released
+            has_failed = report.state == "Failed" and usage.phase == "Pending"
+            is_in_use = reachable and planned.state == "Active"
             observations[slot] = SlotObservation(
                 state=planned.state,
                 usage=usage,
                 reachable=reachable,
-                failing=usage.phase == "Absent"
-                or (report.state == "Failed" and usage.phase == "Pending"),
-                written_off=name in reclaimed
-                or (is_released and not (reachable and planned.state == "Active")),
+                failing=usage.phase == "Absent" or has_failed,
+                written_off=name in reclaimed or (is_released and not is_in_use),
                 requests=requested.get(slot, ()),
             )
     return observations

@@ -14,13 +14,12 @@ OWNER_TYPES = (
     objects.REPLICATION_CONTROLLER,
     objects.STATEFUL_SET,
 )
+_BY_GROUP_AND_KIND = {(type_.group, type_.kind): type_ for type_ in OWNER_TYPES}
 
 
 def owner_type(group: str, kind: str) -> ObjectType | None:
     """The type of a built-in controller, or None. The group counts, since kinds can share names."""
-    return next(
-        (type_ for type_ in OWNER_TYPES if (type_.group, type_.kind) == (group, kind)), None
-    )
+    return _BY_GROUP_AND_KIND.get((group, kind))
 
 
 def is_object_name(name: str) -> bool:
@@ -36,9 +35,8 @@ def wanted_pods(type_: ObjectType, owner: Document) -> int:
         return int(status.get("desiredNumberScheduled", 0))
     if type_ is not objects.JOB:
         return int(spec["replicas"])
-    if spec.get("suspend") or any(
-        condition["status"] == "True" for condition in status.get("conditions") or ()
-    ):
+    conditions = status.get("conditions") or ()
+    if spec.get("suspend") or any(condition["status"] == "True" for condition in conditions):
         return 0
     left = spec.get("completions", spec["parallelism"]) - status.get("succeeded", 0)
     return max(0, int(min(spec["parallelism"], left)))

@@ -28,7 +28,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from federation.errors import TenantryError
-from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, highest, total
+from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, highest, lowest, total
 from tenants.budget.plan.resources import increase, only
 from tenants.kinds.ledger import Fence, LedgerEntry, QuotaReceipt
 
@@ -200,9 +200,7 @@ async def _change(client: QuotaClient, terms: QuotaTerms, main: LiveQuota) -> Li
     counts_quotas = any(name.endswith("resourcequotas") for name in terms.hard)
     if client.ages().of_admission >= IDLE_SECONDS or counts_quotas:
         return await _change_in_place(client, terms, main)
-    lesser = {
-        name: min(limit, main.published.get(name, limit)) for name, limit in terms.hard.items()
-    }
+    lesser = terms.hard | lowest(terms.hard, main.published)
     try:
         created = await client.create(QuotaTerms(terms.fence, lesser), interim=True)
     except InterimRefused:

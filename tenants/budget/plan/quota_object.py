@@ -45,28 +45,23 @@ def used_in(quota: Document | None) -> Amounts:
 def quota_document(tenant: str, terms: QuotaTerms, over: Document) -> Document:
     """The quota to write in place of `over`, conditional on its version. Others' additions stay."""
     metadata: Document = over["metadata"]
-    recorded = _Annotation(fence=terms.fence, hard=terms.hard)
-    annotations = metadata.get("annotations", {}) | {
-        _TERMS: orjson.dumps(recorded.document()).decode()
-    }
+    recorded = orjson.dumps(_Annotation(fence=terms.fence, hard=terms.hard).document()).decode()
+    annotations = metadata.get("annotations", {}) | {_TERMS: recorded}
     labels = metadata.get("labels", {}) | boundary_labels(tenant)
     theirs = {}
     if "spec" in over:
         ours = read_quota(tenant, over).terms.hard
         hard = over["spec"].get("hard", {})
         theirs = {name: limit for name, limit in hard.items() if name not in ours}
-    return RESOURCE_QUOTA.new(
-        metadata | {"labels": labels, "annotations": annotations},
-        spec={"hard": theirs | written(terms.hard)},
-    )
+    metadata = metadata | {"labels": labels, "annotations": annotations}
+    return RESOURCE_QUOTA.new(metadata, spec={"hard": theirs | written(terms.hard)})
 
 
 def _terms(document: Document) -> QuotaTerms | None:
     """None if the annotation is missing or unreadable, in which case the quota is written anew."""
+    annotation = lookup(document, ("metadata", "annotations", _TERMS)) or ""
     try:
-        recorded = _Annotation.model_validate_json(
-            lookup(document, ("metadata", "annotations", _TERMS)) or "", extra="ignore"
-        )
+        recorded = _Annotation.model_validate_json(annotation, extra="ignore")
     except ValidationError:
         return None
     is_sane = max(recorded.fence.epoch, recorded.fence.sequence) < _MAX_FENCE

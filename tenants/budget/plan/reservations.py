@@ -14,7 +14,7 @@ from tenants.kinds.quota import Quota
 
 
 def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[SlotKey, Amounts]:
-    """How much more each slot could get if it alone asked. Use and reservations are not taken."""
+    """How much more each slot could get if it alone asked, leaving all use and reservations."""
     tied = by_cluster(tied_up(ledger, observations))
     committed = _committed(quota, tied)
     unspent, found = quota.unspent(committed), {}

@@ -65,8 +65,7 @@ def step(quota: Quota, resource: str, slots: int) -> int:
     bounds = (part for terms in quota.clusters for part in (terms.min, terms.max, terms.extra))
     stated = [budget.milli, *(part[resource].milli for part in bounds if resource in part)]
     sizes = (_BINARY_STEPS if budget.binary else _DECIMAL_STEPS) if is_bytes(resource) else ()
-    fine_enough = [
-        size * 1000 for size in sizes if budget.milli >= size * 1000 * slots * _MIN_STEPS_PER_SLOT
-    ]
+    min_steps = slots * _MIN_STEPS_PER_SLOT
+    fine_enough = [size * 1000 for size in sizes if budget.milli >= size * 1000 * min_steps]
     candidates = () if is_cpu(resource) else (*fine_enough, 1000)
     return next((size for size in candidates if not any(amount % size for amount in stated)), 1)

@@ -49,16 +49,13 @@ def usage_endpoint(views: Views, meter: UsageMeter) -> Endpoint:
             raise BadRequest("by: hours are kept for 7 days; give a later from, or use day")
         tenants = [only] if only else None if scope.everywhere else scope.tenants
         rows: dict[tuple[str, ...], UsageTotals] = {}
-        async for bucket_start, point, totals in _totals(
-            meter, tenants, (start, end), now, hourly=hourly
-        ):
+        found = _totals(meter, tenants, (start, end), now, hourly=hourly)
+        async for bucket_start, point, totals in found:
             if is_shown(point):
                 rows.setdefault(by.key(point, bucket_start), UsageTotals()).add(totals)
             if len(rows) > _MAX_ROWS and not scope.everywhere:
-                raise BadRequest(
-                    f"the statement has more than the limit of {_MAX_ROWS:,} rows; "
-                    "give a shorter period, or group by less"
-                )
+                cause = f"the statement has more than the limit of {_MAX_ROWS:,} rows"
+                raise BadRequest(f"{cause}; give a shorter period, or group by less")
         written = []
         for key in sorted(rows):
             written.append(statement.row(by, key, rows.pop(key)))
@@ -100,9 +97,8 @@ async def _totals(
 def _check(query: Mapping[str, str]) -> None:
     for name, value in query.items():
         if name not in _PARAMETERS:
-            raise BadRequest(
-                f"{quoted(name)} is not a parameter; they are {', '.join(_PARAMETERS)}"
-            )
+            known = ", ".join(_PARAMETERS)
+            raise BadRequest(f"{quoted(name)} is not a parameter; they are {known}")
         if not value:
             raise BadRequest(f"{name}: is empty")
     if query.get("format", "json") not in ("json", "csv"):

@@ -7,7 +7,6 @@ The use of a namespace that is still planned is in its tenant's UsageReport inst
 
 from collections.abc import Iterable
 
-from federation.model.base import Document
 from sync.kube.informer import Informer
 from sync.kube.objects import name_of
 from sync.runtime.member import Member
@@ -30,13 +29,12 @@ class RetainedUsageReporter:
         self._metering = metering
         self._by_tenant: dict[str, list[RetainedNamespaceUsage]] = {}
         self._reporter = Reporter(member.hub, RetainedUsage, RetainedUsageStatus())
-        self.controller = member.controller(_KEY, self._reconcile, workers=1).watches(
-            RetainedUsage, keys=lambda _: [_KEY]
-        )
+        self.controller = member.controller(_KEY, self._reconcile, workers=1)
+        self.controller.watches(RetainedUsage, keys=lambda _: [_KEY])
 
     def refresh(self, tenant: str) -> None:
         before = self._by_tenant.pop(tenant, [])
-        if found := list(self._usages(tenant, self._namespaces.labelled(tenant))):
+        if found := list(self._usages(tenant)):
             self._by_tenant[tenant] = sorted(found, key=lambda usage: usage.name)
         if self._by_tenant.get(tenant, []) != before:
             self.controller.queue.add(_KEY)
@@ -46,12 +44,10 @@ class RetainedUsageReporter:
             self.refresh(tenant)
         self.controller.queue.add(_KEY)
 
-    def _usages(
-        self, tenant: str, namespaces: Iterable[Document]
-    ) -> Iterable[RetainedNamespaceUsage]:
+    def _usages(self, tenant: str) -> Iterable[RetainedNamespaceUsage]:
         plan = self._member.hub.view(TenantPlan).get(tenant)
         assignment = plan.spec.assignment(self._member.cluster) if plan else None
-        for namespace in namespaces:
+        for namespace in self._namespaces.labelled(tenant):
             name, uid = name_of(namespace), owner_uid(namespace)
             is_planned = plan and assignment and name in assignment.slots
             if plan and is_planned and uid not in plan.spec.deleted_namesakes:

@@ -97,9 +97,8 @@ class UsageTotals:
     @classmethod
     def of(cls, rate: Rate, length: int) -> Self:
         used = Counter({name: amount.milli * length for name, amount in rate.used.items()})
-        costs = (
-            in_hours(name, used[name]) * Fraction(price) for name, price in rate.prices.items()
-        )
+        prices = rate.prices.items()
+        costs = (in_hours(name, used[name]) * Fraction(price) for name, price in prices)
         cost = sum(costs, Fraction())
         if rate.is_estimate:
             return cls(gap=length, estimated=used, estimated_cost=cost)
@@ -138,14 +137,9 @@ class Bucket:
         for (tenant, uid, cluster, namespace, labels), used, cost, observed, gap, *more in rows:
             point = UsageKey(tenant, uid, cluster, namespace, tuple(map(tuple, labels)))
             estimated, estimated_cost = more or ({}, 0)
-            bucket.tallies[point] = UsageTotals(
-                Counter(used),
-                Fraction(cost),
-                observed,
-                gap,
-                Counter(estimated),
-                Fraction(estimated_cost),
-            )
+            estimate = Counter(estimated), Fraction(estimated_cost)
+            tally = UsageTotals(Counter(used), Fraction(cost), observed, gap, *estimate)
+            bucket.tallies[point] = tally
         return bucket
 
 

@@ -6,7 +6,7 @@ adds up the buckets of a period, with a row for each group. Times are millisecon
 
 import csv
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -32,21 +32,24 @@ _DECIMAL_PLACES = 6
 _MAX_DIMENSIONS = 20
 _FIGURES = ("cost", "observedHours", "gapHours", "estimatedCost")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_COLUMNS = {
-    "tenant": ("tenant",),
-    "cluster": ("cluster",),
-    "namespace": ("tenant", "namespace"),
-    HOURS.name: (HOURS.name,),
-    DAYS.name: (DAYS.name,),
-}
 _SCALES = {scale.name: scale for scale in (HOURS, DAYS)}
+_DIMENSIONS = ("tenant", "cluster", "namespace", *_SCALES)
 
 
 @dataclass(frozen=True)
 class Grouping:
     titles: tuple[str, ...]
-    key: Callable[[UsageKey, int], tuple[str, ...]]
-    """Gives a row's key, from whose use it is and the start of its bucket."""
+
+    def key(self, point: UsageKey, bucket_start: int) -> tuple[str, ...]:
+        """A row's key, from whose use it is and the start of its bucket."""
+        return tuple(_value(point, bucket_start, title) for title in self.titles)
+
+
+def _value(point: UsageKey, bucket_start: int, title: str) -> str:
+    if scale := _SCALES.get(title):
+        return _time(scale.floor(bucket_start))
+    label = title.removeprefix("label:")
+    return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
 
 
 def grouping(by: str) -> Grouping:
@@ -60,22 +63,11 @@ def grouping(by: str) -> Grouping:
                 qualified_name(dimension.removeprefix("label:"))
             except ValueError as error:
                 raise BadRequest(f"by: {error}") from error
-        elif dimension not in _COLUMNS:
-            raise BadRequest(
-                f"by: {quoted(dimension)} is not tenant, cluster, namespace, hour, day or label:KEY"
-            )
-        titles |= dict.fromkeys(_COLUMNS.get(dimension, (dimension,)))
-
-    def value(point: UsageKey, bucket_start: int, title: str) -> str:
-        if scale := _SCALES.get(title):
-            return _time(scale.floor(bucket_start))
-        label = title.removeprefix("label:")
-        return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
-
-    return Grouping(
-        tuple(titles),
-        lambda point, bucket_start: tuple(value(point, bucket_start, title) for title in titles),
-    )
+        elif dimension not in _DIMENSIONS:
+            known = "tenant, cluster, namespace, hour, day or label:KEY"
+            raise BadRequest(f"by: {quoted(dimension)} is not {known}")
+        titles |= dict.fromkeys(["tenant", dimension] if dimension == "namespace" else [dimension])
+    return Grouping(tuple(titles))
 
 
 def widened(start: int, end: int, now: int) -> tuple[int, int]:

@@ -181,9 +181,8 @@ class RequestHolder:
         """Let a request that fits through, once the API server can see the share too."""
         held.fits_since = held.fits_since or moment
         has_time = moment - held.since < _HOLD_WHEN_SHORT_SECONDS
-        if moment - held.fits_since < _API_SERVER_CACHE_SECONDS or (
-            has_time and state.must_stay_idle(limits, moment)
-        ):
+        is_visible = moment - held.fits_since >= _API_SERVER_CACHE_SECONDS
+        if not is_visible or (has_time and state.must_stay_idle(limits, moment)):
             return None
         self._let_through(slot, state, held.size, moment)
         return Answer("moved")

@@ -138,9 +138,8 @@ class WebhookInstaller(MemberController):
         self._token = token
 
     def _configuration(self, token: str = "") -> WebhookConfiguration:
-        return WebhookConfiguration(
-            self._name, token or self._token, self._member.hub.webhooks.servers
-        )
+        servers = self._member.hub.webhooks.servers
+        return WebhookConfiguration(self._name, token or self._token, servers)
 
     async def _first_that_answers(
         self, configuration: WebhookConfiguration
