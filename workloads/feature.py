@@ -21,25 +21,22 @@ from workloads.member.deployer import Deployer
 from workloads.sharing import OF_WORKLOADS
 
 _USER_WRITTEN = ("workloads", "workloadmoves")
-_PLATFORM_ROLES = (HubRole.AUDITOR, HubRole.GITOPS)
+_PLATFORM_READS = (*_USER_WRITTEN, "workloadplans", "workloadreports", "capacityreports")
+_TENANT_READS = (*_USER_WRITTEN, "workloadreports", "namespacedrevisions")
 
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
-    return HubSide(
-        services=[
-            HubService(
-                "scheduler",
-                lambda store: Scheduler(store, recorder).controller.run(),
-                role="scheduler",
-            ),
-            HubService(
-                "workload-status",
-                lambda store: WorkloadStatusReconciler(store, recorder).controller.run(),
-                sharded=True,
-            ),
-        ],
-        endpoints=[explain_endpoint(store)],
-    )
+    async def schedule(fenced: Store) -> None:
+        await Scheduler(fenced, recorder).controller.run()
+
+    async def write_statuses(fenced: Store) -> None:
+        await WorkloadStatusReconciler(fenced, recorder).controller.run()
+
+    services = [
+        HubService("scheduler", schedule, role="scheduler"),
+        HubService("workload-status", write_statuses, sharded=True),
+    ]
+    return HubSide(services=services, endpoints=[explain_endpoint(store)])
 
 
 WORKLOADS = Feature(
@@ -50,16 +47,8 @@ WORKLOADS = Feature(
     comparisons=(WorkloadComparison,),
     shared=OF_WORKLOADS,
     grants=(
-        Grant(
-            _PLATFORM_ROLES,
-            READ,
-            [*_USER_WRITTEN, "workloadplans", "workloadreports", "capacityreports"],
-        ),
-        Grant(
-            ["owner", "editor", "viewer"],
-            READ,
-            [*_USER_WRITTEN, "workloadreports", "namespacedrevisions"],
-        ),
+        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, _PLATFORM_READS),
+        Grant(["owner", "editor", "viewer"], READ, _TENANT_READS),
         Grant([HubRole.GITOPS], WRITE, _USER_WRITTEN),
         Grant(["owner", "editor"], WRITE, _USER_WRITTEN, objection=objection_to_finalizers),
     ),

@@ -31,20 +31,15 @@ def _workload(workload: Workload, audience: Audience) -> Workload | None:
     """A Workload is shared for the values of its Secrets, and only with clusters that deploy it."""
     plan = audience.views.view(WorkloadPlan).get(workload.name, workload.tenant)
     allotment = plan.spec.allotment(audience.cluster) if plan else None
-    # After a restore, the agent's token may be one that had been locked out.
-    if (
-        plan is None
-        or allotment is None
-        or not plan.spec.deploys
-        or is_restore_pending(audience.views)
-    ):
+    if not (plan and allotment and plan.spec.deploys):
         return None
+    if is_restore_pending(audience.views):
+        return None  # The backup may have brought back an agent's token that had been revoked.
     manifests = plan.spec.versions[allotment.version].manifests
     tokens = {value for _, _, value in secrets.values_in(manifests)}
     vault = {token: value for token, value in workload.status.secrets.items() if token in tokens}
-    shown = workload.but(
-        spec=WorkloadSpec.model_construct(manifests=manifests), status=WorkloadStatus(secrets=vault)
-    )
+    spec = WorkloadSpec.model_construct(manifests=manifests)
+    shown = workload.but(spec=spec, status=WorkloadStatus(secrets=vault))
     return shown.with_metadata(annotations={}, managed_fields=[])
 
 

@@ -98,19 +98,13 @@ class SchedulerCache:
         self, key: Key, namespace: str, plan: WorkloadPlanSpec | None, *, with_budget: bool = True
     ) -> Snapshot:
         """What a decision about one Workload depends on. Raises `LedgerBehind`."""
-        (tenant, workload), view = key, self._views.view
+        (tenant, _), view = key, self._views.view
         clusters = {cluster.name: cluster for cluster in view(Cluster).list()}
         infos = {name: self._clusters.get(name) or self._build(clusters[name]) for name in clusters}
         owner = view(TenantPlan).get(tenant)
-        reports = (
-            view(WorkloadReport).get(WorkloadReport.name_for(workload, cluster), tenant)
-            for cluster in (plan.allotments if plan else ())
-        )
-        inputs = (
-            owner and owner.metadata.resource_version,
-            self._fleet_version,
-            plan and plan.generation,
-        )
+        reports = WorkloadReport.find(key, plan.allotments if plan else (), self._views)
+        tenant_version = owner and owner.metadata.resource_version
+        inputs = tenant_version, self._fleet_version, plan and plan.generation
         if self._variants.get(key, [None])[0] != inputs:
             self._variants[key] = inputs, {}
         return Snapshot(
@@ -119,7 +113,7 @@ class SchedulerCache:
             clusters=infos,
             tenant_rules=_tenant_rules(owner, namespace, clusters) if owner else {},
             budget=self._budget(owner, clusters) if owner and with_budget else None,
-            reports={report.cluster: report.status for report in reports if report},
+            reports={report.cluster: report.status for report in reports},
             claims={
                 report.name: usage.claims
                 for report in view(UsageReport).list(tenant)
@@ -161,9 +155,8 @@ class SchedulerCache:
         expected = owner.spec.tenant_uid, owner.metadata.generation
         if ledger is None or (ledger.spec.tenant_uid, ledger.spec.plan_generation) != expected:
             raise LedgerBehind
-        usage = {
-            found.name: found.status for found in self._views.view(UsageReport).list(owner.name)
-        }
+        reports = self._views.view(UsageReport).list(owner.name)
+        usage = {report.name: report.status for report in reports}
         return BudgetSnapshot(quota, ledger.spec, observe_slots(owner.spec, clusters, usage))
 
 

@@ -84,7 +84,6 @@ class Scheduler:
         self._store = store
         self._recorder = recorder
         self._plans = store.view(WorkloadPlan)
-        self._reports = store.view(WorkloadReport)
         self._cache = SchedulerCache(store)
         self._evictions = _EvictionLimiter()
         self._waiting: set[Key] = set()
@@ -98,13 +97,9 @@ class Scheduler:
             .handles(CapacityReport, self._invalidate_capacity)
             .watches(Workload, when=changed(_workload_inputs))
             .watches(WorkloadMove)
-            .watches(
-                WorkloadReport, lambda report: [report.workload_key], when=not_deleted, bulk=True
-            )
+            .watches(WorkloadReport, WorkloadReport.workload_keys, when=not_deleted, bulk=True)
             .watches(TenantPlan, lambda plan: self._keys(plan.name), bulk=True)
-            .watches(
-                Tenant, lambda gone: self._keys(gone.name), when=lambda _, new: not new, bulk=True
-            )
+            .watches(Tenant, lambda tenant: self._keys(tenant.name), when=_deleted, bulk=True)
             .watches(QuotaLedger, self._waiting_for_quota, when=not_deleted, delay=_RETRY_SECONDS)
             .watches(UsageReport, self._waiting_for_quota, when=not_deleted, delay=_RETRY_SECONDS)
             .resyncs_on(Cluster, when=_cluster_inputs_changed)
@@ -115,8 +110,8 @@ class Scheduler:
         views = (self._store.view(Workload), self._plans, self._store.view(WorkloadMove))
         return [queue_key(key) for view in views for key in view.list_keys(tenant)]
 
-    def _waiting_for_quota(self, account: Resource) -> list[str]:
-        tenant = account.metadata.namespace or account.name
+    def _waiting_for_quota(self, ledger_or_report: Resource) -> list[str]:
+        tenant = ledger_or_report.metadata.namespace or ledger_or_report.name
         return [queue_key(key) for key in self._waiting if key[0] == tenant]
 
     def _requeue_waiting(self) -> None:
@@ -157,9 +152,8 @@ class Scheduler:
         for _ in size_variants(workload, previous, snapshot):
             if has_run_for(_MAX_SIZING_SECONDS):
                 return 0  # The cache keeps what is done, and other tenants get their turn.
-        snapshot = replace(
-            snapshot, eviction_pause=snapshot.eviction_pause or self._evictions.pause()
-        )
+        pause = snapshot.eviction_pause or self._evictions.pause()
+        snapshot = replace(snapshot, eviction_pause=pause)
         plan = decide(workload, previous, snapshot, self._store.revision, move)
         if workload.terminating and _can_finalize(workload, plan, snapshot):
             await self._finalize(workload, plan)
@@ -176,25 +170,18 @@ class Scheduler:
         if self._cache.assume(key, plan, snapshot):
             self._requeue_waiting()
         left = previous.allotments.keys() - plan.allotments.keys() if previous else ()
-        await self._delete_reports(
-            tenant, [WorkloadReport.name_for(name, cluster) for cluster in left]
-        )
-        if (
-            move
-            and plan.move
-            and plan.move.uid == move.metadata.uid
-            and plan.move.status != move.status
-        ):
-            await self._store.commit(writes.update(move, move.but(status=plan.move.status)))
+        await self._store.delete_all(WorkloadReport.find(key, left, self._store))
+        planned = plan.move
+        if move and planned and planned.uid == move.metadata.uid and planned.status != move.status:
+            await self._store.commit(writes.update(move, move.but(status=planned.status)))
         retry = _RETRY_SECONDS if plan.note and self._evictions.pause() else None
         delays = (seconds_until_next_deadline(plan, snapshot), retry, workload.seconds_until_forced)
         return min(filter(None, delays), default=None)
 
     def _rewording_delay(self, key: Key, old: WorkloadPlanSpec, new: WorkloadPlanSpec) -> float:
         """Messages quote what is free, which keeps changing. That alone is stored only rarely."""
-        if (old.problem, old.note) == (new.problem, new.note) or old != new.but(
-            problem=old.problem, note=old.note
-        ):
+        is_reworded = (old.problem, old.note) != (new.problem, new.note)
+        if not is_reworded or old != new.but(problem=old.problem, note=old.note):
             return 0
         now = time.monotonic()
         if key in self._reworded_at and (due := self._reworded_at[key] + _REWORDING_SECONDS) > now:
@@ -217,9 +204,8 @@ class Scheduler:
         elif plan != stored.spec:
             batch.append(writes.save(stored, stored.but(spec=plan)))
             for action, detail in changes.destructive_steps(stored.spec, plan):
-                batch.append(
-                    writes.create(AuditRecord.of(workload, action, detail, result="Ordered"))
-                )
+                record = AuditRecord.of(workload, action, detail, result="Ordered")
+                batch.append(writes.create(record))
         if batch:
             await self._store.commit(*batch)
         if stored and (reason := changes.placement_change(stored.spec, plan)):
@@ -252,10 +238,9 @@ class Scheduler:
         """
         tenant, name = key
         prefix = WorkloadReport.name_for(name, "")
-        reports = [
-            report for _, report in self._reports.list_keys(tenant) if report.startswith(prefix)
-        ]
-        await self._delete_reports(tenant, reports)
+        names = (report for _, report in self._store.view(WorkloadReport).list_keys(tenant))
+        clusters = [report.removeprefix(prefix) for report in names if report.startswith(prefix)]
+        await self._store.delete_all(WorkloadReport.find(key, clusters, self._store))
         move = self._store.view(WorkloadMove).get(name, tenant)
         records: list[Resource | None] = [orphan, self._plans.get(name, tenant), move]
         removals = [Write(record, record, removes=True) for record in records if record]
@@ -265,17 +250,15 @@ class Scheduler:
         if self._cache.forget(key):
             self._requeue_waiting()
 
-    async def _delete_reports(self, tenant: str, names: list[str]) -> None:
-        await self._store.delete_all(
-            filter(None, (self._reports.get(name, tenant) for name in names))
-        )
+
+def _deleted(_old: Tenant | None, new: Tenant | None) -> bool:
+    return new is None
 
 
 def _can_finalize(workload: Workload, plan: WorkloadPlanSpec, snapshot: Snapshot) -> bool:
     """Clusters that the tenant has left are not waited for: the hub may delete nothing there."""
-    return workload.seconds_until_forced == 0 or plan.allotments.keys().isdisjoint(
-        snapshot.tenant_rules
-    )
+    is_withdrawn = plan.allotments.keys().isdisjoint(snapshot.tenant_rules)
+    return is_withdrawn or workload.seconds_until_forced == 0
 
 
 def _could_use_more_room(plan: WorkloadPlanSpec) -> bool:
@@ -293,14 +276,8 @@ def _workload_inputs(workload: Workload) -> object:
 def _cluster_inputs(cluster: Cluster) -> object:
     metadata, status = cluster.metadata, cluster.status
     classes = status.storage_classes, status.default_storage_class, status.runtime_classes
-    return (
-        metadata.uid,
-        metadata.generation,
-        metadata.labels,
-        status.readiness,
-        status.apis,
-        classes,
-    )
+    configuration = metadata.uid, metadata.generation, metadata.labels
+    return configuration, status.readiness, status.apis, classes
 
 
 _cluster_inputs_changed = changed(_cluster_inputs)

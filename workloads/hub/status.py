@@ -28,6 +28,7 @@ class WorkloadStatusReconciler:
     def __init__(self, store: Store, recorder: EventRecorder) -> None:
         self._store = store
         self._writer = StatusWriter(store, recorder, _event_type)
+        keys = WorkloadReport.workload_keys
         self.controller = (
             Controller(
                 "workload-status",
@@ -38,12 +39,7 @@ class WorkloadStatusReconciler:
                 all_keys=lambda: [_CAPACITY_CLEANUP],
             )
             .watches(WorkloadPlan, when=not_deleted, delay=self._debounce)
-            .watches(
-                WorkloadReport,
-                lambda report: [report.workload_key],
-                when=not_deleted,
-                delay=self._debounce,
-            )
+            .watches(WorkloadReport, keys, when=not_deleted, delay=self._debounce)
             .resyncs_on(Cluster, when=changed(lambda cluster: cluster.status.conditions))
         )
 
@@ -54,9 +50,8 @@ class WorkloadStatusReconciler:
     async def _reconcile(self, key: str) -> None:
         view = self._store.view
         if key == _CAPACITY_CLEANUP:
-            orphans = (
-                found for found in view(CapacityReport).list() if not view(Cluster).get(found.name)
-            )
+            stored = view(CapacityReport).list()
+            orphans = (report for report in stored if not view(Cluster).get(report.name))
             await self._store.delete_all(orphans)
             return
         tenant, name = key.split("/")
@@ -65,11 +60,8 @@ class WorkloadStatusReconciler:
             return
         involved = map(view(Cluster).get, {*plan.spec.allotments, *plan.spec.wanted})
         clusters = {cluster.name: cluster for cluster in involved if cluster}
-        reports = {
-            cluster: report.status
-            for cluster in clusters
-            if (report := view(WorkloadReport).get(WorkloadReport.name_for(name, cluster), tenant))
-        }
+        found = WorkloadReport.find((tenant, name), clusters, self._store)
+        reports = {report.cluster: report.status for report in found}
         await self._writer.write(workload, summarize(workload, plan.spec, clusters, reports))
 
 

@@ -32,14 +32,12 @@ def extra_access(
     ]
     if not narrowed:
         return {}
-    return {
-        cluster.name: frozenset(
-            _strongest_roles(
-                member for member, choice in narrowed if choice.matches(cluster)
-            ).items()
-        )
-        for cluster in clusters
-    }
+
+    def access_on(cluster: Cluster) -> ExtraAccess:
+        admitted = (member for member, choice in narrowed if choice.matches(cluster))
+        return frozenset(_strongest_roles(admitted).items())
+
+    return {cluster.name: access_on(cluster) for cluster in clusters}
 
 
 def first_difference(access: dict[str, ExtraAccess]) -> str | None:

@@ -173,7 +173,7 @@ class _Service(_Object):
 
 
 class _Secret(_Object):
-    # What stood under a mistyped field would be stored and shown as it is.
+    # A value under a mistyped field would not be hidden, and so be stored and shown in the clear.
     model_config = ConfigDict(extra="forbid")
 
     api_version: str

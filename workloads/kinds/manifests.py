@@ -4,16 +4,16 @@ A Workload has at most one "controller": the Deployment, StatefulSet or Job that
 Beside it there may be ConfigMaps, Secrets, Services and PersistentVolumeClaims ("claims").
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Self
 
-import jsonpatch
-import jsonpointer
 import orjson
+from jsonpatch import JsonPatchException, apply_patch
+from jsonpointer import JsonPointerException
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from federation.errors import BadRequest, quoted, some
-from federation.kinds.cluster import ClusterChoice
+from federation.kinds.cluster import Cluster, ClusterChoice
 from federation.model.base import Document, FieldError, Model, OmitEmpty, T, require_unique
 from federation.model.parsing import check_depth
 from federation.model.paths import format_path, lookup, merge_patched
@@ -22,7 +22,7 @@ from sync.kube import objects
 from sync.kube.objects import name_of
 from workloads.kinds.manifest_schemas import SCHEMAS
 
-CONTROLLERS = (objects.DEPLOYMENT, objects.STATEFUL_SET, objects.JOB)
+_CONTROLLERS = (objects.DEPLOYMENT, objects.STATEFUL_SET, objects.JOB)
 TYPES = {type_.kind: type_ for type_ in SCHEMAS}
 
 _SET_BY_A_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
@@ -40,10 +40,8 @@ def checked(manifest: Document) -> Document:
     kind = manifest.get("kind")
     type_ = TYPES.get(kind) if isinstance(kind, str) else None
     if type_ is None:
-        allowed = ", ".join(TYPES)
-        raise FieldError(
-            "kind", message=f"{quoted(kind)} is not allowed; a Workload takes {allowed}"
-        )
+        message = f"{quoted(kind)} is not allowed; a Workload takes {', '.join(TYPES)}"
+        raise FieldError("kind", message=message)
     if manifest.get("apiVersion") != type_.api_version:
         raise FieldError("apiVersion", message=f'must be "{type_.api_version}"')
     try:
@@ -71,10 +69,16 @@ def title(manifest: Document) -> str:
     return f"{manifest['kind']}/{name_of(manifest)}"
 
 
-def controller_in(manifests: Sequence[Document]) -> Document | None:
-    return next(
-        (manifest for manifest in manifests if TYPES[manifest["kind"]] in CONTROLLERS), None
-    )
+def is_controller(manifest: Document) -> bool:
+    return TYPES[manifest["kind"]] in _CONTROLLERS
+
+
+def controller_in(manifests: Iterable[Document]) -> Document | None:
+    return next(filter(is_controller, manifests), None)
+
+
+def claim_templates(controller: Document | None) -> list[Document]:
+    return lookup(controller, ("spec", "volumeClaimTemplates")) or []
 
 
 def claims_of(controller: Document) -> list[str]:
@@ -91,7 +95,7 @@ def is_indivisible(controller: Document) -> bool:
 
 def has_volumes(manifests: Sequence[Document]) -> bool:
     controller = controller_in(manifests)
-    if controller and (claims_of(controller) or controller["spec"].get("volumeClaimTemplates")):
+    if controller and (claims_of(controller) or claim_templates(controller)):
         return True
     return any(manifest["kind"] == objects.CLAIM.kind for manifest in manifests)
 
@@ -109,7 +113,7 @@ def replicas_in(manifests: Sequence[Document]) -> int:
 
 def _one_controller(manifests: list[Document]) -> list[Document]:
     require_unique(map(title, manifests))
-    found = [title(manifest) for manifest in manifests if TYPES[manifest["kind"]] in CONTROLLERS]
+    found = [title(manifest) for manifest in manifests if is_controller(manifest)]
     if len(found) > 1:
         raise ValueError(f"has {some(found)}; give each a Workload of its own")
     return manifests
@@ -144,52 +148,66 @@ class Patch(Model):
 
     def applied_to(self, manifest: Document) -> Document:
         """Raises `ValueError` if it does not apply, or if the result is not allowed."""
-        return checked_result(manifest, self.applied_in_place(copy_of(manifest)))
+        return _checked_result(manifest, self.applied_in_place(_copy_of(manifest)))
 
     def applied_in_place(self, manifest: Document) -> Document:
         """The result is not checked. Raises `ValueError` if the patch does not apply."""
         if any(operation.get("op") == "copy" for operation in self.json_):
             raise ValueError("the operation copy is not supported")
         if not self.json_:
-            merged: Document = merge_patched(manifest, copy_of(self.merge))
+            merged: Document = merge_patched(manifest, _copy_of(self.merge))
             return merged
         try:
-            patched: Document = jsonpatch.apply_patch(manifest, copy_of(self.json_), in_place=True)
-        except (
-            jsonpatch.JsonPatchException,
-            jsonpointer.JsonPointerException,
-            TypeError,
-            RecursionError,
-        ) as error:
+            result: Document = apply_patch(manifest, _copy_of(self.json_), in_place=True)
+        except (JsonPatchException, JsonPointerException, TypeError, RecursionError) as error:
             raise ValueError(f"does not apply: {quoted(str(error), 120)}") from error
-        return patched
+        return result
 
 
-def copy_of(value: T) -> T:
+def patched(manifests: list[Document], patches: list[Patch], cluster: Cluster) -> list[Document]:
+    """The manifests with the patches that select this cluster. A bad one raises `ValueError`."""
+    by_title = {title(manifest): manifest for manifest in manifests}
+    # Each target is checked once, after the last of its patches, whose index is kept with it.
+    results: dict[str, tuple[int, Document]] = {}
+    try:
+        for index, patch in enumerate(patches):
+            if patch.clusters.matches(cluster):
+                target = patch.target
+                so_far = results[target][1] if target in results else _copy_of(by_title[target])
+                results[target] = index, patch.applied_in_place(so_far)
+        for target in results:
+            index, result = results[target]
+            by_title[target] = _checked_result(by_title[target], result)
+    except ValueError as error:
+        raise ValueError(f"patches[{index}] {error}") from error
+    return [*by_title.values()]
+
+
+def _copy_of(value: T) -> T:
     copied: T = orjson.loads(orjson.dumps(value))
     return copied
 
 
-def checked_result(manifest: Document, patched: Document) -> Document:
+def _checked_result(manifest: Document, result: Document) -> Document:
     """Validate a manifest after its patches. Raises `ValueError` if it is not allowed."""
     fixed = [("kind",), ("metadata", "name"), ("metadata", "namespace")]
     fixed += [("spec", "replicas"), ("spec", "parallelism")]
     for path in fixed:
-        if lookup(patched, path) != lookup(manifest, path):
+        if lookup(result, path) != lookup(manifest, path):
             raise ValueError(f"may not change {'.'.join(path)}")
     try:
-        check_depth(patched)
-        patched = checked(patched)
+        check_depth(result)
+        result = checked(result)
     except BadRequest as error:
         raise ValueError(f"is not allowed: {error}") from error
     except FieldError as error:
         raise ValueError(f"makes {format_path(error.path)} wrong: {error}") from error
-    if _claim_names(patched) != _claim_names(manifest):
+    if _claim_names(result) != _claim_names(manifest):
         raise ValueError("may not add, remove or rename claims, which decide where it stays")
-    return patched
+    return result
 
 
 def _claim_names(manifest: Document) -> list[str]:
-    if TYPES[manifest["kind"]] not in CONTROLLERS:
+    if not is_controller(manifest):
         return []
-    return [*claims_of(manifest), *map(name_of, manifest["spec"].get("volumeClaimTemplates", ()))]
+    return [*claims_of(manifest), *map(name_of, claim_templates(manifest))]

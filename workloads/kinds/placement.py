@@ -28,9 +28,8 @@ class Spread(Model):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         if bool(self.by) != bool(self.min_groups):
-            raise FieldError(
-                "by" if self.min_groups else "minGroups", message="by and minGroups go together"
-            )
+            missing = "by" if self.min_groups else "minGroups"
+            raise FieldError(missing, message="by and minGroups go together")
         if self.max_clusters and self.least > self.max_clusters:
             raise FieldError("maxClusters", message=f"is below the {self.least} that are required")
         return self

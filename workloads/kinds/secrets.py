@@ -6,9 +6,8 @@ annotation hold only tokens. The deployer puts the values back just before it ap
 """
 
 import base64
-import binascii
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pydantic import Field
 
@@ -48,13 +47,7 @@ def hide(
             return tokens[value]
         return value
 
-    hidden = [
-        _with_data(manifest, {key: token_for(value) for key, value in _data(manifest).items()})
-        if _is_secret(manifest)
-        else manifest
-        for manifest in manifests
-    ]
-    return hidden, kept
+    return [_with_values(manifest, token_for) for manifest in manifests], kept
 
 
 def pruned(vault: Vault, manifests: Sequence[Document], generation: int) -> dict[str, Hidden]:
@@ -83,9 +76,7 @@ def values_in(manifests: Sequence[Document]) -> Iterator[tuple[int, str, str]]:
 
 def revealed(manifest: Document, vault: Vault) -> Document:
     """Raises `KeyError` for a value that is no longer kept."""
-    if not _is_secret(manifest):
-        return manifest
-    return _with_data(manifest, {key: vault[token].value for key, token in _data(manifest).items()})
+    return _with_values(manifest, lambda token: vault[token].value)
 
 
 def _is_secret(manifest: Document) -> bool:
@@ -95,18 +86,18 @@ def _is_secret(manifest: Document) -> bool:
 def _is_base64(value: str) -> bool:
     try:
         base64.b64decode("".join(value.split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return False
     return True
 
 
-def _data(secret: Document) -> dict[str, str]:
-    texts = secret.get("stringData", {}).items()
+def _with_values(manifest: Document, replacement: Callable[[str], str]) -> Document:
+    """Replace each value of a Secret, with `stringData` merged into `data`. Other kinds pass."""
+    if not _is_secret(manifest):
+        return manifest
+    texts = manifest.get("stringData", {}).items()
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in texts}
-    return {**secret.get("data", {}), **encoded}
-
-
-def _with_data(secret: Document, data: dict[str, str]) -> Document:
-    """The Secret with only this data. Its last-applied annotation would repeat the values."""
-    bare = assigned(assigned(secret, LAST_APPLIED, None), ("stringData",), None)
+    data = {key: replacement(value) for key, value in (manifest.get("data", {}) | encoded).items()}
+    # The last-applied annotation would repeat the values.
+    bare = assigned(assigned(manifest, LAST_APPLIED, None), ("stringData",), None)
     return bare | {"data": data}

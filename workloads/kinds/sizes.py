@@ -5,13 +5,7 @@ interrupted, in the API or in a controller, so that one large Workload cannot st
 """
 
 from federation.model.base import Document
-from federation.model.limits import (
-    METADATA_LIMITS,
-    SizeLimit,
-    count_values,
-    items_at,
-    value_limit,
-)
+from federation.model.limits import METADATA_LIMITS, SizeLimit, count_values, items_at, value_limit
 from federation.model.paths import lookup
 from federation.model.resource import Views
 

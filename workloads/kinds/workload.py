@@ -93,6 +93,14 @@ class WorkloadStatus(ConditionedStatus):
     secrets: OmitEmpty[dict[str, Hidden]] = {}
     """The values of its Secrets. The API never returns this field."""
 
+    @property
+    def ready_of_all(self) -> str:
+        return f"{self.ready_replicas}/{self.replicas}"
+
+    @property
+    def clusters(self) -> list[str]:
+        return [placed.cluster for placed in self.placements]
+
 
 class Workload(Resource):
     """An application that the hub places on the tenant's clusters."""
@@ -107,14 +115,8 @@ class Workload(Resource):
         write_only=(WriteOnly(("status", "secrets")),),
         columns=(
             Column("Ready", lambda workload: workload.status.readiness),
-            Column(
-                "Replicas",
-                lambda workload: f"{workload.status.ready_replicas}/{workload.status.replicas}",
-            ),
-            Column(
-                "Clusters",
-                lambda workload: ",".join(placed.cluster for placed in workload.status.placements),
-            ),
+            Column("Replicas", lambda workload: workload.status.ready_of_all),
+            Column("Clusters", lambda workload: ",".join(workload.status.clusters)),
             Column("Status", lambda workload: shortened(workload.status.explanation, 100)),
         ),
     )
@@ -138,9 +140,8 @@ class Workload(Resource):
         spec = spec.but(manifests=manifests)
         if old is None or spec != old.spec:
             vault = secrets.pruned(vault, manifests, generation + 1)
-        return self.but(
-            spec=spec, status=self.status.but(secrets=vault)
-        )._with_tokens_in_last_applied()
+        hidden = self.but(spec=spec, status=self.status.but(secrets=vault))
+        return hidden._with_tokens_in_last_applied()
 
     def _with_tokens_in_last_applied(self) -> Self:
         """kubectl keeps a copy of the file in an annotation, which every reader can see."""
@@ -162,11 +163,9 @@ class Workload(Resource):
             return
         for index, key, value in secrets.values_in(spec.manifests):
             if value not in self.status.secrets:
-                is_token = value.startswith(secrets.PREFIX)
-                cause = "stands for a value that is not kept here; give it again"
-                yield Cause(
-                    f"spec.manifests[{index}].data[{key}]", cause if is_token else "is not base64"
-                )
+                lost = "stands for a value that is not kept here; give it again"
+                cause = lost if value.startswith(secrets.PREFIX) else "is not base64"
+                yield Cause(f"spec.manifests[{index}].data[{key}]", cause)
         by_title = {title(manifest): manifest for manifest in spec.manifests}
         for index, patch in enumerate(spec.patches):
             try:
@@ -181,8 +180,8 @@ class Workload(Resource):
     def _check_clusters_are_named(self, old: Self | None, views: Views) -> Iterator[Cause]:
         """A Workload stored without clusters can still be edited, but gets no new clusters."""
         tenant = views.view(Tenant).get(self.tenant)
-        was_stored_so = old is not None and not old.spec.placement.names_clusters
-        if tenant is None or was_stored_so or self.spec.placement.names_clusters:
+        was_unnamed = old is not None and not old.spec.placement.names_clusters
+        if tenant is None or was_unnamed or self.spec.placement.names_clusters:
             return
         spec = tenant.effective_spec(views)
         clusters = filter(spec.selects, views.view(Cluster).list())
@@ -199,17 +198,13 @@ class Workload(Resource):
         if tenant is None or tenant.terminating:
             yield Cause("metadata.namespace", f'there is no tenant "{self.tenant}"')
             return
-        own = [
-            *tenant.spec.namespace_names,
-            *(extra.name for extra in views.view(TenantNamespace).list(tenant.name)),
-        ]
+        requested = views.view(TenantNamespace).list(tenant.name)
+        own = [*tenant.spec.namespace_names, *(namespace.name for namespace in requested)]
         if old and old.target_namespace != target:
             yield Cause("spec.targetNamespace", "cannot be changed; make a new Workload")
         elif old is None and target not in own:
-            cause = (
-                f"{quoted(target)} is not one of the tenant's namespaces{suggestion(target, own)}"
-            )
-            yield Cause("spec.targetNamespace", cause)
+            cause = f"{quoted(target)} is not one of the tenant's namespaces"
+            yield Cause("spec.targetNamespace", cause + suggestion(target, own))
         for index, manifest in enumerate(self.spec.manifests):
             if manifest["metadata"].get("namespace", target) != target:
                 cause = f"must be the target namespace, {quoted(target)}, or be left out"
@@ -222,13 +217,11 @@ class Workload(Resource):
             return
         if is_indivisible(controller) and (least > 1 or placement.weights):
             what = "a Job" if controller["kind"] == JOB.kind else "replicas that share a claim"
-            yield Cause(
-                "spec.placement", f"{what} cannot be divided; use Duplicated, or one cluster"
-            )
+            cause = f"{what} cannot be divided; use Duplicated, or one cluster"
+            yield Cause("spec.placement", cause)
         elif 0 < replicas < least:
-            yield Cause(
-                "spec.placement.spread", f"{replicas} replicas cannot lie on {least} clusters"
-            )
+            cause = f"{replicas} replicas cannot lie on {least} clusters"
+            yield Cause("spec.placement.spread", cause)
 
     def claims(self) -> Iterable[Claim]:
         place = f"{self.tenant}/{self.target_namespace}"

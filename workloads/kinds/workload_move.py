@@ -64,22 +64,19 @@ class WorkloadMove(Resource):
         spec, workload = self.spec, views.view(Workload).get(self.name, self.tenant)
         if old:
             if (old.spec.from_, old.spec.to) != (spec.from_, spec.to):
-                yield Cause(
-                    "spec", "from and to cannot be changed; abort the move, and start another"
-                )
+                cause = "from and to cannot be changed; abort the move, and start another"
+                yield Cause("spec", cause)
             if spec.copies != old.spec.copies and self.status.phase != "AwaitingCopy":
                 yield Cause("spec.copies", f"the move is {self.status.phase}, not AwaitingCopy")
         elif workload is None:
             yield Cause("metadata.name", f"there is no Workload {quoted(self.name)}")
         elif workload.spec.mode != "Deploy" or not has_volumes(workload.spec.manifests):
-            yield Cause(
-                "metadata.name",
-                "only a deployed Workload with volumes is moved this way; change its placement",
-            )
+            cause = "only a deployed Workload with volumes is moved this way; change its placement"
+            yield Cause("metadata.name", cause)
         elif spec.copies:
             yield Cause("spec.copies", "must be 0 until the writers have stopped")
         else:
-            clusters = [placed.cluster for placed in workload.status.placements]
+            clusters = workload.status.clusters
             if spec.from_ not in clusters:
                 yield Cause("spec.from", f"the workload is on {some(clusters) or 'no cluster'}")
             if spec.to in clusters:

@@ -5,6 +5,7 @@ each cluster should end up with) and one allotment for each cluster (what that c
 right now). Each cluster's deployer carries out its allotment, and answers with a WorkloadReport.
 """
 
+from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
@@ -12,10 +13,11 @@ from pydantic import model_validator
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, Model, OmitEmpty
 from federation.model.clock import Timestamp
+from federation.model.index import Key
 from federation.model.paths import assigned
-from federation.model.resource import Column, Kind, Resource
+from federation.model.resource import Column, Kind, Resource, Views
 from federation.rollout import Progress, Rollout
-from workloads.kinds.manifests import Patch, controller_in, replicas_field
+from workloads.kinds.manifests import Patch, is_controller, replicas_field
 from workloads.kinds.obstacle import Obstacle
 from workloads.kinds.placement import Placement
 from workloads.kinds.workload import WorkloadSpec
@@ -34,12 +36,9 @@ class WorkloadVersion(Model):
 
     @classmethod
     def of(cls, spec: WorkloadSpec) -> Self:
-        controller = controller_in(spec.manifests)
         manifests = [
-            assigned(manifest, replicas_field(manifest), None)
-            if manifest is controller
-            else manifest
-            for manifest in spec.manifests
+            assigned(found, replicas_field(found), None) if is_controller(found) else found
+            for found in spec.manifests
         ]
         return cls(manifests=manifests, patches=spec.patches)
 
@@ -193,13 +192,10 @@ class WorkloadReportStatus(Model):
         That report is all that keeps the Job from running again once it has been cleaned up. A
         backup can bring one back at any time, so it is migrated whenever it is read.
         """
-        if (
-            isinstance(stored, dict)
-            and stored.get("state") == "Failed"
-            and not stored.get("reason")
-        ):
+        if isinstance(stored, dict) and stored.get("state") == "Failed":
             is_job = str(stored.get("message")).startswith("the Job has failed")
-            return stored | {"reason": JOB_FAILED} if is_job else stored
+            if is_job and not stored.get("reason"):
+                return stored | {"reason": JOB_FAILED}
         return stored
 
     @property
@@ -208,11 +204,8 @@ class WorkloadReportStatus(Model):
         return self.state in ("Ready", "Finished")
 
     def job_failed(self, allotment: Allotment) -> bool:
-        return (self.sequence, self.state, self.reason) == (
-            allotment.sequence,
-            "Failed",
-            JOB_FAILED,
-        )
+        is_current = self.sequence == allotment.sequence
+        return is_current and self.state == "Failed" and self.reason == JOB_FAILED
 
 
 class WorkloadReport(Resource):
@@ -237,10 +230,16 @@ class WorkloadReport(Resource):
         return f"{workload}.{cluster}"
 
     @property
-    def workload_key(self) -> str:
-        """Its Workload, as `tenant/name`."""
-        return f"{self.tenant}/{self.name.partition('.')[0]}"
-
-    @property
     def cluster(self) -> str:
         return self.name.partition(".")[2]
+
+    def workload_keys(self) -> list[str]:
+        """The key of its Workload in a controller's queue: `tenant/name`."""
+        return [f"{self.tenant}/{self.name.partition('.')[0]}"]
+
+    @classmethod
+    def find(cls, workload: Key, clusters: Iterable[str], views: Views) -> list[Self]:
+        """The reports that these clusters have sent on one Workload."""
+        (tenant, name), reports = workload, views.view(cls)
+        found = (reports.get(cls.name_for(name, cluster), tenant) for cluster in clusters)
+        return [report for report in found if report]

@@ -33,9 +33,8 @@ async def checksum_report(writer: Writer, jobs: dict[str, Document]) -> Workload
         output = termination.get("message", "").strip()
         if termination.get("exitCode") != 0 or not re.fullmatch("[0-9a-f]{64}", output):
             message = f"{claim} gave no digest: {output or 'its Job said nothing'}"
-            return report.but(
-                state="Failed", reason="ChecksumFailed", subject=claim, message=message
-            )
+            failed = report.but(state="Failed", reason="ChecksumFailed")
+            return failed.but(subject=claim, message=message)
         digests[claim] = output
     return report.but(state="Ready", reason="Ready", digests=digests)
 

@@ -44,9 +44,8 @@ class WorkloadComparison:
     def _of_workload(self, plan: WorkloadPlan, owner: TenantPlan) -> Iterator[str]:
         cluster, titles = self._member.cluster, set[str]()
         allotment = plan.spec.allotments[cluster.name]
-        name = WorkloadReport.name_for(plan.name, cluster.name)
-        report = self._member.hub.view(WorkloadReport).get(name, plan.tenant)
-        job_failed = report is not None and report.status.job_failed(allotment)
+        reports = WorkloadReport.find((plan.tenant, plan.name), [cluster.name], self._member.hub)
+        job_failed = any(report.status.job_failed(allotment) for report in reports)
         for wanted in [] if allotment.removing else render(plan, cluster, owner.spec):
             live = self._informers[wanted["kind"]].get(name_of(wanted), plan.spec.namespace)
             titles.add(title := full_title(wanted["kind"], wanted))

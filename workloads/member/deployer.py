@@ -59,6 +59,7 @@ _RBAC_DELAY_SECONDS = 5.0
 _AWAITING_NAMESPACE = WorkloadReportStatus(
     reason="AwaitingNamespace", message="the tenant's namespace and RoleBindings are not there yet"
 )
+_READY = WorkloadReportStatus(state="Ready", reason="Ready")
 _REMOVED = WorkloadReportStatus(state="Removed", reason="Removed")
 _content_changed = changed(BY_OWNERSHIP.fingerprint)
 _target_changed = changed(lambda plan: (plan.spec.deploys, plan.spec.namespace))
@@ -129,9 +130,8 @@ class Deployer(MemberController):
 
     def _requeue_for_pods(self, namespace: str, workloads: Collection[str]) -> None:
         binding = self._bindings.get(DEPLOYER_BINDING, namespace)
-        deployed = (
-            [(labels_of(binding).get(TENANT, ""), name) for name in workloads] if binding else []
-        )
+        tenant = labels_of(binding).get(TENANT, "") if binding else ""
+        deployed = [(tenant, name) for name in workloads] if binding else []
         for key in map(queue_key, (*deployed, *self._decide_only.lookup(namespace))):
             if key in self._renderings:
                 self.controller.queue.add(key, bulk=True)
@@ -142,17 +142,13 @@ class Deployer(MemberController):
         plan, owner = self._plans.get(name, tenant), self._member.hub.view(TenantPlan).get(tenant)
         allotment = plan.spec.allotment(cluster) if plan else None
         report_name = WorkloadReport.name_for(name, cluster.name)
-        if not (
-            plan and allotment and owner and owner.spec.has_namespace(plan.spec.namespace, cluster)
-        ):
+        has_namespace = plan and owner and owner.spec.has_namespace(plan.spec.namespace, cluster)
+        if not (plan and allotment and owner and has_namespace):
             self._renderings.pop(key, None)
             self._reporter.forget(report_name, tenant)
             return None
-        inputs = (
-            allotment.sequence,
-            owner.spec.clusters[cluster.name].version,
-            cluster.metadata.labels,
-        )
+        tenant_version = owner.spec.clusters[cluster.name].version
+        inputs = allotment.sequence, tenant_version, cluster.metadata.labels
         if key not in self._renderings or self._renderings[key].inputs != inputs:
             self._renderings[key] = _Rendering(inputs)
         rendering, namespace = self._renderings[key], plan.spec.namespace
@@ -205,27 +201,21 @@ class Deployer(MemberController):
         writer = Writer(applier, self._informers, plan.spec.namespace, plan.name, vault)
         controller = controller_in([found for found in wanted if not checked_claim(found)])
         ended = [controller] if controller and (allotment.finished or job_failed) else []
+        to_write = [manifest for manifest in wanted if manifest not in ended]
         try:
-            await writer.converge(
-                [found for found in wanted if found not in ended], [*map(title, ended)]
-            )
+            await writer.converge(to_write, kept=[*map(title, ended)])
         finally:
             if workload and writer.changes:
                 record_workload_changes(self._member, workload, writer.changes)
 
         if allotment.removing:
             left = some([f"{kind}/{name_of(live)}" for kind, live in writer.leftovers()])
-            return (
-                WorkloadReportStatus(reason="Removing", message=f"waiting for {left} to go")
-                if left
-                else _REMOVED
-            )
+            message = f"waiting for {left} to go"
+            return WorkloadReportStatus(reason="Removing", message=message) if left else _REMOVED
         if checksum_jobs := {claim: job for job in wanted if (claim := checked_claim(job))}:
             return await checksum_report(writer, checksum_jobs)
         if controller is None:
-            return WorkloadReportStatus(
-                state="Ready", reason="Ready", applied=True, ready_replicas=allotment.replicas
-            )
+            return _READY.but(applied=True, ready_replicas=allotment.replicas)
         if allotment.finished:
             return WorkloadReportStatus(state="Finished", reason="Finished", applied=True)
         if (live := writer.live(controller)) is None:
@@ -263,12 +253,8 @@ def _pods_of(plan: WorkloadPlan, allotment: Allotment, pods: Iterable[Document])
         controller = controller_in(plan.spec.versions[allotment.version].manifests)
         own = lookup(controller, ("spec", "template", "metadata", "labels"))
         labels = own or {"job-name": name_of(controller) if controller else ""}
-    return [
-        pod
-        for pod in pods
-        if pod["metadata"]["namespace"] == plan.spec.namespace
-        and labels.items() <= labels_of(pod).items()
-    ]
+    in_namespace = (pod for pod in pods if pod["metadata"]["namespace"] == plan.spec.namespace)
+    return [pod for pod in in_namespace if labels.items() <= labels_of(pod).items()]
 
 
 def _decide_only_report(allotment: Allotment, pods: list[Document]) -> WorkloadReportStatus:

@@ -7,6 +7,7 @@ only what the member's RBAC, quota and admission policies allow that tenant.
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from federation.model.base import Document
 from federation.model.paths import lookup
@@ -16,10 +17,8 @@ from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import CLAIM, JOB, full_title, is_terminating, labels_of, name_of
 from tenants.labels import WORKLOAD
 from workloads.kinds import secrets
-from workloads.kinds.manifests import CONTROLLERS, TYPES, title
-from workloads.plan.objects import JOB_SPEC
-
-_JOB_SPEC_DIGEST = ("metadata", "annotations", JOB_SPEC)
+from workloads.kinds.manifests import TYPES, is_controller, title
+from workloads.plan.objects import JOB_DIGEST, JOB_SPEC
 
 
 def _trimmed(live: Document) -> Document:
@@ -71,12 +70,8 @@ class Writer:
         """Write what pods need, then the controller that makes the pods, then delete leftovers."""
         for informer in self.informers.values():
             informer.require_synced()
-        for is_controller in (False, True):
-            writes = [
-                self._ensure(manifest)
-                for manifest in wanted
-                if (TYPES[manifest["kind"]] in CONTROLLERS) == is_controller
-            ]
+        for stage in (filterfalse(is_controller, wanted), filter(is_controller, wanted)):
+            writes = map(self._ensure, stage)
             for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
                 raise failure
         for kind, live in self.leftovers({*map(title, wanted), *kept}):
@@ -91,15 +86,12 @@ class Writer:
                 message = f"{subject} belongs to the Workload {owner}"
                 raise ApplyError(message, reason=NOT_OWNED, subject=subject)
             # A Job's pod template is immutable, so a changed Job is deleted and created again.
-            if kind == JOB.kind and lookup(live, _JOB_SPEC_DIGEST) != lookup(
-                wanted, _JOB_SPEC_DIGEST
-            ):
+            if kind == JOB.kind and lookup(live, JOB_DIGEST) != lookup(wanted, JOB_DIGEST):
                 self._note(await self.applier.delete(JOB, live))
                 raise StaleCache(f"{subject} has changed, and is being replaced", subject=subject)
             if is_terminating(live):
-                raise StaleCache(
-                    f"{subject} is being deleted, and will be made again", subject=subject
-                )
+                message = f"{subject} is being deleted, and will be made again"
+                raise StaleCache(message, subject=subject)
         self._note(await self.applier.ensure(wanted, adopt=False, reveal=self._with_secret_values))
 
     def _with_secret_values(self, manifest: Document) -> Document:

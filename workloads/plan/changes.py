@@ -37,5 +37,5 @@ def destructive_steps(
             yield action, f"from {move.source} to {move.target}"
 
 
-def listed_counts(counts: Mapping[str, int]) -> str:
-    return some([f"{name} ({count})" for name, count in counts.items()], 12)
+def listed_counts(counts: Mapping[str, int], limit: int = 12) -> str:
+    return some([f"{name} ({count})" for name, count in counts.items()], limit)

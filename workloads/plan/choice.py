@@ -69,9 +69,8 @@ def _without_new_readers(
 
 
 def is_pinned(plan: WorkloadPlanSpec) -> bool:
-    return bool(
-        plan.order and plan.wanted and has_volumes(plan.versions[plan.order.version].manifests)
-    )
+    manifests = plan.versions[plan.order.version].manifests if plan.order and plan.wanted else []
+    return has_volumes(manifests)
 
 
 def data_is_gone(clusters: Sequence[str]) -> Unplaceable:
@@ -141,9 +140,8 @@ def choose(
         if name in snapshot.tenant_rules
     }
     if lacking := snapshot.overdraft(plan, costs):
-        message = (
-            f"cannot place {sum(counts.values())} replicas: the budget lacks {listed(lacking)}"
-        )
+        replicas = sum(counts.values())
+        message = f"cannot place {replicas} replicas: the budget lacks {listed(lacking)}"
         raise Unplaceable(message, INSUFFICIENT_BUDGET, min(lacking))
     return counts
 

@@ -100,10 +100,8 @@ def starting_plan(workload: Workload, previous: WorkloadPlanSpec | None) -> Work
     identity = {"workload_uid": workload.metadata.uid, "generation": workload.metadata.generation}
     if previous:
         return previous.but(**identity)
-    deploys = workload.spec.mode == "Deploy"
-    return WorkloadPlanSpec.model_validate(
-        identity | {"namespace": workload.target_namespace, "deploys": deploys}
-    )
+    fixed = {"namespace": workload.target_namespace, "deploys": workload.spec.mode == "Deploy"}
+    return WorkloadPlanSpec.model_validate(identity | fixed)
 
 
 def current_request(
@@ -173,9 +171,8 @@ def _rollout_state(plan: WorkloadPlanSpec, cluster: str, snapshot: Snapshot) -> 
         return ClusterRolloutState(allotment.version, failure="it is not ready")
     report = snapshot.report_on(cluster, allotment)
     failure = report.message if report and report.state == "Failed" else None
-    return ClusterRolloutState(
-        allotment.version, ready=bool(report and report.is_up), failure=failure
-    )
+    is_up = bool(report and report.is_up)
+    return ClusterRolloutState(allotment.version, ready=is_up, failure=failure)
 
 
 def _scaled(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpec:
@@ -184,9 +181,8 @@ def _scaled(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpec:
     def has_taken_over(name: str) -> bool:
         allotment = plan.allotments.get(name)
         report = snapshot.report_on(name, allotment)
-        return bool(
-            allotment and report and report.is_up and allotment.replicas >= plan.wanted[name]
-        )
+        is_scaled_up = allotment and allotment.replicas >= plan.wanted.get(name, 0)
+        return bool(report and report.is_up and is_scaled_up)
 
     awaited = [] if all(map(has_taken_over, plan.awaited)) else plan.awaited
     allotments, total = {}, plan.order.replicas if plan.order else 0

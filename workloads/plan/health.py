@@ -12,6 +12,8 @@ from sync.kube.errors import QUOTA_EXCEEDED, denial_in
 from sync.kube.objects import JOB
 from workloads.kinds.workload_plan import JOB_FAILED, WorkloadReportStatus
 
+_State = Literal["Progressing", "Ready", "Finished", "Failed"]
+
 
 def health_of(
     kind: str, live: Document, replicas: int, pods: Sequence[Document] = ()
@@ -33,11 +35,9 @@ def _health(kind: str, live: Document, replicas: int) -> WorkloadReportStatus:
         return _report("Progressing", "AwaitingController", message, ready)
     if (message := _true_conditions(live).get("ReplicaFailure", "")) and ready < replicas:
         reason, subject = denial_in(message) or ("ReplicaFailure", "")
-        # The hub raises the namespace's quota for these pods, so a refusal by quota passes.
-        report = _report(
-            "Progressing" if reason == QUOTA_EXCEEDED else "Failed", reason, message, ready
-        )
-        return report.but(subject=subject)
+        # The hub raises the namespace's quota for these pods, so a refusal by quota is temporary.
+        report = _report("Failed", reason, message, ready).but(subject=subject)
+        return report.but(state="Progressing") if reason == QUOTA_EXCEEDED else report
     updated = status.get("updatedReplicas", 0) if live["updates_itself"] else replicas
     if ready >= replicas and status.get("replicas", 0) == updated == replicas:
         return _report("Ready", "Ready", ready=ready)
@@ -68,12 +68,8 @@ def _true_conditions(live: Document) -> dict[str, str]:
     }
 
 
-def _report(
-    state: Literal["Progressing", "Ready", "Finished", "Failed"],
-    reason: str,
-    message: str = "",
-    ready: int = 0,
-) -> WorkloadReportStatus:
+def _report(state: _State, reason: str, message: str = "", ready: int = 0) -> WorkloadReportStatus:
+    """A report on a Workload whose objects all exist."""
     return WorkloadReportStatus(
         state=state, reason=reason, message=message, applied=True, ready_replicas=ready
     )

@@ -125,9 +125,9 @@ def _verifying(plan: WorkloadPlanSpec, move: Move, snapshot: Snapshot) -> Worklo
     original, copy = digests
     if differing := [claim for claim in move.status.claims if original[claim] != copy[claim]]:
         return rejected(f"the copy differs from the source in {some(differing)}")
-    wanted = {
-        move.target if name == move.source else name: plan.wanted[name] for name in plan.wanted
-    }
+    wanted = dict(plan.wanted)
+    if move.source in wanted:
+        wanted[move.target] = wanted.pop(move.source)
     done = _with_checksum(plan, None).but(wanted=dict(sorted(wanted.items())))
     message = f"the claims on {move.source} are kept"
     return _with_status(done, move, phase="Completed", message=message)

@@ -22,6 +22,7 @@ CHECKED_CLAIM = "tenantry.io/checked-claim"
 """Annotates a checksum Job with the claim that it reads."""
 JOB_SPEC = "tenantry.io/job-spec"
 """Annotates a Job with a digest of its spec. A Job is immutable, so a changed one is replaced."""
+JOB_DIGEST = ("metadata", "annotations", JOB_SPEC)
 
 _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
 _CHECKSUM = r"""
@@ -52,10 +53,8 @@ def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[
         labels = (lookup(controller, _TEMPLATE_LABELS) or {}) | {WORKLOAD: plan.name}
         labelled = assigned(controller, _TEMPLATE_LABELS, labels)
         if controller["kind"] == JOB.kind:
-            # A Job's template cannot follow the tenant's limits, so a webhook mends its pods.
-            labelled = assigned(
-                labelled, ("metadata", "annotations", JOB_SPEC), digest(labelled["spec"])
-            )
+            # A Job's template cannot follow the tenant's limits, so a webhook corrects its pods.
+            labelled = assigned(labelled, JOB_DIGEST, digest(labelled["spec"]))
         else:
             pod = valid_under(lookup(controller, POD_SPEC), owner.limits_on(cluster))
             labelled = assigned(labelled, POD_SPEC, pod)
@@ -74,13 +73,9 @@ def _marked(plan: WorkloadPlan, manifest: Document) -> Document:
 
 def _checksum_job(checksum: Checksum, claim: str, pod: Document, isolation: Isolation) -> Document:
     """It runs where the workload's pods do and as their user, and so can read what they can."""
-    inherited = (
-        "securityContext",
-        "nodeSelector",
-        "tolerations",
-        "runtimeClassName",
-        "imagePullSecrets",
-    )
+    node_choice = ("nodeSelector", "tolerations", "runtimeClassName")
+    inherited = ("securityContext", *node_choice, "imagePullSecrets")
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
     container = {
         "name": "checksum",
         "image": checksum.image,
@@ -94,12 +89,8 @@ def _checksum_job(checksum: Checksum, claim: str, pod: Document, isolation: Isol
         "automountServiceAccountToken": False,
         "containers": [container],
         "restartPolicy": "Never",
-        "volumes": [
-            {"name": "data", "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
-        ],
+        "volumes": [volume],
     }
-    metadata = {
-        "name": f"checksum-{checksum.token}-{digest(claim)[:8]}",
-        "annotations": {CHECKED_CLAIM: claim},
-    }
+    name = f"checksum-{checksum.token}-{digest(claim)[:8]}"
+    metadata = {"name": name, "annotations": {CHECKED_CLAIM: claim}}
     return JOB.new(metadata, spec={"backoffLimit": 0, "template": {"spec": spec}})

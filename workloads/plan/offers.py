@@ -89,9 +89,9 @@ def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
             evicts = name in query.failing_over
             offer = Offer(name, current, _NOT_READY, evicts, group=group, is_lost=True)
         elif (cluster.taints or cluster.scheduling != "Open") and (
-            closure := _closure(placement, cluster)
+            closed := _closed_because(placement, cluster)
         ):
-            offer = Offer(name, current, *closure, group=group)
+            offer = Offer(name, current, *closed, group=group)
         elif refusal := slot.variant.objection or cluster.refusal(slot.variant):
             offer = Offer(name, current, refusal, evicts=True, group=group)
         else:
@@ -141,18 +141,18 @@ def _mismatch(placement: Placement, cluster: ClusterInfo) -> Restriction | None:
     return None
 
 
-def _closure(placement: Placement, cluster: ClusterInfo) -> tuple[Restriction, bool] | None:
+def _closed_because(placement: Placement, cluster: ClusterInfo) -> tuple[Restriction, bool] | None:
     """Why a tainted, cordoned or draining cluster takes no replica, and whether it evicts."""
-    closures = []
+    causes = []
     for taint in cluster.taints:
         if not any(toleration.covers(taint) for toleration in placement.tolerations):
             message, evicts = f"its taint {taint.key} is not tolerated", taint.effect == "NoExecute"
-            closures.append((Restriction("ClusterTaintNotTolerated", message, taint.key), evicts))
+            causes.append((Restriction("ClusterTaintNotTolerated", message, taint.key), evicts))
     if cluster.scheduling == "Draining":
-        closures.append((Restriction("ClusterDraining", "it is draining"), True))
+        causes.append((Restriction("ClusterDraining", "it is draining"), True))
     elif cluster.scheduling != "Open":
-        closures.append((Restriction("ClusterCordoned", "it is cordoned"), False))
-    return max(closures, key=lambda closure: closure[1], default=None)
+        causes.append((Restriction("ClusterCordoned", "it is cordoned"), False))
+    return max(causes, key=lambda cause: cause[1], default=None)
 
 
 def _tier(placement: Placement, cluster: ClusterInfo) -> int:

@@ -8,7 +8,7 @@ off clusters that are lost, draining or no longer suitable. If they cannot be, `
 An offer is one cluster's answer to a spec: the most replicas that it can run, and what limits it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
@@ -47,12 +47,7 @@ def _with_new_spec(
     if before and before.version != request.version:
         # A cluster that could run the old manifests and cannot run these must not be given them.
         evicting = {offer.cluster for offer in offers_for(before, plan, snapshot) if offer.evicts}
-        found = [
-            offer._replace(max_replicas=0)
-            if offer.evicts and offer.cluster not in evicting
-            else offer
-            for offer in found
-        ]
+        found = _without_room(found, lambda offer: offer.evicts and offer.cluster not in evicting)
         for offer in found if is_pinned(plan) else ():
             if offer.max_replicas < min(request.replicas, plan.wanted.get(offer.cluster, 0)):
                 cause = f"{offer.explanation} ({PINNED.message})"
@@ -62,6 +57,10 @@ def _with_new_spec(
     counts = choose(request, plan, snapshot, found, {} if is_rearranged else plan.wanted)
     home = {} if is_rearranged or not request.replicas else plan.home
     return _with_counts(plan, counts).but(home=home)
+
+
+def _without_room(found: list[Offer], is_excluded: Callable[[Offer], bool]) -> list[Offer]:
+    return [offer._replace(max_replicas=0) if is_excluded(offer) else offer for offer in found]
 
 
 def _has_finished(plan: WorkloadPlanSpec) -> bool:
@@ -152,12 +151,7 @@ def _failed_back(
     """Return to `home`, the placement from before the failover, as far as that is possible."""
     home = plan.home
     # A cluster that is still lost must not get its old replicas back.
-    found = [
-        offer._replace(max_replicas=0)
-        if offer.is_lost and offer.cluster not in plan.wanted
-        else offer
-        for offer in found
-    ]
+    found = _without_room(found, lambda offer: offer.is_lost and offer.cluster not in plan.wanted)
     if request.placement.strategy == "Duplicated":
         home = {name: request.replicas for name, most, *_ in found if name in home and most}
     counts = choose(request, plan, snapshot, found, home or plan.wanted)
@@ -174,9 +168,8 @@ def _misplaced(counts: Mapping[str, int], found: list[Offer]) -> list[Offer]:
     by_name, misplaced = {offer.cluster: offer for offer in found}, []
     for name, count in counts.items():
         offer = by_name.get(name) or Offer(name, 0, TENANT_ABSENT)
-        if offer.evicts or (
-            offer.max_replicas < count and (offer.score is None or offer.limit == CROWDED)
-        ):
+        is_refusing = offer.score is None or offer.limit == CROWDED
+        if offer.evicts or (is_refusing and offer.max_replicas < count):
             misplaced.append(offer)
     return misplaced
 

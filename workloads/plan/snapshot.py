@@ -40,10 +40,8 @@ class BudgetSnapshot:
 
     def amounts(self, cost: Milli) -> Amounts:
         """The part of a cost that the budget limits."""
-        limits = self.quota.hard.items()
-        return {
-            name: Quantity(cost[name], limit.binary) for name, limit in limits if cost.get(name)
-        }
+        hard = self.quota.hard
+        return {name: Quantity(cost[name], hard[name].binary) for name in hard if cost.get(name)}
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from tenants.plan.status import PROGRESSING, rollout_findings
 from workloads.kinds.obstacle import CLUSTER_NOT_READY
 from workloads.kinds.workload import PlacementState, Workload, WorkloadStatus
 from workloads.kinds.workload_plan import JOB_FAILED, WorkloadPlanSpec, WorkloadReportStatus
+from workloads.plan.changes import listed_counts
 from workloads.plan.decision import unknown_field_in
 from workloads.plan.moves import is_under_way
 
@@ -32,21 +33,19 @@ def summarize(
     current = {name: _current(plan, clusters.get(name), reports.get(name)) for name in plan.wanted}
     placements = []
     for name, count in plan.wanted.items():
-        state = PlacementState(
-            cluster=name, replicas=count, ready_replicas=min(count, ready.get(name, 0))
-        )
+        up = min(count, ready.get(name, 0))
+        state = PlacementState(cluster=name, replicas=count, ready_replicas=up)
         if not (report := current[name]).is_up:
             reason = report.reason or report.state
             state = state.but(message=report.message, reason=reason, subject=report.subject)
         placements.append(state)
+    awaiting = f"until {some(plan.awaited)} is ready"
     leaving = [
         PlacementState(
             cluster=name,
             replicas=allotment.replicas - plan.wanted.get(name, 0),
             ready_replicas=max(0, ready.get(name, 0) - plan.wanted.get(name, 0)),
-            message="being removed"
-            if allotment.removing
-            else f"until {some(plan.awaited)} is ready",
+            message="being removed" if allotment.removing else awaiting,
             reason="Removing" if allotment.removing else "AwaitingReplacement",
         )
         for name, allotment in plan.allotments.items()
@@ -72,9 +71,8 @@ def _current(
     """A cluster's report if it is up to date, or else a stand-in that says why it is not."""
     allotment = plan.allotment(cluster) if cluster else None
     if cluster is None or allotment is None:
-        return WorkloadReportStatus(
-            reason=CLUSTER_NOT_READY, message="the cluster has left the hub"
-        )
+        message = "the cluster has left the hub"
+        return WorkloadReportStatus(reason=CLUSTER_NOT_READY, message=message)
     if allotment.finished and report and report.state == "Finished":
         return report
     if not cluster.status.ready:
@@ -106,7 +104,7 @@ def _scheduled(workload: Workload, plan: WorkloadPlanSpec) -> Finding:
 def _running(plan: WorkloadPlanSpec, reports: Mapping[str, WorkloadReportStatus]) -> Finding:
     if not reports:
         return Finding(RUNNING, False, "Pending", "it is on no cluster")
-    places = some([f"{name} ({count})" for name, count in plan.wanted.items()], 6)
+    places = listed_counts(plan.wanted, 6)
     if not plan.deploys:
         return Finding(RUNNING, True, "Decided", f"to be deployed on {places}")
     behind = {

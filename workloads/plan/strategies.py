@@ -4,6 +4,7 @@ The input is one offer from each cluster: the most replicas that it can run, its
 it wants to evict those that it has. There are three strategies. `Duplicated` runs all replicas on
 each cluster. `Divided` shares them out by weight, or else by room. `Packed` fills one cluster
 before it uses the next. The placement's `spread` bounds the number of clusters under all three.
+The "anchors" are the clusters that are picked first to meet that spread, and so each get a replica.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,7 @@ def place(
 
 
 def _can_idle(offer: Offer, current: Mapping[str, int]) -> bool:
+    """Whether the cluster can hold the other objects of a Workload that is scaled to zero."""
     return offer.score is not None or (offer.is_lost and offer.cluster in current)
 
 
@@ -124,9 +126,8 @@ def _divided(
         counts |= _adjusted(placement, tier, counts, least, replicas - sum(counts.values()))
     for offer in evicting:
         staying = counts.pop(offer.cluster, 0)
-        counts[offer.cluster] = max(
-            staying, min(offer.max_replicas, replicas - sum(counts.values()))
-        )
+        unplaced = replicas - sum(counts.values())
+        counts[offer.cluster] = max(staying, min(offer.max_replicas, unplaced))
     if sum(counts.values()) != replicas:
         return {}
     return {name: count for name, count in counts.items() if count}
@@ -159,9 +160,8 @@ def _adjusted(
             adjusted[name] = max(low, min(high, counts[name] + change))
             change -= adjusted[name] - counts[name]
         return adjusted
-    amount = max(
-        sum(low for low, _ in bounds.values()), sum(map(counts.__getitem__, bounds)) + change
-    )
+    goal = sum(counts[name] for name in bounds) + change
+    amount = max(goal, sum(low for low, _ in bounds.values()))
     claimants = [
         Claimant(*bounds[name], placement.weights.get(name) or most) for name, most, *_ in tier
     ]
@@ -182,6 +182,5 @@ def _anchors(spread: Spread, offers: Sequence[Offer]) -> list[Offer]:
 
 def _meets_spread(spread: Spread, chosen: Sequence[Offer]) -> bool:
     groups = {offer.group for offer in chosen}
-    return spread.least == 1 or (
-        len(chosen) >= spread.least and len(groups) >= (spread.min_groups or 1)
-    )
+    has_enough = len(chosen) >= spread.least and len(groups) >= (spread.min_groups or 1)
+    return spread.least == 1 or has_enough

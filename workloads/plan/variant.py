@@ -19,14 +19,7 @@ from tenants.budget.plan.counting import claim_size, object_size, pod_size
 from tenants.budget.plan.defaulting import defaulted
 from tenants.kinds.isolation import Isolation
 from tenants.kinds.limits import Limit
-from workloads.kinds.manifests import (
-    TYPES,
-    checked_result,
-    claims_of,
-    controller_in,
-    copy_of,
-    title,
-)
+from workloads.kinds.manifests import TYPES, claim_templates, claims_of, controller_in, patched
 from workloads.kinds.workload_plan import WorkloadVersion
 
 POD_SPEC = ("spec", "template", "spec")
@@ -69,24 +62,11 @@ class Variant(PodRequirements):
 
 def objects_for(content: WorkloadVersion, cluster: Cluster, isolation: Isolation) -> list[Document]:
     """The manifests with this cluster's patches and node pool. A bad patch raises `ValueError`."""
-    by_title = {title(manifest): manifest for manifest in content.manifests}
-    # Each target is checked once, after the last of its patches, whose index is kept with it.
-    patched: dict[str, tuple[int, Document]] = {}
-    try:
-        for index, patch in enumerate(content.patches):
-            if patch.clusters.matches(cluster):
-                target = patch.target
-                so_far = patched[target][1] if target in patched else copy_of(by_title[target])
-                patched[target] = index, patch.applied_in_place(so_far)
-        for target in patched:
-            index, result = patched[target]
-            by_title[target] = checked_result(by_title[target], result)
-    except ValueError as error:
-        raise ValueError(f"patches[{index}] {error}") from error
-    if controller := controller_in([*by_title.values()]):
+    manifests = patched(content.manifests, content.patches, cluster)
+    if controller := controller_in(manifests):
         pod = in_pool(lookup(controller, POD_SPEC), isolation)
-        by_title[title(controller)] = assigned(controller, POD_SPEC, pod)
-    return [*by_title.values()]
+        manifests[manifests.index(controller)] = assigned(controller, POD_SPEC, pod)
+    return manifests
 
 
 def in_pool(pod: Document, isolation: Isolation) -> Document:
@@ -105,7 +85,7 @@ def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Docume
     controller = controller_in(manifests)
     claims: dict[str, Document | None] = dict.fromkeys(claims_of(controller) if controller else ())
     claims |= {name_of(claim): claim for claim in manifests if claim["kind"] == CLAIM.kind}
-    for template in _templates(controller):
+    for template in claim_templates(controller):
         first = lookup(controller, ("spec", "ordinals", "start")) or 0
         for ordinal in range(first, first + replicas):
             name = f"{name_of(template)}-{name_of(controller or {})}-{ordinal}"
@@ -113,37 +93,30 @@ def claims_for(manifests: Sequence[Document], replicas: int) -> dict[str, Docume
     return claims
 
 
-def variant_of(content: WorkloadVersion, cluster: Cluster, terms: TenantRules) -> Variant:
+def variant_of(content: WorkloadVersion, cluster: Cluster, rules: TenantRules) -> Variant:
     try:
-        manifests = objects_for(content, cluster, terms.isolation)
+        manifests = objects_for(content, cluster, rules.isolation)
     except ValueError as error:
         return Variant(objection=Restriction(PATCH_FAILED, str(error)))
     controller = controller_in(manifests)
-    pod = defaulted(lookup(controller, POD_SPEC), terms.limits) if controller else {}
+    pod = defaulted(lookup(controller, POD_SPEC), rules.limits) if controller else {}
     size, default_class = pod_size(pod) if pod else {}, cluster.status.default_storage_class
-    templates = _templates(controller)
+    templates = claim_templates(controller)
     claims = [*templates, *(claim for claim in manifests if claim["kind"] == CLAIM.kind)]
     classes = frozenset(claim["spec"].get("storageClassName") for claim in claims)
-    choices = [
-        pod.get(key) for key in ("nodeSelector", "affinity", "tolerations", "runtimeClassName")
-    ]
+    node_choice = map(pod.get, ("nodeSelector", "affinity", "tolerations", "runtimeClassName"))
+    needs = [written(size), [*node_choice], sorted(map(str, classes))]
     return replace(
         Variant.of(pod, size) if pod else Variant(),
         runtime_class=pod.get("runtimeClassName"),
-        key=digest(
-            [written(size), choices, sorted(map(str, classes)), terms.isolation.storage_classes]
-        ),
-        objection=_objection(pod, claims, terms.isolation),
+        key=digest([*needs, rules.isolation.storage_classes]),
+        objection=_objection(pod, claims, rules.isolation),
         storage_classes=classes,
-        allowed_storage=terms.isolation.storage_classes,
+        allowed_storage=rules.isolation.storage_classes,
         pod_cost=_milli(size),
         claims_cost=_milli(total(_claim_size(claim, default_class) for claim in templates)),
         fixed_cost=_milli(total(_object_size(manifest, default_class) for manifest in manifests)),
     )
-
-
-def _templates(controller: Document | None) -> list[Document]:
-    return lookup(controller, ("spec", "volumeClaimTemplates")) or []
 
 
 def _objection(pod: Document, claims: Sequence[Document], rules: Isolation) -> Restriction | None:
