@@ -1,7 +1,7 @@
 """Failures that can be explained to a person, and their form as a Kubernetes `Status`."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from typing import Any, ClassVar, Self
 
@@ -55,10 +55,7 @@ class ApiError(TenantryError):
     def status(self) -> dict[str, Any]:
         details: dict[str, Any] = dict(self.details)
         if self.causes:
-            details["causes"] = [
-                {"reason": cause.reason, "field": cause.field, "message": cause.message}
-                for cause in self.causes
-            ]
+            details["causes"] = [asdict(cause) for cause in self.causes]
         return {
             "apiVersion": "v1",
             "kind": "Status",

@@ -121,9 +121,9 @@ class Replica:
             peers, started = self.peers, {}
             for service in hub_services if self._own_record() else ():
                 names = [peer.name for peer in peers if service.role in peer.roles]
-                if self.name in names and (
-                    service.sharded or _owner(names, service.name) == self.name
-                ):
+                if self.name not in names:
+                    continue
+                if service.sharded or _owner(names, service.name) == self.name:
                     start = partial(service.run, self._term_store(names))
                     started[service.name] = restarted_on_failure(service.name, start)
             async with running(**started):
@@ -168,9 +168,8 @@ class Replica:
         await self._store.prepare_to_write()
         asked, keys = time.monotonic(), self._store.sealer.key_ids
         record = orjson.dumps({"roles": self._roles, "keys": keys, "run": self._run})
-        self._lease = await self._store.etcd.put_leased(
-            layout.REPLICAS + self.name, record, _LEASE_SECONDS
-        )
+        location = layout.REPLICAS + self.name
+        self._lease = await self._store.etcd.put_leased(location, record, _LEASE_SECONDS)
         self._lease_ends, self._announced = asked + _LEASE_SECONDS, keys
 
     async def _keep_lease(self) -> None:

@@ -90,15 +90,10 @@ def old_revisions(store: Store) -> Iterator[Resource | None]:
                 undo_targets = yield from _undo_targets(history, owner.kind.rolled_out or ())
                 kept += undo_targets[-_REVISIONS_KEPT:]
         else:
-            written = _parsed(history[-1]).metadata.creation_timestamp or now()
+            written = history[-1].decode().metadata.creation_timestamp or now()
             kept = [] if now() - written > _KEPT_AFTER_DELETION else history[-1:]
-        yield from (_parsed(entry) for entry in history if entry not in kept)
+        yield from (entry.decode() for entry in history if entry not in kept)
         yield None
-
-
-def _parsed(entry: Entry[Revision]) -> Revision:
-    """Parse a copy of the entry, so that the cache does not keep the parsed Revision."""
-    return entry.at(entry.revision).object
 
 
 def _undo_targets(
@@ -107,7 +102,7 @@ def _undo_targets(
     """The last Revision before each change of these fields. Other edits must not push it out."""
     digests = {}
     for entry in history:
-        content = _parsed(entry).spec.content
+        content = entry.decode().spec.content
         digests[entry] = digest([content.get(field) for field in fields])
         yield None
     return [list(run)[-1] for _, run in groupby(history, digests.get)]

@@ -9,7 +9,6 @@ from federation.api.health import CheckNote
 from federation.errors import Unavailable
 from federation.model.base import Document, Model
 from federation.replicas import Replica
-from federation.store.endpoint import MemberStatus
 from federation.store.space import StoreSpace
 from federation.store.store import Store
 
@@ -38,18 +37,12 @@ async def vitals(store: Store, replica: Replica) -> Document:
             return str(error)
         return ""
 
-    statuses, failure = await asyncio.gather(store.etcd.statuses_or_errors(), read())
-    answers = {
-        endpoint.url: status
-        for endpoint, status in statuses.items()
-        if isinstance(status, MemberStatus)
-    }
-    silent = [endpoint.url for endpoint in statuses if endpoint.url not in answers]
+    (statuses, silent), failure = await asyncio.gather(store.etcd.statuses_and_errors(), read())
+    problems = {endpoint.url: status.errors for endpoint, status in statuses.items()}
     return Vitals(
-        etcd={url: ["it does not answer"] for url in silent}
-        | {url: status.errors for url, status in answers.items()},
-        silent=silent,
-        has_quorum=all(status.has_leader for status in answers.values()),
+        etcd={url: ["it does not answer"] for url in silent} | problems,
+        silent=list(silent),
+        has_quorum=all(status.has_leader for status in statuses.values()),
         store=failure,
         space=store.space.space,
         replicas={peer.name: [*peer.roles] for peer in replica.peers},

@@ -196,9 +196,8 @@ def _with_kept_secrets(target: Target, document: Document, current: Document) ->
             continue
         for path in secret.bound_to:
             if (lookup(document, path) or None) != lookup(current, path):
-                cause = Cause(
-                    format_path(secret.path), f"give it again when {format_path(path)} changes"
-                )
+                advice = f"give it again when {format_path(path)} changes"
+                cause = Cause(format_path(secret.path), advice)
                 raise Invalid(target.kind.name, target.name, [cause])
         document = assigned(document, secret.path, kept)
     return document

@@ -61,10 +61,8 @@ class Mutations:
             return wire.respond(request, result, status=201 if created else 200)
         if force:
             raise BadRequest("force: only server-side apply takes this")
-        patched = merge_patched if request.content_type == wire.MERGE_PATCH else json_patched
-        result = await self._registry.update(
-            target, lambda old: patched(old, body), writer, "patch"
-        )
+        patch = merge_patched if request.content_type == wire.MERGE_PATCH else json_patched
+        result = await self._registry.update(target, lambda old: patch(old, body), writer, "patch")
         return wire.respond(request, result)
 
     async def delete(self, request: web.Request, target: Target) -> web.StreamResponse:
@@ -92,9 +90,8 @@ def _writer(request: web.Request, dry_run_in_body: Any = None) -> Writer:
 
     manager = request.query.get("fieldManager", "")
     if len(manager) > _MAX_MANAGER_LENGTH or not manager.isprintable():
-        raise BadRequest(
-            f"fieldManager: must be at most {_MAX_MANAGER_LENGTH} printable characters"
-        )
+        limit = f"{_MAX_MANAGER_LENGTH} printable characters"
+        raise BadRequest(f"fieldManager: must be at most {limit}")
     agent = request.headers.get("User-Agent", "").partition("/")[0][:_MAX_MANAGER_LENGTH]
     manager = manager or (agent if agent.isprintable() else "") or "unknown"
     return Writer(request[wire.IDENTITY], manager, dry_run)

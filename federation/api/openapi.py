@@ -82,10 +82,8 @@ def openapi_document(models: Sequence[type[Resource]]) -> Document:
         ref_template=_SCHEMAS + "{model}",
         schema_generator=_KubernetesDialect,
     )
-    schemas = {
-        name: _for_kubectl(schema)
-        for name, schema in _with_published_names(generated["$defs"]).items()
-    }
+    published = _with_published_names(generated["$defs"])
+    schemas = {name: _for_kubectl(schema) for name, schema in published.items()}
     paths: Document = {}
     for model in models:
         kind, schema = model.kind, schemas[model.__name__]
@@ -125,10 +123,8 @@ def _for_kubectl(schema: Document) -> Document:
     for key in ("items", "additionalProperties"):
         if isinstance(schema.get(key), dict):
             schema[key] = _for_kubectl(schema[key])
-    if "properties" in schema:
-        schema["properties"] = {
-            key: _for_kubectl(field) for key, field in schema["properties"].items()
-        }
+    if fields := schema.get("properties"):
+        schema["properties"] = {key: _for_kubectl(field) for key, field in fields.items()}
     return schema
 
 

@@ -95,8 +95,7 @@ def applied(
         while depth < len(path) and path[:depth] in needed:
             depth += 1
         _mark_for_removal(dropped, path[:depth])
-    live = _without(live, dropped)
-    merged: Document = _merged(live, config)
+    merged: Document = _merged(_without(live, dropped), config)
     return merged
 
 
@@ -111,17 +110,15 @@ def refuse_conflicts(
         for path in owner.fields & paths
     )
     if conflicts:
-        causes = [
-            Cause(
-                shortened("." + ".".join(path), 1000),
-                f'conflict with "{shortened(manager, 128)}"',
-                "FieldManagerConflict",
-            )
-            for path, manager in conflicts[:MAX_CAUSES]
-        ]
+        causes = [_conflict_cause(path, manager) for path, manager in conflicts[:MAX_CAUSES]]
         listed = "; ".join(f"{cause.message}: {cause.field}" for cause in causes)
         count = f"{len(conflicts)} conflict{'s' if len(conflicts) > 1 else ''}"
         raise Conflict(f"Apply failed with {count}: {listed}", causes)
+
+
+def _conflict_cause(path: FieldPath, manager: str) -> Cause:
+    field = shortened("." + ".".join(path), 1000)
+    return Cause(field, f'conflict with "{shortened(manager, 128)}"', "FieldManagerConflict")
 
 
 def after_write(

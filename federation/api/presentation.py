@@ -76,13 +76,15 @@ class Presentation:
         return self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
 
     def _public(self, entry: Entry[Any]) -> bytes:
-        public = (_uncached(entry) if len(entry.stored) > _MAX_CACHED_BYTES else entry).public
+        # A large object is encoded from a throwaway copy, so that its JSON does not stay in memory.
+        is_large = len(entry.stored) > _MAX_CACHED_BYTES
+        public = (entry.at(entry.revision) if is_large else entry).public
         if self.kind.version == entry.model.kind.version:
             return public
         return orjson.dumps(orjson.loads(public) | {"apiVersion": self.kind.api_version})
 
     def _row(self, entry: Entry[Any]) -> bytes:
-        resource = (entry if "object" in vars(entry) else _uncached(entry)).object
+        resource = entry.object if "object" in vars(entry) else entry.decode()
         row: Document = {"cells": [column.cell(resource) for column in self._columns]}
         if self.table_includes == "Object":
             row["object"] = orjson.Fragment(self._public(entry))
@@ -93,11 +95,6 @@ class Presentation:
                 "metadata": resource.metadata.document(),
             }
         return orjson.dumps(row)
-
-
-def _uncached(entry: Entry[Any]) -> Entry[Any]:
-    """A throwaway copy, so that the forms which a reader asks for do not grow the cache."""
-    return entry.at(entry.revision)
 
 
 def _column_definition(column: Column) -> Document:

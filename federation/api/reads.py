@@ -69,14 +69,9 @@ class Reads:
             if current != scope and not target.namespace:
                 raise Expired("the tenants that you may see have changed; list again")
 
-        watch = Watch(
-            request,
-            self._store.cache,
-            self._store.view(target.model),
-            Selection.of(request, target, scope),
-            Presentation.of(request, target.kind),
-            check_access,
-        )
+        table, selection = self._store.view(target.model), Selection.of(request, target, scope)
+        presentation = Presentation.of(request, target.kind)
+        watch = Watch(request, self._store.cache, table, selection, presentation, check_access)
         await self._wait_for_revision(wire.number(request, "resourceVersion"))
         self._watches.add(watch)
         try:

@@ -13,17 +13,8 @@ from typing import Any, Literal
 
 import orjson
 
-from federation.api import ownership
-from federation.api.intake import (
-    Target,
-    admitted,
-    check_limits,
-    check_managed_fields,
-    check_objections,
-    check_preconditions,
-    check_slow_objections,
-    matched_to_url,
-)
+from federation.api import intake, ownership
+from federation.api.intake import Target, matched_to_url
 from federation.api.ownership import FieldManager
 from federation.api.storage import TenantStorage, is_counted
 from federation.api.throttle import Throttle
@@ -41,11 +32,8 @@ from federation.store import writes
 from federation.store.store import Store, retry_on_conflict
 from federation.store.writes import Write
 
-_AUDITED_ROLES: dict[HubRole, Literal["admin", "gitops", "reporter"]] = {
-    HubRole.ADMIN: "admin",
-    HubRole.GITOPS: "gitops",
-    HubRole.REPORTER: "reporter",
-}
+_AUDITED_ROLES = (HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER)
+"""The highest first. An audit record names the first that its author has."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +83,7 @@ class Registry:
         """Replace an object with the result of `edit`, which never sees a write-only field."""
         old = await self._existing(target)
         proposed = matched_to_url(target, edit(_public(target, old)))
-        check_preconditions(target, old, proposed["metadata"])
+        intake.check_preconditions(target, old, proposed["metadata"])
         step = await self._plan_update(target, old, proposed, writer, verb)
         return (await self._commit(target, [step], writer))[0]
 
@@ -109,12 +97,12 @@ class Registry:
         old = self._current(target)
         config = assigned(matched_to_url(target, body), ("metadata", "managedFields"), None)
         if old:
-            check_preconditions(target, old, config["metadata"])
+            intake.check_preconditions(target, old, config["metadata"])
         elif target.subresource:
             raise target.not_found()
 
         live, owners = _public(target, old) if old else {}, _owners(old)
-        check_limits(target, live, config, self._store)
+        intake.check_limits(target, live, config, self._store)
         owner = _owner(writer, "Apply", target, config)
         proposed = ownership.applied(live, config, owner, owners)
         await pause_if_due()
@@ -129,7 +117,7 @@ class Registry:
     @retry_on_conflict
     async def delete(self, target: Target, preconditions: Any, writer: Writer) -> Document:
         old = await self._existing(target)
-        check_preconditions(target, old, preconditions)
+        intake.check_preconditions(target, old, preconditions)
         step = _Step(writes.delete(old), "delete", set())
         return (await self._commit(target, [step], writer))[0]
 
@@ -146,14 +134,14 @@ class Registry:
     async def _admit(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> tuple[Resource, set[FieldPath]]:
-        new = admitted(target, old, proposed, self._store)
+        new = intake.admitted(target, old, proposed, self._store)
         await pause_if_due()
         before = old.document() if old else {}
         changed = ownership.changed_fields(before, new.document(), target.subresource)
         # Authorize before the kind's own checks, whose errors could reveal other objects to a user
         # who may not see them.
         self._authorizer.require_change(writer.identity, verb, target.resource, (old, new), changed)
-        check_objections(old, new, self._store)
+        intake.check_objections(old, new, self._store)
         await pause_if_due()
         return new, changed
 
@@ -172,8 +160,8 @@ class Registry:
         results = [step.write.after for step in steps]
         if effective := [step for step in steps if not step.write.is_idle]:
             for step in effective:
-                check_managed_fields(step.write.before, step.write.after)
-                await check_slow_objections(step.write.before, step.write.after)
+                intake.check_managed_fields(step.write.before, step.write.after)
+                await intake.check_slow_objections(step.write.before, step.write.after)
             revision = await self._store_steps(target, effective, writer)
             if not writer.dry_run:
                 results = [new.with_metadata(resource_version=str(revision)) for new in results]
@@ -182,7 +170,7 @@ class Registry:
     async def _store_steps(self, target: Target, steps: Sequence[_Step], writer: Writer) -> int:
         changes = [step.write for step in steps]
         records = [writes.create(record) for step in steps for record in _records(step, writer)]
-        await self._store.require_room(changes)
+        await self._store.space.require_room(changes)
         if steps[0].verb == "delete":
             return await self._store.commit(*changes, *records, dry_run=writer.dry_run)
 
@@ -204,11 +192,8 @@ def _public(target: Target, resource: Resource) -> Document:
 
 
 def _owners(resource: Resource | None) -> list[FieldManager]:
-    return (
-        [FieldManager.decode(entry) for entry in resource.metadata.managed_fields]
-        if resource
-        else []
-    )
+    entries = resource.metadata.managed_fields if resource else []
+    return [FieldManager.decode(entry) for entry in entries]
 
 
 def _owner(
@@ -226,11 +211,9 @@ def _owned_by(resource: Resource, owners: Sequence[FieldManager]) -> Resource:
 def _records(step: _Step, writer: Writer) -> list[Resource]:
     """The audit record of a write, and the Revision that it makes, if it makes one."""
     old, new, actor = step.write.before, step.write.after, writer.identity.user
-    roles = (name for role, name in _AUDITED_ROLES.items() if role in writer.identity.groups)
+    roles = (role.name.lower() for role in _AUDITED_ROLES if role in writer.identity.groups)
     author = {"actor": actor, "role": next(roles, "tenant")}
-    detail = some(
-        sorted(format_path(path) for path in step.changed if path != LAST_APPLIED), limit=12
-    )
+    detail = some(sorted(map(format_path, step.changed - {LAST_APPLIED})), limit=12)
     if new.kind.rolled_out is None or (old and not any(path[0] == "spec" for path in step.changed)):
         return [AuditRecord.of(new, step.verb, detail, **author)]
     revision, undo = revisions_of(new.kind).of(new, actor, detail if old else "created"), ""

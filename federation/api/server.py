@@ -12,6 +12,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import prometheus_client
@@ -53,41 +54,30 @@ _DURATION = Histogram(
 log = structlog.get_logger()
 
 
+@dataclass(eq=False)
 class ApiServer:
-    def __init__(
-        self,
-        store: Store,
-        authenticators: Sequence[Authenticator],
-        authorizer: Authorizer,
-        readiness: Mapping[str, health.Check],
-        endpoints: Sequence[Endpoint],
-        routes: Sequence[web.RouteDef] = (),
-        *,
-        public: Sequence[web.RouteDef] = (),
-        webhooks: Sequence[web.RouteDef] = (),
-        has_api: bool = True,
-    ) -> None:
-        """`public` routes need no token, and `webhooks` authenticate their callers themselves.
+    store: Store
+    authenticators: Sequence[Authenticator]
+    authorizer: Authorizer
+    readiness: Mapping[str, health.Check]
+    endpoints: Sequence[Endpoint]
+    routes: Sequence[web.RouteDef] = ()
+    public: Sequence[web.RouteDef] = ()
+    """Routes that need no token."""
+    webhooks: Sequence[web.RouteDef] = ()
+    """Routes that authenticate their callers themselves."""
+    has_api: bool = True
+    """If false, the server serves only health checks, metrics and webhooks."""
 
-        With `has_api` false, the server serves only health checks, metrics and webhooks.
-        """
-        self._webhooks = webhooks
-        self._anonymous = {*_ANONYMOUS_PATHS, *(route.path.split("/")[1] for route in public)}
-        self._more_routes = [*routes, *public]
-        self._has_api = has_api
-        self._authenticators = authenticators
-        self._authorizer = authorizer
-        self._readiness = readiness
-        self._endpoints = endpoints
-        self._endpoint_paths = {endpoint.path for endpoint in endpoints}
+    def __post_init__(self) -> None:
+        self._anonymous = {*_ANONYMOUS_PATHS, *(route.path.split("/")[1] for route in self.public)}
+        self._endpoint_paths = {endpoint.path for endpoint in self.endpoints}
         self._throttle = Throttle()
         self._callers = Callers()
         self._idle = IdleConnections()
         self._converter = Converter()
-        self._hub_id = store.hub_id
-        self._cache = store.cache
-        self._reads = Reads(store, authorizer)
-        mutations = Mutations(Registry(store, authorizer, self._throttle), self._throttle)
+        self._reads = Reads(self.store, self.authorizer)
+        mutations = Mutations(Registry(self.store, self.authorizer, self._throttle), self._throttle)
         self._handlers = {
             "get": self._reads.get,
             "list": self._reads.list,
@@ -113,8 +103,8 @@ class ApiServer:
         await runner.setup()
         try:
             with ExitStack() as stack:
-                for family in self._cache.families.values():
-                    definitions = self._cache.table(family.source)
+                for family in self.store.cache.families.values():
+                    definitions = self.store.cache.table(family.source)
                     stack.enter_context(definitions.subscribed(self._definition_changed))
                 assert runner.server
                 async with running(accepting=accept_connections(listener, tls, runner.server)):
@@ -126,7 +116,7 @@ class ApiServer:
 
     @cached_property
     def _catalog(self) -> Catalog:
-        return Catalog(self._cache.models, self._hub_id)
+        return Catalog(self.store.cache.models, self.store.hub_id)
 
     def _definition_changed(self, old: Resource | None, new: Resource | None) -> None:
         if not (old and new):
@@ -135,19 +125,19 @@ class ApiServer:
     def _application(self) -> web.Application:
         app = web.Application(middlewares=[self._middleware])
         app[wire.CONVERTER] = self._converter
-        for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self._readiness)):
+        for name, checks in (("livez", {}), ("healthz", {}), ("readyz", self.readiness)):
             for path in (f"/{name}", f"/{name}/{{check}}"):
                 app.router.add_get(path, partial(health.report, checks=checks))
         app.router.add_get("/metrics", self._metrics)
-        app.add_routes(self._webhooks)
-        if not self._has_api:
+        app.add_routes(self.webhooks)
+        if not self.has_api:
             app.router.add_route("*", "/{path:(?s:.*)}", _no_api)
             return app
-        app.add_routes(self._more_routes)
-        for endpoint in self._endpoints:
+        app.add_routes([*self.routes, *self.public])
+        for endpoint in self.endpoints:
             handler = partial(self._call_endpoint, endpoint)
             app.add_routes([web.route(endpoint.method, endpoint.path, handler)])
-        app.add_routes(Reviews(self._authorizer, lambda: self._cache.models).routes())
+        app.add_routes(Reviews(self.authorizer, lambda: self.store.cache.models).routes())
         app.router.add_get("/openapi/v2", _empty_openapi_v2)
 
         app.router.add_route("*", "/{path:(?s:.*)}", self._serve_resource)
@@ -156,7 +146,7 @@ class ApiServer:
     @web.middleware
     async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         started = time.monotonic()
-        if any(request.match_info.handler == route.handler for route in self._webhooks):
+        if any(request.match_info.handler == route.handler for route in self.webhooks):
             return await handler(request)
         self._idle.mark_busy(request)
         buffers.limit_connection(request)
@@ -223,19 +213,19 @@ class ApiServer:
             raise Unauthorized("send a bearer token in the Authorization header")
         if any(header.lower().startswith("impersonate-") for header in request.headers):
             raise BadRequest("the hub does not impersonate; use `tenantry kubeconfig --user`")
-        for authenticator in self._authenticators:
+        for authenticator in self.authenticators:
             if identity := await authenticator.identify(token.strip()):
                 return identity
         raise Unauthorized("the bearer token is not valid for this hub")
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        self._authorizer.require(request[wire.IDENTITY], "get", "/metrics")
+        self.authorizer.require(request[wire.IDENTITY], "get", "/metrics")
         headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
         return web.Response(body=prometheus_client.generate_latest(), headers=headers)
 
     async def _call_endpoint(self, endpoint: Endpoint, request: web.Request) -> web.Response:
         identity = request[wire.IDENTITY]
-        scope = self._authorizer.require(identity, *endpoint.needs or ("get", endpoint.path))
+        scope = self.authorizer.require(identity, *endpoint.needs or ("get", endpoint.path))
         body = await wire.document(request) if endpoint.method == "POST" else None
         answer = await endpoint.answer(Call(request.query, scope, identity.user, body))
         if isinstance(answer, Text):
@@ -248,7 +238,7 @@ class ApiServer:
         verb, target = self._catalog.routes.resolve(request)
         request[_OPERATION] = verb, target.kind.plural
         identity = request[wire.IDENTITY]
-        self._authorizer.require(identity, verb, target.resource, target.namespace, target.name)
+        self.authorizer.require(identity, verb, target.resource, target.namespace, target.name)
         if verb not in READ:
             self._throttle.admit_writes(identity, 1)
         return await self._handlers[verb](request, target)

@@ -88,7 +88,7 @@ class TenantStorage:
             free_bytes = MAX_BYTES - self._require_fit(tenant, added, growth)
             revisions = [record.after for record in records if isinstance(record.after, Revision)]
             if not dry_run and (surplus := self._surplus_revisions(tenant, free_bytes, revisions)):
-                await drop(self._store, (entry.at(entry.revision).object for entry in surplus))
+                await drop(self._store, (entry.decode() for entry in surplus))
                 self._require_fit(tenant, added, growth)
             batch = [*changes, *records]
             return await self._store.commit(*batch, dry_run=dry_run, serialized_by=tenant)

@@ -7,6 +7,7 @@ changes from the history in the hub's cache. It ends when the caller loses acces
 import asyncio
 import random
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -27,23 +28,18 @@ _ACCESS_CHECK_INTERVAL = 1
 """How often a quiet watch checks the caller's access. A busy one does so before each batch."""
 
 
+@dataclass(eq=False)
 class Watch:
-    def __init__(
-        self,
-        request: web.Request,
-        cache: WatchCache,
-        table: Table[Any],
-        selection: Selection,
-        presentation: Presentation,
-        check_access: Callable[[], None],
-    ) -> None:
-        self._request = request
-        self._cache = cache
-        self._table = table
-        self._selection = selection
-        self._presentation = presentation
+    request: web.Request
+    cache: WatchCache
+    table: Table[Any]
+    selection: Selection
+    presentation: Presentation
+    check_access: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        request = self.request
         self._response = web.StreamResponse(headers={"Content-Type": wire.JSON})
-        self._check_access = check_access
         self._closing = False
 
         self._from_revision = wire.number(request, "resourceVersion")
@@ -56,11 +52,11 @@ class Watch:
 
     def close(self) -> None:
         self._closing = True
-        self._table.changed.notify()
+        self.table.changed.notify()
 
     async def serve(self) -> web.StreamResponse:
-        with sending.dropping_slow_reader(self._request):
-            await self._response.prepare(self._request)
+        with sending.dropping_slow_reader(self.request):
+            await self._response.prepare(self.request)
             try:
                 await self._follow(await self._send_initial_events())
             except ApiError as error:
@@ -71,11 +67,11 @@ class Watch:
         """Send the objects that exist, if they are wanted. Returns the revision to go on from."""
         initial = not self._from_revision if self._send_initial is None else self._send_initial
         if not initial:
-            return self._from_revision or self._cache.revision
-        self._check_access()
-        revision = self._cache.revision
-        matching = await self._selection.among(self._table, revision)
-        await self._send(_event("ADDED", self._presentation.one(entry)) for entry in matching)
+            return self._from_revision or self.cache.revision
+        self.check_access()
+        revision = self.cache.revision
+        matching = await self.selection.among(self.table, revision)
+        await self._send(_event("ADDED", self.presentation.one(entry)) for entry in matching)
         if self._send_initial and self._bookmarks:
             annotations = {"k8s.io/initial-events-end": "true"}
             await self._send([self._bookmark(revision, annotations=annotations)])
@@ -86,9 +82,9 @@ class Watch:
         end, next_bookmark = clock() + self._seconds, clock() + _BOOKMARK_INTERVAL
         while True:
             await pause_if_due()
-            self._check_access()
-            changes = self._table.changes_after(revision)
-            revision = self._cache.revision
+            self.check_access()
+            changes = self.table.changes_after(revision)
+            revision = self.cache.revision
             for change in changes:
                 await self._send(self._events(change))
                 await pause_if_due()
@@ -98,25 +94,25 @@ class Watch:
                 await self._send([self._bookmark(revision)] if self._bookmarks else [])
             if over:
                 return
-            if revision == self._cache.revision and not self._closing:
-                await self._table.changed.wait(min(end - clock(), _ACCESS_CHECK_INTERVAL))
+            if revision == self.cache.revision and not self._closing:
+                await self.table.changed.wait(min(end - clock(), _ACCESS_CHECK_INTERVAL))
 
     def _events(self, change: Change[Any]) -> Iterator[bytes]:
         """To a selector, an object that starts or stops matching is added or deleted."""
-        was = change.old if change.old and self._selection.matches(change.old) else None
-        if change.new and self._selection.matches(change.new):
+        was = change.old if change.old and self.selection.matches(change.old) else None
+        if change.new and self.selection.matches(change.new):
             # An entry memoizes its JSON. Encode a copy of an outdated one, so that a watcher which
             # lags does not make the history keep the JSON of every version.
-            is_current = self._table.entry(change.key) is change.new
+            is_current = self.table.entry(change.key) is change.new
             new = change.new if is_current else change.new.at(change.new.revision)
-            yield _event("MODIFIED" if was else "ADDED", self._presentation.one(new))
+            yield _event("MODIFIED" if was else "ADDED", self.presentation.one(new))
         elif was:
-            yield _event("DELETED", self._presentation.one(was.at(change.revision)))
+            yield _event("DELETED", self.presentation.one(was.at(change.revision)))
 
     def _bookmark(self, revision: int, **more: Document) -> bytes:
-        kind, metadata = self._presentation.kind, {"resourceVersion": str(revision), **more}
-        if self._presentation.table_includes is not None:
-            return _event("BOOKMARK", self._presentation.many([], metadata))
+        kind, metadata = self.presentation.kind, {"resourceVersion": str(revision), **more}
+        if self.presentation.table_includes is not None:
+            return _event("BOOKMARK", self.presentation.many([], metadata))
         marker = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
         return _event("BOOKMARK", orjson.dumps(marker))
 

@@ -84,7 +84,7 @@ class AuditLog:
                 stored, ends = self._ends()
                 batch, link = [], ends.newest
                 for entry in unsealed[start : start + _BATCH]:
-                    record = _parsed(entry)
+                    record = entry.decode()
                     link = self._chain.link(link, record.document())
                     batch.append(writes.update(record, record.but(seal=link)))
                 await self._commit(batch, stored, ends.but(newest=link))
@@ -130,7 +130,7 @@ class AuditLog:
         revision, entries = self._store.revision, self._written_after(self._indexed_through)
         for start in range(0, len(entries), _RECORDS_PER_YIELD):
             for entry in entries[start : start + _RECORDS_PER_YIELD]:
-                self._index.add(_parsed(entry))
+                self._index.add(entry.decode())
             await asyncio.sleep(0)
         self._indexed_through = revision
 
@@ -138,7 +138,7 @@ class AuditLog:
         @cache
         def read(number: int) -> AuditRecord | None:
             entry = self._records.entry(("", self._index.name_of(number)))
-            return _parsed(entry) if entry else None
+            return entry.decode() if entry else None
 
         stored, ends = self._ends()
         removal = plan_removal(numbers, self._index, read, self._chain, ends.dropped)
@@ -167,8 +167,3 @@ class AuditLog:
         self, batch: Sequence[Write[AuditRecord]], stored: AuditChain | None, ends: AuditChain
     ) -> None:
         await self._store.commit(*batch, writes.save(stored, self._chain.signed(ends)))
-
-
-def _parsed(entry: Entry[AuditRecord]) -> AuditRecord:
-    """Parse a record without `entry.object`, which would keep the whole log parsed in memory."""
-    return AuditRecord.from_document(entry.document())

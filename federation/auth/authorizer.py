@@ -117,11 +117,9 @@ class Authorizer:
         for grant, scope in self._granted(identity, verb, resource):
             if not scope.covers(new.metadata.namespace, new.name):
                 continue
-            if forbidden := sorted(
-                format_path(path) for path in changed if not _allows(grant, path)
-            ):
+            if forbidden := [format_path(path) for path in changed if not _allows(grant, path)]:
                 allowed = ", ".join(map(format_path, grant.only or ()))
-                refusal = f"may not change {some(forbidden)}, only {allowed}"
+                refusal = f"may not change {some(sorted(forbidden))}, only {allowed}"
             elif objection := grant.objection(old, new):
                 refusal = objection
             else:

@@ -6,7 +6,6 @@ the member calls the hub, and the hub stores no address or credential.
 
 import base64
 import hashlib
-import operator
 import re
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -90,6 +89,9 @@ def _at_least_one_second(text: str) -> str:
     return text
 
 
+_ProxyUrl = Annotated[str, AfterValidator(lambda text: _url(text, "http", "https", "socks5"))]
+
+
 class Roles(Model):
     """The ClusterRole that each tenant role is bound to."""
 
@@ -148,9 +150,7 @@ class ClusterSpec(Model):
     """The URL of the member's API server."""
     ca_bundle: Annotated[str, AfterValidator(_certificates)] | None = None
     """The CA of that server, as PEM or base64. The system's roots if omitted."""
-    token: Annotated[
-        str, AfterValidator(_bearer_token), Field(repr=False, exclude_if=operator.not_)
-    ] = ""
+    token: Annotated[OmitEmpty[str], AfterValidator(_bearer_token), Field(repr=False)] = ""
     """A bearer token for the member. Write-only. Give it again when the address or CA changes."""
     tls_server_name: PrintableName | None = None
     """The name to expect in the server's certificate, if not the endpoint's host."""
@@ -158,10 +158,7 @@ class ClusterSpec(Model):
         False
     )
     """Send the token without checking the server's certificate."""
-    proxy_url: Annotated[
-        Annotated[str, AfterValidator(lambda text: _url(text, "http", "https", "socks5"))] | None,
-        Field(alias="proxyURL"),
-    ] = None
+    proxy_url: Annotated[_ProxyUrl | None, Field(alias="proxyURL")] = None
     """An HTTP or SOCKS5 proxy to connect through."""
     proxy_login: Annotated[OmitEmpty[str], Field(repr=False)] = ""
     """user:password for that proxy. Write-only; an empty string removes it."""

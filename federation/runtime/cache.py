@@ -9,7 +9,6 @@ a transaction. Indexes are updated by `put`, and are therefore current in every 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 from federation.model.index import Index, Key
@@ -23,6 +22,7 @@ class Cache(Generic[T]):
     def __init__(self) -> None:
         self.changes: Subscribers[[T | None, T | None]] = Subscribers()
         """Notified with the old and the new object. None stands for one that does not exist."""
+        self.subscribed = self.changes.subscribed
         self._namespaces: dict[str, dict[str, T]] = {}
         self._indexes: dict[str, tuple[Index, Callable[[T], Iterable[str]]]] = {}
 
@@ -40,11 +40,6 @@ class Cache(Generic[T]):
     def list_keys(self, namespace: str | None = None) -> Sequence[Key]:
         namespaces = self._namespaces if namespace is None else [namespace]
         return [(space, name) for space in namespaces for name in self._namespaces.get(space, ())]
-
-    def subscribed(
-        self, callback: Callable[[T | None, T | None], None]
-    ) -> AbstractContextManager[None]:
-        return self.changes.subscribed(callback)
 
     def index(self, name: str, values_of: Callable[[T], Iterable[str]]) -> Index:
         """The index of this name. It is built on the first call, and kept current from then on."""

@@ -3,7 +3,7 @@
 A controller's wiring is one declaration, as with controller-runtime's builder:
 
     self.controller = (
-        Controller("tenant-status", self._reconcile, store, owns=store.owns)
+        Controller("tenant-status", self.reconcile, store, owns=store.owns)
         .watches(Tenant)
         .watches(UsageReport, keys=lambda report: [report.tenant])
         .resyncs_on(Cluster, when=changed(lambda cluster: cluster.status.conditions))
@@ -18,6 +18,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
@@ -56,33 +57,26 @@ def queue_key(key: Key) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
+@dataclass(eq=False)
 class Controller:
-    def __init__(
-        self,
-        name: str,
-        reconcile: Reconcile,
-        views: Views | None = None,
-        *,
-        workers: int = 8,
-        cluster: str = "",
-        timeout: float = 120,
-        owns: Callable[[str], bool] = lambda _: True,
-        all_keys: Callable[[], Iterable[str]] = tuple,
-    ) -> None:
-        """`views` is where a watched kind is looked up. `cluster` labels the metrics.
+    name: str
+    reconcile: Reconcile
+    views: Views | None = None
+    """Where a watched kind is looked up."""
+    _: KW_ONLY
+    workers: int = 8
+    cluster: str = ""
+    """A label for the metrics."""
+    timeout: float = 120
+    owns: Callable[[str], bool] = lambda _: True
+    """A key is skipped unless this is true of its first segment. That shards the work among the
+    hub's replicas."""
+    all_keys: Callable[[], Iterable[str]] = tuple
+    """Lists keys for a resync, beside those of `watches`."""
 
-        A key is skipped unless `owns` is true of its first segment, which shards the work among
-        the hub's replicas. `all_keys` lists keys for a resync, beside those of `watches`.
-        """
+    def __post_init__(self) -> None:
         self.queue = WorkQueue()
-        self._name = name
-        self._reconcile = reconcile
-        self._views = views
-        self._workers = workers
-        self._cluster = cluster
-        self._timeout = timeout
-        self._owns = owns
-        self._key_listers = [all_keys]
+        self._key_listers = [self.all_keys]
         self._contexts: list[Callable[[], AbstractContextManager[object]]] = []
         self._start_hooks: list[Callable[[], object]] = []
         self._services: dict[str, Callable[[], Coroutine[Any, Any, None]]] = {}
@@ -173,8 +167,8 @@ class Controller:
 
     async def run(self) -> None:
         with ExitStack() as stack:
-            _DEPTH.labels(self._name, self._cluster).set_function(self.queue.__len__)
-            stack.callback(_DEPTH.remove, self._name, self._cluster)
+            _DEPTH.labels(self.name, self.cluster).set_function(self.queue.__len__)
+            stack.callback(_DEPTH.remove, self.name, self.cluster)
             stack.callback(self.queue.cancel_timers)
             for context in self._contexts:
                 stack.enter_context(context())
@@ -182,26 +176,26 @@ class Controller:
                 hook()
             self.resync()
             services = {name: start() for name, start in self._services.items()}
-            workers = {f"{self._name}-{number}": self._work() for number in range(self._workers)}
+            workers = {f"{self.name}-{number}": self._work() for number in range(self.workers)}
             async with running(**services, **workers):
                 await asyncio.Future()
 
     def _resolved(self, source: type[Any] | Events) -> Events:
         if not isinstance(source, type):
             return source
-        assert self._views, f"the controller {self._name} needs views to watch a kind"
-        return self._views.view(source)
+        assert self.views, f"the controller {self.name} needs views to watch a kind"
+        return self.views.view(source)
 
     async def _work(self) -> None:
         while True:
             key = await self.queue.take()
             try:
-                if self._owns(key.partition("/")[0]):
-                    with structlog.contextvars.bound_contextvars(controller=self._name, key=key):
+                if self.owns(key.partition("/")[0]):
+                    with structlog.contextvars.bound_contextvars(controller=self.name, key=key):
                         started = time.monotonic()
                         result = await self._attempt(key)
-                    _PASSES.labels(self._name, self._cluster, result).inc()
-                    _DURATION.labels(self._name).observe(time.monotonic() - started)
+                    _PASSES.labels(self.name, self.cluster, result).inc()
+                    _DURATION.labels(self.name).observe(time.monotonic() - started)
             finally:
                 self.queue.done(key)  # Also when cancelled, since a controller can be run again.
             # A reconcile with nothing to do never suspends, and many in a row must not starve I/O.
@@ -209,8 +203,8 @@ class Controller:
 
     async def _attempt(self, key: str) -> str:
         try:
-            async with asyncio.timeout(self._timeout):
-                delay = await self._reconcile(key)
+            async with asyncio.timeout(self.timeout):
+                delay = await self.reconcile(key)
         except WriteConflict:
             # The store has caught up with the winner by now, so there is nothing to wait for.
             self.queue.add(key)

@@ -39,10 +39,8 @@ def start_program(
     executable: Path | None = None,
 ) -> Process:
     """Run a program in a directory, where it also logs."""
-    command = [
-        str(executable or locate(program)),
-        *(f"--{flag}={value}" for flag, value in flags.items()),
-    ]
+    arguments = [f"--{flag}={value}" for flag, value in flags.items()]
+    command = [str(executable or locate(program)), *arguments]
     # etcd refuses to start if a variable that was meant for another etcd shadows a flag.
     env = {name: value for name, value in os.environ.items() if not name.startswith("ETCD_")}
     return Process(command, directory / f"{program}.log", cwd=directory, env=env, detached=detached)

@@ -73,11 +73,8 @@ class WatchCache:
         self._etcd = etcd
         self._sealer = sealer
         self._projections = projections
-        served = [*models, *(projection.target for projection in projections)]
-        self._tables: dict[str, Table[Any]] = {
-            model.kind.resource: Table(model) for model in served
-        }
-        self._fixed = served
+        self._fixed = [*models, *(projection.target for projection in projections)]
+        self._tables = {model.kind.resource: Table[Any](model) for model in self._fixed}
         self._listed_at = 0
         self._revisions: dict[str, int] = {}
         self._awaited = 0

@@ -77,14 +77,8 @@ class Endpoint:
         status = await self.ask(self.maintenance.Status, rpc.StatusRequest())
         self.barrier.is_needed = not syncs_before_answering(status.version)
         header, errors = status.header, [" ".join(error.split()) for error in status.errors]
-        return MemberStatus(
-            header.member_id,
-            header.revision,
-            status.dbSize,
-            status.dbSizeInUse,
-            bool(status.leader),
-            errors,
-        )
+        size, in_use, has_leader = status.dbSize, status.dbSizeInUse, bool(status.leader)
+        return MemberStatus(header.member_id, header.revision, size, in_use, has_leader, errors)
 
     async def defragment(self) -> None:
         """Shrink the database file to what is in use. The member serves nothing meanwhile."""
@@ -97,9 +91,8 @@ class Endpoint:
         if parts.scheme == "unix":
             connector, url = aiohttp.UnixConnector(unquote(parts.path)), "http://localhost/metrics"
         else:
-            connector = aiohttp.TCPConnector(
-                ssl=_context(self.tls) if self.tls != EtcdTls() else True
-            )
+            has_tls = self.tls != EtcdTls()
+            connector = aiohttp.TCPConnector(ssl=_context(self.tls) if has_tls else True)
             url = f"{parts.scheme}://{parts.netloc}/metrics"
         timeout = aiohttp.ClientTimeout(total=CALL_TIMEOUT)
         try:
@@ -110,7 +103,8 @@ class Endpoint:
                 found = _QUOTA_METRIC.search(await response.text())
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(f"cannot read {url}: {error!r}") from error
-        return max(0, int(float(found[1]))) or None if found else None
+        quota = int(float(found[1])) if found else 0
+        return quota if quota > 0 else None
 
     async def ask(self, method: Any, request: Any, timeout: float = CALL_TIMEOUT) -> Any:
         """Make a call that concerns this member, and that no other could answer for it."""

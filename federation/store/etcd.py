@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import grpc
@@ -144,14 +145,10 @@ class Etcd:
 
     async def statuses(self) -> dict[Endpoint, MemberStatus]:
         """The status of each endpoint that answers. Raises `Unavailable` if none does."""
-        found = await self.statuses_or_errors()
-        if answers := {
-            endpoint: status
-            for endpoint, status in found.items()
-            if isinstance(status, MemberStatus)
-        }:
-            return answers
-        raise Unavailable("; ".join(map(str, found.values())))
+        statuses, errors = await self.statuses_and_errors()
+        if not statuses:
+            raise Unavailable("; ".join(errors.values()))
+        return statuses
 
     async def defragment(self) -> None:
         """Defragment the members one by one, also those that only a load balancer leads to."""
@@ -175,10 +172,8 @@ class Etcd:
         alarm, request = endpoint.maintenance.Alarm, rpc.AlarmRequest
         for raised in (await endpoint.ask(alarm, request(action=request.GET))).alarms:
             if raised.alarm == rpc.NOSPACE:
-                await endpoint.ask(
-                    alarm,
-                    request(action=request.DEACTIVATE, memberID=raised.memberID, alarm=rpc.NOSPACE),
-                )
+                deactivate = partial(request, action=request.DEACTIVATE, alarm=rpc.NOSPACE)
+                await endpoint.ask(alarm, deactivate(memberID=raised.memberID))
 
     async def watch(self, prefix: str, after: int) -> AsyncGenerator[list[KeyValue], None]:
         """Changes under a prefix, in whole revisions, starting with an empty batch once live.
@@ -208,15 +203,19 @@ class Etcd:
             stream.cancel()
         raise Unavailable(f"the watch on etcd at {endpoint.url} has ended")
 
-    async def statuses_or_errors(self) -> dict[Endpoint, MemberStatus | Unavailable]:
-        async def ask(endpoint: Endpoint) -> MemberStatus | Unavailable:
-            try:
-                return await endpoint.status()
-            except Unavailable as error:
-                return error
-
+    async def statuses_and_errors(self) -> tuple[dict[Endpoint, MemberStatus], dict[str, str]]:
+        """The status of each endpoint that answers, and by URL the error of each that does not."""
         endpoints = sorted(self._endpoints, key=lambda endpoint: endpoint.url)
-        return dict(zip(endpoints, await asyncio.gather(*map(ask, endpoints)), strict=True))
+        answers = await asyncio.gather(*map(Endpoint.status, endpoints), return_exceptions=True)
+        statuses, errors = {}, {}
+        for endpoint, answer in zip(endpoints, answers, strict=True):
+            if isinstance(answer, MemberStatus):
+                statuses[endpoint] = answer
+            elif isinstance(answer, Unavailable):
+                errors[endpoint.url] = str(answer)
+            else:
+                raise answer
+        return statuses, errors
 
     async def _read(self, request: Any, timeout: float, *, synced: bool) -> Any:
         try:
@@ -240,11 +239,11 @@ class Etcd:
 
     async def _connected(self) -> Endpoint:
         """The first endpoint with a connection. Failing that, any: its error will say why."""
-        connected = await wait_until(
-            lambda: next(filter(Endpoint.is_connected, self._endpoints), None),
-            timeout=_CONNECT_TIMEOUT,
-            interval=0.02,
-        )
+
+        def first_connected() -> Endpoint | None:
+            return next(filter(Endpoint.is_connected, self._endpoints), None)
+
+        connected = await wait_until(first_connected, timeout=_CONNECT_TIMEOUT, interval=0.02)
         return connected or self._endpoints[0]
 
     def _failure(self, endpoint: Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
@@ -300,17 +299,9 @@ def _operation(key: str, value: bytes | None) -> Any:
 
 
 def _comparison(guard: Guard) -> Any:
+    compare = partial(rpc.Compare, target=rpc.Compare.MOD)
     if isinstance(guard, Unchanged):
-        return rpc.Compare(
-            key=guard.key.encode(),
-            target=rpc.Compare.MOD,
-            result=rpc.Compare.EQUAL,
-            mod_revision=guard.revision,
-        )
-    return rpc.Compare(
-        key=guard.first.encode(),
-        range_end=guard.last.encode() + b"\0",
-        target=rpc.Compare.MOD,
-        result=rpc.Compare.LESS,
-        mod_revision=guard.revision + 1,
-    )
+        key = guard.key.encode()
+        return compare(key=key, result=rpc.Compare.EQUAL, mod_revision=guard.revision)
+    key, end = guard.first.encode(), guard.last.encode() + b"\0"
+    return compare(key=key, range_end=end, result=rpc.Compare.LESS, mod_revision=guard.revision + 1)

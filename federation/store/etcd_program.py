@@ -20,10 +20,8 @@ def choose_etcd(directory: Path) -> Path:
     version ran last, and a program that cannot open the data is passed over.
     """
     on_path = dict.fromkeys(shutil.which("etcd", path=entry) for entry in os.get_exec_path())
-    versions = {Path(file).absolute(): _version_of(Path(file)) for file in filter(None, on_path)}
-    versions = {
-        path: version for path, version in versions.items() if parse_version(version) >= _OLDEST
-    }
+    found = {Path(file).absolute(): _version_of(Path(file)) for file in filter(None, on_path)}
+    versions = {path: text for path, text in found.items() if parse_version(text) >= _OLDEST}
     record = directory / "version"
     last = record.read_text() if record.exists() else None
     if last is None and (directory / "etcd-data" / "member").exists():

@@ -192,9 +192,8 @@ class SpaceManager:
                 # A defragmentation writes a second copy of the database.
                 quota = min(quota, (status.size + shutil.disk_usage(self._directory).free) // 2)
             alarm = any("NOSPACE" in error for error in status.errors)
-            members.append(
-                StoreSpace(in_use=status.in_use, size=status.size, quota=quota, has_alarm=alarm)
-            )
+            space = StoreSpace(in_use=status.in_use, size=status.size, quota=quota, has_alarm=alarm)
+            members.append(space)
             self._revision = status.revision
         return max(members, key=lambda member: member.in_use / member.quota).but(
             size=max(member.size for member in members),
@@ -267,10 +266,8 @@ class SpaceManager:
             self._publish(await self._measure())
 
     def _should_defragment(self, space: StoreSpace) -> bool:
-        if (
-            space.size < space.quota * _DEFRAGMENT_ABOVE
-            or time.monotonic() < self._defragment_after
-        ):
+        is_too_soon = time.monotonic() < self._defragment_after
+        if is_too_soon or space.size < space.quota * _DEFRAGMENT_ABOVE:
             return False
         if space.has_alarm and self._defragmented_revision != self._compacted_revision:
             return True

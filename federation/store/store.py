@@ -109,10 +109,6 @@ class Store:
             await layout.raise_format(self.etcd)
             self._format_raised.set()
 
-    async def require_room(self, batch: Iterable[Write[Any]]) -> None:
-        """Raise `NoSpace` if a user's writes would grow a store that is nearly full."""
-        await self.space.require_room(batch)
-
     async def commit(
         self, *batch: Write[Any], dry_run: bool = False, serialized_by: str = ""
     ) -> int:
@@ -154,9 +150,8 @@ class Store:
                 raise  # Not a conflict: etcd may have applied the write that it refused.
         if revision is None:
             await self.catch_up()
-            raise WriteConflict(
-                "the object was changed by somebody else at the same time; try again"
-            )
+            problem = "the object was changed by somebody else at the same time; try again"
+            raise WriteConflict(problem)
         try:
             await self.cache.reach(revision)
         except Unavailable as error:

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
@@ -42,21 +42,11 @@ async def supervised_etcd(directory: Path) -> AsyncIterator[str]:
     It listens only on sockets in a private directory, so no other user of the machine reaches it.
     """
     directory.mkdir(mode=0o700, exist_ok=True)  # noqa: ASYNC240 - nothing else runs yet
-    with _explaining_a_full_disk(directory):
-        async with _supervised(directory) as url:
-            yield url
-
-
-@asynccontextmanager
-async def _supervised(directory: Path) -> AsyncIterator[str]:
-    supervisor = _Supervisor(directory)
-    try:
-        await supervisor.listening()
+    with _explaining_a_full_disk(directory), closing(_Supervisor(directory)) as supervisor:
+        await wait_until(supervisor.is_listening, timeout=None, interval=0.02)
         with _short_path(directory) as reachable:
             async with running(etcd=supervisor.keep_running()):
                 yield f"unix://{quote(str(reachable))}/{_CLIENT_SOCKET}"
-    finally:
-        supervisor.process.stop()
 
 
 def single_member_flags(client_url: str, peer_url: str) -> dict[str, object]:
@@ -88,10 +78,10 @@ class _Supervisor:
         flags |= {"quota-backend-bytes": _QUOTA_BYTES, "snapshot-count": _SNAPSHOT_COUNT}
         return start_program("etcd", flags, self._directory, executable=self._executable)
 
-    async def listening(self) -> None:
-        await wait_until(self._has_socket, timeout=None, interval=0.02)
+    def close(self) -> None:
+        self.process.stop()
 
-    def _has_socket(self) -> bool:
+    def is_listening(self) -> bool:
         self.process.require_alive()
         return (self._directory / _CLIENT_SOCKET).exists()
 

@@ -5,7 +5,6 @@ Objects are kept as the bytes that etcd holds, and are decoded only when somebod
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -44,9 +43,13 @@ class Entry(Generic[R]):
     def at(self, revision: int) -> "Entry[R]":
         return Entry(self.model, self.key, self.stored, revision)
 
+    def decode(self) -> R:
+        """A fresh copy of the object. Unlike `object`, it does not stay in memory."""
+        return self.model.from_document(self.document())
+
     @cached_property
     def object(self) -> R:
-        return self.model.from_document(self.document())
+        return self.decode()
 
     @cached_property
     def public(self) -> bytes:
@@ -99,6 +102,8 @@ class Table(Generic[R]):
         self._history_bytes = 0
         self._horizon = 0  # History is whole after this revision.
         self._subscribers: Subscribers[[R | None, R | None]] = Subscribers()
+        self.subscribed = self._subscribers.subscribed
+        self.list_keys = self._entries.list_keys
 
     def get(self, name: str, namespace: str = "") -> R | None:
         entry = self.entry((namespace, name))
@@ -107,16 +112,8 @@ class Table(Generic[R]):
     def list(self, namespace: str | None = None) -> Sequence[R]:
         return [entry.object for entry in self.entries(namespace)]
 
-    def list_keys(self, namespace: str | None = None) -> Sequence[Key]:
-        return self._entries.list_keys(namespace)
-
     def index(self, name: str, values_of: Callable[[R], Iterable[str]]) -> Index:
         return self._entries.index(name, lambda entry: values_of(entry.object))
-
-    def subscribed(
-        self, callback: Callable[[R | None, R | None], None]
-    ) -> AbstractContextManager[None]:
-        return self._subscribers.subscribed(callback)
 
     def entry(self, key: Key) -> Entry[R] | None:
         namespace, name = key

@@ -28,11 +28,10 @@ from federation.model.base import Document
 from federation.model.paths import assigned
 from sync.kube import drift
 from sync.kube.client import Client
-from sync.kube.errors import HELD_BY_FINALIZER, RemoteError, StatusError
+from sync.kube.errors import HELD_BY_FINALIZER, RemoteError, StatusError, ignoring_status
 from sync.kube.informer import Informer
 from sync.kube.objects import FIELD_MANAGER, SECRET, ObjectType, is_terminating
 
-"""An object must be replaced, and a finalizer keeps it. The subject is the finalizer."""
 HOT_LOOP = "HotLoop"
 """Something else keeps undoing our writes to the object that the subject names."""
 NOT_OWNED = "NotOwned"
@@ -96,23 +95,16 @@ class HotLoopDetector:
             raise ApplyError(message, reason=HOT_LOOP, subject=subject)
 
 
+@dataclass(eq=False)
 class Applier:
-    def __init__(
-        self,
-        client: Client,
-        informers: Mapping[str, Informer],
-        drift_check: drift.DriftCheck = drift.BY_VALUE,
-        *,
-        hot_loop_actions: Collection[Action] = ("created", "updated", "restored"),
-    ) -> None:
-        """`informers` has one informer for each kind that will be written, by the kind's name.
+    client: Client
+    informers: Mapping[str, Informer]
+    """One informer for each kind that will be written, by the kind's name."""
+    drift_check: drift.DriftCheck = drift.BY_VALUE
+    hot_loop_actions: Collection[Action] = ("created", "updated", "restored")
+    """Only writes with one of these actions count towards a hot loop."""
 
-        Only writes with one of `hot_loop_actions` count towards a hot loop.
-        """
-        self.client = client
-        self._informers = informers
-        self._drift_check = drift_check
-        self._hot_loop_actions = hot_loop_actions
+    def __post_init__(self) -> None:
         self._hot_loops = HotLoopDetector()
         self._in_flight = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         self._accepted: dict[str, tuple[str | None, object]] = {}
@@ -141,7 +133,7 @@ class Applier:
         Without `adopt`, an existing object that Tenantry did not write is never overwritten.
         `reveal` fills in a Secret's values. Its result is sent, and is not kept.
         """
-        informer = self._informers[wanted["kind"]]
+        informer = self.informers[wanted["kind"]]
         informer.require_synced()
         type_, metadata = informer.type, wanted["metadata"]
         live = informer.get(metadata["name"], metadata.get("namespace", ""))
@@ -165,7 +157,7 @@ class Applier:
                 result = await self.client.apply(path, body)
             else:
                 result = await self._create_unless_foreign(change, path, body)
-        self._note_result(path, self._drift_check.trim(result), wanted)
+        self._note_result(path, self.drift_check.trim(result), wanted)
         informer.wrote(result)
         return change
 
@@ -178,16 +170,15 @@ class Applier:
         exists = "resourceVersion" in document["metadata"]
         change = _change("updated" if exists else "created", type_, document)
         path = type_.path_of(document) if exists else type_.path(namespace=change.namespace)
+        query = {"fieldManager": FIELD_MANAGER}
         with _as_write(change, stale_codes=(404, 409)):
-            result = await self.client.request(
-                "PUT" if exists else "POST", path, document, {"fieldManager": FIELD_MANAGER}
-            )
-        self._informers[type_.kind].wrote(result)
+            result = await self.client.request("PUT" if exists else "POST", path, document, query)
+        self.informers[type_.kind].wrote(result)
         return change, result
 
     async def patch(self, type_: ObjectType, live: Document, changes: Document) -> Change:
         """Merge changes into exactly the cached version, and leave its other fields alone."""
-        informer = self._informers[type_.kind]
+        informer = self.informers[type_.kind]
         informer.require_synced()
         change = _change("updated", type_, live)
         self.check_hot_loop(change)
@@ -200,7 +191,7 @@ class Applier:
 
         A finalizer is never removed. If one holds a RoleBinding, its subjects are cleared.
         """
-        self._informers[type_.kind].require_synced()
+        self.informers[type_.kind].require_synced()
         change = _change("deleted", type_, live)
         path, uid = type_.path_of(live), live["metadata"]["uid"]
         keeps_granting = type_.grants in live and live["metadata"].get("finalizers")
@@ -214,8 +205,8 @@ class Applier:
         return change
 
     def check_hot_loop(self, change: Change) -> None:
-        """Raise `HotLoop` if this object is written too often. A caller of `put` may call this."""
-        if change.action in self._hot_loop_actions:
+        """Count a write, and refuse it in a hot loop. `put` leaves this check to its caller."""
+        if change.action in self.hot_loop_actions:
             self._hot_loops.check(str(change))
 
     @asynccontextmanager
@@ -227,11 +218,8 @@ class Applier:
                 yield
 
     async def _create_unless_foreign(self, change: Change, path: str, body: Document) -> Document:
-        try:
+        with ignoring_status(409):
             return await self.client.apply(path, _at_version(body, None))
-        except StatusError as error:
-            if error.code != 409:
-                raise
         # An object with our digest is ours: somebody took its label off, or the cache is behind.
         if not drift.digest_of(await self.client.get(path)):
             message = f"{change} exists, and Tenantry did not create it; delete or rename one"
@@ -239,7 +227,7 @@ class Applier:
         return await self.client.apply(path, body)
 
     def _matches(self, type_: ObjectType, live: Document, wanted: Document) -> bool:
-        path, check = type_.path_of(wanted), self._drift_check
+        path, check = type_.path_of(wanted), self.drift_check
         pair = drift.digest_of(wanted), check.fingerprint(live)
         if self._accepted.get(path) == pair:
             return True
@@ -249,7 +237,7 @@ class Applier:
         return matches
 
     def _note_result(self, path: str, result: Document, wanted: Document) -> None:
-        check = self._drift_check
+        check = self.drift_check
         if check.is_slow(result) or not check.matches(result, wanted):
             self._accepted[path] = drift.digest_of(wanted), check.fingerprint(result)
             if not check.is_slow(result):

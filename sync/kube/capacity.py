@@ -21,13 +21,10 @@ INSUFFICIENT_CAPACITY = "InsufficientCapacity"
 
 _MAX_NODES = 1000
 _MAX_LABEL_VALUES = 32
+_SOFT_TAINT = ":PreferNoSchedule"
 _SCORED = ("cpu", "memory")
-_REQUIRED_TERMS = (
-    "affinity",
-    "nodeAffinity",
-    "requiredDuringSchedulingIgnoredDuringExecution",
-    "nodeSelectorTerms",
-)
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_REQUIRED_TERMS = ("affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
 
 Milli = dict[str, int]
 """Amounts in thousandths, by the resource names of a node."""
@@ -65,22 +62,18 @@ class Capacity(Model):
 def capacity_of(nodes: Iterable[Document], taken: Mapping[str, Milli]) -> Capacity:
     """`taken` is the sum of the pods' requests, by node."""
     usable = sorted((node for node in nodes if node["ready"] and not node["cordoned"]), key=name_of)
-    values = Counter(
-        key for key, _ in {pair for node in usable for pair in labels_of(node).items()}
-    )
-    ignored = {key for key, count in values.items() if count > _MAX_LABEL_VALUES}
+    distinct_labels = {pair for node in usable for pair in labels_of(node).items()}
+    value_counts = Counter(key for key, _ in distinct_labels)
+    ignored = {key for key, count in value_counts.items() if count > _MAX_LABEL_VALUES}
     groups: dict[object, NodeGroup] = {}
     for node in usable:
         labels = {key: text for key, text in sorted(labels_of(node).items()) if key not in ignored}
-        taints = sorted(
-            taint for taint in node["taints"] if not taint.endswith(":PreferNoSchedule")
-        )
+        taints = [taint for taint in sorted(node["taints"]) if not taint.endswith(_SOFT_TAINT)]
         size = {name: has.milli for name, has in sorted(node["allocatable"].items()) if has.milli}
         used = taken.get(name_of(node), {})
         key = (*labels.items(), *taints, *size.items())
-        group = groups.setdefault(
-            key, NodeGroup(labels=labels, taints=taints, allocatable=size, free=[])
-        )
+        empty = NodeGroup(labels=labels, taints=taints, allocatable=size, free=[])
+        group = groups.setdefault(key, empty)
         group.free.append({name: max(0, has - used.get(name, 0)) for name, has in size.items()})
     for group in groups.values():
         group.free.sort(key=lambda free: (-free.get("cpu", 0), -free.get("memory", 0)))
@@ -197,9 +190,8 @@ class NodeRoom:
             return fit
         selected = [pair for pair in self._groups if self._selects(pod, pair[0].labels)]
         tolerated = [pair for pair in selected if _tolerates(pod.tolerations, pair[0].taints)]
-        fit.rooms = {
-            node: 0 for group, nodes in tolerated if _holds(group, pod.requests) for node in nodes
-        }
+        large_enough = (nodes for group, nodes in tolerated if _holds(group, pod.requests))
+        fit.rooms = {node: 0 for nodes in large_enough for node in nodes}
         self._recount(fit, pod, fit.rooms)
         if fit.rooms:
             return fit

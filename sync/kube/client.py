@@ -19,7 +19,7 @@ from yarl import URL
 from federation.errors import shortened
 from federation.kinds.cluster import Cluster, as_pem
 from federation.model.base import Document
-from sync.kube.errors import StatusError, Unreachable
+from sync.kube.errors import StatusError, Unreachable, ignoring_status
 from sync.kube.objects import FIELD_MANAGER
 
 _TIMEOUT = 30.0
@@ -79,9 +79,8 @@ class Connection:
             written_at = tuple(Path(file).stat().st_mtime_ns for file in files or ())
             return _tls_context(self.ca, self.insecure, files, written_at)
         except (OSError, TypeError) as error:
-            raise Unreachable(
-                f"the certificates for {self.server} are unusable: {error}"
-            ) from error
+            problem = f"the certificates for {self.server} are unusable: {error}"
+            raise Unreachable(problem) from error
 
 
 @lru_cache(maxsize=_MAX_TLS_CONTEXTS)
@@ -162,12 +161,9 @@ class Client:
         return await self.request("GET", path, query=query)
 
     async def find(self, path: str) -> Document | None:
-        try:
+        with ignoring_status(404):
             return await self.get(path)
-        except StatusError as error:
-            if error.code != 404:
-                raise
-            return None
+        return None
 
     async def list(
         self,
@@ -207,10 +203,9 @@ class Client:
 
     async def delete(self, path: str, uid: str) -> None:
         """Delete the object that has this UID. It is no error if that one is already gone."""
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
-            await self.request(
-                "DELETE", path, {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
-            )
+            await self.request("DELETE", path, options)
         except StatusError as error:
             if error.code != 404 and not (error.code == 409 and uid in str(error)):
                 raise
@@ -277,9 +272,8 @@ class Client:
 
     async def lines(self, path: str, silence: float) -> AsyncGenerator[Document, None]:
         """An endless stream of JSON lines. It fails if nothing comes for `silence` seconds."""
-        async with self._open(
-            "GET", path, None, aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
-        ) as response:
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT, sock_read=silence)
+        async with self._open("GET", path, None, timeout) as response:
             async for document in _json_lines(response, _MAX_BATCH_BYTES):
                 yield document
 

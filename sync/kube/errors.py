@@ -6,6 +6,8 @@ and conditions. This is the one module that reads those words; everything else r
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import orjson
@@ -84,3 +86,13 @@ class StatusError(RemoteError):
         if not (isinstance(status, dict) and "message" in status):
             status = {"message": f"HTTP {code}: {body.decode(errors='replace')}"}
         return cls(status | {"code": code})
+
+
+@contextmanager
+def ignoring_status(*codes: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for a `StatusError` with one of these HTTP codes."""
+    try:
+        yield
+    except StatusError as error:
+        if error.code not in codes:
+            raise

@@ -30,9 +30,7 @@ _NODE_LOCAL_DNS = "169.254.20.10"
 def trimmed_node(node: Document) -> Document:
     """Keep only what we read of a node. The rest is large, and changes all the time."""
     status, metadata = node.get("status", {}), node["metadata"]
-    conditions = {
-        condition["type"]: condition["status"] for condition in status.get("conditions", ())
-    }
+    conditions = {entry["type"]: entry["status"] for entry in status.get("conditions", ())}
     return {
         "metadata": {key: metadata.get(key) for key in ("name", "labels", "resourceVersion")},
         "ready": conditions.get("Ready") == "True",
@@ -59,16 +57,8 @@ def node_status_fields(nodes: Sequence[Document], pool_label: str | None) -> dic
 
 def default_storage_class(classes: Iterable[Document]) -> str | None:
     """Of several defaults, Kubernetes uses the newest."""
-    defaults = (
-        storage_class
-        for storage_class in classes
-        if lookup(storage_class, _DEFAULT_CLASS) == "true"
-    )
-    newest = max(
-        defaults,
-        key=lambda storage_class: storage_class["metadata"]["creationTimestamp"],
-        default=None,
-    )
+    defaults = [document for document in classes if lookup(document, _DEFAULT_CLASS) == "true"]
+    newest = max(defaults, key=lambda found: found["metadata"]["creationTimestamp"], default=None)
     return name_of(newest) if newest else None
 
 
@@ -99,9 +89,8 @@ def api_server_peers(service: Document | None, slices: Sequence[Document], url: 
         peers += _address_peers(service["spec"].get("clusterIPs", ()), ports)
     behind: list[Peer] = []
     for slice_ in sorted(slices, key=name_of):
-        addresses = [
-            ip for endpoint in slice_.get("endpoints") or () for ip in endpoint["addresses"]
-        ]
+        endpoints = slice_.get("endpoints") or ()
+        addresses = [ip for endpoint in endpoints for ip in endpoint["addresses"]]
         ports = [Port(port=port["port"]) for port in slice_.get("ports") or () if "port" in port]
         behind += _address_peers(addresses, ports)
     server = URL(url)

@@ -81,11 +81,10 @@ async def _load(listed: str, context: str | None) -> Connection:
     headers += [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
     host, certificate, key = str(loaded.host), loaded.cert_file, loaded.key_file
     server = host if "://" in host else f"https://{host}"
+    ca_file = loaded.ssl_ca_cert
     return Connection(
         server=server,
-        ca=await asyncio.to_thread(Path(loaded.ssl_ca_cert).read_text)
-        if loaded.ssl_ca_cert
-        else None,
+        ca=await asyncio.to_thread(Path(ca_file).read_text) if ca_file else None,
         insecure=not loaded.verify_ssl,
         server_name=loaded.tls_server_name or None,
         proxy=loaded.proxy or _proxy_from_environment(server),
@@ -124,9 +123,8 @@ def _merged(listed: str) -> dict[str, Any]:
             for entry in config.get(section) or ():
                 _anchor_paths(entry.get(section.removesuffix("s")) or {}, file.absolute().parent)
                 entries.setdefault(entry["name"], entry)
-    return {"current-context": current} | {
-        key: [*entries.values()] for key, entries in named.items()
-    }
+    sections = {section: [*entries.values()] for section, entries in named.items()}
+    return {"current-context": current} | sections
 
 
 def _anchor_paths(settings: dict[str, Any], directory: Path) -> None:

@@ -49,17 +49,14 @@ class AgentMonitor:
             too_old = Finding(CONNECTED, False, AGENT_TOO_OLD, cause, stalls=True, is_unknown=True)
             await self._mark_disconnected(cluster, too_old, warning=True)
         elif not status.conditions or (is_silent and had_agent):
-            cause = (
-                f"its agent has been silent for {SILENCE} s" if beat else "its agent has not joined"
-            )
-            absent = Finding(CONNECTED, False, NO_AGENT, cause)
+            cause = f"has been silent for {SILENCE} s" if beat else "has not joined"
+            absent = Finding(CONNECTED, False, NO_AGENT, f"its agent {cause}")
             await self._mark_disconnected(cluster, absent, warning=beat is not None)
         return BEAT_INTERVAL / 2
 
     async def _mark_disconnected(self, cluster: Cluster, why: Finding, *, warning: bool) -> None:
         findings = [why, Finding(WATCHING, False, "NotConnected")]
         status = cluster.status.with_findings(findings, cluster.metadata.generation)
-        if await self._statuses.write(
-            cluster, status.but(cause="", subject="", restore_differences=None)
-        ):
+        status = status.but(cause="", subject="", restore_differences=None)
+        if await self._statuses.write(cluster, status):
             self._recorder.record(cluster, why.reason, why.message, warning=warning)

@@ -59,9 +59,8 @@ class ClusterReconciler:
             await self._store.commit(writes.delete(heartbeat))
         if self._store.view(Cluster).get(name) is None:
             tokens = self._store.view(AccessToken).list()
-            await self._store.delete_all(
-                token for token in tokens if token.spec.user.startswith(f"agent:{name}:")
-            )
+            of_agent = (token for token in tokens if token.spec.user.startswith(f"agent:{name}:"))
+            await self._store.delete_all(of_agent)
 
     async def _renew_token(self, cluster: Cluster) -> float | None:
         token = ExpiringToken.read(cluster.token)

@@ -34,14 +34,8 @@ class OtherHub(TenantryError):
 
 def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.ObjectType, Document]]:
     """The hub's account and its rights, in the order in which they can be made."""
-    surveyed = (
-        objects.NODE,
-        objects.STORAGE_CLASS,
-        objects.RUNTIME_CLASS,
-        objects.PRIORITY_CLASS,
-        objects.SERVICE,
-        objects.ENDPOINT_SLICE,
-    )
+    classes = (objects.STORAGE_CLASS, objects.RUNTIME_CLASS, objects.PRIORITY_CLASS)
+    surveyed = (objects.NODE, *classes, objects.SERVICE, objects.ENDPOINT_SLICE)
     cluster_rules = [
         *(type_.rule(*_READ) for type_ in surveyed),
         NAMESPACE.rule("get", names=("kube-system",)),
@@ -49,11 +43,9 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
         objects.CLUSTER_ROLE_BINDING.rule("patch", names=_OWN),
         *feature_rules,
     ]
+    account_parts = (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
     local_rules = [
-        *(
-            type_.rule("patch", names=_OWN)
-            for type_ in (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
-        ),
+        *(type_.rule("patch", names=_OWN) for type_ in account_parts),
         CONFIG_MAP.rule("create"),
         # Where an agent keeps its credential for the hub.
         objects.SECRET.rule("create"),

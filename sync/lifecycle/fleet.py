@@ -1,7 +1,8 @@
 """The hub controller that runs one member worker for each push cluster that this replica owns.
 
-A pull cluster's worker runs in its agent instead. This controller never talks to a member itself,
-so a cluster that hangs cannot delay the start of another's worker.
+A member worker runs all of Tenantry's controllers for one cluster. The hub calls a push cluster's
+API server itself, while a pull cluster's worker runs in an agent there. This controller never talks
+to a member, so a cluster that hangs cannot delay the start of another's worker.
 """
 
 import asyncio
@@ -39,26 +40,25 @@ class _RunningWorker:
     task: asyncio.Task[None]
 
 
+@dataclass(eq=False)
 class Fleet:
-    def __init__(
-        self,
-        replica: Replica,
-        recorder: EventRecorder,
-        features: Sequence[Feature],
-        webhooks: Webhooks,
-    ) -> None:
-        self._store = store = replica.leased_store("controllers")
-        self._recorder = recorder
-        self._features = features
-        self._webhooks = webhooks
+    replica: Replica
+    recorder: EventRecorder
+    features: Sequence[Feature]
+    webhooks: Webhooks
+
+    def __post_init__(self) -> None:
+        self._store = store = self.replica.leased_store("controllers")
         self._workers: dict[str, _RunningWorker] = {}
         self.controller = (
             Controller("cluster-workers", self._reconcile, store)
             .watches(Cluster)
-            .resyncs_on(replica.changes)
+            .resyncs_on(self.replica.changes)
             .handles(Restoration, self._show_pending_restore)
             .on_start(self._show_pending_restore)
-            .also_runs(clusters=ClusterReconciler(replica, store, recorder).controller.run)
+            .also_runs(
+                clusters=ClusterReconciler(self.replica, store, self.recorder).controller.run
+            )
         )
 
     async def run(self) -> None:
@@ -84,18 +84,16 @@ class Fleet:
             self._workers[name] = _RunningWorker(cluster.metadata.uid, Connection.to(cluster), task)
 
     async def _run_worker(self, cluster: Cluster) -> None:
-        view = ClusterView(self._store, cluster, shared_kinds(self._features), is_agent=False)
-        link = LocalLink(self._store, self._recorder, self._webhooks, view)
+        view = ClusterView(self._store, cluster, shared_kinds(self.features), is_agent=False)
+        link = LocalLink(self._store, self.recorder, self.webhooks, view)
         with view.following():
-            await MemberWorker(cluster, Connection.to(cluster), link, self._features).run()
+            await MemberWorker(cluster, Connection.to(cluster), link, self.features).run()
 
     def _is_current(self, worker: _RunningWorker, cluster: Cluster | None) -> bool:
         if cluster is None or not self._needs_worker(cluster):
             return False
-        return (worker.cluster_uid, worker.connection) == (
-            cluster.metadata.uid,
-            Connection.to(cluster),
-        )
+        is_same_cluster = worker.cluster_uid == cluster.metadata.uid
+        return is_same_cluster and worker.connection == Connection.to(cluster)
 
     def _needs_worker(self, cluster: Cluster) -> bool:
         return self._store.owns(cluster.name) and not (cluster.is_finalized or cluster.is_pulled)

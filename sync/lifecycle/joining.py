@@ -72,9 +72,8 @@ async def invite(hub: Client, name: str, labels: Mapping[str, str], life: timede
     """Register a cluster in the mode Pull, if it is not. Returns a token that works once."""
     path, metadata = Cluster.kind.path(name), {"name": name, "labels": dict(labels)}
     if (found := await hub.find(path)) is None:
-        found = await hub.create(
-            Cluster.kind.path(), {"metadata": metadata, "spec": {"mode": "Pull"}}
-        )
+        wanted = {"metadata": metadata, "spec": {"mode": "Pull"}}
+        found = await hub.create(Cluster.kind.path(), wanted)
     elif not Cluster.from_document(found).is_pulled:
         raise TenantryError(f'"{name}" has joined in the mode Push; let it leave first')
     elif labels:
@@ -110,11 +109,9 @@ async def wait_for_cluster(
 
 def is_settled(cluster: Cluster | None) -> bool:
     """Whether the cluster is Ready with its current spec."""
-    if cluster is None:
+    if cluster is None or not cluster.status.ready:
         return False
-    return (
-        cluster.status.ready and cluster.status.observed_generation == cluster.metadata.generation
-    )
+    return cluster.status.observed_generation == cluster.metadata.generation
 
 
 async def identify_hub(hub: Client) -> str:

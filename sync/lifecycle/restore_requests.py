@@ -2,12 +2,8 @@
 
 from federation.api.endpoints import Call, Endpoint
 from federation.errors import NotFound
-from federation.kinds.restoration import (
-    COMPARISONS_PATH,
-    NONE_PENDING,
-    Restoration,
-    pending_restoration,
-)
+from federation.kinds import restoration
+from federation.kinds.restoration import COMPARISONS_PATH, NONE_PENDING, Restoration
 from federation.model.base import Document
 from federation.store import writes
 from federation.store.store import Store, retry_on_conflict
@@ -19,7 +15,7 @@ def comparison_endpoint(store: Store) -> Endpoint:
     @retry_on_conflict
     async def answer(_: Call) -> Document:
         await store.catch_up()
-        if (pending := pending_restoration(store)) is None:
+        if (pending := restoration.pending_restoration(store)) is None:
             raise NotFound(NONE_PENDING)
         spec = pending.spec.but(request=pending.spec.request + 1)
         await store.commit(writes.update(pending, pending.but(spec=spec)))

@@ -6,9 +6,8 @@ its own token for the hub renewed. While the hub is unreachable, it works from t
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import partial
 from importlib.metadata import version
 
 import structlog
@@ -37,43 +36,33 @@ _TOKEN_CHECK_INTERVAL = 30
 log = structlog.get_logger()
 
 
+@dataclass(eq=False)
 class Agent:
-    def __init__(
-        self,
-        hub: Connection,
-        member: Callable[[], Connection],
-        features: Sequence[Feature],
-        webhooks: Webhooks,
-        *,
-        renew_every: timedelta,
-        takeover: bool,
-    ) -> None:
-        """`member` is called again regularly, because the kubelet rotates a pod's token."""
-        self._hub = hub
-        self._member = member
-        self._features = features
-        self._webhooks = webhooks
-        self._renew_every = renew_every
-        self._takeover = takeover
+    hub: Connection
+    member: Callable[[], Connection]
+    """Called again regularly, because the kubelet rotates a pod's token."""
+    features: Sequence[Feature]
+    webhooks: Webhooks
+    renew_every: timedelta
+    takeover: bool
 
     async def run(self) -> None:
         """Returns when its cluster has left the hub."""
         headers = ((protocol.PROTOCOL_HEADER, str(protocol.PROTOCOL)),)
-        async with Client(replace(self._hub, headers=headers)) as hub:
-            credential = AgentCredential(hub, self._member, self._hub.headers, self._renew_every)
-            await AsyncRetrying(retry=retry_if_exception(_may_pass), wait=_BACKOFF)(
-                credential.obtain
-            )
-            shared = shared_kinds(self._features)
-            link = self._webhooks.views = RemoteLink(credential.client, shared, self._webhooks)
-            self._webhooks.servers.append(WebhookServer.hub(self._hub.server, self._hub.ca))
+        async with Client(replace(self.hub, headers=headers)) as hub:
+            credential = AgentCredential(hub, self.member, self.hub.headers, self.renew_every)
+            retrying = AsyncRetrying(retry=retry_if_exception(_is_temporary), wait=_BACKOFF)
+            await retrying(credential.obtain)
+            shared = shared_kinds(self.features)
+            link = self.webhooks.views = RemoteLink(credential.client, shared, self.webhooks)
+            self.webhooks.servers.append(WebhookServer.hub(self.hub.server, self.hub.ca))
             try:
                 async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
                     await self._follow(link)
             except StatusError as error:
                 if not any(cluster.terminating for cluster in link.view(Cluster).list()):
                     raise TenantryError(f"the hub no longer takes this agent: {error}") from error
-        async with Client(self._member()) as member:
+        async with Client(self.member()) as member:
             await enrolment.erase_record(member)
             await enrolment.erase_agent_credential(member)
         log.info("the cluster has left the hub")
@@ -90,37 +79,32 @@ class Agent:
     async def _work(self, link: RemoteLink) -> None:
         [cluster] = link.view(Cluster).list()
         log.info("working", cluster=cluster.name)
-        if self._takeover:
-            async with Client(self._member()) as member:
+        if self.takeover:
+            async with Client(self.member()) as member:
                 await enrolment.take_over(member, link.hub_id)
         async with running(heartbeat=_send_heartbeats(link, cluster.name)):
             while True:
-                connection = self._member()
-                async with running(
-                    worker=MemberWorker(cluster, connection, link, self._features).run()
-                ):
-                    await wait_until(
-                        partial(self._has_other_credential_than, connection),
-                        timeout=None,
-                        interval=_TOKEN_CHECK_INTERVAL,
-                    )
+                await self._work_until_token_rotates(link, cluster)
 
-    def _has_other_credential_than(self, connection: Connection) -> bool:
-        return self._member() != connection
+    async def _work_until_token_rotates(self, link: RemoteLink, cluster: Cluster) -> None:
+        connection = self.member()
+        async with running(worker=MemberWorker(cluster, connection, link, self.features).run()):
+            await wait_until(
+                lambda: self.member() != connection, timeout=None, interval=_TOKEN_CHECK_INTERVAL
+            )
 
 
 async def _send_heartbeats(link: RemoteLink, cluster: str) -> None:
     while True:
+        status = HeartbeatStatus(at=now(), version=version("tenantry"))
         try:
-            await link.report(
-                Heartbeat, cluster, HeartbeatStatus(at=now(), version=version("tenantry"))
-            )
+            await link.report(Heartbeat, cluster, status)
         except ApiError as error:
             log.debug("cannot send a heartbeat", error=str(error))
         await asyncio.sleep(protocol.BEAT_INTERVAL)
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_temporary(error: BaseException) -> bool:
     """The hub or the member may be unreachable for a while when the agent starts."""
     if isinstance(error, RemoteError) and not (isinstance(error, StatusError) and error.code < 500):
         log.warning("cannot start yet; retrying", error=str(error))

@@ -18,8 +18,8 @@ from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from sync.kube.client import Client, Connection, bearer
-from sync.kube.errors import RemoteError, StatusError
-from sync.kube.objects import MANAGED_BY, NAMESPACE, SECRET
+from sync.kube.errors import RemoteError, ignoring_status
+from sync.kube.objects import MANAGED_BY, NAMESPACE, SECRET, name_of
 from sync.lifecycle.enrolment import AGENT_SECRET
 from sync.pull import protocol
 from sync.pull.protocol import Credential
@@ -48,7 +48,7 @@ class AgentCredential:
     async def obtain(self) -> None:
         """Use the invitation, which locks earlier agents out, or else load the stored token."""
         invited = self.hub.with_headers(self.invitation)
-        if await self._is_accepted(invited):
+        if await _is_accepted(invited):
             await self._replace(invited)
             return
         async with Client(self.member()) as member:
@@ -57,7 +57,7 @@ class AgentCredential:
         self._issued = datetime.fromisoformat(texts["issued"]) if "issued" in texts else None
         for token in filter(None, (texts.get("token"), texts.get("previous"))):
             self._token = token
-            if await self._is_accepted(self.client()):
+            if await _is_accepted(self.client()):
                 self._issued = self._issued if self._token == texts["token"] else None
                 return
         raise TenantryError(
@@ -87,17 +87,13 @@ class AgentCredential:
             if await member.find(NAMESPACE.path(HUB_NAMESPACE)) is None:
                 await member.create(NAMESPACE.path(), NAMESPACE.new({"name": HUB_NAMESPACE}))
             await member.apply(_PATH, secret)
-        credential = Credential(
-            name=document["metadata"]["name"], digest=document["spec"]["digest"]
-        )
+        credential = Credential(name=name_of(document), digest=document["spec"]["digest"])
         await hub.create(protocol.CREDENTIALS, credential.document())
         self._token, self._issued = token, now()
 
-    async def _is_accepted(self, hub: Client) -> bool:
-        try:
-            await hub.get("/identity")
-        except StatusError as error:
-            if error.code != 401:
-                raise
-            return False
+
+async def _is_accepted(hub: Client) -> bool:
+    with ignoring_status(401):
+        await hub.get("/identity")
         return True
+    return False

@@ -35,7 +35,7 @@ from federation.store.store import MAX_WRITES, Store, retry_on_conflict
 from federation.store.writes import Write
 from sync.pull import protocol
 from sync.pull.feed import Feed
-from sync.pull.protocol import Batch, Credential, Note, ProtocolMismatch, Report
+from sync.pull.protocol import PROTOCOL, Batch, Credential, Note, ProtocolMismatch, Report
 from sync.runtime.local_link import LocalLink
 from sync.runtime.sharing import Audience, Sharing
 
@@ -72,12 +72,10 @@ class AgentGateway:
     def _cluster_of(self, identity: Identity, groups: Iterable[str] = (AGENTS,)) -> Cluster:
         if identity.groups.isdisjoint(groups):
             raise Forbidden(f'user "{identity.user}" is not an agent that has joined')
-        cluster = self._store.view(Cluster).get(
-            identity.user.removeprefix("agent:").partition(":")[0]
-        )
-        if not (
-            cluster and cluster.is_pulled and cluster.agent == identity.user and identity.is_valid()
-        ):
+        name = identity.user.removeprefix("agent:").partition(":")[0]
+        cluster = self._store.view(Cluster).get(name)
+        is_its_agent = cluster and cluster.is_pulled and cluster.agent == identity.user
+        if not (cluster and is_its_agent and identity.is_valid()):
             raise Unauthorized("the agent's cluster has left the hub, or its token was revoked")
         return cluster
 
@@ -86,10 +84,10 @@ class AgentGateway:
         # A replica that is behind must not take the agent back to an earlier state.
         await self._store.catch_up()
         cluster = self._cluster_of(identity)
-        if (agent_protocol := _protocol_of(request)) != protocol.PROTOCOL:
-            if agent_protocol < protocol.PROTOCOL:
+        if (agent_protocol := _protocol_of(request)) != PROTOCOL:
+            if agent_protocol < PROTOCOL:
                 await self._record_old_agent(cluster, agent_protocol)
-            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
+            raise ProtocolMismatch(agent=agent_protocol, hub=PROTOCOL)
         response, feed = web.StreamResponse(), Feed(self._store, cluster, self._shared)
         await response.prepare(request)
         try:
@@ -98,11 +96,8 @@ class AgentGateway:
                 self._feeds.add(feed)
                 stack.callback(self._feeds.remove, feed)
                 while not feed.closed and not self._store.cache.problem:
-                    batch = Batch.model_construct(
-                        protocol=protocol.PROTOCOL,
-                        hub=self._store.hub_id,
-                        items=feed.take_changes(),
-                    )
+                    hub, items = self._store.hub_id, feed.take_changes()
+                    batch = Batch.model_construct(protocol=PROTOCOL, hub=hub, items=items)
                     async with asyncio.timeout(_WRITE_TIMEOUT):
                         await response.write(orjson.dumps(batch.document()) + b"\n")
                     await feed.wait()
@@ -116,53 +111,43 @@ class AgentGateway:
         last = self._store.view(Heartbeat).get(cluster.name)
         same = last.status if last and last.status.protocol == agent_protocol else None
         if same is None or abs(now() - same.at).total_seconds() >= protocol.BEAT_INTERVAL:
-            beat = HeartbeatStatus(
-                at=now(), version=same.version if same else "", protocol=agent_protocol
-            )
+            version = same.version if same else ""
+            beat = HeartbeatStatus(at=now(), version=version, protocol=agent_protocol)
             await self._link.report(Heartbeat, cluster.name, beat)
 
     async def _report(self, request: web.Request) -> web.Response:
         audience = Audience(self._cluster_of(request[wire.IDENTITY]), self._store)
-        report, agent_protocol = (
-            _parsed(Report, await wire.document(request)),
-            _protocol_of(request),
-        )
-        if agent_protocol > protocol.PROTOCOL:
-            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
-        if agent_protocol < protocol.PROTOCOL and report.resource != Heartbeat.kind.resource:
+        report = _parsed(Report, await wire.document(request))
+        agent_protocol = _protocol_of(request)
+        if agent_protocol > PROTOCOL:
+            raise ProtocolMismatch(agent=agent_protocol, hub=PROTOCOL)
+        if agent_protocol < PROTOCOL and report.resource != Heartbeat.kind.resource:
             # This agent gets no plans, so its reports would show as current what is not. It would
             # repeat a refused report on its Cluster five times a second, so that one is dropped.
             if report.resource == Cluster.kind.resource:
                 return wire.respond(request, {"revision": 0})
-            raise ProtocolMismatch(agent=agent_protocol, hub=protocol.PROTOCOL)
-        model = next(
-            (shared for shared in self._shared if shared.kind.resource == report.resource), None
-        )
-        if model is None or not self._shared[model].reportable(
-            report.name, report.namespace, audience
-        ):
+            raise ProtocolMismatch(agent=agent_protocol, hub=PROTOCOL)
+        model = {shared.kind.resource: shared for shared in self._shared}.get(report.resource)
+        if not (model and self._shared[model].reportable(report.name, report.namespace, audience)):
             raise Forbidden(f"that object does not concern the cluster {audience.cluster.name}")
         shape: Any = model.model_fields["status"].annotation
         status, fields = _parsed(shape, report.status), set(report.fields)
         fields &= shape.model_fields.keys()  # A later agent may report more than this hub knows.
-        if fields & _HUB_ONLY_FIELDS:
-            raise Forbidden(
-                f"an agent may not report {', '.join(sorted(fields & _HUB_ONLY_FIELDS))}"
-            )
+        if forbidden := sorted(fields & _HUB_ONLY_FIELDS):
+            raise Forbidden(f"an agent may not report {', '.join(forbidden)}")
         known = {name: getattr(status, name) for name in shape.model_fields}
         stated = shape.model_construct(_fields_set=fields, **known)
         if model is Heartbeat:
             stated = stated.but(protocol=agent_protocol)
         await self._link.report(model, report.name, stated, report.namespace)
         stored = self._store.view(model).get(report.name, report.namespace)
-        return wire.respond(
-            request, {"revision": int(stored.metadata.resource_version) if stored else 0}
-        )
+        revision = int(stored.metadata.resource_version) if stored else 0
+        return wire.respond(request, {"revision": revision})
 
     async def _note(self, request: web.Request) -> web.Response:
         cluster = self._cluster_of(request[wire.IDENTITY])
         note = _parsed(Note, await wire.document(request))
-        about, audience = note.about, Audience(cluster, self._store, has_seen=False)
+        about, audience = note.about, Audience(cluster, self._store)
         model = {served.kind.name: served for served in self._store.cache.models}.get(about.kind)
         found = self._store.view(model).get(about.name, about.namespace) if model else None
         # A tenant is known to an agent only through its plan, which has the same name.
@@ -195,10 +180,8 @@ class AgentGateway:
 
         The agent's current token lasts until the next renewal, in case it loses the new one.
         """
-        cluster, tokens = (
-            self._cluster_of(identity, (AGENTS, INVITED)),
-            self._store.view(AccessToken),
-        )
+        cluster = self._cluster_of(identity, (AGENTS, INVITED))
+        tokens = self._store.view(AccessToken)
         if tokens.get(credential.name):
             raise BadRequest("name: a token of that name exists")
         is_invited = INVITED in identity.groups
@@ -211,11 +194,9 @@ class AgentGateway:
             and (is_invited or (token.name not in presented and AGENTS in token.spec.groups))
         ]
         spent.sort(key=lambda token: token.name not in presented)
+        expiry, digest = now() + _TOKEN_LIFE, credential.digest
         spec = AccessTokenSpec(
-            user=cluster.agent,
-            groups=[AGENTS],
-            expires_at=now() + _TOKEN_LIFE,
-            digest=credential.digest,
+            user=cluster.agent, groups=[AGENTS], expires_at=expiry, digest=digest
         )
         action = "agent-joined" if is_invited else "agent-renewed"
         batch: list[Write[Any]] = [
@@ -229,9 +210,7 @@ class AgentGateway:
 def _protocol_of(request: web.Request) -> int:
     text = request.headers.get(protocol.PROTOCOL_HEADER, str(protocol.UNSTATED_PROTOCOL))
     if not re.fullmatch("[0-9]{1,6}", text):
-        raise BadRequest(
-            f"{protocol.PROTOCOL_HEADER}: must be a number, such as {protocol.PROTOCOL}"
-        )
+        raise BadRequest(f"{protocol.PROTOCOL_HEADER}: must be a number, such as {PROTOCOL}")
     return int(text)
 
 

@@ -51,7 +51,6 @@ class RemoteLink:
         self._client = client
         self._models = {model.kind.resource: model for model in shared}
         self._caches: dict[str, Cache[Any]] = {resource: Cache() for resource in self._models}
-        """The last known state. It stays as it is while the hub is unreachable."""
         self._notes: deque[Note] = deque(maxlen=_MAX_NOTES)
         self._noted = Signal()
         self._advanced = Signal()
@@ -60,13 +59,13 @@ class RemoteLink:
         return self._caches[model.kind.resource]
 
     async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
-        fields = sorted(status.model_fields_set)
+
         report = Report(
             resource=model.kind.resource,
             namespace=namespace,
             name=name,
             status=status.document(),
-            fields=fields,
+            fields=sorted(status.model_fields_set),
         )
         try:
             answer = await self._client().create(protocol.REPORTS, report.document())
@@ -82,9 +81,8 @@ class RemoteLink:
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         log.info(message, reason=reason)
-        self._add(
-            Note(about=ObjectReference.to(about), reason=reason, message=message, warning=warning)
-        )
+        reference = ObjectReference.to(about)
+        self._add(Note(about=reference, reason=reason, message=message, warning=warning))
 
     def audit(self, about: Resource, action: str, detail: str) -> None:
         self._add(Note(about=ObjectReference.to(about), action=action, message=detail))
@@ -135,8 +133,9 @@ class RemoteLink:
             self.synced.clear()
             raise HubRestored
         documents: dict[tuple[str, Key], Document | None] = {}
-        for resource, cache in self._caches.items() if is_whole else ():
-            documents |= {(resource, key): None for key in cache.list_keys()}
+        if is_whole:  # Whatever it does not mention is gone.
+            for resource, cache in self._caches.items():
+                documents |= {(resource, key): None for key in cache.list_keys()}
         for item in batch.items:
             if item.resource in self._caches:  # A newer hub may share more kinds than we know.
                 documents[item.resource, (item.namespace, item.name)] = item.object
@@ -146,9 +145,8 @@ class RemoteLink:
             changes.append((resource, self._caches[resource].put(key, new), new))
         self.hub_id = batch.hub
         # The Cluster comes first, so that the worker has it when it hears of the effects.
-        for resource, old, new in sorted(
-            changes, key=lambda change: change[0] != Cluster.kind.resource
-        ):
+        changes.sort(key=lambda change: change[0] != Cluster.kind.resource)
+        for resource, old, new in changes:
             if old != new:
                 self._caches[resource].changes.notify(old, new)
         self.synced.set()

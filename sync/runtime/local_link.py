@@ -1,5 +1,7 @@
 """The `HubLink` of a member worker that runs inside the hub, and so can use its store directly."""
 
+from dataclasses import dataclass, field
+
 from federation.kinds.audit import AuditRecord
 from federation.model.base import Model
 from federation.model.resource import ObjectMeta, R, Resource, View, Views
@@ -8,29 +10,23 @@ from federation.store.store import Store
 from sync.runtime.webhooks import Webhooks
 
 
+@dataclass(eq=False)
 class LocalLink:
-    def __init__(
-        self,
-        store: Store,
-        recorder: EventRecorder,
-        webhooks: Webhooks | None = None,
-        views: Views | None = None,
-    ) -> None:
-        """`views` is a cluster's view of the hub. Without it, the link reads the whole store."""
-        self._views: Views = views or store
-        self.webhooks = webhooks or Webhooks()
-        self._store = store
-        self._recorder = recorder
+    store: Store
+    recorder: EventRecorder
+    webhooks: Webhooks = field(default_factory=Webhooks)
+    views: Views | None = None
+    """A cluster's view of the hub. Without it, the link reads the whole store."""
 
     @property
     def hub_id(self) -> str:
-        return self._store.hub_id
+        return self.store.hub_id
 
     def view(self, model: type[R]) -> View[R]:
-        return self._views.view(model)
+        return (self.views or self.store).view(model)
 
     async def report(self, model: type[R], name: str, status: Model, namespace: str = "") -> None:
-        reported = {field: getattr(status, field) for field in status.model_fields_set}
+        reported = {key: getattr(status, key) for key in status.model_fields_set}
 
         def with_report(old: R | None) -> R | None:
             if old is not None:
@@ -40,10 +36,10 @@ class LocalLink:
             metadata = ObjectMeta(name=name, namespace=namespace)
             return model.model_validate({"metadata": metadata, "status": status})
 
-        await self._store.modify(model, name, with_report, namespace)
+        await self.store.modify(model, name, with_report, namespace)
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
-        self._recorder.record(about, reason, message, warning=warning)
+        self.recorder.record(about, reason, message, warning=warning)
 
     def audit(self, about: Resource, action: str, detail: str) -> None:
-        self._recorder.audit(AuditRecord.of(about, action, detail))
+        self.recorder.audit(AuditRecord.of(about, action, detail))

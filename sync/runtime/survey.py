@@ -41,10 +41,8 @@ class Survey(MemberController):
         self._priorities = self._watch(WatchSpec(objects.PRIORITY_CLASS))
         self._system_services = self._watch(WatchSpec(objects.SERVICE, "kube-system"))
         self._api_service = self._watch(WatchSpec(objects.SERVICE, "default", names=["kubernetes"]))
-        behind_api_service = {"labelSelector": "kubernetes.io/service-name=kubernetes"}
-        self._api_slices = self._watch(
-            WatchSpec(objects.ENDPOINT_SLICE, "default", behind_api_service)
-        )
+        selector = {"labelSelector": "kubernetes.io/service-name=kubernetes"}
+        self._api_slices = self._watch(WatchSpec(objects.ENDPOINT_SLICE, "default", selector))
 
     def _watch(self, spec: WatchSpec) -> Informer:
         self._informers.append(self._member.watch(spec))
@@ -91,15 +89,13 @@ class Survey(MemberController):
         for field, informer in classes.items():
             if not informer.problem:
                 status[field] = sorted(map(name_of, informer))
-        if not (
-            self._system_services.problem or self._api_service.problem or self._api_slices.problem
-        ):
+        sources = (self._system_services, self._api_service, self._api_slices)
+        if not any(informer.problem for informer in sources):
             service = self._api_service.get("kubernetes", "default")
+            url = self._member.client.server
             status["essentials"] = Essentials(
                 dns=inventory.dns_peers(self._system_services),
-                api_server=inventory.api_server_peers(
-                    service, [*self._api_slices], self._member.client.server
-                ),
+                api_server=inventory.api_server_peers(service, [*self._api_slices], url),
             )
         return status
 

@@ -12,6 +12,7 @@ if the filtered object differs from the one before.
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,20 +26,15 @@ from sync.runtime.sharing import Audience, Sharing
 Address = tuple[type[Resource], Key]
 
 
+@dataclass(eq=False)
 class ClusterView:
-    def __init__(
-        self,
-        hub: Views,
-        cluster: Cluster,
-        shared: Mapping[type[Resource], Sharing],
-        *,
-        is_agent: bool,
-    ) -> None:
-        self._hub = hub
-        self._cluster = cluster
-        self._shared = shared
-        self._is_agent = is_agent
-        self._caches: dict[type[Resource], Cache[Any]] = {model: Cache() for model in shared}
+    hub: Views
+    cluster: Cluster
+    shared: Mapping[type[Resource], Sharing]
+    is_agent: bool
+
+    def __post_init__(self) -> None:
+        self._caches: dict[type[Resource], Cache[Any]] = {model: Cache() for model in self.shared}
 
     def view(self, model: type[R]) -> Cache[R]:
         return self._caches[model]
@@ -47,20 +43,20 @@ class ClusterView:
     def following(self) -> Iterator[None]:
         """Fill the view, and keep it current for the length of the block."""
         with ExitStack() as subscriptions:
-            for model in self._shared:
+            for model in self.shared:
                 dependents = [
-                    kind for kind, rule in self._shared.items() if model in rule.depends_on
+                    kind for kind, rule in self.shared.items() if model in rule.depends_on
                 ]
                 handler = partial(self._object_changed, [model, *dependents])
-                subscriptions.enter_context(self._hub.view(model).subscribed(handler))
-            self._cluster = self._hub.view(Cluster).get(self._cluster.name) or self._cluster
+                subscriptions.enter_context(self.hub.view(model).subscribed(handler))
+            self.cluster = self.hub.view(Cluster).get(self.cluster.name) or self.cluster
             self._filter(self._everything())
             yield
 
     def _object_changed(
         self, models: list[type[Resource]], old: Resource | None, new: Resource | None
     ) -> None:
-        if isinstance(new, Cluster) and new.name == self._cluster.name:
+        if isinstance(new, Cluster) and new.name == self.cluster.name:
             self._cluster_changed(new)
         elif isinstance(old, Restoration) and new is None:
             self._filter(self._everything())  # Secrets are withheld until a restore is accepted.
@@ -68,30 +64,30 @@ class ClusterView:
             self._filter((model, (resource.metadata.namespace, resource.name)) for model in models)
 
     def _cluster_changed(self, new: Cluster) -> None:
-        old, self._cluster = self._cluster, new
+        old, self.cluster = self.cluster, new
         if _filter_inputs(old) != _filter_inputs(new):
             self._filter(self._everything())
             return
         # A tenant that the member finds in its namespaces may become visible to it.
         found = set(new.status.unknown_tenants) - set(old.status.unknown_tenants)
-        tenants = [(model, ("", tenant)) for model in self._shared for tenant in found]
+        tenants = [(model, ("", tenant)) for model in self.shared for tenant in found]
         self._filter([(Cluster, ("", new.name)), *tenants])
 
     def _everything(self) -> list[Address]:
         return [
             (model, key)
             for model, cache in self._caches.items()
-            for key in dict.fromkeys([*self._hub.view(model).list_keys(), *cache.list_keys()])
+            for key in dict.fromkeys([*self.hub.view(model).list_keys(), *cache.list_keys()])
         ]
 
     def _filter(self, addresses: Iterable[Address]) -> None:
         """Filter these objects again. All are stored before the first subscriber is notified."""
         changes = []
         for model, (namespace, name) in addresses:
-            cache, source = self._caches[model], self._hub.view(model).get(name, namespace)
+            cache, source = self._caches[model], self.hub.view(model).get(name, namespace)
             old = cache.get(name, namespace)
-            audience = Audience(self._cluster, self._hub, self._is_agent, has_seen=old is not None)
-            new = self._shared[model].shown(source, audience) if source else None
+            audience = Audience(self.cluster, self.hub, self.is_agent, has_seen=old is not None)
+            new = self.shared[model].shown(source, audience) if source else None
             if new is not old and new != old:
                 cache.put((namespace, name), new)
                 changes.append((cache, old, new))

@@ -11,8 +11,9 @@ accepting the restore would change.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import structlog
@@ -31,6 +32,7 @@ from federation.runtime.backoff import Backoff
 from federation.runtime.tasks import HandlerFailed, interrupted_by_failed_handlers, running
 from sync.kube.client import Client, Connection
 from sync.kube.errors import StatusError, Unreachable
+from sync.kube.informer import Informer
 from sync.kube.tokens import ExpiringToken
 from sync.lifecycle import enrolment
 from sync.lifecycle.enrolment import OtherHub
@@ -56,19 +58,15 @@ class WrongMember(TenantryError):
     reason = "WrongCluster"
 
 
+@dataclass(eq=False)
 class MemberWorker:
-    def __init__(
-        self,
-        cluster: Cluster,
-        connection: Connection,
-        hub: HubLink,
-        features: Sequence[Feature],
-    ) -> None:
-        self._cluster = cluster
-        self._connection = connection
-        self._hub = hub
-        self._features = features
-        self._statuses = Reporter(hub, Cluster, ClusterStatus())
+    cluster: Cluster
+    connection: Connection
+    hub: HubLink
+    features: Sequence[Feature]
+
+    def __post_init__(self) -> None:
+        self._statuses = Reporter(self.hub, Cluster, ClusterStatus())
         self._member: Member | None = None
         self._failures = 0
         self._restore_request: int | None = None
@@ -80,9 +78,9 @@ class MemberWorker:
 
     async def run(self) -> None:
         structlog.contextvars.clear_contextvars()
-        structlog.contextvars.bind_contextvars(cluster=self._cluster.name)
-        with self._hub.view(Cluster).subscribed(self._follow_cluster):
-            self._follow_cluster(None, self._hub.view(Cluster).get(self._cluster.name))
+        structlog.contextvars.bind_contextvars(cluster=self.cluster.name)
+        with self.hub.view(Cluster).subscribed(self._follow_cluster):
+            self._follow_cluster(None, self.hub.view(Cluster).get(self.cluster.name))
             while True:
                 try:
                     async with interrupted_by_failed_handlers():
@@ -97,69 +95,63 @@ class MemberWorker:
                     await self._report_lost(_connection_reason(error), error)
                 except Exception as error:
                     log.exception("the member worker crashed")
-                    await self._report_lost(
-                        "WorkerCrashed", TenantryError(f"{error!r}; see the hub's log")
-                    )
+                    crash = TenantryError(f"{error!r}; see the hub's log")
+                    await self._report_lost("WorkerCrashed", crash)
                 self._failures += 1
                 await asyncio.sleep(_BACKOFF.after(self._failures))
 
     def _follow_cluster(self, _: Cluster | None, new: Cluster | None) -> None:
-        if new and new.metadata.uid == self._cluster.metadata.uid:
-            self._cluster = new
+        if new and new.metadata.uid == self.cluster.metadata.uid:
+            self.cluster = new
             if self._member:
                 self._member.cluster = new
                 self._member.changed.set()
 
     async def _connect_and_work(self) -> None:
         async with (
-            Client(self._connection, timeout=_PROBE_TIMEOUT) as prober,
-            Client(self._connection) as client,
+            Client(self.connection, timeout=_PROBE_TIMEOUT) as prober,
+            Client(self.connection) as client,
         ):
-            self._restore_request = _restore_request(self._hub)
+            self._restore_request = _restore_request(self.hub)
             await self._identify(prober)
-            member = self._member = Member(self._cluster, self._hub, client)
+            member = self._member = Member(self.cluster, self.hub, client)
             survey = Survey(member)
             member.served = await survey.discover()
             controllers = [survey, *self._controllers_for(member)]
-            informers = {
-                f"informer-{number}": informer.run()
-                for number, informer in enumerate(member.informers)
-            }
-            async with running(probe=self._probe(prober), **informers):
+            async with running(probe=self._probe(prober), **_runs_of(member.informers)):
                 for informer in member.informers:
                     await informer.tried.wait()
-                work = {type(controller).__name__: controller.run() for controller in controllers}
-                async with running(**work):
+                async with running(**_runs_of(controllers)):
                     await self._publish(member, controllers)
 
     def _controllers_for(self, member: Member) -> list[MemberController]:
         if self._restore_request is None:
             return [
-                make(member) for feature in self._features for make in feature.member_controllers
+                make(member) for feature in self.features for make in feature.member_controllers
             ]
-        comparisons = [make for feature in self._features for make in feature.comparisons]
+        comparisons = [make for feature in self.features for make in feature.comparisons]
         return [RestoreComparer(member, self._restore_request, comparisons)]
 
     async def _identify(self, client: Client) -> None:
         """Write nothing to a cluster until the hub has stored its ID, and it records this hub."""
-        found, known = await enrolment.member_id(client), self._cluster.status.id
+        found, known = await enrolment.member_id(client), self.cluster.status.id
         if known and found != known:
             raise WrongMember(
                 f"{client.server} is now a different cluster from the one that joined; "
                 "restore the endpoint, or leave with --force and join again"
             )
-        await enrolment.is_recorded(client, self._hub.hub_id)
+        await enrolment.is_recorded(client, self.hub.hub_id)
         try:
             if not known:
-                await self._statuses.send(self._cluster.name, ClusterStatus(id=found))
+                await self._statuses.send(self.cluster.name, ClusterStatus(id=found))
         except Invalid as error:
             raise WrongMember(f"a cluster cannot join twice: {error.causes[0].message}") from error
         await self._ensure_hub_record(client)
 
     async def _ensure_hub_record(self, client: Client) -> None:
-        recorded = await enrolment.is_recorded(client, self._hub.hub_id)
-        if not (recorded or self._cluster.terminating or self._is_restore_pending):
-            await enrolment.record_hub(client, self._hub.hub_id)
+        recorded = await enrolment.is_recorded(client, self.hub.hub_id)
+        if not (recorded or self.cluster.terminating or self._is_restore_pending):
+            await enrolment.record_hub(client, self.hub.hub_id)
 
     async def _probe(self, client: Client) -> NoReturn:
         """One read shows that the member answers, takes our token, and still records this hub."""
@@ -174,22 +166,18 @@ class MemberWorker:
 
     async def _publish(self, member: Member, controllers: Sequence[MemberController]) -> NoReturn:
         with ExitStack() as subscriptions:
-            restorations = self._hub.view(Restoration)
+            restorations = self.hub.view(Restoration)
             subscriptions.enter_context(restorations.subscribed(lambda *_: member.changed.set()))
             for informer in member.informers:
                 subscriptions.enter_context(informer.state_changes.subscribed(member.changed.set))
             while True:
                 member.changed.clear()
                 # A new request lists everything again, since a watch can go silent unnoticed.
-                if _restore_request(self._hub) != self._restore_request:
+                if _restore_request(self.hub) != self._restore_request:
                     raise Reconnect
                 errors = [informer.error for informer in member.informers if informer.error]
-                watching = Finding(
-                    WATCHING,
-                    True,
-                    "Healthy",
-                    WRITES_HELD if self._is_restore_pending else "healthy",
-                )
+                note = WRITES_HELD if self._is_restore_pending else "healthy"
+                watching = Finding(WATCHING, True, "Healthy", note)
                 if errors:
                     watching = Finding(WATCHING, False, "WatchFailed", "; ".join(map(str, errors)))
                 fields = {"restore_differences": None} | {
@@ -197,30 +185,26 @@ class MemberWorker:
                     for controller in controllers
                     for field, value in controller.cluster_status().items()
                 }
-                released = self._cluster.terminating and all(
-                    controller.cleanup_complete() for controller in controllers
-                )
+                cleanups = (controller.cleanup_complete() for controller in controllers)
+                released = self.cluster.terminating and all(cleanups)
                 findings = [Finding(CONNECTED, True, "Connected"), watching]
-                if await self._report(
-                    findings, errors[0] if errors else None, released=released, **fields
-                ):
+                first_error = errors[0] if errors else None
+                if await self._report(findings, first_error, released=released, **fields):
                     await member.changed.wait()
                 await asyncio.sleep(_STATUS_INTERVAL)
 
     async def _report_lost(self, reason: str, error: TenantryError) -> None:
-        if reason == CREDENTIAL_REJECTED and self._cluster.belongs_elsewhere:
+        if reason == CREDENTIAL_REJECTED and self.cluster.belongs_elsewhere:
             return  # A takeover also voids our token. The first cause is the one to keep.
-        findings = [
-            Finding(CONNECTED, False, reason, str(error)),
-            Finding(WATCHING, False, "NotConnected"),
-        ]
+        lost = Finding(CONNECTED, False, reason, str(error))
+        findings = [lost, Finding(WATCHING, False, "NotConnected")]
         await self._report(findings, error, restore_differences=None)
 
     async def _report(
         self, findings: Sequence[Finding], error: TenantryError | None, **fields: Any
     ) -> bool:
         """Returns whether the hub has it. If not, work in the member goes on all the same."""
-        cluster = self._cluster
+        cluster = self.cluster
         generation = cluster.metadata.generation
         token = ExpiringToken.read(cluster.token)
         status = ClusterStatus(
@@ -238,8 +222,13 @@ class MemberWorker:
             return False
         if status.readiness != cluster.status.readiness:
             reason = status.conditions[0].reason
-            self._hub.notify(cluster, reason, status.explanation, warning=not status.ready)
+            self.hub.notify(cluster, reason, status.explanation, warning=not status.ready)
         return True
+
+
+def _runs_of(parts: Sequence[Informer | MemberController]) -> dict[str, Coroutine[Any, Any, None]]:
+    """The `run()` of each, by a task name. Names are numbered, since two may be of one class."""
+    return {f"{type(part).__name__}-{number}": part.run() for number, part in enumerate(parts)}
 
 
 def _restore_request(hub: HubLink) -> int | None:
