@@ -83,12 +83,8 @@ class Callers:
 
 
 def _limited(user: str) -> Caller:
-    return Caller(
-        user,
-        LoopShare(_LOOP_FRACTION),
-        max_body_values=_MAX_BODY_VALUES,
-        costly_requests=asyncio.Semaphore(_MAX_COSTLY_REQUESTS),
-    )
+    share, costly = LoopShare(_LOOP_FRACTION), asyncio.Semaphore(_MAX_COSTLY_REQUESTS)
+    return Caller(user, share, max_body_values=_MAX_BODY_VALUES, costly_requests=costly)
 
 
 class IdleConnections:

@@ -70,11 +70,11 @@ def changed_fields(old: Document, new: Document, subresource: str = "") -> set[F
     before, after = _values(old, subresource), _values(new, subresource)
     changed = {path for path in before | after if before.get(path) != after.get(path)}
     # A map that gains its first key or loses its last has not itself changed.
-    return {
-        path
-        for path in changed
-        if not (isinstance(lookup(old, path), dict) and isinstance(lookup(new, path), dict))
-    }
+    return {path for path in changed if not (_is_map(old, path) and _is_map(new, path))}
+
+
+def _is_map(document: Document, path: FieldPath) -> bool:
+    return isinstance(lookup(document, path), dict)
 
 
 def applied(

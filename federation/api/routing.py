@@ -17,11 +17,8 @@ _ON_OBJECT = {"GET": "get", "PUT": "update", "PATCH": "patch", "DELETE": "delete
 
 class Routes:
     def __init__(self, models: Iterable[type[Resource]]) -> None:
-        self._models = {
-            (root_path(kind.api_version), kind.plural): model
-            for model in models
-            for kind in model.kind.in_each_version
-        }
+        served = ((kind, model) for model in models for kind in model.kind.in_each_version)
+        self._models = {(root_path(kind.api_version), kind.plural): model for kind, model in served}
 
     def resolve(self, request: web.Request) -> tuple[str, Target]:
         target = self._target(request.path)

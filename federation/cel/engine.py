@@ -9,6 +9,7 @@ It also reports errors only as text, which this module alone parses into a `CelE
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
@@ -61,33 +62,30 @@ class Expression:
         self.variables = sorted(variables_in(source))
 
 
+@dataclass(eq=False)
 class Evaluation:
     """Evaluates expressions on one request. As in Kubernetes, variables are evaluated lazily."""
 
-    def __init__(
-        self,
-        roots: Mapping[str, Any],
-        variables: Mapping[str, Expression] | None = None,
-        declared: Roots = ADMISSION,
-    ) -> None:
-        self._declared = declared
-        self._roots = roots
-        self._variables = variables or {}
+    roots: Mapping[str, Any]
+    variables: Mapping[str, Expression] = field(default_factory=dict)
+    declared: Roots = ADMISSION
+
+    def __post_init__(self) -> None:
         self._values: dict[str, Any] = {}
         self._activation: Any = None
 
     def outcome(self, expression: Expression) -> Any:
         """The expression's value, or the `CelError` that its evaluation ends in."""
         for name in expression.variables:
-            if name not in self._values and name in self._variables:
-                self._values[name], self._activation = self.outcome(self._variables[name]), None
+            if name not in self._values and name in self.variables:
+                self._values[name], self._activation = self.outcome(self.variables[name]), None
         if self._activation is None:
             values = self._values.items()
             known = {name: value for name, value in values if not isinstance(value, CelError)}
-            roots = {**self._roots, "variables": known}
-            self._activation = _environment(self._declared).Activation(roots)
+            roots = {**self.roots, "variables": known}
+            self._activation = _environment(self.declared).Activation(roots)
         try:
-            found = _compiled(expression.source, self._declared).eval(self._activation)
+            found = _compiled(expression.source, self.declared).eval(self._activation)
             plain = found.plain_value()
         except (RuntimeError, CelError) as error:
             is_long = "Iteration budget" in str(error)

@@ -77,12 +77,9 @@ def enclosed(source: str) -> str:
 
 
 def glob_regex(pattern: str, wildcards: str = "*?") -> str:
-    meanings = {"*": ".*", "?": "."}
-    parts = (
-        meanings[char] if char in wildcards else f"\\{char}" if char in r"\.+*?()|[]{}^$" else char
-        for char in pattern
-    )
-    return f"(?s)^{''.join(parts)}$"
+    meanings = {char: f"\\{char}" for char in r"\.+*?()|[]{}^$"}
+    meanings |= {char: ".*" if char == "*" else "." for char in wildcards}
+    return f"(?s)^{''.join(meanings.get(char, char) for char in pattern)}$"
 
 
 def glob_test(subject: str, pattern: str, wildcards: str = "*?") -> str:
@@ -102,11 +99,8 @@ def glob_test(subject: str, pattern: str, wildcards: str = "*?") -> str:
 
 
 def _edited(source: str, edit: Callable[[str], str]) -> str:
-    return "".join(
-        edit("".join(text.split())) if type_ == "name" else text
-        for type_, text in tokens(source)
-        if type_ != "comment"
-    )
+    code = ((type_, text) for type_, text in tokens(source) if type_ != "comment")
+    return "".join(edit("".join(text.split())) if type_ == "name" else text for type_, text in code)
 
 
 def _longest_prefix(name: str, prefixes: Mapping[str, str] | tuple[str, ...]) -> str | None:

@@ -6,6 +6,8 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.clock import Timestamp, age
 from federation.model.resource import Column, Kind, Resource
 
+_REFERENCE_FIELDS = ("apiVersion", "kind", "name", "namespace", "uid")
+
 
 class ObjectReference(Model):
     """Points to an object of the hub."""
@@ -45,15 +47,7 @@ class Event(Resource):
         namespaced=True,
         read_only=True,
         short_names=("ev",),
-        selectable=(
-            "involvedObject.apiVersion",
-            "involvedObject.kind",
-            "involvedObject.name",
-            "involvedObject.namespace",
-            "involvedObject.uid",
-            "reason",
-            "type",
-        ),
+        selectable=(*(f"involvedObject.{field}" for field in _REFERENCE_FIELDS), "reason", "type"),
         bare_columns=True,
         columns=(
             Column("Last Seen", lambda event: age(event.last_timestamp)),

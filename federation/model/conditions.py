@@ -17,6 +17,7 @@ READY = "Ready"
 RECONCILING = "Reconciling"
 STALLED = "Stalled"
 _MAX_MESSAGE = 2048
+_Status = Literal["True", "False", "Unknown"]
 
 
 class Condition(Model):
@@ -24,7 +25,7 @@ class Condition(Model):
 
     type: str
     """The aspect. Ready sums up those that must hold."""
-    status: Literal["True", "False", "Unknown"]
+    status: _Status
     """Whether the aspect holds."""
     reason: str
     """Why, as one CamelCase word."""
@@ -99,9 +100,7 @@ class ConditionedStatus(Model):
         return self.but(conditions=conditions, observed_generation=generation)
 
     def _as_condition(self, finding: Finding, generation: int) -> Condition:
-        status: Literal["True", "False", "Unknown"] = (
-            "True" if finding.holds else "Unknown" if finding.is_unknown else "False"
-        )
+        status: _Status = "True" if finding.holds else "Unknown" if finding.is_unknown else "False"
         before = self.condition(finding.type)
         since = before.last_transition_time if before and before.status == status else now()
         return Condition(

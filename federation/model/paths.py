@@ -38,13 +38,13 @@ def assigned(document: dict[str, Any], path: FieldPath, value: Any) -> dict[str,
 
 def format_path(path: Sequence[str | int]) -> str:
     """Write a path as Kubernetes does: `spec.quota.hard[requests.cpu]`, `spec.members[0].role`."""
-    steps = (
-        f".{shortened(step, 200)}"
-        if isinstance(step, FormattedPath) or (isinstance(step, str) and step.isidentifier())
-        else f"[{shortened(str(step), 80)}]"
-        for step in path
-    )
-    return "".join(steps).removeprefix(".")
+    return "".join(map(_format_step, path)).removeprefix(".")
+
+
+def _format_step(step: str | int) -> str:
+    if isinstance(step, FormattedPath) or (isinstance(step, str) and step.isidentifier()):
+        return f".{shortened(step, 200)}"
+    return f"[{shortened(str(step), 80)}]"
 
 
 def merge_patched(target: Any, patch: Any) -> Any:

@@ -43,13 +43,15 @@ class Cache(Generic[T]):
 
     def index(self, name: str, values_of: Callable[[T], Iterable[str]]) -> Index:
         """The index of this name. It is built on the first call, and kept current from then on."""
-        if name not in self._indexes:
+        index, _ = self._indexes.get(name, (None, None))
+        if index is None:
             index = Index()
             for namespace, objects in self._namespaces.items():
                 for object_name, item in objects.items():
                     index.update((namespace, object_name), values_of(item))
-            self._indexes[name] = index, values_of
-        return self._indexes[name][0]
+        # A cache outlives its controllers, so it must not keep the function of an earlier one.
+        self._indexes[name] = index, values_of
+        return index
 
     def put(self, key: Key, new: T | None) -> T | None:
         """Store an object, or remove it if `new` is None. Returns the object that was there."""

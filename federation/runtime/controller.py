@@ -3,7 +3,7 @@
 A controller's wiring is one declaration, as with controller-runtime's builder:
 
     self.controller = (
-        Controller("tenant-status", self.reconcile, store, owns=store.owns)
+        Controller("tenant-status", self._reconcile, store, owns=store.owns)
         .watches(Tenant)
         .watches(UsageReport, keys=lambda report: [report.tenant])
         .resyncs_on(Cluster, when=changed(lambda cluster: cluster.status.conditions))
@@ -18,7 +18,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
@@ -63,7 +63,6 @@ class Controller:
     reconcile: Reconcile
     views: Views | None = None
     """Where a watched kind is looked up."""
-    _: KW_ONLY
     workers: int = 8
     cluster: str = ""
     """A label for the metrics."""

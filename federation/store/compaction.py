@@ -4,7 +4,7 @@ import asyncio
 
 import structlog
 
-from federation.errors import Expired, Unavailable
+from federation.errors import Unavailable
 from federation.store.cache import WatchCache
 from federation.store.etcd import Etcd
 
@@ -18,7 +18,5 @@ async def compact_periodically(etcd: Etcd, cache: WatchCache, interval: float) -
         await asyncio.sleep(interval)
         try:
             await etcd.compact(revision)
-        except Expired:
-            log.debug("history is already compacted", revision=revision)
         except Unavailable as error:
             log.warning("cannot compact etcd", error=str(error))

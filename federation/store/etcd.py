@@ -139,9 +139,12 @@ class Etcd:
         await self._call("LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease), _RENEWAL_TIMEOUT)
 
     async def compact(self, revision: int) -> None:
-        """Discard history before a revision. Raises `Expired` if that was already done."""
+        """Discard history before a revision. It is no error if that was already done."""
         request = rpc.CompactionRequest(revision=revision, physical=True)
-        await self._call("Compact", request, _PAGE_TIMEOUT)
+        try:
+            await self._call("Compact", request, _PAGE_TIMEOUT)
+        except Expired:
+            log.debug("history is already compacted", revision=revision)
 
     async def statuses(self) -> dict[Endpoint, MemberStatus]:
         """The status of each endpoint that answers. Raises `Unavailable` if none does."""

@@ -21,7 +21,7 @@ import orjson
 import structlog
 from prometheus_client import Gauge
 
-from federation.errors import Expired, Unavailable
+from federation.errors import Unavailable
 from federation.model.base import Model
 from federation.model.redaction import LAST_APPLIED
 from federation.model.resource import Resource
@@ -240,10 +240,7 @@ class SpaceManager:
         return space
 
     async def _compact_to(self, revision: int) -> None:
-        try:
-            await self._etcd.compact(revision)
-        except Expired:
-            log.debug("history is already compacted", revision=revision)
+        await self._etcd.compact(revision)
         self._compacted_revision, self._compacted_at = revision, time.monotonic()
 
     async def _recover(self) -> None:

@@ -213,13 +213,11 @@ class NodeRoom:
         selector = pod.node_selector.items()
         if not all(labels.get(key) == value or key in self._ignored for key, value in selector):
             return False
-        return not pod.node_terms or any(
-            all(
-                expression["key"] in self._ignored or _meets(expression, labels)
-                for expression in term.get("matchExpressions", ())
-            )
-            for term in pod.node_terms
-        )
+        return not pod.node_terms or any(self._meets_term(term, labels) for term in pod.node_terms)
+
+    def _meets_term(self, term: Document, labels: Mapping[str, str]) -> bool:
+        expressions = term.get("matchExpressions", ())
+        return all(test["key"] in self._ignored or _meets(test, labels) for test in expressions)
 
     def _free_fraction(self) -> float:
         return min(self._free[name] / (self._allocatable[name] or 1) for name in _SCORED)

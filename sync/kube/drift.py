@@ -86,11 +86,8 @@ def _covers(live: Any, wanted: Any) -> bool:
 def ownership_only(live: Document, annotations: Collection[str] = ()) -> Document:
     """An object without its content: some metadata, these annotations, and the fields we own."""
     metadata = {key: value for key, value in live["metadata"].items() if key in _KEPT_METADATA}
-    metadata["annotations"] = {
-        key: value
-        for key, value in (live["metadata"].get("annotations") or {}).items()
-        if key == _DIGEST[-1] or key in annotations
-    }
+    found, kept = live["metadata"].get("annotations") or {}, (_DIGEST[-1], *annotations)
+    metadata["annotations"] = {key: value for key, value in found.items() if key in kept}
     # The fields are kept as JSON, because as dicts they take six times the memory.
     return {"metadata": metadata, "owned": orjson.dumps(_owned_fields(live))}
 

@@ -34,12 +34,8 @@ class ExpiringToken:
         try:
             claims = orjson.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
             owner = claims["kubernetes.io"]
-            return cls(
-                owner["namespace"],
-                owner["serviceaccount"]["name"],
-                datetime.fromtimestamp(claims["iat"], UTC),
-                datetime.fromtimestamp(claims["exp"], UTC),
-            )
+            issued, expires = (datetime.fromtimestamp(claims[key], UTC) for key in ("iat", "exp"))
+            return cls(owner["namespace"], owner["serviceaccount"]["name"], issued, expires)
         except (ValueError, LookupError, TypeError, OverflowError, OSError):
             return None
 

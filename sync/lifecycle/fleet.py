@@ -50,15 +50,14 @@ class Fleet:
     def __post_init__(self) -> None:
         self._store = store = self.replica.leased_store("controllers")
         self._workers: dict[str, _RunningWorker] = {}
+        clusters = ClusterReconciler(self.replica, store, self.recorder)
         self.controller = (
             Controller("cluster-workers", self._reconcile, store)
             .watches(Cluster)
             .resyncs_on(self.replica.changes)
             .handles(Restoration, self._show_pending_restore)
             .on_start(self._show_pending_restore)
-            .also_runs(
-                clusters=ClusterReconciler(self.replica, store, self.recorder).controller.run
-            )
+            .also_runs(clusters=clusters.controller.run)
         )
 
     async def run(self) -> None:

@@ -44,7 +44,7 @@ async def join(
     hub_id = await identify_hub(hub)
     is_restoring = bool((await hub.list(Restoration.kind.path()))[0])
     async with Client(member, timeout=10) as client:
-        known = _registered(name, await enrolment.member_id(client), await _clusters(hub))
+        known = await _registered(hub, name, await enrolment.member_id(client))
         keeps_address = known and not endpoint and _needs_only_a_token(known, is_restoring)
         if known and _OWN_ENDPOINT in known.metadata.annotations:
             endpoint = endpoint or known.spec.endpoint
@@ -121,13 +121,10 @@ async def identify_hub(hub: Client) -> str:
     return str(identity["hub"])
 
 
-async def _clusters(hub: Client) -> list[Cluster]:
-    documents, _ = await hub.list(Cluster.kind.path())
-    return [Cluster.from_document(document) for document in documents]
-
-
-def _registered(name: str, member_id: str, clusters: Sequence[Cluster]) -> Cluster | None:
+async def _registered(hub: Client, name: str, member_id: str) -> Cluster | None:
     """The Cluster of that name, if any. Refuses a name or a member that another Cluster has."""
+    documents, _ = await hub.list(Cluster.kind.path())
+    clusters = [Cluster.from_document(document) for document in documents]
     for cluster in clusters:
         if cluster.name != name and cluster.status.id == member_id:
             raise TenantryError(f'that cluster has already joined as "{cluster.name}"')

@@ -1,8 +1,9 @@
 """The stream of changes that the hub sends to one pull agent.
 
-A feed belongs to one HTTP connection. It follows the agent's `ClusterView`, and remembers which
-objects have changed since the last batch. An object that changes several times while a batch is
-being written is sent once, in its latest state, so a slow agent costs no more than a set of keys.
+A feed belongs to one HTTP connection. It follows the agent's `ClusterView`, which holds the hub's
+objects that concern its cluster, and remembers which have changed since the last batch. An object
+that changes several times while a batch is being written is sent once, in its latest state, so a
+slow agent costs no more than a set of keys.
 
 The first batch holds the whole view. Nothing is kept between connections: an agent that connects
 again gets everything again, and drops what is no longer there.
@@ -25,7 +26,6 @@ class Feed:
         self, hub: Views, cluster: Cluster, shared: Mapping[type[Resource], Sharing]
     ) -> None:
         self.closed = False
-        self._models = list(shared)
         self._view = ClusterView(hub, cluster, shared, is_agent=True)
         self._unsent: dict[Address, Resource | None] = {}
         self._changed = Signal()
@@ -33,7 +33,7 @@ class Feed:
     @contextmanager
     def following(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for model in self._models:
+            for model in self._view.shared:
                 stack.enter_context(self._view.view(model).subscribed(partial(self._note, model)))
             stack.enter_context(self._view.following())
             yield
@@ -44,15 +44,7 @@ class Feed:
 
     def take_changes(self) -> list[Item]:
         unsent, self._unsent = self._unsent, {}
-        return [
-            Item.model_construct(
-                resource=model.kind.resource,
-                namespace=namespace,
-                name=name,
-                object=shown.document() if shown else None,
-            )
-            for (model, (namespace, name)), shown in unsent.items()
-        ]
+        return [_item(address, shown) for address, shown in unsent.items()]
 
     async def wait(self) -> None:
         """Return when there is something to send, or when an empty batch is due as a keep-alive."""
@@ -63,3 +55,9 @@ class Feed:
         if resource := new or old:
             self._unsent[model, (resource.metadata.namespace, resource.name)] = new
             self._changed.notify()
+
+
+def _item(address: Address, shown: Resource | None) -> Item:
+    model, (namespace, name) = address
+    resource, document = model.kind.resource, shown.document() if shown else None
+    return Item.model_construct(resource=resource, namespace=namespace, name=name, object=document)

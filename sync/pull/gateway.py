@@ -187,17 +187,13 @@ class AgentGateway:
         is_invited = INVITED in identity.groups
         if is_restore_pending(self._store) and not is_invited:
             raise Unavailable("a token from a backup is not renewed until the restore is accepted")
-        spent = [
-            token
-            for token in tokens.list()
-            if token.spec.user == cluster.agent
-            and (is_invited or (token.name not in presented and AGENTS in token.spec.groups))
-        ]
+        spent = [token for token in tokens.list() if token.spec.user == cluster.agent]
+        if not is_invited:  # A renewal keeps the presented token, and any unused invitation.
+            older = (token for token in spent if token.name not in presented)
+            spent = [token for token in older if AGENTS in token.spec.groups]
         spent.sort(key=lambda token: token.name not in presented)
-        expiry, digest = now() + _TOKEN_LIFE, credential.digest
-        spec = AccessTokenSpec(
-            user=cluster.agent, groups=[AGENTS], expires_at=expiry, digest=digest
-        )
+        user, expiry, digest = cluster.agent, now() + _TOKEN_LIFE, credential.digest
+        spec = AccessTokenSpec(user=user, groups=[AGENTS], expires_at=expiry, digest=digest)
         action = "agent-joined" if is_invited else "agent-renewed"
         batch: list[Write[Any]] = [
             writes.create(AccessToken(metadata=ObjectMeta(name=credential.name), spec=spec)),

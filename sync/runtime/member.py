@@ -47,15 +47,8 @@ class Member:
         all_keys: Callable[[], Iterable[str]] = tuple,
     ) -> Controller:
         """A controller for this cluster. A kind that it watches is this cluster's view of it."""
-        return Controller(
-            name,
-            reconcile,
-            self.hub,
-            workers=workers,
-            cluster=self.cluster.name,
-            timeout=timeout,
-            all_keys=all_keys,
-        )
+        cluster = self.cluster.name
+        return Controller(name, reconcile, self.hub, workers, cluster, timeout, all_keys=all_keys)
 
     def singleton(self, type_: type[T]) -> T:
         """The one instance of a class that the controllers of several features share."""

@@ -1,9 +1,9 @@
 """One cluster's filtered view of the hub.
 
-A member worker sees only the objects that concern its cluster, and of a plan only its own part.
+A member worker sees only the objects that concern its cluster, and of each only its own part.
 Each feature declares that filter for its kinds, as a `Sharing`. A worker in the hub reads this view
-directly, and a pull agent gets a copy of it through its feed. So a controller sees the same objects
-in both modes, and need not check whether an event is about its own cluster.
+directly, and a pull agent (a worker that runs in the member) is streamed a copy of it. So a
+controller need not check in either mode whether an event is about its own cluster.
 
 An object is filtered again when it changes, and when an object that its `Sharing` depends on does.
 Everything is filtered again when the cluster's spec or labels change. Subscribers are notified only

@@ -180,11 +180,9 @@ class MemberWorker:
                 watching = Finding(WATCHING, True, "Healthy", note)
                 if errors:
                     watching = Finding(WATCHING, False, "WatchFailed", "; ".join(map(str, errors)))
-                fields = {"restore_differences": None} | {
-                    field: value
-                    for controller in controllers
-                    for field, value in controller.cluster_status().items()
-                }
+                fields: dict[str, Any] = {"restore_differences": None}
+                for controller in controllers:
+                    fields |= controller.cluster_status()
                 cleanups = (controller.cleanup_complete() for controller in controllers)
                 released = self.cluster.terminating and all(cleanups)
                 findings = [Finding(CONNECTED, True, "Connected"), watching]

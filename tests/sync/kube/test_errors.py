@@ -2,7 +2,7 @@ import orjson
 import pytest
 
 from federation.errors import TenantryError
-from sync.kube.errors import StatusError
+from sync.kube.errors import StatusError, ignoring_status
 
 
 def refusal(message, reason="Forbidden", **more):
@@ -36,3 +36,10 @@ def test_the_servers_own_reason_and_details_are_kept():
 def test_an_answer_that_is_no_status_is_still_an_error_with_its_code(body):
     error = StatusError.from_response(502, body)
     assert (error.code, error.reason) == (502, "Unknown")
+
+
+def test_only_the_given_statuses_are_ignored():
+    with ignoring_status(403, 404):
+        raise refusal("no")
+    with pytest.raises(StatusError), ignoring_status(404):
+        raise refusal("no")

@@ -1,5 +1,6 @@
 from federation.kinds.cluster import Cluster
 from federation.runtime.cache import FixedViews
+from sync.pull.feed import Feed
 from sync.runtime.sharing import SHARED_BY_THE_HUB, Sharing
 from sync.runtime.view import ClusterView
 from tenants.kinds.tenant import Tenant
@@ -37,3 +38,17 @@ def test_a_cluster_sees_its_own_objects_and_is_filtered_again_when_its_labels_ch
 
         announce(hub, tenants[1], deleted=True)
         assert (events[3:], view.view(Tenant).list()) == ([("b", None)], [])
+
+
+def test_a_feed_sends_everything_and_then_the_latest_state_of_what_changed():
+    ours, tenants = cluster("one"), [tenant("a"), tenant("b")]
+    hub = FixedViews([ours, cluster("other"), *tenants])
+    feed = Feed(hub, ours, SHARED_BY_THE_HUB | {Tenant: Sharing(lambda tenant, _: tenant)})
+    with feed.following():
+        assert [item.name for item in feed.take_changes()] == ["one", "a", "b"]
+        announce(hub, in_region(tenants[0], "eu"))
+        announce(hub, latest := in_region(tenants[0], "us"))
+        announce(hub, tenants[1], deleted=True)
+        sent = [(item.name, item.object) for item in feed.take_changes()]
+        assert sent == [("a", latest.document()), ("b", None)]
+        assert feed.take_changes() == []
