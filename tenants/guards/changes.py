@@ -34,52 +34,44 @@ def platform_variable(exempt: Exempt) -> dict[str, str]:
 
 def binding_guard(exempt: Exempt) -> Guard:
     """Refuses RoleBindings to people, which would outlive their removal from the tenant."""
-    return Guard(
-        "bindings",
-        [matching(_RBAC, ["rolebindings"])],
-        variables=platform_variable(exempt) | {"namespaces": OWN_NAMESPACES},
-        rules=[
-            Rule(
-                f"""variables.platform || {unchanged("?subjects")}
-                    || object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount'
-                      && dyn(s).?namespace.orValue(dyn(request).namespace)
-                         in variables.namespaces)""",
-                """'a RoleBinding may name only service accounts of the tenant; '
-                   + 'people and groups belong in spec.members of the Tenant'""",
-            )
-        ],
+    rule = Rule(
+        f"""variables.platform || {unchanged("?subjects")}
+            || object.?subjects.orValue([]).all(s, s.kind == 'ServiceAccount'
+              && dyn(s).?namespace.orValue(dyn(request).namespace)
+                 in variables.namespaces)""",
+        """'a RoleBinding may name only service accounts of the tenant; '
+           + 'people and groups belong in spec.members of the Tenant'""",
     )
+    variables = platform_variable(exempt) | {"namespaces": OWN_NAMESPACES}
+    return Guard("bindings", [matching(_RBAC, ["rolebindings"])], [rule], variables)
 
 
 def boundary_guard(exempt: Exempt) -> Guard:
     """Refuses changes to the objects that the hub writes, and binding pods to nodes by hand."""
     quota_resources = ["resourcequotas", "resourcequotas/status", "limitranges"]
     names = literal([*OUR_QUOTAS, *OUR_BINDINGS])
-    return Guard(
-        "boundary",
-        [
-            matching("", quota_resources, *_WRITES),
-            matching("networking.k8s.io", ["networkpolicies"], *_WRITES),
-            matching(_RBAC, ["rolebindings"], *_WRITES),
-            matching("", ["bindings", "pods/binding"], "CREATE"),
-        ],
-        variables=platform_variable(exempt),
-        rules=[
-            Rule(
-                f"""variables.platform || request.kind.kind == 'Binding'
-                    || ![object, oldObject].exists(it, it != null && (it.metadata.name in {names}
-                      || it.metadata.?labels[?'{BOUNDARY}'].hasValue()))""",
-                """'this object is part of the boundary, and follows the Tenant on the hub; '
-                   + 'objects of your own need another name, and no tenantry.io label'""",
-            ),
-            Rule(
-                """request.kind.kind != 'Binding' || variables.platform
-                   || authorizer.group('').resource('pods').subresource('binding')
-                        .check('create').allowed()""",
-                "'only a scheduler may bind pods; use a nodeSelector or an affinity'",
-            ),
-        ],
-    )
+    matches = [
+        matching("", quota_resources, *_WRITES),
+        matching("networking.k8s.io", ["networkpolicies"], *_WRITES),
+        matching(_RBAC, ["rolebindings"], *_WRITES),
+        matching("", ["bindings", "pods/binding"], "CREATE"),
+    ]
+    rules = [
+        Rule(
+            f"""variables.platform || request.kind.kind == 'Binding'
+                || ![object, oldObject].exists(it, it != null && (it.metadata.name in {names}
+                  || it.metadata.?labels[?'{BOUNDARY}'].hasValue()))""",
+            """'this object is part of the boundary, and follows the Tenant on the hub; '
+               + 'objects of your own need another name, and no tenantry.io label'""",
+        ),
+        Rule(
+            """request.kind.kind != 'Binding' || variables.platform
+               || authorizer.group('').resource('pods').subresource('binding')
+                    .check('create').allowed()""",
+            "'only a scheduler may bind pods; use a nodeSelector or an affinity'",
+        ),
+    ]
+    return Guard("boundary", matches, rules, platform_variable(exempt))
 
 
 def namespace_guard(exempt: Exempt, digest: str) -> Guard:
@@ -95,19 +87,16 @@ def namespace_guard(exempt: Exempt, digest: str) -> Guard:
         new, old = (f"{side}.metadata.?{section}.orValue({{}})" for side in ("object", "oldObject"))
         return f"[{new}, {old}].all(side, side.all(k, !{reserved} || {new}[?k] == {old}[?k]))"
 
-    return Guard(
-        "namespaces",
-        [matching("", ["namespaces", "namespaces/status", "namespaces/finalize"], *_WRITES)],
-        variables=platform_variable(exempt),
-        rules=[
-            Rule(f"!({_IS_PROBE})", literal(f"guards {digest} are in effect")),
-            Rule(
-                f"""variables.platform || (request.operation == 'UPDATE'
-                    && {keys_unchanged("labels")} && {keys_unchanged("annotations")}
-                    && {unchanged("metadata.?ownerReferences")})""",
-                """'the namespaces of a tenant, their tenant and Pod Security labels and their '
-                   + 'tenantry.io keys follow the Tenant on the hub; '
-                   + 'other labels and annotations may be changed'""",
-            ),
-        ],
-    )
+    matches = [matching("", ["namespaces", "namespaces/status", "namespaces/finalize"], *_WRITES)]
+    rules = [
+        Rule(f"!({_IS_PROBE})", literal(f"guards {digest} are in effect")),
+        Rule(
+            f"""variables.platform || (request.operation == 'UPDATE'
+                && {keys_unchanged("labels")} && {keys_unchanged("annotations")}
+                && {unchanged("metadata.?ownerReferences")})""",
+            """'the namespaces of a tenant, their tenant and Pod Security labels and their '
+               + 'tenantry.io keys follow the Tenant on the hub; '
+               + 'other labels and annotations may be changed'""",
+        ),
+    ]
+    return Guard("namespaces", matches, rules, platform_variable(exempt))

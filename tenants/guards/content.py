@@ -3,15 +3,7 @@
 They judge the content of an object in a tenant's namespace, whoever writes it.
 """
 
-from tenants.guards.guard import (
-    TENANT_NAME,
-    Guard,
-    Rule,
-    matching,
-    setting,
-    setting_list,
-    unchanged,
-)
+from tenants.guards.guard import Guard, Rule, matching, setting, setting_list, unchanged
 from tenants.labels import RESTRICTION_NAME
 
 IS_CONTROLLER = """
@@ -21,6 +13,8 @@ IS_CONTROLLER = """
 """CEL that is true if one of Kubernetes' own controllers makes the request."""
 OWN_NAMESPACES = f"[request.namespace] + {setting_list('namespaces')}"
 """CEL for the list of the tenant's namespaces."""
+
+_TENANT_NAME = "namespaceObject.metadata.labels['tenant-id']"
 
 
 def _peer_label(label: str) -> str:
@@ -62,11 +56,11 @@ NETWORK_POLICIES = Guard(
             f"""object.metadata.name == '{RESTRICTION_NAME}' || {unchanged("spec")}
                 || variables.peerLists.all(peers, peers.size() > 0 && peers.all(peer,
                   !has(peer.ipBlock) && (!has(peer.namespaceSelector)
-                    || {_peer_label("tenant-id")} == {TENANT_NAME}
+                    || {_peer_label("tenant-id")} == {_TENANT_NAME}
                     || {_peer_label("kubernetes.io/metadata.name")} in variables.namespaces)))""",
             f"""'the policy reaches outside the tenant; each rule must name peers, and each peer '
                 + 'must be a podSelector alone or have a namespaceSelector with tenant-id='
-                + {TENANT_NAME} + '. DNS, platform peers and those in spec.network of the Tenant '
+                + {_TENANT_NAME} + '. DNS, platform peers and those in spec.network of the Tenant '
                 + 'are open already, so drop such rules; other peers belong in spec.network'""",
         )
     ],

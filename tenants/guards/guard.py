@@ -16,7 +16,6 @@ PROBE_ANNOTATION = "tenantry.io/probe"
 """A dry run with this annotation is judged as a tenant user's request, whoever sends it."""
 
 CREATING = "request.operation == 'CREATE'"
-TENANT_NAME = "namespaceObject.metadata.labels['tenant-id']"
 
 
 @dataclass(frozen=True)
@@ -60,16 +59,9 @@ def setting_or(name: Setting, default: str) -> str:
     return f"namespaceObject.metadata.annotations[?'{key(name)}'].orValue({literal(default)})"
 
 
-def setting_list(name: Setting) -> str:
-    """CEL for the list of a comma-separated setting's values."""
-    return _split(setting(name))
-
-
-def optional_setting_list(name: Setting) -> str:
-    return _split(setting_or(name, ""))
-
-
-def _split(text: str) -> str:
+def setting_list(name: Setting, *, optional: bool = False) -> str:
+    """CEL for the list of a comma-separated setting's values. If `optional`, it may be absent."""
+    text = setting_or(name, "") if optional else setting(name)
     return f"{text}.split(',').filter(item, item != '')"
 
 

@@ -12,7 +12,7 @@ from federation.model.base import Document, digest
 from sync.kube.drift import stamped
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY
 from tenants.guards import changes, content
-from tenants.guards.guard import Guard
+from tenants.guards.guard import Guard, Rule
 from tenants.guards.pods import pod_guard
 from tenants.guards.storage import claim_guard
 from tenants.guards.tokens import token_guard
@@ -61,32 +61,25 @@ def _in_namespaces(enforcement: str) -> Document:
 
 
 def _policy(guard: Guard) -> Document:
+    variables = guard.variables.items()
     spec: Document = {
         "failurePolicy": "Fail",
         "matchConstraints": _MATCH_ALL | {"resourceRules": list(guard.matches)},
-        "validations": [
-            {
-                "expression": _one_line(rule.expression),
-                "messageExpression": _one_line(rule.message),
-                "reason": "Forbidden",
-            }
-            for rule in guard.rules
-        ],
-        "variables": [
-            {"name": name, "expression": _one_line(cel)} for name, cel in guard.variables.items()
-        ],
+        "validations": [_validation(rule) for rule in guard.rules],
+        "variables": [{"name": name, "expression": _one_line(cel)} for name, cel in variables],
     }
     metadata = {"name": policy_name(guard.name), "labels": MANAGED_BY}
     return stamped(ADMISSION_POLICY.new(metadata, spec=spec))
 
 
+def _validation(rule: Rule) -> Document:
+    expression, message = _one_line(rule.expression), _one_line(rule.message)
+    return {"expression": expression, "messageExpression": message, "reason": "Forbidden"}
+
+
 def _binding(guard: Guard, suffix: str, actions: list[str], selectors: Document) -> Document:
-    name = policy_name(guard.name)
-    spec = {
-        "policyName": name,
-        "validationActions": actions,
-        "matchResources": _MATCH_ALL | selectors,
-    }
+    name, resources = policy_name(guard.name), _MATCH_ALL | selectors
+    spec = {"policyName": name, "validationActions": actions, "matchResources": resources}
     return stamped(ADMISSION_BINDING.new({"name": name + suffix, "labels": MANAGED_BY}, spec=spec))
 
 

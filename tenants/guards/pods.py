@@ -178,16 +178,7 @@ def pod_guard(
               .map(pool, pool.split(',')).filter(pool, pool != variables.ownPool)
         """,
     }
-    return Guard(
-        "pods",
-        [matching("", ["pods", "pods/ephemeralcontainers"])],
-        [
-            *_IMAGE_RULES,
-            *_CLASS_RULES,
-            _BUDGET_RULE,
-            *_PLACEMENT_RULES,
-            *VOLUME_RULES,
-            PROJECTED_TOKEN_RULE,
-        ],
-        _VARIABLES | pools | volume_variables(provisioned, platform_drivers),
-    )
+    rules = [*_IMAGE_RULES, *_CLASS_RULES, _BUDGET_RULE, *_PLACEMENT_RULES, *VOLUME_RULES]
+    variables = _VARIABLES | pools | volume_variables(provisioned, platform_drivers)
+    matches = [matching("", ["pods", "pods/ephemeralcontainers"])]
+    return Guard("pods", matches, [*rules, PROJECTED_TOKEN_RULE], variables)

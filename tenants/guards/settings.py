@@ -53,6 +53,8 @@ def annotations(
     Lists are joined with commas, which none of their items can contain.
     """
     pool, registries = isolation.node_pool, isolation.registries
+    # Each namespace lists all the others, so the total size grows with the square.
+    listed_namespaces = sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
     settings: dict[Setting, str] = {
         "access-modes": _listed(isolation.access_modes),
         "always-pull-images": _flag(isolation.always_pull_images),
@@ -61,10 +63,7 @@ def annotations(
         "dedicated-pool": _flag(pool and pool.dedicated),
         "external-ips": _flag(isolation.external_ips),
         "long-lived-tokens": _flag(isolation.long_lived_tokens),
-        # Each namespace lists all the others, so the total size grows with the square.
-        "namespaces": _listed(
-            sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
-        ),
+        "namespaces": _listed(listed_namespaces),
         "node-pool": format_node_pool(pool.labels) if pool else "",
         "node-ports": _flag(isolation.node_ports),
         "priority-classes": _listed(isolation.priority_classes),

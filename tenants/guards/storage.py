@@ -18,7 +18,6 @@ from tenants.guards.guard import (
     allowed_in_list,
     literal,
     matching,
-    optional_setting_list,
     setting_list,
     unchanged,
     unrestricted,
@@ -46,7 +45,7 @@ def claim_guard(provisioned: Sequence[str]) -> Guard:
         # `dyn` hides the spec from Kubernetes 1.30's type checker, which lacks some of its fields.
         "spec": "dyn(object.spec)",
         "attributesClass": "string(variables.spec.?volumeAttributesClassName.orValue(''))",
-        "attributesClasses": optional_setting_list("volume-attributes-classes"),
+        "attributesClasses": setting_list("volume-attributes-classes", optional=True),
     }
     rules = [
         # By now the server has filled in its default class, which is judged like any other.
@@ -88,9 +87,10 @@ def claim_guard(provisioned: Sequence[str]) -> Guard:
 
 def volume_variables(provisioned: Sequence[str], platform_drivers: Sequence[str]) -> dict[str, str]:
     """The variables that `VOLUME_RULES` read."""
+    own_drivers = setting_list("csi-drivers", optional=True)
     return {
         "storageClasses": _usable_classes(provisioned),
-        "csiDrivers": f"{optional_setting_list('csi-drivers')} + {_text_list(platform_drivers)}",
+        "csiDrivers": f"{own_drivers} + {_text_list(platform_drivers)}",
         "refusedDrivers": f"""
             {_VOLUMES}.map(v, has(v.csi), v.csi.driver)
               .filter(driver, !(driver in variables.csiDrivers))
