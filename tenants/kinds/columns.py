@@ -1,6 +1,7 @@
 """The usage columns that `kubectl get` shows for tenants and for their reports."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from federation.model.quantity import ZERO, Amounts
@@ -14,12 +15,9 @@ _RESOURCES_BY_TITLE = {
 
 
 def usage_columns(used_and_allowed: Callable[[Any], tuple[Amounts, Amounts]]) -> list[Column]:
-    def column(title: str) -> Column:
-        def cell(resource: Any) -> str:
-            used, allowed = used_and_allowed(resource)
-            name = next((name for name in _RESOURCES_BY_TITLE[title] if name in allowed), None)
-            return f"{used.get(name, ZERO)}/{allowed[name]}" if name else "-"
+    def cell(names: tuple[str, ...], resource: Any) -> str:
+        used, allowed = used_and_allowed(resource)
+        name = next((name for name in names if name in allowed), None)
+        return f"{used.get(name, ZERO)}/{allowed[name]}" if name else "-"
 
-        return Column(title, cell)
-
-    return [column(title) for title in _RESOURCES_BY_TITLE]
+    return [Column(title, partial(cell, names)) for title, names in _RESOURCES_BY_TITLE.items()]

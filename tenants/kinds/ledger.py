@@ -128,13 +128,9 @@ class LedgerSpec(Model):
 
     def holds(self, *, include_lent: bool = False) -> dict[str, Amounts]:
         """The sum of the holds on each cluster."""
-        return by_cluster(
-            {
-                slot: entry.hold
-                for slot, entry in self.entries.items()
-                if include_lent or not entry.lent
-            }
-        )
+        entries = self.entries.items()
+        counted = {slot: entry.hold for slot, entry in entries if include_lent or not entry.lent}
+        return by_cluster(counted)
 
 
 def by_cluster(amounts: dict[SlotKey, Amounts]) -> dict[str, Amounts]:

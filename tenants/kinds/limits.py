@@ -49,12 +49,9 @@ class Limit(Model):
 
     @property
     def _ascending(self) -> dict[str, Amounts]:
-        return {
-            "min": self.min,
-            "defaultRequest": self.default_request,
-            "default": self.default,
-            "max": self.max,
-        }
+        """The fields by their JSON names, in the order in which their amounts must ascend."""
+        defaults = {"defaultRequest": self.default_request, "default": self.default}
+        return {"min": self.min, **defaults, "max": self.max}
 
     @model_validator(mode="after")
     def _suits_its_type(self) -> Self:

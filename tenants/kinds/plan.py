@@ -126,18 +126,18 @@ class TenantPlanSpec(Model):
         return slot is not None and slot.state == "Active"
 
     def has_quota_on(self, cluster: str) -> bool:
-        return (
-            bool(self.tenant.quota) and not self.versions[self.clusters[cluster].version].observes
-        )
+        if self.tenant.quota is None:
+            return False
+        return not self.versions[self.clusters[cluster].version].observes
 
     def limits_on(self, cluster: Cluster) -> list[Limit]:
         """The items of the LimitRange in each namespace there."""
         version = self.version_on(cluster)
-        return [] if version.observes else effective_limits(version.on(cluster)[0], self.budget)
+        return [] if version.observes else effective_limits(version.on(cluster).limits, self.budget)
 
     def node_pool_on(self, cluster: Cluster) -> NodePoolChoice | None:
         is_assigned = self.assignment(cluster)
-        return self.version_on(cluster).on(cluster)[2].node_pool if is_assigned else None
+        return self.version_on(cluster).on(cluster).isolation.node_pool if is_assigned else None
 
     def version_on(self, cluster: Cluster) -> Version:
         return self.versions[self.clusters[cluster.name].version]

@@ -34,21 +34,18 @@ def effective_limits(stated: Sequence[Limit] | None, budget: Amounts) -> list[Li
         is_usual = stated is None and name in _ALWAYS_REQUESTED
         if not (needs_limit or is_usual or f"requests.{name}" in budgeted or name in pod.min):
             continue
-        highest_limit = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", budgeted)]
+        ceilings = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", budgeted)]
         if (request := given.default_request.get(name)) is None:
-            fitting = min(
-                [_REQUESTS[name], *highest_limit, *_amounts_of(f"requests.{name}", budgeted)]
-            )
+            fitting = min([_REQUESTS[name], *ceilings, *_amounts_of(f"requests.{name}", budgeted)])
             request = requests[name] = max([fitting, *_amounts_of(name, pod.min)])
         if needs_limit and name not in given.default:
             by_ratio = [Quantity(request.milli * ratio.milli // 1000)] if ratio else []
-            wanted = max(min([_LIMITS[name], *highest_limit]), _LOWEST_LIMITS[name])
+            wanted = max(min([_LIMITS[name], *ceilings]), _LOWEST_LIMITS[name])
             limits[name] = max(request, min([wanted, *by_ratio]))
     if not (requests or limits):
         return list(stated or ())
-    completed = container.but(
-        default_request=container.default_request | requests, default=container.default | limits
-    )
+    requests, limits = container.default_request | requests, container.default | limits
+    completed = container.but(default_request=requests, default=limits)
     return [completed, *(limit for limit in stated or () if limit.type != "Container")]
 
 

@@ -111,9 +111,8 @@ class ClusterQuota(Model):
         require_unique((namespace.name for namespace in self.namespaces), "namespaces")
         for resource in self.floor.keys() & self.max.keys():
             if (least := self.floor[resource]) > (most := self.max[resource]):
-                raise FieldError(
-                    "min", resource, message=f"{quoted(least)} is above max, {quoted(most)}"
-                )
+                message = f"{quoted(least)} is above max, {quoted(most)}"
+                raise FieldError("min", resource, message=message)
         return self
 
 

@@ -110,8 +110,6 @@ def _plain_pod_problems(
             yield Cause("spec.quota.hard", f"must name {resource}, because {cause} in spec.limits")
     for resource, share in shares.items():
         if ZERO < share < (needed := size.get(canonical(resource), ZERO)):
-            yield Cause(
-                f"spec.quota.hard.{resource}",
-                f"no namespace can get more than {share}, and a container gets {needed} by "
-                "default, so no plain pod could start; raise it, or set a lower default",
-            )
+            cause = f"no namespace can get more than {share}, and a container gets {needed}"
+            effect = "so no plain pod could start; raise it, or set a lower default"
+            yield Cause(f"spec.quota.hard.{resource}", f"{cause} by default, {effect}")

@@ -4,6 +4,7 @@ The cluster's worker writes it. The hub reads it for the Tenant's status, for th
 rollout or a withdrawal, and to divide the tenant's budget among its namespaces.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 from federation.model.base import Model, OmitEmpty
@@ -105,6 +106,10 @@ class UsageReportStatus(Model):
     @property
     def granted(self) -> Amounts:
         return total(namespace.granted for namespace in self.namespaces)
+
+
+Reports = Mapping[str, UsageReportStatus]
+"""The reports about one tenant, by cluster."""
 
 
 class UsageReport(Resource):

@@ -5,13 +5,7 @@ tenant can stall the API or a controller.
 """
 
 from federation.model.base import Document
-from federation.model.limits import (
-    METADATA_LIMITS,
-    SizeLimit,
-    entry_limit,
-    items_at,
-    value_limit,
-)
+from federation.model.limits import METADATA_LIMITS, SizeLimit, entry_limit, items_at, value_limit
 from federation.model.paths import lookup
 from federation.model.resource import Views
 from tenants.kinds.tenant_class import TenantClass

@@ -5,7 +5,7 @@ other fields whose changes reach the clusters in waves, one group of clusters af
 `Defaults` adds all else that a class can supply, and `TenantSpec` adds what only a tenant can say.
 """
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
@@ -140,6 +140,14 @@ class Override(Settings):
     """The clusters to which the override applies."""
 
 
+class ClusterSettings(NamedTuple):
+    """The settings that apply on one cluster."""
+
+    limits: Limits | None
+    network: Network
+    isolation: Isolation
+
+
 class RolledOutSettings(Settings):
     """The part of a tenant whose changes reach its clusters in waves."""
 
@@ -148,14 +156,14 @@ class RolledOutSettings(Settings):
     overrides: OmitEmpty[list[Override]] = []
     """Merged over limits, network and isolation, in order."""
 
-    def on(self, cluster: Cluster) -> tuple[Limits | None, Network, Isolation]:
+    def on(self, cluster: Cluster) -> ClusterSettings:
         """The settings that apply on one cluster, with the overrides that match it merged in."""
         limits, network, isolation = None, Network(), Isolation()
         overrides = [override for override in self.overrides if override.clusters.matches(cluster)]
         for layer in (self, *overrides):
             limits = limits if layer.limits is None else layer.limits
             network, isolation = network.under(layer.network), isolation.under(layer.isolation)
-        return limits, network, isolation
+        return ClusterSettings(limits, network, isolation)
 
 
 class SelfService(Model):
@@ -196,18 +204,14 @@ class TenantSpec(Defaults):
         """The effective spec: this one, with a class's defaults for whatever it leaves out."""
         quota = self.quota or defaults.quota
         if self.quota and defaults.quota:
-            hard, clusters = defaults.quota.hard | self.quota.hard, self.quota.clusters
-            quota = defaults.quota.under(self.quota).but(
-                hard=hard, clusters=clusters or defaults.quota.clusters
-            )
+            hard = defaults.quota.hard | self.quota.hard
+            clusters = self.quota.clusters or defaults.quota.clusters
+            quota = defaults.quota.under(self.quota).but(hard=hard, clusters=clusters)
         # The tenant's settings become an override, so that they also beat the class's overrides.
         settings = {name: getattr(self, name) for name in Settings.model_fields}
         own = Override(clusters=ClusterChoice(), **settings)
-        inherited = {
-            name: getattr(defaults, name)
-            for name in Defaults.model_fields
-            if name in Settings.model_fields or getattr(self, name) is None
-        }
+        omitted = [name for name in Defaults.model_fields if getattr(self, name) is None]
+        inherited = {name: getattr(defaults, name) for name in (*settings, *omitted)}
         members = defaults.members + self.members
         overrides = [*defaults.overrides, own, *self.overrides]
         return self.but(**inherited | {"quota": quota, "members": members, "overrides": overrides})

@@ -192,14 +192,10 @@ class Tenant(Resource):
         if old is None or _budget_of(old.spec) != _budget_of(self.spec):
             yield from budget_objections(effective.quota, effective, selected, len(names))
         if len(names) * max(len(selected), 1) > MAX_SLOTS:
-            yield Cause(
-                "spec.namespaces",
-                f"{len(names)} namespaces on {len(selected)} clusters exceed the limit of "
-                f"{MAX_SLOTS} (cluster, namespace) slots a tenant",
-            )
+            slots = f"{len(names)} namespaces on {len(selected)} clusters"
+            limit = f"{MAX_SLOTS} (cluster, namespace) slots a tenant"
+            yield Cause("spec.namespaces", f"{slots} exceed the limit of {limit}")
 
     def claims(self) -> Iterable[Claim]:
-        return [
-            Claim("namespace", name, f"spec.namespaces[{index}]")
-            for index, name in enumerate(self.spec.namespace_names)
-        ]
+        names = enumerate(self.spec.namespace_names)
+        return [Claim("namespace", name, f"spec.namespaces[{index}]") for index, name in names]

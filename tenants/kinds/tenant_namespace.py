@@ -54,11 +54,9 @@ class TenantNamespace(Resource):
         elif any(tenants.get(name) for name in self._longer_prefixes()):
             yield Cause("metadata.name", f'namespace "{self.name}" is not available')
         elif len(taken := self._taken(tenant, views)) >= allowance.max_namespaces:
-            yield Cause(
-                "metadata.name",
-                f"the tenant may add {allowance.max_namespaces} namespaces, and has "
-                f"{len(taken)}, counting retained ones until an admin removes them",
-            )
+            limit = f"the tenant may add {allowance.max_namespaces} namespaces"
+            count = f"{len(taken)}, counting retained ones until an admin removes them"
+            yield Cause("metadata.name", f"{limit}, and has {count}")
 
     def claims(self) -> Iterable[Claim]:
         return [Claim("namespace", self.name, "metadata.name", discreet=True)]

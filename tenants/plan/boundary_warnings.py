@@ -16,7 +16,7 @@ from tenants.kinds.isolation import NodePoolChoice
 from tenants.kinds.report import ExhaustedQuota
 from tenants.labels import BOUNDARY, TENANT
 from tenants.plan.network import selected_tenant, tenant_selector
-from tenants.plan.subjects import SUSPENDED, subjects_of
+from tenants.plan.subjects import SUSPENDED, identity_of, subjects_of
 
 _EVERYWHERE = ("0.0.0.0/0", "::/0")
 
@@ -42,11 +42,8 @@ def foreign_objects(quotas: Iterable[Document], policies: Iterable[Document]) ->
 
 
 def _quota_warning(quota: Document) -> str:
-    effect = (
-        f"has no room for more {some(quota['spent'])}"
-        if quota["spent"]
-        else "also limits the tenant"
-    )
+    spent = some(quota["spent"])
+    effect = f"has no room for more {spent}" if spent else "also limits the tenant"
     return f"ResourceQuota {_full_name(quota)} is not the hub's, and {effect}"
 
 
@@ -56,14 +53,13 @@ def foreign_subjects(
     """The foreign RoleBindings that let in somebody whom `spec.members` does not control."""
 
     def is_expected(subject: Document) -> bool:
-        if subject["kind"] == "Group":
-            return subject["name"] in exempt.groups
-        if subject["kind"] == "User":
-            return subject["name"] in exempt.users or subject["name"].startswith(SUSPENDED)
-        account = f"system:serviceaccount:{subject.get('namespace')}:{subject['name']}"
-        return (
-            not subject.get("namespace") or subject["namespace"] in own or account in exempt.users
-        )
+        kind, name = identity_of(subject)
+        if subject["kind"] == "ServiceAccount":
+            home = subject.get("namespace")
+            return not home or home in own or name in exempt.users
+        if kind == "User":
+            return name in exempt.users or name.startswith(SUSPENDED)
+        return name in exempt.groups
 
     found = []
     for binding in bindings:

@@ -3,7 +3,7 @@
 from federation.model.base import Document
 from federation.model.network import Peer
 from tenants.kinds.spec import TenantPeer
-from tenants.plan.network import Rules, tenant_selector
+from tenants.plan.network import Rules, policy_ports, tenant_selector
 
 _NAMESPACE = "k8s:io.kubernetes.pod.namespace"
 _NAMESPACE_LABELS = "k8s:io.cilium.k8s.namespace.labels."
@@ -23,9 +23,7 @@ def _rule(direction: str, peer: Peer) -> Document:
     rule: Document = {f"{direction}CIDR": [peer.cidr]}
     if peer.cidr is None:
         rule = {f"{direction}Endpoints": [_endpoints(peer)]}
-    ports = [
-        {"protocol": "TCP"} | port.document() | {"port": str(port.port)} for port in peer.ports
-    ]
+    ports = [port | {"port": str(port["port"])} for port in policy_ports(peer)]
     return rule | ({"toPorts": [{"ports": ports}]} if ports else {})
 
 

@@ -4,7 +4,7 @@ Traffic is denied, except with the tenant's own namespaces, DNS, the API server,
 the Cluster or the Tenant lists. With `crossCluster`, the other clusters' gateways are peers too.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster
@@ -31,10 +31,8 @@ def network_rules(
     api_server = api_server if platform.api_server is None else platform.api_server
     both_ways: list[Peer] = [TenantPeer(tenant=tenant)]
     if network.cross_cluster:
-        others = {
-            cidr for name, cidrs in gateways.items() if name != cluster.name for cidr in cidrs
-        }
-        both_ways += [Peer(cidr=cidr) for cidr in sorted(others)]
+        others = (cidrs for name, cidrs in gateways.items() if name != cluster.name)
+        both_ways += [Peer(cidr=cidr) for cidr in sorted(set().union(*others))]
     return Rules(
         ingress=[*both_ways, *platform.ingress, *(network.ingress or ())],
         egress=[*both_ways, *dns, *api_server, *platform.egress, *(network.egress or ())],
@@ -47,8 +45,8 @@ def policy_spec(rules: Rules) -> Document:
     return {
         "podSelector": {},
         "policyTypes": ["Ingress", "Egress"],
-        "ingress": _rules("from", rules.ingress),
-        "egress": _rules("to", rules.egress),
+        "ingress": [_rule("from", peer) for peer in rules.ingress],
+        "egress": [_rule("to", peer) for peer in rules.egress],
     }
 
 
@@ -95,12 +93,12 @@ def with_own_peers(spec: Document, tenant: str, own: Sequence[Document]) -> Docu
     }
 
 
-def _rules(direction: str, peers: Iterable[Peer]) -> list[Document]:
-    rules = []
-    for peer in peers:
-        ports = [{"protocol": "TCP"} | port.document() for port in peer.ports]
-        rules.append({direction: [_policy_peer(peer)]} | ({"ports": ports} if ports else {}))
-    return rules
+def policy_ports(peer: Peer) -> list[Document]:
+    return [{"protocol": "TCP"} | port.document() for port in peer.ports]
+
+
+def _rule(direction: str, peer: Peer) -> Document:
+    return {direction: [_policy_peer(peer)]} | ({"ports": policy_ports(peer)} if peer.ports else {})
 
 
 def _policy_peer(peer: Peer) -> Document:

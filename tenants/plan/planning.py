@@ -9,7 +9,7 @@ An assignment gets a new sequence number only when something changes for that cl
 names the number that it answers, so an old report never counts as the answer to a new assignment.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -17,7 +17,7 @@ from federation.kinds.cluster import Cluster
 from federation.model.base import digest
 from federation.rollout import ClusterRolloutState, advance
 from tenants.kinds.plan import Slot, TenantAssignment, TenantPlanSpec, Version
-from tenants.kinds.report import UsageReportStatus
+from tenants.kinds.report import Reports
 from tenants.kinds.spec import ROLLED_OUT
 from tenants.kinds.tenant import MAX_SLOTS
 from tenants.plan.intent import Intent, own_choice
@@ -30,7 +30,7 @@ def next_plan(
     intent: Intent | None,
     previous: TenantPlanSpec | None,
     clusters: Sequence[Cluster],
-    reports: Mapping[str, UsageReportStatus],
+    reports: Reports,
     sequence: int,
     now: datetime,
 ) -> TenantPlanSpec | None:
@@ -81,17 +81,14 @@ def next_plan(
 def _plan_without_clusters(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
     metadata, quota = intent.tenant.metadata, intent.spec.quota
     # What is rolled out is kept in the versions, so that it reaches no cluster before its turn.
-    immediate = dict.fromkeys(ROLLED_OUT) | {
-        "overrides": [],
-        "namespaces": intent.spec.namespace_names,
-        "quota": quota and quota.resolved([*filter(intent.selects, clusters)]),
-    }
+    immediate = intent.spec.but(**dict.fromkeys(ROLLED_OUT)).but(overrides=[])
+    quota = quota and quota.resolved([*filter(intent.selects, clusters)])
     return TenantPlanSpec(
         tenant_uid=metadata.uid,
         tenant_generation=metadata.generation,
         class_generation=intent.class_generation,
         own_choice=own_choice(intent.tenant),
-        tenant=intent.spec.but(**immediate),
+        tenant=immediate.but(namespaces=intent.spec.namespace_names, quota=quota),
         requested=intent.requested,
         held_on=sorted(intent.held_on),
     )
@@ -100,16 +97,19 @@ def _plan_without_clusters(intent: Intent, clusters: Sequence[Cluster]) -> Tenan
 def _select_clusters(
     intent: Intent, previous: TenantPlanSpec | None, clusters: Sequence[Cluster]
 ) -> tuple[list[Cluster], Unplaced]:
+    """The clusters that get slots, and why the other selected ones do not.
+
+    `clusters` is sorted by name, which decides between those that compete for the last slots.
+    """
     selected = [*filter(intent.selects, clusters)]
 
     # A Cluster that has never been identified may be a typo or a duplicate. It gets no budget.
     unreached = [cluster.name for cluster in selected if not cluster.status.id]
     unplaced: Unplaced = dict.fromkeys(unreached, "NeverReached")
 
-    def current_first(cluster: Cluster) -> tuple[bool, str]:
-        return not (previous and previous.is_active_on(cluster)), cluster.name
-
-    candidates = [cluster for cluster in sorted(selected, key=current_first) if cluster.status.id]
+    # If there is no room for all, the clusters that the tenant is already on keep their place.
+    candidates = [cluster for cluster in selected if cluster.status.id]
+    candidates.sort(key=lambda cluster: not (previous and previous.is_active_on(cluster)))
     room = MAX_SLOTS // len(intent.namespaces)
     unplaced |= {cluster.name: "TooManySlots" for cluster in candidates[room:]}
     return sorted(candidates[:room], key=lambda cluster: cluster.name), unplaced
@@ -126,7 +126,7 @@ def _advance_rollout(
     previous: TenantPlanSpec | None,
     placed: Sequence[Cluster],
     fleet: Sequence[Cluster],
-    reports: Mapping[str, UsageReportStatus],
+    reports: Reports,
     now: datetime,
 ) -> tuple[TenantPlanSpec, dict[str, str]]:
     """The plan with its rollout a step further, and the version that each cluster is to have."""
@@ -138,14 +138,13 @@ def _advance_rollout(
     progress, versions = advance(
         target, before, waves, placed, states, fleet=fleet, paused=intent.paused, now=now
     )
-    gateways = {
-        cluster.name: cluster.spec.gateway_cidrs for cluster in placed if cluster.spec.gateway_cidrs
-    }
+    with_gateways = (cluster for cluster in placed if cluster.spec.gateway_cidrs)
+    gateways = {cluster.name: cluster.spec.gateway_cidrs for cluster in with_gateways}
     return plan.but(rollout=progress, versions={target: version}, gateways=gateways), versions
 
 
 def _rollout_state(
-    plan: TenantPlanSpec | None, cluster: Cluster, reports: Mapping[str, UsageReportStatus]
+    plan: TenantPlanSpec | None, cluster: Cluster, reports: Reports
 ) -> ClusterRolloutState:
     if plan is None or not plan.is_active_on(cluster):
         return ClusterRolloutState()

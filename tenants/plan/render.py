@@ -19,7 +19,6 @@ from sync.kube.objects import (
     NETWORK_POLICY,
     RESOURCE_QUOTA,
     ROLE_BINDING,
-    ObjectType,
 )
 from tenants.budget.plan.extended import extended_among
 from tenants.budget.plan.webhook_configuration import namespace_labels
@@ -43,6 +42,8 @@ from tenants.plan.ownership import owner_annotation
 
 RESTRICTION_TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, NETWORK_POLICY)
 
+_ROLE_REFERENCE = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind}
+
 
 @dataclass(frozen=True)
 class Boundary:
@@ -61,6 +62,10 @@ class _Grant:
     subject: Document
     everywhere: bool = False
     namespaces: set[str] = field(default_factory=set)
+
+
+_Grants = dict[tuple[str, str], list[_Grant]]
+"""By the name of the RoleBinding, and the tenant role whose ClusterRole it binds."""
 
 
 def render(
@@ -82,6 +87,9 @@ def render(
     limits, quota = plan.limits_on(cluster), plan.tenant.quota
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
     grants = _grants(plan.tenant.members, cluster)
+    # The user as whom Workloads are applied is an editor, but only where there are some.
+    workloads = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
+    grants[DEPLOYER_BINDING, "editor"] = [_Grant(workloads, namespaces=set(deployed_to))]
     described = {entry.name: entry for entry in version.namespaces}
     active = assignment.namespaces("Active")
     labels = _namespace_labels(tenant, version, isolation)
@@ -101,23 +109,18 @@ def render(
             specs[LIMIT_RANGE] = {"limits": [limit.completed().document() for limit in limits]}
         own = described.get(name) or NamespaceSpec(name=name)
         in_use = (extended_in_use or {}).get(name, ())
-        extended = settings.extended_resources(
-            extended_among(quota.hard).union(in_use) if quota else None
-        )
-        marks = own.annotations | annotations | extended | owner_annotation(plan.tenant_uid, name)
+        allowed = extended_among(quota.hard).union(in_use) if quota else None
+        marks = own.annotations | annotations | settings.extended_resources(allowed)
+        marks |= owner_annotation(plan.tenant_uid, name)
         metadata = {"name": name, "labels": own.labels | labels, "annotations": marks}
-        boundaries[name] = Boundary(
-            namespace=stamped(NAMESPACE.new(metadata)),
-            restrictions=[
-                _object(type_, tenant, name, RESTRICTION_NAME, spec=specs[type_])
-                for type_ in RESTRICTION_TYPES
-                if type_ in specs and not version.observes
-            ],
-            access=[
-                *_bindings(tenant, name, grants, cluster),
-                *([_deployers_binding(tenant, name, cluster)] if name in deployed_to else []),
-            ],
-        )
+        shared = {"namespace": name, "labels": boundary_labels(tenant)}
+        restrictions = [
+            stamped(type_.new({"name": RESTRICTION_NAME, **shared}, spec=specs[type_]))
+            for type_ in RESTRICTION_TYPES
+            if type_ in specs and not version.observes
+        ]
+        access = list(_bindings(shared, grants, cluster))
+        boundaries[name] = Boundary(stamped(NAMESPACE.new(metadata)), restrictions, access)
     return boundaries
 
 
@@ -129,7 +132,7 @@ def render_cilium(tenant: str, plan: TenantPlanSpec, cluster: Cluster) -> Docume
     version = plan.version_on(cluster)
     if version.observes:
         return None
-    rules = network_rules(tenant, version.on(cluster)[1], cluster, plan.gateways)
+    rules = network_rules(tenant, version.on(cluster).network, cluster, plan.gateways)
     metadata = {"name": cilium_name(tenant), "labels": boundary_labels(tenant)}
     return stamped(CILIUM_POLICY.new(metadata, spec=cilium_spec(tenant, rules)))
 
@@ -140,9 +143,7 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
         return None
     present = set(map(_key, live.get("subjects", ())))
     kept = [subject for subject in binding["subjects"] if _key(subject) in present]
-    if kept == binding["subjects"]:
-        return binding
-    return stamped({**binding, "subjects": kept})
+    return binding if kept == binding["subjects"] else stamped(binding | {"subjects": kept})
 
 
 def subject_of(member: TenantMember, cluster: Cluster) -> Document:
@@ -164,50 +165,30 @@ def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> di
     return labels | boundary_labels(tenant) | {ENFORCEMENT: version.enforcement or "Enforce"}
 
 
-def _grants(members: list[TenantMember], cluster: Cluster) -> dict[str, list[_Grant]]:
-    """By role. Sorted and unique, so that the order of a list never causes a write."""
+def _grants(members: list[TenantMember], cluster: Cluster) -> _Grants:
+    """The subjects are sorted and unique, so that reordering the members never causes a write."""
     by_role: dict[str, dict[tuple[str, str, str], _Grant]] = {role: {} for role in BINDING_NAMES}
     for member in members_on(cluster, members):
         subject = subject_of(member, cluster)
         grant = by_role[member.role].setdefault(_key(subject), _Grant(subject))
         grant.everywhere |= member.namespaces is None
         grant.namespaces.update(member.namespaces or ())
-    return {role: [found[key] for key in sorted(found)] for role, found in by_role.items()}
+    return {
+        (BINDING_NAMES[role], role): [found[key] for key in sorted(found)]
+        for role, found in by_role.items()
+    }
 
 
-def _bindings(
-    tenant: str, namespace: str, grants: dict[str, list[_Grant]], cluster: Cluster
-) -> Iterator[Document]:
-    for role, binding_name in BINDING_NAMES.items():
-        subjects = [
-            grant.subject
-            for grant in grants[role]
-            if grant.everywhere or namespace in grant.namespaces
-        ]
-        if subjects:
-            bound = getattr(cluster.spec.platform.roles, role)
-            yield _binding(tenant, namespace, binding_name, bound, subjects)
-
-
-def _deployers_binding(tenant: str, namespace: str, cluster: Cluster) -> Document:
-    subject = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
-    role = cluster.spec.platform.roles.editor
-    return _binding(tenant, namespace, DEPLOYER_BINDING, role, [subject])
-
-
-def _binding(
-    tenant: str, namespace: str, name: str, role: str, subjects: list[Document]
-) -> Document:
-    reference = {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": role}
-    return _object(ROLE_BINDING, tenant, namespace, name, roleRef=reference, subjects=subjects)
+def _bindings(metadata: Document, grants: _Grants, cluster: Cluster) -> Iterator[Document]:
+    """The RoleBindings of the namespace that `metadata` names, except those with no subject."""
+    namespace, roles = metadata["namespace"], cluster.spec.platform.roles
+    for (name, role), granted in grants.items():
+        applying = (grant for grant in granted if grant.everywhere or namespace in grant.namespaces)
+        if subjects := [grant.subject for grant in applying]:
+            reference = _ROLE_REFERENCE | {"name": getattr(roles, role)}
+            binding = ROLE_BINDING.new({"name": name, **metadata}, roleRef=reference)
+            yield stamped(binding | {"subjects": subjects})
 
 
 def _key(subject: Document) -> tuple[str, str, str]:
     return subject["kind"], subject["name"], subject.get("namespace", "")
-
-
-def _object(
-    type_: ObjectType, tenant: str, namespace: str, name: str, **fields: object
-) -> Document:
-    metadata = {"name": name, "namespace": namespace, "labels": boundary_labels(tenant)}
-    return stamped(type_.new(metadata, **fields))

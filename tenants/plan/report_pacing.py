@@ -63,7 +63,5 @@ def _unsettled(report: UsageReportStatus) -> dict[str, object]:
 
 def _has_freed_quota(new: UsageReportStatus, last: UsageReportStatus) -> bool:
     before = {usage.name: highest(usage.used, usage.kept) for usage in last.namespaces}
-    return any(
-        exceeding(before.get(usage.name, {}), highest(usage.used, usage.kept))
-        for usage in new.namespaces
-    )
+    after = {usage.name: highest(usage.used, usage.kept) for usage in new.namespaces}
+    return any(exceeding(before.get(name, {}), amounts) for name, amounts in after.items())

@@ -6,7 +6,7 @@ is Ready and has answered the current number with Synced. The Ready condition re
 the other conditions that fails, so their order decides which problem a user sees.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from federation.errors import TenantryError, shortened, some
 from federation.kinds.cluster import CONNECTED, Cluster
@@ -19,7 +19,7 @@ from tenants.budget.plan.status import BudgetSummary
 from tenants.kinds.ledger import LedgerSpec, cluster_of
 from tenants.kinds.plan import TenantPlanSpec
 from tenants.kinds.quota_checks import budget_objections
-from tenants.kinds.report import UsageReportStatus
+from tenants.kinds.report import Reports, UsageReportStatus
 from tenants.kinds.tenant import MAX_SLOTS, ClusterState, RetainedNamespaces, Tenant, TenantStatus
 from tenants.kinds.tenant_namespace import TenantNamespace
 
@@ -29,6 +29,9 @@ ROLLED_OUT = "RolledOut"
 SYNCED = "Synced"
 PROGRESSING = "Progressing"
 PLAN_TOO_LARGE = "PlanTooLarge"
+
+_Fleet = Mapping[str, Cluster]
+"""Every cluster that has joined, by name."""
 
 _STALLING_REASONS = ("TooManySlots", "OverLimit", "NotAvailable")
 _IN_SYNC = Finding(SYNCED, True, "Synced", "in sync")
@@ -44,15 +47,15 @@ def unplanned_status(tenant: Tenant, error: TenantryError) -> TenantStatus:
 def tenant_status(
     tenant: Tenant,
     plan: TenantPlanSpec,
-    clusters: Mapping[str, Cluster],
-    reports: Mapping[str, UsageReportStatus],
+    clusters: _Fleet,
+    reports: Reports,
     ledger: LedgerSpec | None = None,
 ) -> TenantStatus:
-    verdicts = {}
+    verdicts = {}  # Whether the tenant is in sync, by cluster.
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
         if verdict := _verdict(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
-    placement = _placement(tenant, plan, verdicts, clusters)
+    placement = _placement(tenant, plan, list(verdicts), clusters)
     findings = [placement, *_unusable_budget(plan, clusters), *rollout_findings(plan.rollout)]
     findings.append(_synced_everywhere(tenant, verdicts, note=placement.message))
     quota, alarms = None, []
@@ -96,7 +99,7 @@ def rollout_findings(progress: Progress | None) -> list[Finding]:
     return [Finding(ROLLED_OUT, False, reason, progress.message, stalls=progress.phase == "Failed")]
 
 
-def _unusable_budget(plan: TenantPlanSpec, clusters: Mapping[str, Cluster]) -> list[Finding]:
+def _unusable_budget(plan: TenantPlanSpec, clusters: _Fleet) -> list[Finding]:
     """The API refuses an unusable budget, but a class or a new cluster can make one unusable."""
     active = [*filter(plan.is_active_on, filter(None, map(clusters.get, plan.clusters)))]
     if plan.rollout is None or not active:
@@ -133,7 +136,7 @@ def _cluster_state(
 
 
 def request_status(
-    request: TenantNamespace, plan: TenantPlanSpec, reports: Mapping[str, UsageReportStatus]
+    request: TenantNamespace, plan: TenantPlanSpec, reports: Reports
 ) -> ConditionedStatus:
     name = request.name
     behind, taken = [], []
@@ -179,28 +182,22 @@ def _unsynced(reason: str, message: str) -> Finding:
     return Finding(SYNCED, False, reason, message, stalls=reason in _STALLING_REASONS)
 
 
-def _placement(
-    tenant: Tenant,
-    plan: TenantPlanSpec,
-    verdicts: Mapping[str, Finding],
-    clusters: Mapping[str, Cluster],
-) -> Finding:
+def _placement(tenant: Tenant, plan: TenantPlanSpec, placed: list[str], fleet: _Fleet) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
-    notes = [*_likely_mistakes(plan, verdicts, clusters)]
-    note = "; ".join([*notes, *_unmatched_selectors(tenant, verdicts, clusters)])
+    note = "; ".join(_likely_mistakes(tenant, plan, placed, fleet))
     if plan.held_on:
         next_step = f"undo the change, or run `tenantry cluster confirm {plan.held_on[0]}`"
         cause = f"it no longer selects {some(plan.held_on)}, like many others; {next_step}"
         return Finding(PLACED, False, "RemovalHeld", cause, stalls=True)
-    if any(plan.tenant.selects(clusters[name]) for name in verdicts):
+    if any(plan.tenant.selects(fleet[name]) for name in placed):
         return Finding(PLACED, True, "Placed", note)
-    cause = "no cluster matches spec.clusters" if clusters else "no cluster has joined"
+    cause = "no cluster matches spec.clusters" if fleet else "no cluster has joined"
     return Finding(PLACED, False, "NoClusters", f"{cause}; {note}" if note else cause)
 
 
 def _likely_mistakes(
-    plan: TenantPlanSpec, placed: Collection[str], clusters: Collection[str]
+    tenant: Tenant, plan: TenantPlanSpec, placed: list[str], fleet: _Fleet
 ) -> Iterator[str]:
     """Settings that have no effect. They are allowed, since more clusters may join."""
     spec, progress = plan.tenant, plan.rollout
@@ -214,15 +211,10 @@ def _likely_mistakes(
         named |= set(map(cluster_of, spec.quota.released or ()))
         if placed and not any(map(spec.quota.weight_of, placed)):
             yield "the budget is not spread: every cluster has weight 0"
-    if unknown := sorted(named - set(clusters)):
+    if unknown := sorted(named - set(fleet)):
         yield f"not registered: {some(unknown)}"
-
-
-def _unmatched_selectors(
-    tenant: Tenant, placed: Collection[str], clusters: Mapping[str, Cluster]
-) -> Iterator[str]:
     entries = tenant.spec.quota.clusters if tenant.spec.quota else []
-    labels = [clusters[name].metadata.labels for name in placed]
+    labels = [fleet[name].metadata.labels for name in placed]
     for index, entry in enumerate(entries):
         if entry.selector and not any(map(entry.selector.matches, labels)):
             yield f"spec.quota.clusters[{index}].selector matches none of its clusters"

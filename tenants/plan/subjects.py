@@ -54,9 +54,8 @@ def namespace_of(identity: Identity) -> str | None:
 
 def account_namespaces(binding: Document) -> set[str]:
     """The namespaces whose service accounts a ClusterRoleBinding names."""
-    return set(
-        filter(None, (namespace_of(identity_of(subject)) for subject in subjects_of(binding)))
-    )
+    identities = map(identity_of, subjects_of(binding))
+    return set(filter(None, map(namespace_of, identities)))
 
 
 def suspended(subject: Document, tenant_uid: str) -> Document:
@@ -74,5 +73,4 @@ def original_of(subject: Document, tenant_uid: str) -> Document | None:
             return {"kind": kind, "name": name} | ({"namespace": namespace} if namespace else {})
         case ["User" | "Group" as kind, _, name]:
             return {"kind": kind, "apiGroup": ROLE_BINDING.group, "name": name}
-        case _:
-            return None
+    return None

@@ -25,6 +25,7 @@ def leftover_slots(
     active: Collection[str],
     report: UsageReportStatus | None,
 ) -> dict[str, Slot]:
+    """The cluster's slots from the last plan that are not among `active`, each a step further."""
     before = previous.assignment(cluster) if previous else None
     if previous is None or before is None:
         return {}
@@ -84,6 +85,7 @@ def new_withdrawals(old: TenantPlanSpec | None, new: TenantPlanSpec | None) -> I
 def _slot_changes(
     old: TenantPlanSpec | None, new: TenantPlanSpec | None
 ) -> Iterator[tuple[str, Slot, Slot]]:
+    """Each `cluster/namespace` that both plans have, with its old and its new slot."""
     if old and new:
         for cluster in sorted(old.clusters.keys() & new.clusters.keys()):
             before, after = old.clusters[cluster].slots, new.clusters[cluster].slots
