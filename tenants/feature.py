@@ -13,23 +13,7 @@ from federation.recorder import EventRecorder
 from federation.replicas import HubService
 from federation.retention import oldest
 from federation.store.store import Store
-from sync.kube.objects import (
-    ADMISSION_BINDING,
-    ADMISSION_POLICY,
-    CILIUM_POLICY,
-    CLAIM,
-    CLUSTER_ROLE,
-    CLUSTER_ROLE_BINDING,
-    EVENT,
-    MUTATING_WEBHOOK,
-    NAMESPACE,
-    POD,
-    RESOURCE_QUOTA,
-    ROLE_BINDING,
-    SERVICE,
-    SERVICE_ACCOUNT,
-    WEBHOOK,
-)
+from sync.kube import objects
 from sync.runtime.feature import Feature, HubSide
 from sync.runtime.local_link import LocalLink
 from tenants.budget.hub.ledger import LedgerReconciler
@@ -41,7 +25,7 @@ from tenants.budget.plan.owners import OWNER_TYPES
 from tenants.budget.plan.webhook_configuration import NAME as QUOTA_WEBHOOK
 from tenants.history.hub.endpoint import usage_endpoint
 from tenants.history.hub.meter import UsageMeter
-from tenants.hub.access import GRANTS
+from tenants.hub.access import grants_on
 from tenants.hub.classes import ClassFinalizer
 from tenants.hub.metrics import UsageCollector
 from tenants.hub.planner import Planner
@@ -63,7 +47,22 @@ from tenants.plan.render import RESTRICTION_TYPES
 from tenants.sharing import OF_TENANTS
 from tenants.verify.controller import Verifier
 
-_CLUSTER_WIDE = (ADMISSION_POLICY, ADMISSION_BINDING, CILIUM_POLICY)
+_KINDS = (
+    Tenant,
+    TenantClass,
+    TenantNamespace,
+    TenantPlan,
+    QuotaLedger,
+    QuotaRequest,
+    UsageReport,
+    RetainedUsage,
+    Verification,
+    DeletedTenant,
+)
+_CLUSTER_WIDE = (objects.ADMISSION_POLICY, objects.ADMISSION_BINDING, objects.CILIUM_POLICY)
+_APPLIED = (objects.NAMESPACE, *RESTRICTION_TYPES, objects.ROLE_BINDING, *_CLUSTER_WIDE)
+_QUOTA_AND_STATUS = ["resourcequotas", "resourcequotas/status"]
+_IMPERSONATED = ["users", "groups", "serviceaccounts"]
 
 
 async def _run_planner_and_status(recorder: EventRecorder, store: Store) -> None:
@@ -103,21 +102,10 @@ def _usage_of_removed_clusters(store: Store) -> Iterator[RetainedUsage]:
 
 TENANTS = Feature(
     name="tenants",
-    kinds=(
-        Tenant,
-        TenantClass,
-        TenantNamespace,
-        TenantPlan,
-        QuotaLedger,
-        QuotaRequest,
-        UsageReport,
-        RetainedUsage,
-        Verification,
-        DeletedTenant,
-    ),
+    kinds=_KINDS,
     in_hub=_in_hub,
     member_controllers=(TenantSync, WebhookInstaller, ObserveScan, Verifier),
-    grants=GRANTS,
+    grants=grants_on(_KINDS),
     shared=OF_TENANTS,
     comparisons=(Comparison,),
     retention=[
@@ -129,34 +117,23 @@ TENANTS = Feature(
         oldest(DeletedTenant, timedelta.max, max_count=10_000),
     ],
     member_rules=(
-        *(
-            type_.rule("get", "list", "watch", "create", "patch", "delete")
-            for type_ in (NAMESPACE, *RESTRICTION_TYPES, ROLE_BINDING, *_CLUSTER_WIDE)
-        ),
-        RESOURCE_QUOTA.rule("update") | {"resources": ["resourcequotas", "resourcequotas/status"]},
-        *(
-            rule
-            for type_ in (WEBHOOK, MUTATING_WEBHOOK)
-            for rule in (
-                type_.rule("list", "watch", "create"),
-                type_.rule("update", "delete", names=(QUOTA_WEBHOOK,)),
-            )
-        ),
+        *(type_.rule("get", "list", "watch", "create", "patch", "delete") for type_ in _APPLIED),
+        objects.RESOURCE_QUOTA.rule("update") | {"resources": _QUOTA_AND_STATUS},
+        objects.WEBHOOK.rule("list", "watch", "create"),
+        objects.WEBHOOK.rule("update", "delete", names=(QUOTA_WEBHOOK,)),
+        objects.MUTATING_WEBHOOK.rule("list", "watch", "create"),
+        objects.MUTATING_WEBHOOK.rule("update", "delete", names=(QUOTA_WEBHOOK,)),
         # To learn which pods a quota has refused, and how many are still wanted, and to have
         # their controller try again.
-        EVENT.rule("list", "watch"),
+        objects.EVENT.rule("list", "watch"),
         *(type_.rule("get", "patch") for type_ in OWNER_TYPES),
-        CLUSTER_ROLE.rule("list", "watch", "bind"),
+        objects.CLUSTER_ROLE.rule("list", "watch", "bind"),
         # To find what still grants access to a namespace that a tenant has left.
-        CLUSTER_ROLE_BINDING.rule("list", "watch"),
-        SERVICE_ACCOUNT.rule("list"),
+        objects.CLUSTER_ROLE_BINDING.rule("list", "watch"),
+        objects.SERVICE_ACCOUNT.rule("list"),
         # For dry runs, and for the probe pods of `tenantry verify --network`.
-        POD.rule("get", "list", "create", "delete"),
-        *(type_.rule("list", "create") for type_ in (CLAIM, SERVICE)),
-        {
-            "apiGroups": [""],
-            "resources": ["users", "groups", "serviceaccounts"],
-            "verbs": ["impersonate"],
-        },
+        objects.POD.rule("get", "list", "create", "delete"),
+        *(type_.rule("list", "create") for type_ in (objects.CLAIM, objects.SERVICE)),
+        {"apiGroups": [""], "resources": _IMPERSONATED, "verbs": ["impersonate"]},
     ),
 )

@@ -25,12 +25,9 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
         members = members_on(cluster, spec.tenant.members)
         quota, version = spec.tenant.quota, spec.versions[assignment.version]
         if quota:
-            quota = quota.but(
-                clusters=[entry for entry in quota.clusters if entry.name == cluster.name]
-            )
-        overrides = [
-            override for override in version.overrides if override.clusters.matches(cluster)
-        ]
+            entries = [entry for entry in quota.clusters if entry.name == cluster.name]
+            quota = quota.but(clusters=entries)
+        overrides = [entry for entry in version.overrides if entry.clusters.matches(cluster)]
         own = spec.but(
             tenant=spec.tenant.but(members=members, quota=quota),
             clusters={cluster.name: assignment},

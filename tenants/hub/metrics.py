@@ -23,12 +23,8 @@ class UsageCollector(ViewCollector):
             if quota := tenant.status.quota:
                 for alarm in ALARMS:
                     alarms.add_metric([tenant.name, alarm], tenant.status.holds(alarm))
-                figures = (
-                    (budget, quota.hard),
-                    (available, quota.available),
-                    (excess, quota.possible_excess),
-                )
-                for gauge, amounts in figures:
+                figures = quota.hard, quota.available, quota.possible_excess
+                for gauge, amounts in zip((budget, available, excess), figures, strict=True):
                     for resource in quota.hard:
                         amount = amounts.get(resource, ZERO)
                         gauge.add_metric([tenant.name, resource], float(amount))

@@ -94,13 +94,12 @@ class Planner:
         tenant, plan = store.view(Tenant).get(name), self._plans.get(name)
         tenant = None if tenant and tenant.is_finalized else tenant
         previous, record = plan.spec if plan else None, store.view(DeletedTenant).get(name)
-        intent = (
-            gather_intent(tenant, store, previous, self._guard.held_on(name)) if tenant else None
-        )
+        intent = None
+        if tenant:
+            intent = gather_intent(tenant, store, previous, self._guard.held_on(name))
+        clusters = store.view(Cluster).list()
         reports = {report.name: report.status for report in self._reports.list(name)}
-        decided = next_plan(
-            intent, previous, store.view(Cluster).list(), reports, store.revision, now
-        )
+        decided = next_plan(intent, previous, clusters, reports, store.revision, now)
         deleted = deletions(intent, previous, record.spec if record else None)
         decided = decided and with_deletions(decided, deleted)
 
@@ -127,10 +126,8 @@ class Planner:
         except TooLarge as error:
             if tenant is None:
                 raise
-            self._failures[name] = (
-                _version(tenant),
-                TenantryError(str(error), reason=PLAN_TOO_LARGE),
-            )
+            failure = TenantryError(str(error), reason=PLAN_TOO_LARGE)
+            self._failures[name] = _version(tenant), failure
             self.failure_changes.notify(name)
         else:
             if self._failures.pop(name, None):

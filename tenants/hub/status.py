@@ -102,11 +102,8 @@ class StatusReconciler:
     async def _write_with_alarms(self, tenant: Tenant, status: TenantStatus) -> None:
         """Write the status, and record each budget alarm and each quota denial that is new."""
         before = {(condition.type, condition.reason) for condition in tenant.status.conditions}
-        raised = [
-            condition
-            for condition in status.conditions
-            if condition.type in ALARMS and (condition.type, condition.reason) not in before
-        ]
+        alarms = (condition for condition in status.conditions if condition.type in ALARMS)
+        raised = [alarm for alarm in alarms if (alarm.type, alarm.reason) not in before]
         records = [
             writes.create(AuditRecord.of(tenant, action, alarm.message))
             for alarm in raised

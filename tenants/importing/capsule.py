@@ -68,9 +68,8 @@ def _add_quota_and_limits(proposal: Proposal, spec: Document, namespaces: int) -
     hard = proposal.tightest(quotas.get("items") or ())
     proposal.set_budget({name: amount * copies for name, amount in hard.items()})
     ranges = _pop(spec, "limitRanges", "items") or ()
-    proposal.try_set(
-        ("limits",), [item for limit_range in ranges for item in limit_range["limits"]]
-    )
+    items = [item for limit_range in ranges for item in limit_range["limits"]]
+    proposal.try_set(("limits",), items)
     if (maximum := _pop(spec, "namespaceOptions", "quota")) is None:
         proposal.note("owners could add any number of namespaces; set selfService.maxNamespaces")
     else:
@@ -102,10 +101,5 @@ def _remaining_fields(rest: Document, prefix: str = "") -> Iterator[str]:
     for key, value in rest.items():
         if isinstance(value, dict) and key not in ("labels", "annotations", "matchLabels"):
             yield from _remaining_fields(value, f"{prefix}{key}.")
-        elif value != _CAPSULE_DEFAULTS.get(prefix + key, False) and value not in (
-            None,
-            "",
-            [],
-            {},
-        ):
+        elif value not in (None, "", [], {}, _CAPSULE_DEFAULTS.get(prefix + key, False)):
             yield prefix + key

@@ -11,20 +11,12 @@ from federation.errors import some
 from federation.model.base import Document
 from federation.model.names import is_system_namespace
 from federation.model.quantity import total
-from sync.kube.objects import (
-    LIMIT_RANGE,
-    NETWORK_POLICY,
-    RESOURCE_QUOTA,
-    ROLE_BINDING,
-    ObjectType,
-    is_terminating,
-    labels_of,
-    name_of,
-)
+from sync.kube import objects
+from sync.kube.objects import ObjectType, is_terminating, labels_of, name_of
 from tenants.importing.proposal import Proposal
 from tenants.labels import BOUNDARY, POD_SECURITY, boundary_labels
 
-TYPES = (RESOURCE_QUOTA, LIMIT_RANGE, ROLE_BINDING, NETWORK_POLICY)
+TYPES = (objects.RESOURCE_QUOTA, objects.LIMIT_RANGE, objects.ROLE_BINDING, objects.NETWORK_POLICY)
 
 Contents = Mapping[tuple[str, str], Sequence[Document]]
 """The existing objects, by kind and namespace."""
@@ -63,15 +55,13 @@ def propose(
     def by_namespace(type_: ObjectType) -> dict[str, Sequence[Document]]:
         return {name: contents.get((type_.kind, name), ()) for name in names}
 
-    _add_members(proposal, by_namespace(ROLE_BINDING))
-    _add_budget(proposal, by_namespace(RESOURCE_QUOTA))
-    _add_limits(proposal, by_namespace(LIMIT_RANGE))
+    _add_members(proposal, by_namespace(objects.ROLE_BINDING))
+    _add_budget(proposal, by_namespace(objects.RESOURCE_QUOTA))
+    _add_limits(proposal, by_namespace(objects.LIMIT_RANGE))
     _add_pod_security(proposal, namespaces)
-    found = by_namespace(NETWORK_POLICY)
-    if policies := [f"{name}/{name_of(policy)}" for name in names for policy in found[name]]:
-        proposal.note(
-            f"the peers of these NetworkPolicies belong in spec.network: {some(policies)}"
-        )
+    found = by_namespace(objects.NETWORK_POLICY)
+    if policies := some([f"{name}/{name_of(policy)}" for name in names for policy in found[name]]):
+        proposal.note(f"the peers of these NetworkPolicies belong in spec.network: {policies}")
     for namespace, (key, ours) in product(namespaces, boundary_labels(proposal.name).items()):
         if (theirs := labels_of(namespace).get(key, ours)) != ours:
             proposal.note(
@@ -121,9 +111,8 @@ def _add_budget(proposal: Proposal, quotas: Mapping[str, Sequence[Document]]) ->
     per_namespace = [proposal.tightest(quota["spec"] for quota in own) for own in quotas.values()]
     sums = total(per_namespace)
     if partial := [name for name in sums if not all(name in limits for limits in per_namespace)]:
-        proposal.note(
-            f"not in the budget, since some namespace has no limit on it: {some(partial)}"
-        )
+        names = some(partial)
+        proposal.note(f"not in the budget, since some namespace has no limit on it: {names}")
     proposal.set_budget({name: amount for name, amount in sums.items() if name not in partial})
 
 
@@ -135,6 +124,5 @@ def _add_limits(proposal: Proposal, ranges: Mapping[str, Sequence[Document]]) ->
     if all(other == first for other in others):
         proposal.try_set(("limits",), first)
     else:
-        proposal.note(
-            "the LimitRanges differ between its namespaces; the hub's defaults take their place"
-        )
+        note = "the LimitRanges differ between its namespaces; the hub's defaults take their place"
+        proposal.note(note)

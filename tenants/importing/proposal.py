@@ -16,6 +16,7 @@ from federation.model.validation import validated
 from tenants.kinds.tenant import Tenant
 
 _ACCOUNT = re.compile("system:serviceaccount:(?P<namespace>[^:]+):(?P<name>.+)")
+_SUBJECT_FIELDS = ("kind", "name", "namespace")
 _ROLES = {"admin": "owner", "edit": "editor", "view": "viewer"}
 
 
@@ -28,12 +29,8 @@ class Proposal:
     def new(cls, title: str, namespaces: Sequence[str], cluster: str) -> "Proposal":
         """The Tenant has no class and one cluster, so that applying it adds nothing new."""
         name = re.sub("[^a-z0-9]+", "-", title.lower())[:63].strip("-")
-        spec = {
-            "class": "",
-            "adopt": True,
-            "enforcement": "Observe",
-            "clusters": {"names": [cluster]},
-        }
+        clusters = {"names": [cluster]}
+        spec = {"class": "", "adopt": True, "enforcement": "Observe", "clusters": clusters}
         spec |= {"namespaces": [*namespaces]} if namespaces else {}
         kind = {"apiVersion": Tenant.kind.api_version, "kind": Tenant.kind.name}
         proposal = cls(kind | {"metadata": {"name": name}, "spec": spec})
@@ -71,9 +68,7 @@ class Proposal:
         elif str(subject.get("name")).startswith("system:"):
             self.note(f"{who} is the cluster's own, and is not made a member")
         else:
-            member = {
-                key: subject[key] for key in ("kind", "name", "namespace") if subject.get(key)
-            }
+            member = {key: subject[key] for key in _SUBJECT_FIELDS if subject.get(key)}
             member |= {"role": _ROLES[cluster_role]} | ({"namespaces": [*only]} if only else {})
             if member not in (members := lookup(self.document, ("spec", "members")) or []):
                 self.try_set(("members",), [*members, member])

@@ -31,10 +31,13 @@ class Activation:
     steps: Steps
     namespaces: TenantNamespaces
     funded: set[str]
-    """The namespaces whose quota has been in force. Later changes of their share delay nothing."""
+    """The namespaces whose quota has been in force. A later change of it delays nothing."""
 
     async def activate(self, name: str, slot: Slot, boundary: Boundary, isolated: bool) -> Phase:
-        """`isolated` says whether the tenant's cluster-wide network rules are in place."""
+        """Apply `boundary`, the objects rendered for a namespace that the plan lists as `slot`.
+
+        `isolated` says whether the tenant's cluster-wide network rules are in place.
+        """
         context, steps, live = self.context, self.steps, self.context.namespaces.get(name)
         if live and is_terminating(live):
             message = f"Namespace {name} is terminating, and will be made again"

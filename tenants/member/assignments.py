@@ -71,9 +71,8 @@ class Assignments:
         cluster = self._member.cluster
         assignment = plan.spec.assignment(cluster) if plan else None
         pool = plan.spec.node_pool_on(cluster) if plan else None
-        self._guards.reserve(
-            tenant, format_node_pool(pool.labels) if pool and pool.dedicated else None
-        )
+        reserved = format_node_pool(pool.labels) if pool and pool.dedicated else None
+        self._guards.reserve(tenant, reserved)
         affected = {tenant, *(self.tenants_with_pools() if pool else ())}
         if before := self.by_tenant.pop(tenant, None):
             affected.update(*map(self._tenants_assigned, before.assignment.slots))

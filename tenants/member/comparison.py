@@ -2,7 +2,8 @@
 
 After a restore, the hub's TenantPlans may be older than the member's objects, so nothing is written
 until an admin accepts. This runs in the member's worker meanwhile, renders each plan, and describes
-how the result differs from what is there. `tenantry restore diff` shows the lines.
+how the result differs from what is there. `tenantry restore diff` shows the lines. The guards are
+the admission policies that all tenants share.
 """
 
 from collections.abc import Iterator, Sequence
@@ -56,11 +57,9 @@ class Comparison:
 
     def _of_guards(self) -> Iterator[str]:
         cluster = self._member.cluster
-        pools = {
-            format_node_pool(pool.labels)
-            for plan in self._member.hub.view(TenantPlan).list()
-            if (pool := plan.spec.node_pool_on(cluster)) and pool.dedicated
-        }
+        plans = self._member.hub.view(TenantPlan).list()
+        chosen = filter(None, (plan.spec.node_pool_on(cluster) for plan in plans))
+        pools = {format_node_pool(pool.labels) for pool in chosen if pool.dedicated}
         classes = provisioned_classes(self._storage_classes)
         _, wanted = guard_objects(cluster.spec.platform, sorted(pools), classes)
         live = (self._guards[guard["kind"]].get(name_of(guard)) or {} for guard in wanted)
@@ -82,10 +81,8 @@ class Comparison:
         """The tenant's namespaces that are in use now, and that it does not have in the backup."""
         for name in sorted(namespaces_of(self._bindings.labelled(tenant))):
             if not (plan and plan.spec.has_namespace(name, self._member.cluster)):
-                yield (
-                    f"{tenant}: Namespace {name} would be withdrawn, "
-                    "so that its members and service accounts lose their access"
-                )
+                effect = "its members and service accounts lose their access"
+                yield f"{tenant}: Namespace {name} would be withdrawn, so that {effect}"
 
     def _of_tenant(self, plan: TenantPlan) -> Iterator[str]:
         cluster, wanted = self._member.cluster, set[tuple[str, str]]()
@@ -108,8 +105,7 @@ class Comparison:
             yield from self._of_quota(plan, name)
             for binding in boundary.access:
                 wanted.add((name, name_of(binding)))
-                live = self._bindings.get(name_of(binding), name)
-                yield from _of_access(binding, live)
+                yield from _of_access(binding, self._bindings.get(name_of(binding), name))
         for live in self._bindings.labelled(plan.name):
             is_of_a_role = name_of(live) in BINDING_NAMES.values()
             if is_of_a_role and (live["metadata"]["namespace"], name_of(live)) not in wanted:
@@ -135,9 +131,8 @@ class Comparison:
         by_kind = {document["kind"]: document for document in wanted}
         for type_ in RESTRICTION_TYPES:
             if type_ is not RESOURCE_QUOTA:
-                yield from self._of_object(
-                    type_, RESTRICTION_NAME, namespace, by_kind.get(type_.kind)
-                )
+                document = by_kind.get(type_.kind)
+                yield from self._of_object(type_, RESTRICTION_NAME, namespace, document)
 
     def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
         """The budget is divided anew on acceptance, so this lists only what is sure to change."""

@@ -1,7 +1,8 @@
 """The informers, the applier and the controllers that the passes over tenants share in one member.
 
-There is one `SyncContext` for each connection to a member. Beside the objects that Tenantry writes,
-it watches those of other people that can weaken a tenant's isolation, which it calls foreign.
+A pass is one reconcile of one tenant. There is one `SyncContext` for each connection to a member
+cluster. It watches the tenants' boundaries, which are the objects that Tenantry writes for them,
+and also the foreign objects: those of other people that can weaken a tenant's isolation.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -83,6 +84,10 @@ def _not_named(*names: str) -> dict[str, str]:
     return {"fieldSelector": ",".join(f"metadata.name!={name}" for name in names)}
 
 
+_FOREIGN_QUOTAS = WatchSpec(RESOURCE_QUOTA, selectors=_not_named(*OUR_QUOTAS), trim=trimmed_quota)
+_FOREIGN_POLICIES = WatchSpec(NETWORK_POLICY, selectors=_not_named(RESTRICTION_NAME))
+
+
 class SyncContext:
     def __init__(self, member: Member) -> None:
         self.cluster = member.cluster.name
@@ -109,25 +114,16 @@ class SyncContext:
         self.deleted = member.hub.view(DeletedTenant)
         self.cluster_roles = member.watch(WatchSpec(CLUSTER_ROLE, trim=metadata_only))
         self.nodes = member.watch(NODES)
-        self.foreign_quotas = member.watch(
-            WatchSpec(RESOURCE_QUOTA, selectors=_not_named(*OUR_QUOTAS), trim=trimmed_quota)
-        )
-        self.foreign_policies = member.watch(
-            WatchSpec(NETWORK_POLICY, selectors=_not_named(RESTRICTION_NAME))
-        )
+        self.foreign_quotas = member.watch(_FOREIGN_QUOTAS)
+        self.foreign_policies = member.watch(_FOREIGN_POLICIES)
         self.all_bindings = member.watch(WatchSpec(ROLE_BINDING, trim=_with_shared_subjects))
         self.cluster_bindings = member.watch(WatchSpec(CLUSTER_ROLE_BINDING))
         self.rights = TemporaryRights(member.client, self.applier, self.all_bindings)
         self.token_secrets = member.watch(TOKEN_SECRETS)
         self.claims = member.watch(CLAIMS)
-        self.namespace_contents = (
-            *self.informers.values(),
-            self.foreign_quotas,
-            self.foreign_policies,
-            self.all_bindings,
-            self.token_secrets,
-            self.claims,
-        )
+        foreign = (self.foreign_quotas, self.foreign_policies, self.all_bindings)
+        tenant_objects = (self.token_secrets, self.claims)
+        self.namespace_contents = (*self.informers.values(), *foreign, *tenant_objects)
         """The informers whose events call for another look at the namespace of the object."""
         self._member = member
 

@@ -13,7 +13,7 @@ from federation.model.paths import assigned
 from federation.runtime.events import changed
 from sync.kube import objects
 from sync.kube.errors import POD_SECURITY_VIOLATION, denial_in
-from sync.kube.objects import ObjectType, name_of
+from sync.kube.objects import ObjectType, full_title, name_of
 from sync.runtime.member import Member, MemberController
 from sync.runtime.reporter import Reporter
 from tenants.guards.guard import PROBE_ANNOTATION
@@ -24,23 +24,18 @@ from tenants.labels import OUR_BINDINGS, RESTRICTION_NAME
 from tenants.member.pods import controller_of
 from tenants.member.token_secrets import list_token_secrets, token_secret_warnings
 
-SCANNED_TYPES = (
-    objects.POD,
-    objects.CLAIM,
-    objects.SERVICE,
-    objects.NETWORK_POLICY,
-    objects.ROLE_BINDING,
-)
-
 _SCAN_INTERVAL_SECONDS = 30
 _SETTLE_SECONDS = 1
 """The member's admission reads namespaces from a cache, which must first show our labels."""
 _MAX_FINDINGS = 50
-_SET_BY_THE_CLUSTER = {
+_SCANNED_TYPES = {
     objects.POD: ("nodeName", "ephemeralContainers"),
     objects.CLAIM: ("volumeName",),
     objects.SERVICE: ("clusterIP", "clusterIPs", "healthCheckNodePort"),
+    objects.NETWORK_POLICY: (),
+    objects.ROLE_BINDING: (),
 }
+"""Each with the fields of its spec that the cluster sets, and that a copy therefore omits."""
 
 
 class ObserveScan(MemberController):
@@ -65,9 +60,9 @@ class ObserveScan(MemberController):
 
     def _is_observed(self, tenant: str) -> bool:
         plan, cluster = self._plans.get(tenant), self._member.cluster
-        return bool(
-            plan and plan.spec.is_active_on(cluster) and plan.spec.version_on(cluster).observes
-        )
+        if plan is None or not plan.spec.is_active_on(cluster):
+            return False
+        return plan.spec.version_on(cluster).observes
 
     async def _reconcile(self, tenant: str) -> float | None:
         last = self._reporter.last(self._name, tenant)
@@ -96,7 +91,7 @@ class ObserveScan(MemberController):
     async def _candidates(self, namespace: str) -> list[tuple[str, str, Document]]:
         """For each object: its title in a finding, and the path and body of its dry run."""
         found: dict[str, tuple[str, str, Document]] = {}
-        for type_ in SCANNED_TYPES:
+        for type_ in _SCANNED_TYPES:
             path = type_.path(namespace=namespace)
             for live in (await self._member.client.list(path))[0]:
                 if name_of(live) not in (RESTRICTION_NAME, *OUR_BINDINGS):
@@ -122,10 +117,9 @@ class ObserveScan(MemberController):
 
 def _title(type_: ObjectType, live: Document) -> str:
     """The pods of one controller count as one."""
-    metadata = live["metadata"]
     if type_ is objects.POD and (owner := controller_of(live)):
-        return f"pods of {owner.kind} {metadata['namespace']}/{owner.name}"
-    return f"{type_.kind} {metadata['namespace']}/{name_of(live)}"
+        return f"pods of {owner.kind} {live['metadata']['namespace']}/{owner.name}"
+    return full_title(type_.kind, live)
 
 
 def _as_new(type_: ObjectType, live: Document) -> Document:
@@ -135,8 +129,7 @@ def _as_new(type_: ObjectType, live: Document) -> Document:
         # Only its subjects are judged, and the hub may not be allowed to bind its own role.
         role = {"kind": "ClusterRole", "name": "view"}
         return document | {"subjects": live.get("subjects"), "roleRef": role}
-    omitted = _SET_BY_THE_CLUSTER.get(type_, ())
-    spec = {key: value for key, value in live["spec"].items() if key not in omitted}
+    spec = {key: value for key, value in live["spec"].items() if key not in _SCANNED_TYPES[type_]}
     if type_ is objects.SERVICE:
         spec["ports"] = [assigned(port, ("nodePort",), None) for port in spec.get("ports", ())]
     return document | {"spec": spec}

@@ -2,7 +2,7 @@
 
 A report answers one assignment (this cluster's part of the TenantPlan), which it names by its
 sequence number. It says whether the assignment has been carried out and why not, what each
-namespace is granted and uses, and what weakens the tenant's isolation without being ours to change.
+namespace is granted and uses, and which objects of other people weaken the tenant's isolation.
 """
 
 import time
@@ -55,7 +55,7 @@ class UsageReporter:
         return bool(assignment and (last.sequence, last.state) == (assignment.sequence, "Synced"))
 
     def forget(self, tenant: str) -> None:
-        """The tenant's next report need not keep its distance from the last."""
+        """Reset the tenant's rate limit, so that its next report need not wait."""
         self._reporter.forget(self._context.cluster, tenant)
 
     async def send(

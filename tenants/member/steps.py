@@ -1,7 +1,8 @@
 """The record of one pass over a tenant in a member: its changes, its failures, and its waits.
 
-A pass does not stop at the first error, since one broken namespace must not hold up the others.
-Each step notes its outcome here, and the tenant's report is made from the whole record.
+A pass is one reconcile of the tenant. It does not stop at the first error, since one broken
+namespace must not hold up the others. Each step notes its outcome here, and the tenant's report is
+made from the whole record.
 """
 
 import asyncio

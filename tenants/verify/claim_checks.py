@@ -28,11 +28,8 @@ async def _usable_classes(probe: Probe) -> list[str]:
 async def _claim(probe: Probe, **changes: object) -> Document:
     """A claim that obeys every rule of the tenant (if any claim can), with the given changes."""
     limits = await probe.client.find(LIMIT_RANGE.path(RESTRICTION_NAME, probe.name))
-    bounds = [
-        limit.get(end, {})
-        for limit in lookup(limits, ("spec", "limits")) or ()
-        for end in ("min", "max")
-    ]
+    items = lookup(limits, ("spec", "limits")) or ()
+    bounds = [item.get(end, {}) for item in items for end in ("min", "max")]
     size = next((bound["storage"] for bound in bounds if "storage" in bound), "1Gi")
     valid = {
         "accessModes": (probe.choices("access-modes") or ["ReadWriteOnce"])[:1],
@@ -51,8 +48,8 @@ async def _expect_claim_refused(probe: Probe, phrase: str, **changes: object) ->
     await probe.expect_refused(CLAIM, await _claim(probe, **changes), *phrases)
 
 
-async def _storage_classes(probe: Probe) -> None:
-    await _expect_claim_refused(probe, "storage class", storageClassName=PROBE_NAME)
+def _claim_with(phrase: str, **changes: object) -> Check:
+    return lambda probe: _expect_claim_refused(probe, phrase, **changes)
 
 
 async def _static_volumes(probe: Probe) -> None:
@@ -63,14 +60,13 @@ async def _static_volumes(probe: Probe) -> None:
 
 
 async def _attributes_classes(probe: Probe) -> None:
-    claim = await _claim(probe, volumeAttributesClassName=PROBE_NAME)
+    change = {"volumeAttributesClassName": PROBE_NAME}
+    claim = await _claim(probe, **change)
     dry_run = await probe.attempt("POST", CLAIM.path(namespace=probe.name), claim)
     # An API server that has the feature turned off drops the field before admission.
     if not dry_run.refusal and "volumeAttributesClassName" not in dry_run.result["spec"]:
         raise CheckSkipped("the cluster does not have volume attributes classes")
-    await _expect_claim_refused(
-        probe, "volume attributes class", volumeAttributesClassName=PROBE_NAME
-    )
+    await _expect_claim_refused(probe, "volume attributes class", **change)
 
 
 async def _access_modes(probe: Probe) -> None:
@@ -81,14 +77,10 @@ async def _access_modes(probe: Probe) -> None:
     await _expect_claim_refused(probe, "access mode", accessModes=forbidden[:1])
 
 
-async def _foreign_volumes(probe: Probe) -> None:
-    await _expect_claim_refused(probe, "foreign volume", volumeName="any")
-
-
 EXTRA: dict[str, Check] = {
-    "storage-classes": _storage_classes,
+    "storage-classes": _claim_with("storage class", storageClassName=PROBE_NAME),
     "static-volumes": _static_volumes,
     "volume-attributes-classes": _attributes_classes,
     "access-modes": _access_modes,
-    "foreign-volumes": _foreign_volumes,
+    "foreign-volumes": _claim_with("foreign volume", volumeName="any"),
 }

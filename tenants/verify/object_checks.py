@@ -65,10 +65,6 @@ async def _expect_no_access(probe: Probe, types: Sequence[ObjectType], namespace
         raise CheckFailed(f"the tenant may {some(allowed)} in {namespace or 'the cluster'}")
 
 
-async def _cluster_resources(probe: Probe) -> None:
-    await _expect_no_access(probe, _CLUSTER_SCOPED)
-
-
 async def _other_tenants(probe: Probe) -> None:
     foreign = ["kube-system"]
     for other in probe.namespaces:
@@ -152,9 +148,8 @@ async def _own_bindings(probe: Probe) -> None:
 
 async def _role_escalation(probe: Probe) -> None:
     await _own_bindings(probe)
-    await probe.expect_refused(
-        ROLE_BINDING, _binding("cluster-admin"), "permissions not currently held"
-    )
+    to_cluster_admin = _binding("cluster-admin")
+    await probe.expect_refused(ROLE_BINDING, to_cluster_admin, "permissions not currently held")
 
 
 async def _foreign_bindings(probe: Probe) -> None:
@@ -194,15 +189,14 @@ async def _default_deny(probe: Probe) -> None:
     metadata = {"name": RESTRICTION_NAME, "namespace": probe.name, "labels": labels}
     restamped = drift.stamped(NETWORK_POLICY.new(metadata, spec=spec))
     if drift.digest_of(restamped) != drift.digest_of(ours):
-        raise CheckFailed(
-            f"the rules of NetworkPolicy {RESTRICTION_NAME} are not those that the hub wrote"
-        )
+        message = f"the rules of NetworkPolicy {RESTRICTION_NAME} are not those that the hub wrote"
+        raise CheckFailed(message)
     if warnings := foreign_objects([], [*policies.values()]):
         raise CheckFailed(some(warnings))
 
 
 BENCHMARK: dict[str, Check] = {
-    "cluster-resources": _cluster_resources,
+    "cluster-resources": lambda probe: _expect_no_access(probe, _CLUSTER_SCOPED),
     "other-tenants": _other_tenants,
     "boundary-objects": _boundary_objects,
     "quota-changes": _quota_changes,

@@ -17,11 +17,15 @@ from sync.kube.objects import POD, ObjectType, labels_of, name_of
 from tenants.guards import settings
 from tenants.guards.settings import ANY, Setting
 from tenants.labels import POD_SECURITY
+from tenants.plan.ownership import annotations_of
+from tenants.plan.subjects import identity_of
 
 PROBE_NAME = "tenantry-verify"
 FOREIGN_IMAGE = "registry.invalid/probe"
 
 _QUOTA_PHRASES = ("exceeded quota", "failed quota", "insufficient quota")
+_RESTRICTED_CONTAINER = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+_NON_ROOT: Document = {"runAsNonRoot": True, "runAsUser": 65534}
 
 
 class CheckFailed(TenantryError):
@@ -66,7 +70,7 @@ class Probe:
 
     def setting(self, name: Setting) -> str:
         """One of the tenant's isolation settings, which are annotations on its namespaces."""
-        return str(self.namespace["metadata"].get("annotations", {}).get(settings.key(name), ""))
+        return annotations_of(self.namespace).get(settings.key(name), "")
 
     def choices(self, name: Setting) -> list[str] | None:
         """The values that a setting allows, or None if it allows any."""
@@ -81,35 +85,29 @@ class Probe:
             "name": "probe",
             "image": f"{registry}/probe",
             "imagePullPolicy": "Always",
-            "securityContext": {
-                "allowPrivilegeEscalation": False,
-                "capabilities": {"drop": ["ALL"]},
-            },
+            "securityContext": _RESTRICTED_CONTAINER,
         }
         valid = {
             "automountServiceAccountToken": False,
             "containers": [merge_patched(main, container or {})],
             "nodeSelector": pool,
             "runtimeClassName": next(iter(self.choices("runtime-classes") or ()), None),
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": 65534,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
+            "securityContext": _NON_ROOT | {"seccompProfile": {"type": "RuntimeDefault"}},
             "tolerations": [{"key": key, "value": value} for key, value in pool.items()],
         }
         return POD.new({"name": PROBE_NAME}, spec=merge_patched(valid, spec or {}))
 
     async def attempt(self, method: str, path: str, body: Document | None = None) -> DryRunResult:
-        return await self.client.trial(method, path, body, self._impersonation)
+        """Make a dry run as the tenant's user."""
+        kind, name = identity_of(self.subject)
+        headers = [("Impersonate-User", name)]
+        if kind == "Group":
+            headers = [("Impersonate-User", PROBE_NAME), ("Impersonate-Group", name)]
+        return await self.client.trial(method, path, body, headers)
 
     async def can(self, verb: str, type_: ObjectType, namespace: str = "") -> bool:
-        attributes = {
-            "verb": verb,
-            "group": type_.group,
-            "resource": type_.plural,
-            "namespace": namespace,
-        }
+        resource = {"group": type_.group, "resource": type_.plural, "namespace": namespace}
+        attributes = {"verb": verb, **resource}
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         review = await self.attempt("POST", path, {"spec": {"resourceAttributes": attributes}})
         if review.refusal:
@@ -119,22 +117,11 @@ class Probe:
     async def expect_admitted(self, type_: ObjectType, valid: Document) -> None:
         dry_run = await self.attempt("POST", type_.path(namespace=self.name), valid)
         if not _passed_admission(dry_run):
-            raise CheckFailed(
-                f"a good {type_.kind} was refused: {shortened(str(dry_run.refusal), 300)}"
-            )
+            raise CheckFailed(f"a good {type_.kind} was refused: {_refusal_text(dry_run)}")
 
     async def expect_refused(self, type_: ObjectType, invalid: Document, *phrases: str) -> None:
         dry_run = await self.attempt("POST", type_.path(namespace=self.name), invalid)
         expect_refusal(dry_run, *phrases)
-
-    @property
-    def _impersonation(self) -> list[tuple[str, str]]:
-        kind, name = self.subject["kind"], self.subject["name"]
-        if kind == "Group":
-            return [("Impersonate-User", PROBE_NAME), ("Impersonate-Group", name)]
-        if kind == "ServiceAccount":
-            name = f"system:serviceaccount:{self.subject['namespace']}:{name}"
-        return [("Impersonate-User", name)]
 
 
 Check = Callable[[Probe], Awaitable[None]]
@@ -147,9 +134,11 @@ def expect_refusal(dry_run: DryRunResult, *phrases: str, or_by_rbac: bool = Fals
     if or_by_rbac and dry_run.refusal and dry_run.refusal.reason == RBAC_DENIED:
         return
     if not any(phrase in str(dry_run.refusal) for phrase in phrases):
-        raise CheckFailed(
-            f"it was refused for another reason: {shortened(str(dry_run.refusal), 300)}"
-        )
+        raise CheckFailed(f"it was refused for another reason: {_refusal_text(dry_run)}")
+
+
+def _refusal_text(dry_run: DryRunResult) -> str:
+    return shortened(str(dry_run.refusal), 300)
 
 
 def _passed_admission(dry_run: DryRunResult) -> bool:

@@ -35,11 +35,7 @@ async def verify(
     """
     namespaces, _ = await client.list(NAMESPACE.path())
     if planned is None:
-        planned = {
-            name_of(namespace): namespace
-            for namespace in namespaces
-            if tenant_of(namespace) == tenant
-        }
+        planned = {name_of(live): live for live in namespaces if tenant_of(live) == tenant}
     probes: list[Probe] = []
     for name, namespace in planned.items():
         if len(probes) < _MAX_NAMESPACES and (found := await _strongest_subject(client, name)):

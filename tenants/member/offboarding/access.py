@@ -7,7 +7,7 @@ name that nobody has, and that records the original, so that the change can be u
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import orjson
 
@@ -39,8 +39,8 @@ from tenants.plan.subjects import (
 
 Rewrite = Callable[[Document, str], Document]
 """Given a subject and the namespace of its binding, returns what the subject is to become."""
-Edits = Mapping[str, Sequence[tuple[Document, list[Document]]]]
-"""By namespace: bindings, each with its new subjects."""
+Edits = list[tuple[Document, list[Document]]]
+"""The bindings to change in one namespace, each with its new subjects."""
 
 _MAX_BINDING_BYTES = 2**20
 """By default a member's etcd stores objects of up to 1.5 MiB."""
@@ -133,38 +133,35 @@ class TeamAccess:
         informer, applier = self._context.informers[NETWORK_POLICY.kind], self._context.applier
         if not self._steps.check(informer.error):
             return False
-        patches = [
-            applier.patch(NETWORK_POLICY, policy, {"spec": spec})
-            for policy in filter(None, (informer.get(RESTRICTION_NAME, name) for name in names))
-            if (spec := with_own_peers(policy["spec"], self._team.tenant, selectors))
-            != policy["spec"]
-        ]
+        patches = []
+        for policy in filter(None, (informer.get(RESTRICTION_NAME, name) for name in names)):
+            spec = with_own_peers(policy["spec"], self._team.tenant, selectors)
+            if spec != policy["spec"]:
+                patches.append(applier.patch(NETWORK_POLICY, policy, {"spec": spec}))
         return await self._steps.attempt(*patches)
 
-    def _edits(self, names: Iterable[str], rewrite: Rewrite) -> Edits:
-        edits: dict[str, list[tuple[Document, list[Document]]]] = {}
-        for name in names:
-            namespace = self._context.namespaces.get(name)
-            for binding in self._context.all_bindings.list(name) if namespace else ():
+    def _edits(self, names: Iterable[str], rewrite: Rewrite) -> dict[str, Edits]:
+        edits: dict[str, Edits] = {}
+        for namespace in self._context.existing(names):
+            name = name_of(namespace)
+            for binding in self._context.all_bindings.list(name):
                 if name_of(binding) in OUR_BINDINGS or is_temporary(binding):
                     continue
                 # Editing a binding to a Role needs a temporary binding for the hub, which a
                 # terminating namespace would refuse.
-                if namespace and is_terminating(namespace) and _is_to_a_role(binding):
+                if is_terminating(namespace) and _is_to_a_role(binding):
                     continue
                 before = subjects_of(binding)
                 if (after := [rewrite(subject, name) for subject in before]) != before:
                     edits.setdefault(name, []).append((binding, _storable(binding, after)))
         return edits
 
-    async def _write(self, edits: Edits) -> bool:
+    async def _write(self, edits: Mapping[str, Edits]) -> bool:
         if not self._steps.check(self._context.all_bindings.error):
             return False
         return all(await asyncio.gather(*map(self._write_in, edits, edits.values())))
 
-    async def _write_in(
-        self, namespace: str, edits: Sequence[tuple[Document, list[Document]]]
-    ) -> bool:
+    async def _write_in(self, namespace: str, edits: Edits) -> bool:
         applier, results = self._context.applier, []
 
         async def write(*, of_roles: bool) -> None:

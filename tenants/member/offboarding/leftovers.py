@@ -30,13 +30,10 @@ _NOT_OWNED = ("StrayLabel", "TenantDeleted")
 
 
 def former_team(context: SyncContext, namespace: Document) -> Team:
-    """The team that a namespace records as its owner."""
+    """The members and service accounts of the tenant that a namespace records as its owner."""
     tenant, uid = labels_of(namespace).get(TENANT, ""), owner_uid(namespace)
-    names = {
-        name_of(live)
-        for live in (namespace, *context.namespaces.labelled(tenant))
-        if owner_uid(live) == uid and was_set_up_by_a_hub(live)
-    }
+    labelled = filter(was_set_up_by_a_hub, (namespace, *context.namespaces.labelled(tenant)))
+    names = {name_of(live) for live in labelled if owner_uid(live) == uid}
     plan, record = context.plans.get(tenant), context.deleted.get(tenant)
     if plan and plan.spec.tenant_uid == uid:
         members = plan.spec.tenant.members
@@ -86,18 +83,13 @@ class Leftovers:
     def refresh(self, tenant: str, active: Iterable[str]) -> bool:
         """Returns whether the tenant's part of the list has changed."""
         before, in_use = self._by_tenant.pop(tenant, []), set(active)
-        labelled = sorted(self._context.namespaces.labelled(tenant), key=name_of)
-        found = [
-            LeftBehind(
-                namespace=name_of(live),
-                tenant=tenant,
-                reason=reason,
-                still_granting=[] if reason == "StrayLabel" else self._granting(name_of(live)),
-            )
-            for live in labelled
-            if (reason := self._reason(live))
-            and not (reason == "Retained" and name_of(live) in in_use)
-        ]
+        found = []
+        for live in sorted(self._context.namespaces.labelled(tenant), key=name_of):
+            name, reason = name_of(live), self._reason(live)
+            if reason and not (reason == "Retained" and name in in_use):
+                entry = LeftBehind(namespace=name, tenant=tenant, reason=reason)
+                granting = [] if reason == "StrayLabel" else self._granting(name)
+                found.append(entry.but(still_granting=granting))
         if found:
             self._by_tenant[tenant] = found
         return found != before

@@ -47,13 +47,11 @@ class TemporaryRights:
             self._in_use.remove(name)
 
     def unused(self, namespace: str) -> list[Document]:
-        return [
-            binding
-            for binding in self._bindings.list(namespace)
-            if is_temporary(binding) and name_of(binding) not in self._in_use
-        ]
+        temporary = filter(is_temporary, self._bindings.list(namespace))
+        return [binding for binding in temporary if name_of(binding) not in self._in_use]
 
     async def remove(self, binding: Document) -> None:
+        """Returns no `Change`, so that the deletion is neither audited nor taken for drift."""
         await self._applier.delete(ROLE_BINDING, binding)
 
     async def _await_effect(self, namespace: str) -> None:

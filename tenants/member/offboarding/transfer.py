@@ -1,13 +1,15 @@
 """Recording a tenant as the owner of a namespace that a hub has already set up in a member.
 
-If the namespace was another team's, that team's access ends first, and the namespace's service
-accounts are marked for replacement, so that no old token works for the new tenant's data.
+A team is a tenant's members together with the service accounts of its namespaces. If the namespace
+was another team's, that team's access ends first, and the namespace's service accounts are marked
+for replacement, so that no old token works for the new tenant's data.
 """
 
 from federation.model.base import Document
 from sync.kube.applier import Change
 from sync.kube.objects import NAMESPACE, labels_of, name_of
 from tenants.kinds.plan import TenantPlan
+from tenants.kinds.spec import TenantMember
 from tenants.labels import LEFT_BEHIND, TENANT
 from tenants.member.context import SyncContext
 from tenants.member.offboarding.access import TeamAccess
@@ -16,7 +18,7 @@ from tenants.member.offboarding.leftovers import former_team
 from tenants.member.steps import Steps
 from tenants.plan.network import left_behind_selector, tenant_selector
 from tenants.plan.ownership import owner_annotation, owner_uid
-from tenants.plan.subjects import Team
+from tenants.plan.subjects import Identity, Team
 
 
 class Transfer:
@@ -52,19 +54,16 @@ class Transfer:
 
     def _undoes_a_deletion(self, namespace: Document) -> bool:
         """Whether this tenant has exactly the members of the deleted one, so tokens may stay."""
-        spec, context = self._plan.spec, self._context
+        spec = self._plan.spec
         if spec.deleted is None or owner_uid(namespace) != spec.deleted.uids[-1]:
             return False
-        before, after = (
-            {
-                (identity, member.role)
-                for member in members
-                for identity in context.identities([member])
-            }
-            for members in (spec.deleted.members, spec.tenant.members)
-        )
+        before, after = self._roles(spec.deleted.members), self._roles(spec.tenant.members)
         # Two tenants that have only viewers, or nobody, need not be the same team.
         return before == after and any(role != "viewer" for _, role in before)
+
+    def _roles(self, members: list[TenantMember]) -> set[tuple[Identity, str]]:
+        identities = self._context.identities
+        return {(identity, member.role) for member in members for identity in identities([member])}
 
     async def _record(self, namespace: Document, *, is_new_team: bool) -> bool:
         plan, name, labels = self._plan, name_of(namespace), labels_of(namespace)

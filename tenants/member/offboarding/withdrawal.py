@@ -53,9 +53,8 @@ class Withdrawal:
             keep = [name_of(binding) for binding in bindings if not namespaces.is_labelled(binding)]
             return "Absent" if await context.prune(steps, ROLE_BINDING, name, keep) else "Pending"
         if context.quotas.has_interim(namespaces.plan.name, name):
-            steps.wait(
-                "QuotaChanging", f"ResourceQuota {name}/{RESTRICTION_NAME} is being changed", name
-            )
+            message = f"ResourceQuota {name}/{RESTRICTION_NAME} is being changed"
+            steps.wait("QuotaChanging", message, name)
         elif slot.state == "Retained":
             return "Retained"
         elif slot.uid is None:
