@@ -39,12 +39,11 @@ _MAX_ENDED_TASKS = 2000
 
 def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     in_scheduler = partial(HubService, role="scheduler")
+    sharded = partial(HubService, sharded=True)
     services = [
         in_scheduler("violation-router", lambda hub: Router(hub, recorder).controller.run()),
         in_scheduler("isolation-gate", lambda hub: IsolationAdmitter(hub).controller.run()),
-        HubService(
-            "isolations", lambda hub: Executor(hub, recorder).controller.run(), sharded=True
-        ),
+        sharded("isolations", lambda hub: Executor(hub, recorder).controller.run()),
         HubService("governance-metrics", lambda hub: GovernanceCollector(hub).run()),
     ]
     return HubSide(services=services, endpoints=[alertmanager_endpoint(store)])

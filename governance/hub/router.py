@@ -21,7 +21,7 @@ from governance.hub.committing import commit_in_order, writes_for
 from governance.hub.pacing import CpuPacer
 from governance.hub.policy_status import policy_status_controller
 from governance.kinds.policy import GovernancePolicy
-from governance.kinds.task import IsolationTask
+from governance.kinds.task import IsolationTask, is_mild
 from governance.kinds.violation import Violation
 from governance.plan.routing import PolicyChoice, Route, choose_policy, routes, with_severity_of
 from governance.plan.steps import Step, audit_record
@@ -39,8 +39,7 @@ class Router:
         self.controller = (
             Controller("violation-router", self._reconcile, store, workers=1, all_keys=self._reset)
             .handles(Violation, self._track_violation)
-            .watches(IsolationTask, _tenant_if_critical, when=_unblocks_routing)
-            .watches(IsolationTask, lambda task: [task.tenant], when=_unblocks_routing, bulk=True)
+            .watches(IsolationTask, lambda task: [task.tenant], when=_unblocks, bulk=is_mild)
             .resyncs_on(GovernancePolicy, when=changed(lambda policy: policy.spec))
             .resyncs_on(Tenant, Cluster, when=updated(lambda selected: selected.metadata.labels))
             .also_runs(policies=policy_status_controller(store, recorder).run)
@@ -57,7 +56,7 @@ class Router:
             self._arrivals.pop(old.metadata.uid, None)
         if new and (old is None or old.spec != new.spec):
             self._arrivals[new.metadata.uid] = time.monotonic()
-            self.controller.queue.add(new.tenant, bulk=new.spec.severity != "Critical")
+            self.controller.queue.add(new.tenant, bulk=is_mild(new))
 
     def _choice_for(self, violation: Violation) -> PolicyChoice:
         if (uid := violation.metadata.uid) not in self._choices:
@@ -85,14 +84,10 @@ class Router:
             metrics.MATCH_DURATION.observe(time.monotonic() - arrived)
 
 
-def _unblocks_routing(old: IsolationTask | None, new: IsolationTask | None) -> bool:
+def _unblocks(old: IsolationTask | None, new: IsolationTask | None) -> bool:
     """Whether a task has stopped waiting, which makes room for another, or must be replaced."""
     stopped_waiting = old and old.is_waiting and not (new and new.is_waiting)
     return bool(stopped_waiting or (old and new and new.status.superseded))
-
-
-def _tenant_if_critical(task: IsolationTask) -> list[str]:
-    return [task.tenant] if task.spec.severity == "Critical" else []
 
 
 def _writes(change: Route | Step) -> list[Write[Any]]:

@@ -68,7 +68,7 @@ class Execution(Model):
 class IsolationReportStatus(Model):
     schema_name = "Findings"
 
-    sighting: Preflight | None = None
+    sighting: Preflight | None = None  # The preflight. Stored objects and agents use this name.
     execution: Execution | None = None
 
 

@@ -36,9 +36,8 @@ def _check_count_or_percentage(value: Any) -> int | str:
         return value
     if isinstance(value, str) and value.isdigit():
         raise ValueError("a number of pods goes without quotes, and a share needs its %")
-    raise ValueError(
-        f'{quoted(value)} is neither a number of pods above 0 nor a share such as "25%"'
-    )
+    shown = quoted(value)
+    raise ValueError(f'{shown} is neither a number of pods above 0 nor a share such as "25%"')
 
 
 class Action(Model):

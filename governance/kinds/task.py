@@ -16,7 +16,7 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.clock import Timestamp, parse_duration
 from federation.model.resource import Column, Kind, Resource, Views
 from governance.kinds.rules import Action, Rules
-from governance.kinds.violation import SEVERITIES, Severity, Target
+from governance.kinds.violation import SEVERITIES, Severity, Target, Violation
 
 Phase = Literal[
     "Pending", "Deferred", "Simulated", "Active", "Releasing", "Released", "Completed", "Failed"
@@ -168,3 +168,8 @@ class IsolationTask(Resource):
     def restored(self) -> Self | None:
         """An open task is not restored, since somebody may have released it after the backup."""
         return None if self.is_open else self
+
+
+def is_mild(breach: Violation | IsolationTask) -> bool:
+    """Whether it is less than Critical. Controllers queue such work behind the rest."""
+    return breach.spec.severity != "Critical"

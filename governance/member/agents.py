@@ -16,6 +16,7 @@ from cryptography import x509
 from federation.certificates import is_past_two_thirds
 from federation.errors import TenantryError
 from federation.model.base import Document
+from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.paths import lookup
 from federation.pki import KeyPair
@@ -47,6 +48,10 @@ class NodeAgents:
         for lease in self.leases:
             if announcement := announcement_on(lease):
                 yield node_of(lease), announcement
+
+    def isolated_pods(self) -> set[str]:
+        """The UIDs of the pods on which some agent has an order in force."""
+        return {hold.pod for _, agent in self for hold in agent.holds if hold.deadline > now()}
 
     def on(self, node: str) -> Announcement | None:
         self.leases.require_synced()

@@ -3,8 +3,8 @@
 No open IsolationTask is restored, and the worker releases every pod that no task asks to isolate.
 """
 
-from federation.model.clock import now
 from governance.member.agents import NodeAgents
+from governance.node.pods import pod_name
 from sync.runtime.member import Member
 from tenants.member.pods import RUNNING_PODS
 
@@ -15,10 +15,6 @@ class IsolationComparison:
         self._pods = member.watch(RUNNING_PODS)
 
     async def differences(self) -> list[str]:
-        holds = (hold for _, agent in self._agents for hold in agent.holds)
-        held = {hold.pod for hold in holds if hold.deadline > now()}
-        return sorted(
-            f"the isolation of the pod {metadata['namespace']}/{metadata['name']} would be lifted"
-            for pod in self._pods
-            if (metadata := pod["metadata"])["uid"] in held
-        )
+        isolated = self._agents.isolated_pods()
+        pods = (pod for pod in self._pods if pod["metadata"]["uid"] in isolated)
+        return sorted(f"the isolation of the pod {pod_name(pod)} would be lifted" for pod in pods)

@@ -10,7 +10,7 @@ import time
 
 from federation.errors import TenantryError, shortened, some
 from federation.model.base import Document
-from federation.model.clock import now, parse_duration
+from federation.model.clock import parse_duration
 from federation.model.resource import UNKNOWN_FIELD, unknown_spec
 from governance.kinds.report import Execution, IsolationReportStatus
 from governance.kinds.task import IsolationOrder, IsolationReceipt, IsolationTask, PinnedPod
@@ -47,7 +47,7 @@ class Isolator(MemberController):
         )
 
     def cleanup_complete(self) -> bool:
-        return not any(hold.deadline > now() for _, agent in self._agents for hold in agent.holds)
+        return not self._agents.isolated_pods()
 
     def _tasks_losing_pods(self, changed: Document) -> list[str]:
         """The tasks in this pod's namespace of which a pod is gone or is being deleted."""

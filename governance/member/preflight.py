@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from governance.kinds.report import IsolationReportStatus, Preflight
-from governance.kinds.task import IsolationTask, PinnedPod
+from governance.kinds.task import IsolationTask, PinnedPod, is_mild
 from governance.member.agents import NodeAgents, agent_missing
 from governance.member.tasks import SelectedTasks
 from governance.node.pods import why_unsupported
@@ -39,8 +39,7 @@ class PreflightReporter(MemberController):
         self._nodes = member.watch(NODES)
         self.controller = (
             member.controller("sightings", self._reconcile, workers=2, all_keys=tasks.all_keys)
-            .watches(IsolationTask, tasks.key_if_selected, when=_is_critical)
-            .watches(IsolationTask, tasks.key_if_selected, bulk=True)
+            .watches(IsolationTask, tasks.key_if_selected, bulk=is_mild)
             .watches(self._pods, tasks.keys_in_namespace_of, delay=_DEBOUNCE_SECONDS)
             .watches(self._pdbs, lambda _: tasks.all_keys(), delay=_DEBOUNCE_SECONDS)
         )
@@ -103,7 +102,3 @@ class PreflightReporter(MemberController):
 def _needs_preflight(task: IsolationTask) -> bool:
     will_destroy = task.status.phase == "Active" and task.spec.rules.destroys
     return task.is_waiting or (will_destroy and not task.is_destroying)
-
-
-def _is_critical(_: IsolationTask | None, new: IsolationTask | None) -> bool:
-    return new is not None and new.spec.severity == "Critical"

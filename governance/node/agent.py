@@ -35,6 +35,7 @@ from sync.kube.informer import Informer, WatchSpec
 from sync.kube.objects import LEASE, MANAGED_BY, NODE, SECRET, name_of
 
 _ANNOUNCEMENT_SECONDS = 15
+_CERTIFICATE_SECRET = WatchSpec(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SECRET])
 
 log = structlog.get_logger()
 
@@ -61,9 +62,7 @@ class NodeAgent:
         self._client = client
         self._settings = settings
         self._pods = NodePods(client, settings.node, settings.plain_runtimes)
-        self._secret = Informer(
-            client, WatchSpec(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SECRET])
-        )
+        self._secret = Informer(client, _CERTIFICATE_SECRET)
 
     async def run(self) -> None:
         with exclusive(self._settings.state):
@@ -148,15 +147,14 @@ class NodeAgent:
 
 def _lease(node: Document, announcement: Announcement) -> Document:
     name, uid = name_of(node), node["metadata"]["uid"]
-    return LEASE.new(
-        {
-            "name": protocol.LEASE_PREFIX + name,
-            "namespace": HUB_NAMESPACE,
-            "labels": MANAGED_BY | {protocol.LABEL: "true"},
-            "annotations": {protocol.LABEL: protocol.encode(announcement).decode()},
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
-        }
-    )
+    metadata = {
+        "name": protocol.LEASE_PREFIX + name,
+        "namespace": HUB_NAMESPACE,
+        "labels": MANAGED_BY | {protocol.LABEL: "true"},
+        "annotations": {protocol.LABEL: protocol.encode(announcement).decode()},
+        "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}],
+    }
+    return LEASE.new(metadata)
 
 
 def _address(node: Document, port: int) -> str:

@@ -62,9 +62,8 @@ class Journal:
                 self._records[path.stem] = PodRecord.from_stored(orjson.loads(path.read_bytes()))
             except ValueError as error:
                 # The other pods must still be released on time.
-                log.error(
-                    "cannot read a pod's record; delete that pod", file=str(path), error=str(error)
-                )
+                message = "cannot read a pod's record; delete that pod"
+                log.error(message, file=str(path), error=str(error))
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._records])

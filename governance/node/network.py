@@ -19,7 +19,6 @@ from pathlib import Path
 
 import psutil
 
-from federation.errors import TenantryError
 from federation.runtime.process import completed
 from governance.node.cgroups import NotRunning
 from governance.node.limits import BLOCKED, UNLIMITED, Switch
@@ -40,10 +39,8 @@ Tables = dict[str, list[str]]
 """The definitions of each table's chains, by the table's family and name."""
 
 
-class NoProcesses(TenantryError):
+class NoProcesses(NotRunning):
     """The pod has no processes, and so no network namespace."""
-
-    reason = "PodNotRunning"
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,8 @@ from tenants.labels import BOUNDARY, tenant_of
 class NodePods:
     def __init__(self, client: Client, node: str, plain_runtimes: Collection[str]) -> None:
         self.pods = Informer(client, WatchSpec(POD, "", {"fieldSelector": f"spec.nodeName={node}"}))
-        self.namespaces = Informer(
-            client, WatchSpec(NAMESPACE, "", {"labelSelector": BOUNDARY}, trim=metadata_only)
-        )
+        of_tenants = WatchSpec(NAMESPACE, "", {"labelSelector": BOUNDARY}, trim=metadata_only)
+        self.namespaces = Informer(client, of_tenants)
         self._runtimes = plain_runtimes
 
     def find(self, uid: str) -> Document | None:

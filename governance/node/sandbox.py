@@ -64,7 +64,8 @@ class Sandbox:
         _kill(to_kill)  # Before the thaw, so that no paused process gets to run again.
         keys = [*(self._journal[self._uid].saved | wanted)]
         # Under cgroup v1 a quota may not exceed its parent's, so a failed change gets a second try.
-        errors = await self._adjust_all([*await self._adjust_all(keys, wanted)], wanted)
+        failed = await self._adjust_all(keys, wanted)
+        errors = await self._adjust_all([*failed], wanted)
         for key, problem in errors.items():
             tasks = wanted_by.get(key) or [order.task for order in self._orders]
             failures |= dict.fromkeys(tasks, problem)

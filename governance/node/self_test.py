@@ -36,10 +36,8 @@ async def self_test(root: Cgroup) -> AsyncIterator[tuple[str, str | None]]:
         journal, uid = Journal(Path(state)), str(uuid.uuid4())
 
         async def order(*actions: Action) -> None:
-            deadline = now() + timedelta(minutes=1)
-            request = NodeOrder(
-                task=uid, pod=uid, sequence=0, deadline=deadline, actions=[*actions]
-            )
+            until = now() + timedelta(minutes=1)
+            request = NodeOrder(task=uid, pod=uid, sequence=0, deadline=until, actions=[*actions])
             journal[uid] = PodRecord(orders={uid: request}, saved=journal[uid].saved)
             failures = await Sandbox(uid, cgroup, journal, is_terminating=False).apply()
             for failure in failures.values():

@@ -8,7 +8,7 @@ task is marked as superseded, which happens when the policies change before the 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from federation.cel.engine import Evaluation, Expression
@@ -17,7 +17,7 @@ from federation.kinds.cluster import Cluster
 from federation.kinds.revision import Revision
 from federation.model.base import digest
 from federation.model.resource import UNKNOWN_FIELD, ObjectMeta, Views, unknown_spec
-from governance.kinds.policy import CEL_VARIABLE, GovernancePolicy, GovernanceSpec, Match
+from governance.kinds.policy import CEL_VARIABLE, GovernancePolicy, Match
 from governance.kinds.task import IsolationTask, TaskSpec, TaskStatus
 from governance.kinds.violation import SEVERITIES, Target, Violation, ViolationSpec, ViolationStatus
 from governance.plan.steps import Step, Why, step
@@ -31,9 +31,8 @@ MAX_WAITING = 20
 class PolicyChoice:
     policy: GovernancePolicy | None = None
     revision: str = ""
-    reason: str = ""
-    """With `message`, why no policy was chosen."""
-    message: str = ""
+    unmatched: ViolationStatus = field(default_factory=ViolationStatus)
+    """If there is no policy, the status that says why."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,19 @@ def choose_policy(violation: Violation, views: Views) -> PolicyChoice:
         for policy in views.view(GovernancePolicy).list()
         if policy.spec.match.slo == slo and _selects(policy.spec.match, violation.tenant, views)
     )
-    for policy in sorted(candidates, key=lambda policy: (_precedence(policy.spec), policy.name)):
+    for policy in sorted(candidates, key=_precedence):
         if (mismatch := _mismatch(policy.spec.match, violation, views)) is None:
             if problem := unknown_spec(policy):
-                return PolicyChoice(reason=UNKNOWN_FIELD, message=shortened(problem, 500))
+                return _no_choice(UNKNOWN_FIELD, problem)
             return PolicyChoice(policy, Revision.name_for(policy))
         mismatches.append(f"{policy.name}: {mismatch}")
     message = "; ".join(mismatches) or f"no policy is for this tenant and the SLO {quoted(slo)}"
-    reason = "PolicyMismatch" if mismatches else "NoPolicy"
-    return PolicyChoice(reason=reason, message=shortened(message, 500))
+    return _no_choice("PolicyMismatch" if mismatches else "NoPolicy", message)
+
+
+def _no_choice(reason: str, message: str) -> PolicyChoice:
+    status = ViolationStatus(state="Unmatched", reason=reason, message=shortened(message, 500))
+    return PolicyChoice(unmatched=status)
 
 
 def routes(
@@ -89,19 +92,15 @@ def routes(
         yield from (_superseded(task, now) for task in outdated.values())
         return
 
-    specs = [(task, task.spec) for task in by_name.values()]
-    joinable = {
-        _join_key(spec.policy, spec.target): task for task, spec in specs if _joinable(task)
-    }
-    waiting = Counter(_queue_key(spec.policy, spec) for task, spec in specs if task.is_waiting)
+    can_be_joined = filter(_joinable, by_name.values())
+    joinable = {_join_key(task.spec.policy, task.spec.target): task for task in can_be_joined}
+    waiting_specs = (task.spec for task in by_name.values() if task.is_waiting)
+    waiting = Counter(_queue_key(spec.policy, spec) for spec in waiting_specs)
     unrouted = (pair for pair in choices if _needs_a_task(pair[0], by_name))
     for violation, choice in sorted(unrouted, key=lambda pair: _rank(*pair)):
         if (policy := choice.policy) is None:
-            status = ViolationStatus(
-                state="Unmatched", reason=choice.reason, message=choice.message
-            )
-            if violation.status != status:
-                yield Route(violation, status)
+            if violation.status != choice.unmatched:
+                yield Route(violation, choice.unmatched)
             continue
         key, severity = _join_key(policy.name, violation.spec.target), violation.spec.severity
         task, new, promoted = joinable.get(key), None, None
@@ -120,8 +119,8 @@ def with_severity_of(violation: Violation, task: IsolationTask) -> IsolationTask
     return task.but(spec=task.spec.but(severity=violation.spec.severity))
 
 
-def _precedence(spec: GovernanceSpec) -> tuple[bool, int]:
-    return spec.dry_run, -spec.priority
+def _precedence(policy: GovernancePolicy) -> tuple[bool, int, str]:
+    return policy.spec.dry_run, -policy.spec.priority, policy.name
 
 
 def _selects(match: Match, name: str, views: Views) -> bool:

@@ -17,8 +17,8 @@ def from_a_later_release(resource):
 def test_a_violation_goes_neither_to_such_a_policy_nor_to_a_lesser_one():
     first = from_a_later_release(policy("first", match={"slo": "cpu"}, priority=2))
     choice = choose_policy(violation(), FixedViews([tenant(), cluster("eu"), first, policy()]))
-    assert (choice.policy, choice.reason) == (None, "UnknownField")
-    assert "spec.onlyAtNight from a later release" in choice.message
+    assert (choice.policy, choice.unmatched.reason) == (None, "UnknownField")
+    assert "spec.onlyAtNight from a later release" in choice.unmatched.message
 
 
 def test_such_a_task_takes_no_step_but_its_release():
