@@ -11,13 +11,7 @@ from federation.model.base import Document
 from tenantry.cli import app
 from tenantry.server.hub import KINDS
 
-_CREATED_BY_COMMANDS = (
-    "AccessToken",
-    "PolicyPreview",
-    "Restoration",
-    "Verification",
-    "WorkloadMove",
-)
+_MADE_BY_COMMANDS = ("AccessToken", "PolicyPreview", "Restoration", "Verification", "WorkloadMove")
 _NOTICE = "`make docs` makes this page from the code."
 
 
@@ -49,9 +43,8 @@ def _cli() -> Iterator[str]:
             if argument.show and not argument.children:
                 default = argument.field_info.default
                 has_default = isinstance(default, str | int | Path) and default is not False
-                shown_default = (
-                    "required" if argument.required else f"`{default}`" if has_default else ""
-                )
+                shown_default = f"`{default}`" if has_default else ""
+                shown_default = "required" if argument.required else shown_default
                 choices = ", ".join(argument.get_choices() or ())
                 meaning = f"{argument.parameter.help or ''} {choices and f'One of {choices}.'}"
                 rows.append(_row(f"`{', '.join(argument.names)}`", shown_default, meaning))
@@ -60,12 +53,9 @@ def _cli() -> Iterator[str]:
 
 def _api() -> Iterator[str]:
     """The kinds that people write, and then the types that they are made of."""
-    models = [
-        model
-        for model in KINDS
-        if model.kind.group == "tenantry.io"
-        and not (model.kind.read_only or model.kind.name in _CREATED_BY_COMMANDS)
-    ]
+    writable = (model for model in KINDS if not model.kind.read_only)
+    ours = (model for model in writable if model.kind.group == "tenantry.io")
+    models = [model for model in ours if model.kind.name not in _MADE_BY_COMMANDS]
     schemas = openapi_document(models)["components"]["schemas"]
     kinds = {model.__name__: model.kind for model in models}
     yield f"# API reference\n\n{_NOTICE} `kubectl explain` has the other kinds too.\n"

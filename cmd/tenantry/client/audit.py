@@ -13,11 +13,7 @@ from tenantry.client import printing
 
 
 async def list_records(
-    client: Client,
-    tenant: str | None,
-    actor: str | None,
-    start: datetime | None,
-    end: datetime | None,
+    hub: Client, tenant: str | None, actor: str | None, start: datetime | None, end: datetime | None
 ) -> list[Document]:
     """The records exactly as the hub serves them, from `start` up to but not including `end`."""
 
@@ -26,7 +22,7 @@ async def list_records(
         return (start is None or start <= time) and (end is None or time < end)
 
     selector = field_selector({"spec.tenant": tenant, "spec.actor": actor})
-    records, _ = await client.list(AuditRecord.kind.path(), {"fieldSelector": selector})
+    records, _ = await hub.list(AuditRecord.kind.path(), {"fieldSelector": selector})
     return [*filter(is_in_period, records)]
 
 
@@ -44,8 +40,8 @@ def show(records: list[Document], style: printing.Style | Literal["jsonl"]) -> N
         printing.print_table(["TIME", "ACTOR", "ACTION", "OBJECT", "DETAIL"], rows)
 
 
-async def verify(client: Client, style: printing.Style) -> None:
-    result = await client.get("/audit/verification")
+async def verify(hub: Client, style: printing.Style) -> None:
+    result = await hub.get("/audit/verification")
     if style != "table":
         printing.print_data(result, style)
     elif result["problems"]:

@@ -24,9 +24,7 @@ async def wait_until_joined(client: Client, name: str, seconds: float, timeout: 
 async def leave(client: Client, name: str, seconds: float, timeout: str, *, force: bool) -> None:
     await joining.leave(client, name, force=force)
     with waiting(f"Withdrawing access from {name}"):
-        cluster = await joining.wait_for_cluster(
-            client, name, lambda cluster: cluster is None, seconds
-        )
+        cluster = await joining.wait_for_cluster(client, name, lambda found: found is None, seconds)
     if cluster:
         status = cluster.status
         cause = "see the status of its tenants" if status.ready else status.explanation

@@ -26,7 +26,7 @@ from sync.kube.objects import NETWORK_POLICY, SERVICE_ACCOUNT
 from tenants.kinds.report import UsageReport
 from tenants.labels import RESTRICTION_NAME
 from testbed.hub import TENANTRY, Hub
-from testbed.members import MemberCluster, Members
+from testbed.members import Members
 from testbed.waiting import wait_for
 
 _CLUSTERS = {
@@ -50,7 +50,7 @@ def run_demo(*, once: bool) -> None:
         console.print("Starting three Kubernetes control planes and a hub...", style="bold")
         members = stack.enter_context(Members(directory))
         members.start(list(_CLUSTERS))
-        tour = Tour(console, kubectl, stack.enter_context(Hub(directory / "hub")), members.clusters)
+        tour = Tour(console, kubectl, stack.enter_context(Hub(directory / "hub")), members)
         # A second Ctrl-C must not cut the clean-up short.
         stack.callback(signal.signal, signal.SIGINT, signal.SIG_IGN)
         tour.run()
@@ -62,13 +62,11 @@ def run_demo(*, once: bool) -> None:
 
 
 class Tour:
-    def __init__(
-        self, console: Console, kubectl: Path, hub: Hub, members: Sequence[MemberCluster]
-    ) -> None:
+    def __init__(self, console: Console, kubectl: Path, hub: Hub, members: Members) -> None:
         self._console = console
         self._program = kubectl
         self._hub = hub
-        self._members = {member.name: member for member in members}
+        self._members = {member.name: member for member in members.clusters}
         self._directory = hub.directory.parent
 
     def run(self) -> None:

@@ -18,13 +18,7 @@ from admission.kinds.plan import PolicyPlan, PolicyPreview
 from admission.kinds.policy import AdmissionPolicy
 from admission.kinds.template import ConstraintTemplate
 from admission.plan.planning import Policy, desired_policy, next_plan, plan_name
-from federation.api.intake import (
-    Target,
-    admitted,
-    check_objections,
-    check_slow_objections,
-    matched_to_url,
-)
+from federation.api import intake
 from federation.errors import TenantryError, quoted
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
@@ -90,11 +84,12 @@ def show(audits: Audits, style: printing.Style) -> None:
 
 async def _validated(document: Document, views: Views) -> Resource:
     """The object as the hub would store it. Raises whatever error the hub's API would."""
-    target = Target(_model_for(document), (document.get("metadata") or {}).get("namespace", ""))
-    proposed = matched_to_url(target, document | {"apiVersion": target.kind.api_version})
-    resource = admitted(target, None, proposed, views)
-    check_objections(None, resource, views)
-    await check_slow_objections(None, resource)
+    namespace = (document.get("metadata") or {}).get("namespace", "")
+    target = intake.Target(_model_for(document), namespace)
+    proposed = intake.matched_to_url(target, document | {"apiVersion": target.kind.api_version})
+    resource = intake.admitted(target, None, proposed, views)
+    intake.check_objections(None, resource, views)
+    await intake.check_slow_objections(None, resource)
     return resource
 
 
@@ -120,9 +115,8 @@ def _model_for(document: Document) -> type[Resource]:
     for model in (AdmissionPolicy, *_SUPPORTING):
         if model.kind.name == kind:
             return model
-    raise TenantryError(
-        f"cannot preview a {quoted(kind)}; `tenantry policy import` ports other dialects"
-    )
+    hint = "`tenantry policy import` ports other dialects"
+    raise TenantryError(f"cannot preview a {quoted(kind)}; {hint}")
 
 
 async def _audit_cluster(hub: Client, cluster: str, orders: Document) -> dict[str, Audit]:

@@ -105,6 +105,7 @@ def _cluster_difference(
 ) -> Iterator[str]:
     old, new = _objects(tenant, cluster, before), _objects(tenant, cluster, after)
     assignment = after.assignment(cluster) if after else None
+    # A slot is one of the tenant's namespaces on this cluster.
     slots = assignment.slots if assignment else {}
     dropped = {name: slot.state for name, slot in slots.items() if slot.state != "Active"}
     for name, state in dropped.items():
@@ -137,15 +138,13 @@ def _idle_quotas(plan: TenantPlanSpec, cluster: Cluster) -> Iterator[Document]:
     """The ResourceQuotas as the budget is divided while nothing runs. Demand later moves them."""
     clusters = filter(plan.has_quota_on, plan.clusters)
     namespaces = {name: plan.clusters[name].namespaces("Active") for name in clusters}
-    slots = {
-        slot_key(name, namespace): Demand() for name in namespaces for namespace in namespaces[name]
-    }
-    shares = allocate(plan.tenant.quota, slots) if plan.tenant.quota else {}
+    slots = (slot_key(name, namespace) for name in namespaces for namespace in namespaces[name])
+    demands = {slot: Demand() for slot in slots}
+    shares = allocate(plan.tenant.quota, demands) if plan.tenant.quota else {}
     for namespace in namespaces[cluster.name]:
         hard = written(shares[slot_key(cluster.name, namespace)])
-        yield RESOURCE_QUOTA.new(
-            {"name": RESTRICTION_NAME, "namespace": namespace}, spec={"hard": hard}
-        )
+        metadata = {"name": RESTRICTION_NAME, "namespace": namespace}
+        yield RESOURCE_QUOTA.new(metadata, spec={"hard": hard})
 
 
 def _title(document: Document) -> str:

@@ -19,12 +19,11 @@ from tenants.history.plan import statement
 from tenants.kinds.report import NamespaceUsage, UsageReport
 from tenants.kinds.tenant import QuotaStatus, Tenant
 
+_HistoryStyle = printing.Style | Literal["csv"]
+
 
 async def show_history(
-    client: Client,
-    tenant: str | None,
-    period: dict[str, str],
-    output: Literal["table", "json", "yaml", "csv"],
+    client: Client, tenant: str | None, period: dict[str, str], output: _HistoryStyle
 ) -> None:
     document = await client.get(statement.PATH, period | ({"tenant": tenant} if tenant else {}))
     if output == "csv":

@@ -52,9 +52,8 @@ async def _verify_on(
         answer = await wait_for_answer(hub, cluster, Verification, metadata["name"], tenant)
     except Disconnected as lost:
         await hub.delete(Verification.kind.path(metadata["name"], tenant), metadata["uid"])
-        return [
-            CheckResult(check="connection", result="fail", reason=lost.reason, detail=str(lost))
-        ]
+        check = CheckResult(check="connection", result="fail", reason=lost.reason, detail=str(lost))
+        return [check]
     return answer.status.checks
 
 

@@ -56,12 +56,8 @@ def _explanation_row(verdict: Document) -> list[str]:
     start = [verdict["cluster"], str(verdict["replicas"])]
     if verdict["refusedBy"]:
         return [*start, "-", "-", f"refused: {verdict['refusedBy']}"]
-    return [
-        *start,
-        str(verdict["score"]),
-        str(verdict["room"]),
-        f"limited by {verdict['limitedBy']}",
-    ]
+    why = f"limited by {verdict['limitedBy']}"
+    return [*start, str(verdict["score"]), str(verdict["room"]), why]
 
 
 async def begin_move(
@@ -105,9 +101,11 @@ async def finish_move(
     copies = move.spec.copies + (move.status.phase != "Verifying")
     spec = {"copies": copies, "image": image or move.spec.image}
     await client.merge(_move_path(workload), {"spec": spec})
-    status = await _wait(
-        client, workload, lambda now: now.compared == copies and now.phase != "Verifying", seconds
-    )
+
+    def is_compared(status: MoveStatus) -> bool:
+        return status.compared == copies and status.phase != "Verifying"
+
+    status = await _wait(client, workload, is_compared, seconds)
     if status.phase == "AwaitingCopy" and status.compared == copies:
         raise TenantryError(f"{status.message}; the workload stays stopped: try again, or --abort")
     _require_phase(status, "Completed")

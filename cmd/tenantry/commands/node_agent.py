@@ -7,6 +7,7 @@ from cyclopts import Parameter, validators
 
 from federation.errors import TenantryError, UsageError
 from tenantry.commands.flags import LogFormat, LogLevel
+from tenantry.commands.values import parsed
 
 
 async def node_agent(
@@ -60,10 +61,7 @@ async def node_agent(
         return
     if node_name is None:
         raise UsageError("give --node-name, or --self-test")
-    try:
-        node = dns_subdomain(node_name)
-    except ValueError as error:
-        raise UsageError(f"--node-name: {error}") from error
+    node = parsed("--node-name", node_name, dns_subdomain)
     plain = [name.strip() for name in plain_runtime_classes.split(",")]
     member = await member_connection(member_kubeconfig, service_account_dir)
     configure_logs(log_level, log_format)

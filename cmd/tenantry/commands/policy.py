@@ -64,11 +64,7 @@ async def run_tests(
 
 @app.command
 async def preview(
-    *,
-    filename: Files,
-    output: Output = "table",
-    timeout: str = "10m",
-    hub: HubAccess = AS_KUBECTL,
+    *, filename: Files, output: Output = "table", timeout: str = "10m", hub: HubAccess = AS_KUBECTL
 ) -> None:
     """List what in the fleet the policies in a file would refuse. Changes nothing in any cluster.
 

@@ -75,9 +75,8 @@ def serve(
         raise UsageError("--nats-url needs the role api")
     if bool(tls_cert) != bool(tls_key) or (tls_ca and not tls_cert) or (tls_cert and tls_name):
         raise UsageError("--tls-cert and --tls-key go together, with --tls-ca but no --tls-name")
-    if external_url is not None and not (
-        external_url.startswith("https://") and URL(external_url).host
-    ):
+    is_https = external_url and external_url.startswith("https://") and URL(external_url).host
+    if external_url is not None and not is_https:
         raise UsageError(f"--external-url: {quoted(external_url)} is not an https URL")
     settings = HubSettings(
         data_dir=storage.data_dir.absolute(),

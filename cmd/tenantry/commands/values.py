@@ -1,18 +1,25 @@
 """Parses the values of flags. A bad value is a usage error that names its flag."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from federation.errors import UsageError, quoted
+
+T = TypeVar("T")
+
+
+def parsed(flag: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from error
 
 
 def duration(flag: str, text: str) -> timedelta:
     from federation.model.clock import parse_duration
 
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from error
+    return parsed(flag, text, parse_duration)
 
 
 def seconds(flag: str, text: str) -> float:
@@ -33,7 +40,4 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
 def moment(flag: str, text: str | None) -> datetime | None:
     from federation.model.clock import parse_moment
 
-    try:
-        return None if text is None else parse_moment(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from error
+    return None if text is None else parsed(flag, text, parse_moment)

@@ -19,6 +19,7 @@ from federation.errors import ApiError, Unauthorized, Unavailable
 from sync.kube.client import Client
 from sync.kube.errors import RemoteError, StatusError
 from tenantry.dashboard.routes import ROOT
+from tenantry.server.listening import serving
 
 _REQUEST_HEADERS = ("Accept", "Content-Type")
 _RESPONSE_HEADERS = (
@@ -40,17 +41,10 @@ class Relay:
     async def serve(self, listener: socket.socket, announce: Callable[[str], object]) -> None:
         app = web.Application(client_max_size=wire.MAX_BODY_BYTES)
         app.add_routes([web.post("/ticket", self._redeem), web.route("*", "/{_:.*}", self._proxy)])
-        runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1
-        )
-        await runner.setup()
-        try:
-            await web.SockSite(runner, listener).start()
+        async with serving(app, listener, handler_cancellation=True, shutdown_timeout=0.1):
             host, port = listener.getsockname()
             await asyncio.to_thread(announce, f"http://{host}:{port}/{ROOT}/#ticket={self._ticket}")
             await asyncio.Future()
-        finally:
-            await runner.cleanup()
 
     async def _redeem(self, request: web.Request) -> web.Response:
         if not (self._ticket and _has_bearer(request, self._ticket)):
@@ -65,9 +59,8 @@ class Relay:
         path, headers = request.rel_url.raw_path, _only(request.headers, _REQUEST_HEADERS)
         body, response = await request.read(), web.StreamResponse()
         try:
-            async with self._hub.relayed(
-                request.method, path, request.query, body, headers
-            ) as answer:
+            relayed = self._hub.relayed(request.method, path, request.query, body, headers)
+            async with relayed as answer:
                 response.set_status(answer.status)
                 response.headers.update(_only(answer.headers, _RESPONSE_HEADERS))
                 with suppress(ConnectionResetError):  # The browser has left the page.

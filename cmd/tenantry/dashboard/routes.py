@@ -35,11 +35,8 @@ _HEADERS = {
 
 
 def dashboard_routes(oidc: Oidc | None) -> list[web.RouteDef]:
-    files = {
-        path.relative_to(_STATIC).as_posix(): path
-        for path in _STATIC.rglob("*")
-        if path.suffix in _CONTENT_TYPES
-    }
+    served = (path for path in _STATIC.rglob("*") if path.suffix in _CONTENT_TYPES)
+    files = {path.relative_to(_STATIC).as_posix(): path for path in served}
     return [
         *(web.get(path, _redirect) for path in ("/", f"/{ROOT}")),
         web.get(f"/{ROOT}/oidc", partial(_oidc_settings, oidc)),
@@ -56,12 +53,8 @@ async def _file(files: dict[str, Path], request: web.Request) -> web.Response:
     name = request.match_info["name"] or "index.html"
     if (path := files.get(name)) is None:
         raise NotFound(f"the dashboard has no file {quoted(name)}")
-    return web.Response(
-        body=path.read_bytes(),
-        content_type=_CONTENT_TYPES[path.suffix],
-        charset="utf-8",
-        headers=_HEADERS,
-    )
+    body, content_type = path.read_bytes(), _CONTENT_TYPES[path.suffix]
+    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=_HEADERS)
 
 
 async def _oidc_settings(oidc: Oidc | None, request: web.Request) -> web.Response:

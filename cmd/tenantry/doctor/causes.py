@@ -167,9 +167,8 @@ def of_the_hub(vitals: Vitals) -> Cause | None:
         fix = f"bring back a majority of its members; silent: {silent}"
         return Cause(Link.ETCD, "", "etcd has no quorum", fix)
     if vitals.store:
-        return Cause(
-            Link.ETCD, "", vitals.store, "see that etcd runs, and that the hub can reach it"
-        )
+        fix = "see that etcd runs, and that the hub can reach it"
+        return Cause(Link.ETCD, "", vitals.store, fix)
     return of_a_missing_role("controllers", vitals)
 
 

@@ -26,14 +26,8 @@ from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
 from workloads.kinds.workload import Workload
 
-_MODELS: Sequence[type[Resource]] = (
-    Cluster,
-    Tenant,
-    TenantNamespace,
-    Workload,
-    AdmissionPolicy,
-    IsolationTask,
-)
+_MODELS = (Cluster, Tenant, TenantNamespace, Workload, AdmissionPolicy, IsolationTask)
+"""The kinds that a user can ask about."""
 
 
 async def run_doctor(
@@ -49,7 +43,7 @@ async def run_doctor(
     except RemoteError as error:
         findings = report.Findings([Problem(_api_failure(error), stops_everything=True)])
     else:
-        only = _found(evidence.views, *wanted, tenant) if wanted else None
+        only = _named_object(evidence.views, *wanted, tenant) if wanted else None
         space = evidence.vitals.space if evidence.vitals else None
         findings = report.Findings(
             diagnose(evidence, only),
@@ -73,22 +67,18 @@ async def _gather(client: Client) -> Evidence:
             return {}
 
     models: list[type[Resource]] = [*_MODELS, PolicyReport, Restoration]
-    own, *lists = await asyncio.gather(
-        read(vitals.PATH), *(read(model.kind.path()) for model in models)
-    )
+    paths = [vitals.PATH, *(model.kind.path() for model in models)]
+    health, *lists = await asyncio.gather(*map(read, paths))
     found = zip(models, lists, strict=True)
     views = FixedViews(
         model.from_document(item) for model, page in found for item in page.get("items", ())
     )
-    return Evidence(views, vitals.Vitals.from_stored(own) if own else None)
+    return Evidence(views, vitals.Vitals.from_stored(health) if health else None)
 
 
-def _found(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Resource:
-    candidates = [
-        resource
-        for resource in views.resources
-        if resource.kind is kind and tenant in (None, resource.tenant)
-    ]
+def _named_object(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Resource:
+    of_kind = (resource for resource in views.resources if resource.kind is kind)
+    candidates = [resource for resource in of_kind if tenant in (None, resource.tenant)]
     match [candidate for candidate in candidates if candidate.name == name]:
         case [one]:
             return one
@@ -96,9 +86,8 @@ def _found(views: FixedViews, kind: Kind, name: str, tenant: str | None) -> Reso
             hint = suggestion(name, (candidate.name for candidate in candidates))
             raise TenantryError(f"you can see no {kind.name} {quoted(name)}{hint}")
         case several:
-            raise TenantryError(
-                f"{some([resource.tenant for resource in several])} each have one; choose with -n"
-            )
+            tenants = some([resource.tenant for resource in several])
+            raise TenantryError(f"{tenants} each have one; choose with -n")
 
 
 def _api_failure(error: RemoteError) -> Cause:

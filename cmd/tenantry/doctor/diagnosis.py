@@ -29,9 +29,8 @@ def diagnose(evidence: Evidence, only: Resource | None = None) -> list[Problem]:
     symptoms = [*SymptomFinder(views, missing_scheduler).symptoms()]
     if only:
         symptoms = [symptom for symptom in symptoms if _concerns(symptom, only)]
-    if blocker := (vitals and causes.of_the_hub(vitals)) or (
-        causes.PENDING_RESTORE if is_restore_pending(views) else None
-    ):
+    pending_restore = causes.PENDING_RESTORE if is_restore_pending(views) else None
+    if blocker := (vitals and causes.of_the_hub(vitals)) or pending_restore:
         return [Problem(blocker, symptoms, stops_everything=True)]
     problems = {cause: Problem(cause) for cause in _early_warnings(vitals, only)}
     for symptom in symptoms:

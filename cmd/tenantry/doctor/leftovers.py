@@ -3,7 +3,6 @@
 `tenantry doctor` lists them, since their pods still run, and may still have access.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from federation.kinds.cluster import Cluster, LeftBehind
@@ -30,33 +29,20 @@ class Leftovers:
 
 
 def leftovers_in(views: Views, only: Resource | None) -> Leftovers:
-    clusters = [
-        cluster
-        for cluster in views.view(Cluster).list()
-        if not isinstance(only, Cluster) or cluster.name == only.name
-    ]
+    found: dict[tuple[str, str], LeftBehind] = {}
     # A tenant's users may not read Clusters, but their Tenant lists what it has retained.
-    found = {(cluster, entry.namespace): (cluster, entry) for cluster, entry in _retained(views)}
-    for cluster in clusters:
-        found |= {
-            (cluster.name, entry.namespace): (cluster.name, entry)
-            for entry in cluster.status.left_behind
-        }
-    listed = [found[key] for key in sorted(found) if _concerns(*found[key], only)]
-    beyond = sum(
-        cluster.status.left_behind_count - len(cluster.status.left_behind) for cluster in clusters
-    )
-    return Leftovers(listed, beyond if only is None or isinstance(only, Cluster) else 0)
-
-
-def _retained(views: Views) -> Iterator[tuple[str, LeftBehind]]:
     for tenant in views.view(Tenant).list():
         for retained in tenant.status.retained:
             for name in retained.namespaces:
-                yield (
-                    retained.cluster,
-                    LeftBehind(namespace=name, tenant=tenant.name, reason="Retained"),
-                )
+                entry = LeftBehind(namespace=name, tenant=tenant.name, reason="Retained")
+                found[retained.cluster, name] = entry
+    not_listed = 0
+    for cluster in views.view(Cluster).list():
+        found |= {(cluster.name, entry.namespace): entry for entry in cluster.status.left_behind}
+        if only is None or (isinstance(only, Cluster) and cluster.name == only.name):
+            not_listed += cluster.status.left_behind_count - len(cluster.status.left_behind)
+    in_order = ((cluster, found[cluster, namespace]) for cluster, namespace in sorted(found))
+    return Leftovers([pair for pair in in_order if _concerns(*pair, only)], not_listed)
 
 
 def _concerns(cluster: str, entry: LeftBehind, only: Resource | None) -> bool:

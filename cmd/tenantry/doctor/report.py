@@ -52,33 +52,24 @@ def _states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, st
 
 def _document(problem: Problem) -> Document:
     cause = problem.cause
+    symptoms = [{"subject": found.subject, "message": found.message} for found in problem.symptoms]
     return {
         "link": str(cause.link),
         "place": cause.place,
         "cause": cause.what,
         "fix": problem.fix,
         "affects": problem.affected,
-        "symptoms": [
-            {"subject": symptom.subject, "message": symptom.message} for symptom in problem.symptoms
-        ],
+        "symptoms": symptoms,
     }
 
 
 def _print_leftovers(leftovers: Leftovers) -> None:
     print("\nLeft behind:")
-    printing.print_table(
-        ["CLUSTER", "NAMESPACE", "TENANT", "REASON", "STILL GRANTING"],
-        [
-            (
-                cluster,
-                entry.namespace,
-                entry.tenant,
-                entry.reason,
-                ", ".join(entry.still_granting) or "-",
-            )
-            for cluster, entry in leftovers.by_cluster
-        ],
-    )
+    rows = []
+    for cluster, entry in leftovers.by_cluster:
+        granting = ", ".join(entry.still_granting) or "-"
+        rows.append([cluster, entry.namespace, entry.tenant, entry.reason, granting])
+    printing.print_table(["CLUSTER", "NAMESPACE", "TENANT", "REASON", "STILL GRANTING"], rows)
     if leftovers.not_listed:
         command = "kubectl get namespaces -l tenant-id -L tenant-id,tenantry.io/left-behind"
         print(f"and {leftovers.not_listed} more, which `{command}` shows in a member")
@@ -88,17 +79,15 @@ def _print_leftovers(leftovers: Leftovers) -> None:
 
 def _print(chain: dict[str, str], findings: Findings) -> None:
     problems, etcd = findings.problems, str(Link.ETCD)
-    sized = {etcd: f"ok ({findings.store_size})"} if findings.store_size else {}
-    printing.print_table(
-        ["LINK", "STATE"], [*(chain | sized if chain[etcd] == "ok" else chain).items()]
-    )
+    if findings.store_size and chain[etcd] == "ok":
+        chain = chain | {etcd: f"ok ({findings.store_size})"}
+    printing.print_table(["LINK", "STATE"], [*chain.items()])
     if findings.leftovers.by_cluster:
         _print_leftovers(findings.leftovers)
     for number, problem in enumerate(problems, start=1):
         cause, symptoms = problem.cause, problem.symptoms
-        print(
-            f"\n{number}. {', '.join(filter(None, [str(cause.link), cause.place]))}: {cause.what}"
-        )
+        where = f"{cause.link}, {cause.place}" if cause.place else str(cause.link)
+        print(f"\n{number}. {where}: {cause.what}")
         print(f"   Affects: {some(problem.affected, 10) or 'nothing yet'}")
         for symptom in symptoms[:_MAX_SYMPTOMS]:
             print(f"     {symptom.subject}: {' '.join(symptom.message.split())}")

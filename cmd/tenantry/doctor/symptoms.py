@@ -4,8 +4,9 @@ Causes are chosen by the reasons in each status. Messages are only passed on to 
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
-from typing import NamedTuple
+from functools import partial
 
 from admission.kinds.findings import PolicyReport
 from admission.kinds.policy import AdmissionPolicy
@@ -37,28 +38,18 @@ _DENIALS_WITH_BUDGET_LEFT = {
 }
 
 
-class _OnCluster(NamedTuple):
-    """What a status says about one cluster on which an object is not ready."""
-
-    cluster: str
-    message: str
-    reason: str
-    subject: str = ""
-
-
 def subject_of(resource: Resource) -> str:
     parts = (resource.kind.name.lower(), resource.metadata.namespace, resource.name)
     return "/".join(filter(None, parts))
 
 
+@dataclass(frozen=True)
 class SymptomFinder:
-    def __init__(self, views: FixedViews, missing_scheduler: Cause | None) -> None:
-        self._views = views
-        self._missing_scheduler = missing_scheduler
-        self._clusters = views.view(Cluster)
+    views: FixedViews
+    missing_scheduler: Cause | None
 
     def symptoms(self) -> Iterator[Symptom]:
-        for resource in self._views.resources:
+        for resource in self.views.resources:
             yield from _held_by_a_finalizer(resource)
             if resource.unknown_fields:
                 message = f"it has {some(resource.unknown_fields)}"
@@ -72,50 +63,45 @@ class SymptomFinder:
             case Tenant():
                 yield from self._of_tenant(resource, subject)
             case TenantNamespace() if resource.status.condition(STALLED):
-                yield from self._if_not_ready(resource, [])
+                yield from _if_not_ready(resource, [])
             case Workload():
                 yield from self._of_workload(resource, subject)
             case AdmissionPolicy():
-                behind = (state for state in resource.status.clusters if not state.ready)
-                yield from self._if_not_ready(
-                    resource,
-                    [
-                        _OnCluster(state.name, state.message, state.reason, state.subject)
-                        for state in behind
-                    ],
-                )
+                behind = [
+                    self._on_cluster(
+                        subject, state.name, state.message, state.reason, state.subject
+                    )
+                    for state in resource.status.clusters
+                    if not state.ready
+                ]
+                yield from _if_not_ready(resource, behind)
             # A constraint's plan is named KIND.NAME. An AdmissionPolicy has its own status, above.
-            case PolicyReport(status=report) if "." in resource.plan and (
-                report.reason or report.failure
-            ):
-                message = report.failure or "it is only audited"
-                found = _OnCluster(resource.cluster, message, report.reason, report.subject)
-                yield self._on_cluster(resource.plan.replace(".", "/", 1), found)
+            case PolicyReport(status=report, plan=plan, cluster=cluster) if "." in plan:
+                if report.reason or report.failure:
+                    subject = plan.replace(".", "/", 1)
+                    message = report.failure or "it is only audited"
+                    yield self._on_cluster(subject, cluster, message, report.reason, report.subject)
             case IsolationTask(status=task) if task.phase == "Failed":
-                found = _OnCluster(
-                    resource.spec.target.cluster, task.message, task.reason, task.subject
-                )
-                yield self._on_cluster(subject, found)
+                cluster = resource.spec.target.cluster
+                yield self._on_cluster(subject, cluster, task.message, task.reason, task.subject)
 
     def _of_tenant(self, tenant: Tenant, subject: str) -> Iterator[Symptom]:
         behind = []
         for state in tenant.status.clusters:
+            symptom = partial(self._on_cluster, subject, state.name)
             if state.reason not in ("", *_INTENDED):
                 reason = state.reason if state.reason == CLUSTER_NOT_READY else state.cause
-                behind.append(_OnCluster(state.name, state.message, reason, state.subject))
+                behind.append(symptom(state.message, reason, state.subject))
             for foreign in state.exhausted_quotas:
-                found = _OnCluster(state.name, foreign.message, "QuotaExceeded", foreign.quota)
-                yield self._on_cluster(subject, found)
-        yield from self._if_not_ready(tenant, behind)
+                yield symptom(foreign.message, "QuotaExceeded", foreign.quota)
+        yield from _if_not_ready(tenant, behind)
         yield from self._of_budget(tenant, subject)
 
     def _of_budget(self, tenant: Tenant, subject: str) -> Iterator[Symptom]:
         status, spent = tenant.status, causes.of_a_spent_budget(tenant.name)
         if uncounted := status.condition(budget_status.NOT_COUNTED):
-            what, fix = (
-                "a line of its budget counts nothing",
-                "correct that line of spec.quota.hard",
-            )
+            what = "a line of its budget counts nothing"
+            fix = "correct that line of spec.quota.hard"
             yield Symptom(subject, uncounted.message, Cause(Link.BUDGET, subject, what, fix))
         if over := status.condition(budget_status.OVER_BUDGET):
             yield Symptom(subject, over.message, spent)
@@ -123,12 +109,10 @@ class SymptomFinder:
             return
         if stalled := status.condition(budget_status.STALLED):
             for name in status.quota.stalled_clusters:
-                yield self._on_cluster(
-                    subject, _OnCluster(name, stalled.message, "AwaitingQuotaController")
-                )
+                yield self._on_cluster(subject, name, stalled.message, "AwaitingQuotaController")
         is_static = tenant.spec.quota is not None and not tenant.spec.quota.is_dynamic
         for state in () if is_static else status.clusters:
-            cluster = self._clusters.get(state.name)
+            cluster = self.views.view(Cluster).get(state.name)
             if cluster and (cause := causes.of_the_quota_webhook(cluster)):
                 yield Symptom(subject, f"{state.name}: {cause.what}", cause)
         for shortage in status.quota.shortages:
@@ -141,20 +125,15 @@ class SymptomFinder:
     def _of_workload(self, workload: Workload, subject: str) -> Iterable[Symptom]:
         status = workload.status
         is_unread = status.observed_generation != workload.metadata.generation
-        if self._missing_scheduler and (is_unread or not status.ready):
-            return [Symptom(subject, "it is not placed", self._missing_scheduler)]
-        # A Workload is written as its tenant's deployer, so the hub's own rights are not at fault.
-        behind = [
-            _OnCluster(
-                state.cluster,
-                state.message,
-                "" if state.reason == "RBACDenied" else state.reason,
-                state.subject,
-            )
-            for state in status.placements
-            if state.message
-        ]
-        return self._if_not_ready(workload, behind, self._why_not_placed(workload))
+        if self.missing_scheduler and (is_unread or not status.ready):
+            return [Symptom(subject, "it is not placed", self.missing_scheduler)]
+        behind = []
+        for state in (placement for placement in status.placements if placement.message):
+            # A Workload is written as its tenant's deployer, so the hub's rights are not at fault.
+            reason = "" if state.reason == "RBACDenied" else state.reason
+            symptom = self._on_cluster(subject, state.cluster, state.message, reason, state.subject)
+            behind.append(symptom)
+        return _if_not_ready(workload, behind, self._why_not_placed(workload))
 
     def _why_not_placed(self, workload: Workload) -> Cause | None:
         if (obstacle := workload.status.obstacle) is None:
@@ -164,53 +143,47 @@ class SymptomFinder:
         for ruled_out in obstacle.clusters:
             if obstacle.reason == NO_ELIGIBLE_CLUSTER and ruled_out.reason == INSUFFICIENT_BUDGET:
                 return causes.of_a_spent_budget(workload.tenant)
-            if ruled_out.reason == CLUSTER_NOT_READY and (
-                lost := self._why_not_ready(ruled_out.cluster)
-            ):
-                return lost
+            is_down = ruled_out.reason == CLUSTER_NOT_READY
+            if is_down and (cause := self._why_not_ready(ruled_out.cluster)):
+                return cause
             if cause := causes.in_a_member(ruled_out.cluster, ruled_out.reason, ruled_out.subject):
                 return cause
         return None
 
-    def _if_not_ready(
-        self,
-        resource: Tenant | TenantNamespace | Workload | AdmissionPolicy,
-        behind: list[_OnCluster],
-        cause: Cause | None = None,
-    ) -> list[Symptom]:
-        """One symptom for each cluster that is behind. If none is, one with this cause."""
-        subject, ready = subject_of(resource), resource.status.condition(READY)
-        if ready is None or resource.is_finalized or _is_fine(ready):
-            return []
-        if ready.reason == UNKNOWN_FIELD:
-            return [Symptom(subject, ready.message, causes.LATER_RELEASE)]
-        of_the_whole = Symptom(
-            subject, ready.message, cause or _of_the_object(subject, ready.message)
-        )
-        return [self._on_cluster(subject, found) for found in behind] or [of_the_whole]
-
-    def _on_cluster(self, subject: str, found: _OnCluster) -> Symptom:
-        name = found.cluster
-        cause = self._why_not_ready(name) or causes.in_a_member(name, found.reason, found.subject)
-        if cause is None and found.reason == CLUSTER_NOT_READY:  # This user may not read Clusters.
-            fix = f"ask an admin to run `tenantry doctor cluster {name}`"
-            cause = Cause(Link.MEMBER, name, found.message, fix)
-        return Symptom(
-            subject, f"{name}: {found.message}", cause or _of_the_object(subject, found.message)
-        )
+    def _on_cluster(
+        self, subject: str, cluster: str, message: str, reason: str, blamed: str = ""
+    ) -> Symptom:
+        """The symptom of an object that is not ready on a cluster. `reason` may blame a name."""
+        cause = self._why_not_ready(cluster) or causes.in_a_member(cluster, reason, blamed)
+        if cause is None and reason == CLUSTER_NOT_READY:  # This user may not read Clusters.
+            fix = f"ask an admin to run `tenantry doctor cluster {cluster}`"
+            cause = Cause(Link.MEMBER, cluster, message, fix)
+        return Symptom(subject, f"{cluster}: {message}", cause or _of_the_object(subject, message))
 
     def _why_not_ready(self, name: str) -> Cause | None:
-        cluster = self._clusters.get(name)
+        cluster = self.views.view(Cluster).get(name)
         return causes.of_a_cluster(cluster) if cluster else None
+
+
+def _if_not_ready(
+    resource: Tenant | TenantNamespace | Workload | AdmissionPolicy,
+    behind: list[Symptom],
+    cause: Cause | None = None,
+) -> list[Symptom]:
+    """The symptoms of the clusters that are behind. If there are none, one with this cause."""
+    subject, ready = subject_of(resource), resource.status.condition(READY)
+    if ready is None or resource.is_finalized or _is_fine(ready):
+        return []
+    if ready.reason == UNKNOWN_FIELD:
+        return [Symptom(subject, ready.message, causes.LATER_RELEASE)]
+    cause = cause or _of_the_object(subject, ready.message)
+    return behind or [Symptom(subject, ready.message, cause)]
 
 
 def _is_fine(ready: Condition) -> bool:
     is_recent = now() - ready.last_transition_time < _GRACE_PERIOD
-    return (
-        ready.status == "True"
-        or ready.reason in _INTENDED
-        or (ready.reason in _TRANSIENT and is_recent)
-    )
+    is_expected = ready.reason in _INTENDED or (ready.reason in _TRANSIENT and is_recent)
+    return ready.status == "True" or is_expected
 
 
 def _held_by_a_finalizer(resource: Resource) -> Iterator[Symptom]:

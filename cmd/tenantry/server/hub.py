@@ -123,12 +123,11 @@ async def run_hub(settings: HubSettings) -> None:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        audit_log = partial(
-            AuditLog,
-            key=keys.audit_key,
-            max_age=settings.audit_max_age,
-            max_count=settings.audit_max_records,
-        )
+
+        def audit_log(store: Store) -> AuditLog:
+            max_age, max_count = settings.audit_max_age, settings.audit_max_records
+            return AuditLog(store, key=keys.audit_key, max_age=max_age, max_count=max_count)
+
         await audit_log(store).begin()
         # The name is stable, so that a restarted process need not wait for its old lease to expire.
         name = f"{socket.gethostname()}-{digest([own_url, str(settings.data_dir)])[:8]}"
@@ -224,11 +223,8 @@ async def _opened_store(settings: HubSettings, keys: Keys) -> AsyncIterator[Stor
         namespaces = Projection(Tenant, Namespace, Namespace.of)
         families = [family for feature in FEATURES for family in feature.families]
         await require_no_unfinished_restore(settings.data_dir, etcd)
-        space = SpaceManager(
-            etcd,
-            compacts=bool(settings.compact_every),
-            directory=None if settings.etcd_urls else settings.data_dir,
-        )
+        own_directory = None if settings.etcd_urls else settings.data_dir
+        space = SpaceManager(etcd, compacts=bool(settings.compact_every), directory=own_directory)
         # Defragmenting blocks etcd, so it is done only while no other replica is registered.
         await space.maintain(defragment=not (await etcd.scan(layout.REPLICAS))[1])
         sealer = Sealer(keys.encryption_keys)

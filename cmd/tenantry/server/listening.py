@@ -2,7 +2,8 @@
 
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
 
 import prometheus_client
 from aiohttp import web
@@ -26,8 +27,7 @@ def listen(address: str, flag: str = "--listen") -> tuple[str, socket.socket]:
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), listener
 
 
-@asynccontextmanager
-async def serving_metrics(address: str | None) -> AsyncIterator[None]:
+def serving_metrics(address: str | None) -> AbstractAsyncContextManager[None]:
     """Serve /livez and /metrics for the length of the block, if there is an address."""
 
     async def livez(_: web.Request) -> web.Response:
@@ -39,11 +39,16 @@ async def serving_metrics(address: str | None) -> AsyncIterator[None]:
 
     app = web.Application()
     app.add_routes([web.get("/livez", livez), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None)
+    return nullcontext() if address is None else serving(app, listen(address)[1])
+
+
+@asynccontextmanager
+async def serving(app: web.Application, sock: socket.socket, **options: Any) -> AsyncIterator[None]:
+    """Serve plain HTTP for the length of the block. `options` are those of aiohttp's AppRunner."""
+    runner = web.AppRunner(app, access_log=None, **options)
     await runner.setup()
     try:
-        if address is not None:
-            await web.SockSite(runner, listen(address)[1]).start()
+        await web.SockSite(runner, sock).start()
         yield
     finally:
         await runner.cleanup()

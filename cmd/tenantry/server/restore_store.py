@@ -15,7 +15,9 @@ from tenantry.server.storage import RESTORE_MARKER, connected_etcd
 async def restore_store(
     file: Path, data_dir: Path, keys_dir: Path, urls: list[str], tls: EtcdTls
 ) -> None:
-    keys = _load_existing_keys(keys_dir)
+    if not (keys_dir / "encryption.key").exists():
+        raise TenantryError(f"first copy the keys of the hub that wrote the backup to {keys_dir}")
+    keys = Keys.load(keys_dir)
     with exclusive(data_dir):
         marker = data_dir / RESTORE_MARKER
         marker.touch()
@@ -23,12 +25,6 @@ async def restore_store(
         async with connected_etcd(data_dir, urls, tls) as etcd:
             await backup.restore(etcd, Sealer(keys.encryption_keys), saved, KINDS)
         marker.unlink()
-
-
-def _load_existing_keys(directory: Path) -> Keys:
-    if not (directory / "encryption.key").exists():
-        raise TenantryError(f"first copy the keys of the hub that wrote the backup to {directory}")
-    return Keys.load(directory)
 
 
 def _read_backup(file: Path, keys: Keys) -> backup.Backup:
