@@ -14,7 +14,7 @@ from admission.kinds.template import ConstraintTemplate
 from admission.member.auditor import Auditor
 from admission.member.comparison import PolicyComparison
 from admission.member.policies import PolicyReconciler
-from admission.plan.objects import WEBHOOK_NAME
+from admission.plan.objects import POLICY_TYPES, WEBHOOK_NAME
 from admission.sharing import SHARED
 from federation.auth.authorizer import READ, WRITE, Grant
 from federation.auth.identity import HubRole
@@ -23,7 +23,7 @@ from federation.recorder import EventRecorder
 from federation.replicas import HubService
 from federation.retention import oldest
 from federation.store.store import Store
-from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, SECRET, WEBHOOK
+from sync.kube.objects import LEASE, SECRET
 from sync.runtime.feature import Feature, HubSide
 from tenants.kinds.plan import TenantPlan
 
@@ -36,17 +36,15 @@ _USER_RESOURCES = (
     "policypreviews",
 )
 """The resources that users write. The hub and the clusters write the others."""
+_RECORDS = ("policyplans", "policyreports", "compliancereports")
 
 
 def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
-    return HubSide(
-        services=[
-            HubService(
-                "policy-planner", lambda store: PolicyPlanner(store, recorder).controller.run()
-            ),
-            HubService("policy-metrics", lambda store: ViolationCollector(store).run()),
-        ]
-    )
+    services = [
+        HubService("policy-planner", lambda hub: PolicyPlanner(hub, recorder).controller.run()),
+        HubService("policy-metrics", lambda hub: ViolationCollector(hub).run()),
+    ]
+    return HubSide(services=services)
 
 
 def _obsolete_reports(store: Store) -> Iterator[Resource]:
@@ -76,19 +74,12 @@ ADMISSION = Feature(
     shared=SHARED,
     retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _obsolete_reports),
     grants=(
-        Grant(
-            [HubRole.AUDITOR, HubRole.GITOPS],
-            READ,
-            [*_USER_RESOURCES, "policyplans", "policyreports", "compliancereports"],
-        ),
+        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_USER_RESOURCES, *_RECORDS]),
         Grant([HubRole.GITOPS], WRITE, _USER_RESOURCES),
         Grant(["owner", "editor", "viewer"], READ, ["compliancereports"]),
     ),
     member_rules=(
-        *(
-            type_.rule("get", "create", "update", "delete")
-            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
-        ),
+        *(type_.rule("get", "create", "update", "delete") for type_ in POLICY_TYPES),
         # A policy can be about any kind, and so can the audit and the inventory.
         {"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]},
         LEASE.rule("create", "patch", names=(WEBHOOK_NAME,)),

@@ -25,6 +25,8 @@ from federation.runtime.cache import FixedViews
 SOURCE_ANNOTATION = "tenantry.io/imported-from"
 
 _POLICY, _BINDING = "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"
+_MALFORMED = (LookupError, TypeError, AttributeError)
+"""What a translation raises if a field is missing or has the wrong type."""
 
 
 @dataclass(frozen=True)
@@ -46,29 +48,18 @@ def import_policies(
     """Import the policies among the documents. The other documents may serve as parameters."""
     found, taken = [], set[str]()
     for policy, rule, stem, translate in _candidates(documents):
-        name = _name(stem, taken)
+        name, source = _name(stem, taken), ImportedRule(policy, rule)
         try:
             spec = translate() | ({"wholeCluster": True} if whole_cluster else {})
-            metadata = {
-                "name": name,
-                "annotations": {SOURCE_ANNOTATION: str(ImportedRule(policy, rule))},
-            }
             document = {
                 "apiVersion": AdmissionPolicy.kind.api_version,
                 "kind": AdmissionPolicy.kind.name,
-                "metadata": metadata,
+                "metadata": {"name": name, "annotations": {SOURCE_ANNOTATION: str(source)}},
                 "spec": spec,
             }
             if causes := [*validated(AdmissionPolicy, document).objections(None, FixedViews())]:
                 raise Unportable(some([*map(str, causes)], 2, "; "))
-        except (
-            Unportable,
-            Invalid,
-            ValidationError,
-            LookupError,
-            TypeError,
-            AttributeError,
-        ) as error:
+        except (Unportable, Invalid, ValidationError, *_MALFORMED) as error:
             found.append(ImportedRule(policy, rule, refusal=_refusal(error)))
         else:
             taken.add(name)

@@ -19,9 +19,12 @@ def _filter_plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | No
     overrides = zip(program.tenant_params, assigned.assignment.special, strict=True)
     own = [override if tenants else override.but(params={}) for override, tenants in overrides]
     versions = {assigned.assignment.version: program.but(tenant_params=own)}
-    return plan.but(
-        spec=plan.spec.but(versions=versions, clusters={cluster: assigned.assignment}, rollout=None)
-    )
+    spec = plan.spec.but(versions=versions, clusters={cluster: assigned.assignment}, rollout=None)
+    return plan.but(spec=spec)
+
+
+def _filter_report(report: PolicyReport, audience: Audience) -> PolicyReport | None:
+    return report if report.cluster == audience.cluster.name else None
 
 
 def _may_report(name: str, namespace: str, audience: Audience) -> bool:
@@ -40,10 +43,7 @@ def _may_answer_preview(name: str, namespace: str, audience: Audience) -> bool:
 
 SHARED: dict[type[Resource], Sharing] = {
     PolicyPlan: Sharing(_filter_plan),
-    PolicyReport: Sharing(
-        lambda report, audience: report if report.cluster == audience.cluster.name else None,
-        _may_report,
-    ),
+    PolicyReport: Sharing(_filter_report, _may_report),
     PolicyPreview: Sharing(_filter_preview, _may_answer_preview),
     ComplianceReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
 }

@@ -105,11 +105,8 @@ def _terms(condition: str, operator: str) -> list[str]:
 
 def _parenthesized(expression: str, *looser: str) -> str:
     """The expression, in parentheses if it has one of the `looser` operators at its top level."""
-    return (
-        f"({expression})"
-        if any(match[1] in looser for match in top_level_operators(expression))
-        else expression
-    )
+    is_looser = any(match[1] in looser for match in top_level_operators(expression))
+    return f"({expression})" if is_looser else expression
 
 
 def _unparenthesized(expression: str) -> str:

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection
 
-from admission.cel.logic import FALSE, all_of, any_of, negated
+from admission.cel.logic import FALSE, TRUE, all_of, any_of, negated
+from admission.kinds.native import Named
 from federation.cel.text import glob_test, literal
 from federation.model.selectors import LabelSelector
 
 NAMESPACE = "request.?namespace.orValue('')"
 """For a request on a Namespace, this is the name of that Namespace."""
+IN_NO_NAMESPACE = f"{NAMESPACE} == ''"
 NAME = "request.?name.or(dyn(object == null ? oldObject : object).?metadata.?name).orValue('')"
 USER = "request.userInfo.?username.orValue('')"
 GROUPS = "request.userInfo.?groups.orValue([])"
@@ -21,6 +23,11 @@ def is_one_of(subject: str, patterns: Collection[str], wildcards: str = "*") -> 
     if len(plain) == 1:
         listed = f"{subject} == {literal(plain[0])}"
     return any_of(listed, *(glob_test(subject, glob, wildcards) for glob in globs))
+
+
+def match_conditions(prefix: str, tests: dict[str, str]) -> list[Named]:
+    """A match condition for each named test, unless that test is always true."""
+    return [Named(name=prefix + name, expression=cel) for name, cel in tests.items() if cel != TRUE]
 
 
 def is_in_a_group(groups: Collection[str]) -> str:

@@ -54,9 +54,8 @@ def with_defaults(value: Any, schema: Any) -> Any:
     properties = schema.get("properties", {})
     defaults = {key: field["default"] for key, field in properties.items() if "default" in field}
     stated = {key: item for key, item in value.items() if item is not None}
-    return {
-        key: with_defaults(item, properties.get(key)) for key, item in (defaults | stated).items()
-    }
+    merged = defaults | stated
+    return {key: with_defaults(item, properties.get(key)) for key, item in merged.items()}
 
 
 def _unknown(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[Cause]:
@@ -77,11 +76,8 @@ def _unknown(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[C
 def _as_json_schema(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
-    converted = {
-        key: value
-        for key, value in schema.items()
-        if key not in ("id", "$schema") and value not in (None, [])
-    }
+    stated = {key: value for key, value in schema.items() if value not in (None, [])}
+    converted = {key: value for key, value in stated.items() if key not in ("id", "$schema")}
     if isinstance(converted.get("properties"), dict):
         converted["properties"] = {k: _as_json_schema(v) for k, v in schema["properties"].items()}
     for key in converted.keys() & {"items", "additionalProperties"}:

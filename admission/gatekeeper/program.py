@@ -19,7 +19,7 @@ The selectors and the scope carry over as they are.
 from typing import Literal
 
 from admission.cel.logic import TRUE, all_of, any_of, as_bool, negated
-from admission.cel.requests import NAME, NAMESPACE, is_one_of
+from admission.cel.requests import IN_NO_NAMESPACE, NAME, NAMESPACE, is_one_of, match_conditions
 from admission.kinds.constraint import Constraint, Match
 from admission.kinds.inventory import CONFIG_KEY, Config, ConfigSpec, SyncSet
 from admission.kinds.native import Action, MatchConstraints, Named, NativePolicy, Operation, Rule
@@ -65,25 +65,13 @@ def program_of(
         rego=rego,
         action=next((action for word, action in _ACTIONS.items() if word in at_admission), None),
         audited=bool(spec.actions_at("audit.gatekeeper.sh")),
-        unwatched={
-            process: names for process in _PROCESSES if (names := _excluded(config, process))
-        },
+        unwatched={process: names for process in _PROCESSES if (names := config.excluded(process))},
         tenants=constraint.tenants,
         clusters=constraint.clusters,
         params={"spec": {"parameters": parameters}} if native else {},
     )
     # Valid parts can add up to an invalid whole, which could not be read back once it was stored.
     return Program.model_validate(program.document())
-
-
-def _excluded(config: ConfigSpec, process: str) -> list[str]:
-    """The namespaces that Gatekeeper's Config leaves out of one process, such as the audit."""
-    chosen = (
-        exclusion
-        for exclusion in config.match
-        if not {"*", process}.isdisjoint(exclusion.processes)
-    )
-    return [name for exclusion in chosen for name in exclusion.excluded_namespaces]
 
 
 def _synced(config: ConfigSpec, template: ConstraintTemplate, views: Views) -> list[KindName]:
@@ -118,18 +106,12 @@ def _conditions(match: Match) -> list[Named]:
         )
         for entry in match.kinds
     )
-    no_namespace = f"{NAMESPACE} == ''"
+    is_excluded = is_one_of(NAMESPACE, match.excluded_namespaces)
     found = {
         "kinds": any_of(*kinds) if match.kinds else TRUE,
-        "namespaces": any_of(no_namespace, is_one_of(NAMESPACE, match.namespaces or ["*"])),
-        "excluded-namespaces": any_of(
-            no_namespace, negated(is_one_of(NAMESPACE, match.excluded_namespaces))
-        ),
+        "namespaces": any_of(IN_NO_NAMESPACE, is_one_of(NAMESPACE, match.namespaces or ["*"])),
+        "excluded-namespaces": any_of(IN_NO_NAMESPACE, negated(is_excluded)),
         "name": is_one_of(NAME, [match.name or "*"]),
         "source": as_bool(match.source != "Generated"),
     }
-    return [
-        Named(name=f"gatekeeper.sh/{name}", expression=cel)
-        for name, cel in found.items()
-        if cel != TRUE
-    ]
+    return match_conditions("gatekeeper.sh/", found)

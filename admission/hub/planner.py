@@ -108,9 +108,8 @@ class PolicyPlanner:
         plan_writes = [] if plan == old else [writes.save(old, plan)]
         if not await self._status.write(policy, status, *plan_writes) and plan_writes:
             await self._store.commit(*plan_writes)
-        await self._store.delete_all(
-            report for report in reports if not plan.assigned_to(report.cluster)
-        )
+        obsolete = (report for report in reports if not plan.assigned_to(report.cluster))
+        await self._store.delete_all(obsolete)
         soak_ends = spec.rollout.soak_ends if spec.rollout else None
         return max(_DEBOUNCE, (soak_ends - now()).total_seconds()) if soak_ends else None
 
@@ -129,9 +128,8 @@ class PolicyPlanner:
         if not is_constraint:
             return self._store.view(AdmissionPolicy).get(key)
         tables = self._store.cache.tables_in(CONSTRAINTS)
-        return next(
-            (table.get(name) for table in tables if table.model.kind.plural == plural), None
-        )
+        found = (table.get(name) for table in tables if table.model.kind.plural == plural)
+        return next(found, None)
 
     def _reports(self, plan: str) -> list[PolicyReport]:
         view, keys = self._store.view(PolicyReport), self._reports_by_plan.lookup(plan)

@@ -70,7 +70,7 @@ class ConstraintSpec(Model):
     scoped_enforcement_actions: OmitEmpty[list[ScopedAction]] = []
 
     @model_validator(mode="after")
-    def _is_scoped_or_not(self) -> Self:
+    def _check_scoped_actions(self) -> Self:
         if bool(self.scoped_enforcement_actions) != (self.enforcement_action == "scoped"):
             cause = "goes with enforcementAction: scoped"
             raise FieldError("scopedEnforcementActions", message=cause)
@@ -170,6 +170,7 @@ def _constraint_name(name: str) -> str:
 @cache
 def constraint_kind(name: str) -> type[Constraint]:
     """The model of one template's constraints."""
+    enforcement = Column("Enforcement", lambda constraint: constraint.spec.enforcement_action)
     kind = Kind(
         name,
         name.lower(),
@@ -178,10 +179,7 @@ def constraint_kind(name: str) -> type[Constraint]:
         other_versions=("v1",),
         category="constraints",
         check_name=_constraint_name,
-        columns=(
-            Column("Enforcement", lambda constraint: constraint.spec.enforcement_action),
-            *STATUS_COLUMNS,
-        ),
+        columns=(enforcement, *STATUS_COLUMNS),
     )
     body = {"kind": kind, "__doc__": Constraint.__doc__, "__module__": __name__}
     return type(f"{name}_Constraint", (Constraint,), body)

@@ -166,14 +166,13 @@ class PolicyStatus(ConditionedStatus):
     violations: OmitEmpty[list[PolicyViolation]] = []
     """The first 20, in a stable order."""
 
+    @property
+    def shown_violations(self) -> int | str:
+        return "" if self.total_violations is None else self.total_violations
+
 
 STATUS_COLUMNS = (
     Column("Ready", lambda policy: policy.status.readiness),
-    Column(
-        "Violations",
-        lambda policy: (
-            "" if policy.status.total_violations is None else policy.status.total_violations
-        ),
-    ),
+    Column("Violations", lambda policy: policy.status.shown_violations),
     Column("Status", lambda policy: policy.status.explanation),
 )

@@ -30,6 +30,11 @@ class ConfigSpec(Model):
     match: OmitEmpty[list[Exclusion]] = []
     """Namespaces that every constraint leaves out."""
 
+    def excluded(self, process: str) -> list[str]:
+        """The namespaces that are left out of one process, such as the audit."""
+        chosen = (entry for entry in self.match if {"*", process}.intersection(entry.processes))
+        return [name for exclusion in chosen for name in exclusion.excluded_namespaces]
+
 
 class Config(Resource):
     """Settings for all constraints."""

@@ -123,9 +123,8 @@ class NativePolicy(Model):
             found = {name: value for name, value in part if name.endswith("expression") and value}
             return part.but(**{name: edit(source) for name, source in found.items()})
 
-        return self.but(
-            **{name: [*map(applied, parts)] for name, parts in self if isinstance(parts, list)}
-        )
+        lists = {name: parts for name, parts in self if isinstance(parts, list)}
+        return self.but(**{name: [*map(applied, parts)] for name, parts in lists.items()})
 
     def objections(self, prefix: str, given: int = 0) -> Iterator[Cause]:
         """The errors in its CEL. The first `given` variables are generated, and are not checked."""

@@ -46,7 +46,7 @@ class Exemption(Model):
     reason: Annotated[str, Field(min_length=1, max_length=500)]
 
     @model_validator(mode="after")
-    def _is_narrow(self) -> Self:
+    def _check_not_empty(self) -> Self:
         if not (self.tenants or self.namespaces or self.names or self.users or self.groups):
             raise ValueError("must name tenants, namespaces, names, users or groups")
         return self

@@ -122,9 +122,8 @@ class ConstraintTemplate(Resource):
             if not (self.native or self.modules):
                 raise FieldError("spec", "targets", 0, message="needs rego or code")
         except ValidationError as error:
-            raise FieldError(
-                "spec", "targets", 0, "code", message=str(as_field_error(error))
-            ) from None
+            cause = str(as_field_error(error))
+            raise FieldError("spec", "targets", 0, "code", message=cause) from None
         self.needed_kinds()
         return self
 
@@ -193,6 +192,5 @@ class ConstraintTemplate(Resource):
         return await rego_objections(modules, "spec.targets[0]") if modules else ()
 
     def _source(self, engine: str) -> Source | None:
-        return next(
-            (code.source for code in self.spec.targets[0].code if code.engine == engine), None
-        )
+        codes = self.spec.targets[0].code
+        return next((code.source for code in codes if code.engine == engine), None)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from admission.cel.logic import TRUE, all_of, assuming, if_else, implies, negated
 from admission.errors import Unportable
-from admission.kyverno.conditions import Condition, translate_conditions
+from admission.kyverno.conditions import translate_conditions
 from admission.kyverno.expressions import Context
 from admission.kyverno.lists import for_all, items_of
 from admission.kyverno.patterns import any_matched, matched
@@ -58,16 +58,11 @@ class BodyTranslator:
                 raise Unportable(f"the variable {entry['name']} has no value")
             if "default" in variable:
                 is_usable = all_of(value.valid, value.present)
-                value = choice(
-                    (is_usable, value.but(present=TRUE, found=TRUE, valid=TRUE)),
-                    (TRUE, context.resolve(variable["default"])),
-                )
+                usable = value.but(present=TRUE, found=TRUE, valid=TRUE)
+                value = choice((is_usable, usable), (TRUE, context.resolve(variable["default"])))
             value = value.but(valid=all_of(value.valid, value.present), found=TRUE)
             context = context.adding(**{entry["name"]: value})
         return BodyTranslator(context, self.subject, self.on_error)
-
-    def preconditions(self, written: object) -> Condition:
-        return translate_conditions(written, self.context)
 
     def admits(self, body: Document) -> str:
         if "deny" in body:
@@ -94,7 +89,7 @@ class BodyTranslator:
             inner = BodyTranslator(context, item if is_scoped else self.subject, self.on_error)
             inner = inner.with_entries(loop.get("context"))
             # An item whose preconditions give an error is skipped, as in Kyverno.
-            applies = inner.preconditions(loop.get("preconditions"))
+            applies = translate_conditions(loop.get("preconditions"), inner.context)
             return implies(all_of(applies.defined, applies.holds), inner.admits(loop))
 
         all_admitted = for_all(items_of(items, self.context.names, or_itself=True), admits)

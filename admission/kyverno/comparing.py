@@ -17,7 +17,6 @@ from collections.abc import Callable
 from typing import Any
 
 from admission.cel.logic import FALSE, TRUE, all_of, any_of, as_bool, if_else, negated
-from admission.errors import Unportable
 from admission.kyverno.values import Value, as_text, printed
 from federation.cel.text import glob_regex, glob_test, literal
 from federation.model.quantity import Quantity
@@ -61,6 +60,11 @@ def as_quantities(text: str, relation: str, other: str) -> str:
     if relation in ("==", "!="):
         return f"quantity({text}) {relation} quantity({other})"
     return f"quantity({text}).compareTo(quantity({other})) {relation} 0"
+
+
+def as_numbers(text: str, relation: str, number: str | float) -> str:
+    is_number = f"{text}.matches({literal(NUMBER)})"
+    return all_of(is_number, f"double({text}) {relation} {float(number)}")
 
 
 def matches_glob(text: str, pattern: Value) -> str:
@@ -125,13 +129,6 @@ def _compared(value: Value, relation: str, bound: str) -> str:
         reads_as_duration = any_of(duration_test(text), FALSE if amount else f"{text} == '0'")
         # The API server has already checked that an amount of a resource is a quantity.
         if not (amount and re.search(r"cpu|memory|storage", text)):
-            result = if_else(
-                reads_as_duration, as_durations(text, relation, literal(bound)), result
-            )
+            compared = as_durations(text, relation, literal(bound))
+            result = if_else(reads_as_duration, compared, result)
     return result
-
-
-def require_constant(value: Value, use: str) -> Any:
-    if not value.is_constant:
-        raise Unportable(f"{use} depends on the object")
-    return value.constant

@@ -35,14 +35,7 @@ from admission.cel.logic import (
 from admission.cel.requests import is_one_of
 from admission.errors import Unportable
 from admission.kyverno import comparing
-from admission.kyverno.comparing import (
-    NUMBER,
-    RANGE,
-    as_durations,
-    as_quantities,
-    duration_test,
-    matches_glob,
-)
+from admission.kyverno.comparing import as_durations, as_quantities, duration_test, matches_glob
 from admission.kyverno.expressions import Context
 from admission.kyverno.functions import same
 from admission.kyverno.lists import for_all, for_some, guarded, is_list, items_of
@@ -52,6 +45,8 @@ from federation.cel.text import literal
 from federation.errors import quoted
 from federation.model.base import Document
 
+_IN_QUANTITY_GLOBS = set("*?0123456789.+-eEinumkKMGTP")
+"""The characters of a wildcard pattern that can match a quantity."""
 _ORDERINGS = {
     "greaterthan": ">",
     "greaterthanorequals": ">=",
@@ -84,10 +79,8 @@ def translate_conditions(conditions: Any, context: Context) -> Condition:
         defined = all_of(first.defined, any_of(first.holds, assuming(first.defined, test.defined)))
         first = Condition(any_of(first.holds, test.holds), defined)
     for test in (_condition(entry, context) for entry in all_):
-        defined = all_of(
-            second.defined, implies(second.holds, assuming(second.defined, test.defined))
-        )
-        second = Condition(all_of(second.holds, test.holds), defined)
+        if_reached = implies(second.holds, assuming(second.defined, test.defined))
+        second = Condition(all_of(second.holds, test.holds), all_of(second.defined, if_reached))
     return Condition(all_of(first.holds, second.holds), all_of(first.defined, second.defined))
 
 
@@ -115,9 +108,8 @@ def _by_type(key: Value, test: Callable[[Value], str]) -> str:
 
 def _equal(key: Value, value: Value) -> str:
     if key.shape.type == "any" and value.is_constant and value.shape.type == "string":
-        is_simple = value.glob_free and not (
-            comparing.quantity_in(value.constant) or comparing.is_duration(value.constant)
-        )
+        is_amount = comparing.quantity_in(value.constant) or comparing.is_duration(value.constant)
+        is_simple = value.glob_free and not is_amount
         return same(key, value) if is_simple else _by_type(key, lambda typed: _equal(typed, value))
     if {key.shape.type, value.shape.type} == {"string"}:
         return _equal_texts(key, value)
@@ -136,31 +128,25 @@ def _equal_texts(key: Value, value: Value) -> str:
     if key.is_constant and value.is_constant and key.constant.isalpha():
         return as_bool(comparing.glob_matches(value.constant, key.constant))
 
-    def whether(side: Value, test: Callable[[str], object], cel: str) -> str:
-        return as_bool(test(side.constant)) if side.is_constant else cel
+    are_durations = all_of(_is_duration(key), _is_duration(value))
+    is_quantity, other_is_quantity = _is_quantity(key), _is_quantity(value)
+    if other_is_quantity == FALSE and (value.glob_free or set(value.constant) - _IN_QUANTITY_GLOBS):
+        is_quantity = FALSE  # The value is a constant that no quantity could match.
+    equal_amounts = all_of(other_is_quantity, as_quantities(one, "==", other))
+    otherwise = if_else(is_quantity, equal_amounts, matches_glob(one, value))
+    return if_else(are_durations, as_durations(one, "==", other), otherwise)
 
-    are_durations = all_of(
-        *(
-            whether(side, comparing.is_duration, duration_test(as_text(side)))
-            for side in (key, value)
-        )
-    )
-    is_quantity, other_is_quantity = (
-        whether(side, comparing.quantity_in, f"isQuantity({as_text(side)})")
-        for side in (key, value)
-    )
-    if (
-        value.is_constant
-        and other_is_quantity == FALSE
-        and (value.glob_free or set(value.constant) - set("*?0123456789.+-eEinumkKMGTP"))
-    ):
-        is_quantity = FALSE  # No quantity could match it anyway.
-    as_amounts = if_else(
-        is_quantity,
-        all_of(other_is_quantity, as_quantities(one, "==", other)),
-        matches_glob(one, value),
-    )
-    return if_else(are_durations, as_durations(one, "==", other), as_amounts)
+
+def _is_duration(text: Value) -> str:
+    if text.is_constant:
+        return as_bool(comparing.is_duration(text.constant))
+    return duration_test(as_text(text))
+
+
+def _is_quantity(text: Value) -> str:
+    if text.is_constant:
+        return as_bool(comparing.quantity_in(text.constant))
+    return f"isQuantity({as_text(text)})"
 
 
 def _ordered(key: Value, relation: str, value: Value) -> str:
@@ -168,8 +154,10 @@ def _ordered(key: Value, relation: str, value: Value) -> str:
         return _by_type(key, lambda typed: _ordered(typed, relation, value))
     if {key.shape.type, value.shape.type} == {"int"}:
         return f"{operand(key.cel)} {relation} {operand(value.cel)}"
-    bound, subject = printed(comparing.require_constant(value, "a bound")), operand(key.cel)
-    is_number, is_duration = re.match(NUMBER, bound), comparing.is_duration(bound)
+    if not value.is_constant:
+        raise Unportable("a bound depends on the object")
+    bound, subject = printed(value.constant), operand(key.cel)
+    is_number, is_duration = re.match(comparing.NUMBER, bound), comparing.is_duration(bound)
     if not (is_number or is_duration or comparing.quantity_in(bound)):
         raise Unportable(f"{quoted(bound)} is not a number, a quantity or a duration")
     if key.shape.type == "int":
@@ -185,12 +173,8 @@ def _ordered(key: Value, relation: str, value: Value) -> str:
         result = amounts if comparing.quantity_in(bound) else FALSE
         durations = as_durations(subject, relation, literal(bound))
         return if_else(duration_test(subject) if is_duration else FALSE, durations, result)
-    as_numbers = all_of(
-        f"{subject}.matches({literal(NUMBER)})", f"double({subject}) {relation} {float(bound)}"
-    )
-    return if_else(
-        duration_test(subject), as_durations(subject, relation, literal(f"{bound}s")), as_numbers
-    )
+    seconds = as_durations(subject, relation, literal(f"{bound}s"))
+    return if_else(duration_test(subject), seconds, comparing.as_numbers(subject, relation, bound))
 
 
 def _membership(operator: str, names: LoopNames, key: Value, value: Value) -> str:
@@ -219,7 +203,7 @@ def _membership(operator: str, names: LoopNames, key: Value, value: Value) -> st
 def _against_text(item: Value, value: Value, *, is_negated: bool, is_listed: bool) -> str:
     if value.constant.lstrip().startswith("["):
         raise Unportable("a list is written as JSON in a string")
-    if (span := RANGE.fullmatch(value.constant)) and not span[2]:
+    if (span := comparing.RANGE.fullmatch(value.constant)) and not span[2]:
         if is_negated and is_listed:
             return comparing.satisfies(item, f"{span[1]}!-{span[3]}")
         found = comparing.satisfies(item, value.constant)
@@ -250,17 +234,11 @@ def _matches_a_constant(item: Value, constants: list[Any]) -> str:
     # Kyverno compares with a nested list's printed form, which no value has.
     texts = [printed(entry) for entry in constants if not isinstance(entry, list)]
     if item.is_constant:
-        own = printed(item.constant)
-        return as_bool(
-            any(
-                comparing.glob_matches(text, own) or comparing.glob_matches(own, text)
-                for text in texts
-            )
-        )
+        own, matches = printed(item.constant), comparing.glob_matches
+        return as_bool(any(matches(text, own) or matches(own, text) for text in texts))
     if item.shape.type == "bool":
-        return if_else(
-            item.cel, *(_matches_a_constant(constant(flag), texts) for flag in (True, False))
-        )
+        outcomes = (_matches_a_constant(constant(flag), texts) for flag in (True, False))
+        return if_else(item.cel, *outcomes)
     found = is_one_of(as_text(item), texts, "*?")
     if item.glob_free or not texts:
         return found

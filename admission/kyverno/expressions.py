@@ -100,21 +100,9 @@ class Context:
         ]
         if any(part.cases for part in parts):
             raise Unportable("a value of several possible types is used as text")
-        return Value(
-            " + ".join(
-                operand(
-                    if_else(
-                        part.present if part.present != part.found else TRUE,
-                        as_text(part),
-                        "'null'",
-                    )
-                )
-                for part in parts
-            ),
-            STRING,
-            valid=all_of(*(part.defined for part in parts)),
-            glob_free=all(part.glob_free for part in parts),
-        )
+        cel = " + ".join(operand(_text_or_null(part)) for part in parts)
+        valid = all_of(*(part.defined for part in parts))
+        return Value(cel, STRING, valid=valid, glob_free=all(part.glob_free for part in parts))
 
     def _value(self, node: Node, current: Value) -> Value:
         handler = getattr(self, f"_{node['type']}", None)
@@ -168,9 +156,8 @@ class Context:
     def _multi_select_list(self, node: Node, current: Value) -> Value:
         items = [self._or_null(child, current) for child in node["children"]]
         sources = [ItemSource((), item, current.present) for item in items]
-        return lazy_list(
-            sources, present=current.present, valid=all_of(*(item.valid for item in items))
-        )
+        valid = all_of(*(item.valid for item in items))
+        return lazy_list(sources, present=current.present, valid=valid)
 
     def _flatten(self, node: Node, current: Value) -> Value:
         """Any error on its left makes it null."""
@@ -241,6 +228,12 @@ class Context:
         function = functions.named(node["value"])
         arguments = [self._or_null(child, current) for child in node["children"]]
         return functions.call(function, arguments, self.names)
+
+
+def _text_or_null(value: Value) -> str:
+    """Within a text, a null is printed as `null`. A missing key is an error instead."""
+    is_not_null = value.present if value.present != value.found else TRUE
+    return if_else(is_not_null, as_text(value), "'null'")
 
 
 def has_variables(written: Any) -> bool:

@@ -82,16 +82,17 @@ def _length(names: LoopNames, value: Value) -> Value:
 
 
 def _contains(names: LoopNames, whole: Value, part: Value) -> Value:
+    def in_text() -> str:
+        return f"{_text(whole)}.contains({_text(part)})"
+
     if whole.shape.type == "string":
-        return boolean(f"{_text(whole)}.contains({_text(part)})")
+        return boolean(in_text())
     if not whole.cel or whole.is_constant:
         return boolean(for_some(items_of(whole, names), lambda item: same(item, part)))
     listed = f"{operand(part.cel)} in {operand(whole.cel)}"
     if whole.shape.type == "list":
         return boolean(listed)
-    return boolean(
-        if_else(f"type({whole.cel}) == string", f"{_text(whole)}.contains({_text(part)})", listed)
-    )
+    return boolean(if_else(f"type({whole.cel}) == string", in_text(), listed))
 
 
 def _keys(names: LoopNames, value: Value) -> Value:
@@ -123,7 +124,7 @@ def _method(name: str, result: Callable[[str], Value]) -> Function:
     return binary
 
 
-def _in_case(method: str) -> Function:
+def _case_conversion(method: str) -> Function:
     def converted(_: LoopNames, value: Value) -> Value:
         is_a_name = value.glob_free and not value.is_constant
         if not (is_a_name or _ALWAYS_ASCII.search(value.cel)):
@@ -145,8 +146,8 @@ _FUNCTIONS: dict[str, Function] = {
     "split": _method("split", lambda cel: Value(cel, shape("list[str]"))),
     "starts_with": _method("startsWith", boolean),
     "to_array": _to_array,
-    "to_lower": _in_case("lowerAscii"),
+    "to_lower": _case_conversion("lowerAscii"),
     "to_string": lambda _, value: Value(as_text(value), STRING),
-    "to_upper": _in_case("upperAscii"),
+    "to_upper": _case_conversion("upperAscii"),
     "values": _values,
 }

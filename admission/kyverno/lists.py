@@ -48,11 +48,9 @@ def items_of(value: Value, names: LoopNames, *, or_itself: bool = False) -> list
     if value.shape.type == "any":
         items = f"type({items}) == list ? {items} : [{items}]" if or_itself else items
         guard = guard if or_itself else is_list(value)
-    name = names.for_items_of(value.cel)
-    inner = value.shape.item
-    return [
-        ItemSource((Loop(guard, items, name),), Value(name, inner, glob_free=inner.type == "int"))
-    ]
+    name, inner = names.for_items_of(value.cel), value.shape.item
+    item = Value(name, inner, glob_free=inner.type == "int")
+    return [ItemSource((Loop(guard, items, name),), item)]
 
 
 def is_list(value: Value) -> str:
@@ -125,9 +123,8 @@ def is_truthy(value: Value) -> str:
             case "bool" | "int":
                 return case.cel if case.shape.type == "bool" else TRUE
             case "list" | "map":
-                return (
-                    f"size(dyn({cel})) != 0" if case.shape.has_fixed_keys else f"size({cel}) != 0"
-                )
+                sized = f"dyn({cel})" if case.shape.has_fixed_keys else cel
+                return f"size({sized}) != 0"
             case _ if case.shape.is_scalar:
                 return f"{cel} != ''"
         return f"!({cel} in {literal([False, '', [], {}])})"

@@ -31,7 +31,7 @@ from admission.cel.logic import (
     operand,
 )
 from admission.errors import Unportable
-from admission.kyverno.comparing import NUMBER, matches_glob, satisfies
+from admission.kyverno.comparing import as_numbers, matches_glob, satisfies
 from admission.kyverno.expressions import Context, has_variables
 from admission.kyverno.lists import for_all, items_of
 from admission.kyverno.shapes import STRING
@@ -72,10 +72,8 @@ def matched(value: Value, pattern: Any, context: Context) -> PatternResult:
 
 def any_matched(value: Value, patterns: list[Any], context: Context) -> str:
     outcomes = [matched(value, pattern, context) for pattern in patterns]
-    return any_of(
-        *(outcome.passes for outcome in outcomes),
-        all_of(*(outcome.skipped for outcome in outcomes)),
-    )
+    all_skipped = all_of(*(outcome.skipped for outcome in outcomes))
+    return any_of(*(outcome.passes for outcome in outcomes), all_skipped)
 
 
 def _parsed(key: str) -> tuple[str | None, str]:
@@ -133,14 +131,12 @@ def _entry(
         context.names.release(key)
     else:
         child = selected(parent, name)
+        if anchor is _PLAIN and pattern == "*":
+            return PatternResult(child.present)
         if anchor is _PLAIN:
-            return (
-                PatternResult(child.present) if pattern == "*" else matched(child, pattern, context)
-            )
-        present, child = (
-            child.found,
-            child.but(present=assuming(child.found, child.present), found=TRUE),
-        )
+            return matched(child, pattern, context)
+        present = child.found
+        child = child.but(present=assuming(present, child.present), found=TRUE)
         match = _existence if anchor == _EXISTENCE else matched
         inner = PatternResult(TRUE) if anchor == _NEGATION else match(child, pattern, context)
     if anchor is _PLAIN:
@@ -158,9 +154,8 @@ def _existence(value: Value, patterns: Any, context: Context) -> PatternResult:
         raise Unportable("an existence anchor takes a list of maps")
     name = context.names.for_items_of(value.cel)
     item = Value(name, value.shape.item)
-    found = all_of(
-        *(exists(value.cel, name, matched(item, pattern, context).passes) for pattern in patterns)
-    )
+    passing = (matched(item, pattern, context).passes for pattern in patterns)
+    found = all_of(*(exists(value.cel, name, passes) for passes in passing))
     context.names.release(name)
     return PatternResult(found)
 
@@ -185,9 +180,8 @@ def _scalar(value: Value, pattern: Any, context: Context) -> str:
     result = for_all(sources, lambda item: _leaf(item, pattern, context))
     for loop in (loop for source in sources for loop in source.loops):
         context.names.release(loop.name)
-    return if_else(
-        value.present, result, TRUE if pattern is None else _leaf(NULL, pattern, context)
-    )
+    if_null = TRUE if pattern is None else _leaf(NULL, pattern, context)
+    return if_else(value.present, result, if_null)
 
 
 def _leaf(value: Value, pattern: Any, context: Context) -> str:
@@ -208,9 +202,7 @@ def _leaf(value: Value, pattern: Any, context: Context) -> str:
         return tests.get(type_, FALSE)
     if type_ == "int" and float(pattern).is_integer():
         return f"{cel} == {int(pattern)}"
-    text = as_text(value)
-    is_equal = all_of(f"{text}.matches({literal(NUMBER)})", f"double({text}) == {float(pattern)}")
-    return FALSE if type_ == "bool" else is_equal
+    return FALSE if type_ == "bool" else as_numbers(as_text(value), "==", pattern)
 
 
 def _with_variables(value: Value, pattern: str, context: Context) -> str:
@@ -220,9 +212,8 @@ def _with_variables(value: Value, pattern: str, context: Context) -> str:
         return _leaf(value, filled, context)
     around = re.sub(r"\{\{.*?\}\}", "", pattern.removeprefix("!"))
     variables = [context.resolve(text) for text in re.findall(r"\{\{.*?\}\}", pattern)]
-    if re.search("[|&<>]", around) or not all(
-        variable.glob_free and variable.defined == TRUE for variable in variables
-    ):
+    are_plain = all(variable.glob_free and variable.defined == TRUE for variable in variables)
+    if re.search("[|&<>]", around) or not are_plain:
         raise Unportable(f"the pattern {quoted(pattern)} takes its meaning from the object")
     if value is NULL:
         return FALSE

@@ -24,6 +24,7 @@ from admission.cel.logic import FALSE, TRUE, all_of, any_of, implies, negated
 from admission.cel.requests import NAMESPACE
 from admission.errors import Unportable
 from admission.kyverno.checks import BodyTranslator, require_known
+from admission.kyverno.conditions import translate_conditions
 from admission.kyverno.expressions import Context, has_variables
 from admission.kyverno.scope import autogen_controllers, builtin_variables, operations_of
 from admission.kyverno.selection import Filters
@@ -84,11 +85,8 @@ def ported(policy: Document, rule: Document, others: Sequence[Document]) -> Docu
     translator = _RuleTranslator(policy, rule)
     native = translator.native()
     spec: Document = {"enforcement": _enforcement(settings, validate)}
-    if (
-        "cel" not in validate
-        and validate.get("allowExistingViolations", True)
-        and {"CREATE", "UPDATE"} <= {*translator.operations}
-    ):
+    is_lenient = "cel" not in validate and validate.get("allowExistingViolations", True)
+    if is_lenient and {"CREATE", "UPDATE"} <= translator.operations:
         spec["allowExistingViolations"] = True
     if settings.get("background") is False:
         spec["skipAudit"] = True
@@ -119,31 +117,24 @@ class _RuleTranslator:
         )
         self._controllers = autogen_controllers(policy) if is_about_pods and match.kinds else []
         self._own_shape = reduce(or_, (kind.shape for kind in match.kinds)) if match.kinds else ANY
-        self._match, self._exclude = (
-            filters.with_controllers(self._controllers) for filters in (match, exclude)
-        )
-        self.operations, self._preconditions = operations_of(rule)
-        self._rules = self._match.rules(self.operations)
+        self._match = match.with_controllers(self._controllers)
+        self._exclude = exclude.with_controllers(self._controllers)
+        possible, self._preconditions = operations_of(rule)
+        self._rules = self._match.rules(possible)
         if not self._rules:
             raise Unportable("it can apply to no request")
-        self.operations = sorted(
-            {operation for resource_rule in self._rules for operation in resource_rule.operations}
-        )
+        self.operations = {operation for entry in self._rules for operation in entry.operations}
         self._resource = "variables.resource" if "DELETE" in self.operations else "object"
         webhook = policy["spec"].get("webhookConfiguration") or {}
-        self._failure_policy = (
-            webhook.get("failurePolicy") or policy["spec"].get("failurePolicy") or "Fail"
-        )
+        stated = webhook.get("failurePolicy") or policy["spec"].get("failurePolicy")
+        self._failure_policy = stated or "Fail"
         self._conditions = webhook.get("matchConditions") or []
 
     def native(self) -> Document:
         namespace = lookup(self._policy, ("metadata", "namespace")) or "default"
-        conditions = {
-            "kinds": self._match.kind_test(),
-            "namespace": f"{NAMESPACE} == {literal(namespace)}"
-            if self._policy["kind"] == "Policy"
-            else TRUE,
-        }
+        tests = {"kinds": self._match.kind_test()}
+        if self._policy["kind"] == "Policy":
+            tests["namespace"] = f"{NAMESPACE} == {literal(namespace)}"
         chosen = all_of(
             self._match.test(self._resource, beyond_the_rules=True),
             negated(self._exclude.test(self._resource)),
@@ -154,21 +145,15 @@ class _RuleTranslator:
             "pod": self._pod_of(self._resource),
             "oldPod": self._pod_of("oldObject"),
         }
+        declared = [variable["name"] for variable in body["variables"]]
         for name, expression in reversed(variables.items()):
-            if f"variables.{name}" in str(body) and all(
-                variable["name"] != name for variable in body["variables"]
-            ):
+            if f"variables.{name}" in str(body) and name not in declared:
                 body["variables"].insert(0, {"name": name, "expression": wrapped(expression)})
-        named = [
-            {"name": name, "expression": cel} for name, cel in conditions.items() if cel != TRUE
-        ]
+        named = [{"name": name, "expression": cel} for name, cel in tests.items() if cel != TRUE]
+        rules = [rule.model_dump(exclude_defaults=True) for rule in self._rules]
         fields = {
             "failurePolicy": self._failure_policy,
-            "matchConstraints": {
-                "resourceRules": [
-                    resource_rule.model_dump(exclude_defaults=True) for resource_rule in self._rules
-                ]
-            },
+            "matchConstraints": {"resourceRules": rules},
             "matchConditions": named + self._conditions,
         }
         return {key: value for key, value in (fields | body).items() if value}
@@ -192,16 +177,13 @@ class _RuleTranslator:
         if self._rule.get("celPreconditions"):
             raise Unportable("it has celPreconditions without cel")
         translator, variables = self._body_translator(), list[Document]()
-        preconditions = translator.preconditions(self._preconditions)
-        applies = self._guarded(
-            chosen, all_of(preconditions.defined, preconditions.holds), variables
-        )
+        preconditions = translate_conditions(self._preconditions, translator.context)
+        are_met = all_of(preconditions.defined, preconditions.holds)
+        applies = self._guarded(chosen, are_met, variables)
         is_valid = any_of(translator.on_error, implies(chosen, preconditions.defined))
         expression = all_of(is_valid, implies(applies, translator.admits(self._validate)))
-        return {
-            "variables": variables,
-            "validations": [{"expression": wrapped(expression)} | self._message(translator)],
-        }
+        validation = {"expression": wrapped(expression)} | self._message(translator)
+        return {"variables": variables, "validations": [validation]}
 
     def _cel_body(self, chosen: str) -> Document:
         cel, translator = self._validate["cel"], self._body_translator()
@@ -214,23 +196,17 @@ class _RuleTranslator:
         }
 
         def rewritten(entry: Document) -> Document:
-            return {
-                key: substituted(value, moved).strip()
-                if key.lower().endswith("expression")
-                else value
-                for key, value in entry.items()
-            }
+            cel_fields = (key for key in entry if key.lower().endswith("expression"))
+            return entry | {key: substituted(entry[key], moved).strip() for key in cel_fields}
 
         variables = [rewritten(entry) for entry in cel.get("variables") or ()]
         if {"applies", "pod", "oldPod", "resource"} & {variable["name"] for variable in variables}:
             raise Unportable("it has a variable named applies, pod, oldPod or resource")
-        preconditions = translator.preconditions(self._preconditions)
+        preconditions = translate_conditions(self._preconditions, translator.context)
         if preconditions.defined != TRUE:
             raise Unportable("its preconditions can give an error")
-        own = (
-            enclosed(rewritten(entry)["expression"])
-            for entry in self._rule.get("celPreconditions") or ()
-        )
+        written = self._rule.get("celPreconditions") or ()
+        own = (enclosed(rewritten(entry)["expression"]) for entry in written)
         applies = self._guarded(chosen, all_of(preconditions.holds, *own), variables)
         validations = [
             self._message(translator) | rewritten(entry) for entry in cel.get("expressions") or ()
@@ -245,7 +221,7 @@ class _RuleTranslator:
     def _body_translator(self) -> BodyTranslator:
         new = self._root(self._resource, "variables.pod")
         old = self._root("oldObject", "variables.oldPod")
-        if {"CREATE", "CONNECT"} & {*self.operations}:
+        if {"CREATE", "CONNECT"} & self.operations:
             old = old.but(present="oldObject != null")
         entries = builtin_variables(new, Value(self._resource, self._own_shape), old)
         subject = Value("variables.pod", self._own_shape) if self._controllers else new
@@ -256,9 +232,8 @@ class _RuleTranslator:
     def _root(self, cel: str, pod: str) -> Value:
         """The new or the old object. Under autogen, its spec and metadata are those of the pod."""
         own, inner = Value(cel, self._own_shape), Value(pod, self._own_shape)
-        members = {
-            name: Value(f"{cel}.{name}", STRING, glob_free=True) for name in ("apiVersion", "kind")
-        }
+        names = ("apiVersion", "kind")
+        members = {name: Value(f"{cel}.{name}", STRING, glob_free=True) for name in names}
         if self._controllers:
             members |= {name: selected(inner, name) for name in ("spec", "metadata")}
         elif "CONNECT" in self.operations:

@@ -70,11 +70,8 @@ def autogen_controllers(policy: Document) -> list[str]:
 
 def _without_roles(written: Any) -> Any:
     if isinstance(written, dict):
-        return {
-            key: _without_roles(value)
-            for key, value in written.items()
-            if key not in ("roles", "clusterRoles")
-        }
+        kept = (key for key in written if key not in ("roles", "clusterRoles"))
+        return {key: _without_roles(written[key]) for key in kept}
     return [*map(_without_roles, written)] if isinstance(written, list) else written
 
 

@@ -18,14 +18,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from admission.cel.logic import TRUE, all_of, any_of, exists
-from admission.cel.requests import (
-    GROUPS,
-    NAMESPACE,
-    USER,
-    has_label,
-    is_one_of,
-    is_selected,
-)
+from admission.cel.requests import GROUPS, NAMESPACE, USER, has_label, is_one_of, is_selected
 from admission.errors import Unportable
 from admission.kinds.native import Rule
 from admission.kyverno.shapes import ANY, Shape, shape_of_kind
@@ -48,6 +41,7 @@ CONTROLLERS = (
 OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 _VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?|\*")
+_NAMESPACE_LABELS = "(namespaceObject == null ? {} : namespaceObject.metadata.?labels.orValue({}))"
 _RESOURCE_FIELDS = {
     "kinds",
     "operations",
@@ -73,12 +67,8 @@ class KindPattern:
     def parse(cls, text: str) -> "KindPattern":
         *steps, last = text.split("/")
         steps += last.split(".", 1)
-        has_subresource = (
-            len(steps) == 4
-            or (len(steps) > 1 and not _VERSION.fullmatch(steps[-2]))
-            or text == "*/*"
-        )
-        subresource = steps.pop() if has_subresource else ""
+        follows_a_kind = len(steps) > 1 and not _VERSION.fullmatch(steps[-2])
+        subresource = steps.pop() if len(steps) == 4 or follows_a_kind or text == "*/*" else ""
         if len(steps) > 3 or not all(steps):
             raise Unportable(f"{quoted(text)} is not a kind")
         group, version, kind = ["*"] * (3 - len(steps)) + steps
@@ -100,12 +90,10 @@ class KindPattern:
     def rule(self, operations: Collection[str]) -> Rule | None:
         known, connects = self.built_in, self.subresource in CONNECTIONS
         if self.subresource and not known and self.kind != "*":
-            raise Unportable(
-                f"the resource of {self.kind}/{self.subresource} is known only to a cluster"
-            )
-        possible = [
-            name for name in OPERATIONS if name in operations and (name == "CONNECT") == connects
-        ]
+            kind = f"{self.kind}/{self.subresource}"
+            raise Unportable(f"the resource of {kind} is known only to a cluster")
+        suitable = (name for name in OPERATIONS if (name == "CONNECT") == connects)
+        possible = [name for name in suitable if name in operations]
         resources = ["/".join(filter(None, [known.plural if known else "*", self.subresource]))]
         resources += ["pods/ephemeralcontainers"] * (resources == ["pods"] and "UPDATE" in possible)
         group, version = (part if "*" not in part else "*" for part in (self.group, self.version))
@@ -114,15 +102,11 @@ class KindPattern:
         return Rule.model_validate(fields) if possible else None
 
     def test(self) -> str:
-        version = glob_test("request.kind.version", self.version)
         if (known := self.built_in) and self.subresource:
             where = glob_test("request.?subResource.orValue('')", self.subresource)
             return all_of(f"request.resource.resource == {literal(known.plural)}", where)
-        return all_of(
-            glob_test("request.kind.kind", self.kind),
-            glob_test("request.kind.group", self.group),
-            version,
-        )
+        globs = {"kind": self.kind, "group": self.group, "version": self.version}
+        return all_of(*(glob_test(f"request.kind.{part}", glob) for part, glob in globs.items()))
 
 
 @dataclass(frozen=True)
@@ -158,24 +142,18 @@ class Branch:
     def other_tests(self, resource: str) -> str:
         stated, metadata = self.resources, f"{resource}.?metadata"
         name = f"{metadata}.?name.or({metadata}.?generateName).orValue('')"
-        namespace_labels = (
-            "(namespaceObject == null ? {} : namespaceObject.metadata.?labels.orValue({}))"
-        )
+        annotations = f"{metadata}.?annotations.orValue({{}})"
         tests = [
             is_one_of(name, stated.get("names") or ["*"], "*?"),
             glob_test(name, stated.get("name") or "*"),
             is_one_of(NAMESPACE, stated.get("namespaces") or ["*"], "*?"),
-            _selector(
-                {"matchLabels": stated.get("annotations")}, f"{metadata}.?annotations.orValue({{}})"
-            ),
+            _selector({"matchLabels": stated.get("annotations")}, annotations),
             _selector(stated.get("selector") or {}, f"{metadata}.?labels.orValue({{}})"),
             any_of(*map(_subject, self.subjects)) if self.subjects else TRUE,
         ]
         if "namespaceSelector" in stated:
-            tests += [
-                "request.kind.kind != 'Namespace'",
-                _selector(stated["namespaceSelector"], namespace_labels),
-            ]
+            is_in_namespace = _selector(stated["namespaceSelector"], _NAMESPACE_LABELS)
+            tests += ["request.kind.kind != 'Namespace'", is_in_namespace]
         return all_of(*tests)
 
 
@@ -188,14 +166,12 @@ class Filters:
     def parse(cls, written: Document | None) -> "Filters":
         written = written or {}
         listed = written.get("any") or written.get("all") or [written] * bool(written)
-        return cls(
-            tuple(map(_branch, listed)), needs_all=not written.get("any") and len(listed) > 1
-        )
+        needs_all = not written.get("any") and len(listed) > 1
+        return cls(tuple(map(_branch, listed)), needs_all)
 
     def with_controllers(self, controllers: Sequence[str]) -> "Filters":
-        return replace(
-            self, branches=tuple(branch.with_controllers(controllers) for branch in self.branches)
-        )
+        extended = (branch.with_controllers(controllers) for branch in self.branches)
+        return replace(self, branches=tuple(extended))
 
     @property
     def kinds(self) -> list[KindPattern]:
@@ -206,18 +182,16 @@ class Filters:
         for branch in self.branches:
             for kind in branch.kinds or (() if self.needs_all else [KindPattern("*")]):
                 if rule := kind.rule({*operations} & {*branch.operations}):
-                    key = str(
-                        (rule.api_groups, rule.api_versions, rule.operations, "*" in rule.resources)
-                    )
+                    is_wildcard = "*" in rule.resources
+                    key = str((rule.api_groups, rule.api_versions, rule.operations, is_wildcard))
                     before = merged.get(key, rule).resources
                     merged[key] = rule.but(resources=[*dict.fromkeys(before + rule.resources)])
         return [*merged.values()]
 
     def kind_test(self) -> str:
         """CEL that tests the kind where the resource rules cannot, as for a custom kind."""
-        is_covered = all(pattern.built_in for pattern in self.kinds) or not all(
-            branch.kinds for branch in self.branches
-        )
+        takes_any_kind = not all(branch.kinds for branch in self.branches)
+        is_covered = takes_any_kind or all(pattern.built_in for pattern in self.kinds)
         return TRUE if is_covered else any_of(*(pattern.test() for pattern in self.kinds))
 
     def test(self, resource: str, *, beyond_the_rules: bool = False) -> str:
@@ -234,9 +208,8 @@ class Filters:
 def _branch(written: Document) -> Branch:
     if asked := written.keys() & {"roles", "clusterRoles"}:
         raise Unportable(f"it matches on {min(asked)}, and CEL cannot look up a user's bindings")
-    resources = {
-        key: value for key, value in (written.get("resources") or {}).items() if value is not None
-    }
+    stated = written.get("resources") or {}
+    resources = {key: value for key, value in stated.items() if value is not None}
     unknown = (written.keys() - {"resources", "subjects"}) | (resources.keys() - _RESOURCE_FIELDS)
     if unknown:
         raise Unportable(f"it matches on the unknown field {min(unknown)}")

@@ -13,12 +13,7 @@ from typing import Any, Literal
 
 JsonType = Literal["string", "int", "bool", "list", "map", "any"]
 
-_SCALARS: dict[str, JsonType] = {
-    "str": "string",
-    "datetime": "string",
-    "int": "int",
-    "bool": "bool",
-}
+_TYPES: dict[str, JsonType] = {"str": "string", "datetime": "string", "int": "int", "bool": "bool"}
 _CONTAINER = re.compile(r"(list|dict)[\[(](?:str, )?(.*)[\])]")
 
 
@@ -36,7 +31,7 @@ class Shape:
     @property
     def is_scalar(self) -> bool:
         """In the client's models, `object` is a number or a string."""
-        return bool(self.models) and self.models <= {*_SCALARS, "object", "float"}
+        return bool(self.models) and self.models <= {*_TYPES, "object", "float"}
 
     @property
     def has_fixed_keys(self) -> bool:
@@ -51,9 +46,8 @@ class Shape:
     def field(self, name: str) -> "Shape":
         if not self.has_fixed_keys:
             return self.item if self.type == "map" else ANY
-        return Shape(
-            frozenset(found for owner in self.models if (found := _fields(owner).get(name)))
-        )
+        types = (_fields(owner).get(name) for owner in self.models)
+        return Shape(frozenset(filter(None, types)))
 
     def __or__(self, other: "Shape") -> "Shape":
         return Shape(self.models | other.models) if self.models and other.models else ANY
@@ -81,8 +75,8 @@ def shape_of_value(value: object) -> Shape:
 def _json_type(name: str) -> JsonType:
     if name.startswith("list"):
         return "list"
-    if name in _SCALARS:
-        return _SCALARS[name]
+    if name in _TYPES:
+        return _TYPES[name]
     return "map" if name.startswith("dict") or hasattr(_models(), name) else "any"
 
 

@@ -22,16 +22,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
-from admission.cel.logic import (
-    FALSE,
-    TRUE,
-    all_of,
-    as_bool,
-    assuming,
-    if_else,
-    implies,
-    operand,
-)
+from admission.cel.logic import FALSE, TRUE, all_of, as_bool, assuming, if_else, implies, operand
 from admission.errors import Unportable
 from admission.kyverno.shapes import ANY, BOOL, Shape, shape, shape_of_value
 from federation.cel.text import is_identifier, literal
@@ -120,11 +111,7 @@ class Value:
             return if_null
         if not self.cases:
             return if_else(self.present, assuming(self.present, test(self)), if_null)
-        *earlier, (_, last) = self.cases
-        result = last.tested(test, if_null)
-        for condition, value in reversed(earlier):
-            result = if_else(condition, assuming(condition, value.tested(test, if_null)), result)
-        return result
+        return _first_that_holds(self.cases, lambda case: case.tested(test, if_null))
 
     def mapped(self, change: Callable[["Value"], "Value"]) -> "Value":
         if not self.cases:
@@ -159,13 +146,11 @@ def constant(value: Any) -> Value:
     if value is None:
         return NULL
     value = int(value) if isinstance(value, float) and value.is_integer() else value
-    sources = (
-        tuple(ItemSource((), constant(item)) for item in value) if isinstance(value, list) else None
-    )
-    glob_free = not re.search("[*?]", str(value))
-    return Value(
-        literal(value), shape_of_value(value), constant=value, sources=sources, glob_free=glob_free
-    )
+    sources = None
+    if isinstance(value, list):
+        sources = tuple(ItemSource((), constant(item)) for item in value)
+    cel, glob_free = literal(value), not re.search("[*?]", str(value))
+    return Value(cel, shape_of_value(value), constant=value, sources=sources, glob_free=glob_free)
 
 
 def boolean(cel: str, **more: Any) -> Value:
@@ -182,26 +167,27 @@ def choice(*cases: tuple[str, Value]) -> Value:
     cases = cases[: [condition for condition, _ in cases].index(TRUE) + 1]
     values = [value for _, value in cases]
 
-    def chosen(part: Callable[[Value], str]) -> str:
-        result = part(values[-1])
-        for condition, value in reversed(cases[:-1]):
-            result = if_else(condition, assuming(condition, part(value)), result)
-        return result
+    def chosen(part: str) -> str:
+        return _first_that_holds(cases, attrgetter(part))
 
     if len(values) == 1:
         return values[0]
-    states: dict[str, Any] = {
-        name: chosen(attrgetter(name)) for name in ("present", "found", "valid")
-    }
+    states: dict[str, Any] = {name: chosen(name) for name in ("present", "found", "valid")}
     json_types = {value.shape.type for value in values}
-    if (
-        len(json_types) > 1
-        or not json_types <= {"string", "int", "bool"}
-        or any(value.cases for value in values)
-    ):
+    is_one_scalar_type = len(json_types) == 1 and json_types <= {"string", "int", "bool"}
+    if not is_one_scalar_type or any(value.cases for value in values):
         return Value(cases=cases, **states)
     glob_free = all(value.glob_free for value in values)
-    return Value(chosen(attrgetter("cel")), values[0].shape, glob_free=glob_free, **states)
+    return Value(chosen("cel"), values[0].shape, glob_free=glob_free, **states)
+
+
+def _first_that_holds(cases: tuple[tuple[str, Value], ...], cel_of: Callable[[Value], str]) -> str:
+    """A chain of `?:` that gives `cel_of` the first case whose condition holds."""
+    *earlier, (_, last) = cases
+    result = cel_of(last)
+    for condition, value in reversed(earlier):
+        result = if_else(condition, assuming(condition, cel_of(value)), result)
+    return result
 
 
 def selected(parent: Value, name: str) -> Value:

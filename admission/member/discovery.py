@@ -1,6 +1,7 @@
 """Asks a member's discovery API which kinds it serves, for the audit and for Rego's inventory."""
 
 import asyncio
+from functools import partial
 
 from admission.plan.evaluator import ServedKind
 from federation.model.base import Document
@@ -16,12 +17,9 @@ async def discover(client: Client) -> dict[ServedKind, bool]:
     """
     versions = ["v1"]
     for group in (await client.get("/apis"))["groups"]:
-        versions += [
-            version["groupVersion"] for version in (group["preferredVersion"], *group["versions"])
-        ]
-    found = await asyncio.gather(
-        *(_served_in(client, version) for version in dict.fromkeys(versions))
-    )
+        offered = (group["preferredVersion"], *group["versions"])
+        versions += [version["groupVersion"] for version in offered]
+    found = await asyncio.gather(*map(partial(_served_in, client), dict.fromkeys(versions)))
     return {type_: is_listable for types in found for type_, is_listable in types.items()}
 
 
@@ -45,8 +43,7 @@ async def _served_in(client: Client, api_version: str) -> dict[ServedKind, bool]
     found = {}
     for resource in resources:
         plural, _, subresource = resource["name"].partition("/")
-        type_ = ServedKind(
-            api_version, resource["kind"], plural, resource["namespaced"], subresource
-        )
+        kind, namespaced = resource["kind"], resource["namespaced"]
+        type_ = ServedKind(api_version, kind, plural, namespaced, subresource)
         found[type_] = {"list", "watch"} <= {*(resource.get("verbs") or ())}
     return found

@@ -75,10 +75,9 @@ class Inventory:
             while True:
                 self._wanted_changed.clear()
                 await self._update_mirrors()
+                interval = _DISCOVERY_INTERVAL if self._listed == self._kinds else 1
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(
-                        1 if self._listed != self._kinds else _DISCOVERY_INTERVAL
-                    ):
+                    async with asyncio.timeout(interval):
                         await self._wanted_changed.wait()
         finally:
             for task in self._tasks.values():

@@ -50,14 +50,15 @@ class PolicyReconciler(MemberController):
         policies, webhook = self._state.assigned(), self._state.webhook()
         for name in self._rendered.keys() - policies.keys():
             del self._rendered[name], self._render_inputs[name]
+        # The policies for which the API server calls the Rego webhook.
         called = [name for name in policies if enforcer_of(policies[name], webhook) == "Webhook"]
         outage = await self._writer.check_webhook(webhook) if webhook and called else None
         unknown = self._state.unknown_plans()
         failures = (dict.fromkeys(called, outage) if outage else {}) | unknown
         for name, policy in policies.items():
-            if name not in unknown and (
-                error := await self._apply(name, policy, webhook, name in failures)
-            ):
+            if name in unknown:
+                continue
+            if error := await self._apply(name, policy, webhook, only_update=name in failures):
                 failures[name] = error
 
         wanted = [document for documents in self._rendered.values() for document in documents]
@@ -68,7 +69,7 @@ class PolicyReconciler(MemberController):
             await self._writer.confirm()
 
         for name, policy in policies.items():
-            await self._report(name, policy, webhook, failures.get(name))
+            await self._state.report(name, self._status(name, policy, webhook, failures.get(name)))
         if self._member.cluster.terminating:
             self._member.changed.set()
         if failures:
@@ -100,13 +101,13 @@ class PolicyReconciler(MemberController):
             return TenantryError(str(error), reason="InvalidPolicy")
         return None
 
-    async def _report(
+    def _status(
         self,
         name: str,
         policy: AssignedPolicy,
         webhook: Announcement | None,
         error: TenantryError | None,
-    ) -> None:
+    ) -> PolicyReportStatus:
         enforcer, rego = enforcer_of(policy, webhook), policy.program.rego
         warnings = self._type_warnings(name)
         if rego and rego.modules.uses_inventory and not rego.inventory:
@@ -114,7 +115,7 @@ class PolicyReconciler(MemberController):
         elif rego and rego.inventory and webhook and webhook.inventory_problem:
             warnings.append(webhook.inventory_problem)
         reason = REGO_WEBHOOK_MISSING if policy.program.lacks_webhook(enforcer) else ""
-        status = PolicyReportStatus(
+        return PolicyReportStatus(
             given=policy.assignment.digest,
             failure=shortened(str(error or ""), 600),
             reason=error.reason if error else reason,
@@ -122,7 +123,6 @@ class PolicyReconciler(MemberController):
             enforcer=enforcer,
             warnings=warnings[:5],
         )
-        await self._state.report(name, status)
 
     def _type_warnings(self, name: str) -> list[str]:
         """What the API server's type check says about a policy's CEL."""

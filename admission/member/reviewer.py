@@ -148,9 +148,8 @@ class RegoReviewer:
                 # The API server may go on calling for a moment after the configuration is deleted.
                 asyncio.get_running_loop().call_later(_FORGET_DELAY, self._forget, name)
         except ValueError as error:
-            log.warning(
-                "keeping the last readable version of a policy", policy=name, error=str(error)
-            )
+            message = "keeping the last readable version of a policy"
+            log.warning(message, policy=name, error=str(error))
         self._policies_changed()
 
     def _forget(self, name: str) -> None:

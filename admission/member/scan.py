@@ -65,10 +65,8 @@ async def scan_in_subprocess(
     if done.returncode:
         lines = done.stderr.decode(errors="replace").splitlines() or [f"status {done.returncode}"]
         raise TenantryError(f"the audit failed: {shortened(lines[-1], 300)}")
-    return {
-        name: ScanResult.model_validate(result)
-        for name, result in orjson.loads(done.stdout).items()
-    }
+    results = orjson.loads(done.stdout)
+    return {name: ScanResult.model_validate(result) for name, result in results.items()}
 
 
 class _PolicyAudit:
@@ -138,10 +136,8 @@ class _Scan:
 
     async def _throttled_pages(self, type_: ServedKind) -> AsyncIterator[list[Document]]:
         """Pauses between pages, since a low priority here does not spare the API server."""
-        started = time.monotonic()
-        async for page in self._client.pages(
-            api_path(type_.api_version, type_.plural), size=_PAGE_SIZE
-        ):
+        started, path = time.monotonic(), api_path(type_.api_version, type_.plural)
+        async for page in self._client.pages(path, size=_PAGE_SIZE):
             yield page["items"]
             if page["metadata"].get("continue"):
                 await asyncio.sleep(min(_PAUSE_FACTOR * (time.monotonic() - started), _MAX_PAUSE))
@@ -189,9 +185,8 @@ class _Scan:
             ]
             if audit.note or not matching:
                 return []
-            verdicts = await self._opa.verdicts(
-                rego, [request.review for request in matching], _REGO_TIMEOUT
-            )
+            reviews = [request.review for request in matching]
+            verdicts = await self._opa.verdicts(rego, reviews, _REGO_TIMEOUT)
         except (RegoError, CelError) as error:
             audit.note = f"the audit was given up: {error}"
             return []
@@ -220,9 +215,8 @@ def _keep_first(kept: list[PolicyViolation], new: PolicyViolation, limit: int) -
 async def _run_job(job: Document) -> bytes:
     headers = tuple(map(tuple, job["connection"]["headers"]))
     connection = Connection(**job["connection"] | {"headers": headers})
-    policies = {
-        name: AssignedPolicy.model_validate(policy) for name, policy in job["policies"].items()
-    }
+    documents = job["policies"].items()
+    policies = {name: AssignedPolicy.model_validate(policy) for name, policy in documents}
     async with Client(connection) as client, Opa() as opa:
         scan = _Scan(job["cluster"], client, opa, policies)
         await scan.run()

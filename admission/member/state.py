@@ -4,17 +4,20 @@ The hub assigns a policy to a cluster in a PolicyPlan. The member holds it as la
 ValidatingAdmissionPolicies with their bindings or, for Rego, as a webhook configuration.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 from admission.kinds.findings import PolicyReport, PolicyReportStatus
 from admission.kinds.plan import AssignedPolicy, PolicyPlan
 from admission.plan import objects
-from admission.plan.objects import WEBHOOK_NAME, Announcement
+from admission.plan.objects import POLICY_TYPES, WEBHOOK_NAME, Announcement
 from federation.errors import TenantryError
 from federation.model.base import Document
 from federation.model.clock import now
 from federation.model.names import HUB_NAMESPACE
 from federation.model.resource import UNKNOWN_FIELD, unknown_spec
 from sync.kube.informer import WatchSpec
-from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, LEASE, WEBHOOK
+from sync.kube.objects import LEASE
 from sync.kube.tokens import ExpiringToken
 from sync.runtime.member import Member
 from sync.runtime.reporter import Reporter
@@ -23,22 +26,16 @@ from sync.runtime.reporter import Reporter
 class PolicyState:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self.informers = {
-            type_.kind: member.watch(
-                WatchSpec(type_, selectors={"labelSelector": objects.POLICY_LABEL})
-            )
-            for type_ in (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
-        }
+        labelled = partial(WatchSpec, selectors={"labelSelector": objects.POLICY_LABEL})
+        self.informers = {type_.kind: member.watch(labelled(type_)) for type_ in POLICY_TYPES}
         self.leases = member.watch(WatchSpec(LEASE, HUB_NAMESPACE, names=[WEBHOOK_NAME]))
         self._reporter = Reporter(member.hub, PolicyReport, PolicyReportStatus())
         self._hub_users: list[str] | None = None
 
     def assigned(self) -> dict[str, AssignedPolicy]:
         """By the name of their plan."""
-        cluster = self._member.cluster.name
-        return {
-            plan.name: policy for plan in self._plans() if (policy := plan.assigned_to(cluster))
-        }
+        cluster, plans = self._member.cluster.name, self._plans()
+        return {plan.name: policy for plan in plans if (policy := plan.assigned_to(cluster))}
 
     def unknown_plans(self) -> dict[str, TenantryError]:
         """The plans with fields from a later release. Their objects must be left as they are."""
@@ -71,11 +68,9 @@ class PolicyState:
             await self._reporter.send(name, status)
         self._reporter.forget(name)  # These reports are never delayed, so no timer is needed.
 
-    def _plans(self) -> list[PolicyPlan]:
+    def _plans(self) -> Sequence[PolicyPlan]:
         """A cluster that is leaving the fleet keeps no policy."""
-        return (
-            [] if self._member.cluster.terminating else [*self._member.hub.view(PolicyPlan).list()]
-        )
+        return [] if self._member.cluster.terminating else self._member.hub.view(PolicyPlan).list()
 
     async def _find_hub_users(self) -> list[str]:
         """The user as whom the worker writes, unless it is an account of the hub's namespace.

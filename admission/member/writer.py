@@ -49,9 +49,8 @@ class PolicyWriter:
                     for key in ("labels", "annotations")
                 }
                 wanted = wanted | {"metadata": live["metadata"] | merged}
-                if all(
-                    live.get(key) == wanted.get(key) for key in ("metadata", "spec", "webhooks")
-                ):
+                compared = ("metadata", "spec", "webhooks")
+                if all(live.get(key) == wanted.get(key) for key in compared):
                     continue
             elif unlabelled := await self._client.find(informer.type.path_of(wanted)):
                 version = {"resourceVersion": unlabelled["metadata"]["resourceVersion"]}

@@ -7,7 +7,7 @@ its resource rules become a match condition, and its parameter object is copied 
 from collections.abc import Sequence
 
 from admission.cel.logic import TRUE, all_of, any_of, negated
-from admission.cel.requests import NAMESPACE, is_one_of
+from admission.cel.requests import IN_NO_NAMESPACE, is_one_of
 from admission.errors import Unportable
 from admission.kinds.native import Rule
 from federation.model.base import Document
@@ -23,10 +23,8 @@ def bound_policy(policy: Document, binding: Document, others: Sequence[Document]
         if both := _intersection(constraints.get(field), narrowing.get(field)):
             constraints[field] = both
     if excluded := narrowing.get("excludeResourceRules"):
-        constraints["excludeResourceRules"] = [
-            *constraints.get("excludeResourceRules", ()),
-            *excluded,
-        ]
+        own = constraints.get("excludeResourceRules", ())
+        constraints["excludeResourceRules"] = [*own, *excluded]
     if rules := narrowing.get("resourceRules"):
         covered = any_of(*(_covers(Rule.model_validate(rule)) for rule in rules))
         condition = {"name": "binding", "expression": covered}
@@ -49,14 +47,9 @@ def parameters_for(
     if not (reference and reference.get("name")):
         raise Unportable("its parameters are not named, so there may be none or several")
     name, namespace = reference["name"], reference.get("namespace")
-    named = [
-        other
-        for other in others
-        if (other.get("kind"), lookup(other, ("metadata", "name"))) == (kind["kind"], name)
-    ]
-    if namespace is None and any(
-        lookup(candidate, ("metadata", "namespace")) for candidate in named
-    ):
+    of_kind = (other for other in others if other.get("kind") == kind["kind"])
+    named = [other for other in of_kind if lookup(other, ("metadata", "name")) == name]
+    if namespace is None and any(lookup(other, ("metadata", "namespace")) for other in named):
         raise Unportable("its parameters differ by namespace; use tenantParams instead")
     for candidate in named:
         if lookup(candidate, ("metadata", "namespace")) in (namespace, None):
@@ -68,9 +61,8 @@ def _intersection(*selectors: Document | None) -> Document:
     """A label selector that matches what all of these match."""
     requirements = []
     for selector in (LabelSelector.model_validate(written or {}) for written in selectors):
-        requirements += [
-            Requirement(key=k, operator="In", values=[v]) for k, v in selector.match_labels.items()
-        ]
+        for key, value in selector.match_labels.items():
+            requirements.append(Requirement(key=key, operator="In", values=[value]))
         requirements += selector.match_expressions
     return LabelSelector(match_expressions=requirements).document()
 
@@ -83,14 +75,13 @@ def _covers(rule: Rule) -> str:
             is_one_of("request.?subResource.orValue('')", [subresource]),
         )
 
-    is_global = any_of(f"{NAMESPACE} == ''", "request.resource.resource == 'namespaces'")
+    is_global = any_of(IN_NO_NAMESPACE, "request.resource.resource == 'namespaces'")
+    is_named = is_one_of("request.?name.orValue('')", rule.resource_names, "")
     return all_of(
         is_one_of("request.resource.group", rule.api_groups),
         is_one_of("request.resource.version", rule.api_versions),
         is_one_of("request.operation", rule.operations),
         any_of(*map(names, rule.resources)),
-        is_one_of("request.?name.orValue('')", rule.resource_names, "")
-        if rule.resource_names
-        else TRUE,
+        is_named if rule.resource_names else TRUE,
         {"Cluster": is_global, "Namespaced": negated(is_global)}.get(rule.scope, TRUE),
     )

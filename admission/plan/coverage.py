@@ -38,14 +38,10 @@ class Coverage:
             return "no kind that it matches is served"
         if not self._bound:
             return "its kinds are in no namespace, and it binds only tenants' namespaces"
-        candidates = [
-            namespace
-            for namespace in namespaces
-            if not matches_any_glob(name_of(namespace), SYSTEM_NAMESPACES)
-        ]
         is_bound = any(
             evaluator.reaches(namespace)
-            for namespace in candidates
+            for namespace in namespaces
+            if not matches_any_glob(name_of(namespace), SYSTEM_NAMESPACES)
             for evaluator in self._evaluators
         )
         if all(type_.namespaced for type_ in self._bound) and not is_bound:
@@ -66,9 +62,9 @@ class Coverage:
         if unknown:
             yield f"not served here: {some(sorted(unknown))}"
         # A policy that matches most kinds uses a wildcard, and so has not named these.
-        if len(self._matched) < len(self._served) / 2 and (
-            unbound := {type_.plural for type_ in self._matched if type_ not in self._bound}
-        ):
+        if len(self._matched) >= len(self._served) / 2:
+            return
+        if unbound := {type_.plural for type_ in self._matched if type_ not in self._bound}:
             yield f"in no namespace, and so not judged: {some(sorted(unbound))}"
 
     def why_not_audited(self) -> str:

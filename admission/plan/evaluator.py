@@ -99,9 +99,7 @@ class Evaluator:
         self.policy = policy
         self._constraints = policy.match_constraints
         self._namespaces = [self._constraints.namespace_selector, namespaces or LabelSelector()]
-        self._conditions = [
-            Expression(condition.expression) for condition in policy.match_conditions
-        ]
+        self._conditions = [Expression(named.expression) for named in policy.match_conditions]
         self._about_kinds = _depending_only_on(policy, "request.kind.", "request.resource.")
         self._about_namespaces = _depending_only_on(policy, "request.namespace")
         self._variables: dict[str, Expression] = {}
@@ -113,12 +111,8 @@ class Evaluator:
             self._variables[variable.name] = Expression(source)
         policy = policy.edited(lambda source: substituted(source, inlined))
         self._validations = [
-            (
-                validation,
-                Expression(validation.expression),
-                Expression(validation.message_expression or "''"),
-            )
-            for validation in policy.validations
+            (check, Expression(check.expression), Expression(check.message_expression or "''"))
+            for check in policy.validations
         ]
 
     def concerns(self, type_: ServedKind, operation: str | None = None) -> bool:
@@ -176,10 +170,8 @@ class Evaluator:
                 return []
         except CelError as error:
             return self.failed(error)
-        messages = []
-        evaluation = (
-            Evaluation(request.roots, self._variables) if self._variables else request.evaluation
-        )
+        messages, variables = [], self._variables
+        evaluation = Evaluation(request.roots, variables) if variables else request.evaluation
         for validation, holds, explanation in self._validations:
             outcome = evaluation.outcome(holds)
             if isinstance(outcome, CelError):

@@ -42,16 +42,9 @@ def is_exempt(exemptions: Sequence[Exemption]) -> str:
 
 
 def _covers(exemption: Exemption) -> str:
-    lists = (
-        (NAMESPACE, exemption.namespaces, ""),
-        (NAME, exemption.names, "*"),
-        (USER, exemption.users, ""),
-    )
     return all_of(
-        *(
-            is_one_of(subject, names, wildcards)
-            for subject, names, wildcards in lists
-            if names is not None
-        ),
+        TRUE if exemption.namespaces is None else is_one_of(NAMESPACE, exemption.namespaces, ""),
+        TRUE if exemption.names is None else is_one_of(NAME, exemption.names, "*"),
+        TRUE if exemption.users is None else is_one_of(USER, exemption.users, ""),
         TRUE if exemption.groups is None else is_in_a_group(exemption.groups),
     )

@@ -21,6 +21,7 @@ from federation.model.base import Document, Model
 from federation.model.paths import lookup
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY, NAMESPACE, WEBHOOK
 
+POLICY_TYPES = (ADMISSION_POLICY, ADMISSION_BINDING, WEBHOOK)
 POLICY_LABEL = "tenantry.io/policy"
 PLAN_ANNOTATION = "tenantry.io/policy"
 """Names the PolicyPlan that an object belongs to."""
@@ -131,11 +132,8 @@ def plan_of(document: Document | None) -> str:
 
 
 def _metadata(name: str, plan: str) -> Document:
-    return {
-        "name": name,
-        "labels": MANAGED_BY | {POLICY_LABEL: "true"},
-        "annotations": {PLAN_ANNOTATION: plan},
-    }
+    labels = MANAGED_BY | {POLICY_LABEL: "true"}
+    return {"name": name, "labels": labels, "annotations": {PLAN_ANNOTATION: plan}}
 
 
 def _binding(metadata: Document, action: str, selectors: Document) -> Document:

@@ -46,16 +46,11 @@ def desired_policy(policy: Policy, views: Views) -> DesiredPolicy | None:
     """None for a constraint whose template has been deleted."""
     uid, paused = policy.metadata.uid, is_paused(policy)
     if isinstance(policy, Constraint):
-        template = policy.template_in(views)
-        if template and (causes := [*policy.objections(None, views)]):
-            raise Invalid(
-                policy.kind.name, policy.name, causes
-            )  # The template's schema has changed.
-        return (
-            DesiredPolicy(uid, program_of(policy, template, views), paused=paused)
-            if template
-            else None
-        )
+        if (template := policy.template_in(views)) is None:
+            return None
+        if causes := [*policy.objections(None, views)]:  # The template's schema has changed.
+            raise Invalid(policy.kind.name, policy.name, causes)
+        return DesiredPolicy(uid, program_of(policy, template, views), paused=paused)
     spec = policy.spec
     program = Program(
         policy=spec.policy,
@@ -90,8 +85,8 @@ def next_plan(
         for cluster in fleet
         if cluster.name in before.clusters or desired.program.clusters.matches(cluster)
     ]
-    standings = {
-        cluster.name: _standing(before.clusters.get(cluster.name), reports.get(cluster.name))
+    states = {
+        cluster.name: _rollout_state(before.clusters.get(cluster.name), reports.get(cluster.name))
         for cluster in concerned
     }
     progress, versions = advance(
@@ -99,7 +94,7 @@ def next_plan(
         before.rollout,
         desired.rollout,
         concerned,
-        standings,
+        states,
         fleet=fleet,
         paused=desired.paused,
         now=now,
@@ -107,10 +102,8 @@ def next_plan(
     clusters = {}
     for cluster in concerned:
         version = versions[cluster.name]
-        if version in programs and programs[version].clusters.matches(cluster):
-            clusters[cluster.name] = _assignment(
-                version, programs[version], desired, cluster, views
-            )
+        if (program := programs.get(version)) and program.clusters.matches(cluster):
+            clusters[cluster.name] = _assignment(version, program, desired, cluster, views)
         elif progress.phase != "Complete":
             clusters[cluster.name] = PolicyAssignment(version=version, is_void=True)
     needed = {target, progress.stable, *(assignment.version for assignment in clusters.values())}
@@ -120,7 +113,7 @@ def next_plan(
     )
 
 
-def _standing(
+def _rollout_state(
     assignment: PolicyAssignment | None, report: PolicyReportStatus | None
 ) -> ClusterRolloutState:
     """How far one cluster has come, as the rollout needs to know it."""
@@ -162,9 +155,5 @@ def _assignment(
             exemption = exemption.but(tenants=None, namespaces=sorted(namespaces))
         if exemption.namespaces != []:
             exemptions.append(exemption)
-    return PolicyAssignment(
-        version=version,
-        tenants=None if bound is None else sorted(bound),
-        special=special,
-        exemptions=exemptions,
-    )
+    listed = None if bound is None else sorted(bound)
+    return PolicyAssignment(version=version, tenants=listed, special=special, exemptions=exemptions)

@@ -15,7 +15,14 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from admission.cel.logic import TRUE, all_of, any_of, negated
-from admission.cel.requests import NAMESPACE, USER, is_in_a_group, is_one_of
+from admission.cel.requests import (
+    IN_NO_NAMESPACE,
+    NAMESPACE,
+    USER,
+    is_in_a_group,
+    is_one_of,
+    match_conditions,
+)
 from admission.kinds.native import MatchConstraints, Named, NativePolicy
 from admission.kinds.plan import AssignedPolicy, Program
 from admission.kinds.policy import Exemption
@@ -34,22 +41,18 @@ _CONTROL_PLANE = (
     "system:node:*",
     "system:serviceaccount:kube-system:*",
 )
-_HOUSEKEEPING_ACCOUNTS = tuple(
-    f"system:serviceaccount:kube-system:{account}"
-    for account in (
-        "generic-garbage-collector",
-        "namespace-controller",
-        "root-ca-cert-publisher",
-        "service-account-controller",
-    )
+_HOUSEKEEPING_ACCOUNTS = (
+    "system:serviceaccount:kube-system:generic-garbage-collector",
+    "system:serviceaccount:kube-system:namespace-controller",
+    "system:serviceaccount:kube-system:root-ca-cert-publisher",
+    "system:serviceaccount:kube-system:service-account-controller",
 )
 """These set up and empty namespaces, and write nothing that a tenant has authored."""
 _KEPT_METADATA = ("labels", "annotations", "ownerReferences")
 _ONLY_REMOVES_FINALIZERS = all_of(
     "request.operation == 'UPDATE'",
-    " < ".join(
-        f"size({root}.metadata.?finalizers.orValue([]))" for root in ("object", "oldObject")
-    ),
+    "size(object.metadata.?finalizers.orValue([]))"
+    " < size(oldObject.metadata.?finalizers.orValue([]))",
     *(f"object.metadata.?{field} == oldObject.metadata.?{field}" for field in _KEPT_METADATA),
     "size(object) == size(oldObject)",
     "object.all(key, key == 'metadata' || (key in oldObject && object[key] == oldObject[key]))",
@@ -80,13 +83,11 @@ def variants(
             namespaces=LabelSelector(match_expressions=[*requirements]),
         )
 
-    found = {
-        index + 1: variant(
-            program.params | program.tenant_params[index].params, _tenants("In", names)
-        )
-        for index, names in enumerate(assignment.special)
-        if names
-    }
+    found = {}
+    for index, names in enumerate(assignment.special):
+        if names:
+            params = program.params | program.tenant_params[index].params
+            found[index + 1] = variant(params, _tenants("In", names))
     special = sorted({name for names in assignment.special for name in names})
     if assignment.tenants is None:
         default = [Requirement(key=TENANT, operator="Exists")] if program.tenants else []
@@ -121,28 +122,20 @@ def _conditions(
     exemptions: Sequence[Exemption],
     hub_users: Collection[str],
 ) -> list[Named]:
-    in_no_namespace = f"{NAMESPACE} == ''"
+    by_control_plane = is_one_of(USER, _CONTROL_PLANE)
+    by_hub_account = is_in_a_group([f"system:serviceaccounts:{HUB_NAMESPACE}"])
     left_out = {
         "system": is_one_of(NAMESPACE, [*SYSTEM_NAMESPACES, *program.unwatched.get(process, ())]),
         # A namespaceSelector also matches cluster-scoped objects, so they need a condition.
-        "cluster-wide": all_of(
-            in_no_namespace, TRUE if program.tenants else is_one_of(USER, _CONTROL_PLANE)
-        ),
-        "the-hub": any_of(
-            is_in_a_group([f"system:serviceaccounts:{HUB_NAMESPACE}"]),
-            is_one_of(USER, hub_users, ""),
-        ),
+        "cluster-wide": all_of(IN_NO_NAMESPACE, TRUE if program.tenants else by_control_plane),
+        "the-hub": any_of(by_hub_account, is_one_of(USER, hub_users, "")),
         "housekeeping": is_one_of(USER, _HOUSEKEEPING_ACCOUNTS, ""),
         "a-review": "request.kind.group in ['authentication.k8s.io', 'authorization.k8s.io']",
         "finalizing": _ONLY_REMOVES_FINALIZERS,
         "exempt": is_exempt(exemptions) if process == "webhook" else is_listed(exemptions),
     }
     kept = {name: negated(cel) for name, cel in left_out.items()}
-    return [
-        Named(name=f"tenantry.io/not-{name}", expression=cel)
-        for name, cel in kept.items()
-        if cel != TRUE
-    ]
+    return match_conditions("tenantry.io/not-", kept)
 
 
 def _with_ephemeral_containers(constraints: MatchConstraints) -> MatchConstraints:
@@ -161,10 +154,8 @@ def _with_ephemeral_containers(constraints: MatchConstraints) -> MatchConstraint
 def _allowing_existing_violations(policy: NativePolicy) -> NativePolicy:
     """Let an update pass a validation that the old object, if it were created, would fail too."""
     as_before = {"object": "oldObject", "oldObject": "dyn(null)", "request.operation": "'CREATE'"}
-    as_before |= {
-        f"variables.{variable.name}": f"variables.old_{variable.name}"
-        for variable in policy.variables
-    }
+    for variable in policy.variables:
+        as_before[f"variables.{variable.name}"] = f"variables.old_{variable.name}"
     earlier = [
         Named(name=f"old_{variable.name}", expression=substituted(variable.expression, as_before))
         for variable in policy.variables

@@ -28,9 +28,8 @@ _CHECK_TIMEOUT = 20
 
 
 async def check_modules(modules: Modules, field: str) -> list[Cause]:
-    sources = {"rego": modules.main} | {
-        f"libs[{index}]": library for index, library in enumerate(modules.libs)
-    }
+    libraries = {f"libs[{index}]": library for index, library in enumerate(modules.libs)}
+    sources = {"rego": modules.main} | libraries
     for name, text in sources.items():
         package = PACKAGE_LINE.search(text)
         if name != "rego" and not (package and re.match(r"lib\b", package[1])):
@@ -46,9 +45,8 @@ async def check_modules(modules: Modules, field: str) -> list[Cause]:
         files = {f"{index}.rego": name for index, name in enumerate(sources)}
         for file, name in files.items():
             Path(scratch, file).write_text(sources[name])  # noqa: ASYNC240
-        output = await _opa(
-            scratch, "check", "--capabilities=allowed", "--format=json", *flags, *files
-        )
+        flags = ["--capabilities=allowed", "--format=json", *flags]
+        output = await _opa(scratch, "check", *flags, *files)
     causes = []
     for error in orjson.loads(output)["errors"][:10] if output.strip() else ():
         place, message = error.get("location") or {}, shortened(error["message"], 200)

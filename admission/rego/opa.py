@@ -176,9 +176,8 @@ class Opa:
 
     async def _load(self, modules: Modules) -> None:
         """OPA accepts a module only after those that it imports, so a library is tried again."""
-        sources = modules.files() | {
-            f"{modules.key}/verdicts.rego": _VERDICTS.format(key=modules.key, shared=_SHARED_KINDS)
-        }
+        verdicts = _VERDICTS.format(key=modules.key, shared=_SHARED_KINDS)
+        sources = modules.files() | {f"{modules.key}/verdicts.rego": verdicts}
         main, *libraries, last = sources
         order, loaded, failures = [*libraries, main, last], [], 0
         while order:
@@ -208,11 +207,9 @@ class Opa:
                 await self._send(verb, f"{path}/{quote(name, safe='')}", objects.get(name))
 
     async def _send(self, method: str, path: str, body: bytes | None = None) -> Any:
-        process = self._process
+        process, url = self._process, URL(path, encoded=True)
         try:
-            async with self._session.request(
-                method, URL(path, encoded=True), data=body
-            ) as response:
+            async with self._session.request(method, url, data=body) as response:
                 answer = orjson.loads(await response.read() or b"{}")
         except aiohttp.ClientError as error:
             if process:

@@ -39,17 +39,13 @@ def type_of(document: Document, *, namespaced: bool) -> ServedKind:
     """`namespaced` is what to assume of a kind that is not built in."""
     api_version, kind = document.get("apiVersion", "v1"), document["kind"]
     guess, known = ServedKind(api_version, kind, plural_of(kind), namespaced), BUILT_IN.get(kind)
-    return (
-        replace(known, api_version=api_version) if known and known.group == guess.group else guess
-    )
+    is_built_in = known and known.group == guess.group
+    return replace(BUILT_IN[kind], api_version=api_version) if is_built_in else guess
 
 
 def without_nulls(value: Any) -> Any:
     """Drop null fields as an API server does. It keeps only the null `rules` of a role."""
     if isinstance(value, dict):
-        return {
-            key: without_nulls(item)
-            for key, item in value.items()
-            if item is not None or key == "rules"
-        }
+        kept = (key for key, item in value.items() if item is not None or key == "rules")
+        return {key: without_nulls(value[key]) for key in kept}
     return [*map(without_nulls, value)] if isinstance(value, list) else value

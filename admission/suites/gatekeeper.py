@@ -82,9 +82,8 @@ async def messages_for(case: Case, opa: Opa) -> list[str]:
     """The violations of one case. A suite applies its constraint to every operation."""
     policy = inline_params(case.program, case.program.params)
     rules = [rule.but(operations=["*"]) for rule in policy.match_constraints.resource_rules]
-    evaluator = Evaluator(
-        policy.but(match_constraints=policy.match_constraints.but(resource_rules=rules))
-    )
+    constraints = policy.match_constraints.but(resource_rules=rules)
+    evaluator = Evaluator(policy.but(match_constraints=constraints))
     if case.program.rego is None:
         return evaluator.objections(case.request)
     for document in case.inventory:
@@ -145,6 +144,5 @@ def _request(subject: Document, inventory: list[Document]) -> Request:
         api_version = "/".join(filter(None, [stated.get("group"), stated.get("version", "v1")]))
         type_ = replace(type_, api_version=api_version, kind=stated["kind"])
     more = {key: request[key] for key in _REVIEW_FIELDS if key in request}
-    return Request(
-        type_, new, next(namespaces, None), request.get("operation", "CREATE"), old, more
-    )
+    operation = request.get("operation", "CREATE")
+    return Request(type_, new, next(namespaces, None), operation, old, more)

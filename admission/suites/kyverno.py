@@ -35,9 +35,8 @@ class Case:
 
 
 def run_suite(path: Path, suite: Document) -> list[CaseResult]:
-    return [
-        CaseResult(str(path), case.name, *_outcome(case)) for case in cases_in(path.parent, suite)
-    ]
+    cases = cases_in(path.parent, suite)
+    return [CaseResult(str(path), case.name, *_outcome(case)) for case in cases]
 
 
 def evaluator_of(document: Document) -> Evaluator:
@@ -98,9 +97,8 @@ def _named(resources: list[Document], name: str, kind: str | None) -> Document |
 def _given(values: Document, policy: str, rule: str, resource: str) -> Document:
     """The values that the suite gives to variables, for one rule and one resource."""
     given = dict(values.get("globalValues") or {})
-    for policy_values in (
-        entry for entry in values.get("policies") or () if entry["name"] == policy
-    ):
+    own = (entry for entry in values.get("policies") or () if entry["name"] == policy)
+    for policy_values in own:
         for section, name in (("rules", rule), ("resources", resource)):
             for entry in policy_values.get(section) or ():
                 given |= (entry.get("values") or {}) if entry["name"] == name else {}

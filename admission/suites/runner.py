@@ -31,9 +31,7 @@ async def run_suites(paths: Sequence[Path], *, prefer_rego: bool = False) -> lis
             except TenantryError as error:
                 results.append(CaseResult(str(path), "", "failed", str(error)))
             except (LookupError, TypeError, AttributeError, ValueError, re.error) as error:
-                cause = (
-                    f"something in it lacks {error}" if isinstance(error, KeyError) else str(error)
-                )
+                cause = f"something in it lacks {error}" if isinstance(error, KeyError) else error
                 results.append(CaseResult(str(path), "", "failed", f"it is malformed: {cause}"))
     return results
 
