@@ -31,7 +31,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from federation.model.base import digest
-from federation.model.quantity import ZERO, Amounts, exceeding, highest, lowest, total
+from federation.model.quantity import ZERO, Amounts, Quantity, exceeding, highest, lowest, total
 from tenants.budget.plan import resources
 from tenants.budget.plan.allocator import Demand, allocate
 from tenants.kinds.ledger import (
@@ -95,9 +95,24 @@ class SlotObservation:
     def demand(self, entry: LedgerEntry) -> Demand:
         # The webhook may know of admissions that the report does not show yet.
         admitted = lowest(highest(*(request.used for request in self.requests)), entry.hold)
-        kept = highest(lowest(self.usage.kept, entry.hold), IN_EVERY_NAMESPACE)
+        kept = highest(self._kept_within(entry.hold), IN_EVERY_NAMESPACE)
         reserved = total(entry.reserved.values())
         return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
+
+    def _kept_within(self, hold: Amounts) -> Amounts:
+        """The use after as many replacements as the hold has room for, in whole pods.
+
+        Room for part of a pod admits nothing, and another slot may be able to use it.
+        """
+        kept, used = exceeding(self.usage.kept, self.used), self.used
+        missing = {name: kept[name].milli - used.get(name, ZERO).milli for name in kept}
+        if not (count := missing.get("pods", 0) // 1000):
+            return lowest(kept, hold)
+        room = {name: hold.get(name, ZERO).milli - used.get(name, ZERO).milli for name in kept}
+        left_out = count - max(
+            0, min(count, *(room[name] * count // missing[name] for name in kept))
+        )
+        return {name: kept[name] - Quantity(missing[name] * left_out // count) for name in kept}
 
 
 Observations = Mapping[SlotKey, SlotObservation]

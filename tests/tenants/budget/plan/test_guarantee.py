@@ -6,7 +6,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from federation.model.quantity import exceeding, highest, lowest, total, written
+from federation.model.quantity import ZERO, exceeding, highest, lowest, total, written
 from tenants.budget.plan.ledger import SlotObservation, new_ledger, rebalance
 from tenants.budget.plan.protocol import RECOUNT
 from tenants.kinds.ledger import cluster_of
@@ -17,6 +17,10 @@ from tests.tenants.budget.plan.simulation import POD, Namespace, Worker, pods
 
 PLACES = ["eu/a", "eu/b", "us/a"]
 MOST = 12
+
+
+def whole_pods(amounts):
+    return pods(min(amounts.get(name, ZERO).milli // size.milli for name, size in POD.items()))
 
 
 class Federation(RuleBasedStateMachine):
@@ -162,7 +166,9 @@ class Federation(RuleBasedStateMachine):
     def check_the_order(self, before, sights):
         """While the budget covers what runs, no demand takes a share below that."""
         running = {
-            where: lowest(highest(sight.used, sight.usage.kept), before.entries[where].hold)
+            where: highest(
+                sight.used, whole_pods(lowest(sight.usage.kept, before.entries[where].hold))
+            )
             for where, sight in sights.items()
         }
         holds = total(entry.hold for entry in before.entries.values())
@@ -232,3 +238,20 @@ class Federation(RuleBasedStateMachine):
 
 TestFederation = Federation.TestCase
 TestFederation.settings = settings(max_examples=40, stateful_step_count=12, phases=[Phase.generate])
+
+
+def test_no_slot_keeps_room_for_half_of_a_replacement_after_the_budget_shrinks():
+    federation = Federation()
+    federation.choose_the_kind_of_load(direct={"eu/b"}, goes_idle=False)
+    federation.demand_changes(seed=2705, wanted=[10, 3, 4])
+    federation.the_budget_changes(mode="Dynamic", size=10, weight=1)
+    federation.things_happen(seed=-17070)
+    federation.things_happen(seed=-306686)
+    federation.the_budget_changes(mode="Static", size=2, weight=2)
+    federation.the_budget_changes(mode="Dynamic", size=9, weight=1)
+    federation.things_happen(seed=-215)
+    federation.demand_changes(seed=18449963, wanted=[11, 9, 14])
+    federation.demand_changes(seed=-700_304_155_487_543_168, wanted=[4, 9, 12])
+    federation.things_happen(seed=-2410)
+    federation.things_happen(seed=-3391)
+    federation.teardown()
