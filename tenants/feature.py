@@ -25,7 +25,7 @@ from tenants.budget.plan.owners import OWNER_TYPES
 from tenants.budget.plan.webhook_configuration import NAME as QUOTA_WEBHOOK
 from tenants.history.hub.endpoint import usage_endpoint
 from tenants.history.hub.meter import UsageMeter
-from tenants.hub.access import grants_on
+from tenants.hub.access import GRANTS
 from tenants.hub.classes import ClassFinalizer
 from tenants.hub.metrics import UsageCollector
 from tenants.hub.planner import Planner
@@ -47,18 +47,6 @@ from tenants.plan.render import RESTRICTION_TYPES
 from tenants.sharing import OF_TENANTS
 from tenants.verify.controller import Verifier
 
-_KINDS = (
-    Tenant,
-    TenantClass,
-    TenantNamespace,
-    TenantPlan,
-    QuotaLedger,
-    QuotaRequest,
-    UsageReport,
-    RetainedUsage,
-    Verification,
-    DeletedTenant,
-)
 _CLUSTER_WIDE = (objects.ADMISSION_POLICY, objects.ADMISSION_BINDING, objects.CILIUM_POLICY)
 _APPLIED = (objects.NAMESPACE, *RESTRICTION_TYPES, objects.ROLE_BINDING, *_CLUSTER_WIDE)
 _QUOTA_AND_STATUS = ["resourcequotas", "resourcequotas/status"]
@@ -102,10 +90,21 @@ def _usage_of_removed_clusters(store: Store) -> Iterator[RetainedUsage]:
 
 TENANTS = Feature(
     name="tenants",
-    kinds=_KINDS,
+    kinds=(
+        Tenant,
+        TenantClass,
+        TenantNamespace,
+        TenantPlan,
+        QuotaLedger,
+        QuotaRequest,
+        UsageReport,
+        RetainedUsage,
+        Verification,
+        DeletedTenant,
+    ),
     in_hub=_in_hub,
     member_controllers=(TenantSync, WebhookInstaller, ObserveScan, Verifier),
-    grants=grants_on(_KINDS),
+    grants=GRANTS,
     shared=OF_TENANTS,
     comparisons=(Comparison,),
     retention=[

@@ -1,10 +1,10 @@
 """Who may do what with the tenants' kinds on the hub's API.
 
 A caller has hub roles, such as auditor, and a role in each tenant that lists it in `spec.members`:
-owner, editor or viewer. `grants_on` says what each role allows, and `Memberships` looks roles up.
+owner, editor or viewer. `GRANTS` says what each role allows, and `Memberships` looks roles up.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from federation.auth.authorizer import EDIT, READ, WRITE, Grant
@@ -15,6 +15,15 @@ from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_class import TenantClass
 
 _WRITTEN_BY_USERS = ("tenants", "tenantclasses", "tenantnamespaces")
+_WRITTEN_BY_THE_HUB = (
+    "tenantplans",
+    "quotaledgers",
+    "quotarequests",
+    "usagereports",
+    "retainedusages",
+    "verifications",
+    "deletedtenants",
+)
 _READ_BY_MEMBERS = ("tenants", "tenantnamespaces", "usagereports", "events", "namespaces")
 
 _Subject = tuple[str, str]
@@ -41,15 +50,13 @@ def objection_to_finalizers(old: Resource | None, new: Resource) -> str | None:
     return "may not set finalizers" if new.metadata.finalizers != expected else None
 
 
-def grants_on(kinds: Iterable[type[Resource]]) -> tuple[Grant, ...]:
-    """What each role may do, given all of the tenants' kinds."""
-    return (
-        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [model.kind.plural for model in kinds]),
-        Grant([HubRole.GITOPS], WRITE, _WRITTEN_BY_USERS),
-        Grant(["owner", "editor", "viewer"], READ, _READ_BY_MEMBERS),
-        Grant(["owner"], WRITE, ["tenantnamespaces"], objection=objection_to_finalizers),
-        Grant(["owner"], EDIT, ["tenants"], only=[("spec", "members")], objection=_system_members),
-    )
+GRANTS = (
+    Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_WRITTEN_BY_USERS, *_WRITTEN_BY_THE_HUB]),
+    Grant([HubRole.GITOPS], WRITE, _WRITTEN_BY_USERS),
+    Grant(["owner", "editor", "viewer"], READ, _READ_BY_MEMBERS),
+    Grant(["owner"], WRITE, ["tenantnamespaces"], objection=objection_to_finalizers),
+    Grant(["owner"], EDIT, ["tenants"], only=[("spec", "members")], objection=_system_members),
+)
 
 
 class Memberships:

@@ -165,7 +165,7 @@ def _tenant_rules(
 ) -> dict[str, TenantRules]:
     spec = owner.spec
     return {
-        name: TenantRules(spec.version_on(cluster).on(cluster)[2], spec.limits_on(cluster))
+        name: TenantRules(spec.version_on(cluster).on(cluster).isolation, spec.limits_on(cluster))
         for name in spec.clusters
         if (cluster := clusters.get(name)) and spec.has_namespace(namespace, cluster)
     }

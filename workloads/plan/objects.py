@@ -40,7 +40,7 @@ everything() { find . -path ./lost+found -prune -o "$@"; }
 def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[Document]:
     """Secrets come out with tokens in place of their values. A bad patch raises `ValueError`."""
     allotment = plan.spec.allotments[cluster.name]
-    isolation = owner.version_on(cluster).on(cluster)[2]
+    isolation = owner.version_on(cluster).on(cluster).isolation
     manifests = objects_for(plan.spec.versions[allotment.version], cluster, isolation)
     controller = controller_in(manifests)
     found = [manifest for manifest in manifests if manifest is not controller]
