@@ -1,4 +1,12 @@
-"""Registers runtime governance with the hub: its kinds, controllers, retention and access."""
+"""Registers runtime governance with the hub: its kinds, controllers, retention and access.
+
+Runtime governance isolates a pod that breaches an SLO. A monitoring system reports a Violation, the
+hub matches it to a GovernancePolicy and creates an IsolationTask, and an agent on the pod's node
+throttles, cuts off, pauses or kills the pod. The member cluster answers in an IsolationReport.
+
+`shared` says which objects a cluster's worker may read and report on, `retention` lists the objects
+to delete, and `member_rules` are the RBAC rules that the worker needs in a member cluster.
+"""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -74,14 +82,14 @@ def _orphaned_reports(store: Store) -> Iterator[Resource]:
             yield report
 
 
-def _is_clusters_task(name: str, tenant: str, audience: Audience) -> bool:
+def _is_for_cluster(name: str, tenant: str, audience: Audience) -> bool:
     """A cluster's worker sees only the open tasks that target it, and their reports."""
     task = audience.views.view(IsolationTask).get(name, tenant)
     return bool(task and task.is_open and task.spec.target.cluster == audience.cluster.name)
 
 
-def _if_clusters_task(resource: Resource, audience: Audience) -> Resource | None:
-    return resource if _is_clusters_task(resource.name, resource.tenant, audience) else None
+def _if_for_cluster(resource: Resource, audience: Audience) -> Resource | None:
+    return resource if _is_for_cluster(resource.name, resource.tenant, audience) else None
 
 
 GOVERNANCE = Feature(
@@ -91,8 +99,8 @@ GOVERNANCE = Feature(
     member_controllers=(PreflightReporter, Isolator),
     comparisons=(IsolationComparison,),
     shared={
-        IsolationTask: Sharing(_if_clusters_task),
-        IsolationReport: Sharing(_if_clusters_task, _is_clusters_task, depends_on=(IsolationTask,)),
+        IsolationTask: Sharing(_if_for_cluster),
+        IsolationReport: Sharing(_if_for_cluster, _is_for_cluster, depends_on=(IsolationTask,)),
     },
     retention=(_expired_violations, _expired_tasks, _orphaned_reports),
     grants=(

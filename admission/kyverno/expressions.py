@@ -1,14 +1,16 @@
 """Translates Kyverno's `{{ }}` variables, which are JMESPath, into symbolic values.
 
-The JMESPath library parses an expression. Its tree is then walked as an interpreter would walk it,
-but each step yields a `Value`: CEL for the result, with CEL for whether that result is null or an
-error. The method `_NAME` handles a node of the type NAME, and any other type is `Unportable`.
+This is part of importing a Kyverno policy as CEL. The JMESPath library parses an expression. Its
+tree is then walked as an interpreter would walk it, but each step yields a `Value`: CEL for the
+result, and CEL for whether it is not null (`present`), no key was missing (`found`) and no function
+failed (`valid`). The method `_NAME` handles a node of the type NAME. Any other type raises
+`Unportable`, which means that the rule cannot be translated.
 
     {{ request.object.spec.hostname || 'none' }}
 
     has(object.spec.hostname) && object.spec.hostname != '' ? object.spec.hostname : 'none'
 
-Variables can be nested. The innermost is translated first, and a mark takes its place in the text.
+Variables can be nested. The innermost is translated first, and a `_MARK` replaces it in the text.
 """
 
 import re
@@ -40,7 +42,8 @@ from federation.errors import quoted
 Node = Mapping[str, Any]
 
 WHOLE_OBJECT = "wholeObject"
-"""The name for `request."object"`. Autogen does not redirect that form to the pod template."""
+"""The name for `request."object"`. Kyverno's autogen, which applies pod rules to controllers, does
+not rewrite that form to the pod template."""
 
 _VARIABLE = re.compile(r"(?<!\\)\{\{((?:\{[^{}]*\}|[^{}])*)\}\}")
 _MARK = re.compile("\ue000([0-9]+)\ue001")
@@ -160,7 +163,7 @@ class Context:
         return lazy_list(sources, present=current.present, valid=valid)
 
     def _flatten(self, node: Node, current: Value) -> Value:
-        """Any error on its left makes it null."""
+        """The `[]` operator. It gives null if evaluating its operand fails."""
         left = self._value(node["children"][0], current)
         sources = [
             ItemSource(outer.loops + inner.loops, inner.item, inner.guard)
@@ -192,7 +195,7 @@ class Context:
 
     def _or_expression(self, node: Node, current: Value) -> Value:
         left, right = (self._or_null(child, current) for child in node["children"])
-        # A value that is no constant has a placeholder there, which equals none of these.
+        # If `right` is not a constant, `.constant` is a sentinel that equals no empty value.
         if right.constant == [] and (left.sources is not None or left.shape.type == "list"):
             return lazy_list(items_of(left, self.names), valid=left.valid)
         is_empty_default = right.constant in ("", {}) and left.shape.type == right.shape.type

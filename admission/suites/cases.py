@@ -1,4 +1,8 @@
-"""What the runners of Gatekeeper's and Kyverno's test files share: samples and results."""
+"""Reading the sample objects of a policy test, and the result of one test case.
+
+`tenantry policy test` runs Gatekeeper's and Kyverno's test files in the CLI, with no cluster. The
+runners of both formats use these helpers.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,7 +40,7 @@ def objects_in(path: Path) -> list[Document]:
 
 
 def type_of(document: Document, *, namespaced: bool) -> ServedKind:
-    """`namespaced` is what to assume of a kind that is not built in."""
+    """The API type of an object. If it is not built in, guess its plural and use `namespaced`."""
     api_version, kind = document.get("apiVersion", "v1"), document["kind"]
     guess, known = ServedKind(api_version, kind, plural_of(kind), namespaced), BUILT_IN.get(kind)
     is_built_in = known and known.group == guess.group

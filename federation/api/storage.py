@@ -33,7 +33,8 @@ BYTES_FOR_A_VALUE = 200
 """Once it is parsed, a small value takes as much of the hub's memory as this much text."""
 
 _FREE_MANAGED_BYTES = 20 * 1024
-"""A write that shrinks an object can add an entry to its managedFields, and must not be refused."""
+"""This much of managedFields is not counted, since even a write that shrinks an object can add an
+entry there, and must not be refused."""
 
 
 def footprint(kind: Kind, document: Document) -> int:
@@ -78,8 +79,8 @@ class TenantStorage:
         """Commit changes of a tenant's objects, with their audit records and Revisions."""
         added = sum(change.before is None for change in changes)
         growth = sum(_size_of(change.after) - _size_of(change.before) for change in changes)
-        # The lock only saves writers in this replica from retrying. `serialized_by` is what keeps
-        # the limit, by a guard in etcd.
+        # The lock only saves writers in this replica from retrying. Across replicas,
+        # `serialized_by` makes etcd refuse the later of two concurrent commits for one tenant.
         async with self._locks.setdefault(tenant, asyncio.Lock()):
             for entry in self._entries(tenant):
                 if entry not in self._measured:
@@ -106,7 +107,7 @@ class TenantStorage:
         return measured
 
     def _require_fit(self, tenant: str, added: int, growth: int) -> int:
-        """Refuse a write that passes a limit. Returns the tenant's total bytes after the write."""
+        """Refuse a write that exceeds a limit. Returns the tenant's total bytes after the write."""
         sizes = [self._measure(entry)[0] for entry in self._entries(tenant)]
         count, size = len(sizes) + added, sum(sizes) + growth
         if added and count > MAX_OBJECTS:

@@ -14,7 +14,9 @@ _OLDEST = (3, 4)
 
 
 def choose_etcd(directory: Path) -> Path:
-    """The first etcd on PATH that has the durability fix, or else any, or else the pinned one.
+    """Choose an etcd from PATH, or else download the version that Tenantry pins.
+
+    It prefers one that syncs a write to disk before it answers: 3.4.21, 3.5.5 and their successors.
 
     etcd opens only data of its own minor version or the one before, so the directory records which
     version ran last, and a program that cannot open the data is passed over.
@@ -25,13 +27,13 @@ def choose_etcd(directory: Path) -> Path:
     record = directory / "version"
     last = record.read_text() if record.exists() else None
     if last is None and (directory / "etcd-data" / "member").exists():
-        last = next(iter(versions.values()), "3.4.0")  # Without a record, the first one ran.
+        last = next(iter(versions.values()), "3.4.0")  # Unrecorded: assume the first on PATH.
 
-    usable = [path for path, version in versions.items() if _opens(version, last)]
+    usable = [path for path, version in versions.items() if _can_open_data(version, last)]
     if not usable:
         usable = [pinned := fetch("etcd")]
         versions[pinned] = _version_of(pinned)
-        if not _opens(versions[pinned], last):
+        if not _can_open_data(versions[pinned], last):
             raise TenantryError(
                 f"the data in {directory} is from etcd {last}; put an etcd of that minor version "
                 "or the next on PATH"
@@ -47,7 +49,7 @@ def _version_of(program: Path) -> str:
     return ".".join(map(str, parse_version(done.stdout)))
 
 
-def _opens(version: str, data_version: str | None) -> bool:
+def _can_open_data(version: str, data_version: str | None) -> bool:
     if data_version is None:
         return True
     major, minor = parse_version(data_version)[:2]

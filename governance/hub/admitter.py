@@ -1,7 +1,8 @@
 """The hub controller that lets waiting IsolationTasks begin, as far as the isolation limits allow.
 
-One of those limits is a rate for the whole fleet. So only one replica runs this controller, and a
-reconcile considers all tasks together.
+Those limits cap how many pods are isolated at once, and how many isolations begin each minute in
+the whole fleet. So only one replica runs this controller, and a reconcile considers all tasks
+together.
 """
 
 from datetime import UTC, datetime

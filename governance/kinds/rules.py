@@ -1,5 +1,7 @@
 """The rules of a GovernancePolicy: its actions on a pod, their release, and the isolation limits.
 
+The isolation limits cap how many pods are isolated at once, so that a service stays up.
+
 Each IsolationTask holds a copy of the rules that its policy had when the task was created.
 """
 

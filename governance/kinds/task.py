@@ -1,8 +1,12 @@
-"""The IsolationTask kind: what is done about one breach of an SLO, from match to release.
+"""The IsolationTask kind: throttling, cutting off, pausing or killing pods that breach an SLO.
 
-A task waits (Pending, Deferred) until the isolation limits allow it, and is then Active, or
-Simulated for a dry run. The hub acts by storing a numbered order in the task's status. The member
-carries the order out, and answers in an IsolationReport. A task is open until it has `endedAt`.
+The hub creates a task when a Violation matches a GovernancePolicy. The task waits (Pending,
+Deferred) until the isolation limits, which cap how many pods are isolated at once, allow it. It is
+then Active, or Simulated for a dry run.
+
+The hub acts by storing a numbered order in the task's status. The member cluster carries the order
+out, and answers in an IsolationReport. A release undoes the actions. A task is open until it has
+`endedAt`.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,8 +1,9 @@
 """The member controller that reports what the hub needs to check a task's isolation limits.
 
-That report is the IsolationTask's preflight: which pods it targets, which replicas and
-PodDisruptionBudgets depend on them, and whether a destroyed pod could be replaced. It is kept
-current while the task waits to begin, and while a Destroy is still ahead.
+Those limits cap how many pods are isolated at once. The report is the IsolationTask's preflight:
+which pods it targets, which replicas and PodDisruptionBudgets depend on them, and whether a
+destroyed pod could be replaced. It is kept current while the task waits to begin, and while a
+Destroy is still ahead.
 """
 
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Cutting a pod off the network with nftables, on its node.
+"""The node agent's IsolateNetwork action: cutting a pod off the network with nftables.
 
 A NetworkPolicy cannot do this, because policies only add to the traffic that is allowed.
 
@@ -26,7 +26,7 @@ from governance.node.links import Link, links_into
 from governance.node.protocol import ACTION_UNSUPPORTED, EnforcementFailed, OrderRefused
 
 _PARTLY_BLOCKED = 1
-"""Some rules are missing, as after a crash or an upgrade. Both a cut and a release rewrite them."""
+"""Some rules are missing, as after a crash or an upgrade. A `write` replaces or deletes all."""
 
 _IP_TABLE = "inet tenantry"
 _FRAME_TABLE = "netdev tenantry"
@@ -51,12 +51,14 @@ class _PodNetwork:
 
 
 class Network(Switch):
+    """A pod's network as an on-off limit: `BLOCKED` adds the tables, `UNLIMITED` deletes them."""
+
     name = "network"
 
     async def read(self) -> int:
         with self._pod_network() as network:
             in_pod, on_node = await _tables_for(network)
-            listed = await _listed("", network.namespace) | await _listed("netdev")
+            listed = await _list_tables("", network.namespace) | await _list_tables("netdev")
         wanted = in_pod | on_node
         if not any(name in listed for name in wanted):
             return UNLIMITED
@@ -70,8 +72,8 @@ class Network(Switch):
                 (in_pod, [], network.namespace),
                 (on_node, await _tables_of_removed_links(), None),
             ):
-                script = _deleting([*wanted, *obsolete])
-                await _nft(script + _defining(wanted) if value == BLOCKED else script, namespace)
+                script = _delete_script([*wanted, *obsolete])
+                await _nft(script + _add_script(wanted) if value == BLOCKED else script, namespace)
 
     def shown(self, value: int) -> str:
         return {BLOCKED: "cut off", _PARTLY_BLOCKED: "partly cut off"}.get(value, "open")
@@ -108,7 +110,7 @@ def _has_egress_hook() -> bool:
 
 async def _tables_for(network: _PodNetwork) -> tuple[Tables, Tables]:
     """The tables that cut a pod off: those in its own namespace, and those on the node."""
-    # Ahead of connection tracking, with no rule for what is established: open connections stop too.
+    # The chains have no rule that accepts established connections, so open ones stop too.
     in_pod = {
         _IP_TABLE: [
             _chain("inbound", "prerouting", 'policy drop; iifname "lo" accept'),
@@ -141,23 +143,23 @@ def _is_complete(listing: str, chains: list[str]) -> bool:
     return _VERDICT.findall(listing) == _VERDICT.findall("".join(chains))
 
 
-def _defining(tables: Tables) -> str:
+def _add_script(tables: Tables) -> str:
     return "".join(f"table {name} {{\n{''.join(chains)}}}\n" for name, chains in tables.items())
 
 
-def _deleting(tables: Iterable[str]) -> str:
-    """Each is added first, since deleting a table that does not exist is an error."""
+def _delete_script(tables: Iterable[str]) -> str:
+    """Each table is added first, since deleting a table that does not exist is an error."""
     return "".join(f"add table {name}\ndelete table {name}\n" for name in tables)
 
 
 async def _tables_of_removed_links() -> list[str]:
     """A pod that ends while it is cut off leaves its table on the node, where it has no effect."""
-    ours = [name for name in await _listed("netdev") if name.startswith(_LINK_TABLE)]
+    ours = [name for name in await _list_tables("netdev") if name.startswith(_LINK_TABLE)]
     present = {f"{_LINK_TABLE}{index}" for index, _ in socket.if_nameindex()}
     return [name for name in ours if name not in present]
 
 
-async def _listed(family: str, namespace: int | None = None) -> dict[str, str]:
+async def _list_tables(family: str, namespace: int | None = None) -> dict[str, str]:
     """The text of each table of a family, or of all, by its family and name."""
     return dict(_LISTED_TABLE.findall(await _nft(f"list ruleset {family}", namespace)))
 

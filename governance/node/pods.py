@@ -1,4 +1,8 @@
-"""The node agent's watch on the pods of its node, and its checks of an order against a pod."""
+"""The node agent's watch on the pods of its node, and its checks of an order against a pod.
+
+An order (`NodeOrder`) asks the agent to throttle, cut off, pause or kill one pod of a tenant. The
+agent checks it against the API server's view of the pod before it acts.
+"""
 
 from collections.abc import Collection, Iterable
 
@@ -26,7 +30,7 @@ class NodePods:
         return next((pod for pod in self.pods if pod["metadata"]["uid"] == uid), None)
 
     def is_terminating(self, uid: str) -> bool:
-        """A pod that the API server no longer has counts too, as long as the watch works."""
+        """Whether the pod is being deleted, or is missing from a watch that is healthy."""
         if pod := self.find(uid):
             return is_terminating(pod)
         return self.pods.tried.is_set() and not self.pods.error
@@ -50,7 +54,7 @@ class NodePods:
 def why_unsupported(
     actions: Iterable[Action], target: str | None, pod: Document, plain_runtimes: Collection[str]
 ) -> str | None:
-    """Why an action on the pod, or on its container `target`, would only seem to be in force.
+    """Why an action on the pod, or on its container `target`, cannot be enforced reliably.
 
     `pod` is the pod's spec. `plain_runtimes` are the runtime classes that, unlike gVisor or Kata,
     use the node's own cgroups and network stack.

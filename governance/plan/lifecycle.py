@@ -1,7 +1,9 @@
 """The state machine of an IsolationTask. It runs in the hub, and does no I/O.
 
-`advance` returns the one next change to a task's status. The hub stores it, and calls again. Only
-the move from waiting to Active or Simulated is decided elsewhere, under the isolation limits.
+A task throttles, cuts off, pauses or kills pods that breach an SLO. `advance` returns a `Step`: the
+next change to the task's status, with its name in the audit log ("" if it is not audited). The hub
+stores it, and calls again. Only the move from waiting to Active or Simulated is decided elsewhere,
+in `isolation_limits.py`, which caps how many pods are isolated at once.
 
 An Active task acts through numbered orders, each of which says how many of the task's actions must
 be in force. The member cluster reports on the execution of the latest order, and the next action
@@ -83,7 +85,7 @@ def _end_inactive(task: IsolationTask, context: TaskContext) -> Step | None:
 
 
 def _with_superseded(ended: Step) -> Step:
-    """Let a violation that joined the task just as its breach seemed over get a new task."""
+    """Mark the task superseded, so that a violation that arrives as it ends gets a new task."""
     after = ended.after.but(status=ended.after.status.but(superseded=True))
     return Step(ended.before, after, ended.action, ended.result)
 
@@ -143,12 +145,12 @@ def _escalate(task: IsolationTask, context: TaskContext) -> Step | None:
     execution = context.execution or Execution(sequence=0)
     if order and not order.confirmed:
         retrying = _problem(execution, f"{_ordered_text(task)} is being tried: ")
-        return _explained(task, retrying) if execution.problem else None
+        return _update_reason(task, retrying) if execution.problem else None
     running_for = context.now - (task.status.started_at or context.now)
     due = [action for action in task.spec.rules.actions[taken:] if action.delay <= running_for]
     blocker = context.escalation_blocker
     if due and not blocker and due[-1].type == "Destroy" and context.destroy_blocker:
-        # The actions before a Destroy do not wait with it.
+        # Only the Destroy is blocked. Any earlier actions that are due go ahead.
         blocker, due = (None, due[:-1]) if due[:-1] else (context.destroy_blocker, due)
     if due and context.in_breach and not blocker:
         order = _next_order(task, taken + len(due), context.now)
@@ -164,7 +166,7 @@ def _escalate(task: IsolationTask, context: TaskContext) -> Step | None:
     elif due and blocker:
         notes.append(f"{due[0]} waits: {blocker.message}")
         why = why if execution.problem else blocker
-    return _explained(task, why._replace(message="; ".join(filter(None, notes))))
+    return _update_reason(task, why._replace(message="; ".join(filter(None, notes))))
 
 
 def _finish_release(task: IsolationTask, execution: Execution | None, now: datetime) -> Step | None:
@@ -198,7 +200,7 @@ def _ended(task: IsolationTask, action: str, phase: Phase, why: Why | None, now:
     return step(task, action, why, result, phase=phase, ended_at=now)
 
 
-def _explained(task: IsolationTask, why: Why) -> Step | None:
+def _update_reason(task: IsolationTask, why: Why) -> Step | None:
     return None if (change := step(task, "", why)).changes_nothing else change
 
 

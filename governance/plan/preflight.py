@@ -1,9 +1,12 @@
 """The preflight of an IsolationTask: its pods, and the groups of replicas that they belong to.
 
-The member worker computes this, and the hub checks the isolation limits against it. A quorum is a
-group of pods of which some must stay healthy, by the policy's `minHealthy` or by a
-PodDisruptionBudget. Pods are given as the worker's informer trims them, with the top-level keys
-`node`, `owner`, `ready` and `ending` (being deleted). No I/O.
+The member cluster's worker computes this before any pod is throttled, cut off or killed. The hub
+checks it against the isolation limits, which cap how many of a tenant's pods are isolated at once.
+A quorum is a group of pods of which some must stay healthy, by the policy's `minHealthy` or by a
+PodDisruptionBudget.
+
+Pods are given as the worker's informer trims them, with the top-level keys `node`, `owner`, `ready`
+and `ending` (being deleted). No I/O.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,7 +23,7 @@ from sync.kube.objects import labels_of, name_of
 def run_preflight(
     task: IsolationTask, tenant_pods: Collection[Document], pdbs: Iterable[Document]
 ) -> Preflight:
-    # A pod that is being deleted can be a target, since its owner chooses its grace period.
+    # A terminating pod can be a target too: with a long grace period, it could run on unchecked.
     target, bound = task.spec.target, [pod for pod in tenant_pods if pod["node"]]
     live = [pod for pod in bound if not pod["ending"]]
     if target.node:

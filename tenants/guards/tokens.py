@@ -24,7 +24,7 @@ PROJECTED_TOKEN_RULE = Rule(
     f"""'a projected token may last at most {MAX_SECONDS} seconds; '
         + 'lower expirationSeconds, since the kubelet renews the token, {_OR_ASK}'""",
 )
-"""Part of the guard on pods. It binds controllers too, since they create pods for tenant users."""
+"""Part of the guard on pods. It applies to controllers too, which create pods for tenant users."""
 
 
 def token_guard(exempt: Exempt) -> Guard:
@@ -33,7 +33,7 @@ def token_guard(exempt: Exempt) -> Guard:
         "spec": "dyn(object).spec",
         "isRequest": "request.kind.kind == 'TokenRequest'",
         "namespaces": OWN_NAMESPACES,
-        # A kubelet asks for what a pod's volume states, which the guard on pods has judged.
+        # Kubelets are exempt: they request what a pod's volume states, which the pod guard checked.
         "unlimited": f"""{_GRANTED} || 'system:nodes' in request.userInfo.?groups.orValue([])
                          || variables.platform""",
     }
@@ -50,14 +50,14 @@ def token_guard(exempt: Exempt) -> Guard:
                 || variables.unlimited""",
             f"'a token may last at most {MAX_SECONDS} seconds; use --duration=24h, {_OR_ASK}'",
         ),
-        # Such a token would pass the next rule, and the API server may extend it to a year.
+        # A pod-bound token would pass the next rule, and the API server may extend it to a year.
         Rule(
             """!variables.isRequest || variables.spec.?boundObjectRef.?kind.orValue('') != 'Pod'
                || variables.unlimited""",
             f"""'only a kubelet may request a token that is bound to a pod; '
                 + 'leave out --bound-object-kind, {_OR_ASK}'""",
         ),
-        # Otherwise whoever holds such a token could replace it with a new one every day.
+        # Otherwise whoever holds a service account's token could use it to get a new one every day.
         Rule(
             """!variables.isRequest
                || !variables.namespaces.exists(name,

@@ -1,8 +1,12 @@
 """The hub controller that writes each tenant's TenantPlan, and finishes a tenant's deletion.
 
-A plan says which namespaces the tenant has on which clusters, and which are being withdrawn. The
-member workers follow only the plan. The decisions are made in `tenants.plan`; this module reads
-their inputs, and stores the result in one transaction together with its audit records.
+A plan says which namespaces the tenant has on which clusters, and which are being withdrawn:
+closed to the tenant, and then kept or deleted. The workers that write to member clusters follow
+only the plan. The decisions are made in `tenants.plan`; this module reads their inputs, and stores
+the result in one transaction together with its audit records.
+
+If a change to a Cluster would take it away from many tenants at once, the `RemovalGuard` keeps them
+on it until an admin confirms the change.
 
 The planner writes no Tenant's status. If a plan does not fit in etcd, it keeps that failure in
 memory, and the status controller in the same process shows it.
@@ -54,7 +58,7 @@ class Planner:
             Controller("planner", self._reconcile, store, owns=store.owns, all_keys=self._resync)
             .handles(Tenant, self._tenant_changed)
             .watches(TenantNamespace, keys=lambda request: [request.tenant])
-            .watches(UsageReport, keys=lambda report: [report.tenant], when=self._is_awaited)
+            .watches(UsageReport, keys=lambda report: [report.tenant], when=self._affects_plan)
             .resyncs_on(Cluster, when=changed(_planning_inputs))
             .resyncs_on(TenantClass)
             .also_runs(removal_guard=self._guard.controller.run)
@@ -79,7 +83,7 @@ class Planner:
             queue = self.controller.queue
             (queue.add if old else queue.add_newcomer)(tenant.name)
 
-    def _is_awaited(self, _: UsageReport | None, report: UsageReport | None) -> bool:
+    def _affects_plan(self, _: UsageReport | None, report: UsageReport | None) -> bool:
         """A report can change a plan only during a withdrawal or a rollout."""
         plan = self._plans.get(report.tenant) if report else None
         if not (report and plan and (assignment := plan.spec.clusters.get(report.name))):
@@ -103,8 +107,8 @@ class Planner:
         deleted = deletions(intent, previous, record.spec if record else None)
         decided = decided and with_deletions(decided, deleted)
 
-        is_late = tenant and now - (tenant.metadata.creation_timestamp or now) > _BACKLOG_AGE
-        plan_metadata = ObjectMeta(name=name, annotations={BACKLOG: "true"} if is_late else {})
+        is_backlog = tenant and now - (tenant.metadata.creation_timestamp or now) > _BACKLOG_AGE
+        plan_metadata = ObjectMeta(name=name, annotations={BACKLOG: "true"} if is_backlog else {})
         batch = [
             *_spec_writes(TenantPlan, plan_metadata, plan, decided),
             *_spec_writes(DeletedTenant, ObjectMeta(name=name), record, deleted),
@@ -136,7 +140,7 @@ class Planner:
     async def _finalize_requests(
         self, name: str, intent: Intent | None, decided: TenantPlanSpec | None
     ) -> None:
-        """Let a deleted TenantNamespace go once it is withdrawn, and all go with their tenant."""
+        """Finalize deleted TenantNamespaces once withdrawn. Remove all if the tenant is gone."""
         slots = decided.slots() if decided else ()
         unfinished = {namespace for namespace, slot in slots if slot.state != "Retained"}
         for request in self._store.view(TenantNamespace).list(name):
@@ -161,8 +165,8 @@ def _tenant_writes(
     tenant: Tenant, previous: TenantPlanSpec | None, decided: TenantPlanSpec | None
 ) -> Iterator[Write[Any]]:
     """The audit records of destructive steps, and the removal of a deleted tenant's finalizer."""
-    withdrawals, orders = [*new_withdrawals(previous, decided)], [*new_orders(previous, decided)]
-    for action, slots in (("withdraw-access", withdrawals), ("delete-namespaces", orders)):
+    withdrawals, to_delete = [*new_withdrawals(previous, decided)], [*new_orders(previous, decided)]
+    for action, slots in (("withdraw-access", withdrawals), ("delete-namespaces", to_delete)):
         if slots:
             yield writes.create(AuditRecord.of(tenant, action, some(slots, 12), result="Ordered"))
     if decided and tenant.seconds_until_forced == 0:
@@ -170,7 +174,7 @@ def _tenant_writes(
         yield writes.create(AuditRecord.of(tenant, "force-delete", detail))
     if decided is None or tenant.seconds_until_forced == 0:
         yield writes.update(tenant, tenant.finalized())
-    elif orders:
+    elif to_delete:
         # This write changes nothing. It fails the transaction if a user has just edited the
         # tenant, perhaps to take the deletion of a namespace back.
         yield writes.update(tenant, tenant)

@@ -1,11 +1,17 @@
-"""The controller that keeps the tenants of one member as their TenantPlans say: its wiring.
+"""Sets up the controller that applies the hub's TenantPlans to one member cluster.
 
-It runs in the member's worker, and its keys are the names of tenants. This module decides which
-events call for a pass over which tenant; `reconciler.py` makes the pass. A namespace that has an
-event is marked dirty, since a pass skips those that it last found in order.
+It runs in the member's worker (in the hub, or in the cluster's agent), and its keys are the names
+of tenants. This module maps events to tenants; `reconciler.py` reconciles them. A reconcile skips
+the namespaces that it last found up to date, so an event in a namespace marks that one dirty.
 
-The controllers for the guards (the admission policies around tenants), for quotas and for metering
-share this one's informers, and are started and stopped with it.
+Other controllers share this one's informers, and are started and stopped with it:
+
+- `guards` installs the admission policies that isolate tenants.
+- `quotas` writes each namespace's share of the tenant's budget into its ResourceQuota.
+- `refusals` and `direct_requests` ask the hub for more quota for pods and claims that do not fit.
+- `replacements` tracks the quota that is needed to replace pods.
+- `metering` and `retained_usage` measure usage, also in namespaces that were taken from a tenant.
+- `vacancies` finds out when such a namespace is empty.
 """
 
 import time
@@ -42,10 +48,10 @@ class TenantSync(MemberController):
             member.controller("sync", reconcile, workers=16, all_keys=self._resync)
             .handles(TenantPlan, self._plan_changed)
             .watches(DeletedTenant, lambda record: [record.name], when=not_deleted)
-            .handles(Cluster, self._render_again)
+            .handles(Cluster, self._cluster_changed)
             .watches(context.cluster_bindings, self._tenants_of_bound_accounts)
             .watches(context.nodes, assignments.tenants_with_pools, when=node_changed, bulk=True)
-            .resyncs_on(context.cluster_roles, when=self._bound_role_came_or_went)
+            .resyncs_on(context.cluster_roles, when=self._bound_role_added_or_deleted)
             .resyncs_on(context.metering.price_changes)
             .handles(context.guards.state_changes, self._guards_changed)
             .handles(context.replacements.news, self._pods_changed)
@@ -121,7 +127,7 @@ class TenantSync(MemberController):
                     self.controller.queue.add(tenant, bulk=is_backlog)
                 self._reconciler.reporter.forget(plan.name)
 
-    def _render_again(self, old: Cluster | None, new: Cluster | None) -> None:
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None) -> None:
         """Drop every rendered object if a part of the Cluster that they depend on has changed."""
         if old and new and _render_inputs(old) != _render_inputs(new):
             for plan in self._context.plans.list():
@@ -130,7 +136,7 @@ class TenantSync(MemberController):
             self.controller.resync()
 
     def _guards_changed(self) -> None:
-        """Access is granted only while the guards are in effect, so retry whoever may wait."""
+        """Requeue tenants with unfinished namespaces: access is granted only once guards work."""
         if self._context.guards.error:
             self.controller.resync()
         for tenant, tracked in self._assignments.by_tenant.items():
@@ -150,7 +156,7 @@ class TenantSync(MemberController):
         self._mark_dirty(namespace)
 
     def _use_changed(self, namespace: str) -> None:
-        """A tenant that has left a namespace is still charged for it, and so needs a pass too."""
+        """Also queue the tenant on the label: it is still charged for a namespace it has left."""
         self._mark_dirty(namespace)
         if tenant := self._tenant_label_of(namespace):
             self.controller.queue.add(tenant)
@@ -166,7 +172,7 @@ class TenantSync(MemberController):
         live = self._context.namespaces.get(namespace)
         return labels_of(live).get(TENANT) if live else None
 
-    def _bound_role_came_or_went(self, old: Document | None, new: Document | None) -> bool:
+    def _bound_role_added_or_deleted(self, old: Document | None, new: Document | None) -> bool:
         bound = dict(self._member.cluster.spec.platform.roles).values()
         return not (old and new) and name_of(old or new or {}) in bound
 

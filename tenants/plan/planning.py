@@ -1,9 +1,12 @@
 """Deciding a tenant's next TenantPlan from its spec, its last plan and the clusters' reports.
 
+The hub's planner calls this, and stores the result. No I/O. The `Intent` is all that users have
+asked for: the Tenant, its class and its TenantNamespaces. A slot is one namespace on one cluster.
+
 Each selected cluster gets an assignment: a version of the tenant's settings, and an Active slot for
 each namespace. A slot that is no longer wanted stays in the assignment until the cluster reports
-that it has been withdrawn. New settings make a new version, which reaches the clusters in the waves
-of a rollout.
+that the tenant's access has ended, or the namespace is deleted. New settings make a new version,
+which reaches the clusters in the waves of a rollout.
 
 An assignment gets a new sequence number only when something changes for that cluster. A report
 names the number that it answers, so an old report never counts as the answer to a new assignment.
@@ -80,7 +83,7 @@ def next_plan(
 
 def _plan_without_clusters(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
     metadata, quota = intent.tenant.metadata, intent.spec.quota
-    # What is rolled out is kept in the versions, so that it reaches no cluster before its turn.
+    # Settings that are rolled out are stored only in the versions, so no cluster gets them early.
     immediate = intent.spec.but(**dict.fromkeys(ROLLED_OUT)).but(overrides=[])
     quota = quota and quota.resolved([*filter(intent.selects, clusters)])
     return TenantPlanSpec(
@@ -103,16 +106,16 @@ def _select_clusters(
     """
     selected = [*filter(intent.selects, clusters)]
 
-    # A Cluster that has never been identified may be a typo or a duplicate. It gets no budget.
+    # A Cluster whose ID has never been read may be a typo or a duplicate. It gets no budget.
     unreached = [cluster.name for cluster in selected if not cluster.status.id]
     unplaced: Unplaced = dict.fromkeys(unreached, "NeverReached")
 
-    # If there is no room for all, the clusters that the tenant is already on keep their place.
+    # Beyond MAX_SLOTS, the clusters that the tenant is already on keep their place.
     candidates = [cluster for cluster in selected if cluster.status.id]
     candidates.sort(key=lambda cluster: not (previous and previous.is_active_on(cluster)))
-    room = MAX_SLOTS // len(intent.namespaces)
-    unplaced |= {cluster.name: "TooManySlots" for cluster in candidates[room:]}
-    return sorted(candidates[:room], key=lambda cluster: cluster.name), unplaced
+    max_clusters = MAX_SLOTS // len(intent.namespaces)
+    unplaced |= {cluster.name: "TooManySlots" for cluster in candidates[max_clusters:]}
+    return sorted(candidates[:max_clusters], key=lambda cluster: cluster.name), unplaced
 
 
 def _active_slots(intent: Intent) -> dict[str, Slot]:

@@ -1,8 +1,11 @@
-"""The objects that a tenant has in one member, as a function of its plan and the Cluster.
+"""Builds the Kubernetes objects that a member cluster's worker applies for one tenant's plan.
 
 Each active namespace has a boundary: the Namespace, the objects that restrict it, and the
 RoleBindings of the tenant's members. The Namespace's annotations carry the tenant's settings to the
 guards, which are admission policies that all tenants share. No I/O.
+
+A `Version` is the tenant's settings as rolled out to this cluster. If it `observes` (`enforcement:
+Observe`), no restrictions are built. `stamped` annotates an object with its digest, to find drift.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -78,16 +81,16 @@ def render(
 ) -> dict[str, Boundary]:
     """The boundary of each active namespace.
 
-    `foreign` names those that exist and are somebody else's, which the guards must not count as the
-    tenant's. `deployed_to` names those with Workloads. `extended_in_use` gives, by namespace, the
-    extended resources that the budget omits, but for which its quota still has room.
+    `foreign` names the namespaces that exist and are somebody else's, which the guards must not
+    count as the tenant's. `deployed_to` names the namespaces with Workloads. `extended_in_use`
+    gives, by namespace, the extended resources that the budget omits but its quota still allows.
     """
     assignment, version = plan.clusters[cluster.name], plan.version_on(cluster)
     _, network, isolation = version.on(cluster)
     limits, quota = plan.limits_on(cluster), plan.tenant.quota
     policy = policy_spec(network_rules(tenant, network, cluster, plan.gateways))
     grants = _grants(plan.tenant.members, cluster)
-    # The user as whom Workloads are applied is an editor, but only where there are some.
+    # Workloads are applied as the deployer user, who is an editor only in namespaces that have any.
     workloads = {"kind": "User", "name": deployer(tenant), "apiGroup": ROLE_BINDING.group}
     grants[DEPLOYER_BINDING, "editor"] = [_Grant(workloads, namespaces=set(deployed_to))]
     described = {entry.name: entry for entry in version.namespaces}
@@ -110,9 +113,9 @@ def render(
         own = described.get(name) or NamespaceSpec(name=name)
         in_use = (extended_in_use or {}).get(name, ())
         allowed = extended_among(quota.hard).union(in_use) if quota else None
-        marks = own.annotations | annotations | settings.extended_resources(allowed)
-        marks |= owner_annotation(plan.tenant_uid, name)
-        metadata = {"name": name, "labels": own.labels | labels, "annotations": marks}
+        merged = own.annotations | annotations | settings.extended_resources(allowed)
+        merged |= owner_annotation(plan.tenant_uid, name)
+        metadata = {"name": name, "labels": own.labels | labels, "annotations": merged}
         shared = {"namespace": name, "labels": boundary_labels(tenant)}
         restrictions = [
             stamped(type_.new({"name": RESTRICTION_NAME, **shared}, spec=specs[type_]))
@@ -159,7 +162,7 @@ def _namespace_labels(tenant: str, version: Version, isolation: Isolation) -> di
     level = isolation.pod_security or "baseline"
     security: dict[str, str] = {"warn": level, "audit": level}
     if not version.observes:
-        # The version is stated, so that pinning an old and laxer one counts as drift.
+        # Set enforce-version, so that pinning an older, laxer Pod Security version is drift.
         security |= {"enforce": level, "enforce-version": "latest"}
     labels = {f"{POD_SECURITY}{mode}": value for mode, value in security.items()}
     return labels | boundary_labels(tenant) | {ENFORCEMENT: version.enforcement or "Enforce"}

@@ -1,4 +1,10 @@
-"""Runs every check of `tenantry verify` for one tenant on one member cluster."""
+"""Runs every check of `tenantry verify` for one tenant on one member cluster.
+
+The checks test the tenant's isolation: they impersonate one of its users, and send dry runs that
+ought to be refused. A `Probe` is that user in one namespace. The `BENCHMARK` checks are those of
+the Kubernetes Multi-Tenancy Benchmarks, and the `EXTRA` ones are Tenantry's own. This runs in the
+cluster's worker, or in the CLI when it is given the member's kubeconfig.
+"""
 
 from collections.abc import Mapping
 from functools import partial

@@ -1,7 +1,8 @@
 """`POST /explain`: where the scheduler would place a Workload, and what each cluster can do for it.
 
-It runs the scheduler's own decision on a private cache, and stores nothing. So it also answers for
-a Workload that has not been applied.
+The hub's API serves it. It runs the scheduler's own decision on a private cache, and stores
+nothing, so it also answers for a Workload that has not been applied. An `Offer` is one cluster's
+result: its score and how many replicas fit, or why it is ruled out.
 """
 
 from typing import cast
@@ -32,7 +33,7 @@ def explain_endpoint(views: Views) -> Endpoint:
         if not call.scope.covers(tenant):
             raise Forbidden(f"you may not see the workloads of {quoted(tenant)}")
         try:
-            workload = await _as_stored(call.body, tenant, views)
+            workload = await _dry_run_apply(call.body, tenant, views)
             return await _explanation(workload, views, whole_fleet=call.scope.everywhere)
         except LedgerBehind:
             raise Unavailable("the tenant's budget is being changed; try again") from None
@@ -40,7 +41,8 @@ def explain_endpoint(views: Views) -> Endpoint:
     return Endpoint(PATH, answer, needs=("list", Workload.kind.plural), method="POST")
 
 
-async def _as_stored(body: Document, tenant: str, views: Views) -> Workload:
+async def _dry_run_apply(body: Document, tenant: str, views: Views) -> Workload:
+    """Admit and validate the Workload as an apply would. The write is built but not committed."""
     target = Target(Workload, tenant)
     proposed = matched_to_url(target, body)
     old = views.view(Workload).get(str(proposed["metadata"]["name"]), tenant)
@@ -59,6 +61,7 @@ async def _explanation(workload: Workload, views: Views, *, whole_fleet: bool) -
         cache.load(other)
     previous = stored.spec if stored else None
     snapshot = cache.snapshot((workload.tenant, workload.name), workload.target_namespace, previous)
+    # Size the manifests for one cluster at a time, so that other requests can run in between.
     for _ in size_variants(workload, previous, snapshot):
         await pause_if_due()
     decided = decide(workload, previous, snapshot, 0)

@@ -1,8 +1,12 @@
 """Choosing the clusters for one spec of a Workload, within the tenant's budget. No I/O.
 
-`offers_for` asks each of the tenant's clusters for an offer: the most replicas that it can run.
-`choose` divides the replicas among those offers. Both add the rules about data. A Workload with
-volumes goes where its claims already are, and once it is placed it is pinned to those clusters.
+This is part of the hub's scheduler. `offers_for` computes an offer for each of the tenant's
+clusters: the most replicas that it can run. `choose` divides the replicas among those offers. A
+Workload with volumes goes where its PersistentVolumeClaims already are, and once it is placed it is
+pinned to those clusters.
+
+In the Workload's plan, `order` is the last spec that could be placed, `wanted` is its replicas by
+cluster, and an allotment is what one cluster has been told to run.
 """
 
 from collections.abc import Collection, Mapping, Sequence, Set
@@ -47,7 +51,7 @@ def offers_for(
         found = _without_new_readers(found, current.keys() | plan.wanted.keys(), plan, snapshot)
     manifests = plan.versions[request.version].manifests
     if has_volumes(manifests) and not is_pinned(plan):
-        return _near_the_data(request, manifests, found, snapshot)
+        return _restricted_by_claims(request, manifests, found, snapshot)
     return found
 
 
@@ -58,7 +62,7 @@ def _without_new_readers(
     relevant = snapshot.access.keys() & (snapshot.tenant_rules.keys() | occupied)
     kinds_of_access = {snapshot.access[name] for name in relevant}
     if plan.order and occupied.isdisjoint(snapshot.access):
-        # Its clusters have left the hub. Only those who have access everywhere surely had it there.
+        # The clusters that it ran on have left the hub. Assume that they gave nobody extra access.
         kinds_of_access.add(frozenset())
     if len(kinds_of_access) <= 1:
         return found
@@ -79,10 +83,13 @@ def data_is_gone(clusters: Sequence[str]) -> Unplaceable:
     return Unplaceable(message, "DataClusterLeft", clusters[0])
 
 
-def _near_the_data(
+def _restricted_by_claims(
     request: PlacementRequest, manifests: Sequence[Document], found: list[Offer], snapshot: Snapshot
 ) -> list[Offer]:
-    """Claims may exist before the Workload does: kept from an earlier one, or made by hand."""
+    """Rule out the clusters that lack the Workload's claims.
+
+    Claims may exist before the Workload does: kept from an earlier one, or made by hand.
+    """
     claims, choice = claims_for(manifests, request.replicas), request.placement.clusters
     holders = [
         name
@@ -149,7 +156,7 @@ def choose(
 def _scaled_in_place(
     request: PlacementRequest, plan: WorkloadPlanSpec, found: list[Offer], *, is_duplicated: bool
 ) -> Counts:
-    """A pinned Workload scales only on its clusters, and first into the claims that it once had."""
+    """Scale a pinned Workload on its own clusters, first reusing claims left by a scale-down."""
     wanted, by_name = plan.wanted, {offer.cluster: offer for offer in found}
     goal = request.replicas * (len(wanted) if is_duplicated else 1)
     if goal == sum(wanted.values()):

@@ -1,6 +1,8 @@
-"""What `tenantry doctor` says about each reason in a status: the broken link and the fix. No I/O.
+"""What `tenantry doctor` says about each reason in a status: what failed, and the fix. No I/O.
 
-A status gives a reason, such as WebhookDenied, and a subject, such as the webhook's name.
+A status gives a reason, such as WebhookDenied, and a subject, such as the webhook's name. A `Cause`
+adds advice and a `Link`: the component at fault, on the path from the hub's API to an object in a
+member cluster. `Vitals` is the health of etcd and of the hub's replicas.
 """
 
 from federation.kinds.cluster import Cluster
@@ -32,6 +34,7 @@ _BOUNDARY = (
     "the tenant's boundary refuses a write",
     "change what it objects to, or widen the tenant's spec.isolation",
 )
+"""For a denial by one of the admission policies with which Tenantry isolates tenants."""
 _NODE_AGENT = (
     Link.AGENT,
     "a node agent is missing or cannot be reached",

@@ -1,6 +1,8 @@
-"""Finding the objects on the hub that are not as they should be, and the cause of each. No I/O.
+"""How `tenantry doctor` finds the unhealthy objects on the hub, and the cause of each. No I/O.
 
-Causes are chosen by the reasons in each status. Messages are only passed on to the reader.
+A `Symptom` is one unhealthy object with its `Cause`: the component at fault (a `Link`), what is
+wrong, and the fix. Causes are chosen by the reasons in each status. Messages are never parsed, only
+shown to the user.
 """
 
 from collections.abc import Iterable, Iterator
@@ -67,14 +69,14 @@ class SymptomFinder:
             case Workload():
                 yield from self._of_workload(resource, subject)
             case AdmissionPolicy():
-                behind = [
+                per_cluster = [
                     self._on_cluster(
                         subject, state.name, state.message, state.reason, state.subject
                     )
                     for state in resource.status.clusters
                     if not state.ready
                 ]
-                yield from _if_not_ready(resource, behind)
+                yield from _if_not_ready(resource, per_cluster)
             # A constraint's plan is named KIND.NAME. An AdmissionPolicy has its own status, above.
             case PolicyReport(status=report, plan=plan, cluster=cluster) if "." in plan:
                 if report.reason or report.failure:
@@ -86,15 +88,15 @@ class SymptomFinder:
                 yield self._on_cluster(subject, cluster, task.message, task.reason, task.subject)
 
     def _of_tenant(self, tenant: Tenant, subject: str) -> Iterator[Symptom]:
-        behind = []
+        per_cluster = []
         for state in tenant.status.clusters:
             symptom = partial(self._on_cluster, subject, state.name)
             if state.reason not in ("", *_INTENDED):
                 reason = state.reason if state.reason == CLUSTER_NOT_READY else state.cause
-                behind.append(symptom(state.message, reason, state.subject))
+                per_cluster.append(symptom(state.message, reason, state.subject))
             for foreign in state.exhausted_quotas:
                 yield symptom(foreign.message, "QuotaExceeded", foreign.quota)
-        yield from _if_not_ready(tenant, behind)
+        yield from _if_not_ready(tenant, per_cluster)
         yield from self._of_budget(tenant, subject)
 
     def _of_budget(self, tenant: Tenant, subject: str) -> Iterator[Symptom]:
@@ -124,16 +126,16 @@ class SymptomFinder:
 
     def _of_workload(self, workload: Workload, subject: str) -> Iterable[Symptom]:
         status = workload.status
-        is_unread = status.observed_generation != workload.metadata.generation
-        if self.missing_scheduler and (is_unread or not status.ready):
+        is_unobserved = status.observed_generation != workload.metadata.generation
+        if self.missing_scheduler and (is_unobserved or not status.ready):
             return [Symptom(subject, "it is not placed", self.missing_scheduler)]
-        behind = []
+        per_cluster = []
         for state in (placement for placement in status.placements if placement.message):
             # A Workload is written as its tenant's deployer, so the hub's rights are not at fault.
             reason = "" if state.reason == "RBACDenied" else state.reason
             symptom = self._on_cluster(subject, state.cluster, state.message, reason, state.subject)
-            behind.append(symptom)
-        return _if_not_ready(workload, behind, self._why_not_placed(workload))
+            per_cluster.append(symptom)
+        return _if_not_ready(workload, per_cluster, self._why_not_placed(workload))
 
     def _why_not_placed(self, workload: Workload) -> Cause | None:
         if (obstacle := workload.status.obstacle) is None:
@@ -153,7 +155,10 @@ class SymptomFinder:
     def _on_cluster(
         self, subject: str, cluster: str, message: str, reason: str, blamed: str = ""
     ) -> Symptom:
-        """The symptom of an object that is not ready on a cluster. `reason` may blame a name."""
+        """The symptom of an object that is not ready on a cluster.
+
+        `blamed` is what `reason` refers to, such as the name of a webhook.
+        """
         cause = self._why_not_ready(cluster) or causes.in_a_member(cluster, reason, blamed)
         if cause is None and reason == CLUSTER_NOT_READY:  # This user may not read Clusters.
             fix = f"ask an admin to run `tenantry doctor cluster {cluster}`"
@@ -167,17 +172,17 @@ class SymptomFinder:
 
 def _if_not_ready(
     resource: Tenant | TenantNamespace | Workload | AdmissionPolicy,
-    behind: list[Symptom],
+    per_cluster: list[Symptom],
     cause: Cause | None = None,
 ) -> list[Symptom]:
-    """The symptoms of the clusters that are behind. If there are none, one with this cause."""
+    """For an object that is not Ready: its per-cluster symptoms, or else one with `cause`."""
     subject, ready = subject_of(resource), resource.status.condition(READY)
     if ready is None or resource.is_finalized or _is_fine(ready):
         return []
     if ready.reason == UNKNOWN_FIELD:
         return [Symptom(subject, ready.message, causes.LATER_RELEASE)]
     cause = cause or _of_the_object(subject, ready.message)
-    return behind or [Symptom(subject, ready.message, cause)]
+    return per_cluster or [Symptom(subject, ready.message, cause)]
 
 
 def _is_fine(ready: Condition) -> bool:
@@ -195,7 +200,7 @@ def _held_by_a_finalizer(resource: Resource) -> Iterator[Symptom]:
 
 
 def _of_the_object(subject: str, message: str) -> Cause:
-    """The fallback. It does not name the object, so that those with one message are one problem."""
+    """The fallback cause. It omits the name, so objects with the same message are grouped."""
     kind, *tenant, _ = subject.split("/")
     verb = "tenantry explain" if kind == "workload" else "kubectl describe"
     command = " ".join([verb, kind, FIRST_AFFECTED, *(f"-n {name}" for name in tenant)])

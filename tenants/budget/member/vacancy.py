@@ -27,7 +27,11 @@ class VacancyDetector:
         self._empty_checks: Counter[str] = Counter()
 
     def is_vacant(self, namespace: str, *, in_question: bool) -> bool:
-        """Whether the namespace is known to be empty. It is polled while it is `in_question`."""
+        """Whether the namespace is known to be empty.
+
+        Pass `in_question` while the namespace is retained and has unused quota to give back. That
+        starts polling it for pods and claims; a call without it stops the polling.
+        """
         if not in_question:
             self._polled.discard(namespace)
             self._empty_checks.pop(namespace, None)

@@ -15,7 +15,7 @@ from federation.model.quantity import ZERO, Amounts, Quantity, highest, parse_am
 from sync.kube.objects import CLAIM, POD, SERVICE, ObjectType
 from tenants.budget.plan import resources
 
-_ONE = Quantity(1000)
+_ONE = Quantity(1000)  # A Quantity is in thousandths.
 _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 _COUNTED_BY_NAME = ("configmaps", "replicationcontrollers", "resourcequotas", "secrets")
 _MAX_DEVICES = 32
@@ -60,7 +60,8 @@ def _pod_total(spec: Document, side: str) -> Amounts:
     sidecars: Amounts = {}
     at_start: Amounts = {}
     for container in spec.get("initContainers") or ():
-        # Only this container's resources matter. For the others, the sum below is higher.
+        # An init container runs beside the sidecars that started before it. A resource that it does
+        # not state can be skipped here, since the total after the loop includes every sidecar.
         own = stated(container, side)
         running = {name: sidecars.get(name, ZERO) + amount for name, amount in own.items()}
         at_start |= highest(running, at_start)
@@ -72,7 +73,7 @@ def _pod_total(spec: Document, side: str) -> Amounts:
     return total([found, overhead if side == "requests" else resources.only(overhead, found)])
 
 
-def _pod(pod: Document) -> Amounts:
+def _pod_use(pod: Document) -> Amounts:
     metadata = pod["metadata"]
     has_ended = lookup(pod, ("status", "phase")) in ("Succeeded", "Failed")
     if "deletionTimestamp" in metadata:
@@ -138,7 +139,7 @@ def objects_counted(resource: str) -> tuple[str, str]:
 
 
 def _devices(claim: Document) -> Amounts:
-    """A ResourceClaim is charged for every alternative, and for 32 if it asks for all devices."""
+    """A ResourceClaim is charged for every alternative. Asking for all devices counts as 32."""
     charges = []
     for request in lookup(claim, ("spec", "devices", "requests")) or ():
         for choice in request.get("firstAvailable") or [request.get("exactly", request)]:
@@ -148,7 +149,7 @@ def _devices(claim: Document) -> Amounts:
 
 
 _USE: Mapping[ObjectType, Callable[[Document], Amounts]] = {
-    POD: _pod,
+    POD: _pod_use,
     CLAIM: claim_size,
     SERVICE: service_size,
 }

@@ -57,11 +57,15 @@ class WebhookConfiguration:
     def validating(
         self, active: WebhookServer | None, counted: Collection[tuple[str, str]]
     ) -> Document:
-        """A hook for each server's probe, and the real one once a server has passed its probe."""
+        """A probe hook for each server, and the quota hooks once `active` has passed its probe.
+
+        `counted` holds the API group and plural of each kind that some tenant's budget counts.
+        """
         webhooks = [*map(self._probe_hook, self.servers)]
         if active:
-            webhooks.append(self._quota_hook(QUOTA_HOOK, active, BUDGETED, _USUAL_RULES))
-            # One for each kind, so that no tenant's Secrets are sent for another tenant's budget.
+            webhooks.append(self._quota_hook(QUOTA_HOOK, active, BUDGETED, _CORE_RULES))
+            # Each other kind has its own hook and namespace label. So Secrets, for example, are
+            # sent to the webhook only from the namespaces of tenants whose budget counts them.
             for group, plural in sorted({*counted} - _ALWAYS_COVERED):
                 label, rules = _label_for(group, plural), [_rule(group, [plural], "CREATE")]
                 webhooks.append(self._quota_hook(digest(label), active, label, rules))
@@ -94,7 +98,8 @@ class WebhookConfiguration:
     ) -> Document:
         return self._hook(name, server, QUOTA_HOOK) | {
             "matchConditions": [
-                # Kubernetes' controllers retry and leave Events. An absent hub must not slow them.
+                # Skip Kubernetes' controllers, so that an unreachable hub cannot slow them. They
+                # retry, and their Events tell the hub that more quota is needed.
                 _condition("not-a-controller", f"!({IS_CONTROLLER})"),
                 _condition("can-grow", _CAN_GROW),
             ],
@@ -144,7 +149,7 @@ def _rule(group: str, resources: list[str], *operations: str) -> Document:
     }
 
 
-_USUAL_RULES = (
+_CORE_RULES = (
     _rule("", [POD.plural], "CREATE"),
     _rule("", [f"{POD.plural}/resize"], "UPDATE"),
     _rule("", [CLAIM.plural, SERVICE.plural], "CREATE", "UPDATE"),
