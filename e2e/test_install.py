@@ -43,7 +43,7 @@ def test_a_wheel_and_a_git_url_install_the_same_files(built, tmp_path):
     for package in packages:
         run("diff", "--recursive", package, tmp_path / package.name)
     assert (tmp_path / "tenantry/dashboard/static/pages/fleet.js").exists()
-    assert len(packages) == 7
+    assert len(packages) == 8
 
 
 @pytest.mark.slow

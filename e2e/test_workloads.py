@@ -318,7 +318,7 @@ def test_it_has_no_right_that_an_editor_lacks_and_takes_over_nothing(fleet, eu):
         "PolicyDenied", "NodePort are not allowed"
     )
     Applied(fleet, tenant, app(1, name="root", hostPID=True), api=editor).until_failed(
-        "ReplicaFailure", "PodSecurity"
+        "PodSecurityViolation", "hostPID"
     )
     Applied(fleet, tenant, CONFIG_MAP.new({"name": "theirs"}), api=editor).until_failed(
         "NotOwned", "theirs exists"
