@@ -1,7 +1,13 @@
-"""The tenants feature as the hub and the agent load it.
+"""Registers the tenants feature with the hub and with the pull agent.
 
-It declares the kinds, the controllers that run in the hub and in each member's worker, how long
-records are kept, and the RBAC rules that the worker needs in a member.
+The feature gives each Tenant its namespaces and access in the member clusters, divides its budget
+among them, and meters its use. The planner decides what each cluster is to have, a ledger records
+how a budget is divided, and the quota webhook delays a create until its namespace has enough quota.
+
+`member_controllers` run in each member's worker, and `member_rules` are the RBAC rules that they
+need there. `grants` says who may use the kinds on the hub, `shared` which objects a worker may read
+and report on, and `retention` which records to delete. `comparisons` show what accepting a restored
+backup would change.
 """
 
 from collections.abc import Iterator
@@ -49,6 +55,7 @@ from tenants.verify.controller import Verifier
 
 _CLUSTER_WIDE = (objects.ADMISSION_POLICY, objects.ADMISSION_BINDING, objects.CILIUM_POLICY)
 _APPLIED = (objects.NAMESPACE, *RESTRICTION_TYPES, objects.ROLE_BINDING, *_CLUSTER_WIDE)
+"""The kinds that the worker writes in a member cluster for its tenants."""
 _QUOTA_AND_STATUS = ["resourcequotas", "resourcequotas/status"]
 _IMPERSONATED = ["users", "groups", "serviceaccounts"]
 
@@ -70,6 +77,7 @@ def _in_hub(store: Store, recorder: EventRecorder) -> HubSide:
     return HubSide(
         services=[
             HubService("planner", partial(_run_planner_and_status, recorder), sharded=True),
+            # The controller that divides each tenant's budget.
             HubService("treasurer", partial(_run_ledgers, recorder), sharded=True),
             HubService("tenant-classes", lambda store: ClassFinalizer(store).controller.run()),
             HubService("usage-meter", lambda _: meter.controller.run()),

@@ -14,19 +14,22 @@ INTERIM_QUOTA = "tenantry-interim"
 OUR_QUOTAS = (RESTRICTION_NAME, INTERIM_QUOTA)
 BINDING_NAMES = {role: f"tenantry-{role}" for role in ("owner", "editor", "viewer")}
 DEPLOYER_BINDING = "tenantry-workloads"
+"""The RoleBinding for the user as whom Workloads are applied. See `deployer`."""
 OUR_BINDINGS = (*BINDING_NAMES.values(), DEPLOYER_BINDING)
 
 WORKLOAD = "tenantry.io/workload"
+"""A label on a pod, which names the Workload on the hub that it belongs to."""
 TENANT = "tenant-id"
 BOUNDARY = "tenantry.io/boundary"
 """A label on each object of a boundary. Other tools also use `tenant-id`, but not this one."""
 ENFORCEMENT = "tenantry.io/enforcement"
+"""A label on a namespace: whether the admission policies deny (Enforce) or only warn (Observe)."""
 BUDGETED = "tenantry.io/budgeted"
-"""A label on a namespace that has a share of a budget. The quota webhook selects by it."""
+"""A label on a namespace that has part of a tenant's quota. The quota webhook selects by it."""
 LEFT_BEHIND = "tenantry.io/left-behind"
 """A label on a deleted tenant's namespace. Its value is that tenant's UID."""
 OWNER = "tenantry.io/owner"
-"""An annotation on a namespace: <tenant UID>/<namespace>. A copy has the wrong name in it."""
+"""An annotation on a namespace: <tenant UID>/<namespace>. The name exposes a copied annotation."""
 POD_SECURITY = "pod-security.kubernetes.io/"
 
 RESERVED_KEYS = (TENANT, *MANAGED_BY, "kubernetes.io/metadata.name")

@@ -2,7 +2,9 @@
 
 They keep tenant users from changing their boundary: the namespaces, quotas, limits, network policy
 and role bindings that the hub writes. The platform is exempt, which means the hub, Kubernetes' own
-controllers, cluster admins, and the users and groups that the Cluster lists as exempt.
+controllers, cluster admins, and the users and groups that the Cluster lists as exempt. A probe is a
+dry run with `PROBE_ANNOTATION`, which tests the guards and so is never exempt. This module only
+builds the CEL, and the member's worker installs it.
 """
 
 from federation.kinds.cluster import Exempt

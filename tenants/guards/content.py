@@ -1,6 +1,8 @@
 """The guards (ValidatingAdmissionPolicies in a member) on Services and NetworkPolicies.
 
-They judge the content of an object in a tenant's namespace, whoever writes it.
+They judge the content of an object in a tenant's namespace, whoever writes it. `setting` reads one
+of the tenant's isolation options from an annotation on that namespace. This module only builds the
+CEL, and the member's worker installs it.
 """
 
 from tenants.guards.guard import Guard, Rule, matching, setting, setting_list, unchanged

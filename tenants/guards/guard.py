@@ -1,7 +1,8 @@
 """The parts of a guard, and functions that build the CEL fragments which guards share.
 
-A guard becomes one ValidatingAdmissionPolicy in each member cluster. A setting is one of a tenant's
-isolation options, which the guard reads from an annotation on the namespace of the request.
+A guard limits what may be done in tenants' namespaces. Each member cluster's worker installs it as
+one ValidatingAdmissionPolicy. A setting is one of a tenant's isolation options, which the guard
+reads from an annotation on the namespace of the request.
 """
 
 import json

@@ -1,8 +1,12 @@
 """Builds the ValidatingAdmissionPolicies (guards) and their bindings for one member cluster.
 
+The guards limit what may be done in tenants' namespaces, and the cluster's worker installs them.
 Each guard has one binding that denies, for the namespaces of tenants under `enforcement: Enforce`,
 and one that only warns, for those under `Observe`. The number of objects does not depend on the
 number of tenants.
+
+`stamped` annotates an object with a digest of itself, by which the worker tells its own changes
+from somebody else's.
 """
 
 from collections.abc import Sequence
@@ -24,7 +28,9 @@ def guard_objects(
 ) -> tuple[str, list[Document]]:
     """A digest of the guards, and their objects in the order in which to write them.
 
-    `provisioned` names the member's storage classes that have a provisioner.
+    `dedicated_pools` has the node labels of each pool that is reserved for one tenant.
+    `provisioned` names the member's storage classes that have a provisioner. The last guard quotes
+    the digest when it refuses a test request, which shows that all of them are in effect.
     """
     exempt = platform.exempt
     guards = [

@@ -56,21 +56,21 @@ def annotations(
     # Each namespace lists all the others, so the total size grows with the square.
     listed_namespaces = sorted(namespaces) if len(namespaces) <= _MAX_LISTED_NAMESPACES else []
     settings: dict[Setting, str] = {
-        "access-modes": _listed(isolation.access_modes),
+        "access-modes": _joined(isolation.access_modes),
         "always-pull-images": _flag(isolation.always_pull_images),
         "budgeted": _flag(budgeted),
-        "csi-drivers": _listed(isolation.csi_drivers or []),
+        "csi-drivers": _joined(isolation.csi_drivers or []),
         "dedicated-pool": _flag(pool and pool.dedicated),
         "external-ips": _flag(isolation.external_ips),
         "long-lived-tokens": _flag(isolation.long_lived_tokens),
-        "namespaces": _listed(listed_namespaces),
+        "namespaces": _joined(listed_namespaces),
         "node-pool": format_node_pool(pool.labels) if pool else "",
         "node-ports": _flag(isolation.node_ports),
-        "priority-classes": _listed(isolation.priority_classes),
-        "registries": _listed(None if registries is None else [*registries, *platform_registries]),
-        "runtime-classes": _listed(isolation.runtime_classes),
-        "storage-classes": _listed(isolation.storage_classes),
-        "volume-attributes-classes": _listed(isolation.volume_attributes_classes or []),
+        "priority-classes": _joined(isolation.priority_classes),
+        "registries": _joined(None if registries is None else [*registries, *platform_registries]),
+        "runtime-classes": _joined(isolation.runtime_classes),
+        "storage-classes": _joined(isolation.storage_classes),
+        "volume-attributes-classes": _joined(isolation.volume_attributes_classes or []),
     }
     return {key(setting): value for setting, value in settings.items()}
 
@@ -80,10 +80,10 @@ def extended_resources(allowed: Collection[str] | None) -> dict[str, str]:
 
     None allows any. This is the only setting that can differ between a tenant's namespaces.
     """
-    return {key("extended-resources"): _listed(None if allowed is None else sorted(allowed))}
+    return {key("extended-resources"): _joined(None if allowed is None else sorted(allowed))}
 
 
-def _listed(items: Sequence[str] | None) -> str:
+def _joined(items: Sequence[str] | None) -> str:
     return ANY if items is None else ",".join(items)
 
 

@@ -1,4 +1,7 @@
-"""The guard (a ValidatingAdmissionPolicy in a member) on claims, and the rules for pods' volumes.
+"""The admission rules for tenants' PersistentVolumeClaims, and for the volumes of their pods.
+
+A guard is a ValidatingAdmissionPolicy that a member cluster's worker installs. It reads the
+tenant's settings, such as `storage-classes`, from annotations on the namespace of the request.
 
 A claim of a class without a provisioner, or of no class, binds any free volume that fits, whoever
 that volume was made for. A policy cannot read StorageClasses, so the names of those that have a

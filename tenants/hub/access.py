@@ -1,7 +1,9 @@
 """Who may do what with the tenants' kinds on the hub's API.
 
 A caller has hub roles, such as auditor, and a role in each tenant that lists it in `spec.members`:
-owner, editor or viewer. `GRANTS` says what each role allows, and `Memberships` looks roles up.
+owner, editor or viewer. `GRANTS` says what each role allows, and `Memberships` looks roles up. In
+this module a member is such a user or group, and not a cluster. A grant's `objection` returns why a
+write that the role allows is refused after all, or None.
 """
 
 from collections.abc import Iterator
@@ -31,13 +33,13 @@ _Subject = tuple[str, str]
 
 
 def _system_entries(tenant: Resource | None) -> dict[str, str]:
-    """The name of each member that has a reserved one, by a digest of its whole entry."""
+    """The members' names that start with `system:`, by a digest of each member's whole entry."""
     members = tenant.spec.members if isinstance(tenant, Tenant) else []
     reserved = (member for member in members if member.name.startswith("system:"))
     return {digest(member.document()): member.name for member in reserved}
 
 
-def _system_members(old: Resource | None, new: Resource) -> str | None:
+def _objection_to_system_members(old: Resource | None, new: Resource) -> str | None:
     """An owner may add no `system:` member: system:authenticated would let everybody in."""
     before = _system_entries(old)
     name = next((name for entry, name in _system_entries(new).items() if entry not in before), None)
@@ -55,7 +57,13 @@ GRANTS = (
     Grant([HubRole.GITOPS], WRITE, _WRITTEN_BY_USERS),
     Grant(["owner", "editor", "viewer"], READ, _READ_BY_MEMBERS),
     Grant(["owner"], WRITE, ["tenantnamespaces"], objection=objection_to_finalizers),
-    Grant(["owner"], EDIT, ["tenants"], only=[("spec", "members")], objection=_system_members),
+    Grant(
+        ["owner"],
+        EDIT,
+        ["tenants"],
+        only=[("spec", "members")],
+        objection=_objection_to_system_members,
+    ),
 )
 
 
@@ -67,7 +75,7 @@ class Memberships:
         self._roles: dict[_Subject, dict[str, set[str]]] = {}
         """For each subject, its roles by tenant."""
         self._subjects: dict[str, set[_Subject]] = {}
-        """For each tenant, its subjects in that index."""
+        """For each tenant, the subjects under which `_roles` lists it."""
         self._stale: set[str] = set()
         """The tenants to index again. The handlers only add to it, and so cannot fail halfway."""
         self._all_stale = True
@@ -109,7 +117,8 @@ class Memberships:
             return
         class_ = tenant.class_in(self._views)
         for member in (*tenant.spec.members, *(class_.spec.members if class_ else ())):
-            # Objects on the hub affect the whole tenant, so a member of only a part is a viewer.
+            # Objects on the hub affect the whole tenant, so a member whose role is limited to some
+            # namespaces or clusters is only a viewer here.
             is_partial = member.namespaces is not None or member.clusters is not None
             subject, role = (member.kind, member.name), "viewer" if is_partial else member.role
             self._roles.setdefault(subject, {}).setdefault(name, set()).add(role)

@@ -1,9 +1,10 @@
 """The hub controller that stops one change from taking many tenants off a cluster.
 
 Relabelling a cluster or editing a TenantClass can deselect the cluster for many tenants at once,
-which would withdraw their access there. The planner asks this guard before each decision, and
-keeps such tenants in place until an admin runs `tenantry cluster confirm`. The guard lists them in
-the Cluster's `status.heldRemovals`, and removes the confirmation once it has been used.
+which would withdraw their access there. The planner, which decides each tenant's clusters, asks
+this guard first. If many tenants would leave, they are held: kept on the cluster until an admin
+runs `tenantry cluster confirm`. The guard lists them in the Cluster's `status.heldRemovals`, and
+removes the confirmation once it has been used.
 """
 
 from federation.errors import some
@@ -39,7 +40,7 @@ class RemovalGuard:
             self.controller.queue.add(cluster.name)
 
     def tenant_changed(self, tenant: str) -> bool:
-        """Returns whether the tenant was held, in which case the others may now be free to go."""
+        """Returns whether the tenant was held. If so, too few may now be leaving to hold any."""
         held = [held for leaving, held in self._departures.values() if tenant in leaving]
         if held:
             self.invalidate()

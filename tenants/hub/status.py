@@ -2,7 +2,8 @@
 
 It compares a tenant's TenantPlan (what each cluster is to do) with the UsageReports (what each has
 done) and the QuotaLedger (how the budget is shared among them). It also marks the reports of a
-cluster that is not Ready as stale.
+cluster that is not Ready as stale. An alarm is a condition that warns about the budget, such as
+QuotaNearLimit.
 
 One change of a tenant brings a plan, a ledger and a report from each cluster in quick succession.
 Events are therefore debounced, so that one write of the status usually covers them all.
@@ -30,9 +31,11 @@ from tenants.plan.intent import planning_blocker
 from tenants.plan.status import PROGRESSING, request_status, tenant_status, unplanned_status
 
 _TAMPERING_RECHECK_SECONDS = 60
+"""The QuotaTampered condition expires with time, and no event says when."""
 _TENANTS_SYNCED_PER_SECOND = 5
+"""An estimate of the workers' speed, by which a backlog lengthens the delay."""
 _DEBOUNCE_SECONDS, _MAX_DEBOUNCE_SECONDS = 1.0, 10.0
-"""While some cluster has yet to answer the plan."""
+"""The delay while some cluster has yet to report on the current TenantPlan."""
 _ANSWERED_DEBOUNCE_SECONDS = 0.02
 _READY_DEBOUNCE_SECONDS = 0.3
 """The reports of a Ready tenant bring only new figures, and moving quota causes many of them."""

@@ -1,7 +1,8 @@
 """Converts a Capsule Tenant (capsule.clastix.io/v1beta2) into a proposed Tenantry Tenant.
 
-Each step pops the fields that it carries over from a copy of Capsule's spec. Whatever is left in
-the end is listed in the proposal's notes, so that no setting is dropped in silence.
+This runs in the CLI, for `tenantry import`. Each step pops the fields that it carries over from a
+copy of Capsule's spec. Whatever is left in the end is listed in the proposal's notes, so that no
+setting is dropped in silence.
 """
 
 from collections.abc import Iterator

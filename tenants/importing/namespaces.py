@@ -1,7 +1,8 @@
 """Proposes a Tenant for a group of existing namespaces.
 
-Their RoleBindings become its members, their ResourceQuotas its budget, and their LimitRanges and
-Pod Security labels its settings. What cannot be carried over is listed in the proposal's notes.
+This runs in the CLI, for `tenantry import`. The subjects of their RoleBindings become its members,
+their ResourceQuotas its budget (one quota for all of them), and their LimitRanges and Pod Security
+labels its settings. What cannot be carried over is listed in the proposal's notes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,7 +38,7 @@ def group_namespaces(
             continue
         if is_system_namespace(name):
             skipped.setdefault("the cluster's own", []).append(name)
-        elif BOUNDARY in labels:
+        elif BOUNDARY in labels:  # Tenantry puts this label on the namespaces that it manages.
             skipped.setdefault("a tenant's already", []).append(name)
         elif group := labels.get(label) if label else name:
             groups.setdefault(group, []).append(namespace)

@@ -1,6 +1,7 @@
 """A Tenant that `tenantry import` builds up one field at a time.
 
-A value is set only if the hub would accept the result. Anything else becomes a note for the user.
+The CLI derives it from existing namespaces or from a Capsule Tenant. A value is set only if the hub
+would accept the result. Anything else becomes a note for the user.
 """
 
 import re

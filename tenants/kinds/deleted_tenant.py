@@ -1,4 +1,9 @@
-"""The DeletedTenant kind: what the hub remembers of the tenants that once had a name."""
+"""The DeletedTenant kind: what the hub remembers of the tenants that once had a name.
+
+A deleted tenant can leave namespaces behind in member clusters. This record lets a cluster's worker
+tell them from those of a new tenant of the same name, and lets chargeback go on grouping their use
+by label. A tenant's members are the users, groups and service accounts with a role in it.
+"""
 
 from collections.abc import Iterable
 from typing import Self

@@ -3,7 +3,12 @@
 A slot is one namespace on one cluster, and enforces its share with a ResourceQuota. For each slot
 the ledger has a target, which is what that quota is to say, and a hold, which is the most that the
 slot might still be enforcing or using. A target rises only while all holds fit in the budget. A
-hold falls only when the member has confirmed the lower target with a receipt.
+hold falls only when the member has confirmed the lower target with a receipt, which its worker
+sends in a UsageReport.
+
+A fence is the version of an entry: an epoch and a sequence number. It is written on the quota and
+named in the receipt, so that a late write or answer is recognised. A new epoch begins when the
+ledger may be an old copy, as after a restore from a backup.
 """
 
 from collections.abc import Collection

@@ -15,13 +15,13 @@ _OVERCOMMITTABLE = ("cpu", "memory", "ephemeral-storage")
 """The resources whose request may be below the limit."""
 
 
-def _checked(amounts: Amounts) -> Amounts:
+def _validate_amounts(amounts: Amounts) -> Amounts:
     for resource, amount in amounts.items():
         check_amount(resource, amount)
     return amounts
 
 
-Bounds = OmitEmpty[Annotated[dict[QualifiedName, Quantity], AfterValidator(_checked)]]
+Bounds = OmitEmpty[Annotated[dict[QualifiedName, Quantity], AfterValidator(_validate_amounts)]]
 
 
 class Limit(Model):
@@ -48,7 +48,7 @@ class Limit(Model):
         return self.but(default=default, default_request=self.min | default | self.default_request)
 
     @property
-    def _ascending(self) -> dict[str, Amounts]:
+    def _ascending_fields(self) -> dict[str, Amounts]:
         """The fields by their JSON names, in the order in which their amounts must ascend."""
         defaults = {"defaultRequest": self.default_request, "default": self.default}
         return {"min": self.min, **defaults, "max": self.max}
@@ -63,7 +63,7 @@ class Limit(Model):
             raise FieldError("max", message="a PersistentVolumeClaim needs a min or max of storage")
         known = ("storage",) if is_claim else _OVERCOMMITTABLE
         ratios = {"maxLimitRequestRatio": self.max_limit_request_ratio}
-        for field, amounts in (self._ascending | ratios).items():
+        for field, amounts in (self._ascending_fields | ratios).items():
             for name in amounts:
                 if name not in known and "/" not in name and not name.startswith("hugepages-"):
                     hint = suggestion(name, known) or f"; use {', '.join(known)}"
@@ -72,7 +72,9 @@ class Limit(Model):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for (low_field, lows), (high_field, highs) in combinations(self._ascending.items(), 2):
+        for (low_field, lows), (high_field, highs) in combinations(
+            self._ascending_fields.items(), 2
+        ):
             for name in lows.keys() & highs.keys():
                 if lows[name] > highs[name]:
                     message = f"{quoted(lows[name])} is above {high_field}, {quoted(highs[name])}"

@@ -1,8 +1,10 @@
 """The TenantPlan kind: every decision about a tenant, in the one object that member workers follow.
 
 The hub's planner writes it. It gives each of the tenant's clusters an assignment: a version of the
-settings, and a slot for each namespace there. A change of settings makes a new version, which a
-rollout gives to the clusters in waves. Everything else, such as the members, applies at once.
+settings, and a slot for each namespace there, which says whether it is to be active, retained
+(kept, without access) or deleted. The settings are the tenant's limits, network rules and
+isolation. A change of settings makes a new version, which a rollout gives to the clusters in waves,
+one group after another. Everything else, such as who has access, applies at once.
 """
 
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from tenants.kinds.pod_defaults import effective_limits
 from tenants.kinds.spec import ROLLED_OUT, NamespaceSpec, RolledOutSettings, TenantSpec
 
 BACKLOG = "tenantry.io/backlog"
-"""An annotation on a plan that was made late, among many. Workers queue it behind other work."""
+"""Marks a plan that waited in the planner's backlog. Workers queue it behind other work."""
 
 
 class Slot(Model):

@@ -2,6 +2,9 @@
 
 A plain pod is one that states no requests or limits. The defaults are chosen so that it can start,
 and is counted, under the tenant's budget (`spec.quota`) and its own bounds (`spec.limits`).
+
+The hub uses them to validate a Tenant and to size its pods, and a member's worker to write the
+LimitRange.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,8 +13,8 @@ from federation.model.quantity import Amounts, Quantity, parse_amounts
 from federation.model.quota_names import canonical
 from tenants.kinds.limits import Limit
 
-_REQUESTS = parse_amounts({"cpu": "100m", "memory": "128Mi", "ephemeral-storage": "128Mi"})
-_LIMITS = parse_amounts({"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "1Gi"})
+_DEFAULT_REQUESTS = parse_amounts({"cpu": "100m", "memory": "128Mi", "ephemeral-storage": "128Mi"})
+_DEFAULT_LIMITS = parse_amounts({"cpu": "500m", "memory": "512Mi", "ephemeral-storage": "1Gi"})
 _LOWEST_LIMITS = parse_amounts({"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "16Mi"})
 """A default limit is not lowered below these, since no container would start."""
 _ALWAYS_REQUESTED = ("cpu", "memory")
@@ -27,20 +30,28 @@ def effective_limits(stated: Sequence[Limit] | None, budget: Amounts) -> list[Li
     given, budgeted = container.completed(), _by_canonical_name(budget)
     requests: Amounts = {}
     limits: Amounts = {}
-    for name in _REQUESTS:
-        ratios = _amounts_of(name, container.max_limit_request_ratio, pod.max_limit_request_ratio)
+    for name in _DEFAULT_REQUESTS:
+        ratios = _nonzero_amounts(
+            name, container.max_limit_request_ratio, pod.max_limit_request_ratio
+        )
         ratio = min(ratios, default=None)
         needs_limit = f"limits.{name}" in budgeted or name in pod.max or ratio is not None
         is_usual = stated is None and name in _ALWAYS_REQUESTED
         if not (needs_limit or is_usual or f"requests.{name}" in budgeted or name in pod.min):
             continue
-        ceilings = [*_amounts_of(name, pod.max), *_amounts_of(f"limits.{name}", budgeted)]
+        ceilings = [*_nonzero_amounts(name, pod.max), *_nonzero_amounts(f"limits.{name}", budgeted)]
         if (request := given.default_request.get(name)) is None:
-            fitting = min([_REQUESTS[name], *ceilings, *_amounts_of(f"requests.{name}", budgeted)])
-            request = requests[name] = max([fitting, *_amounts_of(name, pod.min)])
+            fitting = min(
+                [
+                    _DEFAULT_REQUESTS[name],
+                    *ceilings,
+                    *_nonzero_amounts(f"requests.{name}", budgeted),
+                ]
+            )
+            request = requests[name] = max([fitting, *_nonzero_amounts(name, pod.min)])
         if needs_limit and name not in given.default:
             by_ratio = [Quantity(request.milli * ratio.milli // 1000)] if ratio else []
-            wanted = max(min([_LIMITS[name], *ceilings]), _LOWEST_LIMITS[name])
+            wanted = max(min([_DEFAULT_LIMITS[name], *ceilings]), _LOWEST_LIMITS[name])
             limits[name] = max(request, min([wanted, *by_ratio]))
     if not (requests or limits):
         return list(stated or ())
@@ -84,6 +95,6 @@ def _by_canonical_name(budget: Amounts) -> Amounts:
     return {canonical(name): budget[name] for name in descending}
 
 
-def _amounts_of(name: str, *parts: Amounts) -> list[Quantity]:
+def _nonzero_amounts(name: str, *parts: Amounts) -> list[Quantity]:
     """The amounts other than 0. A budget of 0 stops all pods on purpose, and bounds no default."""
     return [part[name] for part in parts if name in part and part[name].milli]

@@ -1,7 +1,8 @@
 """A Tenant's `spec.quota`: one budget for all of its namespaces on all of its clusters.
 
-The hub divides the budget into a ResourceQuota for each namespace on each cluster. The entries in
-`clusters` steer that division with weights and bounds.
+The hub divides the budget into a ResourceQuota for each slot, which is one namespace on one
+cluster. That quota is the slot's share. The entries in `clusters` steer that division with weights
+and bounds, which are a cluster's terms.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -40,17 +41,17 @@ def check_amount(resource: str, amount: Quantity) -> None:
         raise FieldError(resource, message=f"{quoted(amount)} is not a whole number")
 
 
-def _checked(amounts: Amounts) -> Amounts:
+def _validate_amounts(amounts: Amounts) -> Amounts:
     for resource, amount in amounts.items():
         check_resource(resource)
         check_amount(resource, amount)
     return amounts
 
 
-def _budget(amounts: Amounts) -> Amounts:
+def _validate_budget(amounts: Amounts) -> Amounts:
     if not 0 < len(amounts) <= _MAX_RESOURCES:
         raise ValueError(f"must limit between 1 and {_MAX_RESOURCES} resources")
-    return _checked(amounts)
+    return _validate_amounts(amounts)
 
 
 def _cluster_or_slot(text: str) -> str:
@@ -59,7 +60,7 @@ def _cluster_or_slot(text: str) -> str:
     return text
 
 
-Part = OmitEmpty[Annotated[Amounts, AfterValidator(_checked)]]
+Part = OmitEmpty[Annotated[Amounts, AfterValidator(_validate_amounts)]]
 
 
 class NamespaceQuota(Model):
@@ -119,7 +120,7 @@ class ClusterQuota(Model):
 class Quota(Model):
     """One budget over all of the tenant's clusters and namespaces."""
 
-    hard: Annotated[Amounts, AfterValidator(_budget)]
+    hard: Annotated[Amounts, AfterValidator(_validate_budget)]
     """The budget, by the resource names of a ResourceQuota."""
     mode: Literal["Dynamic", "Static"] | None = None
     """Dynamic moves the budget to where it is needed, and is the default. Static goes by weight."""
@@ -150,7 +151,7 @@ class Quota(Model):
         return self.but(clusters=entries)
 
     def objections(self, clusters: Iterable[Cluster] = ()) -> Iterator[Cause]:
-        """What is wrong with the budget as a whole, once it is merged with the TenantClass's."""
+        """Validation errors of the whole budget, once it is merged with the TenantClass's."""
         for index, cluster in enumerate(self.clusters):
             for field, part in cluster.bounds.items():
                 for resource in sorted(part.keys() - self.hard.keys()):

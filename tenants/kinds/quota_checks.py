@@ -1,7 +1,10 @@
 """Checking that a tenant's budget can be used. No I/O.
 
-Each resource in it must count something, and a plain pod, which states no requests or limits, must
-be able to start. These are not validators of the model, since a stored Tenant must always load.
+The budget is one quota that the hub divides among slots, each a namespace on one cluster. A slot's
+part is its share. Each resource in the budget must count something, and a plain pod, which states
+no requests or limits, must be able to start. The hub runs these checks when a Tenant or a
+TenantClass is written, and for a Tenant's status. They are not validators of the model, since a
+stored Tenant must always load.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,7 +31,8 @@ IN_EVERY_NAMESPACE = dict.fromkeys(
     ),
     Quantity(1000),
 )
-"""Each namespace needs one of each. No pod starts without them, and no Event would say so."""
+"""Objects of which each namespace needs one (a Quantity is in thousandths). If the quota refused
+them no pod would start, and no Event would say why."""
 
 _ONE_MEBIBYTE = Quantity.parse("1Mi")
 

@@ -1,7 +1,8 @@
 """The QuotaRequest kind, by which the quota webhook asks the hub for more of a tenant's budget.
 
-The webhook delays a create that does not fit its namespace's ResourceQuota. It lists what it is
-holding here, and the hub treats that as demand.
+The webhook delays a create that does not fit its namespace's ResourceQuota. It lists the requests
+that it is holding here, and the hub treats them as demand. A slot is one namespace on one cluster,
+and an ask is a number of waiting objects of one size.
 """
 
 from collections.abc import Iterator

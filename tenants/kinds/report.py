@@ -1,7 +1,12 @@
 """The UsageReport kind: one cluster's answer to a tenant's TenantPlan.
 
-The cluster's worker writes it. The hub reads it for the Tenant's status, for the next step of a
-rollout or a withdrawal, and to divide the tenant's budget among its namespaces.
+The plan gives each cluster an assignment: the namespaces and settings that it is to have. The
+cluster's worker reports here how far it has come, and what each namespace uses. The hub reads it
+for the Tenant's status, for the next step of a rollout or of a withdrawal (taking the tenant's
+access away), and to divide the tenant's budget among its namespaces.
+
+A receipt is the worker's answer to the hub's last change of a namespace's quota. A retained
+namespace is one that the tenant has left, but that was not deleted.
 """
 
 from collections.abc import Mapping
@@ -17,7 +22,7 @@ from tenants.kinds.ledger import QuotaReceipt
 Phase = Literal["Active", "Pending", "Retained", "Terminating", "Absent"]
 
 ALWAYS_METERED = ("pods", "requests.cpu", "requests.memory", "requests.storage")
-"""Extended resources, and any resource that has a price, are metered too."""
+"""Always measured for chargeback. So are extended resources, and any that has a price."""
 
 
 class QuotaAsk(Model):

@@ -1,4 +1,8 @@
-"""The RetainedUsage kind: what runs in namespaces that no tenant has any longer."""
+"""The RetainedUsage kind: what runs in namespaces that no tenant has any longer.
+
+A namespace is retained when its tenant is deleted but the namespace is not, so its pods keep
+running. Each member cluster's worker reports their use to the hub, which goes on charging for it.
+"""
 
 from federation.model.base import Model, OmitEmpty
 from federation.model.quantity import Amounts

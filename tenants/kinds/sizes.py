@@ -1,7 +1,8 @@
 """How large a Tenant may be. docs/api.md lists these limits.
 
 The hub handles one Tenant without yielding to other work, so each limit bounds how long a single
-tenant can stall the API or a controller.
+tenant can stall the API or a controller. A tenant's members are the users, groups and service
+accounts with a role in it. Each becomes a RoleBinding subject in each of its namespaces.
 """
 
 from federation.model.base import Document

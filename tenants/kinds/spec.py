@@ -3,6 +3,9 @@
 The models build on each other. `Settings` can differ between clusters. `RolledOutSettings` adds the
 other fields whose changes reach the clusters in waves, one group of clusters after another.
 `Defaults` adds all else that a class can supply, and `TenantSpec` adds what only a tenant can say.
+
+A tenant's boundary is all that Tenantry sets up around it in a member cluster: its namespaces, with
+their quota, limits, network policy and access. Its budget is one quota over all clusters.
 """
 
 from typing import Annotated, Any, Literal, NamedTuple, Self

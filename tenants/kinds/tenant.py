@@ -1,4 +1,12 @@
-"""The Tenant kind: its status, its defaults, and the checks that need other objects of the hub."""
+"""The Tenant kind: its status, its defaults, and the checks that need other objects of the hub.
+
+A Tenant is a team's namespaces in the member clusters, with their boundary: access, network rules,
+limits and isolation. Its budget is one quota, of which each namespace on each cluster gets a share.
+
+The hub's API calls three hooks on a write. `defaulted` fills in defaults, `objections` returns
+validation errors, and `claims` lists the namespace names to reserve, so that no other tenant can
+have them.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal, Self
@@ -110,7 +118,7 @@ def _used_and_budget(tenant: "Tenant") -> tuple[Amounts, Amounts]:
     return (quota.used, quota.hard) if quota and not quota.unmeasured_clusters else ({}, {})
 
 
-def _budget_of(spec: TenantSpec) -> object:
+def _fields_affecting_budget(spec: TenantSpec) -> object:
     return spec.class_, spec.quota, spec.limits, [override.limits for override in spec.overrides]
 
 
@@ -189,7 +197,7 @@ class Tenant(Resource):
         effective = self.effective_spec(views)
         selected = list(filter(effective.selects, views.view(Cluster).list()))
         # A budget that has become unusable shows in the status, and blocks no other change.
-        if old is None or _budget_of(old.spec) != _budget_of(self.spec):
+        if old is None or _fields_affecting_budget(old.spec) != _fields_affecting_budget(self.spec):
             yield from budget_objections(effective.quota, effective, selected, len(names))
         if len(names) * max(len(selected), 1) > MAX_SLOTS:
             slots = f"{len(names)} namespaces on {len(selected)} clusters"

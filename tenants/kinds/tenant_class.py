@@ -1,4 +1,9 @@
-"""The TenantClass kind: defaults that many tenants share."""
+"""The TenantClass kind: defaults that many tenants share.
+
+On a write, the hub's API calls `objections` for validation errors, here those of the default quota,
+and `claims` for the names that only one object may have. Changes of the `ROLLED_OUT` fields reach
+the member clusters one group after another.
+"""
 
 from collections.abc import Iterable
 from typing import Self

@@ -1,4 +1,11 @@
-"""The TenantNamespace kind: a namespace that one of a tenant's owners adds, without an admin."""
+"""The TenantNamespace kind: a namespace that one of a tenant's owners adds, without an admin.
+
+It is created on the hub, in the namespace that is named after the tenant. The new namespace gets
+the tenant's boundary (its access, limits and network rules) in each of the tenant's clusters.
+
+On a write, the hub's API calls `objections` for validation errors, and `claims` to reserve the name
+among all tenants. The claim is `discreet`: a conflict does not reveal who has the name.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Self
@@ -53,7 +60,7 @@ class TenantNamespace(Resource):
             yield Cause("metadata.name", f'must start with "{prefix}"')
         elif any(tenants.get(name) for name in self._longer_prefixes()):
             yield Cause("metadata.name", f'namespace "{self.name}" is not available')
-        elif len(taken := self._taken(tenant, views)) >= allowance.max_namespaces:
+        elif len(taken := self._other_added_namespaces(tenant, views)) >= allowance.max_namespaces:
             limit = f"the tenant may add {allowance.max_namespaces} namespaces"
             count = f"{len(taken)}, counting retained ones until an admin removes them"
             yield Cause("metadata.name", f"{limit}, and has {count}")
@@ -67,8 +74,9 @@ class TenantNamespace(Resource):
         names = ("-".join(words[:count]) for count in range(1, len(words) + 1))
         return [name for name in names if len(name) > len(self.tenant)]
 
-    def _taken(self, tenant: Tenant, views: Views) -> set[str]:
-        # A retained namespace still runs pods, so it counts against the limit.
+    def _other_added_namespaces(self, tenant: Tenant, views: Views) -> set[str]:
+        # The TenantPlan also lists retained namespaces, which were given up but not deleted. They
+        # still run pods, so they count against the limit.
         plan = views.view(TenantPlan).get(tenant.name)
         names = {name for name, slot in plan.spec.slots() if slot.requested} if plan else set()
         names |= {request.name for request in views.view(TenantNamespace).list(tenant.name)}

@@ -1,8 +1,9 @@
 """Setting up one of a tenant's active namespaces in a member: restrictions first, access last.
 
-The RoleBindings that let the tenant's members in are written only once the Namespace, its
-LimitRange, NetworkPolicy and ResourceQuota, and the guards (the cluster-wide admission policies
-around tenants) are all in force. Taking access away never waits for any of those.
+The member cluster's worker does this for each namespace that the hub's TenantPlan lists as Active.
+The RoleBindings that let the tenant's users in are written only once the Namespace, its LimitRange,
+NetworkPolicy and ResourceQuota, and the guards (the cluster-wide admission policies around tenants)
+are all in force. Taking access away never waits for any of those.
 """
 
 from collections.abc import Iterable
@@ -25,7 +26,7 @@ from tenants.plan.render import RESTRICTION_TYPES, Boundary, narrowed
 
 @dataclass
 class Activation:
-    """A method that returns False has noted the reason in `steps`."""
+    """A method that returns False has noted why in `steps`, for the report to the hub."""
 
     context: SyncContext
     steps: Steps
@@ -34,7 +35,7 @@ class Activation:
     """The namespaces whose quota has been in force. A later change of it delays nothing."""
 
     async def activate(self, name: str, slot: Slot, boundary: Boundary, isolated: bool) -> Phase:
-        """Apply `boundary`, the objects rendered for a namespace that the plan lists as `slot`.
+        """Apply `boundary`, the objects rendered for a namespace. `slot` is its entry in the plan.
 
         `isolated` says whether the tenant's cluster-wide network rules are in place.
         """
@@ -63,7 +64,7 @@ class Activation:
         return "Active" if await self._set_access(name, boundary.access) else "Pending"
 
     async def _record_owner(self, live: Document) -> bool:
-        """Hand over a namespace that a hub has set up before, for this tenant or for another."""
+        """Record an existing namespace as this tenant's, if a hub has set it up before."""
         is_own = self.namespaces.owns(live)
         if not was_set_up_by_a_hub(live) or (is_own and not owner_uid(live)):
             return True  # Applying the Namespace will record its owner.

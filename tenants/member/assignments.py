@@ -1,9 +1,10 @@
 """What a member worker remembers of each tenant's assignment from one pass to the next.
 
 An assignment is the part of a TenantPlan that concerns one cluster: its namespaces there, and the
-state that each is to have. A tenant can have thousands, so a pass keeps the rendered objects, and
-skips each namespace that was in order last time and has had no event since. All of this is only a
-cache. It is dropped when the assignment changes, and losing it costs nothing but time.
+state that each is to have. A pass is one reconcile of a tenant. A tenant can have thousands of
+namespaces, so a pass keeps the rendered objects, and skips each namespace that was settled (already
+as planned) last time and has had no event since. All of this is only a cache. It is dropped when
+the assignment changes, and losing it costs nothing but time.
 """
 
 import time
@@ -31,12 +32,13 @@ class TrackedAssignment:
     render_inputs: object = None
     """What they were rendered from, beside the plan and the Cluster. None before the first pass."""
     settled: dict[str, NamespaceUsage] = field(default_factory=dict)
-    """The namespaces that the last pass found in order."""
+    """The namespaces that the last pass found as planned."""
     dirty: set[str] = field(default_factory=set)
     """The namespaces that have had an event since the last pass began."""
     funded: set[str] = field(default_factory=set)
     """The namespaces whose quota has been in force, so that later changes of it delay nothing."""
     freed_quota_reported_at: float = float("-inf")
+    """When the hub was last told that quota had been freed. This paces such reports."""
     _moving_since: float | None = None
 
     def unsettle_dirty(self) -> None:
@@ -44,7 +46,7 @@ class TrackedAssignment:
         self.dirty = set()
 
     def batching_delay(self, *, is_quota_moving: bool) -> float:
-        """Moving quota changes several namespaces together, and one pass should cover them all."""
+        """How long to put off a pass while ResourceQuotas change, so that one covers them all."""
         if is_quota_moving:
             self._moving_since = self._moving_since or time.monotonic()
             if time.monotonic() - self._moving_since < _MAX_BATCHING_SECONDS:
@@ -72,6 +74,7 @@ class Assignments:
         assignment = plan.spec.assignment(cluster) if plan else None
         pool = plan.spec.node_pool_on(cluster) if plan else None
         reserved = format_node_pool(pool.labels) if pool and pool.dedicated else None
+        # The guards (admission policies) keep other tenants off a dedicated node pool.
         self._guards.reserve(tenant, reserved)
         affected = {tenant, *(self.tenants_with_pools() if pool else ())}
         if before := self.by_tenant.pop(tenant, None):

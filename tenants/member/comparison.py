@@ -1,9 +1,11 @@
 """What the tenants' controller would change in a member if a restored backup were accepted.
 
-After a restore, the hub's TenantPlans may be older than the member's objects, so nothing is written
-until an admin accepts. This runs in the member's worker meanwhile, renders each plan, and describes
-how the result differs from what is there. `tenantry restore diff` shows the lines. The guards are
-the admission policies that all tenants share.
+After a restore, the hub's TenantPlans (what each cluster is to have for a tenant) may be older than
+the member's objects, so nothing is written until an admin accepts. This runs in the member's worker
+meanwhile, renders each plan, and describes how the result differs from what is there. `tenantry
+restore diff` shows the lines. The guards are the admission policies that all tenants share. A
+boundary is the objects rendered for one namespace: the Namespace, its restrictions (such as the
+LimitRange and the NetworkPolicy) and its RoleBindings.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,9 +55,9 @@ class Comparison:
         self._guards = watch_guards(member)
 
     async def differences(self) -> list[str]:
-        return [*self._of_guards(), *self._of_tenants()]
+        return [*self._diff_guards(), *self._diff_tenants()]
 
-    def _of_guards(self) -> Iterator[str]:
+    def _diff_guards(self) -> Iterator[str]:
         cluster = self._member.cluster
         plans = self._member.hub.view(TenantPlan).list()
         chosen = filter(None, (plan.spec.node_pool_on(cluster) for plan in plans))
@@ -66,7 +68,7 @@ class Comparison:
         if not all(map(drift.satisfies, live, wanted)):
             yield "the guards would be rewritten from the backup's spec.platform and node pools"
 
-    def _of_tenants(self) -> Iterator[str]:
+    def _diff_tenants(self) -> Iterator[str]:
         hub = self._member.hub
         plans = {plan.name: plan for plan in hub.view(TenantPlan).list()}
         for tenant in sorted(self._namespaces.label_values()):
@@ -75,7 +77,7 @@ class Comparison:
             else:
                 yield f"{tenant}: is not in the backup, and is left as it is"
         for name, plan in sorted(plans.items()):
-            yield from (f"{name}: {line}" for line in self._of_tenant(plan))
+            yield from (f"{name}: {line}" for line in self._diff_tenant(plan))
 
     def _withdrawals(self, tenant: str, plan: TenantPlan | None) -> Iterator[str]:
         """The tenant's namespaces that are in use now, and that it does not have in the backup."""
@@ -84,7 +86,7 @@ class Comparison:
                 effect = "its members and service accounts lose their access"
                 yield f"{tenant}: Namespace {name} would be withdrawn, so that {effect}"
 
-    def _of_tenant(self, plan: TenantPlan) -> Iterator[str]:
+    def _diff_tenant(self, plan: TenantPlan) -> Iterator[str]:
         cluster, wanted = self._member.cluster, set[tuple[str, str]]()
         assignment = plan.spec.assignment(cluster)
         for name in assignment.namespaces("Deleting") if assignment else ():
@@ -100,46 +102,46 @@ class Comparison:
                     yield f"Namespace {name} is not this tenant's, and is not taken over"
                     continue
                 yield f"Namespace {name} would be adopted"
-            yield from self._of_namespace(boundary.namespace)
-            yield from self._of_restrictions(name, boundary.restrictions)
-            yield from self._of_quota(plan, name)
+            yield from self._diff_namespace(boundary.namespace)
+            yield from self._diff_restrictions(name, boundary.restrictions)
+            yield from self._diff_quota(plan, name)
             for binding in boundary.access:
                 wanted.add((name, name_of(binding)))
-                yield from _of_access(binding, self._bindings.get(name_of(binding), name))
+                yield from _diff_access(binding, self._bindings.get(name_of(binding), name))
         for live in self._bindings.labelled(plan.name):
             is_of_a_role = name_of(live) in BINDING_NAMES.values()
             if is_of_a_role and (live["metadata"]["namespace"], name_of(live)) not in wanted:
-                yield from _of_access(live | {"subjects": []}, live)
+                yield from _diff_access(live | {"subjects": []}, live)
         if boundaries and CILIUM_POLICY.kind in self._informers:
             policy = render_cilium(plan.name, plan.spec, cluster)
-            yield from self._of_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
+            yield from self._diff_object(CILIUM_POLICY, cilium_name(plan.name), "", policy)
 
     def _ownership(self, plan: TenantPlan) -> Ownership:
         report = self._member.hub.view(UsageReport).get(self._member.cluster.name, plan.name)
         reported = {usage.name: usage for usage in report.status.namespaces} if report else {}
         return Ownership(plan, reported, namespaces_of(self._bindings.labelled(plan.name)))
 
-    def _of_namespace(self, wanted: Document) -> Iterator[str]:
+    def _diff_namespace(self, wanted: Document) -> Iterator[str]:
         name, level = name_of(wanted), f"{POD_SECURITY}enforce"
         live = self._namespaces.get(name)
         before, after = (labels_of(found).get(level, "none") for found in (live or wanted, wanted))
         if before != after:
             yield f"Pod Security of {name} would be changed from {before} to {after}"
-        yield from self._of_object(NAMESPACE, name, "", wanted)
+        yield from self._diff_object(NAMESPACE, name, "", wanted)
 
-    def _of_restrictions(self, namespace: str, wanted: Sequence[Document]) -> Iterator[str]:
+    def _diff_restrictions(self, namespace: str, wanted: Sequence[Document]) -> Iterator[str]:
         by_kind = {document["kind"]: document for document in wanted}
         for type_ in RESTRICTION_TYPES:
             if type_ is not RESOURCE_QUOTA:
                 document = by_kind.get(type_.kind)
-                yield from self._of_object(type_, RESTRICTION_NAME, namespace, document)
+                yield from self._diff_object(type_, RESTRICTION_NAME, namespace, document)
 
-    def _of_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
+    def _diff_quota(self, plan: TenantPlan, namespace: str) -> Iterator[str]:
         """The budget is divided anew on acceptance, so this lists only what is sure to change."""
         live = self._informers[RESOURCE_QUOTA.kind].get(RESTRICTION_NAME, namespace)
         title, quota = f"ResourceQuota {namespace}/{RESTRICTION_NAME}", plan.spec.tenant.quota
         if quota is None or not plan.spec.has_quota_on(self._member.cluster.name):
-            yield from self._of_object(RESOURCE_QUOTA, RESTRICTION_NAME, namespace, None)
+            yield from self._diff_object(RESOURCE_QUOTA, RESTRICTION_NAME, namespace, None)
         elif live is None:
             yield f"{title} is missing"
         else:
@@ -154,7 +156,7 @@ class Comparison:
             if lower:
                 yield f"{title} would be lowered to fit the backup's budget ({listed(lower)})"
 
-    def _of_object(
+    def _diff_object(
         self, type_: ObjectType, name: str, namespace: str, wanted: Document | None
     ) -> Iterator[str]:
         live = self._informers[type_.kind].get(name, namespace)
@@ -164,7 +166,7 @@ class Comparison:
             yield f"{full_title(type_.kind, wanted)} {'differs' if live else 'is missing'}"
 
 
-def _of_access(wanted: Document, live: Document | None) -> Iterator[str]:
+def _diff_access(wanted: Document, live: Document | None) -> Iterator[str]:
     before, after = _subject_names(live or {}), _subject_names(wanted)
     role = name_of(wanted).removeprefix("tenantry-")
     namespace = wanted["metadata"]["namespace"]

@@ -1,7 +1,8 @@
-"""Making a member's controller try again, once the quota that it was refused has arrived.
+"""Making a Kubernetes controller try again, once the ResourceQuota that refused it has grown.
 
 A controller such as the ReplicaSet's waits twice as long after each refusal, up to 16 minutes, and
-a change of the quota does not wake it. A change of its own object does, so this sets an annotation.
+a change of the quota does not wake it. A change of its own object (the owner of the refused pods)
+does, so the member cluster's worker sets an annotation on that object.
 """
 
 import time
@@ -24,6 +25,7 @@ log = structlog.get_logger()
 @dataclass
 class _WakeTimer:
     quota: tuple[Amounts, Amounts]
+    """The limits and the use when the timer was set. A change of either resets the backoff."""
     due: float
     wakes: int = 0
 
@@ -32,14 +34,14 @@ class ControllerWaker:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._timers: dict[str, dict[str, _WakeTimer]] = {}
-        """By namespace and path, for the controllers whose next object would fit."""
+        """By namespace and API path, for the controllers whose next object would fit."""
 
     async def wake_those_with_room(
         self, namespace: str, waiting: Mapping[str, Amounts], granted: Amounts, used: Amounts
     ) -> None:
-        """Wake the owners whose next object fits. `waiting` maps an owner's path to that size.
+        """Wake the owners whose next object fits. `waiting` has its size, by the owner's API path.
 
-        If the use does not change, something else holds the owner up, so it is woken with backoff.
+        If the use does not change, something else blocks the owner, so it is woken with backoff.
         """
         earlier, now = self._timers.pop(namespace, {}), time.monotonic()
         for path, size in waiting.items():

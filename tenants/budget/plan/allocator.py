@@ -1,14 +1,15 @@
 """Deciding how much of a tenant's budget each slot ought to have. No I/O.
 
-A slot is one namespace on one cluster. The result is a goal for each slot, and the goals never add
-up to more than the budget. The ledger then decides how soon each slot may reach its goal.
+A slot is one namespace on one cluster. Its share is the part of the budget that its ResourceQuota
+allows. The result is a goal for each share, and the goals never add up to more than the budget. The
+caller is the hub's quota ledger, which then decides how soon each slot may safely reach its goal.
 
 Each resource is handed out from a pool, in rounds. A share only rises from one round to the next,
 so an earlier round has priority:
 
 1. The minimums that the Tenant states.
-2. What is in use, and what ended pods used that are being replaced.
-3. What the scheduler has reserved.
+2. What is in use, and what the replacements of ended pods will need.
+3. What the hub's scheduler has reserved for Workloads that it is placing.
 4. Asks: objects that were refused for lack of quota. They are granted whole, fairly by weight.
 5. Headroom for a rolling update, in the slots where something runs.
 6. All the rest, by the clusters' weights, so that no quota lies unused.
@@ -66,8 +67,9 @@ def allocate(
 ) -> dict[SlotKey, Amounts]:
     """A goal for each slot.
 
-    `tied_up` is what other slots of each cluster hold and cannot give back. With `afresh`, the
-    present goals are ignored, and every slot gets its ideal share.
+    `tied_up` is, by cluster, what slots outside `demands` have and cannot give back. With `afresh`,
+    the present goals are ignored, and every slot gets its ideal share. Without
+    `tops_up_empty_slots`, no quota is taken from other slots for one that needs nothing.
     """
     if not quota.is_dynamic:
         demands, afresh = dict.fromkeys(demands, Demand()), True
@@ -81,7 +83,7 @@ def allocate(
     goals: dict[SlotKey, Amounts] = {slot: {} for slot in demands}
     for family in families:
         related = [by_name[name] for name in family]
-        ideal, recipients = _ideal(related)
+        ideal, recipients = _ideal_shares(related)
         may_top_up = [
             slot
             for slot in demands
@@ -106,7 +108,9 @@ class _Resource:
         self.kept = {slot: max(self.used[slot], self.steps(demands[slot].kept)) for slot in demands}
         goals = {slot: demand.goal.get(name, ZERO) for slot, demand in demands.items()}
         self.goals = {slot: goal.milli // self.step for slot, goal in goals.items()}
-        self.average = {slot: self._average(demand.used) for slot, demand in demands.items()}
+        self.average = {
+            slot: self._average_object_size(demand.used) for slot, demand in demands.items()
+        }
         """The size of one of the objects in a slot, if the budget counts them."""
         self.pool = self._pool(quota, list(demands), tied_up)
         """After `_serve_needs`, its shares are the slots' needs."""
@@ -127,7 +131,7 @@ class _Resource:
         need = self.pool.shares[slot]
         return need + max(need // _LEAST_HEADROOM_DIVISOR, self.average[slot])
 
-    def _average(self, used: Amounts) -> int:
+    def _average_object_size(self, used: Amounts) -> int:
         family = resources.family_of(self.name)
         for name, count in used.items():
             if count.milli and resources.is_count(name) and resources.family_of(name) == family:
@@ -139,7 +143,7 @@ class _Resource:
         clusters = list(dict.fromkeys(map(cluster_of, slots)))
 
         def not_tied_up(cluster: str, bound: Amounts) -> int:
-            """A cluster's bound plus its extra, less what is tied up there."""
+            """A cluster's bound plus its `extra` on top of the budget, less what is tied up."""
             extra = self.steps(quota.terms(cluster).extra)
             return max(0, self.steps(bound) + extra - self.steps(tied_up.get(cluster, {})))
 
@@ -212,7 +216,7 @@ def _serve_asks(
         (slot, size, count)
         for slot, demand in demands.items()
         for ask in demand.asks
-        if (size := _size(by_name, ask))
+        if (size := _size_in_steps(by_name, ask))
         and (count := min(ask.count, fitting(slot, size, with_all_that_is_free)))
     ]
     fair: dict[str, Steps] = {}
@@ -234,7 +238,7 @@ def _serve_asks(
         grant(slot, size, min(count, fitting(slot, size, with_all_that_is_free)))
 
 
-def _size(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
+def _size_in_steps(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
     """One object's size in steps. It needs at least one step of each resource of its family."""
     if extended_among(exceeding(ask.each, {})) - extended_among(by_name):
         return {}  # It needs what the budget does not name, so no share would get it admitted.
@@ -247,7 +251,7 @@ def _size(by_name: Mapping[str, _Resource], ask: QuotaAsk) -> dict[str, int]:
     return at_least | {name: steps for name in by_name if (steps := by_name[name].steps(ask.each))}
 
 
-def _ideal(family: Sequence[_Resource]) -> tuple[list[Steps], list[SlotKey]]:
+def _ideal_shares(family: Sequence[_Resource]) -> tuple[list[Steps], list[SlotKey]]:
     """Rounds 5 and 6. Returns each resource's ideal shares, and the slots that get spare quota."""
     recipients = all_slots = list(family[0].pool.shares)
     while True:

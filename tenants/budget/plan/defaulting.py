@@ -3,6 +3,9 @@
 Kubernetes gives a container the defaults without looking at what else the pod says. So a default
 limit can be below the container's own request, and the default requests can add up to more than
 the request of the whole pod. Only a default is ever changed here, and only in such a pod.
+
+The quota webhook uses this to correct pods as they are created in a member cluster. The code for
+Workloads uses it to predict a pod's size, and to render pod templates that stay valid.
 """
 
 import re

@@ -3,6 +3,9 @@
 A tenant with a budget gets none of them: an admission policy in the member refuses the pod. What a
 namespace was already using when the budget arrived is exempt from that policy, so that its pods
 can be replaced. The namespace's ResourceQuota caps it at that use, and the cap falls with the use.
+
+A member's worker uses these functions to write that quota, and to tell the policy what is exempt.
+The hub uses `extended_among` to recognise a pod that no part of the budget could admit.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,7 +23,11 @@ def extended_among(resources: Iterable[str]) -> set[str]:
 
 
 def caps_on_unbudgeted(share: Amounts, in_use: Amounts, enforced: Amounts) -> Amounts:
-    """The caps to add to a quota. One that has reached 0 stays, as the policy follows later."""
+    """The caps to add to a quota, whose limits from the budget are `share`.
+
+    `enforced` is what the quota limits now. A cap that has reached 0 stays, because the admission
+    policy's exemption is removed only later.
+    """
     unbudgeted = extended_among([*in_use, *enforced]) - extended_among(share)
     names = (f"requests.{resource}" for resource in sorted(unbudgeted))
     used = {name: in_use.get(name, ZERO) for name in names}

@@ -23,7 +23,13 @@ For example, with a budget of 10 pods, the goals of eu and us change from 5 and 
     two of them end, and us is counted again    8         8          2         2
 
 An entry that has no target yet asks its member for a survey: a report of what the namespace
-enforces and uses. The ledger starts from that, and no share grows while a survey is expected.
+enforces and uses. The ledger starts from that, and no share grows while a survey is expected. A
+fence is an epoch and a sequence number. A new epoch, in which every slot is surveyed again, begins
+when the ledger may be an old copy, as after a restore.
+
+In an entry, `promised` is a goal above the target, and `draining` is a hold above the target. An
+entry is `lent` if its hold no longer counts, as when its cluster is lost and the share is
+reclaimed. The hub's ledger controller calls `rebalance` and stores the result.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -54,6 +60,7 @@ class SlotObservation:
     """What the hub knows of one slot, apart from its entry in the ledger."""
 
     state: Literal["Active", "Retained", "Deleting"]
+    """Retained means that the tenant has left the namespace, but its pods may still run."""
     usage: NamespaceUsage
     reachable: bool = True
     failing: bool = False
@@ -95,11 +102,11 @@ class SlotObservation:
     def demand(self, entry: LedgerEntry) -> Demand:
         # The webhook may know of admissions that the report does not show yet.
         admitted = lowest(highest(*(request.used for request in self.requests)), entry.hold)
-        kept = highest(self._kept_within(entry.hold), IN_EVERY_NAMESPACE)
+        kept = highest(self._use_with_replacements(entry.hold), IN_EVERY_NAMESPACE)
         reserved = total(entry.reserved.values())
         return Demand(entry.goal, highest(self.used, admitted), reserved, self.asks, kept)
 
-    def _kept_within(self, hold: Amounts) -> Amounts:
+    def _use_with_replacements(self, hold: Amounts) -> Amounts:
         """The use after as many replacements as the hold has room for, in whole pods.
 
         Room for part of a pod admits nothing, and another slot may be able to use it.
@@ -311,7 +318,7 @@ def _admits_more(before: LedgerEntry, after: LedgerEntry, observed: SlotObservat
 def _affordable_target(
     quota: Quota, entry: LedgerEntry, cluster: str, held: Mapping[str, Amounts]
 ) -> Amounts:
-    """The target that comes nearest to the goal without passing the budget or the cluster's max."""
+    """The target that comes nearest to the goal within the budget and the cluster's max."""
     terms, unspent, hold = quota.terms(cluster), quota.unspent(held), entry.hold
     target = dict(entry.target or {})
     for family in resources.families(entry.promised):

@@ -1,7 +1,12 @@
-"""Gathering what the hub knows of each of a tenant's slots, as input for its ledger. No I/O.
+"""Gathering what the hub knows of each of a tenant's slots (a namespace on a cluster). No I/O.
 
-A slot is one namespace on one cluster. The tenant's plan lists the slots, each cluster reports
-their use, and the quota webhook's requests say what is waiting for quota.
+The TenantPlan lists the slots in an assignment for each cluster, each cluster reports their use,
+and the quota webhook's requests say what is waiting for quota. The result is the input for the
+ledger, which divides the tenant's budget into a share for each slot. The hub also uses it for the
+Tenant's status and to schedule Workloads.
+
+A slot is written off, so that others may use its share, if its cluster is lost under
+`onClusterLoss: Reclaim`, or if `spec.quota.released` names it and it is unreachable or not active.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,7 +39,7 @@ def observe_slots(
     for name, assignment in plan.clusters.items():
         if name not in clusters or not plan.has_quota_on(name):
             continue
-        reachable = _follows_the_ledger(clusters[name])
+        reachable = _can_apply_quota_changes(clusters[name])
         report = reports.get(name) or UsageReportStatus()
         usages = {usage.name: usage for usage in report.namespaces}
         for namespace, planned in assignment.slots.items():
@@ -65,6 +70,6 @@ def reclaim_times(quota: Quota, clusters: Mapping[str, Cluster]) -> dict[str, da
     }
 
 
-def _follows_the_ledger(cluster: Cluster) -> bool:
+def _can_apply_quota_changes(cluster: Cluster) -> bool:
     """This is also true of a cluster that has only just joined, and is not Ready yet."""
     return not (cluster.status.is_lost or cluster.status.connection_reason == AGENT_TOO_OLD)

@@ -1,4 +1,9 @@
-"""How many pods each of Kubernetes' own controllers wants, read from its object. No I/O."""
+"""How many pods each of Kubernetes' own controllers wants, read from its object. No I/O.
+
+An owner is a ReplicaSet, a Job or the like. A member cluster's worker uses these counts to tell the
+hub how much quota a namespace needs: for pods that were refused, and for replacements of ended
+ones.
+"""
 
 import re
 

@@ -1,7 +1,8 @@
-"""Dividing one resource of a budget fairly, in whole steps. No I/O.
+"""Dividing one resource of a tenant's budget fairly, for the hub's quota allocator. No I/O.
 
-A slot is one namespace on one cluster. A pool divides by weight among the clusters, within each
-cluster's bounds, and then evenly among the slots of a cluster.
+A slot is one namespace on one cluster, and its share is the amount that it gets. A pool divides by
+weight among the clusters, within each cluster's bounds, and then evenly among the slots of a
+cluster. Amounts are whole numbers of steps, such as 1m of CPU or 1Mi of memory.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,14 +1,16 @@
 """Changing one namespace's ResourceQuota to a new share, without ever admitting too much.
 
-The hub's ledger gives each namespace an entry: a target for its quota, and a fence, which is a
-fencing token that rises with each change. `enforce` takes one step toward the entry, and the
-member's worker calls it until it returns a receipt for the ledger. The fence is written on the
-quota, and every write is a compare-and-swap, so a worker with an old entry can undo nothing. All
-I/O goes through a `QuotaClient`, so the tests can run this code against a simulated member.
+A share is a namespace's part of a tenant's budget. The hub's ledger of shares gives each namespace
+an entry: a target for its quota, and a fence, which is a fencing token that rises with each change.
+`enforce` takes one step toward the entry, and the member's worker calls it until it returns a
+receipt, which tells the hub the outcome. The receipt also counts the entry's `draining` resources,
+those whose limit or use may still be above the target. The fence is written on the quota, and every
+write is a compare-and-swap, so a worker with an old entry can undo nothing. All I/O goes through a
+`QuotaClient`, so the tests can run this code against a simulated member.
 
 Simply editing `spec.hard` is not safe. Whenever it changes, Kubernetes recounts the use from a
 cache that lags, and forgets the charges for whatever is being created at that moment. A burst of
-creates could then pass the limit. So while a busy namespace's quota changes, a second, interim
+creates could then exceed the limit. So while a busy namespace's quota changes, a second, interim
 quota keeps the true count, since admission enforces both:
 
 1. Create the interim quota, with the lesser of the old and the new limits.
@@ -68,6 +70,7 @@ class LiveQuota:
     """Its `status.hard`, which is what admission enforces."""
     used: Amounts = field(default_factory=dict)
     labelled: bool = True
+    """It has the labels that mark it as this tenant's."""
     is_interim: bool = False
     uid: str = ""
 
@@ -225,7 +228,7 @@ async def _remove_interim(
     client: QuotaClient, fence: Fence, main: LiveQuota, interim: LiveQuota
 ) -> None:
     if main.terms.fence != fence:
-        # Whoever made the interim quota may be about to change the main one. This stops them.
+        # An older worker may be about to change the main quota. This write makes that one fail.
         await client.update(main, replace(main.terms, fence=fence))
     elif await _copy_count(client, source=interim, target=main):
         await client.delete(interim)

@@ -1,7 +1,9 @@
-"""Converting between a member's ResourceQuota document and the form that the quota protocol uses.
+"""Converting between a ResourceQuota document and `LiveQuota`, its parsed form. No I/O.
 
-The annotation `tenantry.io/terms` records what we wrote: the limits, and the fencing token from the
-tenant's ledger. A spec that differs from it was edited by somebody else. No I/O.
+A member cluster's worker uses this when it sets a namespace's quota to its part of the tenant's
+budget. The annotation `tenantry.io/terms` records the terms that the worker wrote: the limits, and
+the fence, a rising version number from the hub that keeps an old write from undoing a newer one. A
+spec that differs from the terms was edited by somebody else.
 """
 
 import orjson
@@ -17,6 +19,7 @@ from tenants.labels import INTERIM_QUOTA, boundary_labels
 
 _TERMS = "tenantry.io/terms"
 _MAX_FENCE = 2**53
+"""A fence this high cannot have come from the hub, so its annotation is ignored."""
 
 
 class _Annotation(Model):
@@ -28,7 +31,7 @@ def read_quota(tenant: str, document: Document) -> LiveQuota:
     hard = parse_amounts(lookup(document, ("spec", "hard")))
     return LiveQuota(
         version=int(document["metadata"]["resourceVersion"]),
-        terms=_terms(document) or QuotaTerms(Fence(), hard),
+        terms=_recorded_terms(document) or QuotaTerms(Fence(), hard),
         hard=hard,
         published=parse_amounts(lookup(document, ("status", "hard"))),
         used=used_in(document),
@@ -57,7 +60,7 @@ def quota_document(tenant: str, terms: QuotaTerms, over: Document) -> Document:
     return RESOURCE_QUOTA.new(metadata, spec={"hard": theirs | written(terms.hard)})
 
 
-def _terms(document: Document) -> QuotaTerms | None:
+def _recorded_terms(document: Document) -> QuotaTerms | None:
     """None if the annotation is missing or unreadable, in which case the quota is written anew."""
     annotation = lookup(document, ("metadata", "annotations", _TERMS)) or ""
     try:

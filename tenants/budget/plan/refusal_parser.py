@@ -4,6 +4,9 @@ Kubernetes gives the figures of a refusal only as text, and this is the one modu
 The Event's reason is no help, because it depends on the controller: `FailedCreate`,
 `ReplicaSetCreateError`, `FailedBinding` for an ephemeral volume, `FailedResourceClaimCreation`,
 `FailedToUpdateEndpointSlices`, or whatever an operator chooses. So every Warning's message is read.
+
+A member cluster's worker reports the refusals to the hub, which then moves more of the tenant's
+budget to that namespace.
 """
 
 import re

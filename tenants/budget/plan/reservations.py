@@ -1,8 +1,14 @@
 """How much of a tenant's budget is still free, and reserving some for objects yet to be created.
 
-The scheduler reserves quota in a slot (one namespace on one cluster) before it places a Workload
-there. A reservation is stored in the tenant's ledger, which changes only by compare-and-swap, so
-of two Workloads that want the same room only one can be committed. No I/O.
+The hub's scheduler reserves quota in a slot (one namespace on one cluster) before it places a
+Workload there. A reservation is stored in the tenant's ledger, the record of each slot's part of
+the budget. The ledger changes only by compare-and-swap, so of two Workloads that want the same room
+only one can be committed. No I/O.
+
+Quota is tied up if it is in use or reserved, or is in a slot that cannot give it back, such as a
+stuck one, whose ResourceQuota cannot be changed now. A slot whose entry is `lent` no longer counts
+against the budget. While the ledger has `awaited` slots, which have yet to report, no slot can
+grow. A cluster's `extra` is quota of its own, on top of the budget.
 """
 
 from collections.abc import Mapping
@@ -14,9 +20,9 @@ from tenants.kinds.quota import Quota
 
 
 def rooms(quota: Quota, ledger: LedgerSpec, observations: Observations) -> dict[SlotKey, Amounts]:
-    """How much more each slot could get if it alone asked, leaving all use and reservations."""
+    """How much more each slot could get if it alone asked, without taking what is tied up."""
     tied = by_cluster(tied_up(ledger, observations))
-    committed = _committed(quota, tied)
+    committed = _at_least_minimums(quota, tied)
     unspent, found = quota.unspent(committed), {}
     for slot, observed in observations.items():
         entry, cluster = ledger.entries.get(slot), cluster_of(slot)
@@ -39,11 +45,11 @@ def overdraft(
     """What the budget lacks to give each cluster `more` at once, though each may fit alone."""
     tied = by_cluster(tied_up(ledger, observations))
     with_more = tied | {name: total([tied.get(name, {}), added]) for name, added in more.items()}
-    before, after = (quota.unspent(_committed(quota, taken)) for taken in (tied, with_more))
+    before, after = (quota.unspent(_at_least_minimums(quota, taken)) for taken in (tied, with_more))
     return {name: ZERO - left for name, left in after.items() if left < min(ZERO, before[name])}
 
 
-def _committed(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, Amounts]:
+def _at_least_minimums(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, Amounts]:
     """What each cluster has taken, or its minimum plus its extra if that is more."""
     floors = {name: total([quota.terms(name).floor, quota.terms(name).extra]) for name in taken}
     return {name: highest(amounts, floors[name]) for name, amounts in taken.items()}
@@ -73,7 +79,7 @@ def with_reservations(
 
 
 def with_availability(quota: Quota, ledger: LedgerSpec, observations: Observations) -> LedgerSpec:
-    """Set `available` where the quota webhook holds requests, so that it can tell a shortage."""
+    """Set `available` where the quota webhook delays requests, so it can report a shortage."""
     held = {slot: observed.requests for slot, observed in observations.items()}
     asking = {slot for slot, requests in held.items() if any(request.asks for request in requests)}
     available = rooms(quota, ledger, observations) if asking else {}

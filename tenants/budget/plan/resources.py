@@ -2,6 +2,9 @@
 
 A family is a set of resources that each object needs together. Every pod needs CPU, memory and one
 of `pods`, so a share of one of them is of no use without a share of the others.
+
+The hub uses families and steps when it divides a tenant's budget among namespaces. A step is the
+smallest amount that it moves. `slots` counts each namespace once on each of its clusters.
 """
 
 from collections.abc import Container, Iterable

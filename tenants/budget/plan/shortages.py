@@ -1,7 +1,12 @@
 """Explaining, for a Tenant's status, why a controller's objects do not fit a quota. No I/O.
 
-An ask is what a member has refused to a controller in one slot, which is a namespace on a cluster.
-The tenant's ledger shows whether the quota for it is there by now, is on its way, or is denied.
+This runs in the hub. An ask is an object that a ResourceQuota has refused to a controller in one
+slot, which is a namespace on a cluster. The tenant's ledger has the goal of each slot: the part of
+the budget that the hub means to give it. An ask beyond the goal is denied. One within the goal is
+on its way, until the slot's quota has room for it.
+
+A stuck slot is one whose quota cannot be changed now, and a `lent` one no longer counts against the
+budget.
 """
 
 from dataclasses import dataclass
@@ -47,6 +52,7 @@ class ShortageExplainer:
             reason = "BudgetShort" if short else "ShareLimited"
             return shortage.but(state="Denied", reason=reason, message=cause)
         if exceeding(needed, granted):
+            # `counted_at` is set where pods still use quota that their slot is to give up.
             in_use = any(other.counted_at is not None for other in self.ledger.entries.values())
             cause = "it comes as pods end elsewhere" if in_use else "it is being moved here"
             reason = "AwaitingPods" if in_use else "Moving"

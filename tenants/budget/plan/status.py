@@ -1,8 +1,11 @@
 """The budget's part of a Tenant's status: its figures, its conditions and its alarms. No I/O.
 
-They are worked out from the clusters' usage reports and the tenant's ledger, which has the share of
-each slot (one namespace on one cluster). A share is "lent" if its cluster is lost or was released,
-so that it no longer counts against the budget although it may still be in use.
+The hub works them out from the clusters' usage reports and the tenant's ledger, which has each
+slot's share of the budget. A slot is one namespace on one cluster. A share is "lent" if it was
+reclaimed from a lost cluster or is named in `spec.quota.released`, so that it no longer counts
+against the budget although it may still be in use. The ledger's `basis` is a digest of the budget
+and the slots, and `granted_for` is the last basis whose shares were all in force. An ask is an
+object that a quota has refused.
 """
 
 from collections.abc import Iterator, Mapping
@@ -59,7 +62,7 @@ class BudgetSummary:
             if slot in ledger.entries and observed.reachable
             for ask in observed.usage.asks
         ]
-        uncounted = self._uncounted()
+        uncounted = self._uncounted_resources()
         earlier = before.granted_for if before else ""
         return QuotaStatus(
             hard=quota.hard,
@@ -67,18 +70,18 @@ class BudgetSummary:
             available={name: max(ZERO, amount) for name, amount in unspent.items()},
             shortages=shortages[:_MAX_SHORTAGES],
             possible_excess=_excess(quota.unspent(ledger.holds(include_lent=True))),
-            granted_for=earlier if self._unsettled() else ledger.basis,
+            granted_for=earlier if self._unconfirmed_slots() else ledger.basis,
             stale_clusters=[name for name, report in self.reports.items() if report.stale],
         )
 
     def granted(self, status: QuotaStatus) -> Finding:
-        """The QuotaGranted condition. Once it is true, shares that follow demand leave it true."""
+        """The QuotaGranted condition. It stays true while shares only move to follow demand."""
         awaited = self.ledger.awaited
         if unreachable := [slot for slot in awaited if not self.observations[slot].reachable]:
             cause = f"no share can grow until {some(unreachable)} has shown what it holds"
             fix = "to go on without, list it in spec.quota.released"
             return Finding(GRANTED, False, "AwaitingClusters", f"{cause}; {fix}")
-        unsettled = self._unsettled()
+        unsettled = self._unconfirmed_slots()
         surveying = any(self.ledger.entries[slot].target is None for slot in unsettled)
         if unsettled and (surveying or status.granted_for != self.ledger.basis):
             return Finding(GRANTED, False, "Progressing", f"quota is moving in {some(unsettled)}")
@@ -105,7 +108,7 @@ class BudgetSummary:
         if stalled := [slot for slot, observed in self.observations.items() if observed.stalled]:
             cause = f"the member's quota controller has not published the quota of {some(stalled)}"
             yield Finding(STALLED, True, "ControllerStalled", cause)
-        if uncounted := self._uncounted():
+        if uncounted := self._uncounted_resources():
             cause = f"no cluster counts {some(uncounted)}; check the name, or install that resource"
             yield Finding(NOT_COUNTED, True, "UnknownResource", cause)
         if tampered := [
@@ -116,14 +119,14 @@ class BudgetSummary:
             cause = f"a quota in {some(tampered)} was changed by somebody else, and is put back"
             yield Finding(TAMPERED, True, "Tampered", cause)
 
-    def _uncounted(self) -> list[str]:
+    def _uncounted_resources(self) -> list[str]:
         """The resources that no member knows. A member publishes their limit, but no use."""
         usages = [observed.usage for observed in self.observations.values()]
         limited = {name for usage in usages for name in usage.granted}
         counted = {name for usage in usages for name in usage.used}
         return [name for name in self.quota.hard if name in limited - counted]
 
-    def _unsettled(self) -> list[SlotKey]:
+    def _unconfirmed_slots(self) -> list[SlotKey]:
         """The slots whose member has yet to confirm the ledger's latest change."""
         awaited = self.ledger.awaited
         return [slot for slot in self.ledger.entries if slot in awaited or self._is_moving(slot)]

@@ -1,7 +1,9 @@
 """The usage history in etcd: one key for each tenant and hour, and one for each tenant and day.
 
-Each key holds a bucket, which is the use and the cost in that time. The buckets are too many to
-cache, so they lie outside the prefix that the hub watches. Times are milliseconds since 1970.
+The hub's usage meter writes it, and `GET /usage` reads it for chargeback. Each key holds a bucket,
+which is the use and the cost in that time. The buckets are too many to cache, so they lie outside
+the prefix that the hub watches. A scale is the size of a bucket, and an interval is a time in which
+a namespace's use stayed the same. Times are milliseconds since 1970.
 """
 
 import asyncio
@@ -15,7 +17,7 @@ from federation.store.store import retry_on_conflict
 from tenants.history.plan.buckets import DAYS, HOURS, Bucket, Interval, Scale, split_into_buckets
 
 _ROOT = f"{layout.ARCHIVE}usage/"
-_THROUGH = f"{_ROOT}through"
+_SAVED_THROUGH_KEY = f"{_ROOT}through"
 _MAX_BYTES_PER_WRITE = 512 * 1024
 
 
@@ -29,15 +31,15 @@ class Archive:
 
     async def through(self) -> int | None:
         """The time up to which all use is stored, or None before the first save."""
-        stored = await self._etcd.get(_THROUGH)
+        stored = await self._etcd.get(_SAVED_THROUGH_KEY)
         return int(stored.value) if stored and stored.value else None
 
     async def add(self, intervals: Sequence[Interval], now: int) -> None:
         """Add intervals of use to their buckets. This is safe to interrupt and to repeat."""
         for scale in (DAYS, HOURS):
             for start, by_tenant in sorted(split_into_buckets(intervals, scale, now).items()):
-                await self._add(_prefix(scale, start), by_tenant)
-        await self._etcd.transact([], {_THROUGH: str(now).encode()})
+                await self._store(_prefix(scale, start), by_tenant)
+        await self._etcd.transact([], {_SAVED_THROUGH_KEY: str(now).encode()})
 
     async def read(
         self, scale: Scale, start: int, tenants: Collection[str] | None
@@ -61,19 +63,19 @@ class Archive:
             await self._etcd.delete_between(_prefix(scale, 0), _prefix(scale, scale.oldest(now)))
 
     @retry_on_conflict
-    async def _add(self, prefix: str, by_tenant: Mapping[str, Sequence[Interval]]) -> None:
+    async def _store(self, prefix: str, by_tenant: Mapping[str, Sequence[Interval]]) -> None:
         stored = {record.key: record for record in (await self._etcd.scan(prefix))[1]}
-        guards: list[Unchanged] = []
+        checks: list[Unchanged] = []
         changes: dict[str, bytes | None] = {}
         for number, (tenant, intervals) in enumerate(by_tenant.items(), start=1):
             old = stored.get(key := prefix + tenant)
             bucket = Bucket.decode(old.value) if old and old.value else Bucket()
             bucket.add(intervals)
-            guards.append(Unchanged(key, old.revision if old else 0))
+            checks.append(Unchanged(key, old.revision if old else 0))
             changes[key] = bucket.encode()
             size = sum(len(value or b"") for value in changes.values())
-            if len(guards) == MAX_GUARDS or size > _MAX_BYTES_PER_WRITE or number == len(by_tenant):
-                if await self._etcd.transact(guards, changes) is None:
+            if len(checks) == MAX_GUARDS or size > _MAX_BYTES_PER_WRITE or number == len(by_tenant):
+                if await self._etcd.transact(checks, changes) is None:
                     raise WriteConflict("the usage history was written by somebody else")
-                guards, changes = [], {}
+                checks, changes = [], {}
             await asyncio.sleep(0)

@@ -1,7 +1,7 @@
 """The hub's `GET /usage`, which answers with a statement of use and cost over a period.
 
-It adds up the hourly and daily totals (buckets) in etcd, and what the meter has not stored yet.
-A tenant's user sees only their own tenants. Times are milliseconds since 1970.
+It adds up the hourly and daily totals (buckets) in etcd, and what the hub's usage meter has not
+stored yet. A tenant's user sees only their own tenants. Times are milliseconds since 1970.
 """
 
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -33,7 +33,7 @@ _MAX_ROWS = 10_000
 def usage_endpoint(views: Views, meter: UsageMeter) -> Endpoint:
     async def answer(call: Call) -> Document | Text:
         query, scope, now = call.query, call.scope, milliseconds()
-        _check(query)
+        _check_parameters(query)
         only, by = query.get("tenant"), statement.grouping(query.get("by", "tenant"))
         if only and not scope.covers(only):
             raise Forbidden(f"you may not see the usage of {quoted(only)}")
@@ -41,8 +41,8 @@ def usage_endpoint(views: Views, meter: UsageMeter) -> Endpoint:
         visible = map(views.view(Tenant).get, scope.tenants)
         own = {tenant.metadata.uid for tenant in visible if tenant}
 
-        def is_shown(point: UsageKey) -> bool:
-            return (scope.everywhere or point.uid in own) and only in (None, point.tenant)
+        def is_shown(usage_key: UsageKey) -> bool:
+            return (scope.everywhere or usage_key.uid in own) and only in (None, usage_key.tenant)
 
         start, end = statement.widened(*_period(query, now), now)
         if (hourly := HOURS.name in by.titles) and start < HOURS.oldest(now):
@@ -50,9 +50,9 @@ def usage_endpoint(views: Views, meter: UsageMeter) -> Endpoint:
         tenants = [only] if only else None if scope.everywhere else scope.tenants
         rows: dict[tuple[str, ...], UsageTotals] = {}
         found = _totals(meter, tenants, (start, end), now, hourly=hourly)
-        async for bucket_start, point, totals in found:
-            if is_shown(point):
-                rows.setdefault(by.key(point, bucket_start), UsageTotals()).add(totals)
+        async for bucket_start, usage_key, totals in found:
+            if is_shown(usage_key):
+                rows.setdefault(by.key(usage_key, bucket_start), UsageTotals()).add(totals)
             if len(rows) > _MAX_ROWS and not scope.everywhere:
                 cause = f"the statement has more than the limit of {_MAX_ROWS:,} rows"
                 raise BadRequest(f"{cause}; give a shorter period, or group by less")
@@ -89,12 +89,12 @@ async def _totals(
             buckets.setdefault(tenant, Bucket()).add(intervals)
             await pause_if_due()
         for bucket in buckets.values():
-            for point, totals in bucket.tallies.items():
-                yield bucket_start, point, totals
+            for usage_key, totals in bucket.tallies.items():
+                yield bucket_start, usage_key, totals
                 await pause_if_due()
 
 
-def _check(query: Mapping[str, str]) -> None:
+def _check_parameters(query: Mapping[str, str]) -> None:
     for name, value in query.items():
         if name not in _PARAMETERS:
             known = ", ".join(_PARAMETERS)

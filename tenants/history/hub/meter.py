@@ -1,8 +1,9 @@
 """The hub controller that records the tenants' use over time, for chargeback.
 
 The meter keeps the current rates of use for each tenant on each cluster, under the key
-`tenant/cluster`. When a rate changes, the time since the last change becomes a finished interval.
-Once a minute, the intervals are added to the hourly and daily totals in etcd.
+`tenant/cluster`. A rate is what one namespace uses, with the prices that apply. When a rate
+changes, the time since the last change becomes a finished interval. Once a minute, the intervals
+are added to the hourly and daily totals in etcd.
 
 What has not been stored when the hub is killed is lost, and nothing is measured while it is down.
 The next start records that time as a gap, with an estimate from the use that was last reported.
@@ -63,7 +64,7 @@ class UsageMeter:
             .watches(Cluster, keys=self._keys_on_cluster, when=billing_changed)
             .handles(RetainedUsage, self._retained_changed, replay=True)
             .on_start(self._read_all_reports)
-            .within(self._forgetting_on_exit)
+            .within(self._clear_state_on_exit)
             .also_runs(saving=self._save_periodically)
         )
 
@@ -97,7 +98,7 @@ class UsageMeter:
             self._update_rates(tenant, cluster)
 
     @contextmanager
-    def _forgetting_on_exit(self) -> Iterator[None]:
+    def _clear_state_on_exit(self) -> Iterator[None]:
         """Another replica may do the metering before this one starts again."""
         try:
             yield

@@ -1,7 +1,8 @@
 """What each of a tenant's namespaces uses on one cluster at this moment, and at what prices.
 
-This is read from the hub's caches: the cluster's UsageReport for the tenant, and its RetainedUsage,
-which lists what is still running in namespaces that the tenant has left behind.
+The hub's usage meter adds these rates up over time, for chargeback. They are read from the hub's
+caches: the cluster's UsageReport for the tenant, and its RetainedUsage, which lists what is still
+running in namespaces that the tenant has left behind.
 """
 
 from collections.abc import Iterable, Iterator
@@ -35,12 +36,12 @@ def current_rates(
     for namespace, (uid, amounts, is_stale) in uses.items():
         of_tenant, by_namespace = labels[uid]
         merged = tuple(sorted((of_tenant | by_namespace.get(namespace, {})).items()))
-        point = UsageKey(tenant, uid, cluster.name, namespace, merged)
-        yield point, Rate(dict.fromkeys(ALWAYS_METERED, ZERO) | amounts, prices, is_stale)
+        usage_key = UsageKey(tenant, uid, cluster.name, namespace, merged)
+        yield usage_key, Rate(dict.fromkeys(ALWAYS_METERED, ZERO) | amounts, prices, is_stale)
 
 
 def _labels(views: Views, name: str, uid: str) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
-    """The labels of a tenant, and those of each of its namespaces. It may have been deleted."""
+    """The labels of a tenant, and those of each of its namespaces, even if it was deleted."""
     tenant, record = views.view(Tenant).get(name), views.view(DeletedTenant).get(name)
     if tenant and tenant.metadata.uid == uid:
         return tenant.metadata.labels, tenant.spec.namespace_labels

@@ -1,7 +1,7 @@
 """The member controller that reports what still runs in namespaces that tenants have left behind.
 
-Such a namespace carries a tenant's label, but the hub no longer plans it, as when the tenant was
-deleted. Its use goes into the cluster's RetainedUsage on the hub, so that it is still charged.
+Such a namespace carries a tenant's label, but no TenantPlan lists it any longer, as when the tenant
+was deleted. Its use goes into the cluster's RetainedUsage on the hub, so that it is still charged.
 The use of a namespace that is still planned is in its tenant's UsageReport instead.
 """
 
@@ -50,6 +50,7 @@ class RetainedUsageReporter:
         for namespace in self._namespaces.labelled(tenant):
             name, uid = name_of(namespace), owner_uid(namespace)
             is_planned = plan and assignment and name in assignment.slots
+            # A deleted tenant's namespace stays retained, even if a new one of its name lists it.
             if plan and is_planned and uid not in plan.spec.deleted_namesakes:
                 continue
             if was_set_up_by_a_hub(namespace) and (metered := self._metering.of(name)):

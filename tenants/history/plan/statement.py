@@ -1,7 +1,9 @@
 """A statement of use and cost over a period, as JSON, as a table and as CSV. No I/O.
 
 Usage history is stored in buckets, each with one tenant's totals for an hour or a day. A statement
-adds up the buckets of a period, with a row for each group. Times are milliseconds since 1970.
+adds up the buckets of a period, with a row for each group, such as each tenant. The hub builds it
+for `GET /usage`, and the CLI formats it too. A gap is a time for which the use is only estimated.
+Times are milliseconds since 1970.
 """
 
 import csv
@@ -40,16 +42,16 @@ _DIMENSIONS = ("tenant", "cluster", "namespace", *_SCALES)
 class Grouping:
     titles: tuple[str, ...]
 
-    def key(self, point: UsageKey, bucket_start: int) -> tuple[str, ...]:
+    def key(self, whose: UsageKey, bucket_start: int) -> tuple[str, ...]:
         """A row's key, from whose use it is and the start of its bucket."""
-        return tuple(_value(point, bucket_start, title) for title in self.titles)
+        return tuple(_dimension_value(whose, bucket_start, title) for title in self.titles)
 
 
-def _value(point: UsageKey, bucket_start: int, title: str) -> str:
+def _dimension_value(whose: UsageKey, bucket_start: int, title: str) -> str:
     if scale := _SCALES.get(title):
         return _time(scale.floor(bucket_start))
     label = title.removeprefix("label:")
-    return str(getattr(point, title)) if label == title else dict(point.labels).get(label, "")
+    return str(getattr(whose, title)) if label == title else dict(whose.labels).get(label, "")
 
 
 def grouping(by: str) -> Grouping:
@@ -128,6 +130,7 @@ def _titles(document: Document) -> list[str]:
 
 
 def _estimated(document: Document) -> list[str]:
+    """The resources for which some row has an estimate."""
     return sorted({name for row in document["rows"] for name in row["estimatedHours"]})
 
 
@@ -148,7 +151,7 @@ def csv_lines(document: Document) -> Iterator[str]:
     estimated = _estimated(document)
     for row in document["rows"]:
         cells = _cells(document, row, estimated)
-        yield _csv_line([*period, *map(_as_text, cells[:names]), *cells[names:]])
+        yield _csv_line([*period, *map(_escape_formula, cells[:names]), *cells[names:]])
 
 
 def _csv_line(cells: list[str]) -> str:
@@ -157,7 +160,7 @@ def _csv_line(cells: list[str]) -> str:
     return text.getvalue()
 
 
-def _as_text(name: str) -> str:
+def _escape_formula(name: str) -> str:
     """Quote a cell that starts like a formula, since a spreadsheet would run it."""
     return f"'{name}" if name.startswith(_FORMULA_STARTS) else name
 

@@ -1,14 +1,16 @@
-"""Holding a direct request until its namespace's ResourceQuota has room for it.
+"""Delaying a direct API request until its namespace's ResourceQuota has room for it.
 
 A tenant's budget is divided among slots, each a namespace on one cluster, and the hub moves it to
 where it is needed. A controller that is refused tries again, but a person or a program that creates
 a pod directly would just see an error. So the quota webhook, which runs before Kubernetes checks
-the quota, delays such a request while the slot's share grows. This runs in the hub or in an agent.
+the quota, delays such a request while the slot's share (the limits of its ResourceQuota) grows.
+This runs in the hub, or in the pull agent inside a member cluster.
 
 A request that fits is answered at once, from memory. One that does not fit is held, and its size is
-written into a QuotaRequest, which the hub's ledger treats as demand. Each slot with held requests
-is polled every few milliseconds. A request is released when the larger share is in force, when the
-budget has turned out to be too small, or after four seconds.
+written into a QuotaRequest, which the hub treats as demand when it updates the tenant's ledger, its
+record of the shares. Each slot with held requests is polled every few milliseconds. A request is
+released when the larger share is in force, when the budget has turned out to be too small, or after
+four seconds.
 
 Kubernetes charges the quota only after the webhook has answered. So the holder adds what it has
 just let through to the use that it sees, or a burst of requests would all be offered the same room.
@@ -46,13 +48,15 @@ from tenants.kinds.report import QuotaAsk
 
 MAX_HOLD_SECONDS = 4
 _HOLD_WHEN_SHORT_SECONDS = 2
-"""Quota that was just freed, or is miscounted, takes up to this long to reach the ledger."""
+"""How long a request waits before it is told that the budget is too small. Quota that was just
+freed, or is miscounted, takes up to this long to reach the ledger."""
 _API_SERVER_CACHE_SECONDS = 0.03
 """How long after us a busy API server's own cache may see a new share."""
 _POLL_SECONDS = 0.008
 _WRITE_INTERVAL_SECONDS = 0.03
 _MAX_HELD_PER_SLOT = 200
 _MAX_ASKS = 16
+"""How many different sizes of request a slot lists in a QuotaRequest. Each size is an ask."""
 
 _DURATION = Histogram(
     "tenantry_quota_webhook_duration_seconds",
@@ -210,7 +214,7 @@ class RequestHolder:
         namespaces = {name: state.request for name, state in states.items() if state.request}
         status = QuotaRequestStatus(namespaces=namespaces, updated_at=now())
         try:
-            # A Reporter would compare with a cached copy, which lags too much at this pace.
+            # Always write: the cached copy lags too much to show whether anything has changed.
             await self._hub.report(QuotaRequest, f"{cluster}.{self._server_id}", status, tenant)
         except ApiError as error:
             log.warning("cannot ask the hub for quota", error=str(error))

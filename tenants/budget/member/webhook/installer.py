@@ -1,10 +1,10 @@
 """The member controller that installs the quota webhook, once a probe has reached a server of it.
 
-The webhook holds a create that does not fit its namespace's quota until the hub has moved more of
-the tenant's budget there. The cluster's agent or the hub serves it. The installer first registers
-a probe hook for each of those servers, and calls it with a dry run. It then points the real hooks
-at the first server that answered, and reports the result in the Cluster's `status.quotaOnDemand`.
-The API server authenticates to the webhook with a token, of which the hub keeps only a digest.
+The webhook delays a create that does not fit its namespace's quota until the hub has moved more of
+the tenant's budget there. The cluster's agent or the hub serves it. The installer first registers a
+probe hook for each of those servers, and calls it with a dry run. It then points the real hooks at
+the first server that answered, and reports the result in the Cluster's `status.quotaOnDemand`. The
+API server authenticates to the webhook with a token, of which the hub keeps only a digest.
 """
 
 import asyncio
@@ -65,7 +65,7 @@ class WebhookInstaller(MemberController):
         self.controller = (
             member.controller(_KEY, self._reconcile, workers=1, all_keys=lambda: [_KEY])
             .resyncs_on(TenantPlan, when=self._counted_kinds_changed)
-            .resyncs_on(Cluster, when=updated(_is_wanted))
+            .resyncs_on(Cluster, when=updated(_wants_webhook))
             .resyncs_on(*self._informers.values())
             .resyncs_on(*(informer.state_changes for informer in self._informers.values()))
         )
@@ -77,7 +77,7 @@ class WebhookInstaller(MemberController):
         return not any(informer.get(NAME) for informer in self._informers.values())
 
     def _counted_kinds(self, plan: TenantPlan | None) -> set[str]:
-        """The kinds that a tenant's dynamic budget limits in this cluster, as `plural.group`."""
+        """The kinds that a tenant's budget limits here, as `plural.group`. Empty if Static."""
         quota = plan.spec.tenant.quota if plan and self._name in plan.spec.clusters else None
         kinds = map(objects_counted, quota.hard if quota and quota.is_dynamic else ())
         return {f"{plural}.{group}" for group, plural in kinds}
@@ -86,7 +86,7 @@ class WebhookInstaller(MemberController):
         return self._counted_kinds(old) != self._counted_kinds(new)
 
     async def _reconcile(self, _: str) -> float | None:
-        if not _is_wanted(self._member.cluster):
+        if not _wants_webhook(self._member.cluster):
             await self._remove(WEBHOOK, MUTATING_WEBHOOK)
             self._active, self._next_probe = None, 0
             self._set_status(QuotaOnDemand(state="Off", token_digest=self._status.token_digest))
@@ -132,7 +132,7 @@ class WebhookInstaller(MemberController):
             return
         token = secrets.token_hex(32)
         self._status = QuotaOnDemand(state="Probing", token_digest=token_digest(token))
-        # The hub must know the token before the first probe, so this cannot wait for the worker.
+        # The hub must know the token before the first probe, so report its digest at once.
         status = ClusterStatus(quota_on_demand=self._status)
         await self._member.hub.report(Cluster, self._name, status)
         self._token = token
@@ -144,7 +144,7 @@ class WebhookInstaller(MemberController):
     async def _first_that_answers(
         self, configuration: WebhookConfiguration
     ) -> tuple[WebhookServer | None, str]:
-        """The first server that the API server can call, and why it cannot call those before."""
+        """The first server that the API server can call, and why the earlier ones failed."""
         failures: list[str] = []
         for server in configuration.servers:
             if not (failure := await self._probe(configuration.probe(server))):
@@ -213,7 +213,7 @@ class WebhookInstaller(MemberController):
         return shortened(message.replace(self._token or "\0", "TOKEN"), 600)
 
 
-def _is_wanted(cluster: Cluster) -> bool:
+def _wants_webhook(cluster: Cluster) -> bool:
     return cluster.spec.quota_on_demand != "Off" and not cluster.terminating
 
 

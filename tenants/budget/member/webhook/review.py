@@ -2,7 +2,9 @@
 
 There are three hooks, and all of them allow the request. The probe hook shows that the API server
 can reach this server. The defaults hook corrects LimitRange defaults that would make a pod invalid.
-The quota hook delays a request until its namespace's ResourceQuota has room for it.
+The quota hook delays a request until its namespace's ResourceQuota has room for it, while the hub
+moves more of the tenant's budget there. This runs in the hub, or in the pull agent inside the
+member cluster. A slot is one namespace on one cluster.
 """
 
 import base64

@@ -1,7 +1,9 @@
 """What the quota webhook remembers of one slot, a namespace on one cluster, and what fits there.
 
-The webhook holds a request that does not fit the slot's ResourceQuota, while the hub moves more of
-the tenant's budget there. Times are those of `time.monotonic`.
+The webhook, which runs in the hub or in a member's pull agent, holds (delays) a request that does
+not fit the slot's ResourceQuota, while the hub moves more of the tenant's budget there. Kubernetes
+charges a request, by adding it to the quota's `status.used`, only after the webhook has let it
+through. Times are those of `time.monotonic`.
 """
 
 import asyncio
@@ -38,9 +40,11 @@ class SlotLimits(NamedTuple):
     quota: Quota
     """The tenant's whole budget."""
     entry: LedgerEntry
+    """The hub's record of this slot's part of the budget."""
     hard: Amounts
     """The limits that the slot can count on now."""
     is_changing: bool
+    """The ResourceQuota does not match `entry` yet."""
 
     def lacking(self, used: Amounts, size: Amounts) -> Amounts:
         """The parts of a request that do not fit."""
@@ -51,7 +55,7 @@ class SlotLimits(NamedTuple):
         }
 
     def shortage(self, size: Amounts) -> Answer | None:
-        """The answer to a request, if the ledger says that the budget cannot cover it."""
+        """The answer to a request, if the hub says that the budget cannot cover it."""
         available, budget = self.entry.available or {}, self.quota.hard
         if not (lacking := dict(sorted(exceeding(only(size, available), available).items()))):
             return None
@@ -91,5 +95,9 @@ class SlotState:
         return total([self.used, *(size for _, size in self.uncharged)])
 
     def must_stay_idle(self, limits: SlotLimits, now: float) -> bool:
-        """An idle namespace's quota is changed in place, which is safe only while it stays idle."""
+        """Whether even a request that fits must wait for a change of the quota to finish.
+
+        The worker edits an idle namespace's quota directly. Kubernetes then recounts the use, and
+        could lose the charge for a request that is admitted at that moment.
+        """
         return limits.is_changing and now - self.admitted_at > IDLE_SECONDS / 2

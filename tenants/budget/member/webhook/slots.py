@@ -1,7 +1,11 @@
 """Where the quota webhook learns the limits and the use of a slot, a namespace on one cluster.
 
-A server that runs beside the cluster's worker reads the worker's watch on the ResourceQuotas. Any
-other server has only the usage reports on the hub, which lag behind.
+The webhook delays a create until the hub has raised the slot's ResourceQuota, so it must see when
+that has happened. The hub records what each quota is to say in an entry of the tenant's ledger, and
+the cluster's worker writes the quota.
+
+A webhook server in the same process as that worker reads the worker's watch on the ResourceQuotas.
+Any other server has only the usage reports on the hub, which lag behind.
 """
 
 from collections.abc import Callable
@@ -41,7 +45,7 @@ class SlotSource(Protocol):
         """The slot's quota, or None if it cannot be changed now, so that waiting is no use."""
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
-        """Tell the listener of each change in a slot's use, for as long as this lasts."""
+        """Tell the listener of each change in a slot's use, until the context exits."""
 
     def note_admission(self, slot: SlotKey) -> None: ...
 
@@ -85,16 +89,19 @@ class ReportedSlots:
 
     def tenant_of(self, slot: SlotKey) -> str:
         # For a moment, two plans can name the same namespace.
-        return min((name for _, name in self._plans().lookup(namespace_of(slot))), default="")
+        return min(
+            (name for _, name in self._plans_by_namespace().lookup(namespace_of(slot))), default=""
+        )
 
     def observe(self, tenant: str, slot: SlotKey, entry: LedgerEntry) -> ObservedQuota | None:
         cluster = self._views.view(Cluster).get(cluster_of(slot))
         usage = reported_usage(self._views, tenant, slot)
         if not (cluster and cluster.status.ready and usage):
             return None
+        # The fence is the entry's version. The receipt says which version the worker last answered.
         if usage.receipt and usage.receipt.fence == entry.fence:
             return ObservedQuota(usage.granted, usage.used, is_changing=False)
-        # The share may have been lowered and raised again since the report, so none of it is sure.
+        # The quota may have been lowered and raised again since the report, so none of it is sure.
         return ObservedQuota(dict.fromkeys(usage.granted, ZERO), usage.used, is_changing=True)
 
     def following(self, listener: UseListener) -> AbstractContextManager[None]:
@@ -103,13 +110,13 @@ class ReportedSlots:
                 for usage in new.status.namespaces:
                     listener(slot_key(new.name, usage.name), usage.used)
 
-        self._plans()  # Build the index now, so that the first request does not wait for it.
+        self._plans_by_namespace()  # Build the index now, so that no request waits for it.
         return self._views.view(UsageReport).subscribed(report_changed)
 
     def note_admission(self, slot: SlotKey) -> None:
         """Nothing is needed here. The worker sees the admission on the quota a moment later."""
 
-    def _plans(self) -> Index:
+    def _plans_by_namespace(self) -> Index:
         return self._views.view(TenantPlan).index("webhook-namespaces", _namespaces)
 
 
