@@ -12,11 +12,12 @@ from tenantry.cli import app
 from tenantry.server.hub import KINDS
 
 _MADE_BY_COMMANDS = ("AccessToken", "PolicyPreview", "Restoration", "Verification", "WorkloadMove")
+"""Kinds that the API reference leaves out, since commands create them and people do not."""
 _NOTICE = "`make docs` makes this page from the code."
 
 
 def pages() -> dict[str, str]:
-    generated = {"reference-api.md": _api(), "reference-cli.md": _cli()}
+    generated = {"reference-api.md": _api_page(), "reference-cli.md": _cli_page()}
     return {name: "\n".join(lines).rstrip() + "\n" for name, lines in generated.items()}
 
 
@@ -32,7 +33,7 @@ def description(command: App) -> str:
     return str(inspect.getdoc(command.default_command)).partition("Parameters")[0].strip()
 
 
-def _cli() -> Iterator[str]:
+def _cli_page() -> Iterator[str]:
     yield f"# Command reference\n\n{_NOTICE} See [the CLI](cli.md) for what all commands share.\n"
     for title, command in sorted(commands(), key=lambda entry: entry[0]):
         yield f"## {title}\n\n{description(command)}\n"
@@ -51,7 +52,7 @@ def _cli() -> Iterator[str]:
         yield from ["| Argument | Default | Meaning |\n|---|---|---|", *rows, ""] if rows else ()
 
 
-def _api() -> Iterator[str]:
+def _api_page() -> Iterator[str]:
     """The kinds that people write, and then the types that they are made of."""
     writable = (model for model in KINDS if not model.kind.read_only)
     ours = (model for model in writable if model.kind.group == "tenantry.io")
@@ -70,27 +71,29 @@ def _api() -> Iterator[str]:
             if not (kind and field in ("apiVersion", "kind")):
                 shown_default = f"`{value['default']}`" if value.get("default") else ""
                 shown_default = "required" if field in schema.get("required", ()) else shown_default
-                yield _row(f"`{field}`", _type(value), shown_default, value.get("description", ""))
+                yield _row(
+                    f"`{field}`", _type_text(value), shown_default, value.get("description", "")
+                )
         yield ""
 
 
-def _type(schema: Document) -> str:
+def _type_text(schema: Document) -> str:
     if reference := schema.get("$ref") or schema.get("allOf", [{}])[0].get("$ref"):
         title = _title(reference.rpartition("/")[2])
         return f"[{title}](#{title.lower().replace(' ', '-')})"
     if "enum" in schema:
         return ", ".join(f"`{choice}`" for choice in schema["enum"])
     if choices := schema.get("oneOf") or schema.get("anyOf"):
-        return " or ".join(map(_type, choices))
+        return " or ".join(map(_type_text, choices))
     if "items" in schema:
-        return f"list of {_type(schema['items'])}"
+        return f"list of {_type_text(schema['items'])}"
     if isinstance(values := schema.get("additionalProperties"), dict):
-        return f"map of {_type(values)}"
+        return f"map of {_type_text(values)}"
     return str(schema.get("type") or f"string, or {', '.join(schema.get('properties', ()))}")
 
 
 def _title(name: str) -> str:
-    """Types that share a name are qualified by their modules. The package tells them apart."""
+    """A schema's heading. Pydantic names clashing types `a__b__Name`, shown as `Name in a`."""
     package, *rest = name.split("__")
     return f"{rest[-1]} in {package}" if rest else name
 

@@ -1,4 +1,4 @@
-"""Accepts the API server's connections at a pace that does not stall the open ones.
+"""Accepts connections to the hub's API at a pace that does not stall the open ones.
 
 A TLS handshake blocks the event loop for a millisecond or two, before the client has shown a token.
 If the hub accepted every waiting connection at once, a burst of hundreds would delay all requests.

@@ -14,6 +14,7 @@ from federation.api.sending import CHUNK_BYTES
 READ_BUFFER_BYTES = 48 * 1024
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+"""The numbers of two `mallopt` parameters, from glibc's malloc.h."""
 
 
 def tune_listener(listener: socket.socket) -> None:

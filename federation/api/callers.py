@@ -1,7 +1,8 @@
 """Per-user limits in the hub's API: concurrent requests, body size, CPU time and idle connections.
 
 One event loop serves all users, so each user gets a `LoopShare`, a fixed fraction of its time.
-Platform identities (admins, GitOps, reporters and agents) are exempt from these limits.
+Platform identities are exempt from these limits. They are admins, GitOps tools, the monitoring
+systems that report violations, and the agents of member clusters.
 """
 
 import asyncio
@@ -36,6 +37,7 @@ class Caller:
     max_body_bytes: int | None = None
     """Set only if it is lower than the limit for every request."""
     max_body_values: int | None = None
+    """The most JSON or YAML values that a request's body may hold."""
     costly_requests: asyncio.Semaphore | None = None
     """Held by a request that keeps a body or a computed response in memory. Others wait for it."""
     converter_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -44,7 +46,9 @@ class Caller:
 
     @contextmanager
     def counted(self, *, is_watch: bool) -> Iterator[None]:
+        """Count a request as in flight during the block. Refuse it if the user has too many."""
         what, limit = ("watches", MAX_WATCHES) if is_watch else ("requests", MAX_REQUESTS)
+        # Only a signed-in user with limits has `costly_requests`. Others are just counted.
         if self.costly_requests and self.in_flight[what] >= limit:
             problem = f'user "{self.name}" has {limit} {what} in flight, which is the limit'
             raise TooManyRequests(problem, retry_after=1)
@@ -78,11 +82,13 @@ class Callers:
                 callers = self._by_user.items()
                 self._by_user = {user: caller for user, caller in callers if not caller.is_idle}
                 self._prune_at = _MAX_TRACKED_USERS + len(self._by_user)
-            self._by_user[key] = Caller() if identity.is_platform else _limited(identity.user)
+            self._by_user[key] = (
+                Caller() if identity.is_platform else _caller_with_limits(identity.user)
+            )
         return self._by_user[key]
 
 
-def _limited(user: str) -> Caller:
+def _caller_with_limits(user: str) -> Caller:
     share, costly = LoopShare(_LOOP_FRACTION), asyncio.Semaphore(_MAX_COSTLY_REQUESTS)
     return Caller(user, share, max_body_values=_MAX_BODY_VALUES, costly_requests=costly)
 

@@ -61,7 +61,7 @@ def _serve(requests: IO[bytes], responses: IO[bytes]) -> None:
     with suppress(EOFError, BrokenPipeError):  # The hub has gone.
         while True:
             job, content = orjson.loads(read_frame(requests)), read_frame(requests)
-            signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # Its signal ends the process.
+            signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)  # SIGPROF ends the process.
             try:
                 reason, result = None, convert(job, content)
             except (BadRequest, TooLarge) as error:

@@ -19,7 +19,7 @@ from federation.api.conversion import MAX_CPU_SECONDS, Job, read_frame, write_fr
 from federation.errors import BadRequest, TooLarge, Unavailable
 
 _INLINE_BYTES = 2048
-"""A job this small takes about a millisecond, unless it has YAML aliases."""
+"""A job this small takes about a millisecond, unless it has YAML aliases (`*name`)."""
 _INLINE_JSON_BYTES = 8192
 _ERRORS_BY_REASON = {error.reason: error for error in (BadRequest, TooLarge)}
 

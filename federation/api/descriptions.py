@@ -18,18 +18,22 @@ def descriptions(model: type[Model]) -> dict[str, str]:
     found: dict[str, str] = {}
     for base in reversed(model.__mro__):
         if issubclass(base, Model):
-            found |= _in_module(base.__module__).get(base.__name__, {})
+            found |= _docstrings_by_class(base.__module__).get(base.__name__, {})
     fields = model.model_fields.items()
     return {field.alias or name: found[name] for name, field in fields if found.get(name)}
 
 
 @cache
-def _in_module(name: str) -> dict[str, dict[str, str]]:
+def _docstrings_by_class(name: str) -> dict[str, dict[str, str]]:
     tree = ast.parse(inspect.getsource(sys.modules[name]))
-    return {node.name: _in_class(node) for node in tree.body if isinstance(node, ast.ClassDef)}
+    return {
+        node.name: _docstrings_by_field(node)
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+    }
 
 
-def _in_class(definition: ast.ClassDef) -> dict[str, str]:
+def _docstrings_by_field(definition: ast.ClassDef) -> dict[str, str]:
     found = {}
     for statements in pairwise(definition.body):
         match statements:

@@ -13,6 +13,7 @@ _KUBERNETES_VERSION = ("1", "34")
 
 
 def verbs(model: type[Resource], subresource: str = "") -> tuple[str, ...]:
+    """The verbs that the hub serves for a kind or for its subresource, whoever asks."""
     if model.kind.read_only:
         return () if subresource else ("get", "list", "watch")
     if subresource:

@@ -1,7 +1,7 @@
 """Paths of the hub's API that compute their response, such as a usage report or a backup.
 
-A feature declares an `Endpoint`. The server authenticates and authorizes the request, and then
-calls the endpoint's `answer`.
+Each is declared as an `Endpoint`. The server authenticates and authorizes the request, and then
+passes it to the endpoint's `answer` as a `Call`. The result is JSON, or `Text` of another type.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -32,5 +32,5 @@ class Endpoint:
     path: str
     answer: Callable[[Call], Awaitable[Document | Text]]
     needs: tuple[str, str] | None = None
-    """The verb and resource that the caller needs. If None, a grant must name the path itself."""
+    """The verb and resource that the caller must be allowed. If None, `get` on the path itself."""
     method: Literal["GET", "POST"] = "GET"

@@ -3,6 +3,9 @@
 These are the steps that kube-apiserver takes between decoding and storage: match the body with the
 URL, check preconditions and size limits, restore the fields that clients cannot write, validate,
 and apply defaults. Commands that preview a change run the same functions locally.
+
+`views` gives read access to the hub's other objects. A write-only field is a secret that clients
+can set but never read back.
 """
 
 import secrets
@@ -123,7 +126,7 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
         document = without_echoed_secrets(target.kind, document)
 
     check_limits(target, current, document, views)
-    new = _validated(target, old, _with_kept_secrets(target, document, current))
+    new = _validated(target, old, _with_stored_secrets(target, document, current))
     if causes := _metadata_errors(old, new):
         raise Invalid(target.kind.name, new.name, causes)
     new = _with_finalizer(new.defaulted(old, views))
@@ -132,6 +135,7 @@ def admitted(target: Target, old: Resource | None, proposed: Document, views: Vi
 
 
 def check_limits(target: Target, current: Document, proposed: Document, views: Views) -> None:
+    """Refuse a document that exceeds the size limits of its kind."""
     limits = target.model.size_limits
     if limits and (cause := exceeded([*limits, MANAGED_FIELDS_LIMIT], current, proposed, views)):
         name = shortened(str(lookup(proposed, ("metadata", "name"))), 80)
@@ -147,7 +151,7 @@ def check_managed_fields(old: Resource | None, new: Resource) -> None:
 
 
 def _validated(target: Target, old: Resource | None, document: Document) -> Resource:
-    """Validate, keeping any field that a later release stored and the client left unchanged."""
+    """Validate, keeping any field that a newer Tenantry stored and the client left unchanged."""
     if not (unknown := list(unknown_fields.found_in(old))):
         return validated(target.model, document)
     document, kept = orjson.loads(orjson.dumps(document)), []
@@ -178,6 +182,7 @@ def check_objections(old: Resource | None, new: Resource, views: Views) -> None:
 
 
 async def check_slow_objections(old: Resource | None, new: Resource) -> None:
+    """Run the kind's checks that need another program, such as compiling Rego."""
     if _spec_changed(old, new) and (causes := list(await new.slow_objections())):
         raise Invalid(new.kind.name, new.name, causes)
 
@@ -188,7 +193,7 @@ def _spec_changed(old: Resource | None, new: Resource) -> bool:
     return old != new
 
 
-def _with_kept_secrets(target: Target, document: Document, current: Document) -> Document:
+def _with_stored_secrets(target: Target, document: Document, current: Document) -> Document:
     """Fill in each write-only field that the client omitted with its stored value."""
     for secret in target.kind.write_only:
         kept = lookup(current, secret.path)

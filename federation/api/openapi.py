@@ -38,8 +38,9 @@ _PARAMETERS = {
     "delete": {"dryRun": "string"},
 }
 _PUBLISHED_AS = "x-published-as"
-_ON_COLLECTION = {"list": "get", "create": "post"}
-_ON_OBJECT = {"get": "get", "update": "put", "patch": "patch", "delete": "delete"}
+"""A temporary key in a schema: the name to publish it under, if not that of its class."""
+_COLLECTION_METHODS = {"list": "get", "create": "post"}
+_OBJECT_METHODS = {"get": "get", "update": "put", "patch": "patch", "delete": "delete"}
 
 
 class _KubernetesDialect(GenerateJsonSchema):
@@ -134,9 +135,9 @@ def _paths(model: type[Resource]) -> Document:
     one = kind.path("{name}", namespace)
     routes = {
         kind.path(): ({"list": "get"}, verbs(model)),
-        kind.path(namespace=namespace): (_ON_COLLECTION, verbs(model)),
-        one: (_ON_OBJECT, verbs(model)),
-        f"{one}/status": (_ON_OBJECT, verbs(model, "status")),
+        kind.path(namespace=namespace): (_COLLECTION_METHODS, verbs(model)),
+        one: (_OBJECT_METHODS, verbs(model)),
+        f"{one}/status": (_OBJECT_METHODS, verbs(model, "status")),
     }
     return {
         path: {

@@ -63,11 +63,11 @@ class FieldManager:
 
 def fields_of(document: Document, subresource: str = "") -> frozenset[FieldPath]:
     """The fields in a document that a write to the object, or to its status, can own."""
-    return frozenset(_values(document, subresource))
+    return frozenset(_ownable_values(document, subresource))
 
 
 def changed_fields(old: Document, new: Document, subresource: str = "") -> set[FieldPath]:
-    before, after = _values(old, subresource), _values(new, subresource)
+    before, after = _ownable_values(old, subresource), _ownable_values(new, subresource)
     changed = {path for path in before | after if before.get(path) != after.get(path)}
     # A map that gains its first key or loses its last has not itself changed.
     return {path for path in changed if not (_is_map(old, path) and _is_map(new, path))}
@@ -83,7 +83,7 @@ def applied(
     """Merge `config` into the live object. Remove what only `writer` owned and now omits."""
     previous = _own_entry(writer, owners).fields
     kept = writer.fields.union(*(owner.fields for owner in _others(writer, owners)))
-    needed: set[FieldPath] = set()
+    needed: set[FieldPath] = set()  # The fields that somebody still owns, and all their parents.
     for path in kept:
         while path not in needed:
             needed.add(path)
@@ -145,7 +145,7 @@ def _others(writer: FieldManager, owners: Sequence[FieldManager]) -> list[FieldM
     return [owner for owner in owners if owner.identity != writer.identity]
 
 
-def _values(document: Document, subresource: str) -> dict[FieldPath, Any]:
+def _ownable_values(document: Document, subresource: str) -> dict[FieldPath, Any]:
     if subresource:
         roots: list[FieldPath] = [(subresource,)]
     else:

@@ -26,6 +26,8 @@ _MAX_CACHED_BYTES = 32 * 1024
 
 @dataclass(frozen=True)
 class Presentation:
+    """The form in which a request wants objects of one kind, according to its Accept header."""
+
     kind: Kind
     table_includes: str | None = None
     """How much of the object each row carries, or None if no Table is wanted."""
@@ -44,7 +46,7 @@ class Presentation:
 
     def one(self, entry: Entry[Any]) -> bytes:
         if self.table_includes is None:
-            return self._public(entry)
+            return self._public_json(entry)
         metadata = {"resourceVersion": str(entry.revision)}
         return self.many([self.item(entry)], metadata)
 
@@ -69,13 +71,13 @@ class Presentation:
         }
 
     def item(self, entry: Entry[Any]) -> bytes:
-        return self._public(entry) if self.table_includes is None else self._row(entry)
+        return self._public_json(entry) if self.table_includes is None else self._row(entry)
 
     @property
     def _columns(self) -> Sequence[Column]:
         return self.kind.columns if self.kind.bare_columns else (_NAME, *self.kind.columns, _AGE)
 
-    def _public(self, entry: Entry[Any]) -> bytes:
+    def _public_json(self, entry: Entry[Any]) -> bytes:
         # A large object is encoded from a throwaway copy, so that its JSON does not stay in memory.
         is_large = len(entry.stored) > _MAX_CACHED_BYTES
         public = (entry.at(entry.revision) if is_large else entry).public
@@ -84,10 +86,11 @@ class Presentation:
         return orjson.dumps(orjson.loads(public) | {"apiVersion": self.kind.api_version})
 
     def _row(self, entry: Entry[Any]) -> bytes:
+        # Use the parsed object if it is memoized. Otherwise decode a copy that is not kept.
         resource = entry.object if "object" in vars(entry) else entry.decode()
         row: Document = {"cells": [column.cell(resource) for column in self._columns]}
         if self.table_includes == "Object":
-            row["object"] = orjson.Fragment(self._public(entry))
+            row["object"] = orjson.Fragment(self._public_json(entry))
         elif self.table_includes == "Metadata":
             row["object"] = {
                 "apiVersion": "meta.k8s.io/v1",

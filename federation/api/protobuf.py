@@ -52,33 +52,36 @@ _Values = Sequence[bytes]
 def document(body: bytes) -> Document:
     """The Secret or the DeleteOptions in a request's body."""
     envelope = _envelope(body)
-    kind = _strings("TypeMeta", envelope["typeMeta"])["kind"]
+    kind = _decode_strings("TypeMeta", envelope["typeMeta"])["kind"]
     if kind not in ("Secret", "DeleteOptions"):
         raise BadRequest("only a Secret can be sent as protobuf; send JSON")
     fields = _decode(kind, envelope["raw"])
     if kind == "DeleteOptions":
         return {
-            "preconditions": _strings("Preconditions", fields["preconditions"]),
+            "preconditions": _decode_strings("Preconditions", fields["preconditions"]),
             "propagationPolicy": _text(fields["propagationPolicy"]) or None,
             "dryRun": [_text([stage]) for stage in fields["dryRun"]],
         }
-    metadata = _strings("ObjectMeta", fields["metadata"])
+    metadata = _decode_strings("ObjectMeta", fields["metadata"])
     for name, entries in _decode("ObjectMetaMaps", fields["metadata"]).items():
-        metadata[name] = {key: _text(value) for key, value in _map(entries).items()}
-    data = {key: _text([base64.b64encode(_last(raw))]) for key, raw in _map(fields["data"]).items()}
+        metadata[name] = {key: _text(value) for key, value in _decode_map(entries).items()}
+    data = {
+        key: _text([base64.b64encode(_last(raw))])
+        for key, raw in _decode_map(fields["data"]).items()
+    }
     return {"kind": kind, "metadata": metadata, "data": data, "type": _text(fields["type"]) or None}
 
 
 def access_review_spec(body: bytes) -> Document:
     spec = _decode("AccessReviewSpec", _review_spec(body))
     if attributes := spec["resourceAttributes"]:
-        return {"resourceAttributes": _strings("ResourceAttributes", attributes)}
+        return {"resourceAttributes": _decode_strings("ResourceAttributes", attributes)}
     attributes = spec["nonResourceAttributes"]
-    return {"nonResourceAttributes": _strings("NonResourceAttributes", attributes)}
+    return {"nonResourceAttributes": _decode_strings("NonResourceAttributes", attributes)}
 
 
 def rules_review_spec(body: bytes) -> Document:
-    return _strings("RulesReviewSpec", _review_spec(body))
+    return _decode_strings("RulesReviewSpec", _review_spec(body))
 
 
 def _envelope(body: bytes) -> dict[str, _Values]:
@@ -99,11 +102,11 @@ def _text(values: _Values) -> str:
     return _last(values).decode(errors="replace")
 
 
-def _strings(type_name: str, encoded: _Values) -> Document:
+def _decode_strings(type_name: str, encoded: _Values) -> Document:
     return {name: _text(values) for name, values in _decode(type_name, encoded).items()}
 
 
-def _map(entries: _Values) -> dict[str, _Values]:
+def _decode_map(entries: _Values) -> dict[str, _Values]:
     decoded = (_decode("MapEntry", [entry]) for entry in entries)
     return {_text(entry["key"]): entry["value"] for entry in decoded}
 

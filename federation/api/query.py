@@ -1,7 +1,8 @@
 """Parses what a list or a watch on the hub asks for: its selectors and its continue token.
 
 Unlike in Kubernetes, a list across namespaces is not refused for lack of rights. It is filtered to
-the caller's scope, which is the set of tenants that the caller may see.
+the caller's scope, which is the set of tenants that the caller may see. On the hub, each tenant
+has one namespace, which has the tenant's name.
 """
 
 import base64
@@ -25,6 +26,8 @@ _MAX_SELECTOR_TERMS = 500
 
 @dataclass(frozen=True)
 class Selection:
+    """The filter of a list or a watch: the caller's scope, the namespace and the selectors."""
+
     scope: Scope
     namespace: str | None
     labels: LabelSelector | None

@@ -5,6 +5,9 @@ commits by compare-and-swap. If another write came first, the whole verb runs ag
 
 The same transaction stores an audit record. For a kind that has a rollout history it also stores a
 Revision, a copy of the new spec that `tenantry rollout undo` can go back to.
+
+A `Target` is what the request's URL refers to. `catch_up` waits until this replica's cache has all
+earlier writes, and `pause_if_due` lets other requests use the event loop.
 """
 
 from collections.abc import Callable, Sequence
@@ -33,7 +36,7 @@ from federation.store.store import Store, retry_on_conflict
 from federation.store.writes import Write
 
 _AUDITED_ROLES = (HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER)
-"""The highest first. An audit record names the first that its author has."""
+"""The most powerful role comes first. An audit record names the first one that its author has."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Registry:
     ) -> Document:
         """Replace an object with the result of `edit`, which never sees a write-only field."""
         old = await self._existing(target)
-        proposed = matched_to_url(target, edit(_public(target, old)))
+        proposed = matched_to_url(target, edit(_redacted_document(target, old)))
         intake.check_preconditions(target, old, proposed["metadata"])
         step = await self._plan_update(target, old, proposed, writer, verb)
         return (await self._commit(target, [step], writer))[0]
@@ -101,7 +104,7 @@ class Registry:
         elif target.subresource:
             raise target.not_found()
 
-        live, owners = _public(target, old) if old else {}, _owners(old)
+        live, owners = _redacted_document(target, old) if old else {}, _owners(old)
         intake.check_limits(target, live, config, self._store)
         owner = _owner(writer, "Apply", target, config)
         proposed = ownership.applied(live, config, owner, owners)
@@ -110,7 +113,7 @@ class Registry:
         new, changed = await self._admit(target, old, proposed, writer, verb)
         if not force:
             ownership.refuse_conflicts(changed, owner, owners)
-        new = _owned_by(new, ownership.after_write(owners, owner, changed))
+        new = _with_managed_fields(new, ownership.after_write(owners, owner, changed))
         step = _Step(writes.save(old, new), "apply", changed)
         return (await self._commit(target, [step], writer))[0], old is None
 
@@ -134,6 +137,7 @@ class Registry:
     async def _admit(
         self, target: Target, old: Resource | None, proposed: Document, writer: Writer, verb: str
     ) -> tuple[Resource, set[FieldPath]]:
+        """Validate and authorize a change. Returns the object to store, and the changed fields."""
         new = intake.admitted(target, old, proposed, self._store)
         await pause_if_due()
         before = old.document() if old else {}
@@ -152,11 +156,12 @@ class Registry:
         # A client may rewrite managedFields, as kubectl does to move to server-side apply.
         owners = _owners(new if new.metadata.managed_fields else old)
         owners = ownership.after_write(owners, _owner(writer, "Update", target, proposed), changed)
-        return _Step(writes.save(old, _owned_by(new, owners)), verb, changed)
+        return _Step(writes.save(old, _with_managed_fields(new, owners)), verb, changed)
 
     async def _commit(
         self, target: Target, steps: Sequence[_Step], writer: Writer
     ) -> list[Document]:
+        """Store the writes that change anything. Returns every object as the client sees it."""
         results = [step.write.after for step in steps]
         if effective := [step for step in steps if not step.write.is_idle]:
             for step in effective:
@@ -165,7 +170,7 @@ class Registry:
             revision = await self._store_steps(target, effective, writer)
             if not writer.dry_run:
                 results = [new.with_metadata(resource_version=str(revision)) for new in results]
-        return [_public(target, result) for result in results]
+        return [_redacted_document(target, result) for result in results]
 
     async def _store_steps(self, target: Target, steps: Sequence[_Step], writer: Writer) -> int:
         changes = [step.write for step in steps]
@@ -177,7 +182,7 @@ class Registry:
         await pause_if_due()
         size = sum(len(orjson.dumps(change.after.document())) for change in changes)
         self._throttle.require_bytes(writer.identity, size)
-        if is_counted(target.model):
+        if is_counted(target.model):  # The kind counts towards its tenant's storage limits.
             tenant = target.namespace
             revision = await self._storage.commit(tenant, changes, records, dry_run=writer.dry_run)
         else:
@@ -187,7 +192,7 @@ class Registry:
         return revision
 
 
-def _public(target: Target, resource: Resource) -> Document:
+def _redacted_document(target: Target, resource: Resource) -> Document:
     return redacted(resource.kind, resource.document()) | {"apiVersion": target.kind.api_version}
 
 
@@ -203,7 +208,7 @@ def _owner(
     return FieldManager(writer.manager, operation, target.subresource, fields)
 
 
-def _owned_by(resource: Resource, owners: Sequence[FieldManager]) -> Resource:
+def _with_managed_fields(resource: Resource, owners: Sequence[FieldManager]) -> Resource:
     api_version = resource.kind.api_version
     return resource.with_metadata(managed_fields=[owner.encode(api_version) for owner in owners])
 

@@ -1,4 +1,8 @@
-"""Serves the hub's self-subject reviews, for `kubectl auth whoami` and `kubectl auth can-i`."""
+"""Serves the hub's self-subject reviews, for `kubectl auth whoami` and `kubectl auth can-i`.
+
+A scope is where a user may use a verb: everywhere, or in some tenants. If a kind has a `category`,
+authorization rules use that name in place of the kind's plural.
+"""
 
 from collections.abc import Callable, Sequence
 

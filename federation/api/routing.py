@@ -1,4 +1,4 @@
-"""Resolves a request's method and path to a Kubernetes verb and the object that it is about."""
+"""Resolves a request to the hub's API into a Kubernetes verb and the object that it is about."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,8 +11,8 @@ from federation.api.intake import Target
 from federation.errors import MethodNotAllowed, NotFound, quoted
 from federation.model.resource import Resource
 
-_ON_COLLECTION = {"GET": "list", "POST": "create"}
-_ON_OBJECT = {"GET": "get", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_COLLECTION_VERBS = {"GET": "list", "POST": "create"}
+_OBJECT_VERBS = {"GET": "get", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
 class Routes:
@@ -24,7 +24,7 @@ class Routes:
         target = self._target(request.path)
         if target is None:
             raise NotFound(f"the server has nothing at {quoted(request.path, limit=200)}")
-        verb = (_ON_OBJECT if target.name else _ON_COLLECTION).get(request.method)
+        verb = (_OBJECT_VERBS if target.name else _COLLECTION_VERBS).get(request.method)
         if verb == "list" and wire.flag(request, "watch"):
             verb = "watch"
         allowed = verbs(target.model, target.subresource)

@@ -2,7 +2,7 @@
 
 One middleware takes every request through the same steps. It authenticates the bearer token,
 applies the user's rate and concurrency limits, charges the CPU time to that user's share of the
-event loop, and turns any failure into a `Status`. Paths that no other route claims are resolved as
+event loop, and turns any failure into a `Status`. Paths that match no other route are resolved as
 resources, authorized, and passed to the handler of their verb.
 """
 
@@ -45,6 +45,7 @@ _SHUTDOWN_SECONDS = 5
 _REFUSAL_SECONDS = 0.001
 """About what it costs to read, authenticate and refuse a request."""
 _OPERATION = web.RequestKey("operation", tuple[str, str])
+"""A request's verb and resource, which label its metrics."""
 
 _REQUESTS = Counter("tenantry_api_requests", "API requests.", ["verb", "resource", "code"])
 _DURATION = Histogram(
@@ -103,6 +104,7 @@ class ApiServer:
         await runner.setup()
         try:
             with ExitStack() as stack:
+                # A family is a set of kinds that objects define at run time, as CRDs do.
                 for family in self.store.cache.families.values():
                     definitions = self.store.cache.table(family.source)
                     stack.enter_context(definitions.subscribed(self._definition_changed))
@@ -119,7 +121,7 @@ class ApiServer:
         return Catalog(self.store.cache.models, self.store.hub_id)
 
     def _definition_changed(self, old: Resource | None, new: Resource | None) -> None:
-        if not (old and new):
+        if not (old and new):  # A kind was added or removed, so the catalog must be rebuilt.
             vars(self).pop("_catalog", None)
 
     def _application(self) -> web.Application:
@@ -150,7 +152,8 @@ class ApiServer:
             return await handler(request)
         self._idle.mark_busy(request)
         buffers.limit_connection(request)
-        # Probes have no token and no body, and must not wait for others who have no token.
+        # Requests without a token share one set of limits. Those without a body are exempt, so
+        # that health probes never wait behind other anonymous requests.
         request[wire.CALLER] = self._callers.anonymous if request.body_exists else Caller()
         try:
             if self._needs_a_token(request):
@@ -158,7 +161,8 @@ class ApiServer:
                 request[wire.CALLER] = self._callers.of(request[wire.IDENTITY])
             response = await charged_to(request[wire.CALLER].share, self._serve(request, handler))
         except ApiError as error:
-            # A client that ignores refusals would otherwise get them as fast as the hub can run.
+            # Delay the refusal and charge for it, or a client that retries at once could keep
+            # the event loop busy.
             if share := request[wire.CALLER].share or self._anonymous_share(request):
                 await share.rest()
                 share.charge(_REFUSAL_SECONDS)
@@ -204,6 +208,7 @@ class ApiServer:
         return None if wire.IDENTITY in request else self._callers.anonymous.share
 
     def _needs_a_token(self, request: web.Request) -> bool:
+        """Only the first segment decides. `/` can be public, but `//apis/...` never is."""
         first, *rest = request.path.split("/")[1:]
         return first not in self._anonymous or (not first and bool(rest))
 

@@ -1,7 +1,8 @@
 """Rate limits for each user of the hub's API: requests, writes, and bytes written.
 
 Each limit is a token bucket, which is stored as the time at which it will be full again. Platform
-identities (admins, GitOps, reporters and agents) have only a high limit on requests.
+identities have only a high limit on requests. They are admins, GitOps tools, the monitoring systems
+that report violations, and the agents of member clusters.
 """
 
 import math
@@ -24,9 +25,9 @@ class _RateLimit:
 _PLATFORM_REQUESTS = _RateLimit("requests", per_second=2000, burst=10_000)
 _REQUESTS = _RateLimit("requests", per_second=50, burst=500)
 _WRITES = _RateLimit("writes", per_second=0.2, burst=300)
-"""Each object that is written leaves an audit record."""
+"""The rate is low because each object that is written leaves an audit record in etcd."""
 _WRITTEN_MIB = _RateLimit("MiB of objects", per_second=0.1, burst=64)
-"""etcd keeps each version until it is compacted, so rewriting one object fills it too."""
+"""etcd keeps each version until it is compacted, so even rewriting one object fills etcd."""
 
 
 class Throttle:

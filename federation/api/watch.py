@@ -23,6 +23,7 @@ from federation.store.cache import WatchCache
 from federation.store.table import Change, Table
 
 _DEFAULT_SECONDS = (1800, 3600)
+"""Without `timeoutSeconds`, a watch lasts for a random time in this range."""
 _BOOKMARK_INTERVAL = 10
 _ACCESS_CHECK_INTERVAL = 1
 """How often a quiet watch checks the caller's access. A busy one does so before each batch."""
@@ -36,6 +37,7 @@ class Watch:
     selection: Selection
     presentation: Presentation
     check_access: Callable[[], None]
+    """Raises an `ApiError` if the caller may no longer watch."""
 
     def __post_init__(self) -> None:
         request = self.request
@@ -99,15 +101,15 @@ class Watch:
 
     def _events(self, change: Change[Any]) -> Iterator[bytes]:
         """To a selector, an object that starts or stops matching is added or deleted."""
-        was = change.old if change.old and self.selection.matches(change.old) else None
+        matched_old = change.old if change.old and self.selection.matches(change.old) else None
         if change.new and self.selection.matches(change.new):
             # An entry memoizes its JSON. Encode a copy of an outdated one, so that a watcher which
             # lags does not make the history keep the JSON of every version.
             is_current = self.table.entry(change.key) is change.new
             new = change.new if is_current else change.new.at(change.new.revision)
-            yield _event("MODIFIED" if was else "ADDED", self.presentation.one(new))
-        elif was:
-            yield _event("DELETED", self.presentation.one(was.at(change.revision)))
+            yield _event("MODIFIED" if matched_old else "ADDED", self.presentation.one(new))
+        elif matched_old:
+            yield _event("DELETED", self.presentation.one(matched_old.at(change.revision)))
 
     def _bookmark(self, revision: int, **more: Document) -> bytes:
         kind, metadata = self.presentation.kind, {"resourceVersion": str(revision), **more}

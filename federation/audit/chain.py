@@ -1,8 +1,9 @@
 """Computes and verifies the hash chain that makes the hub's audit log tamper-evident.
 
 Each record gets a seal: its number in the chain, and an HMAC of its content and of the previous
-seal. One signed AuditChain object holds both ends of the chain, so that a cut at either end shows.
-Where retention has removed records from the middle, the next record carries a signed gap.
+seal. A `Link` is that pair. One signed AuditChain object holds both ends of the chain, so that
+deleting the oldest or the newest records is detected too. Where the hub has removed expired records
+from the middle, the next record carries a signed `Gap`, which says which numbers are gone.
 
 The functions take raw documents, since a record that was tampered with may not parse.
 """
@@ -24,6 +25,7 @@ class Chain:
     key: bytes = field(repr=False)
 
     def link(self, previous: Link, record: Document) -> Link:
+        """The seal that a record must have if it comes right after `previous`."""
         content = {key: value for key, value in record.items() if key not in ("seal", "gap")}
         content = assigned(content, ("metadata", "resourceVersion"), None)
         sequence = previous.sequence + 1
@@ -48,7 +50,7 @@ class Chain:
             return
         if ends.lost_at:
             yield f"the chain was found to be gone at {ends.lost_at:%FT%TZ}, and begins there"
-        previous = ends.dropped
+        previous = ends.dropped  # The last record that has expired from the start.
         for record in sealed:
             name = lookup(record, ("metadata", "name"))
             found, previous = _seal_of(record), self._past_gap(previous, record)

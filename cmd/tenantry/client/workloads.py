@@ -1,8 +1,11 @@
 """`tenantry explain workload` and `tenantry workload move`, through the hub's API.
 
+A Workload is a set of manifests that the hub's scheduler places on member clusters.
+
 A move takes a Workload with volumes to another cluster. The hub drives it through a WorkloadMove:
-it stops the writers and makes the claims on the target, waits while the user copies the data
-(AwaitingCopy), compares checksums of both sides (Verifying), and cuts over (Completed).
+it stops the writers and creates the PersistentVolumeClaims on the target, waits while the user
+copies the data (AwaitingCopy), compares checksums of both sides (Verifying), and cuts over
+(Completed).
 """
 
 from collections.abc import Callable
@@ -21,7 +24,7 @@ from workloads.kinds.workload import Workload
 from workloads.kinds.workload_move import MoveStatus, WorkloadMove
 
 _PENDING_SECONDS = 5
-"""A move that is still Pending after this long, with a message, is given up."""
+"""A move that is still Pending after this long, with a message, is deleted as failed."""
 
 
 async def find(client: Client, name: str, tenant: str | None) -> Workload:
@@ -38,10 +41,10 @@ async def explain(
         documents = [(await find(client, name or "", tenant)).document()]
     answers = []
     for document in documents:
-        stated = lookup(document, ("metadata", "namespace"))
-        if tenant and stated not in (None, tenant):
-            raise TenantryError(f"the file names the tenant {quoted(stated)}, and -n another")
-        request = assigned(document, ("metadata", "namespace"), stated or tenant)
+        in_file = lookup(document, ("metadata", "namespace"))
+        if tenant and in_file not in (None, tenant):
+            raise TenantryError(f"the file names the tenant {quoted(in_file)}, and -n another")
+        request = assigned(document, ("metadata", "namespace"), in_file or tenant)
         answers.append(await client.create(PATH, request))
     if output != "table":
         printing.print_data({"workloads": answers}, output)
@@ -68,6 +71,7 @@ async def begin_move(
     image: str | None,
     seconds: float,
 ) -> None:
+    """Create the WorkloadMove, wait until the writers have stopped, and say what to copy."""
     clusters = [placement.cluster for placement in workload.status.placements]
     if source is None and len(clusters) != 1:
         where = some(clusters) or "no cluster"
@@ -96,6 +100,7 @@ async def begin_move(
 async def finish_move(
     client: Client, workload: Workload, image: str | None, seconds: float
 ) -> None:
+    """Tell the hub that the data is copied, and wait until it has compared it and cut over."""
     move = await _unfinished_move(client, workload)
     # Raising `spec.copies` asks for a new comparison, unless one is already running.
     copies = move.spec.copies + (move.status.phase != "Verifying")
@@ -114,7 +119,7 @@ async def finish_move(
 
 async def abort_move(client: Client, workload: Workload) -> None:
     move = await _unfinished_move(client, workload)
-    # The delete is conditional, since a cut-over at this moment would make our message untrue.
+    # Delete only the version just read: if the move has since cut over, it is too late to abort.
     preconditions = {"uid": move.metadata.uid, "resourceVersion": move.metadata.resource_version}
     await client.request("DELETE", _move_path(workload), {"preconditions": preconditions})
     spec = move.spec

@@ -1,4 +1,9 @@
-"""The flags of `tenantry agent`."""
+"""`tenantry agent`: checks its flags, and starts the agent of one member cluster.
+
+The agent runs in or beside that cluster. If the hub cannot reach the cluster, the agent connects to
+the hub and runs the cluster's controllers itself. It can also serve admission webhooks, which
+enforce Rego policies and ask the hub for more quota on demand.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The flags of `tenantry audit`."""
+"""`tenantry audit`: the CLI commands that list and verify the hub's log of who changed what."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,9 @@
-"""The flags of `tenantry backup`, `restore` and `keys`."""
+"""`tenantry backup`, `restore` and `keys`: the CLI commands for the hub's data and keys.
+
+A backup is older than the member clusters' state, so a restored hub writes nothing to them until an
+admin accepts the differences. That begins a new quota epoch, in which each tenant's budget is
+divided among its clusters again. The keys include those that encrypt secrets in etcd.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,9 @@
-"""The flags of `tenantry cluster`."""
+"""`tenantry cluster`: the CLI commands that add, remove, cordon and drain member clusters.
+
+A cluster that the hub can reach is added with `join`. Any other is added with `invite`, and runs an
+agent that connects to the hub. A Workload is a set of manifests that the hub places on clusters,
+and a class is a TenantClass, which holds settings that several tenants share.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,7 @@
-"""The flags of `tenantry dashboard`."""
+"""`tenantry dashboard`: the CLI command that opens the hub's web UI.
+
+It runs a proxy on loopback (`Relay`), which adds the user's credentials to the browser's requests.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The flags of `tenantry demo`."""
+"""`tenantry demo`: the CLI command that shows Tenantry at work on throwaway local clusters."""
 
 
 def demo(*, once: bool = False) -> None:

@@ -1,4 +1,8 @@
-"""The flags of `tenantry doctor`."""
+"""`tenantry doctor`: the CLI command that diagnoses faults from the statuses on the hub.
+
+A link is one component on the path from the hub's API to an object in a member cluster, such as
+etcd, the cluster's credentials or an admission webhook.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""The flags that mean the same in every command."""
+"""The types of the flags that mean the same in every command of the `tenantry` CLI."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,7 +14,8 @@ def _check_name(_: object, name: str | None) -> None:
 
 
 Name = Annotated[str, Parameter(validator=_check_name)]
-"""The name of a tenant or a cluster. An empty one, from an unset variable, would address all."""
+"""The name of a tenant or a cluster. It is validated, since an empty name (from an unset shell
+variable) would make the URL address the whole collection."""
 Output = Annotated[
     Literal["table", "json", "yaml"], Parameter(name="--output", alias="-o", help="The format.")
 ]

@@ -1,4 +1,8 @@
-"""The flags of `tenantry import`."""
+"""`tenantry import`: the CLI command that drafts Tenant manifests for an existing cluster.
+
+It starts from the cluster's namespaces, or from the tenants of Capsule, a multi-tenancy operator.
+The drafts have `enforcement: Observe`, under which Tenantry only warns and refuses no workload.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,8 @@
-"""The flags of `tenantry isolation`."""
+"""`tenantry isolation`: the CLI commands that end or pause the isolation of pods.
+
+When a pod breaches an SLO, a GovernancePolicy can have it isolated: throttled, cut off the network,
+paused or killed. Each isolation is an IsolationTask on the hub. A release undoes its actions.
+"""
 
 from cyclopts import App
 

@@ -1,4 +1,4 @@
-"""The flags of `tenantry kubeconfig`."""
+"""`tenantry kubeconfig`: the CLI command by which an admin gives somebody access to the hub."""
 
 import sys
 

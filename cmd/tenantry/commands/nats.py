@@ -1,4 +1,7 @@
-"""The flags of `tenantry serve` that take violations from NATS."""
+"""The flags by which `tenantry serve` makes the hub consume Violations from NATS JetStream.
+
+A Violation is a monitoring system's report that a pod breaches an SLO.
+"""
 
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -26,6 +29,7 @@ class NatsFlags:
     """The CA of the servers, if not one of the system's."""
 
     def subject(self) -> "Subject":
+        """Check the flags, and return the subject to consume with the settings to connect to it."""
         if find_spec("nats") is None:
             raise TenantryError('--nats-url needs an extra: pip install ".[nats]"')
         from governance.intake.jetstream import Subject
@@ -33,5 +37,5 @@ class NatsFlags:
         if not all(url.startswith(("nats://", "tls://")) for url in self.nats_url.split(",")):
             raise UsageError("--nats-url: must be nats://HOST:PORT or tls://HOST:PORT")
         for path in filter(None, (self.nats_credentials, self.nats_ca)):
-            path.stat()
+            path.stat()  # Fail at once if the file is missing.
         return Subject(self.nats_subject, self.nats_url, self.nats_credentials, self.nats_ca)

@@ -1,4 +1,8 @@
-"""The flags of `tenantry node-agent`."""
+"""`tenantry node-agent`: checks its flags, and starts the agent on one node of a member cluster.
+
+The agent isolates a pod that breaches an SLO: it throttles, cuts off, pauses or kills the pod. A
+release undoes that.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,8 @@
-"""The flags of `tenantry policy`."""
+"""`tenantry policy`: the CLI commands that convert, test and preview admission policies.
+
+The hub distributes two sorts of policy to member clusters: its own AdmissionPolicies, which are
+written in CEL, and Gatekeeper's constraints with their templates.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,7 @@
-"""The flags of `tenantry render`."""
+"""`tenantry render`: the CLI command that shows a diff of the member clusters for a file.
+
+The file holds Tenants, or TenantClasses, which are settings that several tenants share.
+"""
 
 from tenantry.commands.access import AS_KUBECTL, HubAccess
 from tenantry.commands.flags import Files, Output

@@ -1,4 +1,9 @@
-"""The flags of `tenantry rollout`."""
+"""`tenantry rollout`: the CLI commands that follow, pause and undo a change across clusters.
+
+A change reaches the clusters in waves, one group after another, with a wait (the soak time) between
+them. The hub keeps earlier specs as numbered revisions. A tenant's boundary is the part of its spec
+that says what its users and pods may do in a member cluster.
+"""
 
 from typing import Annotated
 

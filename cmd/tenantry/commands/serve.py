@@ -1,4 +1,7 @@
-"""The flags of `tenantry serve`."""
+"""`tenantry serve`: checks its flags, and starts one replica of the hub.
+
+The hub is the control plane: an API server, controllers and a scheduler, with their state in etcd.
+"""
 
 from pathlib import Path
 from typing import Annotated, get_args

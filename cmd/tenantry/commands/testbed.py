@@ -1,4 +1,4 @@
-"""The flags of `tenantry testbed`."""
+"""`tenantry testbed`: the CLI commands that start and stop local clusters to try Tenantry on."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -45,7 +45,9 @@ def up(
 
     if driver == "kind" and real_nodes:
         raise UsageError("--real-nodes: the nodes of --driver kind are always real")
-    paths = testbeds.start(_resolved(directory), clusters, driver, hub=hub, real_nodes=real_nodes)
+    paths = testbeds.start(
+        _directory_or_default(directory), clusters, driver, hub=hub, real_nodes=real_nodes
+    )
     if output == "table":
         print_table(["NAME", "KUBECONFIG"], [*paths.items()])
     else:
@@ -65,11 +67,11 @@ def down(*, directory: Directory = None) -> None:
     """
     from testbed import detached
 
-    detached.tear_down(_resolved(directory))
+    detached.tear_down(_directory_or_default(directory))
     print("test bed stopped")
 
 
-def _resolved(directory: Path | None) -> Path:
+def _directory_or_default(directory: Path | None) -> Path:
     import platformdirs
 
     return (directory or platformdirs.user_cache_path("tenantry") / "testbed").absolute()

@@ -1,4 +1,4 @@
-"""The flags of `tenantry usage`."""
+"""`tenantry usage`: the CLI command that asks the hub for tenants' use of cluster resources."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Parses the values of flags. A bad value is a usage error that names its flag."""
+"""Parses the values of the CLI's flags. A bad value is a usage error that names its flag."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -38,6 +38,7 @@ def pairs(flag: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def moment(flag: str, text: str | None) -> datetime | None:
+    """A date, an RFC 3339 time, or a duration before now."""
     from federation.model.clock import parse_moment
 
     return None if text is None else parsed(flag, text, parse_moment)

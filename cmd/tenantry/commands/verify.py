@@ -1,4 +1,8 @@
-"""The flags of `tenantry verify`."""
+"""`tenantry verify`: the CLI command that tests a tenant's boundary on live member clusters.
+
+The boundary is what the tenant's users and pods may do. The checks impersonate one of those users,
+and send dry runs that ought to be refused.
+"""
 
 from pathlib import Path
 

@@ -1,4 +1,8 @@
-"""The flags of `tenantry workload` and `tenantry explain`."""
+"""`tenantry workload move` and `tenantry explain workload`: the CLI commands for Workloads.
+
+A Workload is a set of manifests that the hub's scheduler places on member clusters. The claims of a
+move are its PersistentVolumeClaims.
+"""
 
 from pathlib import Path
 from typing import Annotated

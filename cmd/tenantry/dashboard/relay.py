@@ -40,13 +40,15 @@ class Relay:
 
     async def serve(self, listener: socket.socket, announce: Callable[[str], object]) -> None:
         app = web.Application(client_max_size=wire.MAX_BODY_BYTES)
-        app.add_routes([web.post("/ticket", self._redeem), web.route("*", "/{_:.*}", self._proxy)])
+        app.add_routes(
+            [web.post("/ticket", self._redeem_ticket), web.route("*", "/{_:.*}", self._proxy)]
+        )
         async with serving(app, listener, handler_cancellation=True, shutdown_timeout=0.1):
             host, port = listener.getsockname()
             await asyncio.to_thread(announce, f"http://{host}:{port}/{ROOT}/#ticket={self._ticket}")
             await asyncio.Future()
 
-    async def _redeem(self, request: web.Request) -> web.Response:
+    async def _redeem_ticket(self, request: web.Request) -> web.Response:
         if not (self._ticket and _has_bearer(request, self._ticket)):
             return _bad_link(request, "that link is used up; run `tenantry dashboard` again")
         self._ticket = None
@@ -56,13 +58,13 @@ class Relay:
         is_public = request.rel_url.raw_parts[1] in ("", ROOT) and ".." not in request.path
         if not (is_public or _has_bearer(request, self._session_key)):
             return _bad_link(request, "open the link that `tenantry dashboard` prints")
-        path, headers = request.rel_url.raw_path, _only(request.headers, _REQUEST_HEADERS)
+        path, headers = request.rel_url.raw_path, _pick_headers(request.headers, _REQUEST_HEADERS)
         body, response = await request.read(), web.StreamResponse()
         try:
             relayed = self._hub.relayed(request.method, path, request.query, body, headers)
             async with relayed as answer:
                 response.set_status(answer.status)
-                response.headers.update(_only(answer.headers, _RESPONSE_HEADERS))
+                response.headers.update(_pick_headers(answer.headers, _RESPONSE_HEADERS))
                 with suppress(ConnectionResetError):  # The browser has left the page.
                     await response.prepare(request)
                     async for chunk in answer.content.iter_any():
@@ -74,7 +76,7 @@ class Relay:
         return response
 
 
-def _only(headers: Mapping[str, str], names: Iterable[str]) -> list[tuple[str, str]]:
+def _pick_headers(headers: Mapping[str, str], names: Iterable[str]) -> list[tuple[str, str]]:
     return [(name, headers[name]) for name in names if name in headers]
 
 
@@ -84,7 +86,11 @@ def _has_bearer(request: web.Request, secret: str) -> bool:
 
 
 def _bad_link(request: web.Request, message: str) -> web.Response:
-    """The page reads `details.kind`, and then keeps the session key that its tabs share."""
+    """A 401 for a bad ticket or key, as opposed to a 401 from the hub.
+
+    The page tells them apart by `details.kind`. After this one it keeps its stored session key,
+    which another tab may still be using.
+    """
     return _failure(request, Unauthorized(message, kind="DashboardLink"))
 
 

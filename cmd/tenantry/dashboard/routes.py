@@ -1,4 +1,7 @@
-"""The hub's routes under /dashboard, which need no credentials: static files and OIDC sign-in."""
+"""The hub's routes under /dashboard, which need no credentials: static files and OIDC sign-in.
+
+The dashboard is the hub's web UI. Once loaded, it reads the hub's API with the user's token.
+"""
 
 from functools import partial
 from pathlib import Path
@@ -41,7 +44,7 @@ def dashboard_routes(oidc: Oidc | None) -> list[web.RouteDef]:
         *(web.get(path, _redirect) for path in ("/", f"/{ROOT}")),
         web.get(f"/{ROOT}/oidc", partial(_oidc_settings, oidc)),
         web.post(f"/{ROOT}/oidc", partial(_redeem_code, oidc)),
-        web.get(f"/{ROOT}/{{name:.*}}", partial(_file, files)),
+        web.get(f"/{ROOT}/{{name:.*}}", partial(_serve_file, files)),
     ]
 
 
@@ -49,7 +52,7 @@ async def _redirect(_: web.Request) -> web.Response:
     return web.Response(status=302, headers={"Location": f"/{ROOT}/"})
 
 
-async def _file(files: dict[str, Path], request: web.Request) -> web.Response:
+async def _serve_file(files: dict[str, Path], request: web.Request) -> web.Response:
     name = request.match_info["name"] or "index.html"
     if (path := files.get(name)) is None:
         raise NotFound(f"the dashboard has no file {quoted(name)}")

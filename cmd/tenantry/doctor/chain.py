@@ -1,7 +1,7 @@
 """The terms in which `tenantry doctor` describes what is wrong.
 
-A request takes effect through a chain of links, from the hub's API down to an object in a member. A
-symptom is one object that is not as it should be. Symptoms with the same cause are one problem.
+A change takes effect through a chain of components (links), from the hub's API down to an object in
+a member cluster. A symptom is one unhealthy object. Symptoms with the same cause are one problem.
 """
 
 from dataclasses import dataclass, field
@@ -17,13 +17,19 @@ class Link(IntEnum):
     API = 1
     ETCD = 2
     SHARD_OWNER = 3
+    """The replica of the hub that runs the controllers for the object."""
     AGENT = 4
+    """A Tenantry process in the member: the cluster's agent, or a node agent."""
     CREDENTIALS = 5
+    """The hub's token and rights in the member."""
     MEMBER = 6
     ADMISSION = 7
     QUOTA_CONTROLLER = 8
+    """The member's own controller, which fills in the status of ResourceQuotas."""
     BUDGET = 9
+    """The tenant's quota across all its clusters, or another quota in its namespace."""
     OBJECT = 10
+    """Anything else that keeps the object from being Ready."""
 
     def __str__(self) -> str:
         return "API" if self is Link.API else self.name.lower().replace("_", " ")

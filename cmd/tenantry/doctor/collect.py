@@ -1,4 +1,9 @@
-"""`tenantry doctor`: it reads the hub's objects, diagnoses them and prints the result."""
+"""`tenantry doctor`, in the CLI: reads the hub's objects, diagnoses them and prints the result.
+
+Each problem is blamed on a `Link`, a component on the path from the hub's API to a member cluster.
+The vitals are the health of the hub's etcd and replicas, which not every user may read. Leftovers
+are namespaces in members that carry a tenant's label, but that no tenant uses.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -33,7 +38,7 @@ _MODELS = (Cluster, Tenant, TenantNamespace, Workload, AdmissionPolicy, Isolatio
 async def run_doctor(
     client: Client, words: Sequence[str], tenant: str | None, style: printing.Style
 ) -> int:
-    """Returns how many problems there are."""
+    """Diagnose the object that `words` name, or everything. Returns the number of problems."""
     if tenant and not words:
         words, tenant = [tenant], None
     wanted = parse_subject(words, [model.kind for model in _MODELS], tenant) if words else None
@@ -56,7 +61,7 @@ async def run_doctor(
 
 
 async def _gather(client: Client) -> Evidence:
-    """From the hub's cache, which answers without etcd. What the user may not see is left out."""
+    """Read from the hub's cache, which works without etcd. Skip what the user may not see."""
 
     async def read(path: str) -> Document:
         try:

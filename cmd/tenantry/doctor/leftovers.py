@@ -19,18 +19,21 @@ NEXT_STEPS = {
     "Retained": "its pods still run; delete the namespace in the member, "
     "or let the tenant list it and select the cluster again",
 }
+"""The advice to print for each reason why a namespace was left behind."""
 
 
 @dataclass(frozen=True)
 class Leftovers:
     by_cluster: list[tuple[str, LeftBehind]]
     not_listed: int = 0
-    """How many more there are than the clusters' statuses hold."""
+    """How many more there are than the clusters' statuses list, since those lists are capped."""
 
 
 def leftovers_in(views: Views, only: Resource | None) -> Leftovers:
+    """The leftovers in the hub's objects. `only` narrows them to one Cluster or Tenant."""
     found: dict[tuple[str, str], LeftBehind] = {}
-    # A tenant's users may not read Clusters, but their Tenant lists what it has retained.
+    # A tenant's users may not read Clusters, but their Tenant lists its retained namespaces:
+    # those that it no longer uses, and that the hub did not delete.
     for tenant in views.view(Tenant).list():
         for retained in tenant.status.retained:
             for name in retained.namespaces:

@@ -1,4 +1,9 @@
-"""Printing what `tenantry doctor` found: the state of each link of the chain, then the problems."""
+"""Prints what `tenantry doctor` found: the state of each link, the leftovers, and the problems.
+
+A link is one component in the chain from the hub's API to an object in a member cluster. A problem
+is one cause with its symptoms, the unhealthy objects. Leftovers are namespaces in members that
+carry a tenant's label, but that no tenant uses.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +14,7 @@ from tenantry.client import printing
 from tenantry.doctor.chain import Link, Problem
 from tenantry.doctor.leftovers import NEXT_STEPS, Leftovers
 
-_MAX_SYMPTOMS = 5
+_MAX_SYMPTOMS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -19,17 +24,18 @@ class Findings:
     """The links that the user may not see."""
     leftovers: Leftovers = field(default_factory=lambda: Leftovers([]))
     store_size: str = ""
+    """How full the hub's etcd is, in words. Empty if that is not known."""
 
 
 def show(findings: Findings, style: printing.Style) -> None:
-    chain = _states(findings.problems, findings.unseen)
+    chain = _link_states(findings.problems, findings.unseen)
     if style == "table":
-        _print(chain, findings)
+        _print_as_text(chain, findings)
         return
     leftovers = findings.leftovers
     document = {
         "chain": chain,
-        "problems": [*map(_document, findings.problems)],
+        "problems": [*map(_problem_document, findings.problems)],
         "leftBehind": [
             {"cluster": cluster, **entry.document(), "nextStep": NEXT_STEPS[entry.reason]}
             for cluster, entry in leftovers.by_cluster
@@ -40,7 +46,7 @@ def show(findings: Findings, style: printing.Style) -> None:
     printing.print_data(document | size, style)
 
 
-def _states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, str]:
+def _link_states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, str]:
     broken = {problem.cause.link for problem in problems}
     if problems and problems[0].stops_everything:
         unseen = [link for link in Link if link > problems[0].cause.link]
@@ -50,7 +56,7 @@ def _states(problems: Sequence[Problem], unseen: Sequence[Link]) -> dict[str, st
     }
 
 
-def _document(problem: Problem) -> Document:
+def _problem_document(problem: Problem) -> Document:
     cause = problem.cause
     symptoms = [{"subject": found.subject, "message": found.message} for found in problem.symptoms]
     return {
@@ -77,7 +83,7 @@ def _print_leftovers(leftovers: Leftovers) -> None:
         print(f"   {reason}: {NEXT_STEPS[reason]}")
 
 
-def _print(chain: dict[str, str], findings: Findings) -> None:
+def _print_as_text(chain: dict[str, str], findings: Findings) -> None:
     problems, etcd = findings.problems, str(Link.ETCD)
     if findings.store_size and chain[etcd] == "ok":
         chain = chain | {etcd: f"ok ({findings.store_size})"}
@@ -89,10 +95,10 @@ def _print(chain: dict[str, str], findings: Findings) -> None:
         where = f"{cause.link}, {cause.place}" if cause.place else str(cause.link)
         print(f"\n{number}. {where}: {cause.what}")
         print(f"   Affects: {some(problem.affected, 10) or 'nothing yet'}")
-        for symptom in symptoms[:_MAX_SYMPTOMS]:
+        for symptom in symptoms[:_MAX_SYMPTOMS_SHOWN]:
             print(f"     {symptom.subject}: {' '.join(symptom.message.split())}")
-        if len(symptoms) > _MAX_SYMPTOMS:
-            print(f"     and {len(symptoms) - _MAX_SYMPTOMS} more, which -o yaml lists")
+        if len(symptoms) > _MAX_SYMPTOMS_SHOWN:
+            print(f"     and {len(symptoms) - _MAX_SYMPTOMS_SHOWN} more, which -o yaml lists")
         print(f"   Fix: {problem.fix}")
     if not problems:
         scope = " in what you may see" if "unknown" in chain.values() else ""

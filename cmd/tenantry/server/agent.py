@@ -2,6 +2,7 @@
 
 It has two jobs, and does either or both. It runs the cluster's controllers for a hub that cannot
 reach the cluster (pull mode), and it serves the cluster's admission webhooks for Rego and quota.
+The first enforces policies written in Rego. The second asks the hub for more quota on demand.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""The sockets that the hub and the agent serve on."""
+"""Opens the listening sockets of the hub, a cluster's agent and `tenantry dashboard`.
+
+It also runs the plain HTTP servers of the last two: the agent's metrics, and the dashboard's proxy.
+"""
 
 import socket
 from collections.abc import AsyncIterator

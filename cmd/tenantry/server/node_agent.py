@@ -1,4 +1,8 @@
-"""The process of `tenantry node-agent`, which throttles or cuts off pods on one node."""
+"""The process of `tenantry node-agent`, which runs on each node of a member cluster.
+
+When the hub decides to isolate a pod that breaches an SLO, this agent throttles, cuts off, pauses
+or kills it. `member` gives the connection to the cluster's API server.
+"""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,4 +1,9 @@
-"""`tenantry restore FILE`: fills an empty etcd from a backup, while no hub is running on it."""
+"""`tenantry restore FILE`: fills an empty etcd from a backup, while no hub is running on it.
+
+It needs the keys of the hub that wrote the backup: the audit key authenticates the file, and the
+`Sealer` decrypts what is encrypted at rest. A marker file stays in the data directory if the
+restore fails, so that a hub does not start there with an empty store.
+"""
 
 from pathlib import Path
 

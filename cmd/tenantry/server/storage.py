@@ -25,13 +25,14 @@ async def connected_etcd(data_dir: Path, urls: list[str], tls: EtcdTls) -> Async
         urls = urls or [await stack.enter_async_context(supervised_etcd(data_dir / "etcd"))]
         etcd = Etcd(urls, tls)
         stack.push_async_callback(etcd.close)
-        await _await_answer(etcd)
+        await _wait_until_reachable(etcd)
         yield etcd
 
 
 async def require_no_unfinished_restore(data_dir: Path, etcd: Etcd) -> None:
     """Refuse to start after a failed restore, since the next attempt needs an empty store."""
     marker = data_dir / RESTORE_MARKER
+    # If etcd has either key, the store is not empty, and opening it makes its own checks.
     if marker.exists() and not (await etcd.get(layout.FORMAT) or await etcd.get(layout.RESTORING)):
         raise TenantryError(
             f"a restore into {data_dir} has not finished; run it again, "
@@ -45,5 +46,5 @@ async def require_no_unfinished_restore(data_dir: Path, etcd: Etcd) -> None:
     stop=stop_after_delay(_START_TIMEOUT_SECONDS),
     reraise=True,
 )
-async def _await_answer(etcd: Etcd) -> None:
+async def _wait_until_reachable(etcd: Etcd) -> None:
     await etcd.get(layout.HEAD)
