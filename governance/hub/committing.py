@@ -1,4 +1,9 @@
-"""Storing changes to IsolationTasks (steps), each in one transaction with its audit record."""
+"""How the hub's controllers store changes to IsolationTasks, together with their audit records.
+
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. A `Step` is one
+change to a task's status. It shares an etcd transaction with its audit record, so neither is stored
+without the other.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

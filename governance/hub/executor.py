@@ -1,8 +1,13 @@
 """The hub controller that escalates, releases and ends each IsolationTask.
 
-It gathers what a task's state machine depends on, stores the next step with its audit record, and
-records an Event. The member cluster carries out the orders that it finds in the task's status.
-Tasks are sharded among the hub's replicas by tenant.
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. To escalate is to
+take its next action, and to release is to undo them all. An order, in the task's status, tells the
+member cluster which actions must be in force. The isolation limits cap how many pods are isolated
+at once, and a preflight is the member's report of the facts needed to check them.
+
+The controller gathers what a task's state machine depends on, stores the next change of status (a
+`Step`) with its audit record, and records an Event. Tasks are sharded among the hub's replicas by
+tenant.
 """
 
 from datetime import UTC, datetime
@@ -26,7 +31,7 @@ from governance.plan.steps import Step, Why
 from tenants.kinds.tenant import Tenant
 
 _BLOCKED_RECHECK_SECONDS = 2
-"""While a limit blocks a Destroy, because the end of another task does not queue this one."""
+"""How often a blocked Destroy is checked again. No event queues it when another task ends."""
 
 
 class Executor:

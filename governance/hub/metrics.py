@@ -1,4 +1,9 @@
-"""The hub's Prometheus metrics about Violations and IsolationTasks."""
+"""The hub's Prometheus metrics about Violations and IsolationTasks.
+
+A Violation reports that a tenant's pod breaches an SLO. Routing matches it to a policy and an
+IsolationTask, which throttles, cuts off, pauses or kills the pod. A step is one change to a task's
+status, and an order tells the member cluster which of the task's actions must be in force.
+"""
 
 import collections
 from collections.abc import Iterator

@@ -1,4 +1,9 @@
-"""Limiting the hub's CPU time that a storm of Violations can take from other controllers."""
+"""Limiting the hub's CPU time that a storm of Violations can take from other controllers.
+
+A Violation reports that a tenant's pod breaches an SLO. Storing and acting on thousands of them
+shares one event loop with the rest of the hub, so that work runs in `async with pacer.paced()`
+blocks.
+"""
 
 import asyncio
 import time

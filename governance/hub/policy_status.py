@@ -1,4 +1,8 @@
-"""The hub controller that shows in a GovernancePolicy's status whether the policy is in force."""
+"""The hub controller that shows in a GovernancePolicy's status whether the policy is in force.
+
+Such a policy says how to isolate a pod that breaches an SLO. It is in force unless its spec has a
+field from a later release of Tenantry, which this hub would not honour.
+"""
 
 from federation.model.conditions import Finding
 from federation.model.resource import UNKNOWN_FIELD, unknown_spec

@@ -1,7 +1,12 @@
 """The hub controller that matches Violations to policies, and creates their IsolationTasks.
 
-Its keys are tenants. A reconcile stores one batch of a tenant's most urgent changes and then goes
-to the back of the queue, so a flood of violations from one tenant does not hold up the others.
+A Violation reports that a tenant's pod breaches an SLO. A GovernancePolicy says what to do about
+that, and an IsolationTask does it: it throttles, cuts off, pauses or kills the pod. A `Route` is
+the outcome for one violation, and a `Step` is a change to an existing task's status.
+
+The controller's keys are tenants. A reconcile stores one batch of a tenant's most urgent changes
+and then goes to the back of the queue, so a flood of violations from one tenant does not hold up
+the others.
 """
 
 import time
@@ -35,17 +40,22 @@ class Router:
         self._choices: dict[str, PolicyChoice] = {}
         """The policy for each violation, by its UID. It is cached because it may evaluate CEL."""
         self._arrivals: dict[str, float] = {}
+        """When each violation was first seen or last changed, for the metric of routing time."""
         self._pacer = CpuPacer()
         self.controller = (
-            Controller("violation-router", self._reconcile, store, workers=1, all_keys=self._reset)
+            Controller(
+                "violation-router", self._reconcile, store, workers=1, all_keys=self._begin_resync
+            )
             .handles(Violation, self._track_violation)
-            .watches(IsolationTask, lambda task: [task.tenant], when=_unblocks, bulk=is_mild)
+            .watches(
+                IsolationTask, lambda task: [task.tenant], when=_calls_for_rerouting, bulk=is_mild
+            )
             .resyncs_on(GovernancePolicy, when=changed(lambda policy: policy.spec))
             .resyncs_on(Tenant, Cluster, when=updated(lambda selected: selected.metadata.labels))
             .also_runs(policies=policy_status_controller(store, recorder).run)
         )
 
-    def _reset(self) -> set[str]:
+    def _begin_resync(self) -> set[str]:
         """Begin a resync: drop the cached choices, and return the tenants that have violations."""
         self._choices.clear()
         return {tenant for tenant, _ in self._violations.list_keys()}
@@ -84,7 +94,7 @@ class Router:
             metrics.MATCH_DURATION.observe(time.monotonic() - arrived)
 
 
-def _unblocks(old: IsolationTask | None, new: IsolationTask | None) -> bool:
+def _calls_for_rerouting(old: IsolationTask | None, new: IsolationTask | None) -> bool:
     """Whether a task has stopped waiting, which makes room for another, or must be replaced."""
     stopped_waiting = old and old.is_waiting and not (new and new.is_waiting)
     return bool(stopped_waiting or (old and new and new.status.superseded))

@@ -1,6 +1,7 @@
 """`POST /alertmanager`: the hub's receiver for version 4 of Alertmanager's webhook.
 
-Each alert becomes a Violation. Its labels name the pod, and the URL or a label names the cluster.
+Each alert becomes a Violation: a record that a tenant's pod breaches an SLO, for which a policy may
+isolate the pod. The alert's labels name the pod, and the URL or a label names the cluster.
 """
 
 import math

@@ -1,8 +1,9 @@
 """Storing the Violations that Alertmanager and NATS deliver to the hub.
 
-Both deliver at least once and in any order. A Violation is named after a digest of the breach's
-identity, so a repeated delivery finds the stored object. The tenant is the owner of the target
-namespace according to the hub, whatever the sender says.
+A Violation reports that a tenant's pod breaches an SLO. Both sources deliver at least once and in
+any order. A Violation is named after a digest of the breach's identity, so a repeated delivery
+finds the stored object. The tenant is the owner of the target namespace according to the hub,
+whatever the sender says.
 """
 
 from collections import Counter
@@ -54,7 +55,7 @@ class Inbox:
         self._pacer = CpuPacer()
 
     async def save(self, deliveries: Sequence[Delivery], actor: str) -> list[IntakeResult]:
-        """Store all that can be stored in etcd, and return a result for each delivery."""
+        """Store each valid delivery that there is room for. Returns one result per delivery."""
         await self._store.catch_up()
         results: dict[int, IntakeResult] = {}
         order = sorted(range(len(deliveries)), key=lambda index: _rank(deliveries[index]))
@@ -116,7 +117,10 @@ class Inbox:
         return IntakeResult("stored")
 
     def _owner_of(self, namespace: str) -> str | None:
-        """The tenant that has claimed this namespace name, itself or through a TenantNamespace."""
+        """The tenant that owns this namespace name, itself or through a TenantNamespace.
+
+        The store keeps a claim for each name in use, which names its holder as `Kind "name"`.
+        """
         claim = layout.claim_key(Claim("namespace", namespace, ""))
         kind, _, name = self._store.cache.claims.get(claim, "").partition(" ")
         if kind != TenantNamespace.kind.name:

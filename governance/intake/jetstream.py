@@ -1,6 +1,7 @@
 """The hub's consumer of Violations from a NATS JetStream subject.
 
-Each message is the JSON of a Violation's spec. It is acknowledged only once it is stored in etcd.
+A Violation reports that a tenant's pod breaches an SLO. Each message is the JSON of a Violation's
+spec, and is acknowledged only once it is stored in etcd.
 """
 
 import asyncio
@@ -24,10 +25,12 @@ from governance.hub import metrics
 from governance.intake.inbox import Delivery, Inbox
 
 CONSUMER = "tenantry"
+"""The name of the durable JetStream consumer."""
 
 _SOURCE = "nats"
 _BATCH_SIZE = 100
 _MAX_BACKLOG = 10_000
+"""Fetching stops at this many messages, so that they can be stored and acknowledged."""
 _ACK_SECONDS = 10
 _BACKOFF = Backoff(first=0.5, longest=10)
 

@@ -1,4 +1,9 @@
-"""The GovernancePolicy and GovernanceSettings kinds, by which an admin controls isolation."""
+"""The GovernancePolicy and GovernanceSettings kinds, by which an admin controls isolation.
+
+To isolate a pod is to throttle, cut off, pause or kill it. A policy on the hub says which
+Violations (reports that a pod breaches an SLO) lead to which of those actions. The settings can
+pause or rate-limit isolation in all clusters.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Self

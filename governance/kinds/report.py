@@ -1,8 +1,10 @@
 """The IsolationReport kind: a member cluster's answer to the IsolationTask of the same name.
 
-Two of the member worker's controllers write it. One reports the preflight, which holds the facts
-that the hub needs to check the isolation limits (caps on how many pods are isolated at once). The
-other reports the execution of an order, which is the hub's list of actions to put in force.
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. Two of the member
+worker's controllers write the report, and the hub reads it. One reports the preflight, which holds
+the facts that the hub needs to check the isolation limits (caps on how many pods are isolated at
+once). The other reports the execution of an order, which is the hub's list of actions to put in
+force.
 """
 
 from federation.model.base import Model, OmitEmpty

@@ -1,6 +1,8 @@
 """The rules of a GovernancePolicy: its actions on a pod, their release, and the isolation limits.
 
-The isolation limits cap how many pods are isolated at once, so that a service stays up.
+To isolate a pod that breaches an SLO is to throttle, cut off, pause or kill it, and a release
+undoes that. The isolation limits cap how many pods are isolated at once, so that a service stays
+up.
 
 Each IsolationTask holds a copy of the rules that its policy had when the task was created.
 """
@@ -23,6 +25,7 @@ MAX_LIFETIME = timedelta(hours=24)
 """The longest that an isolation lasts, and that an unresolved Violation is kept."""
 
 _AMOUNT_RANGES = {"cpu": ("ThrottleCPU", "10m", "1k"), "memory": ("LimitMemory", "4Mi", "1Pi")}
+"""By field of `Action`: the action type that takes it, and its least and greatest value."""
 
 
 def _check_duration(text: str) -> str:

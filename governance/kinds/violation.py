@@ -1,6 +1,7 @@
 """The Violation kind: a report that a tenant's pod is in breach of an SLO.
 
-The hub matches each Violation to a GovernancePolicy, and records the result in its status.
+The hub matches each Violation to a GovernancePolicy, and records the result in its status. A match
+starts or joins an IsolationTask, which throttles, cuts off, pauses or kills the pod.
 """
 
 from collections.abc import Iterable

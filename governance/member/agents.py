@@ -1,8 +1,12 @@
 """A member worker's client for the node agents, which isolate pods on their nodes.
 
+An order (`NodeOrder`) tells an agent to throttle, cut off, pause or kill one pod, or to undo that.
+A hold is the agent's statement that such an order is in force.
+
 Each agent announces its address and the orders that it has in force on a Lease. The worker keeps a
 CA in a Secret of the member, issues the agents' certificate from it, and calls them over gRPC with
-mutual TLS. It writes neither Secret until the first agent has announced itself.
+mutual TLS. It writes the Secrets of the CA and of that certificate only once the first agent has
+announced itself.
 """
 
 import base64

@@ -1,6 +1,10 @@
 """Listing the isolations that accepting a pending restore of the hub would end in a member.
 
-No open IsolationTask is restored, and the worker releases every pod that no task asks to isolate.
+An isolation throttles, cuts off or pauses a pod for as long as an IsolationTask on the hub asks for
+it. No open task is restored from a backup, and the worker releases every pod that no task asks to
+isolate.
+
+The member worker runs this comparison, and `tenantry restore diff` shows its lines.
 """
 
 from governance.member.agents import NodeAgents

@@ -1,8 +1,11 @@
 """The member controller that carries out the orders in IsolationTasks, and reports how it went.
 
-An order says which of a task's actions must be in force. It is sent to the node agent of each of
-the task's pods. For a Destroy, the pod is then deleted. Orders are idempotent, so each is sent
-again from time to time, and whenever an agent has restarted or no longer announces it.
+A task isolates pods that breach an SLO, with actions such as ThrottleCPU, Pause and Destroy. Its
+order, which the hub writes, says which of those actions must be in force. It is sent to the node
+agent of each of the task's pods. For a Destroy, the pod is then deleted. Orders are idempotent, so
+each is sent again from time to time, and whenever an agent has restarted or no longer announces it
+on its Lease (as a hold). An agent answers with receipts: the old and the new value of each limit
+that it set.
 """
 
 import asyncio
@@ -75,7 +78,7 @@ class Isolator(MemberController):
         self._pods.require_synced()
         if key not in self._first_tried or self._first_tried[key][0] != order.sequence:
             self._first_tried[key] = order.sequence, time.monotonic()
-        pods = [pod for pod in task.status.pods if self._live(pod)]
+        pods = [pod for pod in task.status.pods if self._live_pod(pod)]
         leaving = [str(pod) for pod in pods if self._is_ending(pod)]
         results = await asyncio.gather(*(self._execute(task, order, pod) for pod in pods))
         errors = sorted((error for error in results if isinstance(error, TenantryError)), key=str)
@@ -130,13 +133,13 @@ class Isolator(MemberController):
             if error.code not in (404, 409):  # The pod is gone, or another has taken its name.
                 raise
 
-    def _live(self, pod: PinnedPod) -> Document | None:
+    def _live_pod(self, pod: PinnedPod) -> Document | None:
         live = self._pods.get(pod.name, pod.namespace)
         return live if live and live["metadata"]["uid"] == pod.uid else None
 
     def _is_ending(self, pod: PinnedPod) -> bool:
         """Whether the pod is gone or is being deleted."""
-        return (live := self._live(pod)) is None or live["ending"]
+        return (live := self._live_pod(pod)) is None or live["ending"]
 
 
 def _with_reason(receipt: IsolationReceipt) -> IsolationReceipt:

@@ -1,8 +1,10 @@
 """The member controller that looks after the node agents, which isolate pods on their nodes.
 
-It issues and renews the agents' certificate. It also releases every pod that an agent still
-isolates although no IsolationTask asks for that, as after a task is deleted or the hub is restored.
-Its keys are the names of nodes, and one more for the certificate.
+To isolate a pod is to throttle, cut off or pause it. An IsolationTask asks for that with a numbered
+order, and an agent announces each order that it has in force as a hold. This controller issues and
+renews the agents' certificate. It also releases every pod that an agent still isolates although no
+IsolationTask asks for that, as after a task is deleted or the hub is restored. Its keys are the
+names of nodes, and one more for the certificate.
 """
 
 from federation.runtime.controller import Controller
@@ -15,7 +17,7 @@ from sync.runtime.member import Member
 
 _RENEWAL_SECONDS = 86400
 _CERTIFICATES = "/certificates"
-"""No node can have this name."""
+"""The queue key for renewing the certificate. No node can have this name."""
 
 
 def node_upkeep_controller(member: Member, agents: NodeAgents, tasks: SelectedTasks) -> Controller:
@@ -28,7 +30,8 @@ def node_upkeep_controller(member: Member, agents: NodeAgents, tasks: SelectedTa
         wanted = {task.metadata.uid for task in tasks}
         for hold in agent.holds if (agent := agents.on(node)) else ():
             if hold.task not in wanted:
-                # The release reuses the order's number, so a worker with newer state can undo it.
+                # An order without actions is a release. It reuses the hold's number, so that a
+                # worker with newer state can undo it.
                 await agents.send(node, NodeOrder(**dict(hold)))
         return None
 

@@ -1,9 +1,9 @@
 """The member controller that reports what the hub needs to check a task's isolation limits.
 
-Those limits cap how many pods are isolated at once. The report is the IsolationTask's preflight:
-which pods it targets, which replicas and PodDisruptionBudgets depend on them, and whether a
-destroyed pod could be replaced. It is kept current while the task waits to begin, and while a
-Destroy is still ahead.
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. The limits cap how
+many pods are isolated at once. The report is the task's preflight: which pods it targets, which
+replicas and PodDisruptionBudgets depend on them, and whether a destroyed pod could be replaced. It
+is kept current while the task waits to begin, and while a Destroy is still ahead.
 """
 
 from collections import Counter, defaultdict
@@ -57,14 +57,16 @@ class PreflightReporter(MemberController):
         pdbs = [pdb for namespace in owned for pdb in self._pdbs.list(namespace)]
         preflight = run_preflight(task, pods, pdbs)
         if task.spec.rules.destroys and not task.spec.rules.budget.ignore_room:
-            preflight = preflight.but(lacks_room=await self._irreplaceable(preflight.pods))
+            preflight = preflight.but(
+                lacks_room=await self._first_irreplaceable_pod(preflight.pods)
+            )
         if task.spec.rules.dry_run:
             preflight = await self._with_obstacle(task, preflight)
         await self._tasks.report(task, IsolationReportStatus(sighting=preflight))
         return _REFRESH_SECONDS
 
     async def _with_obstacle(self, task: IsolationTask, preflight: Preflight) -> Preflight:
-        """For a dry run, add why a node would not carry out one of the task's orders."""
+        """For a dry run, add why a node would refuse the actions at some stage of the task."""
         actions, container = task.spec.rules.actions, task.spec.target.container
         orders = [[action for action in actions if action.delay <= last.delay] for last in actions]
         for pod in preflight.pods:
@@ -78,7 +80,7 @@ class PreflightReporter(MemberController):
                     return blamed.but(obstacle=f"{pod} {why}")
         return preflight
 
-    async def _irreplaceable(self, pods: Sequence[PinnedPod]) -> str:
+    async def _first_irreplaceable_pod(self, pods: Sequence[PinnedPod]) -> str:
         """The first pod whose replacement would fit on no node. What it frees is not counted."""
         room = NodeRoom(self._capacity())
         for index, pod in enumerate(pods):

@@ -1,4 +1,8 @@
-"""The open IsolationTasks that one controller of a member worker acts on, and its reports."""
+"""The open IsolationTasks that one controller of a member worker acts on, and its reports.
+
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. It is open until it
+has ended. The controller answers the hub in an IsolationReport of the same name.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -38,7 +42,7 @@ class SelectedTasks:
         return [key for key in keys if self.get(key)]
 
     async def report(self, task: IsolationTask, status: IsolationReportStatus) -> None:
-        """Send the report, unless the hub has it already or the task has moved on meanwhile."""
+        """Send the report, unless the hub has it already or the task is no longer selected."""
         if self.get(task.key):
             try:
                 await self._reporter.send(task.name, status, task.tenant)

@@ -1,8 +1,11 @@
 """The node agent's process, which runs on each node of a member and isolates pods there.
 
-It announces its address and its orders in force on a Lease. The cluster's worker sees the Lease,
-puts a certificate into a Secret, and then sends orders over gRPC. The enforcer starts before all of
-that, so the orders in the journal expire on time even if the API server cannot be reached.
+An order (`NodeOrder`) tells the agent to throttle, cut off, pause or kill one pod until a deadline.
+The enforcer carries orders out, and keeps them in a journal on the node's disk.
+
+The agent announces its address and its orders in force on a Lease. The cluster's worker sees the
+Lease, puts a certificate into a Secret, and then sends orders over gRPC. The enforcer starts before
+all of that, so the orders in the journal expire on time even if the API server cannot be reached.
 """
 
 import asyncio
@@ -39,7 +42,7 @@ _CERTIFICATE_SECRET = WatchSpec(SECRET, HUB_NAMESPACE, names=[protocol.AGENT_SEC
 
 log = structlog.get_logger()
 
-_retried = retry(
+_with_retries = retry(
     retry=retry_if_exception_type(RemoteError),
     wait=wait_fixed(2),
     before_sleep=lambda attempt: log.warning(
@@ -79,7 +82,7 @@ class NodeAgent:
                     await self._announce(address, journal)
 
     async def _node(self) -> Document:
-        return await _retried(self._client.get)(NODE.path(self._settings.node))
+        return await _with_retries(self._client.get)(NODE.path(self._settings.node))
 
     async def _announce(self, address: str, journal: Journal) -> None:
         """Write the Lease on each change. Also repeat it, since it is deleted with the Node."""
@@ -92,7 +95,7 @@ class NodeAgent:
             )
             if current != last or time.monotonic() >= due:
                 lease = _lease(await self._node(), current)
-                await _retried(self._client.apply)(LEASE.path_of(lease), lease)
+                await _with_retries(self._client.apply)(LEASE.path_of(lease), lease)
                 last, due = current, time.monotonic() + _ANNOUNCEMENT_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(due - time.monotonic()):

@@ -1,6 +1,7 @@
 """Finding a pod's cgroup on its node, under cgroup v1 or v2 and the cgroupfs or systemd driver.
 
-A pod is found by searching for its UID, so the node agent never uses a path that a caller sent.
+The node agent needs the cgroup to throttle, pause or kill the pod. It searches for the pod's UID,
+and so never uses a path that a caller sent.
 """
 
 import os
@@ -59,7 +60,7 @@ class Cgroup:
         return [*filter(None, own), *(pid for sub in self.children() for pid in sub.processes())]
 
     def pods(self) -> Iterator[tuple[str, Self]]:
-        """Each pod's UID and cgroup. The search stops at a pod, which could fake one inside."""
+        """Each pod's UID and cgroup. A pod's cgroup is not searched: it could hold a fake one."""
         for child in self.children():
             if match := _POD.fullmatch(child.path.name):
                 if "kubepods" in str(self.path):

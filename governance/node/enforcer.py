@@ -1,9 +1,10 @@
 """The part of the node agent that accepts orders, and keeps each pod as its orders say.
 
-An order is the full list of actions that one IsolationTask wants in force on one pod, with a
-sequence number and a deadline. The enforcer checks a new order, stores it in the journal on disk,
-and then applies all of that pod's orders together. An order with a lower number than the task's
-last one is refused, so a delayed request cannot undo a release.
+An order is the full list of actions (throttle, cut off, pause or kill) that one IsolationTask wants
+in force on one pod, with a sequence number and a deadline. The enforcer checks a new order, stores
+it in the journal on disk, and then applies all of that pod's orders together, through a `Sandbox`:
+the pod's cgroups and network. An order with a lower number than the task's last one is refused, so
+a delayed request cannot undo a release (an order with no actions).
 
 A controller applies each pod's orders again every few seconds, because a reload of systemd or a
 restarted container can undo a limit. It also drops an order at its deadline, which releases the

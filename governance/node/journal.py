@@ -3,7 +3,8 @@
 To isolate a pod, the agent overwrites limits such as the CPU quota of the pod's cgroup. The kernel
 does not keep the old values, so an agent that restarted could not otherwise release the pod. The
 journal has one JSON file for each pod, named after its UID. A file holds the last order of each
-IsolationTask, with its deadline, and the original value of each limit that was changed.
+IsolationTask (the actions that it wants in force on the pod), with its deadline, and the original
+value of each limit that was changed.
 
 It is a write-ahead journal. An order is stored before it is carried out, and a limit's original
 value is stored before the limit is changed. So after a crash at any point, the agent can finish or
@@ -81,6 +82,7 @@ class Journal:
             self._records[uid] = record
 
     def in_force(self) -> list[Hold]:
+        """The task, pod, number and deadline of each order that has actions."""
         orders = (order for record in self._records.values() for order in record.orders.values())
         active = (dict(order) for order in orders if order.actions)
         return [Hold(**{name: order[name] for name in Hold.model_fields}) for order in active]

@@ -1,6 +1,7 @@
 """Reading and writing the CPU quota, memory limit and freezer of a cgroup, under cgroup v1 or v2.
 
-The node agent treats every limit as one number of which less is tighter, so that it can combine and
+The node agent tightens these limits to isolate a pod that breaches an SLO, and restores them to
+release it. It treats every limit as one number of which less is tighter, so that it can combine and
 restore all of them in the same way. An on-off limit is either `BLOCKED` or `UNLIMITED`.
 """
 
@@ -21,7 +22,9 @@ UNLIMITED = 2**62
 BLOCKED = 0
 
 _MIN_CPU_QUOTA = 1000
+"""The least that the kernel accepts, in microseconds."""
 _HEADROOM_BYTES = 2 * 1024 * 1024
+"""How far above the usage a memory limit is set, if cgroup v1 would refuse the wanted one."""
 _FREEZE_SECONDS = 2
 
 

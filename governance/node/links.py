@@ -1,4 +1,8 @@
-"""Asking the kernel, over rtnetlink, which of the node's network devices lead into a pod."""
+"""Asking the kernel, over rtnetlink, which of the node's network devices lead into a pod.
+
+The node agent cuts a pod off the network by filtering those devices, such as the node's end of a
+veth pair. `Link` is the kernel's word for a network device.
+"""
 
 import os
 import socket

@@ -1,8 +1,10 @@
 """The messages between a member worker and a node agent: JSON, over gRPC with mutual TLS.
 
-The worker sends a `NodeOrder` for one pod. The agent answers with a `NodeResponse`, or with the
-status FAILED_PRECONDITION for `OrderRefused` and ABORTED for any other failure. Agents and workers
-of different releases talk to each other, and may reject a message with an unknown field.
+The worker sends a `NodeOrder`, which lists the actions (throttle, cut off, pause or kill) to have
+in force on one pod that breaches an SLO. The agent answers with a `NodeResponse`, whose receipts
+give the old and the new value of each limit, or with the status FAILED_PRECONDITION for
+`OrderRefused` and ABORTED for any other failure. Agents and workers of different releases talk to
+each other, and may reject a message with an unknown field.
 """
 
 import base64

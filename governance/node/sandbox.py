@@ -1,9 +1,10 @@
-"""Applying orders to one pod's cgroups and network, on its node.
+"""How the node agent applies orders to one pod's cgroups and network, which are its `Sandbox`.
 
-Several IsolationTasks can have an order on the same pod. Each action of an order becomes a wanted
-value for one or more limits: the CPU quota, the memory limit, the freezer or the network. Every
-limit is a number of which less is tighter, so the pod simply gets the lowest value that any order
-wants, and never a looser one than it had.
+An order lists the actions that one IsolationTask wants in force on a pod that breaches an SLO.
+Several tasks can have an order on the same pod. Each action of an order becomes a wanted value for
+one or more limits: the CPU quota, the memory limit, the freezer or the network. Every limit is a
+number of which less is tighter, so the pod simply gets the lowest value that any order wants, and
+never a looser one than it had.
 
 Before a limit is first changed, its value is saved in the journal on disk. That value is restored
 when no order wants the limit any more, so overlapping tasks can end in any order. If the kernel
@@ -52,7 +53,7 @@ class Sandbox:
         wanted: dict[str, int] = {}
         wanted_by: dict[str, list[str]] = {}
         failures: dict[str, TenantryError] = {}
-        # Each action fails alone, so that a container that is down does not open the network.
+        # One action's failure, as on a stopped container, must not lift the pod's other limits.
         for order, action in self._actions:
             try:
                 for key, value in self._wanted_limits(order, action).items():

@@ -1,4 +1,8 @@
-"""`tenantry node-agent --self-test`: trying each isolation action on a scratch process."""
+"""`tenantry node-agent --self-test`: trying each isolation action on a scratch process.
+
+The node agent isolates a pod by throttling it, limiting its memory, cutting off its network,
+pausing it or killing it. This shows whether each of those, and undoing it, works on this node.
+"""
 
 import asyncio
 import subprocess
@@ -35,7 +39,7 @@ async def self_test(root: Cgroup) -> AsyncIterator[tuple[str, str | None]]:
     with _scratch(root) as (cgroup, process), tempfile.TemporaryDirectory() as state:
         journal, uid = Journal(Path(state)), str(uuid.uuid4())
 
-        async def order(*actions: Action) -> None:
+        async def apply_actions(*actions: Action) -> None:
             until = now() + timedelta(minutes=1)
             request = NodeOrder(task=uid, pod=uid, sequence=0, deadline=until, actions=[*actions])
             journal[uid] = PodRecord(orders={uid: request}, saved=journal[uid].saved)
@@ -61,14 +65,14 @@ async def self_test(root: Cgroup) -> AsyncIterator[tuple[str, str | None]]:
         ]
         for action, has_effect in checks:
             try:
-                await order(action)
+                await apply_actions(action)
                 problem = None if await has_effect() else "it has no effect"
-                await order()
+                await apply_actions()
                 yield action.type, "it outlasts its release" if await has_effect() else problem
             except (TenantryError, OSError) as error:
                 yield action.type, str(error)
         try:
-            await order(Action(type="Destroy"))
+            await apply_actions(Action(type="Destroy"))
             is_dead = process.status() == psutil.STATUS_ZOMBIE
             yield "Destroy", None if is_dead else "it has no effect"
         except TenantryError as error:

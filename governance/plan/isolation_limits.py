@@ -1,8 +1,10 @@
 """Deciding which waiting IsolationTasks may begin. It runs in the hub, and does no I/O.
 
-The isolation limits keep a flood of violations from taking a service down. They bound how many of
-a tenant's pods are isolated in one cluster, how many replicas must stay healthy, and how many
-isolations begin each minute in the whole fleet. They have nothing to do with a tenant's quota.
+A task throttles, cuts off, pauses or kills pods that breach an SLO. The isolation limits keep a
+flood of such breaches from taking a service down. They bound how many of a tenant's pods are
+isolated in one cluster, how many replicas must stay healthy, and how many isolations begin each
+minute in the whole fleet. A policy sets the first two under `budget`, but they have nothing to do
+with a tenant's quota.
 
 The limits are checked against a task's preflight, in which the member cluster reports the task's
 pods and the groups of replicas (quorums) that they belong to. A preflight can be a moment old, so

@@ -1,5 +1,9 @@
 """Routing a Violation to a GovernancePolicy and an IsolationTask. It runs in the hub. No I/O.
 
+A Violation reports that a tenant's pod breaches an SLO. A policy says what to do about that, and a
+task does it: it throttles, cuts off, pauses or kills the pod, until the pod is released. A task
+waits until the caps on isolated pods let it begin. A `Step` is one change to a task's status.
+
 Violations of the same target under the same policy share one task. A violation normally gets only
 one task, so that a pod which a person has released stays released. It gets another only if its
 task is marked as superseded, which happens when the policies change before the task has acted.
@@ -53,7 +57,8 @@ def choose_policy(violation: Violation, views: Views) -> PolicyChoice:
     candidates = (
         policy
         for policy in views.view(GovernancePolicy).list()
-        if policy.spec.match.slo == slo and _selects(policy.spec.match, violation.tenant, views)
+        if policy.spec.match.slo == slo
+        and _applies_to_tenant(policy.spec.match, violation.tenant, views)
     )
     for policy in sorted(candidates, key=_precedence):
         if (mismatch := _mismatch(policy.spec.match, violation, views)) is None:
@@ -92,7 +97,7 @@ def routes(
         yield from (_superseded(task, now) for task in outdated.values())
         return
 
-    can_be_joined = filter(_joinable, by_name.values())
+    can_be_joined = filter(_is_joinable, by_name.values())
     joinable = {_join_key(task.spec.policy, task.spec.target): task for task in can_be_joined}
     waiting_specs = (task.spec for task in by_name.values() if task.is_waiting)
     waiting = Counter(_queue_key(spec.policy, spec) for spec in waiting_specs)
@@ -123,7 +128,7 @@ def _precedence(policy: GovernancePolicy) -> tuple[bool, int, str]:
     return policy.spec.dry_run, -policy.spec.priority, policy.name
 
 
-def _selects(match: Match, name: str, views: Views) -> bool:
+def _applies_to_tenant(match: Match, name: str, views: Views) -> bool:
     """Whether the match applies to the tenant of this name."""
     tenant = views.view(Tenant).get(name)
     return not match.tenants or bool(tenant and match.tenants.matches(name, tenant.metadata.labels))
@@ -166,7 +171,7 @@ def _superseded(task: IsolationTask, now: datetime) -> Step:
     return step(task, "supersede", why, phase="Released", superseded=True, ended_at=now)
 
 
-def _joinable(task: IsolationTask) -> bool:
+def _is_joinable(task: IsolationTask) -> bool:
     return task.is_open and task.status.phase != "Releasing" and not task.spec.released
 
 

@@ -1,4 +1,8 @@
-"""A step, which is one change to an IsolationTask's status, and its audit record. No I/O."""
+"""A step, which is one change to an IsolationTask's status, and its audit record. No I/O.
+
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. The hub's controllers
+compute steps, and store each with its audit record.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -8,6 +12,7 @@ from federation.kinds.audit import AuditRecord
 from governance.kinds.task import IsolationTask
 
 Result = Literal["Done", "Ordered", "Failed"]
+"""`Ordered` means that the member cluster has been told to act, and has not yet confirmed it."""
 
 
 class Why(NamedTuple):

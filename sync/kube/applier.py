@@ -9,7 +9,9 @@ Two things could make a controller write forever. A mutating webhook may alter e
 the object never matches: the Applier remembers the altered result, and accepts it. Another
 controller may undo each write: the Applier then stops for a while, with the reason `HotLoop`.
 
-Each write returns a `Change`. Each failure is an `ApplyError` with a reason and a subject.
+Each write returns a `Change`. Each failure is an `ApplyError` with a reason, and a subject that
+names what is to blame. The controllers of a member worker are the callers. They annotate each
+wanted object with a digest of its content, which tells our own change from somebody else's.
 """
 
 import asyncio
@@ -43,6 +45,7 @@ _HOT_LOOP_WRITES = 50
 _NO_SUCH_VERSION = "1"
 """An apply that names this version creates a missing object, and conflicts with an existing one."""
 _CODES_THAT_QUOTE_VALUES = (400, 422, 500)
+"""The message of such an answer may quote the object, so it is withheld for a Secret."""
 
 Action = Literal["created", "updated", "restored", "deleted"]
 """`updated` means that the wanted object changed. `restored` undoes somebody else's change."""

@@ -1,4 +1,7 @@
-"""A certificate authority that is stored in a Secret in a member, so that it survives restarts."""
+"""A certificate authority that is stored in a Secret in a member, so that it survives restarts.
+
+One such CA signs the node agents' certificates, and another that of the admission webhook.
+"""
 
 import base64
 

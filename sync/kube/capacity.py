@@ -2,6 +2,9 @@
 
 Nodes that look the same to a pod are kept as one `NodeGroup`, so selectors and taints are checked
 once for each group. `NodeRoom` then counts node by node, because a pod must fit on a single node.
+
+A member worker reports its cluster's `Capacity`, and the hub's scheduler places Workloads by it.
+The worker also uses it before it kills a pod for breaching an SLO, to see if a replacement fits.
 """
 
 from collections import Counter
@@ -20,9 +23,12 @@ INSUFFICIENT_CAPACITY = "InsufficientCapacity"
 """The nodes have too little free. The subject is the resource, if one alone is to blame."""
 
 _MAX_NODES = 1000
+"""About this many nodes are listed in a `Capacity`. The emptiest of each group are kept."""
 _MAX_LABEL_VALUES = 32
+"""A node label with more values than this, such as the hostname, is ignored."""
 _SOFT_TAINT = ":PreferNoSchedule"
 _SCORED = ("cpu", "memory")
+"""The resources from which `free_fraction` is computed."""
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _REQUIRED_TERMS = ("affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms")
 
@@ -146,11 +152,11 @@ class NodeRoom:
 
     def node_refusal(self, pod: PodRequirements) -> Restriction | None:
         """Why no replica could ever run here, however empty the cluster were."""
-        return (self._fits.get(pod.key) or self._first_fit(pod)).refusal
+        return (self._fits.get(pod.key) or self._compute_fit(pod)).refusal
 
     def fit(self, pod: PodRequirements) -> int:
         """How many more replicas have room, each on one node."""
-        fit = self._fits.get(pod.key) or self._first_fit(pod)
+        fit = self._fits.get(pod.key) or self._compute_fit(pod)
         if fit.seen < len(self._reserved_on):
             self._recount(fit, pod, fit.rooms.keys() & self._reserved_on[fit.seen :])
         return fit.total
@@ -183,20 +189,22 @@ class NodeRoom:
         if fit.rooms and not fit.total:
             fit.shortage = _shortage(pod.requests, [self._nodes[node] for node in fit.rooms])
 
-    def _first_fit(self, pod: PodRequirements) -> _Fit:
+    def _compute_fit(self, pod: PodRequirements) -> _Fit:
         fit = self._fits[pod.key] = _Fit({})
         if not pod.requests:
             fit.total = UNLIMITED
             return fit
         selected = [pair for pair in self._groups if self._selects(pod, pair[0].labels)]
         tolerated = [pair for pair in selected if _tolerates(pod.tolerations, pair[0].taints)]
-        large_enough = (nodes for group, nodes in tolerated if _holds(group, pod.requests))
+        large_enough = (
+            nodes for group, nodes in tolerated if _is_large_enough(group, pod.requests)
+        )
         fit.rooms = {node: 0 for nodes in large_enough for node in nodes}
         self._recount(fit, pod, fit.rooms)
         if fit.rooms:
             return fit
         if tolerated:
-            message = f"no node is large enough for a replica ({_listed(pod.requests)})"
+            message = f"no node is large enough for a replica ({_requests_text(pod.requests)})"
             fit.refusal = Restriction("NodesTooSmall", message)
         elif selected:
             taint = selected[0][0].taints[0]
@@ -228,7 +236,7 @@ def quantity_of(resource: str, milli: int) -> Quantity:
     return Quantity(milli, binary=resource.endswith(("memory", "storage")))
 
 
-def _listed(requests: Milli) -> str:
+def _requests_text(requests: Milli) -> str:
     return listed({name: quantity_of(name, requests[name]) for name in requests if name != "pods"})
 
 
@@ -238,10 +246,10 @@ def _shortage(requests: Milli, nodes: Sequence[Milli]) -> Restriction:
             wanted, found = quantity_of(name, need), quantity_of(name, most)
             message = f"no node has {wanted} free {name} (the most is {found})"
             return Restriction(INSUFFICIENT_CAPACITY, message, name)
-    return Restriction(INSUFFICIENT_CAPACITY, f"no node has all of {_listed(requests)} free")
+    return Restriction(INSUFFICIENT_CAPACITY, f"no node has all of {_requests_text(requests)} free")
 
 
-def _holds(group: NodeGroup, requests: Milli) -> bool:
+def _is_large_enough(group: NodeGroup, requests: Milli) -> bool:
     return all(group.allocatable.get(name, 0) >= need for name, need in requests.items())
 
 

@@ -1,4 +1,8 @@
-"""An HTTP client for a Kubernetes API server, or for the hub. Objects are plain dictionaries."""
+"""An HTTP client for a Kubernetes API server, or for the hub. Objects are plain dictionaries.
+
+The hub (Tenantry's control plane) serves a Kubernetes-style API, so member workers, agents and the
+CLI all use this one client. A refusal is raised as `StatusError`, and no answer as `Unreachable`.
+"""
 
 import asyncio
 import os
@@ -28,7 +32,8 @@ _DOWNLOAD_TIMEOUT = 600.0
 _PAGE_SIZE = 500
 _MAX_EVENT_BYTES = 8 * 1024 * 1024
 _MAX_BATCH_BYTES = 2 * 1024 * 1024 * 1024
-"""The first line of an agent's feed holds all that it sees, which can be as much as etcd holds."""
+"""The longest line that `lines` takes. The hub streams changes to a pull agent as JSON lines, and
+the first holds every object that the agent may see, which can be as much as etcd holds."""
 _LARGE_BODY_BYTES = 48 * 1024
 _LARGE_BODIES_IN_FLIGHT = 3
 _MAX_THROTTLED_RETRIES = 3
@@ -311,7 +316,7 @@ class Client:
                         raise StatusError.from_response(response.status, await response.read())
                 await asyncio.sleep(1)
         except _TRANSPORT_ERRORS as error:
-            raise Unreachable(f"cannot reach {self.server}: {_explained(error)}") from error
+            raise Unreachable(f"cannot reach {self.server}: {_describe_failure(error)}") from error
 
 
 def _warning(header: str) -> str:
@@ -343,7 +348,7 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[Document]:
         yield event
 
 
-def _explained(error: Exception) -> str:
+def _describe_failure(error: Exception) -> str:
     match error:
         case TimeoutError():
             return "no answer in time"

@@ -7,6 +7,8 @@ that Tenantry designs itself, because it writes them just as the API server will
 (`0.5` becomes `500m`). It reads `metadata.managedFields` instead: whoever changes or removes a
 field takes it from our field manager, so an object is unchanged if we still own all that we
 applied. This check needs no content, so a cache can drop it, and never holds a Secret's values.
+
+A member worker runs one of the checks before each apply, and skips the write if the object matches.
 """
 
 from collections.abc import Callable, Collection, Iterator

@@ -1,4 +1,9 @@
-"""Summing up a member's nodes, classes and services for the status of its Cluster. No I/O."""
+"""Summing up a member's nodes, classes and services for the status of its Cluster. No I/O.
+
+The member worker calls these functions with what its informers hold. A `Peer` is a set of pods or
+addresses with ports. Tenants' NetworkPolicies use the peers of DNS and of the API server to allow
+traffic to them.
+"""
 
 import ipaddress
 from collections.abc import Iterable, Sequence
@@ -76,7 +81,7 @@ def dns_peers(services: Iterable[Document]) -> list[Peer]:
         if served:
             addresses.extend(spec.get("clusterIPs", ()))
         if served and spec.get("selector"):
-            peers.append(_dns_pods(spec["selector"], [_target(port) for port in served]))
+            peers.append(_dns_pods(spec["selector"], [_target_port(port) for port in served]))
     usual = [_dns_pods({"k8s-app": "kube-dns"}, _DNS_PORTS)]
     return (peers or usual) + _address_peers(addresses, _DNS_PORTS)
 
@@ -121,8 +126,8 @@ def _dns_pods(labels: dict[str, str], ports: list[Port]) -> Peer:
     return Peer(namespace="kube-system", pod_selector=selector, ports=ports)
 
 
-def _target(port: Document) -> Port:
-    """The port on the pod. A named one is taken to be the service's own."""
+def _target_port(port: Document) -> Port:
+    """The port on the pod. If `targetPort` is a name, the service's port number is assumed."""
     number = port["targetPort"] if isinstance(port["targetPort"], int) else port["port"]
     return Port(port=number, protocol=port["protocol"])
 

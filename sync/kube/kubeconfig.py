@@ -1,4 +1,8 @@
-"""Reading a user's kubeconfig, and writing one. The hub itself never reads one."""
+"""Reading a user's kubeconfig, and writing one.
+
+The CLI and the agents read one to get a `Connection`. The hub reaches a member cluster with the
+address and token in its Cluster object instead.
+"""
 
 import asyncio
 import base64
@@ -41,25 +45,25 @@ def kubeconfig_text(name: str, server: Connection, token: str) -> str:
 
 async def read_kubeconfig(path: Path | None, context: str | None = None) -> Connection:
     """Find a server as kubectl does: in the given file, else in KUBECONFIG, else in ~/.kube."""
-    listed = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    paths = str(path or os.environ.get("KUBECONFIG") or "~/.kube/config")
     try:
-        return await _load(listed, context)
+        return await _load(paths, context)
     except TenantryError:
         raise
     except Exception as error:
         # The loader answers a malformed file with whichever exception it happens to run into.
         problem = error.problem if isinstance(error, yaml.MarkedYAMLError) else error
         cause = shortened(" ".join(str(problem).split()) or type(error).__name__, 300)
-        raise TenantryError(f"cannot use the kubeconfig {listed}: {cause}") from error
+        raise TenantryError(f"cannot use the kubeconfig {paths}: {cause}") from error
 
 
-async def _load(listed: str, context: str | None) -> Connection:
-    config = _merged(listed)
+async def _load(paths: str, context: str | None) -> Connection:
+    config = _merged(paths)
     context = context or config["current-context"]
     contexts = {entry["name"]: entry["context"] for entry in config["contexts"]}
     if context not in contexts:
         wanted = f'no context "{context}"' if context else "no current context"
-        raise TenantryError(f"{listed} has {wanted}; it has: {', '.join(contexts) or 'none'}")
+        raise TenantryError(f"{paths} has {wanted}; it has: {', '.join(contexts) or 'none'}")
     users = {entry["name"]: entry["user"] for entry in config["users"]}
     user = users.get(contexts[context].get("user")) or {}
     clusters = {entry["name"]: entry["cluster"] for entry in config["clusters"]}
@@ -107,11 +111,11 @@ def _token_connection(cluster: dict[str, Any], user: dict[str, Any]) -> Connecti
     )
 
 
-def _merged(listed: str) -> dict[str, Any]:
+def _merged(paths: str) -> dict[str, Any]:
     """Merge files by kubectl's rule, which the library lacks: the first to name a thing wins."""
-    files = [Path(file).expanduser() for file in listed.split(os.pathsep) if file]
+    files = [Path(file).expanduser() for file in paths.split(os.pathsep) if file]
     if not any(file.exists() for file in files):
-        raise TenantryError(f"there is no kubeconfig at {listed}")
+        raise TenantryError(f"there is no kubeconfig at {paths}")
     named: dict[str, dict[str, Any]] = {"clusters": {}, "users": {}, "contexts": {}}
     current = None
     for file in filter(Path.exists, files):

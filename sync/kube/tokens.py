@@ -1,4 +1,8 @@
-"""Service account tokens: requesting one, and knowing when to renew it."""
+"""Service account tokens: requesting one, and knowing when to renew it.
+
+`tenantry cluster join` requests the token with which the hub calls a member cluster, and the hub
+renews it at half its lifetime. `refreshing_client` is for Tenantry's own pods in a member.
+"""
 
 import asyncio
 import base64

@@ -1,4 +1,9 @@
-"""The addresses at which a member's API server can call Tenantry's webhook. No I/O."""
+"""The addresses at which a member's API server can call Tenantry's webhook. No I/O.
+
+This is the admission webhook that holds a request while the tenant's quota is raised for it. The
+member worker puts one of these addresses into the webhook's configuration. An API server sends no
+credential to a webhook, so the path carries the cluster's name and a secret token.
+"""
 
 import base64
 from dataclasses import dataclass

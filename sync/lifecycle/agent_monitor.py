@@ -1,7 +1,9 @@
 """Marking a pull cluster as disconnected when its agent goes silent, or is too old for the hub.
 
-The agent reports its own Cluster's conditions while it runs. This is for when it cannot. Silence is
-measured by the hub's clock, from when it first saw each Heartbeat, since clocks may differ.
+A pull cluster is one that the hub does not call: an agent inside it connects to the hub, and
+reports its Cluster's conditions. This code runs in the hub, and sets them when the agent cannot.
+Silence is measured by the hub's clock, from when it first saw each Heartbeat, since clocks may
+differ.
 """
 
 import time

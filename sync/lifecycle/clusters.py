@@ -2,6 +2,9 @@
 
 It renews the hub's token for a push cluster, notices when the agent of a pull cluster goes silent,
 and finishes the deletion of a Cluster once the member's worker has withdrawn all tenant access.
+
+The hub calls a push cluster's API server itself, while a pull cluster runs an agent that calls the
+hub. A leave is the deletion of a Cluster, and `status.released` says that tenant access is gone.
 """
 
 from federation.kinds.access_token import AccessToken
@@ -24,7 +27,7 @@ from sync.lifecycle.agent_monitor import AgentMonitor
 
 _TIMEOUT = 5.0
 _MAX_SLEEP = 3600.0
-"""Timers stand still while a machine is suspended, but tokens go on expiring."""
+"""The longest wait between checks of a token. Timers stop while a machine is suspended."""
 
 
 class ClusterReconciler:
@@ -105,7 +108,7 @@ class ClusterReconciler:
             async with Client(Connection.to(cluster), _TIMEOUT) as client:
                 removed = await enrolment.uninstall_account(client, self._store.hub_id)
         except RemoteError as error:
-            # A refusal is also what an earlier attempt leaves behind when it succeeds.
+            # If an earlier attempt did remove the account, the member now refuses our token.
             refused = isinstance(error, StatusError) and error.code in (401, 403)
             if not refused and cluster.seconds_until_forced is None:
                 raise

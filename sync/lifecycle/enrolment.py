@@ -2,6 +2,9 @@
 
 The record is a ConfigMap with the hub's ID, which stops two hubs from managing one cluster. A hub
 that was restored from a backup has a new ID, which "succeeds" the old one, and may replace it.
+
+`tenantry cluster join` installs these objects, the member worker keeps checking the record, and
+they are removed when the cluster leaves the hub.
 """
 
 from collections.abc import Sequence
@@ -21,8 +24,8 @@ ACCOUNT = HUB_ACCOUNT
 """The name of the service account, of its roles and bindings, and of the hub's record."""
 AGENT_SECRET = "tenantry-agent-credential"
 
-_RECORD = CONFIG_MAP.path(ACCOUNT, HUB_NAMESPACE)
-_OWN = (ACCOUNT,)
+_RECORD_PATH = CONFIG_MAP.path(ACCOUNT, HUB_NAMESPACE)
+_OWN_NAMES = (ACCOUNT,)
 _READ = ("get", "list", "watch")
 
 
@@ -39,19 +42,19 @@ def account_objects(feature_rules: Sequence[Document]) -> list[tuple[objects.Obj
     cluster_rules = [
         *(type_.rule(*_READ) for type_ in surveyed),
         NAMESPACE.rule("get", names=("kube-system",)),
-        CLUSTER_ROLE.rule("get", "delete", names=_OWN),
-        objects.CLUSTER_ROLE_BINDING.rule("patch", names=_OWN),
+        CLUSTER_ROLE.rule("get", "delete", names=_OWN_NAMES),
+        objects.CLUSTER_ROLE_BINDING.rule("patch", names=_OWN_NAMES),
         *feature_rules,
     ]
     account_parts = (objects.SERVICE_ACCOUNT, objects.ROLE, objects.ROLE_BINDING)
     local_rules = [
-        *(type_.rule("patch", names=_OWN) for type_ in account_parts),
+        *(type_.rule("patch", names=_OWN_NAMES) for type_ in account_parts),
         CONFIG_MAP.rule("create"),
         # Where an agent keeps its credential for the hub.
         objects.SECRET.rule("create"),
         objects.SECRET.rule("get", "patch", "delete", names=(AGENT_SECRET,)),
-        CONFIG_MAP.rule("get", "update", "delete", names=_OWN),
-        objects.SERVICE_ACCOUNT.rule("create", names=_OWN)
+        CONFIG_MAP.rule("get", "update", "delete", names=_OWN_NAMES),
+        objects.SERVICE_ACCOUNT.rule("create", names=_OWN_NAMES)
         | {"resources": ["serviceaccounts/token"]},
     ]
     subjects = [{"kind": "ServiceAccount", "name": ACCOUNT, "namespace": HUB_NAMESPACE}]
@@ -83,7 +86,7 @@ async def install_account(client: Client, feature_rules: Sequence[Document], *, 
 
 async def uninstall_account(client: Client, hub_id: str) -> bool:
     """Erase the hub's record, and delete its account. Returns whether it had an account."""
-    if _hub_in(await client.find(_RECORD)) not in (None, hub_id):
+    if _hub_id_in(await client.find(_RECORD_PATH)) not in (None, hub_id):
         return False
     await erase_record(client)
     role = await client.find(CLUSTER_ROLE.path(ACCOUNT))
@@ -109,7 +112,7 @@ async def member_id(client: Client) -> str:
 
 async def is_recorded(client: Client, hub_id: str) -> bool:
     """Whether the member records this hub. Raises `OtherHub` if it records a different one."""
-    recorded = _hub_in(await client.find(_RECORD))
+    recorded = _hub_id_in(await client.find(_RECORD_PATH))
     if recorded is None or succeeds(hub_id, recorded):
         return False
     if recorded != hub_id:
@@ -123,8 +126,8 @@ async def is_recorded(client: Client, hub_id: str) -> bool:
 
 async def record_hub(client: Client, hub_id: str) -> None:
     """Record this hub in an unclaimed member. Of two hubs that try at once, one is refused."""
-    if (found := await client.find(_RECORD)) and succeeds(hub_id, str(_hub_in(found))):
-        await client.request("PUT", _RECORD, found | {"data": {"hub": hub_id}})
+    if (found := await client.find(_RECORD_PATH)) and succeeds(hub_id, str(_hub_id_in(found))):
+        await client.request("PUT", _RECORD_PATH, found | {"data": {"hub": hub_id}})
         return
     metadata = {"name": ACCOUNT, "namespace": HUB_NAMESPACE, "labels": MANAGED_BY}
     if await client.find(NAMESPACE.path(HUB_NAMESPACE)) is None:
@@ -139,14 +142,14 @@ async def record_hub(client: Client, hub_id: str) -> None:
 
 
 async def take_over(client: Client, hub_id: str) -> None:
-    """Erase another hub's record. Our predecessor's stays until the restore is accepted."""
-    recorded = _hub_in(await client.find(_RECORD))
+    """Erase another hub's record, unless this hub was restored from a backup of that one."""
+    recorded = _hub_id_in(await client.find(_RECORD_PATH))
     if recorded and recorded != hub_id and not succeeds(hub_id, recorded):
         await erase_record(client)
 
 
 async def erase_record(client: Client) -> None:
-    await _remove(client, _RECORD)
+    await _remove(client, _RECORD_PATH)
 
 
 async def erase_agent_credential(client: Client) -> None:
@@ -158,5 +161,5 @@ async def _remove(client: Client, path: str) -> None:
         await client.delete(path, found["metadata"]["uid"])
 
 
-def _hub_in(record: Document | None) -> str | None:
+def _hub_id_in(record: Document | None) -> str | None:
     return None if record is None else str(lookup(record, ("data", "hub")))

@@ -1,8 +1,9 @@
 """The hub controller that runs one member worker for each push cluster that this replica owns.
 
 A member worker runs all of Tenantry's controllers for one cluster. The hub calls a push cluster's
-API server itself, while a pull cluster's worker runs in an agent there. This controller never talks
-to a member, so a cluster that hangs cannot delay the start of another's worker.
+API server itself, while a pull cluster's worker runs in an agent there. The hub's replicas share
+the clusters out among themselves. This controller never talks to a member, so a cluster that hangs
+cannot delay the start of another's worker.
 """
 
 import asyncio

@@ -1,4 +1,10 @@
-"""What `tenantry cluster join`, `invite` and `leave` do, with the user's own credentials."""
+"""What `tenantry cluster join`, `invite` and `leave` do, with the user's own credentials.
+
+These run in the CLI. `join` gives the hub a service account in a member cluster, so that the hub
+can call it (the mode Push), and records the hub's ID there, so that no second hub manages it.
+`invite` issues a one-time token for an agent that will call the hub from inside the cluster (the
+mode Pull). `leave` deletes the Cluster object, upon which the hub cleans up.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -44,7 +50,7 @@ async def join(
     hub_id = await identify_hub(hub)
     is_restoring = bool((await hub.list(Restoration.kind.path()))[0])
     async with Client(member, timeout=10) as client:
-        known = await _registered(hub, name, await enrolment.member_id(client))
+        known = await _find_registered(hub, name, await enrolment.member_id(client))
         keeps_address = known and not endpoint and _needs_only_a_token(known, is_restoring)
         if known and _OWN_ENDPOINT in known.metadata.annotations:
             endpoint = endpoint or known.spec.endpoint
@@ -53,15 +59,15 @@ async def join(
         annotations = {_OWN_ENDPOINT: "true"} if endpoint else {}
         metadata = {"name": name, "labels": dict(labels), "annotations": annotations}
         try:
-            must_claim = not (await enrolment.is_recorded(client, hub_id) or is_restoring)
+            must_record_hub = not (await enrolment.is_recorded(client, hub_id) or is_restoring)
         except enrolment.OtherHub:
             if not takeover:
                 raise
-            must_claim = True
+            must_record_hub = True
         await _register(hub, known, metadata, address | {"token": "placeholder"}, dry_run=True)
 
-        await enrolment.install_account(client, rules, anew=must_claim)
-        if must_claim:
+        await enrolment.install_account(client, rules, anew=must_record_hub)
+        if must_record_hub:
             await enrolment.erase_record(client)
             await enrolment.record_hub(client, hub_id)
         token = await request_token(client, HUB_NAMESPACE, enrolment.ACCOUNT)
@@ -121,7 +127,7 @@ async def identify_hub(hub: Client) -> str:
     return str(identity["hub"])
 
 
-async def _registered(hub: Client, name: str, member_id: str) -> Cluster | None:
+async def _find_registered(hub: Client, name: str, member_id: str) -> Cluster | None:
     """The Cluster of that name, if any. Refuses a name or a member that another Cluster has."""
     documents, _ = await hub.list(Cluster.kind.path())
     clusters = [Cluster.from_document(document) for document in documents]

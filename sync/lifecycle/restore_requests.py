@@ -1,4 +1,9 @@
-"""`POST /restore/comparisons`: has every worker compare its member with the backup again."""
+"""The hub's `POST /restore/comparisons`, which has each member compared with the backup again.
+
+After the hub is restored from a backup, a Restoration object blocks all writes to member clusters
+until an admin accepts it. `tenantry restore diff` calls this endpoint, which raises a counter in
+that object. Each cluster's worker then reads its member afresh, and reports what would change.
+"""
 
 from federation.api.endpoints import Call, Endpoint
 from federation.errors import NotFound

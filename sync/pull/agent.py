@@ -1,7 +1,9 @@
 """The pull agent: it runs the member worker inside a cluster that the hub cannot reach.
 
-It opens every connection itself. It follows the hub's feed, sends reports and heartbeats, and keeps
-its own token for the hub renewed. While the hub is unreachable, it works from the last known state.
+The member worker is the set of Tenantry's controllers for one cluster. The agent opens every
+connection itself. It follows the hub's feed (a stream of the objects that concern its cluster),
+sends reports and heartbeats, and keeps its own token for the hub renewed. While the hub is
+unreachable, it works from the last known state.
 """
 
 import asyncio
@@ -45,6 +47,7 @@ class Agent:
     webhooks: Webhooks
     renew_every: timedelta
     takeover: bool
+    """Manage the cluster even if it records that another hub does."""
 
     async def run(self) -> None:
         """Returns when its cluster has left the hub."""
@@ -58,7 +61,7 @@ class Agent:
             self.webhooks.servers.append(WebhookServer.hub(self.hub.server, self.hub.ca))
             try:
                 async with running(notes=link.send_notes(), renewal=credential.keep_renewed()):
-                    await self._follow(link)
+                    await self._follow_hub(link)
             except StatusError as error:
                 if not any(cluster.terminating for cluster in link.view(Cluster).list()):
                     raise TenantryError(f"the hub no longer takes this agent: {error}") from error
@@ -67,7 +70,7 @@ class Agent:
             await enrolment.erase_agent_credential(member)
         log.info("the cluster has left the hub")
 
-    async def _follow(self, link: RemoteLink) -> None:
+    async def _follow_hub(self, link: RemoteLink) -> None:
         while True:
             try:
                 async with running(feed=link.follow()):

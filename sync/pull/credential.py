@@ -1,7 +1,8 @@
 """A pull agent's token for the hub.
 
-The agent makes each token itself, stores it in a Secret in the member, and sends the hub only its
-digest. The first token is authorized by a one-time invitation, and each later one by the last.
+A pull agent runs inside a member cluster, and calls the hub from there. It makes each token itself,
+stores it in a Secret in the member, and sends the hub only its digest. The first token is
+authorized by a one-time invitation, and each later one by the last.
 """
 
 import asyncio
@@ -24,9 +25,9 @@ from sync.lifecycle.enrolment import AGENT_SECRET
 from sync.pull import protocol
 from sync.pull.protocol import Credential
 
-_PATH = SECRET.path(AGENT_SECRET, HUB_NAMESPACE)
-_RETRY = 5
-_MAX_SLEEP = 3600
+_SECRET_PATH = SECRET.path(AGENT_SECRET, HUB_NAMESPACE)
+_RETRY_SECONDS = 5
+_MAX_SLEEP_SECONDS = 3600
 
 log = structlog.get_logger()
 
@@ -49,10 +50,10 @@ class AgentCredential:
         """Use the invitation, which locks earlier agents out, or else load the stored token."""
         invited = self.hub.with_headers(self.invitation)
         if await _is_accepted(invited):
-            await self._replace(invited)
+            await self._replace_token(invited)
             return
         async with Client(self.member()) as member:
-            stored = lookup(await member.find(_PATH), ("data",)) or {}
+            stored = lookup(await member.find(_SECRET_PATH), ("data",)) or {}
         texts = {key: base64.b64decode(value).decode() for key, value in stored.items()}
         self._issued = datetime.fromisoformat(texts["issued"]) if "issued" in texts else None
         for token in filter(None, (texts.get("token"), texts.get("previous"))):
@@ -69,15 +70,15 @@ class AgentCredential:
         while True:
             wait = (self._issued + self.renew_every - now()).total_seconds() if self._issued else 0
             if wait > 0:
-                await asyncio.sleep(min(wait, _MAX_SLEEP))
+                await asyncio.sleep(min(wait, _MAX_SLEEP_SECONDS))
                 continue
             try:
-                await self._replace(self.client())
+                await self._replace_token(self.client())
             except RemoteError as error:
                 log.warning("cannot renew the credential for the hub", error=str(error))
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _replace(self, hub: Client) -> None:
+    async def _replace_token(self, hub: Client) -> None:
         """Store a new token beside the last and then register it, so a crash loses neither."""
         token, document = new_token("", [], timedelta())
         texts = {"token": token, "previous": self._token, "issued": now().isoformat()}
@@ -86,7 +87,7 @@ class AgentCredential:
         async with Client(self.member()) as member:
             if await member.find(NAMESPACE.path(HUB_NAMESPACE)) is None:
                 await member.create(NAMESPACE.path(), NAMESPACE.new({"name": HUB_NAMESPACE}))
-            await member.apply(_PATH, secret)
+            await member.apply(_SECRET_PATH, secret)
         credential = Credential(name=name_of(document), digest=document["spec"]["digest"])
         await hub.create(protocol.CREDENTIALS, credential.document())
         self._token, self._issued = token, now()

@@ -1,9 +1,10 @@
 """The stream of changes that the hub sends to one pull agent.
 
-A feed belongs to one HTTP connection. It follows the agent's `ClusterView`, which holds the hub's
-objects that concern its cluster, and remembers which have changed since the last batch. An object
-that changes several times while a batch is being written is sent once, in its latest state, so a
-slow agent costs no more than a set of keys.
+A pull agent runs Tenantry's controllers inside a member cluster. Its feed runs in the hub, and
+belongs to one HTTP connection. It follows the agent's `ClusterView`, which holds the hub's objects
+that concern its cluster, and remembers which have changed since the last batch. An object that
+changes several times while a batch is being written is sent once, in its latest state, so a slow
+agent costs no more than a set of keys.
 
 The first batch holds the whole view. Nothing is kept between connections: an agent that connects
 again gets everything again, and drops what is no longer there.
@@ -34,7 +35,9 @@ class Feed:
     def following(self) -> Iterator[None]:
         with ExitStack() as stack:
             for model in self._view.shared:
-                stack.enter_context(self._view.view(model).subscribed(partial(self._note, model)))
+                stack.enter_context(
+                    self._view.view(model).subscribed(partial(self._mark_unsent, model))
+                )
             stack.enter_context(self._view.following())
             yield
 
@@ -51,7 +54,9 @@ class Feed:
         if not (self._unsent or self.closed):
             await self._changed.wait(BEAT_INTERVAL)
 
-    def _note(self, model: type[Resource], old: Resource | None, new: Resource | None) -> None:
+    def _mark_unsent(
+        self, model: type[Resource], old: Resource | None, new: Resource | None
+    ) -> None:
         if resource := new or old:
             self._unsent[model, (resource.metadata.namespace, resource.name)] = new
             self._changed.notify()

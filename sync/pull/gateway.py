@@ -1,5 +1,9 @@
 """The hub's HTTP routes for pull agents: the feed, reports, Events and token exchange.
 
+A pull agent runs Tenantry's controllers inside a member cluster, and calls the hub from there. The
+feed streams it the objects that concern its cluster. It posts reports (fields of an object's
+status) and notes (Events and audit records). It trades a one-time invitation for its first token.
+
 An agent is trusted only for its own cluster. Each feature's `Sharing` says what the agent is shown
 of a kind, and which objects it may report on.
 """
@@ -62,7 +66,7 @@ class AgentGateway:
             web.get(protocol.FEED, self._feed),
             web.post(protocol.REPORTS, self._report),
             web.post(protocol.NOTES, self._note),
-            web.post(protocol.CREDENTIALS, self._credential),
+            web.post(protocol.CREDENTIALS, self._register_credential),
         ]
 
     def close_feeds(self) -> None:
@@ -122,7 +126,7 @@ class AgentGateway:
         if agent_protocol > PROTOCOL:
             raise ProtocolMismatch(agent=agent_protocol, hub=PROTOCOL)
         if agent_protocol < PROTOCOL and report.resource != Heartbeat.kind.resource:
-            # This agent gets no plans, so its reports would show as current what is not. It would
+            # An outdated agent gets no feed, so its reports would rest on stale state. It would
             # repeat a refused report on its Cluster five times a second, so that one is dropped.
             if report.resource == Cluster.kind.resource:
                 return wire.respond(request, {"revision": 0})
@@ -150,14 +154,14 @@ class AgentGateway:
         about, audience = note.about, Audience(cluster, self._store)
         model = {served.kind.name: served for served in self._store.cache.models}.get(about.kind)
         found = self._store.view(model).get(about.name, about.namespace) if model else None
-        # A tenant is known to an agent only through its plan, which has the same name.
+        # A tenant is known to an agent only through its TenantPlan, which has the same name.
         is_shown = any(
             sharing.shown(namesake, audience)
             for kind, sharing in self._shared.items()
             if (namesake := self._store.view(kind).get(about.name, about.namespace))
         )
         if found is None or not is_shown:
-            # It may have gone since the agent acted. What was done is still worth recording.
+            # The object may have gone since the agent acted, so record the note on the Cluster.
             found, note = cluster, note.but(message=f"{about}: {note.message}")
         if note.action:
             record = AuditRecord.of(found, note.action, note.message, actor=f"agent:{cluster.name}")
@@ -166,14 +170,15 @@ class AgentGateway:
             self._recorder.record(found, note.reason, note.message, warning=note.warning)
         return wire.respond(request, {})
 
-    async def _credential(self, request: web.Request) -> web.Response:
+    async def _register_credential(self, request: web.Request) -> web.Response:
         credential = _parsed(Credential, await wire.document(request))
+        # A token is PREFIX_NAME_SECRET. This is the name of the caller's, in a list.
         presented = request.headers["Authorization"].split("_")[1:2]
-        expires = await self._exchange(request[wire.IDENTITY], credential, presented)
+        expires = await self._exchange_token(request[wire.IDENTITY], credential, presented)
         return wire.respond(request, {"expiresAt": expires})
 
     @retry_on_conflict
-    async def _exchange(
+    async def _exchange_token(
         self, identity: Identity, credential: Credential, presented: list[str]
     ) -> str:
         """Store an agent's new token, and delete its invitation in the same transaction.

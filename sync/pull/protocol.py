@@ -1,7 +1,8 @@
 """The routes and messages between a pull agent and the hub.
 
-The agent reads one endless response from `FEED`, and posts a `Report`, a `Note` or a `Credential`
-to the other routes.
+A pull agent runs Tenantry's controllers inside a member cluster, and opens every connection to the
+hub itself. It reads one endless response from `FEED`, with the objects that concern its cluster,
+and posts a `Report`, a `Note` or a `Credential` to the other routes.
 """
 
 from typing import Annotated
@@ -14,7 +15,7 @@ from federation.model.base import Document, Model
 from federation.model.names import DnsSubdomain
 
 PROTOCOL = 2
-"""Raise it when an agent of the previous number could not follow what the hub sends."""
+"""The protocol's version. Raise it when an agent of the last version could not follow the hub."""
 UNSTATED_PROTOCOL = 1
 """The protocol of a hub or an agent that sends no number."""
 PROTOCOL_HEADER = "Tenantry-Protocol"
@@ -27,6 +28,7 @@ NOTES = "/agent/v1/notes"
 CREDENTIALS = "/agent/v1/credentials"
 
 BEAT_INTERVAL = 4
+"""The seconds between an agent's heartbeats, and between the keep-alives of an idle feed."""
 SILENCE = 15
 """After this many seconds without a heartbeat or a batch, the other side counts as gone."""
 

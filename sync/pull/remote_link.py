@@ -1,5 +1,9 @@
 """The `HubLink` of a pull agent: a local copy of its cluster's view of the hub, and HTTP calls.
 
+A pull agent runs Tenantry's controllers inside a member cluster. They read the hub's objects, and
+report to the hub, only through this class. The feed is the hub's stream of changes for this
+cluster, and a `Note` is an Event or an audit record.
+
 The copy is filled from the hub's feed, and stays as it is while the hub is unreachable, so the
 controllers go on repairing drift. A report fails while the hub is unreachable, and its controller
 retries it. Events and audit records are queued until they can be sent.
@@ -31,6 +35,7 @@ from sync.runtime.webhooks import Webhooks
 
 _BACKOFF = Backoff(first=0.2, longest=3)
 _READ_BACK_SECONDS = 1.0
+"""How long a report waits for the feed to show its result."""
 _MAX_NOTES = 10_000
 
 log = structlog.get_logger()
@@ -52,8 +57,8 @@ class RemoteLink:
         self._models = {model.kind.resource: model for model in shared}
         self._caches: dict[str, Cache[Any]] = {resource: Cache() for resource in self._models}
         self._notes: deque[Note] = deque(maxlen=_MAX_NOTES)
-        self._noted = Signal()
-        self._advanced = Signal()
+        self._note_queued = Signal()
+        self._batch_applied = Signal()
 
     def view(self, model: type[R]) -> Cache[R]:
         return self._caches[model.kind.resource]
@@ -77,15 +82,15 @@ class RemoteLink:
         clock = asyncio.get_running_loop().time
         deadline = clock() + _READ_BACK_SECONDS
         while self._revision_of(model, name, namespace) < answer["revision"] and clock() < deadline:
-            await self._advanced.wait(deadline - clock())
+            await self._batch_applied.wait(deadline - clock())
 
     def notify(self, about: Resource, reason: str, message: str, *, warning: bool = False) -> None:
         log.info(message, reason=reason)
         reference = ObjectReference.to(about)
-        self._add(Note(about=reference, reason=reason, message=message, warning=warning))
+        self._queue_note(Note(about=reference, reason=reason, message=message, warning=warning))
 
     def audit(self, about: Resource, action: str, detail: str) -> None:
-        self._add(Note(about=ObjectReference.to(about), action=action, message=detail))
+        self._queue_note(Note(about=ObjectReference.to(about), action=action, message=detail))
 
     async def follow(self) -> None:
         """Follow the feed. Raises `HubRestored`, or `StatusError` if the token is rejected."""
@@ -109,7 +114,7 @@ class RemoteLink:
     async def send_notes(self) -> None:
         while True:
             while not self._notes:
-                await self._noted.wait()
+                await self._note_queued.wait()
             note = self._notes.popleft()
             try:
                 await self._client().create(protocol.NOTES, note.document())
@@ -120,9 +125,9 @@ class RemoteLink:
                     self._notes.appendleft(note)
                     await asyncio.sleep(1)
 
-    def _add(self, note: Note) -> None:
+    def _queue_note(self, note: Note) -> None:
         self._notes.append(note)
-        self._noted.notify()
+        self._note_queued.notify()
 
     def _revision_of(self, model: type[R], name: str, namespace: str) -> int:
         found = self.view(model).get(name, namespace)
@@ -150,7 +155,7 @@ class RemoteLink:
             if old != new:
                 self._caches[resource].changes.notify(old, new)
         self.synced.set()
-        self._advanced.notify()
+        self._batch_applied.notify()
 
 
 def _parse_batch(line: Document) -> Batch:

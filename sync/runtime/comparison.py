@@ -1,6 +1,8 @@
 """While a restore of the hub is pending: reporting what accepting it would change in one member.
 
-`tenantry restore diff` shows these reports, which are part of each Cluster's status.
+A hub that was restored from a backup writes nothing to its member clusters until an admin accepts
+the restore. Meanwhile each member worker runs this controller. `tenantry restore diff` shows its
+reports, which are part of each Cluster's status.
 """
 
 import asyncio
@@ -35,7 +37,10 @@ class RestoreComparer(MemberController):
     def __init__(
         self, member: Member, request: int, comparisons: Sequence[ComparisonFactory]
     ) -> None:
-        """`request` numbers the last request for a comparison before the member was listed."""
+        """`request` is the Restoration's count of requested comparisons when the worker connected.
+
+        It is reported back, so that the CLI can tell a fresh comparison from an old one.
+        """
         self._member = member
         self._request = request
         self._comparisons = [make(member) for make in comparisons]

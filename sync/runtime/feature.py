@@ -1,4 +1,8 @@
-"""What a feature, such as tenants or admission, hands to the hub and to the member workers."""
+"""What a feature, such as tenants or admission, hands to the hub and to the member workers.
+
+A member worker runs the controllers for one member cluster, either in the hub or in an agent inside
+that cluster. Each feature declares one `Feature`, from which both sides are put together.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""The interface through which a member worker reads from the hub, and reports to it."""
+"""The interface through which a member worker reads from the hub, and reports to it.
+
+A member worker runs the controllers for one member cluster, either in the hub or in a pull agent
+inside that cluster. This interface lets the same controllers run in both places.
+"""
 
 from typing import Protocol
 

@@ -1,4 +1,9 @@
-"""The `HubLink` of a member worker that runs inside the hub, and so can use its store directly."""
+"""The `HubLink` of a member worker that runs inside the hub, and so can use its store directly.
+
+A member worker runs the controllers for one member cluster. Its link is how they read the hub's
+objects, write their statuses (`report`), and record Events and audit records. The hub also stores
+the reports of remote agents through this class.
+"""
 
 from dataclasses import dataclass, field
 
@@ -32,7 +37,7 @@ class LocalLink:
             if old is not None:
                 return old.but(status=dict(old)["status"].but(**reported))
             if "spec" in model.model_fields:
-                return None
+                return None  # A report creates only an object that is nothing but a status.
             metadata = ObjectMeta(name=name, namespace=namespace)
             return model.model_validate({"metadata": metadata, "status": status})
 

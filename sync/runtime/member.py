@@ -1,4 +1,8 @@
-"""What a feature's controllers work with in one member cluster, and what they provide."""
+"""What a feature's controllers work with in one member cluster, and what they provide.
+
+A feature is a part of Tenantry, such as tenants or admission. The member worker, which runs in the
+hub or in an agent inside the cluster, builds one `Member` and passes it to each `MemberController`.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping

@@ -1,4 +1,8 @@
-"""Sending a member-side controller's reports to the hub. Each report is a write to etcd."""
+"""Sending a member-side controller's reports to the hub. Each report is a write to etcd.
+
+A report is what a controller has seen in a member cluster, stored as the status of an object on the
+hub. `Reporter` keeps those writes few.
+"""
 
 import time
 from typing import Generic, TypeVar
@@ -13,7 +17,7 @@ S = TypeVar("S", bound=Model)
 
 
 class Reporter(Generic[S]):
-    """Writes the status of one kind. It skips a report that is not news, and can delay one.
+    """Writes the status of one kind. It skips a report that changes nothing, and can delay one.
 
     Only the fields that were set on a status are compared and written. So several controllers can
     report on one object, as long as each sets its own fields.
@@ -54,7 +58,7 @@ class Reporter(Generic[S]):
         debounce: float = 0,
         min_interval: float = 0,
     ) -> float | None:
-        """Send a report if it is news and is due. If it is not due, returns the seconds to wait.
+        """Send a report if it has changed and is due. If not yet due, returns the seconds to wait.
 
         It is due `debounce` seconds after the first unsent change, and `min_interval` seconds after
         the last report. A reconciler returns the wait, and so comes back with a fresher report.

@@ -1,4 +1,9 @@
-"""How a feature declares what a member worker may read and report of each kind."""
+"""How a feature declares what a member worker may read and report of each kind.
+
+A feature is a part of Tenantry, such as tenants or admission. A member worker runs the controllers
+for one member cluster, in the hub or in an agent inside that cluster. The hub applies these rules,
+so that a cluster sees, and reports on, only what concerns it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,9 +23,9 @@ class Audience:
     views: Views
     """The whole hub, unfiltered."""
     is_agent: bool = True
-    """It runs in the member, where the cluster's admins can read whatever it is sent."""
+    """The worker runs in the member, where the cluster's admins can read whatever it is sent."""
     has_seen: bool = False
-    """It holds an earlier version of the object."""
+    """The worker holds an earlier version of the object."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """The member controller that finds what a cluster offers, for the status of its Cluster object.
 
-That is its version, APIs, node pools and classes, and the addresses of its DNS and API server.
+That is its version, APIs, node pools and classes, and the addresses of its DNS and API server (the
+`Essentials`, to which tenants' NetworkPolicies allow traffic). An optional type is one that only
+some clusters serve, such as Cilium's network policy.
 """
 
 import asyncio

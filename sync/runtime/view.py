@@ -1,9 +1,10 @@
 """One cluster's filtered view of the hub.
 
-A member worker sees only the objects that concern its cluster, and of each only its own part.
-Each feature declares that filter for its kinds, as a `Sharing`. A worker in the hub reads this view
-directly, and a pull agent (a worker that runs in the member) is streamed a copy of it. So a
-controller need not check in either mode whether an event is about its own cluster.
+A member worker, which runs the controllers for one member cluster, sees only the objects that
+concern its cluster, and of each only its own part. Each feature declares that filter for its kinds,
+as a `Sharing`. A worker in the hub reads this view directly, and a pull agent (a worker that runs
+in the member) is streamed a copy of it. So a controller need not check in either mode whether an
+event is about its own cluster.
 
 An object is filtered again when it changes, and when an object that its `Sharing` depends on does.
 Everything is filtered again when the cluster's spec or labels change. Subscribers are notified only
@@ -68,7 +69,8 @@ class ClusterView:
         if _filter_inputs(old) != _filter_inputs(new):
             self._filter(self._everything())
             return
-        # A tenant that the member finds in its namespaces may become visible to it.
+        # When the member reports namespaces labelled with a tenant that it does not know, that
+        # tenant's objects may become visible to it.
         found = set(new.status.unknown_tenants) - set(old.status.unknown_tenants)
         tenants = [(model, ("", tenant)) for model in self.shared for tenant in found]
         self._filter([(Cluster, ("", new.name)), *tenants])

@@ -1,7 +1,9 @@
 """The admission webhook that members call, served by the hub or by a cluster's agent.
 
-An API server sends no credential to a webhook, so the URL holds a token. The cluster's worker makes
-it, and puts its digest in the Cluster's status. A token therefore speaks for one cluster only.
+The webhook holds a request in a member cluster while the tenant's quota is raised for it. This
+module serves the route, and passes each review to a `Reviewer`. An API server sends no credential
+to a webhook, so the URL holds a token. The cluster's worker (which runs its controllers) makes the
+token, and puts its digest in the Cluster's status. A token therefore speaks for one cluster only.
 """
 
 import hashlib
@@ -34,6 +36,7 @@ class Webhooks:
         self.servers: list[WebhookServer] = []
         """The addresses at which members may reach these routes, the preferred one first."""
         self.views: Views | None = None
+        """Where Clusters are looked up to check a token. Until it is set, every call is refused."""
         self.fallback: Reviewer | None = None
         """Answers for a cluster whose worker runs in another process."""
         self._by_cluster: dict[str, Reviewer] = {}

@@ -1,9 +1,9 @@
 """The member worker: everything that Tenantry does in one cluster, in one tree of tasks.
 
-For a push cluster it runs in the hub, and for a pull cluster in the agent. It connects, checks that
-the cluster is the one that joined and belongs to this hub, starts the informers, and then runs the
-member controllers of every feature. It also reports the Cluster's status, to which each controller
-contributes its own fields.
+It runs in the hub (for a push cluster), or in an agent inside the cluster (for a pull cluster). It
+connects, checks that the cluster is the one that joined and belongs to this hub (a ConfigMap there
+records the hub's ID), starts the informers, and then runs the member controllers of every feature.
+It also reports the Cluster's status, to which each controller contributes its own fields.
 
 Nothing outlives a connection. Whatever goes wrong, the worker starts again with a full list. While
 a restore of the hub awaits acceptance, it runs no controller that writes, and only reports what
@@ -70,7 +70,7 @@ class MemberWorker:
         self._member: Member | None = None
         self._failures = 0
         self._restore_request: int | None = None
-        """The comparison request of the restore that was pending when we connected, if one was."""
+        """If a restore was pending when we connected, its count of requested comparisons."""
 
     @property
     def _is_restore_pending(self) -> bool:
@@ -90,13 +90,13 @@ class MemberWorker:
                 except HandlerFailed as error:
                     # Listing again makes up for the missed event, so one failure loses nothing.
                     if self._failures >= _TOLERATED_HANDLER_FAILURES:
-                        await self._report_lost("WorkerCrashed", error)
+                        await self._report_disconnected("WorkerCrashed", error)
                 except TenantryError as error:
-                    await self._report_lost(_connection_reason(error), error)
+                    await self._report_disconnected(_connection_reason(error), error)
                 except Exception as error:
                     log.exception("the member worker crashed")
                     crash = TenantryError(f"{error!r}; see the hub's log")
-                    await self._report_lost("WorkerCrashed", crash)
+                    await self._report_disconnected("WorkerCrashed", crash)
                 self._failures += 1
                 await asyncio.sleep(_BACKOFF.after(self._failures))
 
@@ -113,7 +113,7 @@ class MemberWorker:
             Client(self.connection) as client,
         ):
             self._restore_request = _restore_request(self.hub)
-            await self._identify(prober)
+            await self._verify_identity(prober)
             member = self._member = Member(self.cluster, self.hub, client)
             survey = Survey(member)
             member.served = await survey.discover()
@@ -122,7 +122,7 @@ class MemberWorker:
                 for informer in member.informers:
                     await informer.tried.wait()
                 async with running(**_runs_of(controllers)):
-                    await self._publish(member, controllers)
+                    await self._keep_status_reported(member, controllers)
 
     def _controllers_for(self, member: Member) -> list[MemberController]:
         if self._restore_request is None:
@@ -132,7 +132,7 @@ class MemberWorker:
         comparisons = [make for feature in self.features for make in feature.comparisons]
         return [RestoreComparer(member, self._restore_request, comparisons)]
 
-    async def _identify(self, client: Client) -> None:
+    async def _verify_identity(self, client: Client) -> None:
         """Write nothing to a cluster until the hub has stored its ID, and it records this hub."""
         found, known = await enrolment.member_id(client), self.cluster.status.id
         if known and found != known:
@@ -164,7 +164,9 @@ class MemberWorker:
                 await self._ensure_hub_record(client)
             self._failures = 0
 
-    async def _publish(self, member: Member, controllers: Sequence[MemberController]) -> NoReturn:
+    async def _keep_status_reported(
+        self, member: Member, controllers: Sequence[MemberController]
+    ) -> NoReturn:
         with ExitStack() as subscriptions:
             restorations = self.hub.view(Restoration)
             subscriptions.enter_context(restorations.subscribed(lambda *_: member.changed.set()))
@@ -172,7 +174,8 @@ class MemberWorker:
                 subscriptions.enter_context(informer.state_changes.subscribed(member.changed.set))
             while True:
                 member.changed.clear()
-                # A new request lists everything again, since a watch can go silent unnoticed.
+                # Reconnect when a restore begins or ends, or a new comparison is requested.
+                # That lists everything again, since a watch can go silent unnoticed.
                 if _restore_request(self.hub) != self._restore_request:
                     raise Reconnect
                 errors = [informer.error for informer in member.informers if informer.error]
@@ -191,7 +194,7 @@ class MemberWorker:
                     await member.changed.wait()
                 await asyncio.sleep(_STATUS_INTERVAL)
 
-    async def _report_lost(self, reason: str, error: TenantryError) -> None:
+    async def _report_disconnected(self, reason: str, error: TenantryError) -> None:
         if reason == CREDENTIAL_REJECTED and self.cluster.belongs_elsewhere:
             return  # A takeover also voids our token. The first cause is the one to keep.
         lost = Finding(CONNECTED, False, reason, str(error))
@@ -201,7 +204,7 @@ class MemberWorker:
     async def _report(
         self, findings: Sequence[Finding], error: TenantryError | None, **fields: Any
     ) -> bool:
-        """Returns whether the hub has it. If not, work in the member goes on all the same."""
+        """Send the Cluster's status. Returns whether the hub has it. A failure stops no work."""
         cluster = self.cluster
         generation = cluster.metadata.generation
         token = ExpiringToken.read(cluster.token)

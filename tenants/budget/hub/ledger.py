@@ -1,12 +1,17 @@
 """The hub controller that keeps each tenant's QuotaLedger.
 
-A ledger records how much of the tenant's budget each slot (one namespace on one cluster) has. The
-controller gathers what is known of the slots from the tenant's plan, the members' usage reports and
-the quota webhook's requests. It then takes the ledger one step further with the pure functions of
+A ledger records how much of the tenant's budget (its quota across all clusters) each slot has. A
+slot is one namespace on one cluster, and its part is its share. The controller gathers what is
+known of the slots from the TenantPlan (the tenant's resolved spec and clusters), the members' usage
+reports and the requests of the quota webhook, which holds a create in a member while it asks for
+more quota. It then takes the ledger one step further with the pure functions of
 `tenants.budget.plan`, and stores the result by compare-and-swap. Its keys are tenant names.
 
-A share is "lent" when its cluster is lost or released, so that it no longer counts against the
-budget. A new slot is first "surveyed": its member reports what the namespace enforces and uses.
+A share is "lent" when its cluster is unreachable for too long, or an admin releases it, so that it
+no longer counts against the budget. A new slot is first "surveyed": its member reports what the
+namespace enforces and uses. A slot's hold is the most that it might still enforce or use. Each
+entry carries a fencing token (a fence), whose epoch rises when the ledger has to start again from
+what the members enforce.
 """
 
 from collections.abc import Mapping
@@ -34,7 +39,8 @@ from tenants.kinds.report import UsageReport
 from tenants.kinds.tenant import Tenant
 
 _ORPHAN_LIFETIME = timedelta(minutes=1)
-"""A ledger outlives its plan until every cluster has surely listed the tenant as unknown."""
+"""How long a ledger outlives its TenantPlan: time for each cluster to report the namespaces that
+the tenant left behind. Until then, only the ledger shows that the name was in use."""
 _TIME_TO_RECONNECT = timedelta(seconds=15)
 _NEXT_STEP_SECONDS = 0.15
 _QUIET_PERIOD = timedelta(seconds=2)
@@ -62,7 +68,9 @@ class LedgerReconciler:
         self._started = datetime.now(UTC)
         self._orphaned_at: dict[str, datetime] = {}
         self.controller = (
-            Controller("treasurer", self._reconcile, store, owns=store.owns, all_keys=self._names)
+            Controller(
+                "treasurer", self._reconcile, store, owns=store.owns, all_keys=self._ledger_names
+            )
             .watches(TenantPlan)
             .watches(UsageReport, keys=lambda report: [report.tenant], when=self._report_matters)
             .resyncs_on(Cluster, when=changed(lambda cluster: cluster.status.readiness))
@@ -70,7 +78,7 @@ class LedgerReconciler:
             .handles(QuotaRequest, self._request_changed)
         )
 
-    def _names(self) -> list[str]:
+    def _ledger_names(self) -> list[str]:
         return [name for _, name in self._ledgers.list_keys()]
 
     def _report_matters(self, old: UsageReport | None, new: UsageReport | None) -> object:
@@ -105,7 +113,7 @@ class LedgerReconciler:
         assigned = filter(plan.spec.assignment, self._store.view(Cluster).list())
         clusters = {cluster.name: cluster for cluster in assigned}
         reports = {report.name: report.status for report in self._reports.list(name)}
-        reclaimed, deadlines = self._reclaimed(quota, clusters, before, now)
+        reclaimed, deadlines = self._reclaimed_clusters(quota, clusters, before, now)
         requests = self._open_requests(name, now)
         observations = observe_slots(plan.spec, clusters, reports, reclaimed, requests)
         deadlines += map(self._expiry, requests)
@@ -115,14 +123,16 @@ class LedgerReconciler:
             deadlines.append(self._quiet_at[name])
 
         ledger = before or self._new_ledger(plan, stored, clusters, observations)
-        ledger = rebalance(quota, _for_clusters(ledger, clusters), observations, is_quiet=is_quiet)
+        ledger = rebalance(
+            quota, _restricted_to_clusters(ledger, clusters), observations, is_quiet=is_quiet
+        )
         ledger = with_availability(quota, ledger, observations)
         ledger = ledger.but(plan_generation=plan.metadata.generation)
         if ledger != before:
             await self._save(tenant, stored, ledger)
         return (min(deadlines) - now).total_seconds() if deadlines else None
 
-    def _reclaimed(
+    def _reclaimed_clusters(
         self, quota: Quota, clusters: dict[str, Cluster], ledger: LedgerSpec | None, now: datetime
     ) -> tuple[frozenset[str], list[datetime]]:
         """The lost clusters whose shares are lent to the rest, and when the others' will be."""
@@ -198,7 +208,7 @@ def _uids(clusters: Mapping[str, Cluster]) -> dict[str, str]:
     return {name: cluster.metadata.uid for name, cluster in clusters.items()}
 
 
-def _for_clusters(ledger: LedgerSpec, clusters: Mapping[str, Cluster]) -> LedgerSpec:
+def _restricted_to_clusters(ledger: LedgerSpec, clusters: Mapping[str, Cluster]) -> LedgerSpec:
     """Drop the entries of clusters that have left. One that has joined again is surveyed anew."""
     uids = _uids(clusters)
     if uids == ledger.clusters:

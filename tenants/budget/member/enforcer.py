@@ -1,13 +1,17 @@
 """The member controller that makes each namespace's ResourceQuota say what the ledger says.
 
-The tenant's QuotaLedger on the hub has an entry for each slot (one namespace on one cluster), with
-the target for its quota and a fence, a token that rises with each change. A reconcile takes one
-step toward that target with `tenants.budget.plan.protocol`, which orders the writes so that nothing
-is admitted beyond the share. It may add a second, interim quota for the length of the change. The
-result is a receipt, which the usage report carries back to the ledger. A quota that somebody else
-has edited or deleted is put back, and that is reported.
+The tenant's QuotaLedger on the hub divides its budget (its quota across all clusters) into shares.
+It has an entry for each slot (one namespace on one cluster), with the target for its quota and a
+fence, a token that rises with each change. A reconcile takes one step toward that target with
+`tenants.budget.plan.protocol`, which orders the writes so that nothing is admitted beyond the
+share. It may add a second, interim quota for the length of the change. The result is a receipt,
+which says how far the entry is in force, and which the usage report carries back to the ledger. A
+quota that somebody else has edited or deleted is put back, and that is reported.
 
 The keys are namespaces. A namespace is handled only for the tenant that it records as its owner.
+
+The quota webhook holds a create that does not fit while it asks the hub for a larger share. A count
+check compares a quota's `status.used` with the objects that really exist.
 """
 
 import asyncio
@@ -58,7 +62,7 @@ class QuotaEnforcer(QuotaState):
     ) -> None:
         super().__init__(member, namespaces, quotas, replacements)
         self.news: Subscribers[[str]] = Subscribers()
-        """Notified of a namespace whose report changes in a way that its quota does not show."""
+        """Notified of a namespace whose usage report changes although its quota may not."""
         self._applier = applier
         self._reporter = Reporter(member.hub, UsageReport, UsageReportStatus())
         self._stopping = False
@@ -174,7 +178,7 @@ class QuotaEnforcer(QuotaState):
             if drift.must_be_replaced(RESOURCE_QUOTA, document, {}):
                 await self._applier.delete(RESOURCE_QUOTA, document)
                 return None
-        if entry.target is None:  # The ledger is asking what the namespace holds.
+        if entry.target is None:  # The ledger first asks what is enforced and used here.
             if not (progress.receipt and progress.receipt.fence == entry.fence):
                 quota = plan.spec.tenant.quota
                 progress.receipt = await protocol.survey(client, entry, quota.hard if quota else ())

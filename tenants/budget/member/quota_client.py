@@ -1,9 +1,13 @@
 """The reads and writes with which the quota protocol changes a ResourceQuota in a real member.
 
+The hub gives each of a tenant's namespaces a share of the tenant's budget. In the member worker,
+the `QuotaEnforcer` controller runs the protocol to move the namespace's quota to that share safely.
+
 The protocol (`tenants.budget.plan.protocol`) does no I/O of its own, so that tests can run it
 against a simulated member. Every write here is a compare-and-swap on the version that the protocol
 has seen, and never a server-side apply. A namespace has a main quota, and for a moment during a
-change also a second, interim one.
+change also a second, interim one, which keeps the true count while Kubernetes recounts the first. A
+write that loses a race returns None.
 """
 
 import asyncio
@@ -32,6 +36,7 @@ from tenants.budget.plan.quota_object import quota_document, read_quota
 from tenants.labels import INTERIM_QUOTA, OUR_QUOTAS, RESTRICTION_NAME
 
 _WATCH_SECONDS = 1
+"""How long `delete` waits for the watch to show the deletion."""
 
 
 @dataclass

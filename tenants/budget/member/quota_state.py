@@ -1,8 +1,11 @@
 """What a member worker knows of its ResourceQuotas, and how far they have followed the ledgers.
 
 A tenant's QuotaLedger on the hub has an entry for each slot, which is one namespace on one cluster.
-The entry's target is what that namespace's ResourceQuota should say. Everything here is answered
-from caches, for the usage report and the quota webhook. `QuotaEnforcer` adds the writes.
+The entry's target is what that namespace's ResourceQuota should say: its share of the tenant's
+budget. The entry's fence is a fencing token that rises with each change, and a receipt tells the
+hub how far the entry with that fence is in force. A TenantPlan's assignment lists the tenant's
+namespaces on one cluster. Everything here is answered from caches, for the usage report and the
+quota webhook. `QuotaEnforcer` adds the writes.
 """
 
 from collections.abc import Iterable
@@ -39,6 +42,7 @@ class SlotProgress:
     limits_being_written: Amounts = field(default_factory=dict)
     """The target of the running step. The ledger may have raised it since the step began."""
     needs_count_check: bool = False
+    """The quota's `status.used` may be wrong, and is to be compared with the real objects."""
     status_was_edited: bool = False
     tampering_reported_at: float = float("-inf")
 
@@ -156,4 +160,5 @@ class QuotaState:
 
 
 def _without_recount(amounts: Amounts) -> Amounts:
+    """Drop the dummy resource that is changed only to make Kubernetes count again."""
     return {name: amount for name, amount in amounts.items() if name != RECOUNT}

@@ -1,9 +1,10 @@
-"""The member controller that finds what controllers still want and a quota has refused them.
+"""The member controller that finds the objects which a ResourceQuota keeps from being created.
 
-A Warning Event about a refused create starts an ask: the size and the number of the objects that
-do not fit. The usage report carries the asks to the hub, which treats them as demand for the
-tenant's budget. Kubernetes soon stops repeating such an Event, so the owner's own object, such as
-the ReplicaSet, is read to tell when the ask ends. The keys are namespaces.
+A Warning Event about a refused create starts an ask: the size and the number of the objects that do
+not fit. The usage report carries the asks to the hub, which treats them as demand for the tenant's
+budget (its quota across all clusters). Kubernetes soon stops repeating such an Event, so the
+owner's own object, such as the ReplicaSet, is read to tell when the ask ends. Once there is room,
+the owner is annotated, which makes its controller try again at once. The keys are namespaces.
 """
 
 from collections.abc import Callable
@@ -79,7 +80,8 @@ class RefusalTracker:
             return
         namespace = event["metadata"]["namespace"]
         granted, _used = self._quota_of(namespace)
-        # The policy on extended resources names one resource, which the quota need not have.
+        # Tenantry's admission policy refuses extended resources, such as GPUs, that have no quota.
+        # Its message names one resource and no use.
         is_from_policy = len(refusal.requested) == 1 and not refusal.used
         limited = refusal.requested if is_from_policy else only(refusal.requested, granted)
         if not (granted and limited):
@@ -111,7 +113,7 @@ class RefusalTracker:
                     waiting[owned_by.path(refusal.name, namespace)] = ask.each
             elif refused.get(key) is refusal and has_expired:
                 del refused[key]
-        asks = _smallest(asks)
+        asks = _smallest_asks(asks)
         if asks != self.asks(namespace):
             self._asks[namespace] = asks
             self.news.notify(namespace)
@@ -163,7 +165,7 @@ class RefusalTracker:
         return [claim_size(claim) for name, claim in templates.items() if name not in existing]
 
 
-def _smallest(asks: list[QuotaAsk]) -> list[QuotaAsk]:
+def _smallest_asks(asks: list[QuotaAsk]) -> list[QuotaAsk]:
     """The asks to report. One that can never be met is large, and must not crowd out the rest."""
     sums = total(ask.each for ask in asks)
 

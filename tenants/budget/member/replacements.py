@@ -58,11 +58,14 @@ class ReplacementTracker:
         self._has_quota = has_quota
         self._pods = member.watch(RUNNING_PODS)
         self._running = NamespaceTotals(self._pods, self.news.notify, _size_while_running)
-        self._claims = NamespaceTotals(member.watch(CLAIMS), self.news.notify, _size_if_lasting)
+        self._claims = NamespaceTotals(
+            member.watch(CLAIMS), self.news.notify, _size_unless_ephemeral
+        )
         self._ended_totals: dict[str, Amounts] = {}
         self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
         """By namespace and owner, the oldest first."""
         self._use_before_start: dict[str, Amounts] = {}
+        """By namespace, the last reported use of pods that ended before this worker started."""
         self._start_grace_ends = 0.0
 
     @contextmanager
@@ -84,7 +87,7 @@ class ReplacementTracker:
         return self._pods.error is None
 
     def expected_use(self, namespace: str) -> Amounts:
-        """What a namespace's pods and claims use once those that are being replaced are back."""
+        """What a namespace's pods and PVCs use once those that are being replaced are back."""
         present = (totals.of(namespace) for totals in (self._running, self._claims))
         with_ended = total([*present, self._ended_totals.get(namespace, {})])
         return highest(with_ended, self._use_before_start.get(namespace, {}))
@@ -126,7 +129,7 @@ class ReplacementTracker:
         if time.monotonic() >= self._start_grace_ends:
             self._use_before_start.pop(namespace, None)
         desired_by_owner = {
-            owner: await self._desired(namespace, pods[-1].controller)
+            owner: await self._desired_pods(namespace, pods[-1].controller)
             for owner, pods in list(by_owner.items())
             if pods
         }
@@ -151,7 +154,7 @@ class ReplacementTracker:
         latest = max(pod.last_seen for ended in self._ended[namespace].values() for pod in ended)
         return _RECHECK_SECONDS if now - latest < GRACE_SECONDS else _SLOW_RECHECK_SECONDS
 
-    async def _desired(self, namespace: str, controller: PodController) -> _Desired:
+    async def _desired_pods(self, namespace: str, controller: PodController) -> _Desired:
         type_ = owner_type(controller.group, controller.kind)
         if type_ is None or not is_object_name(controller.name):
             return _Desired(is_certain=False)
@@ -186,7 +189,7 @@ def _size_while_running(pod: Document) -> Amounts:
     return {} if pod["ending"] else _size_of(pod)
 
 
-def _size_if_lasting(claim: Document) -> Amounts:
+def _size_unless_ephemeral(claim: Document) -> Amounts:
     """A claim that ends with its pod is counted in that pod's size instead."""
     return {} if claim["ends_with_a_pod"] else claim["size"]
 

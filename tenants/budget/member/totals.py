@@ -1,4 +1,8 @@
-"""Running totals, for each namespace of a member, of what a quota would charge for some objects."""
+"""Running totals, for each namespace of a member, of what a quota would charge for some objects.
+
+The member worker uses them to meter a tenant's usage, and to keep quota for pods that are about to
+be replaced. A claim here is a PersistentVolumeClaim.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
