@@ -4,7 +4,7 @@ A backup is JSON lines: a header, one line for each etcd key, and a checksum and
 came before. Values that are encrypted in etcd stay encrypted, so a backup is usable only together
 with the hub's keys.
 
-A restore gives the hub a new ID, so that member clusters can turn the old hub away. It also creates
+A restore gives the hub a new ID, so that member clusters can reject the old hub. It also creates
 a Restoration object, which stops all writes to members until an administrator accepts it.
 """
 
@@ -35,6 +35,7 @@ PATH = "/backup"
 _VERSION = 1
 _MAX_TRANSACTION_BYTES = 1024 * 1024
 _EXCLUDED_PREFIXES = (layout.REPLICAS, layout.SERIALIZED, layout.HEAD)
+"""Keys by which the running hub processes coordinate. They hold nothing to restore."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Backup:
 
 @retry(retry=retry_if_exception_type(Expired), stop=stop_after_attempt(3), reraise=True)
 async def take(etcd: Etcd, key: bytes) -> bytes:
-    """Take a backup. This starts again if another replica compacts its revision away meanwhile."""
+    """Take a backup, signed with the audit key. It starts again if etcd compacts its revision."""
     revision, found = await etcd.scan(layout.ROOT)
     found += (await etcd.scan(layout.ARCHIVE, revision))[1]
     return await asyncio.to_thread(_encode, revision, found, key)
@@ -59,8 +60,8 @@ def _encode(revision: int, found: Sequence[KeyValue], key: bytes) -> bytes:
     kept.sort(key=lambda pair: pair.revision)
     lines = [header, *([pair.key, base64.b64encode(pair.value or b"").decode()] for pair in kept)]
     body = b"".join(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE) for line in lines)
-    seal = {"sha256": hashlib.sha256(body).hexdigest(), "hmac": _mac(key, body)}
-    return body + orjson.dumps(seal, option=orjson.OPT_APPEND_NEWLINE)
+    trailer = {"sha256": hashlib.sha256(body).hexdigest(), "hmac": _mac(key, body)}
+    return body + orjson.dumps(trailer, option=orjson.OPT_APPEND_NEWLINE)
 
 
 def read(content: bytes, key: bytes | None = None) -> Backup:
@@ -68,8 +69,8 @@ def read(content: bytes, key: bytes | None = None) -> Backup:
     end = content.rstrip(b"\n").rfind(b"\n") + 1
     body = content[:end]
     try:
-        header, seal = orjson.loads(content.partition(b"\n")[0]), orjson.loads(content[end:])
-        version, checksum = header["tenantryBackup"], seal["sha256"]
+        header, trailer = orjson.loads(content.partition(b"\n")[0]), orjson.loads(content[end:])
+        version, checksum = header["tenantryBackup"], trailer["sha256"]
     except (ValueError, LookupError, TypeError):
         raise TenantryError("it is not a Tenantry backup, or is cut short") from None
     if version != _VERSION:
@@ -77,7 +78,7 @@ def read(content: bytes, key: bytes | None = None) -> Backup:
         raise TenantryError(f"it has the format {version}; {advice}")
     if checksum != hashlib.sha256(body).hexdigest():
         raise TenantryError("it is damaged: its content does not match its checksum")
-    if key and not hmac.compare_digest(str(seal.get("hmac")).encode(), _mac(key, body).encode()):
+    if key and not hmac.compare_digest(str(trailer.get("hmac")).encode(), _mac(key, body).encode()):
         raise TenantryError("it was altered, or these are not the keys of the hub that wrote it")
     pairs = map(orjson.loads, body.splitlines()[1:])
     entries = {name: base64.b64decode(value) for name, value in pairs}
@@ -87,7 +88,11 @@ def read(content: bytes, key: bytes | None = None) -> Backup:
 async def restore(
     etcd: Etcd, sealer: Sealer, backup: Backup, models: Iterable[type[Resource]]
 ) -> None:
-    """Check everything before the first write. No hub can open the store before the last write."""
+    """Write a backup into an empty etcd, or into one where an earlier restore was cut short.
+
+    Every value is decrypted, as a check, before the first write. The key `RESTORING` keeps hubs
+    from opening the store until the last write.
+    """
     old_id, sealer.key_id = layout.readable_format(backup.entries[layout.FORMAT], sealer.key_ids)
     entries = dict(_as_restored(backup, sealer, {model.kind.resource: model for model in models}))
     renamed = {"hub": hub_id.successor_of(old_id), "version": layout.FORMAT_VERSION}
@@ -107,6 +112,7 @@ async def restore(
 def _as_restored(
     backup: Backup, sealer: Sealer, models: dict[str, type[Resource]]
 ) -> Iterator[tuple[str, bytes]]:
+    """The keys to write: what each kind's `restored` hook keeps, and the audited Restoration."""
     for key, value in backup.entries.items():
         is_object = key.startswith(layout.OBJECTS)
         model = models.get(layout.split_object_key(key)[0]) if is_object else None

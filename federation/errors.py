@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 
 class TenantryError(Exception):
-    """An expected failure. Its message is the whole story, so nobody needs the traceback."""
+    """An expected failure. Its message explains it fully, so no traceback is shown."""
 
     reason = "Failed"
     """The cause as one CamelCase word. Programs read this, and people read the message."""
@@ -141,7 +141,7 @@ class Unavailable(ApiError):
 
 
 def quoted(value: object, limit: int = 80) -> str:
-    """Show a user's value in a message: on one line, and not at any length."""
+    """Show a user's value in a message: on one line, and cut to `limit` characters."""
     text = str(value).encode("unicode_escape").decode() if not str(value).isprintable() else value
     return f'"{shortened(str(text), limit)}"'
 

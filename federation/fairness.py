@@ -26,9 +26,10 @@ T = TypeVar("T")
 _SLICE_SECONDS = 0.003
 """How long a step may run before `pause_if_due` suspends it."""
 _CREDIT_SECONDS = 0.6
-"""The most rest that an idle share can save up. Only steps shorter than a slice can use it."""
+"""A share that was idle may skip this much rest, but only for steps under `_SLICE_SECONDS`."""
 _TENANT_SHARE = 0.2
 _FREE_STEP_SECONDS = 0.005
+"""Shorter steps of a reconcile are not charged to the tenant."""
 
 
 class LoopShare:
@@ -42,6 +43,7 @@ class LoopShare:
 
     @property
     def rest_due(self) -> float:
+        """The seconds until this share's work may run again."""
         return max(0, self._rested_at - time.monotonic())
 
     def charge(self, seconds: float) -> None:

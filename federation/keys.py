@@ -16,8 +16,8 @@ from federation.runtime.files import write_private
 
 T = TypeVar("T")
 
-_ENCRYPTION = "encryption.key"
-_SHARED = ("ca.crt", "ca.key", "audit.key", _ENCRYPTION)
+_ENCRYPTION_FILE = "encryption.key"
+_SHARED_BY_REPLICAS = ("ca.crt", "ca.key", "audit.key", _ENCRYPTION_FILE)
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Keys:
     def load(cls, directory: Path) -> Self:
         """Read the keys, or generate all of them. A directory with only some of them is refused."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        missing = [name for name in _SHARED if not (directory / name).exists()]
-        if missing and _ENCRYPTION not in missing:
+        missing = [name for name in _SHARED_BY_REPLICAS if not (directory / name).exists()]
+        if missing and _ENCRYPTION_FILE not in missing:
             raise TenantryError(f"{directory} lacks {some(missing)}; copy all of the hub's keys")
         if "ca.crt" in missing:
             authority = KeyPair.authority("hub-ca")
@@ -40,7 +40,7 @@ class Keys:
             write_private(directory / "ca.crt", authority.certificate_pem)
         certificate = (directory / "ca.crt").read_bytes()
         # The encryption key comes last, so a first start that was cut short can be finished.
-        for name in ("admin.token", "audit.key", _ENCRYPTION):
+        for name in ("admin.token", "audit.key", _ENCRYPTION_FILE):
             if not (directory / name).exists():
                 write_private(directory / name, _new_key())
         return cls(
@@ -53,12 +53,15 @@ class Keys:
 
 def read_encryption_keys(directory: Path) -> list[bytes]:
     """The keys that encrypt secrets in etcd. The file has one on each line, the newest first."""
-    return _read(directory / _ENCRYPTION, lambda text: [*map(_parse_key, text.split() or [b""])])
+    return _read(
+        directory / _ENCRYPTION_FILE, lambda text: [*map(_parse_key, text.split() or [b""])]
+    )
 
 
 def add_encryption_key(directory: Path) -> bytes:
+    """Put a new key first in the file, and return it. A damaged file is refused."""
     read_encryption_keys(directory)
-    path = directory / _ENCRYPTION
+    path = directory / _ENCRYPTION_FILE
     write_private(path, _new_key() + b"\n" + path.read_bytes())
     return read_encryption_keys(directory)[0]
 

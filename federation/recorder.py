@@ -27,7 +27,7 @@ log = structlog.get_logger()
 
 
 class EventRecorder:
-    """Logs each event at once, and stores it when it can. Repeats raise a count."""
+    """Logs each Event at once, and stores it later. A repeat increases the Event's count."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

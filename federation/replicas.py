@@ -5,7 +5,10 @@ live replica whose name hashes highest with it (rendezvous hashing), so all agre
 
 A term is a time in which the set of replicas stays the same. Controllers are started again in each
 term, with a store whose commits fail once the term is over. So a replica that has not yet noticed
-that it lost a key cannot write for it.
+that it lost a key cannot write for it. Such a store is called fenced: each of its etcd transactions
+carries guards, which are comparisons that must hold for it to commit.
+
+A replica's roles say which parts of the hub it runs: the API, the controllers or the scheduler.
 """
 
 import asyncio
@@ -52,11 +55,13 @@ class HubService:
 
 @dataclass(frozen=True)
 class Peer:
+    """A live replica, as its record in etcd describes it."""
+
     name: str
     revision: int
     roles: Sequence[str]
     keys: Sequence[str]
-    """The encryption keys that it has."""
+    """The IDs of the encryption keys that it has."""
     run: str
     """Tells this process from an earlier one of the same name."""
 
@@ -67,6 +72,8 @@ class Peer:
 
 
 class Replica:
+    """This process as one of the replicas: its lease, and the work that is assigned to it."""
+
     def __init__(self, store: Store, name: str, roles: Collection[Role]) -> None:
         self.name = name
         self.peers: list[Peer] = []
@@ -74,18 +81,18 @@ class Replica:
         self.changes: Subscribers[[]] = Subscribers()
         self._store = store
         self._roles = sorted(roles)
-        self._run = secrets.token_hex(8)
+        self._run_id = secrets.token_hex(8)
         self._lease = 0
         self._registered_at = 0
         """The revision of its own record, as it was last seen."""
-        self._announced: list[str] = []
+        self._published_key_ids: list[str] = []
         self._lease_ends = 0.0
         self._held_lease = False
         self._changed = Signal()
 
     @asynccontextmanager
     async def registered(self) -> AsyncIterator[None]:
-        """Giving the lease back at the end lets the others take over at once."""
+        """Be a live replica during the block. Revoking the lease lets others take over at once."""
         with self._store.cache.replica_changes.subscribed(self._peers_changed):
             try:
                 await self._register()
@@ -103,7 +110,10 @@ class Replica:
                     log.warning("cannot give the lease back", error=str(error))
 
     def owns(self, role: Role, key: str) -> bool:
-        """If etcd is unreachable, a lone replica keeps its keys, and one of several has none."""
+        """Whether this key is this replica's to work on, among the replicas with this role.
+
+        If etcd is unreachable, a lone replica keeps its keys, and one of several has none.
+        """
         others = [peer.name for peer in self.peers if role in peer.roles and peer.name != self.name]
         if self._is_displaced():
             return False
@@ -116,7 +126,7 @@ class Replica:
         return self._store.fenced(lambda: [self._own_guard()], partial(self.owns, role))
 
     async def perform(self, hub_services: Sequence[HubService]) -> None:
-        """Run the services that fall to this replica, and start them again in each term."""
+        """Run the services assigned to this replica, and start them again in each term."""
         while True:
             peers, started = self.peers, {}
             for service in hub_services if self._own_record() else ():
@@ -131,13 +141,13 @@ class Replica:
                     await self._changed.wait()
 
     def _term_store(self, names: Sequence[str]) -> Store:
-        """No commit passes once this replica has lost its lease, or another has joined."""
+        """A store whose commits fail once this replica loses its lease, or another joins."""
         newest = max(peer.revision for peer in self.peers)
         guards = [self._own_guard(), NothingNew(layout.REPLICAS, f"{layout.REPLICAS}~", newest)]
         return self._store.fenced(lambda: guards, lambda key: _owner(names, key) == self.name)
 
     def _own_record(self) -> Peer | None:
-        return next((peer for peer in self.peers if peer.run == self._run), None)
+        return next((peer for peer in self.peers if peer.run == self._run_id), None)
 
     def _own_guard(self) -> Guard:
         record = self._own_record()
@@ -157,20 +167,20 @@ class Replica:
         if record := self._own_record():
             self._registered_at = record.revision
         _LIVE.set(len(self.peers))
-        self._announce()
+        self._notify_changed()
 
-    def _announce(self) -> None:
+    def _notify_changed(self) -> None:
         self._held_lease = self._holds_lease()
         self._changed.notify()
         self.changes.notify()
 
     async def _register(self) -> None:
         await self._store.prepare_to_write()
-        asked, keys = time.monotonic(), self._store.sealer.key_ids
-        record = orjson.dumps({"roles": self._roles, "keys": keys, "run": self._run})
+        requested_at, keys = time.monotonic(), self._store.sealer.key_ids
+        record = orjson.dumps({"roles": self._roles, "keys": keys, "run": self._run_id})
         location = layout.REPLICAS + self.name
         self._lease = await self._store.etcd.put_leased(location, record, _LEASE_SECONDS)
-        self._lease_ends, self._announced = asked + _LEASE_SECONDS, keys
+        self._lease_ends, self._published_key_ids = requested_at + _LEASE_SECONDS, keys
 
     async def _keep_lease(self) -> None:
         delay = _RENEWAL_INTERVAL
@@ -179,12 +189,14 @@ class Replica:
             if self._is_displaced():
                 raise TenantryError(f"another process has taken over as the replica {self.name}")
             if self._held_lease != self._holds_lease():
-                self._announce()
-            asked, delay = time.monotonic(), _RENEWAL_INTERVAL
+                self._notify_changed()
+            requested_at, delay = time.monotonic(), _RENEWAL_INTERVAL
             try:
-                is_current = self._own_record() and self._announced == self._store.sealer.key_ids
+                is_current = (
+                    self._own_record() and self._published_key_ids == self._store.sealer.key_ids
+                )
                 if is_current and await self._store.etcd.renew(self._lease):
-                    self._lease_ends = asked + _LEASE_SECONDS
+                    self._lease_ends = requested_at + _LEASE_SECONDS
                 else:
                     await self._register()
                     log.warning("registered anew: the lease had run out, or the keys had changed")

@@ -99,7 +99,10 @@ def old_revisions(store: Store) -> Iterator[Resource | None]:
 def _undo_targets(
     history: Sequence[Entry[Revision]], fields: Sequence[str]
 ) -> Generator[None, None, list[Entry[Revision]]]:
-    """The last Revision before each change of these fields. Other edits must not push it out."""
+    """The last Revision before each change of `fields`, which are those that an undo restores.
+
+    They are counted separately, so that edits of other fields do not push them out of the history.
+    """
     digests = {}
     for entry in history:
         content = entry.decode().spec.content
@@ -122,6 +125,7 @@ async def drop(store: Store, expired: Iterable[Resource | None]) -> None:
 
 
 async def sweep(store: Store, rule: Rule) -> None:
+    """Run one rule, with pauses so that it does not block the event loop."""
     await charged_to(None, drop(store, rule(store)))
 
 

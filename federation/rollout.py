@@ -1,11 +1,11 @@
-"""Decides which clusters get a changed spec next. Every kind that rolls out uses it.
+"""Decides which member clusters get an object's changed spec next, in a staged rollout. No I/O.
 
 A rollout divides the clusters into ordered groups, called waves. The clusters of a wave get the new
 version together. Once all of them are ready, and have stayed ready for the wave's soak time, the
 next wave starts. A failure in this or an earlier wave stops the rollout where it is.
 
-A version is a digest of the settings that are rolled out. The hub's planners call `advance` on each
-reconcile, and store the `Progress` that it returns.
+A version is a digest of the settings that are rolled out. The hub controllers that decide what each
+cluster gets call `advance` on each reconcile, and store the `Progress` that it returns.
 """
 
 from collections.abc import Mapping, Sequence
@@ -141,6 +141,7 @@ def _clusters_by_wave(
 
 
 def _blocker(target: str, states: Mapping[str, ClusterRolloutState]) -> tuple[Phase, str] | None:
+    """The phase and the cause, if these clusters are not all ready with the target version."""
     updated = {name: state for name, state in states.items() if state.version == target}
     if failed := [f"{name}: {state.failure}" for name, state in updated.items() if state.failure]:
         return "Failed", f"stopped by {some(failed, limit=2, separator='; ')}"

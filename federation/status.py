@@ -1,4 +1,8 @@
-"""Writing the status of an object on the hub, together with the Event that announces it."""
+"""Writing the status of an object on the hub, together with the Event that announces it.
+
+The hub's controllers share this. The Event is recorded only when the reason of the Ready condition
+changes, and `event_type` lets each controller choose which changes deserve one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """Reports the health of the hub's etcd and replicas, for `tenantry doctor` and /readyz.
 
-The report does not depend on etcd, so the hub can give it while etcd is down.
+A replica is one of the hub processes that share the etcd. The hub can give the report even while
+etcd is down, and then lists what failed.
 """
 
 import asyncio

@@ -29,8 +29,10 @@ from federation.store.store import MAX_WRITES, Store, retry_on_conflict
 from federation.store.table import Entry
 from federation.store.writes import Write
 
-_ENDS = "ends"
+_CHAIN_NAME = "ends"
+"""The name of the one AuditChain object."""
 _BATCH = MAX_WRITES - 1
+"""Records in one transaction. One write is left for the AuditChain."""
 _SEAL_INTERVAL = 1.0
 _RECORDS_PER_YIELD = 200
 """How many records are parsed before other tasks get the event loop."""
@@ -48,17 +50,17 @@ class AuditLog:
         self._sealed_through = -1
         self._index = SealedRecords()
         self._indexed_through = -1
-        self._is_new = False
+        self._is_store_new = False
         self._lock = asyncio.Lock()
 
     async def begin(self) -> None:
         """Start the chain before a new store's first write, so a missing chain means a lost one."""
         tables = map(self._store.view, self._store.cache.models)
-        self._is_new = not any(next(table.entries(), None) for table in tables)
-        if self._is_new:
+        self._is_store_new = not any(next(table.entries(), None) for table in tables)
+        if self._is_store_new:
             with suppress(WriteConflict):  # Another replica has just done it.
                 await self.seal()
-            self._is_new = False
+            self._is_store_new = False
 
     async def run(self) -> None:
         while True:
@@ -77,11 +79,11 @@ class AuditLog:
             written = self._written_after(self._sealed_through)
             unsealed = [entry for entry in written if "seal" not in entry.document()]
             unsealed.sort(key=lambda entry: (entry.revision, entry.key))
-            stored, ends = self._ends()
+            stored, ends = self._read_chain()
             if stored is None or (ends.lost_at and now() - ends.lost_at > self._max_age):
                 await self._commit([], stored, ends.but(lost_at=None) if stored else ends)
             for start in range(0, len(unsealed), _BATCH):
-                stored, ends = self._ends()
+                stored, ends = self._read_chain()
                 batch, link = [], ends.newest
                 for entry in unsealed[start : start + _BATCH]:
                     record = entry.decode()
@@ -91,22 +93,23 @@ class AuditLog:
             self._sealed_through = revision
 
     async def sweep(self) -> None:
-        """Drop the records that are too old, or are beyond their tenant's limit."""
+        """Drop the records that are too old, or exceed the count that their tenant may keep."""
         async with self._lock:
             await self._update_index()
             expired = self._index.expired(now() - self._max_age, self._max_count)
-            # Each removal may also write the record after it.
+            # Each removal may also write the next record, to note the gap in the chain.
             for start in range(0, len(expired), _BATCH // 2):
                 await self._remove(expired[start : start + _BATCH // 2])
 
     async def verification(self) -> Document:
+        """Check the whole chain. `overLimit` counts records that retention cut from its middle."""
         await self._store.catch_up()
         try:
             await retry_on_conflict(self.seal)()
             problems = []
         except (TenantryError, ValidationError) as error:
             problems = [f"new records cannot be sealed: {error}"]
-        ends = self._store.view(AuditChain).get(_ENDS)
+        ends = self._store.view(AuditChain).get(_CHAIN_NAME)
         entries, newest = list(self._records.entries()), ends.newest if ends else Link()
         # Checking a long log takes seconds, and the entries do not change.
         documents = (entry.document() for entry in entries)
@@ -140,7 +143,7 @@ class AuditLog:
             entry = self._records.entry(("", self._index.name_of(number)))
             return entry.decode() if entry else None
 
-        stored, ends = self._ends()
+        stored, ends = self._read_chain()
         removal = plan_removal(numbers, self._index, read, self._chain, ends.dropped)
         batch = [writes.delete(record) for record in map(read, removal.deleted) if record]
         batch += [writes.update(record, record) for record in removal.with_new_gaps.values()]
@@ -148,20 +151,20 @@ class AuditLog:
             try:
                 await self._commit(batch, stored, ends.but(dropped=removal.dropped))
             except Unavailable:
-                # It may have been committed all the same, so the index is made again.
+                # The removal may have been committed despite the error, so rebuild the index.
                 self._index, self._indexed_through = SealedRecords(), -1
                 raise
         for number in removal.deleted:
             self._index.remove(number)
 
-    def _ends(self) -> tuple[AuditChain | None, AuditChain]:
+    def _read_chain(self) -> tuple[AuditChain | None, AuditChain]:
         """The stored AuditChain, if there is one, and the AuditChain to continue from."""
-        stored = self._store.view(AuditChain).get(_ENDS)
+        stored = self._store.view(AuditChain).get(_CHAIN_NAME)
         if stored and stored != self._chain.signed(stored):
             # Signing a continuation of it would make the alteration look genuine.
             raise TenantryError("the record of the chain's two ends was altered")
-        lost_at = None if self._is_new else now()
-        return stored, stored or AuditChain(metadata=ObjectMeta(name=_ENDS), lost_at=lost_at)
+        lost_at = None if self._is_store_new else now()
+        return stored, stored or AuditChain(metadata=ObjectMeta(name=_CHAIN_NAME), lost_at=lost_at)
 
     async def _commit(
         self, batch: Sequence[Write[AuditRecord]], stored: AuditChain | None, ends: AuditChain

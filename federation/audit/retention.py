@@ -3,9 +3,9 @@
 Every record is kept up to a maximum age. Records that a tenant can cause are also limited by count,
 for each tenant separately, so that one tenant cannot push out another's history.
 
-Records are numbered along the chain. Deleting the oldest just moves the chain's start. When records
-are deleted from the middle, the record after them gets a signed gap that says which numbers are
-gone.
+A record's seal is its `Link` in the chain: a number, and an HMAC of the record and the previous
+seal. Deleting the oldest records just moves the chain's start. When records are deleted from the
+middle, the record after them gets a signed gap that says which numbers are gone.
 """
 
 from bisect import bisect_left, insort
@@ -33,6 +33,7 @@ class _Summary:
     name: str
     created: datetime
     owner: str | None
+    """The tenant or user whose count limit the record falls under."""
 
 
 class SealedRecords:
@@ -98,7 +99,11 @@ def plan_removal(
     chain: Chain,
     dropped: Link,
 ) -> Removal:
-    """Plan the deletions. A record next to a break is kept, since a gap would hide the break."""
+    """Plan the deletion of the records with these numbers. `dropped` is the chain's start.
+
+    Where the chain does not verify, the records on both sides are kept. A signed gap there would
+    hide the tampering.
+    """
     removal = Removal(dropped)
 
     def current(number: int | None) -> AuditRecord | None:

@@ -55,7 +55,7 @@ class Scope:
         return self.everywhere or bool(self.tenants)
 
 
-_CLUSTER_SETTINGS = (
+_GITOPS_CLUSTER_FIELDS = (
     ("metadata", "labels"),
     ("metadata", "annotations"),
     ("spec", "platform"),
@@ -74,7 +74,7 @@ HUB_GRANTS = (
     Grant([HubRole.AUDITOR], READ, ["/audit/verification", "/metrics", "/vitals"]),
     Grant(_READERS, READ, ["clusters", "events", "namespaces", "heartbeats"]),
     Grant(_READERS, READ, ["restorations", "revisions", "namespacedrevisions"]),
-    Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_CLUSTER_SETTINGS),
+    Grant([HubRole.GITOPS], EDIT, ["clusters"], only=_GITOPS_CLUSTER_FIELDS),
     Grant([HubRole.GITOPS], (*READ, *WRITE), ["secrets"]),
     Grant([HubRole.METRICS], ["get"], ["/metrics"]),
 )
@@ -86,7 +86,7 @@ class Authorizer:
         self._tenant_roles = tenant_roles
 
     def scope(self, identity: Identity, verb: str, resource: str) -> Scope:
-        scopes = [scope for _, scope in self._granted(identity, verb, resource)]
+        scopes = [scope for _, scope in self._matching_grants(identity, verb, resource)]
         if any(scope.everywhere for scope in scopes):
             return Scope(everywhere=True)
         return Scope(tenants=frozenset().union(*(scope.tenants for scope in scopes)))
@@ -114,7 +114,7 @@ class Authorizer:
         old, new = change
         changed = [path for path in fields if path != LAST_APPLIED]
         refusal = f"may not {verb} {resource}"
-        for grant, scope in self._granted(identity, verb, resource):
+        for grant, scope in self._matching_grants(identity, verb, resource):
             if not scope.covers(new.metadata.namespace, new.name):
                 continue
             if forbidden := [format_path(path) for path in changed if not _allows(grant, path)]:
@@ -126,7 +126,7 @@ class Authorizer:
                 return
         raise Forbidden(f'user "{identity.user}" {refusal}')
 
-    def _granted(
+    def _matching_grants(
         self, identity: Identity, verb: str, resource: str
     ) -> Iterator[tuple[Grant, Scope]]:
         tenant_roles = None

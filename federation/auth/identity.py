@@ -6,8 +6,12 @@ from enum import StrEnum
 from typing import Protocol
 
 AGENTS = "tenantry:agents"
+"""The group of pull agents, which run beside member clusters and call the hub."""
 INVITED = "tenantry:invited"
-"""The groups of agents and of their invitations. Their tokens work only on the agents' paths."""
+"""The group of invitations: tokens that a new agent exchanges for a token of its own.
+
+The tokens of both groups work only on the API paths that the hub serves for agents.
+"""
 
 
 class HubRole(StrEnum):
@@ -18,6 +22,7 @@ class HubRole(StrEnum):
     GITOPS = "tenantry:gitops"
     METRICS = "tenantry:metrics"
     REPORTER = "tenantry:reporters"
+    """For monitoring systems, which may only report and resolve SLO Violations."""
 
 
 _PLATFORM = frozenset([HubRole.ADMIN, HubRole.GITOPS, HubRole.REPORTER, AGENTS])

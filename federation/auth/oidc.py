@@ -20,12 +20,13 @@ from federation.auth.identity import HubRole, Identity
 from federation.errors import TenantryError, Unauthorized, Unavailable
 
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
-_RESERVED = ("system:", "tenantry:")
+_RESERVED_PREFIXES = ("system:", "tenantry:")
 _DISCOVERY_PATH = "/.well-known/openid-configuration"
-_CLOCK_SKEW = 30
+_CLOCK_SKEW_SECONDS = 30
 _KEYS_MAX_AGE = 300.0
 _KEYS_MIN_AGE = 1.0
-"""An unknown key ID triggers a refresh. This keeps anonymous callers from flooding the issuer."""
+"""The fewest seconds between refreshes of the issuer's keys. Any caller can trigger one with an
+unknown key ID, and must not be able to flood the issuer."""
 
 log = structlog.get_logger()
 
@@ -61,7 +62,7 @@ class Oidc:
             key_id = jws.extract_compact(token.encode()).headers().get("kid")
             claims = jwt.decode(token, await self._keys_including(key_id), _ALGORITHMS).claims
             jwt.JWTClaimsRegistry(
-                leeway=_CLOCK_SKEW,
+                leeway=_CLOCK_SKEW_SECONDS,
                 iss={"essential": True, "value": self._settings.issuer},
                 aud={"essential": True, "value": self._settings.audience},
                 exp={"essential": True},
@@ -111,14 +112,14 @@ class Oidc:
     def _identity(self, claims: Mapping[str, Any]) -> Identity:
         settings = self._settings
         user, groups = claims.get(settings.user_claim), claims.get(settings.groups_claim) or []
-        if not isinstance(user, str) or not user or user.startswith(_RESERVED):
+        if not isinstance(user, str) or not user or user.startswith(_RESERVED_PREFIXES):
             raise Unauthorized(f"the ID token has no usable {settings.user_claim} claim")
         if settings.user_claim == "email" and claims.get("email_verified", True) is not True:
             raise Unauthorized("the ID token's email is not verified")
         groups = groups if isinstance(groups, list) else [groups]
         # Whoever can name a group at the issuer must not thereby become an admin here.
         names = (group for group in groups if isinstance(group, str))
-        claimed = {name for name in names if not name.startswith(_RESERVED)}
+        claimed = {name for name in names if not name.startswith(_RESERVED_PREFIXES)}
         roles = (role for group in claimed for role in settings.roles.get(group, ()))
         return Identity(user, frozenset([*claimed, *roles]), lambda: time.time() < claims["exp"])
 

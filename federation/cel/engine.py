@@ -1,7 +1,7 @@
 """Compiles and evaluates Kubernetes' dialect of CEL in this process, with cel-expr-python.
 
 Tenantry uses it to check an expression when a policy is written, and to evaluate policies outside
-an API server. Where a member cluster enforces a policy, its own API server has the last word.
+an API server. Where a member cluster enforces a policy, its own API server evaluates it.
 
 The library lacks some of Kubernetes' syntax, so an expression is rewritten before it is compiled.
 It also reports errors only as text, which this module alone parses into a `CelError`.
@@ -157,6 +157,7 @@ def _rewritten(source: str) -> str:
 
 
 def _rewritten_call(before: str, arguments: list[str], bracket: str) -> str:
+    """Rewrite one call. `before` is the text up to its opening bracket; `bracket` closes it."""
     receiver, _, method = before.removesuffix("(").rpartition(".")
     if method == "orValue" and _PLAIN_FIELD.search(receiver):
         return receiver  # Kubernetes allows orValue on a value that is not an optional.

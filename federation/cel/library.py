@@ -1,8 +1,10 @@
 """Implements the functions that Kubernetes adds to CEL: quantities, URLs, IPs, CIDRs and more.
 
+They are needed where Tenantry checks or evaluates a policy itself, outside an API server.
+
 The CEL library has no custom types. So a quantity, URL, IP address, CIDR or version is carried as
 bytes, which policies on JSON have no other use for: one letter for its type, then its canonical
-text.
+text. A quantity's text is in thousandths, so `500m` is `b"q500"`.
 
 A signature is written as `receiver.name(parameters) result`, with one letter of `_TYPES` for each
 type. So `o.containsIP(s) b` is a method of such an opaque value, from a string to a bool.
@@ -86,7 +88,7 @@ def _milli(value: bytes | int) -> int:
     return value * 1000 if isinstance(value, int) else int(_text(value))
 
 
-def _whole(value: bytes) -> int:
+def _as_integer(value: bytes) -> int:
     if _milli(value) % 1000:
         raise ValueError("the quantity is not a whole number")
     return _milli(value) // 1000
@@ -99,7 +101,7 @@ def _url(text: str) -> bytes:
     return b"u" + text.encode()
 
 
-def _parts(url: bytes) -> SplitResult:
+def _url_parts(url: bytes) -> SplitResult:
     return urlsplit(_text(url))
 
 
@@ -150,7 +152,7 @@ def _sort_key(value: bytes) -> Any:
     return [*map(int, numbers), prerelease is None, steps]
 
 
-def _compared(first: bytes, second: bytes) -> int:
+def _compare(first: bytes, second: bytes) -> int:
     return int(_sort_key(first) > _sort_key(second)) - int(_sort_key(first) < _sort_key(second))
 
 
@@ -160,22 +162,22 @@ def _find_all(text: str, pattern: str, most: int = -1) -> list[str]:
 
 _QUANTITY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "o.isInteger() b": lambda amount: _milli(amount) % 1000 == 0,
-    "o.asInteger() i": _whole,
+    "o.asInteger() i": _as_integer,
     "o.asApproximateFloat() d": lambda amount: _milli(amount) / 1000,
-    "sign(o) i": lambda amount: _compared(amount, b"q0"),
-    "o.compareTo(o) i": _compared,
-    "o.isGreaterThan(o) b": lambda value, other: _compared(value, other) > 0,
-    "o.isLessThan(o) b": lambda value, other: _compared(value, other) < 0,
+    "sign(o) i": lambda amount: _compare(amount, b"q0"),
+    "o.compareTo(o) i": _compare,
+    "o.isGreaterThan(o) b": lambda value, other: _compare(value, other) > 0,
+    "o.isLessThan(o) b": lambda value, other: _compare(value, other) < 0,
     **dict.fromkeys(["o.add(o) o", "o.add(i) o"], lambda a, b: b"q%d" % (_milli(a) + _milli(b))),
     **dict.fromkeys(["o.sub(o) o", "o.sub(i) o"], lambda a, b: b"q%d" % (_milli(a) - _milli(b))),
 }
 _NETWORK_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "o.getScheme() s": lambda url: _parts(url).scheme,
-    "o.getHost() s": lambda url: _parts(url).netloc.rpartition("@")[2],
-    "o.getHostname() s": lambda url: _parts(url).hostname or "",
-    "o.getPort() s": lambda url: str(_parts(url).port or ""),
-    "o.getEscapedPath() s": lambda url: quote(_parts(url).path, safe="/%$&+,:;=@"),
-    "o.getQuery() m": lambda url: parse_qs(_parts(url).query, keep_blank_values=True),
+    "o.getScheme() s": lambda url: _url_parts(url).scheme,
+    "o.getHost() s": lambda url: _url_parts(url).netloc.rpartition("@")[2],
+    "o.getHostname() s": lambda url: _url_parts(url).hostname or "",
+    "o.getPort() s": lambda url: str(_url_parts(url).port or ""),
+    "o.getEscapedPath() s": lambda url: quote(_url_parts(url).path, safe="/%$&+,:;=@"),
+    "o.getQuery() m": lambda url: parse_qs(_url_parts(url).query, keep_blank_values=True),
     "ip.isCanonical(s) b": lambda text: _text(_ip(text)) == text,
     "o.family() i": lambda ip: _address(ip).version,
     "o.isUnspecified() b": lambda ip: _address(ip).ip.is_unspecified,

@@ -68,12 +68,12 @@ def substituted(source: str, replacements: Mapping[str, str]) -> str:
         found = _longest_prefix(name, replacements)
         return replacements[found] + name.removeprefix(found) if found else name
 
-    return _edited(source, replaced)
+    return _map_names(source, replaced)
 
 
 def enclosed(source: str) -> str:
     """The source in parentheses. Comments are removed, since one could hide the closing one."""
-    return f"({_edited(source, str).strip()})"
+    return f"({_map_names(source, str).strip()})"
 
 
 def glob_regex(pattern: str, wildcards: str = "*?") -> str:
@@ -98,7 +98,8 @@ def glob_test(subject: str, pattern: str, wildcards: str = "*?") -> str:
     return f"{subject} == {literal(core)}"
 
 
-def _edited(source: str, edit: Callable[[str], str]) -> str:
+def _map_names(source: str, edit: Callable[[str], str]) -> str:
+    """The source without its comments, and with `edit` applied to each name."""
     code = ((type_, text) for type_, text in tokens(source) if type_ != "comment")
     return "".join(edit("".join(text.split())) if type_ == "name" else text for type_, text in code)
 

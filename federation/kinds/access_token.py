@@ -1,4 +1,8 @@
-"""The AccessToken kind: a token that the hub accepts until it expires or is deleted."""
+"""The AccessToken kind: a token that the hub accepts until it expires or is deleted.
+
+`tenantry kubeconfig` creates one for a user. Pull agents, which run beside member clusters and call
+the hub, have one too. Only the token's digest is stored.
+"""
 
 from typing import Annotated, Self
 

@@ -2,6 +2,9 @@
 
 The records form a hash chain, so that a change or a removal shows. Each record's seal holds its
 number, and an HMAC of the record and of the previous seal.
+
+An isolation, which some fields refer to, is Tenantry throttling, cutting off, pausing or killing a
+pod that breaches an SLO.
 """
 
 import secrets

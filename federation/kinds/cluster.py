@@ -2,6 +2,11 @@
 
 In Push mode the hub calls the member's API server with a stored token. In Pull mode an agent beside
 the member calls the hub, and the hub stores no address or credential.
+
+Terms in the fields below: a tenant's boundary is the objects that confine it in a member, such as
+its quotas and NetworkPolicies. The guards are the admission policies that Tenantry installs there
+to isolate tenants. A Workload is an application that the hub schedules across clusters. A
+Restoration marks a hub that was restored from a backup.
 """
 
 import base64
@@ -42,7 +47,9 @@ CREDENTIAL_REJECTED = "CredentialRejected"
 NO_AGENT = "NoAgent"
 AGENT_TOO_OLD = "AgentTooOld"
 MAX_UNKNOWN_TENANTS = 1000
+"""The most names in `status.unknownTenants`. A list of this length may be incomplete."""
 CONFIRM_ANNOTATION = "tenantry.io/confirm-removals"
+"""Set by `tenantry cluster confirm`, to allow the removals of tenants in `status.heldRemovals`."""
 
 
 def _url(text: str, *schemes: str) -> str:
@@ -334,6 +341,7 @@ class ClusterStatus(ConditionedStatus):
 
 
 _ADDRESS = ("endpoint", "caBundle", "tlsServerName", "insecureSkipTLSVerify", "proxyURL")
+"""The spec fields that decide where the token is sent."""
 
 
 def _status_cell(cluster: "Cluster") -> str:
@@ -372,7 +380,9 @@ class Cluster(Resource):
     def token(self) -> str:
         """The token to use now: the spec's, or what the hub has renewed it into."""
         renewed = self.status.renewed_token
-        return renewed.token if renewed and renewed.replaces == self._digest else self.spec.token
+        return (
+            renewed.token if renewed and renewed.replaces == self._token_digest else self.spec.token
+        )
 
     @property
     def is_pulled(self) -> bool:
@@ -380,7 +390,7 @@ class Cluster(Resource):
 
     @property
     def agent(self) -> str:
-        """The user name of its agent. The UID keeps the token from working for a new namesake."""
+        """Its agent's user name. With the UID, a later Cluster of this name rejects old tokens."""
         return f"agent:{self.name}:{self.metadata.uid}"
 
     @property
@@ -388,11 +398,11 @@ class Cluster(Resource):
         return self.status.connection_reason == OWNED_BY_ANOTHER_HUB
 
     def with_renewed(self, token: str) -> Self:
-        renewed = RenewedToken(token=token, replaces=self._digest)
+        renewed = RenewedToken(token=token, replaces=self._token_digest)
         return self.but(status=self.status.but(renewed_token=renewed))
 
     @property
-    def _digest(self) -> str:
+    def _token_digest(self) -> str:
         """The SHA-256 of the spec's token."""
         return hashlib.sha256(self.spec.token.encode()).hexdigest()
 
@@ -407,6 +417,7 @@ class Cluster(Resource):
         return self.but(status=self.status.but(restore_differences=None))
 
     def claims(self) -> Iterable[Claim]:
+        """Reserve the member's ID, so that one cluster cannot join under two names."""
         return [Claim("member", self.status.id, "status.id")] if self.status.id else []
 
 

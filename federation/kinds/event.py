@@ -1,4 +1,4 @@
-"""Core Events, which `kubectl describe` lists under an object."""
+"""The hub's own core/v1 Events, which `kubectl describe` lists under an object of the hub."""
 
 from typing import Literal, Self
 

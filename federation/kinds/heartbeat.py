@@ -1,4 +1,8 @@
-"""The Heartbeat kind, by which the agent beside a member cluster shows the hub that it is alive."""
+"""The Heartbeat kind, by which the agent beside a member cluster shows the hub that it is alive.
+
+Only a cluster in Pull mode has such an agent. The hub cannot reach that cluster, so the agent calls
+the hub.
+"""
 
 from federation.model.base import Model
 from federation.model.clock import Timestamp, age

@@ -1,4 +1,8 @@
-"""The hub's read-only Namespaces. They are not stored: each is derived from a Tenant."""
+"""The hub's read-only Namespaces. They are not stored: each is derived from a Tenant.
+
+A tenant's objects on the hub live in a namespace that has the tenant's name. Serving this kind lets
+kubectl and other clients find those namespaces.
+"""
 
 from typing import Literal, Self
 

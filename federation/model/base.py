@@ -39,7 +39,7 @@ class FieldError(ValueError):
 
 
 class UnknownField(FieldError):
-    """Carries the known names. Finding a similar one is slow, so only errors that are shown do."""
+    """Carries the known names, so that the slow search for a similar one can wait until needed."""
 
     def __init__(self, name: str, known: Collection[str]) -> None:
         super().__init__(name, message="unknown field")

@@ -48,7 +48,7 @@ class Finding:
     stalls: bool = False
     """If the condition is false, waiting will not change that, so the object is `Stalled`."""
     is_unknown: bool = False
-    """The status is Unknown, not False: nobody can tell, which is no sign of a failure."""
+    """The status is Unknown, not False: the controller cannot tell whether it holds."""
 
 
 class ConditionedStatus(Model):

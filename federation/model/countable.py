@@ -23,7 +23,7 @@ _NAMESPACED = {
     "resource.k8s.io": "resourceclaims resourceclaimtemplates",
     "storage.k8s.io": "csistoragecapacities",
 }
-_BUILT_IN = [
+_BUILT_IN_COUNTS = [
     f"count/{plural}.{group}".removesuffix(".")
     for group, plurals in _NAMESPACED.items()
     for plural in plurals.split()
@@ -46,7 +46,7 @@ DEVICE_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 
 
 def counting_problem(resource: str) -> str | None:
-    """Why this name would count nothing. A custom resource may yet be installed, and passes."""
+    """Why this name would count nothing. A custom resource is accepted: its CRD may come later."""
     if resource.startswith("count/"):
         return _object_count_problem(resource)
     if storage_class_of(resource) is not None:
@@ -60,14 +60,18 @@ def counting_problem(resource: str) -> str | None:
 
 def _object_count_problem(resource: str) -> str | None:
     plural, _, group = resource.removeprefix("count/").partition(".")
-    if resource in _BUILT_IN:
+    if resource in _BUILT_IN_COUNTS:
         return None
     if resource in _NEVER_COUNTED or group in _NEVER_COUNTED_GROUPS:
         return "is never counted: a quota counts only namespaced objects, and no Events"
-    same_plural = [name for name in _BUILT_IN if name.partition(".")[0] == f"count/{plural}"]
+    same_plural = [name for name in _BUILT_IN_COUNTS if name.partition(".")[0] == f"count/{plural}"]
     if "." in group and group not in _NAMESPACED and not group.startswith("v1."):
         return None if resource.islower() else f'must be in lower case: "{resource.lower()}"'
-    hint = f'; did you mean "{same_plural[0]}"?' if same_plural else suggestion(resource, _BUILT_IN)
+    hint = (
+        f'; did you mean "{same_plural[0]}"?'
+        if same_plural
+        else suggestion(resource, _BUILT_IN_COUNTS)
+    )
     return f"names no namespaced resource{hint or '; write count/<plural>.<API group>'}"
 
 

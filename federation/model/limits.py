@@ -26,6 +26,7 @@ class SizeLimit:
     measure: Callable[["Document", "Views"], int]
     """Measures a document. It has not been validated yet, so it can have any shape."""
     advice: str
+    """What the user can do about it. It ends the error message."""
 
 
 def exceeded(

@@ -1,4 +1,8 @@
-"""The syntax of names, labels and annotations, as Kubernetes defines it."""
+"""Validates names, labels and annotations by Kubernetes' rules, and image registries.
+
+The hub's API models use the annotated types at the end. The module also names the service account
+that Tenantry has in each member cluster, and says which namespaces belong to the system.
+"""
 
 import re
 from typing import Annotated
@@ -7,14 +11,16 @@ from pydantic import AfterValidator
 
 from federation.errors import quoted
 
-_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_DNS_LABEL = re.compile(_LABEL)
-_DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(?:\.{_LABEL})*")
+_DNS_LABEL_PATTERN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_DNS_LABEL = re.compile(_DNS_LABEL_PATTERN)
+_DNS_SUBDOMAIN = re.compile(rf"{_DNS_LABEL_PATTERN}(?:\.{_DNS_LABEL_PATTERN})*")
 _REGISTRY = re.compile(
     rf"(?=[^/]*[.:]|localhost(?:/|$)){_DNS_SUBDOMAIN.pattern}(?::[0-9]+)?(?:/[a-z0-9._-]+)*"
 )
-_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_WORD_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_VALUE_RULE = (
+    "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+)
 _MAX_ANNOTATION_BYTES = 256 * 1024
 
 HUB_ACCOUNT = "tenantry-hub"
@@ -42,17 +48,17 @@ def dns_subdomain(name: str) -> str:
 
 def qualified_name(key: str) -> str:
     prefix, slash, name = key.rpartition("/")
-    if not _WORD.fullmatch(name) or (slash and not _is_subdomain(prefix)):
+    if not _LABEL_VALUE.fullmatch(name) or (slash and not _is_subdomain(prefix)):
         raise ValueError(
             f"{quoted(key)} is not a valid key: use an optional DNS prefix and '/', "
-            f"then {_WORD_RULE}"
+            f"then {_LABEL_VALUE_RULE}"
         )
     return key
 
 
 def label_value(value: str) -> str:
-    if value and not _WORD.fullmatch(value):
-        raise ValueError(f"{quoted(value)} is not a valid label value: use {_WORD_RULE}")
+    if value and not _LABEL_VALUE.fullmatch(value):
+        raise ValueError(f"{quoted(value)} is not a valid label value: use {_LABEL_VALUE_RULE}")
     return value
 
 

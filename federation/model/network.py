@@ -46,6 +46,7 @@ class Peer(Model):
     """Pods in a namespace, or a range of addresses."""
 
     places: ClassVar[tuple[str, ...]] = ("namespace", "cidr")
+    """The fields that say where the peer is. Exactly one must be set."""
 
     namespace: DnsLabel | None = None
     """A namespace of the same cluster."""

@@ -24,6 +24,7 @@ MAX_EXPANDED_SIZE = 2 * 1024 * 1024
 _TOO_DEEP = f"the document is nested more than {MAX_DEPTH} levels deep"
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NODE_COST = 8
+"""What each value adds toward `MAX_EXPANDED_SIZE`, beside its characters."""
 _MAX_NUMBER_LENGTH = 1000
 """YAML has numbers in base 60, which take quadratic time to read."""
 
@@ -67,7 +68,7 @@ def _too_many(max_values: int) -> TooLarge:
 
 
 def check_depth(value: Any) -> None:
-    """Refuse a value, such as the result of a patch, that no parser would have let in."""
+    """Refuse a value, such as the result of a patch, that is nested deeper than `MAX_DEPTH`."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         if not (nested := [item for item in level if type(item) in (dict, list)]):

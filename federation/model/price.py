@@ -1,4 +1,8 @@
-"""Prices for chargeback. They are kept as decimal text, so that no sum is rounded in binary."""
+"""The types of the prices in a Cluster's spec, by which tenants' usage is charged back.
+
+A price is for an hour of one quota resource, such as `requests.cpu`. It is kept as decimal text, so
+that no sum is rounded in binary.
+"""
 
 import re
 from decimal import Decimal

@@ -22,7 +22,9 @@ _SYNTAX = re.compile(rf"({_NUMBER})(?:([KMGTPE]i|[numkMGTPE]?)|[eE]([+-]?[0-9]{{
 _MAX_MILLI = 10**30
 """Anything larger counts as this, so that every sum can be written out and read again."""
 _ANY_LENGTH = re.compile(r"[0-9]++(?:\.[0-9]*+)?(?:[KMGTPE]i|[numkMGTPE]|[eE][+]?[0-9]++)?")
+"""A quantity without the limits on digits that `_SYNTAX` has."""
 _NEAR_MISS = re.compile(rf"({_NUMBER}) *([kmgtpe])(i?)b?", re.IGNORECASE)
+"""Common mistakes, such as `4GB` or `4 gi`, for which the error suggests a correction."""
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -101,10 +103,10 @@ Amounts = dict[str, Quantity]
 
 def parse_amounts(texts: Mapping[str, str | float] | None) -> Amounts:
     """Parse the quantities of a Kubernetes object. A number too long to parse is capped."""
-    return {name: _saturated(str(text)) for name, text in (texts or {}).items()}
+    return {name: _parse_capped(str(text)) for name, text in (texts or {}).items()}
 
 
-def _saturated(text: str) -> Quantity:
+def _parse_capped(text: str) -> Quantity:
     try:
         return Quantity.parse(text)
     except ValueError:

@@ -25,7 +25,7 @@ GROUP = "tenantry.io"
 VERSION = "v1alpha1"
 
 FORCE_ANNOTATION = "tenantry.io/force-delete"
-"""Set to "true", it lets a deletion finish without the clusters that block it."""
+"""Set to "true", it lets a deletion finish although some member clusters have not cleaned up."""
 _FORCE_GRACE_SECONDS = 5
 
 
@@ -94,11 +94,13 @@ class WriteOnly:
 
 @dataclass(frozen=True)
 class Claim:
-    """A name that only one object may hold, across all kinds."""
+    """A name that only one object may hold, across all kinds, such as a tenant's namespace."""
 
     space: str
+    """What sort of name it is, such as "namespace". Names must be unique within one space."""
     name: str
     field: str
+    """The field that a conflict is reported on."""
     discreet: bool = False
     """A conflict does not name the holder, since the user who asks may be of another tenant."""
 
@@ -253,7 +255,7 @@ UNKNOWN_FIELD = "UnknownField"
 def unknown_spec(*resources: Resource | None) -> str | None:
     """Why a controller must not act on these objects, or None if it knows all of their specs.
 
-    A field from a later release may be a restriction, which acting on the rest would lift.
+    A field from a later release may be a restriction, and ignoring it would lift that restriction.
     """
     for resource in filter(None, resources):
         if fields := [path for path in resource.unknown_fields if path.startswith("spec")]:

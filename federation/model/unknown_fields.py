@@ -1,5 +1,6 @@
-"""Carrying fields from a later release through the models of this one.
+"""Preserves the fields that a later release of Tenantry wrote, and that this one does not know.
 
+During an upgrade, an older process can read such an object and write it back. It must lose nothing.
 pydantic keeps such a field among the extras of the model that it was found in, and copies it with
 that model, but does not serialize it. These functions find the extras and write them back.
 

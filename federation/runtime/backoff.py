@@ -1,4 +1,4 @@
-"""How long to wait after a failure."""
+"""Exponential backoff: the seconds to wait before a retry, from `first` up to `longest`."""
 
 import random
 from dataclasses import dataclass

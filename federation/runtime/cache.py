@@ -1,7 +1,8 @@
 """The in-memory cache of one kind of object, with indexes and change events.
 
-Everything that holds objects by namespace and name is built on `Cache`: the hub's copy of etcd, an
-agent's copy of the hub, each cluster's view of the hub, and the informers on a member.
+Everything that holds objects by namespace and name is built on `Cache`: the hub's copy of etcd, a
+pull agent's copy of the hub's objects, the subset of those that each cluster's worker may see, and
+the informers on a member cluster.
 
 Storing a change and announcing it are separate steps. The owner of a cache first stores every
 change of one transaction with `put`, and then notifies `changes`. So a handler never sees half of
@@ -49,7 +50,7 @@ class Cache(Generic[T]):
             for namespace, objects in self._namespaces.items():
                 for object_name, item in objects.items():
                     index.update((namespace, object_name), values_of(item))
-        # A cache outlives its controllers, so it must not keep the function of an earlier one.
+        # Always take the new function: the old one may belong to a controller that has stopped.
         self._indexes[name] = index, values_of
         return index
 
@@ -68,7 +69,7 @@ class Cache(Generic[T]):
 
 
 class FixedViews:
-    """Views of objects that were read once, so that a command can run the hub's decisions itself.
+    """Views of objects that were read once, so that the CLI can run the hub's logic on them.
 
     If two objects have the same kind, namespace and name, the later one is kept.
     """

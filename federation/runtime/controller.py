@@ -41,7 +41,7 @@ Reconcile = Callable[[str], Awaitable[float | None]]
 _BACKOFF = Backoff(first=0.1, longest=30)
 
 _DEPTH = Gauge("tenantry_queue_depth", "Keys waiting for a worker.", ["controller", "cluster"])
-_PASSES = Counter(
+_RECONCILES = Counter(
     "tenantry_reconciles", "Reconcile passes, by result.", ["controller", "cluster", "result"]
 )
 _DURATION = Histogram(
@@ -98,7 +98,7 @@ class Controller:
         `bulk` queues behind all other work. It can depend on the object.
         """
         if keys is None:
-            view = cast("View[Resource]", self._resolved(source))
+            view = cast("View[Resource]", self._events_of(source))
             self._key_listers.append(lambda: map(queue_key, view.list_keys()))
         keys_of: Callable[[Any], Iterable[str]] = keys or _own_key
 
@@ -133,7 +133,7 @@ class Controller:
 
         With `replay`, it is first called for each existing object, as if that had been created.
         """
-        events = self._resolved(source)
+        events = self._events_of(source)
 
         def replay_existing() -> None:
             for existing in cast("View[Any]", events).list():
@@ -179,7 +179,7 @@ class Controller:
             async with running(**services, **workers):
                 await asyncio.Future()
 
-    def _resolved(self, source: type[Any] | Events) -> Events:
+    def _events_of(self, source: type[Any] | Events) -> Events:
         if not isinstance(source, type):
             return source
         assert self.views, f"the controller {self.name} needs views to watch a kind"
@@ -193,7 +193,7 @@ class Controller:
                     with structlog.contextvars.bound_contextvars(controller=self.name, key=key):
                         started = time.monotonic()
                         result = await self._attempt(key)
-                    _PASSES.labels(self.name, self.cluster, result).inc()
+                    _RECONCILES.labels(self.name, self.cluster, result).inc()
                     _DURATION.labels(self.name).observe(time.monotonic() - started)
             finally:
                 self.queue.done(key)  # Also when cancelled, since a controller can be run again.
@@ -201,25 +201,28 @@ class Controller:
             await asyncio.sleep(0)
 
     async def _attempt(self, key: str) -> str:
+        """Reconcile a key, and requeue it if needed. Returns the `result` label for the metrics."""
         try:
             async with asyncio.timeout(self.timeout):
                 delay = await self.reconcile(key)
         except WriteConflict:
-            # The store has caught up with the winner by now, so there is nothing to wait for.
+            # The cache already shows the conflicting write, so retry without a delay.
             self.queue.add(key)
             return "conflict"
         except (TenantryError, TimeoutError) as error:
-            log.warning("reconcile failed", error=str(error) or "timed out", retry=self._retry(key))
+            log.warning(
+                "reconcile failed", error=str(error) or "timed out", retry=self._schedule_retry(key)
+            )
             return "error"
         except Exception:
-            log.exception("reconcile crashed", retry=self._retry(key))
+            log.exception("reconcile crashed", retry=self._schedule_retry(key))
             return "error"
         self._failures.pop(key, None)
         if delay is not None:
             self.queue.add_after(key, delay)
         return "success"
 
-    def _retry(self, key: str) -> float:
+    def _schedule_retry(self, key: str) -> float:
         self._failures[key] = self._failures.get(key, 0) + 1
         delay = _BACKOFF.after(self._failures[key])
         self.queue.add_after(key, delay)

@@ -14,7 +14,7 @@ from federation.errors import TenantryError
 def write_private(path: Path, content: bytes) -> None:
     """Replace a file all at once and durably, readable by its owner alone.
 
-    A link is followed, and a pipe or a device is written to, so that none of them is replaced.
+    A symlink is followed, and a pipe or a device is written to, so that none of them is replaced.
     """
     if path.exists() and not path.is_file():
         path.write_bytes(content)

@@ -1,4 +1,4 @@
-"""Metrics that are read from the cache at each scrape."""
+"""A base class for the hub's Prometheus metrics that are computed from its cache at each scrape."""
 
 import asyncio
 
@@ -8,7 +8,7 @@ from federation.model.resource import Views
 
 
 class ViewCollector(Collector):
-    """A base for Prometheus collectors that read the hub's objects. `run` registers one."""
+    """`views` gives the cached objects of each kind. It is registered while `run` is running."""
 
     def __init__(self, views: Views) -> None:
         self.views = views

@@ -1,4 +1,8 @@
-"""Child processes that log to a file and do not outlive us."""
+"""Runs child processes, such as etcd and OPA, so that they do not outlive this process.
+
+`Process` is a long-running program that logs to a file. `completed` runs a short one, and returns
+its output.
+"""
 
 import asyncio
 import os
@@ -11,7 +15,7 @@ from pathlib import Path
 
 from federation.errors import TenantryError
 
-_GRACE = 2
+_KILL_AFTER_SECONDS = 2
 
 # Runs in the child, then becomes the program. A `preexec_fn` would do the same without a second
 # interpreter, but is unsafe in a process that has threads, as gRPC's have.
@@ -87,7 +91,7 @@ class Process:
 async def completed(
     command: Sequence[str | Path], given: bytes = b"", cwd: str | None = None
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run a program to its end, or until we are cancelled.
+    """Run a program, with `given` as its standard input, until it ends or we are cancelled.
 
     asyncio's own subprocesses would fork this process, and gRPC's threads do not survive that.
     """
@@ -101,6 +105,6 @@ async def completed(
             output, errors = await asyncio.shield(waiting)
         finally:
             child.terminate()
-            await asyncio.wait([waiting], timeout=_GRACE)
+            await asyncio.wait([waiting], timeout=_KILL_AFTER_SECONDS)
             child.kill()
     return subprocess.CompletedProcess(command, child.returncode, output, errors)

@@ -1,4 +1,7 @@
-"""Finding etcd and the Kubernetes programs: on PATH, or else fetched once from conda-forge."""
+"""Finds and starts external programs: from PATH, or else fetched once from conda-forge.
+
+The hub needs etcd. The Kubernetes programs are for the local clusters that demos and tests start.
+"""
 
 import asyncio
 import fcntl

@@ -17,6 +17,7 @@ class WorkQueue:
         self._waiting = asyncio.Semaphore(0)
         self._active: set[str] = set()
         self._again_in_bulk: dict[str, bool] = {}
+        """Active keys to queue again when they are done, and whether in the bulk lane."""
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
 
     def __len__(self) -> int:

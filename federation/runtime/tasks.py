@@ -18,6 +18,7 @@ P = ParamSpec("P")
 
 _RESTART_BACKOFF = Backoff(first=0.1, longest=10)
 _HEALTHY_AFTER_SECONDS = 30
+"""A controller that ran this long before it failed starts again with the shortest backoff."""
 
 _HANDLER_FAILURES = Counter(
     "tenantry_handler_failures", "Exceptions in the handlers of watch events.", ["handler"]
@@ -155,6 +156,7 @@ class Subscribers(Generic[P]):
 
 
 async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    """Run the work until it ends, or until SIGINT or SIGTERM cancels it."""
     task = asyncio.create_task(work)
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)

@@ -1,4 +1,4 @@
-"""The watch cache: the whole store in memory, kept current by one watch on etcd.
+"""The hub's watch cache: the whole store in memory, kept current by one watch on etcd.
 
 All reads are served from here. Because one watch covers every kind, all kinds are at the same
 revision, and a controller that reads several sees a state that really existed. Each batch from etcd
@@ -69,26 +69,26 @@ class WatchCache:
         """The record of each live replica, by its name."""
         self.replica_changes: Subscribers[[]] = Subscribers()
         self.sealed: dict[str, str] = {}
-        """The ID of the key that each sealed object is under, by its key in etcd."""
+        """For each sealed (encrypted) object, by its key in etcd, the ID of its encryption key."""
         self._etcd = etcd
         self._sealer = sealer
         self._projections = projections
-        self._fixed = [*models, *(projection.target for projection in projections)]
-        self._tables = {model.kind.resource: Table[Any](model) for model in self._fixed}
+        self._built_in_models = [*models, *(projection.target for projection in projections)]
+        self._tables = {model.kind.resource: Table[Any](model) for model in self._built_in_models}
         self._listed_at = 0
         self._revisions: dict[str, int] = {}
-        self._awaited = 0
+        self._awaited_revision = 0
         self._advanced = Signal()
 
     @property
     def models(self) -> list[type[Resource]]:
-        """The kinds that are served now. Of two with one name, the later is the built-in one."""
+        """The kinds that are served now. Built-in kinds come last, after those of families."""
         defined = [
             family.model_for(family.kind_defined_by(definition))
             for family in self.families.values()
             for definition in self.table(family.source).list()
         ]
-        return [*defined, *self._fixed]
+        return [*defined, *self._built_in_models]
 
     def table(self, model: type[R]) -> Table[R]:
         resource = model.kind.resource
@@ -106,7 +106,7 @@ class WatchCache:
             raise Unavailable(self.problem)
 
     async def reach(self, revision: int) -> None:
-        self._awaited = max(self._awaited, revision)
+        self._awaited_revision = max(self._awaited_revision, revision)
         try:
             async with asyncio.timeout(_CATCH_UP_TIMEOUT):
                 while self.revision < revision:
@@ -118,7 +118,7 @@ class WatchCache:
     async def load(self) -> None:
         """List everything, and announce how it differs from what was cached."""
         revision, found = await self._etcd.scan(layout.ROOT)
-        self._awaited = revision
+        self._awaited_revision = revision
         gone = self._revisions.keys() - {pair.key for pair in found}
         changed = [pair for pair in found if self._revisions.get(pair.key) != pair.revision]
         self._apply([*(KeyValue(key, None, revision) for key in gone), *changed], revision)
@@ -139,7 +139,7 @@ class WatchCache:
                         self.problem, failures = None, 0
                         if batch:
                             self._apply(batch, batch[-1].revision)
-                            if self._awaited - self.revision > _MAX_LAG:
+                            if self._awaited_revision - self.revision > _MAX_LAG:
                                 break
             except (Expired, Unavailable) as error:
                 if self.problem is None:
@@ -187,7 +187,7 @@ class WatchCache:
         table, family = self._tables.get(resource), self.families.get(resource.partition(".")[2])
         if family and value:
             table = self.table(model := family.model_for(orjson.loads(value)["kind"]))
-            table.model = model  # Its kind may have been defined again with other capitals.
+            table.model = model  # The kind may have been redefined in a different letter case.
         if table is None:
             return  # A kind that this hub does not serve stays in etcd, untouched.
         entry = None

@@ -1,6 +1,8 @@
 """Claims: names that only one object may hold, such as a namespace that belongs to one tenant.
 
-Each claim is an etcd key, which is written or deleted in the same transaction as its holder.
+Each claim is an etcd key, which is written or deleted in the same transaction as its holder. The
+hub's store calls this module to build that transaction, with its guards: the comparisons that must
+hold for etcd to commit it.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Waiting until etcd has synced a write to its disk.
+"""Lets the hub's etcd client wait until etcd has synced a write to its disk.
 
 Before 3.4.21 and 3.5.5, an etcd with one member applies a write, answers it and shows it to watches
 while its log is still being synced. A power failure then loses a write that others have acted on.
@@ -34,9 +34,10 @@ class SyncBarrier:
         self.reset()
 
     def reset(self) -> None:
-        """Forget what is known of the member, which may come back as another version or backup."""
+        """Forget what is known: etcd may come back as another version, or from a backup."""
         self.is_needed = True
-        # Each is a Raft term and a revision.
+        # The newest position seen in a response, and the newest known to be on disk. Each is a Raft
+        # term and a revision.
         self._heard = self._durable = (0, 0)
 
     async def wait(self, header: Any) -> None:

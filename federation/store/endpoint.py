@@ -1,4 +1,8 @@
-"""The connection to one member of etcd."""
+"""The hub's gRPC connection to one etcd server. Here a member is a member of the etcd cluster.
+
+It holds the stubs through which the etcd client reads and writes, and makes the calls that concern
+this server alone: its status, its quota and its defragmentation.
+"""
 
 import re
 import ssl
@@ -68,7 +72,9 @@ class Endpoint:
         self.cluster = rpc.ClusterStub(self.channel)
         self.maintenance = rpc.MaintenanceStub(self.channel)
         self.streams: set[Any] = set()
+        """The open watches, which the etcd client cancels when it moves to another endpoint."""
         self.barrier = SyncBarrier(self._read_header)
+        """Waits until a write is on disk, for versions of etcd that answer before that."""
 
     def is_connected(self) -> bool:
         return self.channel.get_state(try_to_connect=True) == grpc.ChannelConnectivity.READY
@@ -92,7 +98,7 @@ class Endpoint:
             connector, url = aiohttp.UnixConnector(unquote(parts.path)), "http://localhost/metrics"
         else:
             has_tls = self.tls != EtcdTls()
-            connector = aiohttp.TCPConnector(ssl=_context(self.tls) if has_tls else True)
+            connector = aiohttp.TCPConnector(ssl=_ssl_context(self.tls) if has_tls else True)
             url = f"{parts.scheme}://{parts.netloc}/metrics"
         timeout = aiohttp.ClientTimeout(total=CALL_TIMEOUT)
         try:
@@ -119,7 +125,7 @@ class Endpoint:
         return (await self.kv.Range(request, timeout=CALL_TIMEOUT, metadata=REQUIRE_LEADER)).header
 
 
-def _context(tls: EtcdTls) -> ssl.SSLContext:
+def _ssl_context(tls: EtcdTls) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=tls.ca.decode() if tls.ca else None)
     if tls.certificate and tls.key:
         with tempfile.NamedTemporaryFile() as file:

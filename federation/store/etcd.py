@@ -1,4 +1,9 @@
-"""The etcd client. It returns from a write, and reports a change, only once that is on disk."""
+"""The hub's etcd client. It returns from a write, or reports a change, only once it is on disk.
+
+Old versions of etcd answer before they sync, so each endpoint has a `barrier` that waits for the
+sync. A guard is a comparison that must hold for a transaction to commit. Here a member is a member
+of the etcd cluster.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -75,7 +80,9 @@ class Etcd:
 
     async def scan(self, prefix: str, revision: int = 0) -> tuple[int, list[KeyValue]]:
         """Every key under a prefix, read in pages at one revision, and that revision."""
-        request = rpc.RangeRequest(key=prefix.encode(), range_end=_end(prefix), limit=_PAGE_SIZE)
+        request = rpc.RangeRequest(
+            key=prefix.encode(), range_end=_range_end(prefix), limit=_PAGE_SIZE
+        )
         request.revision = revision
         found: list[KeyValue] = []
         while True:
@@ -128,7 +135,7 @@ class Etcd:
         try:
             response = await _next_response(stream)
         except grpc.aio.AioRpcError as error:
-            raise self._failure(endpoint, error) from error
+            raise self._handle_failure(endpoint, error) from error
         finally:
             stream.cancel()
         if response is None:
@@ -154,7 +161,7 @@ class Etcd:
         return statuses
 
     async def defragment(self) -> None:
-        """Defragment the members one by one, also those that only a load balancer leads to."""
+        """Defragment the members one by one, even those that are not among our endpoints."""
         listed = {status.id: endpoint for endpoint, status in (await self.statuses()).items()}
         first = next(iter(listed.values()))
         for member in (await first.ask(first.cluster.MemberList, rpc.MemberListRequest())).members:
@@ -185,7 +192,7 @@ class Etcd:
         """
         endpoint = await self._connected()
         create = rpc.WatchCreateRequest(
-            key=prefix.encode(), range_end=_end(prefix), start_revision=after + 1
+            key=prefix.encode(), range_end=_range_end(prefix), start_revision=after + 1
         )
         requests = iter([rpc.WatchRequest(create_request=create)])
         stream = endpoint.watch.Watch(requests, metadata=REQUIRE_LEADER)
@@ -200,7 +207,7 @@ class Etcd:
                     await endpoint.barrier.wait(response.header)
                 yield [_change(event) for event in response.events]
         except grpc.aio.AioRpcError as error:
-            raise self._failure(endpoint, error) from error
+            raise self._handle_failure(endpoint, error) from error
         finally:
             endpoint.streams.remove(stream)
             stream.cancel()
@@ -237,7 +244,7 @@ class Etcd:
             if synced:
                 await endpoint.barrier.wait(response.header)
         except grpc.aio.AioRpcError as error:
-            raise self._failure(endpoint, error) from error
+            raise self._handle_failure(endpoint, error) from error
         return response
 
     async def _connected(self) -> Endpoint:
@@ -249,7 +256,8 @@ class Etcd:
         connected = await wait_until(first_connected, timeout=_CONNECT_TIMEOUT, interval=0.02)
         return connected or self._endpoints[0]
 
-    def _failure(self, endpoint: Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
+    def _handle_failure(self, endpoint: Endpoint, error: grpc.aio.AioRpcError) -> ApiError:
+        """The error to raise. If the endpoint itself failed, the others are preferred from now."""
         details = error.details() or error.code().name
         if error.code() == grpc.StatusCode.OUT_OF_RANGE:
             return Expired(details)
@@ -282,7 +290,7 @@ async def _next_response(stream: Any) -> Any:
     return None if response is grpc.aio.EOF else response
 
 
-def _end(prefix: str) -> bytes:
+def _range_end(prefix: str) -> bytes:
     return (prefix[:-1] + chr(ord(prefix[-1]) + 1)).encode()
 
 

@@ -1,4 +1,8 @@
-"""Where things are in etcd, and the record that says which format they have."""
+"""The hub's keys in etcd, and the record of the store's format, hub ID and encryption key ID.
+
+A replica is one of the hub processes that share the store. Each checks the format record when it
+starts, and refuses a store that it cannot read.
+"""
 
 from collections.abc import Sequence
 
@@ -18,15 +22,18 @@ HEAD = f"{ROOT}head"
 """Written by every transaction, so its revision tells a reader how far a cache must have come."""
 OBJECTS = f"{ROOT}objects/"
 CLAIMS = f"{ROOT}claims/"
+"""Names that only one object may hold, such as a namespace. Each value names the holder."""
 REPLICAS = f"{ROOT}replicas/"
+"""One leased record for each live replica."""
 SERIALIZED = f"{ROOT}serialized/"
-"""Empty keys. Commits that write the same one, and are guarded by it, cannot overlap."""
+"""Empty keys that act as optimistic locks: of two concurrent commits that use one, one fails."""
 RESTORING = f"{ROOT}restoring"
 """Present while a restore is writing, and so also after one that was cut short."""
 ARCHIVE = "/tenantry-archive/"
-"""What is too large to cache, and is read from etcd when somebody asks."""
+"""Data that is too large to cache, such as usage history. It is read from etcd on demand."""
 
 _EVICTION_SECONDS = 6
+"""The lease of the record by which `_evict` displaces an old replica."""
 
 
 def object_key(kind: Kind, namespace: str, name: str) -> str:
@@ -72,7 +79,8 @@ async def raise_format(etcd: Etcd) -> None:
 async def _evict(etcd: Etcd, replica: KeyValue) -> None:
     """Stop a running replica that reads only the previous format.
 
-    A replica's writes are fenced off, and it exits, when another process registers under its name.
+    This overwrites its record. A replica that finds another process registered under its name can
+    no longer commit, and exits.
     """
     record = orjson.loads(replica.value or b"") | {"roles": [], "run": "upgrade"}
     await etcd.put_leased(replica.key, orjson.dumps(record), _EVICTION_SECONDS)

@@ -1,4 +1,4 @@
-"""Encryption at rest, for objects that hold secrets. To seal a value is to encrypt it."""
+"""Encryption at rest in the hub's etcd, for objects with secrets. To seal is to encrypt."""
 
 import hashlib
 import os
@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from federation.errors import TenantryError
 
-_MARK = b"aesgcm:"
+_SEALED_PREFIX = b"aesgcm:"
 _NONCE_SIZE = 12
 
 
@@ -19,14 +19,18 @@ def key_id(key: bytes) -> str:
 
 def sealed_with(value: bytes) -> str | None:
     """The ID of the key, or None for a value that is not sealed."""
-    return value.split(b":", 2)[1].decode(errors="replace") if value.startswith(_MARK) else None
+    return (
+        value.split(b":", 2)[1].decode(errors="replace")
+        if value.startswith(_SEALED_PREFIX)
+        else None
+    )
 
 
 class Sealer:
     """Seals values as `aesgcm:<key id>:<nonce><ciphertext>`, each bound to its etcd key."""
 
     def __init__(self, keys: Sequence[bytes]) -> None:
-        """The newest key comes first. Until told otherwise it seals with the oldest."""
+        """The newest key comes first. It seals with the oldest until `key_id` is set."""
         self._ciphers: dict[str, AESGCM] = {}
         self.key_ids: list[str] = []
         self.key_id = key_id(keys[-1])
@@ -41,7 +45,7 @@ class Sealer:
     def seal(self, location: str, value: bytes) -> bytes:
         nonce = os.urandom(_NONCE_SIZE)
         sealed = self._ciphers[self.key_id].encrypt(nonce, value, location.encode())
-        return b"%s%s:%s%s" % (_MARK, self.key_id.encode(), nonce, sealed)
+        return b"%s%s:%s%s" % (_SEALED_PREFIX, self.key_id.encode(), nonce, sealed)
 
     def unseal(self, location: str, value: bytes) -> bytes:
         """Decrypt a sealed value. Any other is returned as it is."""

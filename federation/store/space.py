@@ -1,11 +1,12 @@
-"""Keeping etcd below its quota, and bringing it back when it has reached it.
+"""Keeps the hub's etcd below its storage quota, and recovers it if it reaches that quota.
 
 An etcd at its quota raises an alarm and refuses every put, even one that marks an object for
 deletion. So the hub keeps headroom: it drops history early, and refuses users' writes that grow the
 store, well before that. The rest of the quota is left for deletions, revocations and controllers.
 
 Compaction frees pages inside etcd's file, but the quota limits the file's size. Only a
-defragmentation shrinks the file, and the alarm stays until somebody disarms it.
+defragmentation shrinks the file, and the alarm stays until somebody disarms it. In this module, a
+member is a member of the etcd cluster, and a replica is one of the hub's processes.
 """
 
 import asyncio
@@ -31,7 +32,7 @@ from federation.store.endpoint import Endpoint
 from federation.store.etcd import Etcd, NoSpace
 from federation.store.writes import Write
 
-# Shares of the quota.
+# Fractions of the quota.
 _COMPACT_ABOVE = 0.5
 _REFUSE_GROWTH_ABOVE = 0.75
 _DEFRAGMENT_ABOVE = 0.8
@@ -40,16 +41,16 @@ _DISARM_BELOW = 0.99
 _WORTH_RECLAIMING = 0.05
 
 _SMALL_EDIT_BYTES = 256
-"""Enough to change a member's role, or to add an annotation that pauses or forces something."""
+"""Enough to change a user's role, or to add an annotation that pauses or forces something."""
 _ETCD_DEFAULT_QUOTA = 2 * 1024**3
 _MIB = 1024**2
 
-_MEASURE_SECONDS = 1.0
+_MEASURE_INTERVAL = 1.0
 _STATUS_LAG_SECONDS = 0.2
 """etcd's figures include a write only after its next commit, which comes every 100 ms."""
-_QUOTA_SECONDS = 60.0
-_COMPACT_SECONDS = 2.0
-_DEFRAGMENT_SECONDS = 2.0
+_QUOTA_READ_INTERVAL = 60.0
+_COMPACT_INTERVAL = 2.0
+_MIN_DEFRAGMENT_PAUSE = 2.0
 _RECLAIM_WAIT_SECONDS = 5.0
 """How long a write waits for room that a compaction or a defragmentation is about to make."""
 _BEING_RECLAIMED = (
@@ -104,10 +105,12 @@ class SpaceManager:
         self._quotas: dict[str, tuple[float, int]] = {}
         """When each endpoint's quota was read, and what it was."""
         self._lock = asyncio.Lock()
-        self._backups = 0
+        self._history_readers = 0
         self._revision = 0
         self._measured_at = 0.0
-        self._sent_at_last_measure = self._sent_and_measured = 0
+        self._sent_at_last_measure = self._sent_and_counted = 0
+        """The client's `bytes_sent` at the last measurement, and at the one before. etcd's figures
+        lag, so only the earlier amount is sure to be counted in them."""
         self._compacted_revision = self._in_use_after_compaction = 0
         self._compacted_at = 0.0
         self._defragmented_revision = 0
@@ -117,7 +120,7 @@ class SpaceManager:
         """Every replica measures and compacts. Only the responsible one defragments."""
         while True:
             await self.maintain(defragment=is_responsible())
-            await asyncio.sleep(_MEASURE_SECONDS)
+            await asyncio.sleep(_MEASURE_INTERVAL)
 
     async def maintain(self, *, defragment: bool) -> None:
         try:
@@ -128,7 +131,7 @@ class SpaceManager:
             log.warning("cannot check or reclaim space in etcd", error=str(error))
 
     async def require_room(self, writes: Iterable[Write[Any]]) -> None:
-        """Refuse a user's writes if they would use up the headroom. Deletions always pass."""
+        """Refuse a user's writes if they would use up the headroom. Deletions are allowed."""
         edits = [write for write in writes if not _is_deletion(write)]
         deadline = time.monotonic() + _RECLAIM_WAIT_SECONDS
         while self.space and not self._has_room_for(edits, self.space):
@@ -154,14 +157,14 @@ class SpaceManager:
     @contextmanager
     def keeping_history(self) -> Iterator[None]:
         """Hold off early compaction, for a reader that needs one revision for a long time."""
-        self._backups += 1
+        self._history_readers += 1
         try:
             yield
         finally:
-            self._backups -= 1
+            self._history_readers -= 1
 
     def _has_room_for(self, edits: list[Write[Any]], space: StoreSpace) -> bool:
-        unmeasured = self._etcd.bytes_sent - self._sent_and_measured
+        unmeasured = self._etcd.bytes_sent - self._sent_and_counted
         share = (space.in_use + unmeasured) / space.quota
         # Free pages may be too scattered to hold a large value, so the file's size counts too.
         file_share = (space.size + unmeasured) / space.quota
@@ -177,7 +180,7 @@ class SpaceManager:
             if time.monotonic() - self._measured_at < _STATUS_LAG_SECONDS:
                 return
             space = await self._measure()
-            self._sent_and_measured = self._sent_at_last_measure
+            self._sent_and_counted = self._sent_at_last_measure
             self._sent_at_last_measure = self._etcd.bytes_sent
             if self._should_compact(space):
                 space = await self._compact(space)
@@ -208,9 +211,9 @@ class SpaceManager:
         self.space = space
 
     async def _quota_of(self, endpoint: Endpoint) -> int:
-        """Read again now and then, and sooner while somebody may be raising it."""
+        """The endpoint's quota. It is cached, but briefly while etcd is short of space."""
         read_at, quota = self._quotas.get(endpoint.url, (-math.inf, _ETCD_DEFAULT_QUOTA))
-        interval = _COMPACT_SECONDS if self.space and self.space.problem else _QUOTA_SECONDS
+        interval = _COMPACT_INTERVAL if self.space and self.space.problem else _QUOTA_READ_INTERVAL
         if time.monotonic() - read_at > interval:
             try:
                 quota = await endpoint.quota() or _ETCD_DEFAULT_QUOTA
@@ -220,14 +223,18 @@ class SpaceManager:
         return quota
 
     def _should_compact(self, space: StoreSpace) -> bool:
-        if not self._compacts or self._backups or self._revision == self._compacted_revision:
+        if (
+            not self._compacts
+            or self._history_readers
+            or self._revision == self._compacted_revision
+        ):
             return False
         grown = space.in_use - self._in_use_after_compaction > space.quota * _WORTH_RECLAIMING
         if grown and space.in_use > space.quota * _COMPACT_ABOVE:
             return True
-        is_news = not (self.space and self.space.problem)
-        is_due = time.monotonic() - self._compacted_at > _COMPACT_SECONDS
-        return bool(space.problem) and (is_news or is_due)
+        is_new_problem = not (self.space and self.space.problem)
+        is_due = time.monotonic() - self._compacted_at > _COMPACT_INTERVAL
+        return bool(space.problem) and (is_new_problem or is_due)
 
     async def _compact(self, before: StoreSpace) -> StoreSpace:
         await self._compact_to(self._revision)
@@ -254,7 +261,7 @@ class SpaceManager:
                 await self._etcd.defragment()
             finally:
                 # A member serves nothing while it is defragmented, so it gets time in between.
-                pause = max(_DEFRAGMENT_SECONDS, 3 * (time.monotonic() - started))
+                pause = max(_MIN_DEFRAGMENT_PAUSE, 3 * (time.monotonic() - started))
                 self._defragment_after = time.monotonic() + pause
             self._publish(space := await self._measure())
         if space.has_alarm and space.size < space.quota * _DISARM_BELOW:

@@ -3,6 +3,10 @@
 A commit is one etcd transaction over any number of objects. It succeeds only if each object still
 has the resource version that the writer read, and otherwise raises `WriteConflict`. A controller
 gets a fenced store, whose commits also fail once its replica has lost the right to do that work.
+A replica is one of the hub processes that share the store.
+
+A guard is a comparison that must hold for etcd to commit. A claim is a name that only one object
+may hold, such as a tenant's namespace, and is stored in the same transaction as that object.
 """
 
 import asyncio
@@ -28,7 +32,7 @@ from federation.store.table import Table
 from federation.store.writes import Write
 
 MAX_WRITES = 48
-"""Objects in one transaction. The rest of its guards are left for claims."""
+"""The most objects in one transaction. Each takes a guard, and claims use those that remain."""
 
 _MAX_VALUE_BYTES = 1280 * 1024
 
@@ -98,13 +102,14 @@ class Store:
         await self.cache.reach(await asyncio.shield(self._next_head))
 
     async def _read_head(self) -> int:
+        """The revision of the last commit, since every commit writes the key `HEAD`."""
         # Callers that arrive from here on need a read of their own; those before share this one.
         self._next_head = None
         head = await self.etcd.get(layout.HEAD)
         return head.revision if head else 0
 
     async def prepare_to_write(self) -> None:
-        """Raise the store's format, once. That waits for a write, so a full store still opens."""
+        """Upgrade the store's format record, once. `open` does not, so a full etcd still opens."""
         if not self._format_raised.is_set():
             await layout.raise_format(self.etcd)
             self._format_raised.set()

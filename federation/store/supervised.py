@@ -1,4 +1,7 @@
-"""A single etcd of the hub's own, kept running under its data directory."""
+"""Runs a single etcd as a child of the hub, when the hub is given no external etcd.
+
+Its data lives under the hub's data directory, and it is restarted whenever it exits.
+"""
 
 import asyncio
 import shutil
@@ -23,7 +26,7 @@ from federation.store.etcd_program import choose_etcd
 _CLIENT_SOCKET = "client:0"
 _PEER_URL = "unix://peer:0"
 _MAX_SOCKET_PATH = 100
-_HEALTHY_AFTER = 30
+_HEALTHY_AFTER_SECONDS = 30
 _QUOTA_BYTES = 3 * 1024**3
 """Above etcd's default of 2 GiB, so that a store which has filled that opens with room to spare."""
 _SNAPSHOT_COUNT = 5000
@@ -90,7 +93,7 @@ class _Supervisor:
         while True:
             started = time.monotonic()
             await wait_until(lambda: self.process.exit_code is not None, timeout=None, interval=0.2)
-            failures = 1 if time.monotonic() - started > _HEALTHY_AFTER else failures + 1
+            failures = 1 if time.monotonic() - started > _HEALTHY_AFTER_SECONDS else failures + 1
             cause = _lack_of_disk(self._directory) or f"see {self.process.log}"
             log.error("etcd exited", status=self.process.exit_code, cause=cause)
             await asyncio.sleep(_BACKOFF.after(failures))

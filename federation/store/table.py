@@ -1,6 +1,6 @@
-"""The cached objects of one kind, and the recent history from which the API serves watches.
+"""The hub's cached objects of one kind, and the recent history from which its API serves watches.
 
-Objects are kept as the bytes that etcd holds, and are decoded only when somebody reads them.
+Objects are kept as JSON bytes, already decrypted, and are decoded only when somebody reads them.
 """
 
 from collections import deque
@@ -100,7 +100,7 @@ class Table(Generic[R]):
         self._entries: Cache[Entry[R]] = Cache()
         self._history: deque[Change[R]] = deque()
         self._history_bytes = 0
-        self._horizon = 0  # History is whole after this revision.
+        self._horizon = 0  # The history holds every change after this revision.
         self._subscribers: Subscribers[[R | None, R | None]] = Subscribers()
         self.subscribed = self._subscribers.subscribed
         self.list_keys = self._entries.list_keys

@@ -1,4 +1,8 @@
-"""Creating, updating and deleting an object, each as a `Write` that `Store.commit` takes."""
+"""Describes the creation, update or deletion of an object on the hub as a `Write`. No I/O.
+
+These functions set the metadata as an API server does: UID, generation, timestamps and finalizers.
+`Store.commit` then makes several writes in one etcd transaction.
+"""
 
 import uuid
 from dataclasses import dataclass
@@ -27,7 +31,7 @@ def create(new: R) -> Write[R]:
 
 
 def update(old: R, new: R) -> Write[R]:
-    """Replace an object. A deleted one goes for good when it loses its last finalizer."""
+    """Replace an object. A terminating one is removed when it loses its last finalizer."""
     spec_changed = getattr(old, "spec", None) != getattr(new, "spec", None)
     if spec_changed:
         new = new.with_metadata(generation=old.metadata.generation + 1)

@@ -1,8 +1,11 @@
 """The hub controller that lets waiting IsolationTasks begin, as far as the isolation limits allow.
 
-Those limits cap how many pods are isolated at once, and how many isolations begin each minute in
-the whole fleet. So only one replica runs this controller, and a reconcile considers all tasks
-together.
+An IsolationTask throttles, cuts off, pauses or kills pods that breach an SLO. The limits cap how
+many pods are isolated at once, and how many isolations begin each minute in the whole fleet. So
+only one replica of the hub runs this controller, and a reconcile considers all tasks together.
+
+`admissions` decides a step for each waiting task: to begin, defer or complete it. This module
+commits those steps. Its `CpuPacer` spaces out reconciles that take much CPU time.
 """
 
 from datetime import UTC, datetime
@@ -21,7 +24,7 @@ from governance.kinds.task import IsolationTask
 from governance.plan.isolation_limits import admissions
 
 _RECHECK_SECONDS = 1
-"""While any task waits, because the rate limit frees up without an event."""
+"""How often to reconcile while any task waits, since the rate limit frees up without an event."""
 
 
 class IsolationAdmitter:
