@@ -1,7 +1,9 @@
 """What the worker of one cluster sees of the tenants' kinds, and what it may report. No I/O.
 
-A pull agent runs inside its cluster, whose admins can read whatever it is sent. So a plan or a
-ledger is cut down to that cluster's part, and tenants that have never been there are hidden.
+The hub applies these filters. A worker runs in the hub or, as a pull agent, inside its cluster,
+whose admins can read whatever it is sent. So a TenantPlan (the tenant's namespaces on each cluster)
+or a QuotaLedger (the quota of each) is cut down to that cluster's part, and tenants that have never
+been there are hidden.
 """
 
 from federation.kinds.cluster import ClusterChoice
@@ -40,7 +42,7 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
         return plan.but(spec=own)
     if not audience.is_agent:
         return plan
-    if spec.tenant.selects(cluster) or not _was_there(plan.name, audience):
+    if spec.tenant.selects(cluster) or not _was_on_cluster(plan.name, audience):
         return None
     # The tenant still has namespaces there. The agent need only know that it has no access.
     nowhere = TenantSpec(clusters=ClusterChoice(names=[]))
@@ -51,12 +53,13 @@ def _tenant_plan(plan: TenantPlan, audience: Audience) -> TenantPlan | None:
 
 
 def _deleted_tenant(record: DeletedTenant, audience: Audience) -> DeletedTenant | None:
-    if audience.is_agent and not _was_there(record.name, audience):
+    if audience.is_agent and not _was_on_cluster(record.name, audience):
         return None
     return record.but(spec=record.spec.on(audience.cluster))
 
 
-def _was_there(tenant: str, audience: Audience) -> bool:
+def _was_on_cluster(tenant: str, audience: Audience) -> bool:
+    """Whether the agent was sent this object before, or has found namespaces of the tenant."""
     return audience.has_seen or tenant in audience.cluster.status.unknown_tenants
 
 
@@ -77,7 +80,7 @@ def _quota_request(request: QuotaRequest, audience: Audience) -> QuotaRequest | 
     return request if request.cluster == audience.cluster.name else None
 
 
-def _is_its_quota_request(name: str, tenant: str, audience: Audience) -> bool:
+def _is_own_quota_request(name: str, tenant: str, audience: Audience) -> bool:
     return is_report_for_assigned_tenant(name.partition(".")[0], tenant, audience)
 
 
@@ -85,7 +88,7 @@ def _verification(request: Verification | None, audience: Audience) -> Verificat
     return request if request and request.spec.cluster == audience.cluster.name else None
 
 
-def _is_its_verification(name: str, tenant: str, audience: Audience) -> bool:
+def _is_own_verification(name: str, tenant: str, audience: Audience) -> bool:
     return bool(_verification(audience.views.view(Verification).get(name, tenant), audience))
 
 
@@ -95,7 +98,7 @@ OF_TENANTS: dict[type[Resource], Sharing] = {
     DeletedTenant: Sharing(_deleted_tenant),
     QuotaLedger: Sharing(_ledger),
     UsageReport: Sharing(if_named_after_cluster, is_report_for_assigned_tenant),
-    QuotaRequest: Sharing(_quota_request, _is_its_quota_request),
+    QuotaRequest: Sharing(_quota_request, _is_own_quota_request),
     RetainedUsage: Sharing(if_named_after_cluster, is_named_after_cluster),
-    Verification: Sharing(_verification, _is_its_verification),
+    Verification: Sharing(_verification, _is_own_verification),
 }

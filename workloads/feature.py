@@ -1,4 +1,12 @@
-"""Registers the workloads feature: its kinds, controllers, endpoint and access rules."""
+"""Registers the workloads feature: its kinds, controllers, endpoint and access rules.
+
+A Workload is a set of manifests that the hub's scheduler places on a tenant's clusters. In each
+member's worker, the deployer applies them and reports back.
+
+`shared` says what a worker may read and report, `comparisons` list what a restored backup would
+change, `grants` are rights on the hub's API, and `member_rules` are the worker's RBAC rules in a
+member. A `fenced` store refuses writes once this replica of the hub no longer leads the service.
+"""
 
 from federation.auth.authorizer import READ, WRITE, Grant
 from federation.auth.identity import HubRole

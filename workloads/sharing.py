@@ -1,8 +1,9 @@
 """What each cluster's worker may read and report about Workloads. No I/O.
 
-A worker sees a WorkloadPlan only if the plan has an allotment for its cluster (the part that says
-what this cluster is to run). It is shown nothing about other clusters, because a pull agent runs
-in the member, where that cluster's admins can read whatever it is sent.
+The hub applies these filters. A worker sees a WorkloadPlan only if the plan has an allotment for
+its cluster (the part that says what this cluster is to run). It is shown nothing about other
+clusters, because a worker may run in the member, as a pull agent, where that cluster's admins can
+read whatever it is sent.
 """
 
 from federation.kinds.restoration import is_restore_pending

@@ -1,8 +1,13 @@
 """The informers, the applier and the controllers that the passes over tenants share in one member.
 
-A pass is one reconcile of one tenant. There is one `SyncContext` for each connection to a member
-cluster. It watches the tenants' boundaries, which are the objects that Tenantry writes for them,
-and also the foreign objects: those of other people that can weaken a tenant's isolation.
+A pass is one reconcile of one tenant. A member cluster's worker has one `SyncContext` for each
+connection to that cluster. It watches the tenants' boundaries, which are the objects that Tenantry
+writes for them, and also the foreign objects: those of other people that can weaken a tenant's
+isolation.
+
+It also holds the controllers that enforce and meter each tenant's budget (its quota for the whole
+fleet), and the one for the guards: the admission policies that stop a tenant's users from weakening
+its isolation.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -103,11 +108,14 @@ class SyncContext:
         )
         self.quotas = QuotaEnforcer(member, self.applier, namespaces, quotas, self.replacements)
         self.refusals = RefusalTracker(member, self.quotas.granted_and_used)
+        """Finds the objects that a quota has refused to controllers, to ask the hub for more."""
         slots = WatchedSlots(self.cluster, self.quotas, quotas)
         self.direct_requests = RequestHolder(member.hub, slots, self.cluster)
+        """Keeps an admission request waiting until its namespace's quota has room for it."""
         self.metering = NamespaceMeter(member)
         self.retained_usage = RetainedUsageReporter(member, namespaces, self.metering)
         self.vacancies = VacancyDetector(member)
+        """Finds out when a namespace that was taken from its tenant, but kept, is empty."""
         self.guards = GuardReconciler(member)
         self.deploy_targets = member.singleton(DeployTargets)
         self.plans = member.hub.view(TenantPlan)
@@ -124,7 +132,7 @@ class SyncContext:
         foreign = (self.foreign_quotas, self.foreign_policies, self.all_bindings)
         tenant_objects = (self.token_secrets, self.claims)
         self.namespace_contents = (*self.informers.values(), *foreign, *tenant_objects)
-        """The informers whose events call for another look at the namespace of the object."""
+        """An event from one of these informers has the object's namespace reconciled again."""
         self._member = member
 
     @property

@@ -1,12 +1,13 @@
-"""One pass over one tenant in one member: the order in which its namespaces are put right.
+"""One reconcile (a pass) of one tenant by a member cluster's worker, and the order of its steps.
 
-The tenant's plan gives each of its namespaces here a slot, which says whether it is Active, or is
-to be Retained (kept without access) or deleted. An active one also has a boundary: the Namespace,
-the objects that restrict it, and the RoleBindings that let the tenant's members in.
+The hub's TenantPlan gives each of its namespaces here a slot, which says whether it is Active, or
+is to be Retained (kept without access) or deleted. An active one also has a boundary: the
+Namespace, the objects that restrict it, and the RoleBindings that let the tenant's members in.
 
-The order keeps a pass safe wherever it is cut short. Access is withdrawn first. Then the tenant's
-network is closed, and each namespace is activated or withdrawn. Only at the end are the subjects
-that an earlier withdrawal suspended in the tenant's own RoleBindings let in again.
+The order keeps a pass safe wherever it is cut short. Access is withdrawn first. Then namespaces
+that merely carry the tenant's label are shut out of its network, and each of its own is activated
+or withdrawn. Only at the end are the subjects that an earlier withdrawal suspended (rewrote to
+unusable names) in the tenant's own RoleBindings let in again.
 """
 
 import asyncio
@@ -46,8 +47,9 @@ class TenantPass:
         settled: Mapping[str, NamespaceUsage],
         cilium: Document | None = None,
     ) -> list[NamespaceUsage]:
-        """Returns each slot's entry in the report. Those in `settled` are skipped, and keep theirs.
+        """Returns each slot's entry in the UsageReport that the worker sends to the hub.
 
+        `settled` has the entries of namespaces that need no work, which are returned unchanged.
         Raises `NotSynced` if the cache of namespaces is too old to tell whose they are.
         """
         context, steps, namespaces = self.context, self.steps, self.namespaces
@@ -56,7 +58,8 @@ class TenantPass:
         not_owned = [name_of(live) for live in namespaces.labelled() if not namespaces.owns(live)]
         withdrawn = await withdrawal.end_access(slots, active=boundaries)
 
-        # Until it is closed, what a deleted tenant of this name left counts as a network peer.
+        # Until they are relabelled, the namespaces that a deleted tenant of this name left behind
+        # match this tenant's NetworkPolicies.
         leftovers = filter(namespaces.is_labelled, context.existing(not_owned))
         closed = await close_leftovers(context, steps, leftovers)
         isolated = await self._sync_cilium_policy(cilium, is_active=bool(boundaries)) and closed
@@ -86,7 +89,7 @@ class TenantPass:
     async def _sync_cilium_policy(self, wanted: Document | None, *, is_active: bool) -> bool:
         informer = self.context.informers.get(CILIUM_POLICY.kind)
         live = informer.get(cilium_name(self.namespaces.plan.name)) if informer else None
-        # Like a NetworkPolicy, it stays for as long as it selects a retained namespace.
+        # Like a NetworkPolicy, the Cilium policy stays while it selects a retained namespace.
         is_retained = not is_active and any(map(tenant_of, self.namespaces.labelled()))
         if wanted and (is_active or (live and is_retained)):
             return await self.steps.attempt(self.context.applier.ensure(wanted))

@@ -1,7 +1,9 @@
 """The namespaces in which a tenant's deployer account needs its RoleBinding.
 
-The tenant controller writes that binding, but only the workloads feature knows where Workloads are
-deployed. The two share one `DeployTargets` in each member, so that neither imports the other.
+The deployer account is the user that a member cluster's worker impersonates to apply a tenant's
+Workloads. The worker's tenant controller writes that binding, but only the workloads feature knows
+where Workloads are deployed. The two share one `DeployTargets` in each member, so that neither
+imports the other.
 """
 
 from collections.abc import Callable

@@ -1,11 +1,12 @@
-"""The controller that keeps the guards in one member, and knows whether they are in effect.
+"""The member worker's controller that installs the guards, and knows whether they are in effect.
 
 The guards are the ValidatingAdmissionPolicies that stop tenant users from weakening their own
 isolation. One set serves all tenants, so this controller has a single key. No tenant is granted
 access until the guards are in effect.
 
 An API server begins to enforce a policy a moment after storing it. The guard that is written last
-therefore refuses a probe with the digest of the whole set, and a dry run of that probe shows when.
+therefore refuses a special probe Namespace, with a message that holds the digest of the whole set.
+The guards are in effect once a dry run of creating that Namespace returns the current digest.
 """
 
 from federation.errors import TenantryError
@@ -53,7 +54,7 @@ class GuardReconciler:
         self.controller = (
             member.controller("guards", self._reconcile, workers=1, all_keys=self._invalidate)
             .resyncs_on(Cluster, when=updated(_guard_inputs))
-            .resyncs_on(*informers.values(), when=changed(_content))
+            .resyncs_on(*informers.values(), when=changed(_guard_content))
             .resyncs_on(*(informer.state_changes for informer in informers.values()))
             .handles(self._storage_classes, self._read_storage_classes)
             .handles(self._storage_classes.state_changes, self._read_storage_classes)
@@ -82,7 +83,7 @@ class GuardReconciler:
             self._provisioned = provisioned
             self.controller.resync()
 
-    def _wanted(self) -> tuple[str, list[Document]]:
+    def _wanted_guards(self) -> tuple[str, list[Document]]:
         if self._provisioned is None:
             # Writing an empty list instead would refuse the claims of every tenant.
             self._storage_classes.require_synced()
@@ -93,7 +94,7 @@ class GuardReconciler:
     async def _reconcile(self, _: str) -> None:
         member = self._member
         try:
-            digest, objects = self._wanted()
+            digest, objects = self._wanted_guards()
             changes = [await self._applier.ensure(wanted) for wanted in objects]
             if any(changes) or digest != self.confirmed:
                 await self._await_effect(digest)
@@ -104,7 +105,7 @@ class GuardReconciler:
             member.hub.notify(member.cluster, "DriftRepaired", f"restored {change}", warning=True)
         self.confirmed = digest
         member.changed.set()
-        self._set_state(digest == self._wanted()[0], None)
+        self._set_state(digest == self._wanted_guards()[0], None)
 
     async def _await_effect(self, digest: str) -> None:
         refusal: TenantryError | None = None
@@ -124,8 +125,8 @@ class GuardReconciler:
             self.state_changes.notify()
 
 
-def _content(guard: Document) -> Document:
-    """Without its status, which changes when the member has type-checked a policy."""
+def _guard_content(guard: Document) -> Document:
+    """The guard without its metadata and status, which change when a policy is type-checked."""
     return guard | {"status": None, "metadata": None}
 
 

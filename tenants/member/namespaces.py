@@ -3,6 +3,10 @@
 A namespace is labelled with its tenant's name, and records the tenant's UID in an annotation. One
 that exists and is not the tenant's is never taken, unless the Tenant has `spec.adopt` or an admin
 has offered it by putting the tenant's label on it.
+
+The member's worker uses this in each reconcile of a tenant. A slot is the entry for one namespace
+in the tenant's TenantPlan. It is `requested` if the tenant's owners added it through a
+TenantNamespace, and such a slot never takes over an existing namespace.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

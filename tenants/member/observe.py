@@ -28,6 +28,7 @@ _SCAN_INTERVAL_SECONDS = 30
 _SETTLE_SECONDS = 1
 """The member's admission reads namespaces from a cache, which must first show our labels."""
 _MAX_FINDINGS = 50
+"""The most entries in `wouldRefuse`."""
 _SCANNED_TYPES = {
     objects.POD: ("nodeName", "ephemeralContainers"),
     objects.CLAIM: ("volumeName",),
@@ -54,9 +55,9 @@ class ObserveScan(MemberController):
         return [plan.name for plan in self._plans.list()]
 
     def _is_due(self, old: UsageReport | None, new: UsageReport | None) -> bool:
-        """A scan follows each new answer of this cluster to the tenant's plan."""
-        is_answer = changed(lambda report: (report.status.sequence, report.status.state))(old, new)
-        return bool(new and is_answer and (new.status.scanned or self._is_observed(new.tenant)))
+        """Scan whenever this cluster reports on a new version of the plan, or in a new state."""
+        has_news = changed(lambda report: (report.status.sequence, report.status.state))(old, new)
+        return bool(new and has_news and (new.status.scanned or self._is_observed(new.tenant)))
 
     def _is_observed(self, tenant: str) -> bool:
         plan, cluster = self._plans.get(tenant), self._member.cluster
@@ -74,14 +75,14 @@ class ObserveScan(MemberController):
             return None  # The tenant's first report will queue it again.
         active = [usage.name for usage in last.namespaces if usage.phase == "Active"]
         candidates = [found for name in active for found in await self._candidates(name)]
-        tokens = [warning for name in active for warning in await self._tokens(name)]
+        tokens = [warning for name in active for warning in await self._token_warnings(name)]
         # Dry runs look like writes to a member, so they are made only when something has changed.
         scanned = digest([last.sequence, self._member.cluster.status.guards, candidates, tokens])
         if scanned != last.scanned:
             await self._send(tenant, scanned, [*tokens, *await self._refusals(candidates)])
         return _SCAN_INTERVAL_SECONDS
 
-    async def _tokens(self, namespace: str) -> list[str]:
+    async def _token_warnings(self, namespace: str) -> list[str]:
         """Judge token Secrets here, since the hub may not create Secrets, even in a dry run."""
         client = self._member.client
         secrets = await list_token_secrets(client, namespace)
@@ -96,14 +97,14 @@ class ObserveScan(MemberController):
             for live in (await self._member.client.list(path))[0]:
                 if name_of(live) not in (RESTRICTION_NAME, *OUR_BINDINGS):
                     title = _title(type_, live)
-                    found.setdefault(title, (title, path, _as_new(type_, live)))
+                    found.setdefault(title, (title, path, _dry_run_copy(type_, live)))
         return list(found.values())
 
     async def _refusals(self, candidates: list[tuple[str, str, Document]]) -> list[str]:
         findings: list[str] = []
         for title, path, document in candidates:
             warnings = (await self._member.client.trial("POST", path, document)).warnings
-            findings += [shortened(f"{title}: {cause}", 400) for cause in _causes(warnings)]
+            findings += [shortened(f"{title}: {cause}", 400) for cause in _our_warnings(warnings)]
             if len(findings) > _MAX_FINDINGS:
                 break
         return findings
@@ -122,7 +123,7 @@ def _title(type_: ObjectType, live: Document) -> str:
     return full_title(type_.kind, live)
 
 
-def _as_new(type_: ObjectType, live: Document) -> Document:
+def _dry_run_copy(type_: ObjectType, live: Document) -> Document:
     annotations = live["metadata"].get("annotations", {}) | {PROBE_ANNOTATION: ""}
     document = type_.new({"generateName": "tenantry-probe-", "annotations": annotations})
     if type_ is objects.ROLE_BINDING:
@@ -135,7 +136,7 @@ def _as_new(type_: ObjectType, live: Document) -> Document:
     return document | {"spec": spec}
 
 
-def _causes(warnings: list[str]) -> Iterator[str]:
+def _our_warnings(warnings: list[str]) -> Iterator[str]:
     """The warnings of Pod Security and of Tenantry's own policies. A warning has only text."""
     for warning in warnings:
         reason, subject = denial_in(warning) or ("", "")

@@ -1,4 +1,4 @@
-"""The watch on a member's unfinished pods, which the budget, the scheduler and governance share.
+"""A member worker's watch on unfinished pods, shared by quota, workload and governance code.
 
 A member can have very many pods, so each is cut down to a small summary as it arrives.
 """
@@ -27,9 +27,11 @@ class PodController(NamedTuple):
 
 
 def trimmed_pod(pod: Document) -> Document:
-    """`size` is what a quota counts, and `requests` what a node must have free, in thousandths.
+    """The summary that the informer caches in place of a pod.
 
-    `stuck` is set for an unschedulable pod, to the time since when and the scheduler's message.
+    `size` is what a quota counts, and `requests` what a node must have free, in thousandths.
+    `stuck` is set for an unschedulable pod: since when it has been so, and kube-scheduler's
+    message.
     """
     metadata, status = pod["metadata"], pod.get("status", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}

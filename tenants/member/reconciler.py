@@ -4,6 +4,9 @@ If the tenant's TenantPlan has an assignment for this cluster (a list of namespa
 state that it is to have), the worker renders their objects, applies them, and reports to the hub.
 If it has none, the worker ends whatever access the tenant still has here. A tenant that the hub
 neither knows nor has deleted is left untouched, since absence is never an order to delete.
+
+A pass is one such run over the tenant's namespaces. A slot is one namespace in the assignment, and
+its boundary is the objects rendered for it: the Namespace, its restrictions and its RoleBindings.
 """
 
 import time
@@ -49,7 +52,7 @@ class TenantReconciler:
                 self.closing.discard(tenant)
                 delay = await self._sync(plan, tracked, steps)
             else:
-                await self._close(tenant, plan, steps)
+                await self._end_access(tenant, plan, steps)
         finally:
             self._context.retained_usage.refresh(tenant)
             active = tracked.assignment.namespaces("Active") if tracked else ()
@@ -60,7 +63,7 @@ class TenantReconciler:
             raise error
         return delay
 
-    async def _close(self, tenant: str, plan: TenantPlan | None, steps: Steps) -> None:
+    async def _end_access(self, tenant: str, plan: TenantPlan | None, steps: Steps) -> None:
         context, record = self._context, self._context.deleted.get(tenant)
         self.closing.add(tenant)
         if plan is None and record and not unknown_spec(record):

@@ -1,4 +1,4 @@
-"""The UsageReport that a member worker sends to the hub after each pass over a tenant.
+"""The UsageReport that a member worker sends to the hub after each pass (reconcile) of a tenant.
 
 A report answers one assignment (this cluster's part of the TenantPlan), which it names by its
 sequence number. It says whether the assignment has been carried out and why not, what each
@@ -41,9 +41,9 @@ class UsageReporter:
         return self._reporter.last(self._context.cluster, tenant)
 
     def last_namespaces(self, plan: TenantPlan) -> dict[str, NamespaceUsage]:
-        """Those of the last report, unless that was about a deleted tenant of the same name."""
+        """The last report's namespaces, unless it was about a deleted tenant of the same name."""
         last = self.last(plan.name)
-        # The first release wrote no UID into its reports.
+        # Tenantry's first release wrote no UID into its reports.
         is_legacy = last.tenant_uid is None and not plan.spec.deleted_namesakes
         is_own = is_legacy or last.tenant_uid == plan.spec.tenant_uid
         return {usage.name: usage for usage in last.namespaces} if is_own else {}
@@ -97,7 +97,7 @@ class UsageReporter:
             reason=UNKNOWN_FIELD,
             subject="",
             message=why,
-            # The namespaces of an earlier report must not pass for an answer to this assignment.
+            # The namespaces of an earlier report must not look like an answer to this assignment.
             namespaces=[usage.but(phase="Pending") for usage in self.last(tenant).namespaces],
         )
         await self._undated_reporter.send(self._context.cluster, status, tenant)
@@ -139,7 +139,8 @@ def namespace_usage(
         exhausted_quotas=boundary_warnings.exhausted_quotas(quotas)[:_MAX_WARNINGS],
     )
     usage = context.quotas.measured(plan.name, usage, namespaces.reported.get(name))
-    # A retained namespace gives up its unused share of the budget once it is found to be empty.
+    # A retained namespace (taken from the tenant, but kept) gives its unused quota back to the
+    # tenant's fleet-wide budget once it is found to be empty.
     is_idle = phase == "Retained" and not usage.asks and bool(exceeding(usage.granted, usage.used))
     is_vacant = context.vacancies.is_vacant(name, in_question=is_idle)
     return usage.but(vacant=True) if is_vacant else usage

@@ -1,6 +1,7 @@
 """Finding the Secrets in a member that hold service account tokens, which never expire.
 
-An admission policy refuses new ones in a tenant's namespaces. Existing ones are only reported.
+An admission policy refuses new ones in a tenant's namespaces. The member's worker only reports
+existing ones, as warnings in the tenant's status.
 """
 
 from collections.abc import Iterable

@@ -1,6 +1,7 @@
 """Warnings about what weakens a tenant's isolation in a member, and is not ours to change. No I/O.
 
-An object is called foreign if it is in a tenant's namespace, and Tenantry did not write it.
+The member's worker puts these warnings into its report on the tenant. An object is called foreign
+if it is in a tenant's namespace, and Tenantry did not write it.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -91,6 +92,7 @@ def stray_warnings(
 def pool_warnings(
     pool: NodePoolChoice, nodes: Iterable[Document], *, shared: bool
 ) -> Iterator[str]:
+    """For a tenant's node pool. `shared` means that the pool is dedicated to another tenant."""
     name = format_node_pool(pool.labels)
     pool_nodes = [node for node in nodes if pool.labels.items() <= labels_of(node).items()]
     if not pool_nodes:

@@ -1,4 +1,8 @@
-"""A tenant's network rules as a CiliumClusterwideNetworkPolicy, for members with Cilium. No I/O."""
+"""A tenant's network rules as a CiliumClusterwideNetworkPolicy, for members with Cilium. No I/O.
+
+Where a member serves that kind, its worker applies one such policy for each tenant, beside the
+NetworkPolicy in each namespace. Both are rendered from the same `Rules`.
+"""
 
 from federation.model.base import Document
 from federation.model.network import Peer

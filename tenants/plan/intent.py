@@ -1,7 +1,8 @@
 """The planner's input: all that users have asked for one tenant. No I/O.
 
-It is gathered from the Tenant, its TenantClass, and the TenantNamespaces by which the tenant's
-owners add namespaces themselves.
+The planner is the hub controller that decides which namespaces a tenant has on which clusters, and
+stores that as its TenantPlan. The input is gathered from the Tenant, its TenantClass, and the
+TenantNamespaces by which the tenant's owners add namespaces themselves.
 """
 
 from dataclasses import dataclass

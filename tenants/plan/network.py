@@ -2,6 +2,9 @@
 
 Traffic is denied, except with the tenant's own namespaces, DNS, the API server, and the peers that
 the Cluster or the Tenant lists. With `crossCluster`, the other clusters' gateways are peers too.
+
+A member's worker uses this to render the policy, and to patch it in namespaces that a tenant has
+left behind.
 """
 
 from collections.abc import Mapping, Sequence
@@ -53,7 +56,8 @@ def policy_spec(rules: Rules) -> Document:
 def tenant_selector(tenant: str) -> Document:
     """The tenant's namespaces, but none that merely has its label or that a deleted tenant left.
 
-    Every release has set the boundary label, so changing to this selector interrupts no traffic.
+    The BOUNDARY label marks what Tenantry wrote. Every release has set it, so an upgrade from a
+    selector of only the tenant's label interrupts no traffic.
     """
     return {
         "matchLabels": {TENANT: tenant, BOUNDARY: "true"},
@@ -62,6 +66,7 @@ def tenant_selector(tenant: str) -> Document:
 
 
 def left_behind_selector(tenant: str, uid: str) -> Document:
+    """The namespaces that the deleted tenant with this UID left behind."""
     return {"matchLabels": {TENANT: tenant, LEFT_BEHIND: uid}}
 
 

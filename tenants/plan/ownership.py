@@ -1,4 +1,4 @@
-"""Deciding which tenant a namespace in a member belongs to. No I/O.
+"""How a member's worker decides which tenant a namespace belongs to. No I/O.
 
 A tenant's name does not settle that, since a name can be used again, and neither does its UID,
 since a hub that lost its store gives each Tenant a new one. So a namespace records the UID of its
@@ -78,7 +78,7 @@ class Ownership:
         return labels_of(document).get(TENANT) == self.plan.name
 
     def is_offered(self, namespace: Document) -> bool:
-        """An admin has put just the tenant's label on it, so listing it needs no `adopt`."""
+        """Whether an admin put just the tenant's label on it, to hand it over without `adopt`."""
         is_plain = BOUNDARY not in labels_of(namespace) and not was_set_up_by_a_hub(namespace)
         return is_plain and self.is_labelled(namespace)
 

@@ -1,4 +1,8 @@
-"""Noticing when one change would take many tenants off a cluster. No I/O."""
+"""Noticing when one change would take many tenants off a cluster. No I/O.
+
+A mistaken cluster label or TenantClass could end the access of many tenants at once. So the hub
+holds such a removal back: the tenants stay on the cluster until an admin confirms it.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +13,9 @@ from tenants.kinds.tenant import Tenant
 from tenants.plan.intent import own_choice
 
 _MASS_REMOVAL = 10
+"""The removal of this many tenants or more needs confirmation."""
 _MASS_REMOVAL_IF_MAJORITY = 5
+"""The lower threshold for when they are more than half of the cluster's tenants."""
 
 
 class Departures(NamedTuple):

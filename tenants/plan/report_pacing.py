@@ -1,8 +1,9 @@
 """How long a member worker may hold back a tenant's UsageReport, which costs a write to etcd.
 
 News that the hub is waiting for goes at once, such as a failure, or anything that lets the quota
-ledger move a share of the budget. Routine changes of use are sent a few times a second. A wait is
-reported only if it lasts, since most end within milliseconds. No I/O.
+ledger, which divides a tenant's fleet-wide budget among its namespaces, move quota between them.
+Routine changes of use are sent a few times a second. The state Progressing is reported only if it
+lasts, since it mostly ends within milliseconds. No I/O.
 """
 
 from typing import NamedTuple
@@ -36,7 +37,7 @@ def pace_of(
         return Pace(min_interval=size_interval, is_for_freed_quota=True)
     if (new.sequence, new.state) == (last.sequence, last.state):
         return Pace(min_interval=max(_USAGE_INTERVAL_SECONDS, size_interval))
-    # The hub's next step in a withdrawal depends on this report, so that one is never debounced.
+    # While a namespace is being taken from the tenant, the hub's next step needs this report.
     is_waiting = new.state == "Progressing" and not is_withdrawing
     return Pace(debounce=_WAIT_DEBOUNCE_SECONDS if is_waiting else 0)
 
@@ -44,15 +45,15 @@ def pace_of(
 def _is_awaited_by_the_ledger(new: UsageReportStatus, last: UsageReportStatus) -> bool:
     """Whether a receipt (how far a quota has followed the ledger) or an ask for more has changed.
 
-    Quota cannot move until the hub hears of those, and the webhook may be holding a request for it.
+    Quota cannot move until the hub hears of those, and an admission request may be waiting for it.
     """
     before = {usage.name: usage.receipt for usage in last.namespaces if usage.receipt}
     if any(before.get(usage.name, usage.receipt) != usage.receipt for usage in new.namespaces):
         return True
-    return _unsettled(new) != _unsettled(last)
+    return _quota_changes_under_way(new) != _quota_changes_under_way(last)
 
 
-def _unsettled(report: UsageReportStatus) -> dict[str, object]:
+def _quota_changes_under_way(report: UsageReportStatus) -> dict[str, object]:
     found: dict[str, object] = {}
     for usage in report.namespaces:
         receipt = usage.receipt

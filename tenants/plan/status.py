@@ -1,9 +1,14 @@
-"""Working out the status of a Tenant and of its TenantNamespaces. No I/O.
+"""How the hub's status controller works out the status of a Tenant and its TenantNamespaces.
 
-The TenantPlan gives each cluster an assignment with a sequence number, and the cluster's
-UsageReport names the number that it answers. A tenant is in sync on a cluster only if that cluster
-is Ready and has answered the current number with Synced. The Ready condition repeats the first of
-the other conditions that fails, so their order decides which problem a user sees.
+The TenantPlan gives each cluster an assignment (the tenant's namespaces there) with a sequence
+number, and the cluster's UsageReport names the number that it answers. A tenant is in sync on a
+cluster only if that cluster is Ready and has answered the current number with Synced. The Ready
+condition repeats the first of the other conditions that fails, so their order decides which problem
+a user sees.
+
+A `Finding` is a condition before it is dated: it `holds` if true, and `stalls` if waiting will not
+help. A budget is a tenant's quota for the whole fleet, which its ledger divides among slots, each a
+namespace on one cluster. No I/O.
 """
 
 from collections.abc import Iterator, Mapping
@@ -53,9 +58,9 @@ def tenant_status(
 ) -> TenantStatus:
     verdicts = {}  # Whether the tenant is in sync, by cluster.
     for name in sorted((plan.clusters.keys() | plan.unplaced.keys()) & clusters.keys()):
-        if verdict := _verdict(plan, clusters[name], reports.get(name)):
+        if verdict := _sync_finding(plan, clusters[name], reports.get(name)):
             verdicts[name] = verdict
-    placement = _placement(tenant, plan, list(verdicts), clusters)
+    placement = _placed_finding(tenant, plan, list(verdicts), clusters)
     findings = [placement, *_unusable_budget(plan, clusters), *rollout_findings(plan.rollout)]
     findings.append(_synced_everywhere(tenant, verdicts, note=placement.message))
     quota, alarms = None, []
@@ -69,7 +74,8 @@ def tenant_status(
         quota = quota.but(stalled_clusters=stalled, unmeasured_clusters=unmeasured)
         alarms = list(budget.alarms(quota, tenant.status, now()))
         granted = budget.granted(quota)
-        # A late quota goes after Synced, since a cluster's own problem is the likelier cause.
+        # If quota is not granted yet, list that after Synced: a cluster's own problem is the
+        # likelier cause. Otherwise list it just before.
         findings.insert(len(findings) - granted.holds, granted)
     deleting = {name for name, slot in plan.slots() if slot.state == "Deleting"}
     return tenant.status.but(
@@ -159,7 +165,7 @@ def request_status(
     return request.status.with_findings([finding], request.metadata.generation)
 
 
-def _verdict(
+def _sync_finding(
     plan: TenantPlanSpec, cluster: Cluster, report: UsageReportStatus | None
 ) -> Finding | None:
     """Whether the tenant is in sync on one cluster. None if it has finished leaving it."""
@@ -182,7 +188,9 @@ def _unsynced(reason: str, message: str) -> Finding:
     return Finding(SYNCED, False, reason, message, stalls=reason in _STALLING_REASONS)
 
 
-def _placement(tenant: Tenant, plan: TenantPlanSpec, placed: list[str], fleet: _Fleet) -> Finding:
+def _placed_finding(
+    tenant: Tenant, plan: TenantPlanSpec, placed: list[str], fleet: _Fleet
+) -> Finding:
     if tenant.terminating:
         return Finding(PLACED, True, "Deleting")
     note = "; ".join(_likely_mistakes(tenant, plan, placed, fleet))

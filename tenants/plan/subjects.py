@@ -1,8 +1,10 @@
 """Suspending the subjects of a RoleBinding, and resuming them. No I/O.
 
-A subject is suspended by rewriting it to a user under whose name nobody can log in. The name holds
-the original, so one write both ends the access and keeps what an undo needs. An admission policy
-lets tenant users bind only service accounts, so they cannot forge a subject for the hub to resume.
+A member's worker does this to the bindings that a tenant wrote itself, when the tenant loses a
+namespace. A subject is suspended by rewriting it to a user under whose name nobody can log in. The
+name holds the original, so one write both ends the access and keeps what an undo needs. An
+admission policy lets tenant users bind only service accounts, so they cannot forge a subject for
+the hub to resume.
 """
 
 from collections.abc import Collection

@@ -1,9 +1,10 @@
 """Deciding what becomes of the slots (a namespace on a cluster) that a tenant no longer wants.
 
-Such a slot becomes Retained, which ends the tenant's access and keeps the namespace. It becomes
-Deleting only if a user asked for that under `deletionPolicy: Delete`. The cluster then reports the
-namespace's UID, and the next plan repeats that UID as the order to delete. So no namespace that is
-created later under the same name can be deleted by mistake. No I/O.
+The hub's planner calls this when it makes a tenant's next TenantPlan. Such a slot becomes Retained,
+which ends the tenant's access and keeps the namespace. It becomes Deleting only if a user asked for
+that under `deletionPolicy: Delete`. The cluster then reports the namespace's UID, and the next plan
+repeats that UID as the order to delete. So no namespace that is created later under the same name
+can be deleted by mistake. No I/O.
 """
 
 from collections.abc import Collection, Iterator
@@ -16,6 +17,7 @@ from tenants.kinds.report import NamespaceUsage, UsageReportStatus
 from tenants.plan.intent import Intent
 
 _MAX_UIDS = 100
+"""How many deleted tenants of one name a DeletedTenant record remembers."""
 
 
 def leftover_slots(
@@ -25,7 +27,7 @@ def leftover_slots(
     active: Collection[str],
     report: UsageReportStatus | None,
 ) -> dict[str, Slot]:
-    """The cluster's slots from the last plan that are not among `active`, each a step further."""
+    """The cluster's slots from the last plan that are not in `active`, in their next state."""
     before = previous.assignment(cluster) if previous else None
     if previous is None or before is None:
         return {}

@@ -2,6 +2,10 @@
 
 Each dry-runs a valid PersistentVolumeClaim as a tenant user, then the same claim with one forbidden
 change, and expects only the second to be refused.
+
+The checks run in the member's worker, or in the CLI. A `Probe` is one of the tenant's namespaces,
+with the user to impersonate there. `phrase` is text that the refusal must contain. `EXTRA` has the
+checks that Tenantry adds to the Kubernetes multi-tenancy benchmark.
 """
 
 from typing import get_args

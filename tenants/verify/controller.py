@@ -1,7 +1,8 @@
 """The member-side controller that answers `tenantry verify`.
 
-For each Verification that names its cluster, it runs the checks once and reports the results in the
-Verification's status. A conclusive network probe is also recorded in the Cluster's status.
+That command tests a tenant's isolation, by creating Verification objects on the hub. For each
+Verification that names its cluster, this controller runs the checks once and reports the results in
+the Verification's status. A conclusive network probe is also recorded in the Cluster's status.
 """
 
 from federation.kinds.cluster import Cluster, ClusterStatus, NetworkProbe

@@ -1,8 +1,8 @@
 """The check of `tenantry verify --network`: whether the cluster really enforces NetworkPolicies.
 
-It starts a server pod in the tenant's namespace and one in Tenantry's own, and runs client pods
-against both. Each server must answer a client in its own namespace, since otherwise a failed
-connection from the other namespace would prove nothing.
+It runs in the member's worker, or in the CLI. It starts a server pod in the tenant's namespace and
+one in Tenantry's own, and runs client pods against both. Each server must answer a client in its
+own namespace, since otherwise a failed connection from the other namespace would prove nothing.
 """
 
 import secrets

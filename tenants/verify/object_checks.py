@@ -2,6 +2,10 @@
 
 Each acts as a tenant user, with dry runs. Boundary objects are those that the hub writes into the
 tenant's namespaces, which the tenant must not be able to change.
+
+The checks run in the member's worker, or in the CLI. A `Probe` is one of the tenant's namespaces,
+with the user to impersonate there. `phrase` is text that the refusal must contain. `EXTRA` has the
+checks that Tenantry adds to the Kubernetes multi-tenancy benchmark.
 """
 
 from collections.abc import Sequence
@@ -184,7 +188,7 @@ async def _default_deny(probe: Probe) -> None:
     spec = ours.get("spec", {})
     if spec.get("podSelector") != {} or spec.get("policyTypes") != ["Ingress", "Egress"]:
         raise CheckFailed("no policy denies both directions for every pod")
-    # The hub stamps what it writes with a digest, which edited rules no longer match.
+    # The hub annotates (stamps) what it writes with a digest, which edited rules do not match.
     labels = boundary_labels(probe.tenant)
     metadata = {"name": RESTRICTION_NAME, "namespace": probe.name, "labels": labels}
     restamped = drift.stamped(NETWORK_POLICY.new(metadata, spec=spec))

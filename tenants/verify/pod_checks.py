@@ -2,6 +2,10 @@
 
 Each dry-runs a valid pod as a tenant user, then the same pod with one forbidden change. It expects
 the second to be refused, by Pod Security or by one of Tenantry's admission policies (the guards).
+
+The checks run in the member's worker, or in the CLI. A `Probe` is one of the tenant's namespaces,
+with the user to impersonate there. A phrase is text that the refusal must contain. `EXTRA` has the
+checks that Tenantry adds to the Kubernetes multi-tenancy benchmark.
 """
 
 from federation.model.base import Document
@@ -31,6 +35,8 @@ def _by_pod_security(level: str, phrase: str, **changes: Document) -> Check:
 
 
 def _by_guard(*phrases: str, needs: Setting | None = None, **changes: Document) -> Check:
+    """A check that the changed pod is refused. Skipped if the setting `needs` restricts nothing."""
+
     async def check(probe: Probe) -> None:
         if needs and probe.setting(needs) in ("*", "false"):
             raise CheckSkipped(f"the tenant sets no {needs}")

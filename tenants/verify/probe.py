@@ -1,8 +1,9 @@
 """What every check of `tenantry verify` works with: dry runs as one of the tenant's users.
 
-A check passes by returning, and otherwise raises one of the exceptions here. It must see that a
-request is refused by the very rule that it tests. An API server does not identify the validation
-or the Pod Security control that failed, so the check gives a phrase of that rule's own message.
+The checks test a tenant's isolation in one cluster, from that cluster's worker or from the CLI. A
+check passes by returning, and otherwise raises one of the exceptions here. It must see that a
+request is refused by the very rule that it tests. An API server does not identify the validation or
+the Pod Security control that failed, so the check gives a phrase of that rule's own message.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -29,7 +30,7 @@ _NON_ROOT: Document = {"runAsNonRoot": True, "runAsUser": 65534}
 
 
 class CheckFailed(TenantryError):
-    """The boundary is not as it should be."""
+    """The tenant's isolation is not as it should be."""
 
     reason = "CheckFailed"
 

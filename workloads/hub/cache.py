@@ -1,13 +1,15 @@
 """The scheduler's in-memory picture of the fleet, from which it takes a snapshot for each decision.
 
-Each member reports what is free on its nodes. Such a report lags behind the scheduler: replicas
-that were just placed have no node yet, so their room still looks free. Like kube-scheduler's
-assumed pods, this cache subtracts them, so that two decisions never count on the same room.
+The scheduler is the hub controller that places Workloads on clusters. Each member reports what is
+free on its nodes. Such a report lags behind the scheduler: replicas that were just placed have no
+node yet, so their room still looks free. Like kube-scheduler's assumed pods, this cache subtracts
+them, so that two decisions never count on the same room.
 
-The assumed replicas on a cluster are those that a Workload's plan gives it, less the pods that the
-cluster reports as bound to a node. Nothing here is stored, because a restart can compute it all
-from the plans and the reports. Adding assumed replicas updates a cluster's `ClusterInfo` in place.
-Any other change drops that `ClusterInfo`, and the next snapshot builds it again.
+The assumed replicas on a cluster are those that a Workload's plan (the stored decision) allots to
+it, less the pods that the cluster reports as bound to a node. Nothing here is stored, because a
+restart can compute it all from the plans and the reports. Adding assumed replicas updates a
+cluster's `ClusterInfo` in place. Any other change drops that `ClusterInfo`, and the next snapshot
+builds it again.
 
 The cache also keeps each Workload's variants (its patched and sized manifests for each cluster),
 because those are the costly part of a decision.
@@ -76,7 +78,7 @@ class SchedulerCache:
         return self._replace_assumed(key, assumed)
 
     def forget(self, key: Key) -> bool:
-        """Drop all that is held for a Workload. Returns whether any room was freed."""
+        """Drop all that is cached for a Workload. Returns whether any room was freed."""
         self._variants.pop(key, None)
         self._access.pop(key[0], None)
         return self._replace_assumed(key, {})
@@ -100,7 +102,9 @@ class SchedulerCache:
         """What a decision about one Workload depends on. Raises `LedgerBehind`."""
         (tenant, _), view = key, self._views.view
         clusters = {cluster.name: cluster for cluster in view(Cluster).list()}
-        infos = {name: self._clusters.get(name) or self._build(clusters[name]) for name in clusters}
+        infos = {
+            name: self._clusters.get(name) or self._build_info(clusters[name]) for name in clusters
+        }
         owner = view(TenantPlan).get(tenant)
         reports = WorkloadReport.find(key, plan.allotments if plan else (), self._views)
         tenant_version = owner and owner.metadata.resource_version
@@ -135,7 +139,7 @@ class SchedulerCache:
             known[namespace] = inputs, extra_access(members, namespace, clusters.values())
         return known[namespace][1]
 
-    def _build(self, cluster: Cluster) -> ClusterInfo:
+    def _build_info(self, cluster: Cluster) -> ClusterInfo:
         report = self._views.view(CapacityReport).get(cluster.name)
         info = ClusterInfo(cluster, report.status if report else Capacity())
         # Replicas with the same needs are reserved together, which is faster.

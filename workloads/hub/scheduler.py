@@ -51,11 +51,15 @@ from workloads.plan.failover import seconds_until_next_deadline
 from workloads.plan.snapshot import Snapshot
 
 _EVICTION_BURST = 50
+"""How many Workloads may be moved off clusters at once, before the rate below applies."""
 _EVICTIONS_PER_SECOND = 5
 _RECONNECT_SECONDS = 10
+"""For this long after the scheduler starts, nothing is evicted."""
 _RETRY_SECONDS = 0.5
 _MAX_SIZING_SECONDS = 0.02
+"""How long a reconcile may patch and size manifests before it yields to other Workloads."""
 _REWORDING_SECONDS = 10
+"""The least time between two writes of a plan that change only its messages."""
 
 _DECISIONS = Counter("tenantry_placements", "Changes of a workload's placement.", ["reason"])
 
@@ -179,7 +183,10 @@ class Scheduler:
         return min(filter(None, delays), default=None)
 
     def _rewording_delay(self, key: Key, old: WorkloadPlanSpec, new: WorkloadPlanSpec) -> float:
-        """Messages quote what is free, which keeps changing. That alone is stored only rarely."""
+        """The seconds to wait before storing a plan in which only the messages have changed.
+
+        Messages quote what is free, which keeps changing.
+        """
         is_reworded = (old.problem, old.note) != (new.problem, new.note)
         if not is_reworded or old != new.but(problem=old.problem, note=old.note):
             return 0
@@ -197,7 +204,7 @@ class Scheduler:
         snapshot: Snapshot,
     ) -> None:
         """Store the plan, its quota reservations and its audit records in one transaction."""
-        batch = self._reserving(workload.tenant, workload.name, snapshot.reservations(plan))
+        batch = self._ledger_writes(workload.tenant, workload.name, snapshot.reservations(plan))
         if stored is None:
             metadata = ObjectMeta(name=workload.name, namespace=workload.tenant)
             batch.append(writes.save(None, WorkloadPlan(metadata=metadata, spec=plan)))
@@ -215,7 +222,7 @@ class Scheduler:
             if reason in ("FailedOver", "Moved"):
                 self._evictions.count()
 
-    def _reserving(
+    def _ledger_writes(
         self, tenant: str, name: str, amounts: Mapping[SlotKey, Amounts]
     ) -> list[Write[Any]]:
         """The write, if one is needed, that replaces a Workload's reservations in the ledger."""
@@ -244,7 +251,7 @@ class Scheduler:
         move = self._store.view(WorkloadMove).get(name, tenant)
         records: list[Resource | None] = [orphan, self._plans.get(name, tenant), move]
         removals = [Write(record, record, removes=True) for record in records if record]
-        if batch := removals + self._reserving(tenant, name, {}):
+        if batch := removals + self._ledger_writes(tenant, name, {}):
             await self._store.commit(*batch)
         self._reworded_at.pop(key, None)
         if self._cache.forget(key):
@@ -262,6 +269,7 @@ def _can_finalize(workload: Workload, plan: WorkloadPlanSpec, snapshot: Snapshot
 
 
 def _could_use_more_room(plan: WorkloadPlanSpec) -> bool:
+    """Whether it is unplaced, misplaced or failed over, or is duplicated on all that fit it."""
     is_duplicated = plan.order and plan.order.placement.strategy == "Duplicated"
     return bool(plan.problem or plan.note or plan.home or is_duplicated)
 

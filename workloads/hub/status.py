@@ -1,7 +1,8 @@
 """The hub controller that writes each Workload's status, and is its only writer.
 
-It sums up the scheduler's WorkloadPlan and the members' WorkloadReports. It also deletes the
-CapacityReports of clusters that have left the hub.
+It sums up the scheduler's WorkloadPlan (where the replicas should run) and the members'
+WorkloadReports (how they are doing). It also deletes the CapacityReports of clusters that have left
+the hub.
 """
 
 from federation.fairness import fair_among_tenants

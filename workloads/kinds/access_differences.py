@@ -1,7 +1,9 @@
 """How access to one of a tenant's namespaces differs between its clusters. No I/O.
 
-Whoever has access to a namespace can read what a Workload puts there. So where access differs, the
-hub does not choose among the clusters unless the Workload says which ones it may use.
+A member here is a user, group or service account in the Tenant's `spec.members`, and can be limited
+to some clusters. Whoever has access to a namespace can read what a Workload puts there. So where
+access differs, the hub does not choose among the clusters unless the Workload says which ones it
+may use. The hub's API and its scheduler both check that.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,7 @@
-"""The CapacityReport kind: what is free on a cluster's nodes."""
+"""The CapacityReport kind: what is free on a cluster's nodes.
+
+Each member cluster's worker writes one to the hub, whose scheduler places Workloads by it.
+"""
 
 from federation.model.resource import Column, Kind, Resource
 from sync.kube.capacity import Capacity

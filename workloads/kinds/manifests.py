@@ -2,6 +2,9 @@
 
 A Workload has at most one "controller": the Deployment, StatefulSet or Job that makes its pods.
 Beside it there may be ConfigMaps, Secrets, Services and PersistentVolumeClaims ("claims").
+
+The hub's API validates them with this module. The scheduler and the members' workers use it to read
+them, and to apply the patches that select a cluster.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,6 +29,7 @@ _CONTROLLERS = (objects.DEPLOYMENT, objects.STATEFUL_SET, objects.JOB)
 TYPES = {type_.kind: type_ for type_ in SCHEMAS}
 
 _SET_BY_A_SERVER = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+# The server-set fields to drop, by the key of the object that holds them. "" is the top level.
 _DROPPED_UNDER = {
     "": ("status",),
     "volumeClaimTemplates": ("status",),

@@ -1,4 +1,7 @@
-"""Where a workload may run, and how its replicas are divided."""
+"""A Workload's `spec.placement`: which clusters may run it, and how its replicas are divided.
+
+A Workload is an application that a tenant submits to the hub, whose scheduler follows these rules.
+"""
 
 from datetime import timedelta
 from typing import Annotated, Literal, Self
@@ -36,6 +39,7 @@ class Spread(Model):
 
     @property
     def least(self) -> int:
+        """The fewest clusters that can satisfy this spread."""
         return max(self.min_clusters or 1, self.min_groups or 1)
 
 

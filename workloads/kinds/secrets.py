@@ -1,8 +1,9 @@
 """Keeping the values of a Workload's Secrets out of its spec.
 
-When a Workload is written, each value is replaced by a random token, and is kept in the "vault":
-`status.secrets`, which the API never returns. So revisions, plans and kubectl's last-applied
-annotation hold only tokens. The deployer puts the values back just before it applies a Secret.
+When a Workload is written to the hub's API, each value is replaced by a random token, and is kept
+in the "vault": `status.secrets`, which the API never returns. So revisions, plans and kubectl's
+last-applied annotation hold only tokens. The deployer, in a member's worker, puts the values back
+just before it applies a Secret.
 """
 
 import base64

@@ -2,6 +2,8 @@
 
 The hub serves every tenant from one event loop. Each limit bounds a step that cannot be
 interrupted, in the API or in a controller, so that one large Workload cannot stall the others.
+
+The API checks the limits on each write. A value is one node of the JSON document.
 """
 
 from federation.model.base import Document
@@ -19,7 +21,7 @@ _SPLIT = "split it into several Workloads"
 
 
 def _patched_values(workload: Document, _: Views) -> int:
-    """Each patch is tried on its target, and the whole result is checked."""
+    """The size of each patch's target, summed: validating a patch checks the whole result."""
     sizes: dict[str, int] = {}
     for manifest in items_at(workload, "spec", "manifests"):
         title = f"{lookup(manifest, ('kind',))}/{lookup(manifest, ('metadata', 'name'))}"
@@ -36,7 +38,7 @@ def _secret_keys(workload: Document, _: Views) -> int:
 
 
 def _claims(workload: Document, _: Views) -> int:
-    """The scheduler looks for each of a StatefulSet's claims by name."""
+    """How many claims the StatefulSet makes. The scheduler looks for each by name."""
     count = 0
     for manifest in items_at(workload, "spec", "manifests"):
         stated = (lookup(manifest, ("spec", field)) for field in ("replicas", "parallelism"))

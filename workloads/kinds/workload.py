@@ -1,4 +1,9 @@
-"""The Workload kind: Kubernetes manifests, and the rules for which clusters run them."""
+"""The Workload kind: Kubernetes manifests, and the rules for which clusters run them.
+
+A tenant's users write Workloads to the hub, whose scheduler places them on the tenant's clusters.
+On each write the hub's API calls `defaulted`, which also replaces the values of Secrets with
+tokens, then `objections` to validate it, and `claims` for the names that it must have to itself.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, ClassVar, Literal, Self
@@ -178,7 +183,10 @@ class Workload(Resource):
         yield from self._check_clusters_are_named(old, views)
 
     def _check_clusters_are_named(self, old: Self | None, views: Views) -> Iterator[Cause]:
-        """A Workload stored without clusters can still be edited, but gets no new clusters."""
+        """Require `placement.clusters` if the tenant's clusters differ in who has access.
+
+        A Workload already stored without that field can still be edited, but gets no new clusters.
+        """
         tenant = views.view(Tenant).get(self.tenant)
         was_unnamed = old is not None and not old.spec.placement.names_clusters
         if tenant is None or was_unnamed or self.spec.placement.names_clusters:
@@ -224,6 +232,7 @@ class Workload(Resource):
             yield Cause("spec.placement.spread", cause)
 
     def claims(self) -> Iterable[Claim]:
+        """Reserves each object's name, so that no two Workloads write the same object."""
         place = f"{self.tenant}/{self.target_namespace}"
         return [
             Claim("object", f"{place}/{title(manifest)}", f"spec.manifests[{index}]")

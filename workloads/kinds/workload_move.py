@@ -1,4 +1,9 @@
-"""The WorkloadMove kind: taking a workload that has volumes to another cluster."""
+"""The WorkloadMove kind: taking a workload that has volumes to another cluster.
+
+A user creates one on the hub, and the scheduler carries it out. It stops the pods on the source
+cluster (Stopping), and waits for the user to copy the data and raise `spec.copies` (AwaitingCopy).
+It then compares checksums of both sides (Verifying), and starts the pods on the target (Completed).
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal, Self

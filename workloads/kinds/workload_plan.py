@@ -3,6 +3,9 @@
 The scheduler keeps one WorkloadPlan for each Workload. It holds the placement (how many replicas
 each cluster should end up with) and one allotment for each cluster (what that cluster is to run
 right now). Each cluster's deployer carries out its allotment, and answers with a WorkloadReport.
+
+A plan's `order` is the last spec of the Workload that could be placed. `schema_name` keeps the name
+under which a model is published in the API's schema.
 """
 
 from collections.abc import Iterable

@@ -1,9 +1,9 @@
 """The member controller that reports what is free on the cluster's nodes, as its CapacityReport.
 
-The scheduler holds room for a replica until the Workload's report counts its pod as bound. If that
-report came before the CapacityReport that includes the pod, the room would briefly look free. So
-the deployer counts pods from `reported_pods`, which lags behind the informer until the hub has the
-CapacityReport.
+The hub's scheduler reserves room for a replica until the Workload's report counts its pod as bound.
+If that report came before the CapacityReport that includes the pod, the room would briefly look
+free. So the deployer, which writes the Workload's report, counts pods from `reported_pods`, which
+lags behind the informer until the hub has the CapacityReport.
 """
 
 import asyncio
@@ -27,7 +27,8 @@ from workloads.kinds.capacity import CapacityReport
 from workloads.kinds.workload_plan import PodCounts
 
 _SETTLE_SECONDS = 0.5
-"""Longer than a UsageReport takes, so a pod's quota counts as used before its reservation ends."""
+"""How long `reported_pods` lags behind the report. By then the tenant's UsageReport has told the
+hub that a new pod uses quota, so the scheduler can safely drop the quota that it reserved."""
 _NODES_PER_SECOND = 200
 """A large cluster reports less often."""
 

@@ -1,6 +1,8 @@
 """Reading the results of the checksum Jobs that verify the copied data of a WorkloadMove.
 
-Each Job reads one PersistentVolumeClaim, and leaves its SHA-256 as the pod's termination message.
+A WorkloadMove takes a Workload with volumes to another cluster. The workers of both clusters run
+these Jobs and report the digests, which the hub compares. Each Job reads one PersistentVolumeClaim,
+and leaves its SHA-256 as the pod's termination message.
 """
 
 import re
@@ -29,7 +31,7 @@ async def checksum_report(writer: Writer, jobs: dict[str, Document]) -> Workload
         if live is None or health_of(JOB.kind, live, 1).state not in ("Finished", "Failed"):
             message = f"waiting for {title(job)}, which reads {claim}"
             return report.but(reason="AwaitingChecksum", subject=claim, message=message)
-        termination = await _termination(writer, live)
+        termination = await _terminated_state(writer, live)
         output = termination.get("message", "").strip()
         if termination.get("exitCode") != 0 or not re.fullmatch("[0-9a-f]{64}", output):
             message = f"{claim} gave no digest: {output or 'its Job said nothing'}"
@@ -39,7 +41,7 @@ async def checksum_report(writer: Writer, jobs: dict[str, Document]) -> Workload
     return report.but(state="Ready", reason="Ready", digests=digests)
 
 
-async def _termination(writer: Writer, job: Document) -> Document:
+async def _terminated_state(writer: Writer, job: Document) -> Document:
     query = {"labelSelector": f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"}
     pods, _ = await writer.applier.client.list(POD.path("", writer.namespace), query)
     for pod in pods:

@@ -1,7 +1,8 @@
 """Listing what a restored backup would change in one member's Workloads, for `restore diff`.
 
 After a restore, the hub writes nothing to its members until an admin accepts the restored state.
-Meanwhile this compares the objects that the restored plans ask for with those in the member.
+Meanwhile the member's worker compares the cluster's objects with those that its allotment asks for:
+its part of each restored WorkloadPlan.
 """
 
 from collections.abc import Iterator

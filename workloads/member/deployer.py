@@ -93,7 +93,8 @@ class Deployer(MemberController):
         self._capacity = CapacityReporter(member)
         self._renderings: dict[str, _Rendering] = {}
         self._reporter = Reporter(member.hub, WorkloadReport, WorkloadReportStatus())
-        # A tenant may change a Workload as often as it likes, so only repairs count as a hot loop.
+        # A tenant may change a Workload as often as it likes, so only repeated repairs of drift
+        # count as a hot loop, which is a fight with another controller.
         self._applier = Applier(
             member.client, self._informers, BY_OWNERSHIP, hot_loop_actions=["restored"]
         )
@@ -118,13 +119,14 @@ class Deployer(MemberController):
         return map(queue_key, self._plans.list_keys(tenant.name))
 
     def _status_delay(self, _: str) -> float:
+        """The seconds to wait after a mere status change. The wait grows with the queue."""
         return 0.05 + len(self.controller.queue) / 100
 
     def _namespaces_deployed_to(self, tenant: str) -> set[str]:
         return {plan.spec.namespace for plan in self._plans.list(tenant) if plan.spec.deploys}
 
     def _announce_targets(self, old: WorkloadPlan | None, new: WorkloadPlan | None) -> None:
-        """Have the tenant controller add or remove the RoleBinding with which we write."""
+        """Have the tenant controller add or remove the deployer's RoleBinding."""
         if (plan := new or old) and _target_changed(old, new):
             self._targets.changes.notify(plan.tenant)
 

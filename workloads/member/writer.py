@@ -1,7 +1,9 @@
 """Writing one Workload's objects to a member cluster, in order, and deleting its leftovers.
 
-The writes go through an `Applier` that impersonates the tenant's deployer. So a Workload can do
-only what the member's RBAC, quota and admission policies allow that tenant.
+This runs in the member's worker. Leftovers are objects that the Workload no longer has in its
+manifests. The writes go through an `Applier` that impersonates the tenant's deployer, a user that
+is bound only in the tenant's namespaces. So a Workload can do only what the member's RBAC, quota
+and admission policies allow that tenant.
 """
 
 import asyncio
@@ -55,7 +57,7 @@ class Writer:
     def leftovers(self, kept: Collection[str] = ()) -> list[tuple[str, Document]]:
         """The Workload's objects whose `Kind/name` is not in `kept`, each with its kind.
 
-        PersistentVolumeClaims are never among them, because only its owner deletes data.
+        PersistentVolumeClaims are never among them, because only a user may delete data.
         """
         return [
             (kind, live)
@@ -75,7 +77,7 @@ class Writer:
             for failure in filter(None, await asyncio.gather(*writes, return_exceptions=True)):
                 raise failure
         for kind, live in self.leftovers({*map(title, wanted), *kept}):
-            self._note(await self.applier.delete(TYPES[kind], live))
+            self._record(await self.applier.delete(TYPES[kind], live))
 
     async def _ensure(self, wanted: Document) -> None:
         kind = wanted["kind"]
@@ -87,12 +89,14 @@ class Writer:
                 raise ApplyError(message, reason=NOT_OWNED, subject=subject)
             # A Job's pod template is immutable, so a changed Job is deleted and created again.
             if kind == JOB.kind and lookup(live, JOB_DIGEST) != lookup(wanted, JOB_DIGEST):
-                self._note(await self.applier.delete(JOB, live))
+                self._record(await self.applier.delete(JOB, live))
                 raise StaleCache(f"{subject} has changed, and is being replaced", subject=subject)
             if is_terminating(live):
                 message = f"{subject} is being deleted, and will be made again"
                 raise StaleCache(message, subject=subject)
-        self._note(await self.applier.ensure(wanted, adopt=False, reveal=self._with_secret_values))
+        self._record(
+            await self.applier.ensure(wanted, adopt=False, reveal=self._with_secret_values)
+        )
 
     def _with_secret_values(self, manifest: Document) -> Document:
         try:
@@ -102,6 +106,6 @@ class Writer:
             message = f"the hub no longer has the values of {subject}; apply the Workload again"
             raise ApplyError(message, reason="SecretValuesMissing", subject=subject) from None
 
-    def _note(self, change: Change | None) -> None:
+    def _record(self, change: Change | None) -> None:
         if change:
             self.changes.append(change)

@@ -1,7 +1,9 @@
 """Describing the difference between two plans of a Workload, for Events and audit records. No I/O.
 
-A plan is the scheduler's decision. Its `wanted` says how many replicas each cluster should have,
-and its allotments say what each cluster is to run right now.
+A plan is a decision of the hub's scheduler, which calls this when it stores a new one. A plan's
+`wanted` says how many replicas each cluster should have, and its allotments say what each cluster
+is to run right now. `order` is the Workload spec in force, and `home` is what `wanted` was before a
+failover.
 """
 
 from collections.abc import Iterator, Mapping

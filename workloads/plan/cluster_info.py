@@ -1,4 +1,9 @@
-"""A cluster as the scheduler sees it: what it offers, and what is left on its nodes. No I/O."""
+"""A cluster as the scheduler sees it: what it offers, and what is left on its nodes. No I/O.
+
+The hub's scheduler asks it whether a Workload can run on the cluster, and how many replicas fit. A
+`Variant` is what the Workload needs on this cluster, after its per-cluster patches. A `Restriction`
+is a reason why replicas cannot go there.
+"""
 
 from datetime import datetime
 

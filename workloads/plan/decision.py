@@ -1,4 +1,4 @@
-"""The scheduler's decision about one Workload, as a pure function. No I/O.
+"""The decision of the hub's scheduler about one Workload, as a pure function. No I/O.
 
 `decide` takes the Workload, its previous plan and a snapshot of the fleet, and returns the next
 plan. It keeps no state, so a restarted hub decides the same, and `tenantry explain` can ask what
@@ -7,11 +7,12 @@ would happen without storing anything.
 A plan has two layers. The placement (`wanted`) is how many replicas each cluster should end up
 with. The allotments are what each cluster is to run right now: a version of the manifests and a
 number of replicas. Allotments trail the placement in two ways. A new version reaches the clusters
-wave by wave, as the Workload's rollout says. And when replicas move, the old cluster keeps them
-until the new one reports that its own are ready.
+in waves (one group of clusters after another), as the Workload's rollout says. And when replicas
+move, the old cluster keeps them until the new one reports that its own are ready.
 
-Each allotment has a sequence number, which rises whenever the allotment changes. A cluster's report
-names the number that it answers, so an old report is never taken for an answer to a new allotment.
+The plan's `order` is the last spec of the Workload that could be placed. Each allotment has a
+sequence number, which rises whenever the allotment changes. A cluster's report names the number
+that it answers, so an old report is never taken for an answer to a new allotment.
 
 While a WorkloadMove is copying volumes between clusters, it alone changes the allotments.
 """
@@ -57,9 +58,9 @@ def decide(
         plan = moves.advanced(plan, move, snapshot)
         if not moves.is_under_way(plan):
             request, plan = current_request(workload, plan)
-            plan = _rolled_out(placed(request, plan, snapshot), workload, snapshot)
+            plan = _with_rollout(placed(request, plan, snapshot), workload, snapshot)
     if not moves.is_under_way(plan):
-        plan = _scaled(plan, snapshot)
+        plan = _with_allotments_scaled(plan, snapshot)
 
     before = previous.allotments if previous else {}
     sequence = max([sequence, *(allotment.sequence + 1 for allotment in before.values())])
@@ -136,7 +137,9 @@ def _with_reports(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpe
     return plan.but(allotments=allotments, wanted=wanted)
 
 
-def _rolled_out(plan: WorkloadPlanSpec, workload: Workload, snapshot: Snapshot) -> WorkloadPlanSpec:
+def _with_rollout(
+    plan: WorkloadPlanSpec, workload: Workload, snapshot: Snapshot
+) -> WorkloadPlanSpec:
     """Give each cluster of the placement an allotment, with the version that its wave is due."""
     if plan.order is None:
         return plan
@@ -175,8 +178,11 @@ def _rollout_state(plan: WorkloadPlanSpec, cluster: str, snapshot: Snapshot) -> 
     return ClusterRolloutState(allotment.version, ready=is_up, failure=failure)
 
 
-def _scaled(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpec:
-    """Allotments rise to the placement at once. They fall once the awaited clusters are ready."""
+def _with_allotments_scaled(plan: WorkloadPlanSpec, snapshot: Snapshot) -> WorkloadPlanSpec:
+    """Move the allotments' replica counts towards the placement.
+
+    They rise at once. They fall only when the clusters that take over (`awaited`) are ready.
+    """
 
     def has_taken_over(name: str) -> bool:
         allotment = plan.allotments.get(name)

@@ -1,9 +1,11 @@
 """When a Workload's replicas leave a cluster, and when they return. No I/O.
 
-Replicas fail over once their cluster has been lost for `failover.after`. The plan keeps the earlier
-placement as `home`, and they fail back once the cluster has been ready for `failover.backAfter`.
-Replicas that stay unschedulable in a ready cluster move too. That cluster is then "crowded": for
-ten minutes it is capped at the replicas that did get a node, so the others do not come right back.
+The hub's scheduler calls this. Its plan for a Workload has the placement (`wanted`: replicas by
+cluster) and an allotment for each cluster (what it is to run right now). Replicas fail over once
+their cluster has been lost for `failover.after`. The plan keeps the earlier placement as `home`,
+and they fail back once the cluster has been ready for `failover.backAfter`. Replicas that stay
+unschedulable in a ready cluster move too. That cluster is then "crowded": for ten minutes it is
+capped at the replicas that did get a node, so the others do not come right back.
 """
 
 from collections.abc import Iterable
@@ -17,13 +19,14 @@ from workloads.plan.snapshot import Snapshot
 _CROWDING_LASTS = timedelta(minutes=10)
 _FAILOVERS_REMEMBERED = timedelta(hours=6)
 _MAX_DOUBLINGS = 5
+"""How often repeated failovers can double the wait before a failback."""
 
 Times = dict[str, datetime]
 """By cluster."""
 
 
 def mass_loss(clusters: Iterable[ClusterInfo]) -> str | None:
-    """If most clusters look lost at once, it is more likely the hub that is cut off."""
+    """A reason to pause evictions: if most clusters look lost, the hub is likelier cut off."""
     joined = [info for info in clusters if info.cluster.status.id]
     lost = sum(info.is_lost for info in joined)
     if lost > max(1, len(joined) / 2):

@@ -1,7 +1,8 @@
 """Judging a Deployment, StatefulSet or Job in a member by its status and its pods. No I/O.
 
-The result is the report that the cluster sends to the hub. Its state is Progressing for trouble
-that passes by itself, and Failed for trouble that needs a person. Failed also stops a rollout.
+The result is the report on a Workload that the member's worker sends to the hub. Its state is
+Progressing for trouble that clears up by itself, and Failed for trouble that needs a person. Failed
+also stops a rollout.
 """
 
 from collections.abc import Sequence

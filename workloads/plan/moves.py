@@ -1,7 +1,7 @@
 """The steps of a WorkloadMove, which takes a Workload with volumes to another cluster. No I/O.
 
-The scheduler advances the move by changing the two clusters' allotments, which are the parts of
-the Workload's plan that say what each cluster is to run. The phases are:
+The hub's scheduler advances the move by changing the two clusters' allotments, which are the parts
+of the Workload's plan that say what each cluster is to run. The phases are:
 
 1. Pending: the move waits until the target can take the Workload.
 2. Stopping: the source scales to zero, and the target creates empty claims.
@@ -9,7 +9,8 @@ the Workload's plan that say what each cluster is to run. The phases are:
 4. Verifying: both clusters run checksum Jobs. If the sums differ, it is AwaitingCopy again.
 5. Completed: the target replaces the source in the placement.
 
-Only the last step changes the placement. So until then, an abort only has to forget the move.
+Only the last step changes the placement (`wanted`: the replicas that each cluster should end up
+with). So until then, an abort only has to forget the move.
 """
 
 from federation.errors import some
@@ -32,6 +33,7 @@ def is_under_way(plan: WorkloadPlanSpec) -> bool:
 def advanced(
     plan: WorkloadPlanSpec, request: WorkloadMove | None, snapshot: Snapshot
 ) -> WorkloadPlanSpec:
+    """The plan after the move's next step. A move whose WorkloadMove is gone is aborted."""
     move = plan.move
     if move and (request is None or request.metadata.uid != move.uid):
         return _with_checksum(plan, None).but(move=None)
@@ -80,7 +82,7 @@ def _why_it_cannot_start(plan: WorkloadPlanSpec, move: Move, snapshot: Snapshot)
     if missing := [name for name, ours in claims.items() if not ours and name not in existing]:
         return f"first make the claims that are not in its manifests on {target}: {some(missing)}"
     variant = snapshot.variant(plan, source.version, target)
-    # The pods' quota comes along from the source. Only the rest is needed twice.
+    # The pods' quota moves with them. Claims and other objects need quota on both clusters.
     if lacking := snapshot.overdraft(plan, {target: variant.cost(0, source.peak)}):
         return f"the budget lacks {listed(lacking)} for the copy"
     query = OfferQuery(plan.order.placement, {target: Slot(variant)})

@@ -1,8 +1,9 @@
 """Rendering the objects that one cluster runs for a Workload. No I/O.
 
-The input is the cluster's allotment in the Workload's plan: a version of the manifests and a number
-of replicas. Rendering adds the cluster's patches, the tenant's node pool and Tenantry's labels.
-During a WorkloadMove it also adds the target's empty claims, and the Jobs that checksum the data.
+A member's worker calls this. The input is the cluster's allotment in the Workload's plan: a version
+of the manifests and a number of replicas. Rendering adds the cluster's patches, the tenant's node
+pool and Tenantry's labels. During a WorkloadMove it also adds the target's empty claims, and the
+Jobs that checksum the data.
 """
 
 from federation.kinds.cluster import Cluster
@@ -25,7 +26,8 @@ JOB_SPEC = "tenantry.io/job-spec"
 JOB_DIGEST = ("metadata", "annotations", JOB_SPEC)
 
 _TEMPLATE_LABELS = ("spec", "template", "metadata", "labels")
-_CHECKSUM = r"""
+# One SHA-256 over a volume's directory names, symlink targets and file contents.
+_CHECKSUM_SCRIPT = r"""
 set -eo pipefail
 cd /data
 everything() { find . -path ./lost+found -prune -o "$@"; }
@@ -53,7 +55,8 @@ def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[
         labels = (lookup(controller, _TEMPLATE_LABELS) or {}) | {WORKLOAD: plan.name}
         labelled = assigned(controller, _TEMPLATE_LABELS, labels)
         if controller["kind"] == JOB.kind:
-            # A Job's template cannot follow the tenant's limits, so a webhook corrects its pods.
+            # A Job's template is immutable, so it is not adjusted to the tenant's LimitRange
+            # defaults as below. A webhook corrects its pods instead.
             labelled = assigned(labelled, JOB_DIGEST, digest(labelled["spec"]))
         else:
             pod = valid_under(lookup(controller, POD_SPEC), owner.limits_on(cluster))
@@ -62,10 +65,11 @@ def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[
     if checksum := allotment.checksum:
         pod = lookup(controller, POD_SPEC) or {}
         found += [_checksum_job(checksum, claim, pod, isolation) for claim in checksum.claims]
-    return [_marked(plan, manifest) for manifest in found]
+    return [_with_our_metadata(plan, manifest) for manifest in found]
 
 
-def _marked(plan: WorkloadPlan, manifest: Document) -> Document:
+def _with_our_metadata(plan: WorkloadPlan, manifest: Document) -> Document:
+    """Add the namespace, Tenantry's labels, and (`stamped`) a digest for detecting drift."""
     labels = labels_of(manifest) | MANAGED_BY | {TENANT: plan.tenant, WORKLOAD: plan.name}
     metadata = manifest["metadata"] | {"namespace": plan.spec.namespace, "labels": labels}
     return stamped(manifest | {"metadata": metadata})
@@ -80,7 +84,7 @@ def _checksum_job(checksum: Checksum, claim: str, pod: Document, isolation: Isol
         "name": "checksum",
         "image": checksum.image,
         "imagePullPolicy": "Always" if isolation.always_pull_images else "IfNotPresent",
-        "command": ["sh", "-c", _CHECKSUM],
+        "command": ["sh", "-c", _CHECKSUM_SCRIPT],
         "securityContext": pod.get("containers", [{}])[0].get("securityContext", {}),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "data", "mountPath": "/data", "readOnly": True}],

@@ -1,8 +1,9 @@
 """The scheduler's filter and score steps: what each cluster can do for one Workload. No I/O.
 
-Each cluster makes an `Offer`: the most replicas that it can run, and what sets that limit. A
-cluster that fails a filter has no score and takes no new replica. It may still keep those that it
-has, as a cordoned cluster does, or want to evict them, as a draining one does.
+For each cluster the hub's scheduler computes an `Offer`: the most replicas that it can run, and
+what sets that limit. A cluster that fails a filter has no score and takes no new replica. It may
+still keep those that it has, as a cordoned cluster does, or want to evict them, as a draining one
+does. The limit may be the budget, which is the tenant's quota for the whole fleet.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -83,7 +84,7 @@ def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
         group = cluster.labels.get(spread_by, "") if spread_by else ""
         if slot is None:
             offer = Offer(name, 0, TENANT_ABSENT)
-        elif has_filters and (refusal := _mismatch(placement, cluster)):
+        elif has_filters and (refusal := _placement_mismatch(placement, cluster)):
             offer = Offer(name, 0, refusal)
         elif not cluster.ready:
             evicts = name in query.failing_over
@@ -95,7 +96,7 @@ def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
         elif refusal := slot.variant.objection or cluster.refusal(slot.variant):
             offer = Offer(name, current, refusal, evicts=True, group=group)
         else:
-            most, limit, shortage = _room(slot, cluster, current)
+            most, limit, shortage = _max_replicas(slot, cluster, current)
             if query.crowded and query.crowded.get(name, most) < most:
                 most, limit = query.crowded[name], CROWDED
             score = _SCORE_FOR_FREE_NODES * cluster.free_fraction
@@ -107,7 +108,7 @@ def offers(query: OfferQuery, clusters: Iterable[ClusterInfo]) -> list[Offer]:
     return found
 
 
-def _room(slot: Slot, cluster: ClusterInfo, current: int) -> tuple[int, Restriction, str]:
+def _max_replicas(slot: Slot, cluster: ClusterInfo, current: int) -> tuple[int, Restriction, str]:
     """The most replicas that the nodes and the budget allow, the limit, and the shortage."""
     variant, limit, shortage = slot.variant, _NODE_CAPACITY, ""
     most = min(cluster.fit(variant) + current, UNLIMITED)
@@ -130,7 +131,7 @@ def _budget_limit(resource: str) -> Restriction:
     return Restriction(INSUFFICIENT_BUDGET, f"the budget for {resource}", resource)
 
 
-def _mismatch(placement: Placement, cluster: ClusterInfo) -> Restriction | None:
+def _placement_mismatch(placement: Placement, cluster: ClusterInfo) -> Restriction | None:
     if placement.clusters and not placement.clusters.matches(cluster.cluster):
         return Restriction("ClusterNotSelected", "placement.clusters does not select it")
     if (label := placement.spread.by) and label not in cluster.labels:

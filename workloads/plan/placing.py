@@ -1,9 +1,10 @@
 """Updating the placement in a Workload's plan: how many replicas each cluster should have. No I/O.
 
-The plan's `order` is the last spec that could be placed, and `wanted` is its placement. A new spec
-takes effect whole or not at all. If it does not fit, the plan's `problem` says why, and the old
-spec stays in force. The spec in force is then checked against the fleet, and replicas are moved
-off clusters that are lost, draining or no longer suitable. If they cannot be, `note` says why.
+The plan is the stored decision of the hub's scheduler, which calls this. Its `order` is the last
+spec that could be placed, and `wanted` is its placement. A new spec takes effect whole or not at
+all. If it does not fit, the plan's `problem` says why, and the old spec stays in force. The spec in
+force is then checked against the fleet, and replicas are moved off clusters that are lost, draining
+or no longer suitable. If they cannot be, `note` says why.
 
 An offer is one cluster's answer to a spec: the most replicas that it can run, and what limits it.
 """
@@ -60,6 +61,7 @@ def _with_new_spec(
 
 
 def _without_room(found: list[Offer], is_excluded: Callable[[Offer], bool]) -> list[Offer]:
+    """The offers, with those that are excluded set to take no replica."""
     return [offer._replace(max_replicas=0) if is_excluded(offer) else offer for offer in found]
 
 
@@ -86,10 +88,10 @@ def _rebalanced(
         if gone := sorted(wanted.keys() - snapshot.clusters.keys()):
             return _with_note(plan, data_is_gone(gone))
         message = f"{PINNED.message}; see `tenantry workload move --help`"
-        return _with_stuck(plan, misplaced, Unplaceable(message, PINNED.reason))
+        return _with_stuck_note(plan, misplaced, Unplaceable(message, PINNED.reason))
     if misplaced and snapshot.eviction_pause:
         message = f"nothing is moved while {snapshot.eviction_pause}"
-        return _with_stuck(plan, misplaced, Unplaceable(message, "EvictionsPaused"))
+        return _with_stuck_note(plan, misplaced, Unplaceable(message, "EvictionsPaused"))
 
     if not misplaced and _due(failover.failback_times(policy, plan, snapshot), snapshot.now):
         with suppress(Unplaceable):  # It is tried again when there is more room.
@@ -99,7 +101,7 @@ def _rebalanced(
     except Unplaceable as error:
         if sum(wanted.values()) < request.replicas:
             return _with_note(plan, error.reworded(f"replicas were lost with a cluster; {error}"))
-        return _with_stuck(plan, misplaced, error)
+        return _with_stuck_note(plan, misplaced, error)
     if any(counts.get(name, 0) < wanted[name] for name in failing_over):
         plan = failover.with_failover(plan, snapshot.now)
     plan = _with_counts(plan, counts)
@@ -108,7 +110,7 @@ def _rebalanced(
         return plan
     others = [offer for offer in found if offer not in stuck]
     message = "no other cluster can take them" + (f" ({explained(others, 3)})" if others else "")
-    return _with_stuck(plan, stuck, Unplaceable(message, NO_ELIGIBLE_CLUSTER, offers=others))
+    return _with_stuck_note(plan, stuck, Unplaceable(message, NO_ELIGIBLE_CLUSTER, offers=others))
 
 
 def _due(times: Mapping[str, datetime], now: datetime) -> list[str]:
@@ -118,7 +120,7 @@ def _due(times: Mapping[str, datetime], now: datetime) -> list[str]:
 def _evacuated(
     request: PlacementRequest, plan: WorkloadPlanSpec, snapshot: Snapshot, found: list[Offer]
 ) -> Counts:
-    """Move as many replicas off evicting clusters as the budget allows. The rest stay."""
+    """Move as many replicas off evicting clusters as the tenant's quota allows. The rest stay."""
     wanted = plan.wanted
     movable = sum(wanted.get(offer.cluster, 0) for offer in found if offer.evicts)
     # What runs is never taken away because the budget or the nodes have become too small for it.
@@ -174,7 +176,9 @@ def _misplaced(counts: Mapping[str, int], found: list[Offer]) -> list[Offer]:
     return misplaced
 
 
-def _with_stuck(plan: WorkloadPlanSpec, stuck: list[Offer], why: Unplaceable) -> WorkloadPlanSpec:
+def _with_stuck_note(
+    plan: WorkloadPlanSpec, stuck: list[Offer], why: Unplaceable
+) -> WorkloadPlanSpec:
     """Note that replicas stay on these clusters, if there are any, and why they cannot move."""
     if not stuck:
         return plan

@@ -1,4 +1,4 @@
-"""Everything that a decision about one Workload depends on, read at one moment. No I/O.
+"""All that the hub's scheduler reads to decide about one Workload, taken at one moment. No I/O.
 
 A tenant may have a budget, which is a quota for the whole fleet. Its ledger divides the budget
 among slots, a slot being one namespace on one cluster. The scheduler reserves quota in the ledger
@@ -86,6 +86,7 @@ class Snapshot:
         return variant.cost(_pods_due(plan, cluster), max(allotment.peak, allotment.replicas))
 
     def slot(self, plan: WorkloadPlanSpec, version: str, cluster: str) -> Slot:
+        """What the Workload needs on a cluster, and how much quota it could have there."""
         variant, where = self.variant(plan, version, cluster), slot_key(cluster, self.namespace)
         if self.budget is None or where not in self.budget.slots:
             return Slot(variant)

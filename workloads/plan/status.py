@@ -1,8 +1,9 @@
 """A Workload's status, computed from its plan and the clusters' reports. No I/O.
 
-The plan is the scheduler's decision. Its `wanted` says how many replicas each cluster should end up
-with, and its allotments say what each cluster is to run right now. The Scheduled condition comes
-from the plan alone. The Running condition sums up the reports of the clusters in `wanted`.
+The hub's status controller calls this. The plan is the scheduler's decision. Its `wanted` says how
+many replicas each cluster should end up with, and its allotments say what each cluster is to run
+right now. The Scheduled condition comes from the plan alone. The Running condition sums up the
+reports of the clusters in `wanted`.
 """
 
 from collections.abc import Mapping
@@ -30,7 +31,9 @@ def summarize(
     reports: Mapping[str, WorkloadReportStatus],
 ) -> WorkloadStatus:
     ready = {name: reports[name].ready_replicas for name in reports if clusters[name].status.ready}
-    current = {name: _current(plan, clusters.get(name), reports.get(name)) for name in plan.wanted}
+    current = {
+        name: _current_report(plan, clusters.get(name), reports.get(name)) for name in plan.wanted
+    }
     placements = []
     for name, count in plan.wanted.items():
         up = min(count, ready.get(name, 0))
@@ -49,11 +52,12 @@ def summarize(
             reason="Removing" if allotment.removing else "AwaitingReplacement",
         )
         for name, allotment in plan.allotments.items()
+        # During a WorkloadMove, being outside `wanted` does not make a cluster count as leaving.
         if allotment.removing
         or allotment.replicas > plan.wanted.get(name, allotment.replicas * is_under_way(plan))
     ]
-    scheduled = _scheduled(workload, plan)
-    findings = [scheduled, *rollout_findings(plan.rollout), _running(plan, current)]
+    scheduled = _scheduled_condition(workload, plan)
+    findings = [scheduled, *rollout_findings(plan.rollout), _running_condition(plan, current)]
     obstacles = {"Pending": plan.problem_obstacle, "Misplaced": plan.note_obstacle}
     return workload.status.with_findings(findings, plan.generation).but(
         replicas=sum(state.replicas for state in placements),
@@ -65,7 +69,7 @@ def summarize(
     )
 
 
-def _current(
+def _current_report(
     plan: WorkloadPlanSpec, cluster: Cluster | None, report: WorkloadReportStatus | None
 ) -> WorkloadReportStatus:
     """A cluster's report if it is up to date, or else a stand-in that says why it is not."""
@@ -83,7 +87,7 @@ def _current(
     return report
 
 
-def _scheduled(workload: Workload, plan: WorkloadPlanSpec) -> Finding:
+def _scheduled_condition(workload: Workload, plan: WorkloadPlanSpec) -> Finding:
     if unknown := unknown_field_in(workload, plan):
         return Finding(SCHEDULED, False, UNKNOWN_FIELD, unknown, stalls=True)
     if workload.terminating:
@@ -101,7 +105,9 @@ def _scheduled(workload: Workload, plan: WorkloadPlanSpec) -> Finding:
     return Finding(SCHEDULED, True, "Scheduled")
 
 
-def _running(plan: WorkloadPlanSpec, reports: Mapping[str, WorkloadReportStatus]) -> Finding:
+def _running_condition(
+    plan: WorkloadPlanSpec, reports: Mapping[str, WorkloadReportStatus]
+) -> Finding:
     if not reports:
         return Finding(RUNNING, False, "Pending", "it is on no cluster")
     places = listed_counts(plan.wanted, 6)

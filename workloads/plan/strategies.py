@@ -1,10 +1,13 @@
 """Dividing a Workload's replicas among clusters, while moving as few as possible. No I/O.
 
-The input is one offer from each cluster: the most replicas that it can run, its score, and whether
-it wants to evict those that it has. There are three strategies. `Duplicated` runs all replicas on
-each cluster. `Divided` shares them out by weight, or else by room. `Packed` fills one cluster
-before it uses the next. The placement's `spread` bounds the number of clusters under all three.
-The "anchors" are the clusters that are picked first to meet that spread, and so each get a replica.
+The hub's scheduler calls this. The input is one offer from each cluster: the most replicas that it
+can run, its score, and whether it wants to evict those that it has. There are three strategies.
+`Duplicated` runs all replicas on each cluster. `Divided` shares them out by weight, or else by
+room. `Packed` fills one cluster before it uses the next. The placement's `spread` bounds the number
+of clusters under all three. The "anchors" are the clusters that are picked first to meet that
+spread, and so each get a replica.
+
+An offer's tier is its rank in the placement's preferences, and lower tiers are filled first.
 """
 
 from collections.abc import Mapping, Sequence
@@ -110,11 +113,11 @@ def _divided(
         anchors = _anchors(spread, willing + draining)
         if not (_meets_spread(spread, anchors) or any(offer.is_lost for offer in evicting)):
             return {}
-    chosen = _extended(spread, anchors, willing)
+    chosen = _anchors_and_others(spread, anchors, willing)
     if spread.max_clusters and sum(offer.max_replicas for offer in chosen) < replicas:
         by_room = sorted(willing, key=lambda offer: -offer.max_replicas)
         anchors = _anchors(spread, by_room)
-        chosen = _extended(spread, anchors, by_room)
+        chosen = _anchors_and_others(spread, anchors, by_room)
     least = {offer.cluster: 1 for offer in anchors}
     counts = {
         name: max(least.get(name, 0), min(current.get(name, 0), most)) for name, most, *_ in chosen
@@ -123,7 +126,7 @@ def _divided(
     # Replicas are added to the best tier first, and taken from the worst first.
     tiers = [list(tier) for _, tier in groupby(sorted(chosen, key=_BY_TIER), _BY_TIER)]
     for tier in tiers if sum(counts.values()) < replicas else reversed(tiers):
-        counts |= _adjusted(placement, tier, counts, least, replicas - sum(counts.values()))
+        counts |= _resized_tier(placement, tier, counts, least, replicas - sum(counts.values()))
     for offer in evicting:
         staying = counts.pop(offer.cluster, 0)
         unplaced = replicas - sum(counts.values())
@@ -133,13 +136,15 @@ def _divided(
     return {name: count for name, count in counts.items() if count}
 
 
-def _extended(spread: Spread, anchors: list[Offer], offers: Sequence[Offer]) -> list[Offer]:
+def _anchors_and_others(
+    spread: Spread, anchors: list[Offer], offers: Sequence[Offer]
+) -> list[Offer]:
     """The anchors, and as many other offers as `spread.maxClusters` allows."""
     others = [offer for offer in offers if offer not in anchors]
     return (anchors + others)[: spread.max_clusters]
 
 
-def _adjusted(
+def _resized_tier(
     placement: Placement, tier: list[Offer], counts: Counts, least: Counts, change: int
 ) -> Counts:
     """Add `change` replicas to one tier, or take them away. None moves within the tier."""

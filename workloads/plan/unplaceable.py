@@ -1,6 +1,9 @@
 """Explaining why the clusters' offers do not add up to a placement. No I/O.
 
-An offer is the most replicas that one cluster can run, with what sets that limit.
+The hub's scheduler puts the explanation into the Workload's status, as a message and as an
+`Obstacle` for programs. An offer is the most replicas that one cluster can run, with what sets that
+limit. It has no score if the cluster failed a filter. The spread is the Workload's bounds on how
+many clusters, or groups of clusters, run it.
 """
 
 from collections.abc import Sequence
@@ -47,12 +50,12 @@ def shortfall(placement: Placement, replicas: int, offers: Sequence[Offer]) -> U
     offers = sorted(offers, key=lambda offer: (-offer.max_replicas, offer.cluster))
     eligible = [offer for offer in offers if offer.max_replicas or offer.score is not None]
     # If too few clusters have any room, those with none are to blame, and the others are not.
-    is_too_narrow = _unmet(spread, [offer for offer in eligible if offer.max_replicas])
+    is_too_narrow = _unmet_spread(spread, [offer for offer in eligible if offer.max_replicas])
     enough = 1 if is_too_narrow and not is_duplicated else replicas
     blamed = [offer for offer in offers if offer.score is None or offer.max_replicas < enough]
     limited = [offer.limit for offer in blamed if offer.score is not None]
 
-    if eligible and (unmet := _unmet(spread, eligible)):
+    if eligible and (unmet := _unmet_spread(spread, eligible)):
         subject, demand = unmet
         refused = [offer for offer in offers if offer.score is None]
         message = "; ".join(filter(None, [f"{goal}: {demand}", explained(refused)]))
@@ -74,7 +77,7 @@ def explained(offers: Sequence[Offer], limit: int = 5) -> str:
     return some([f"{offer.cluster}: {offer.explanation}" for offer in offers], limit, "; ")
 
 
-def _unmet(spread: Spread, offers: Sequence[Offer]) -> tuple[str, str] | None:
+def _unmet_spread(spread: Spread, offers: Sequence[Offer]) -> tuple[str, str] | None:
     """The field of the spread for which these clusters are too few, and a sentence about it."""
     groups = {offer.group for offer in offers}
     for field, least, count, unit in (

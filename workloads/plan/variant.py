@@ -2,7 +2,7 @@
 
 A Workload differs from cluster to cluster, because patches select clusters, and the tenant's node
 pool and default limits can differ too. A `Variant` is the result for one cluster, reduced to what
-the scheduler needs: the pod's requirements of a node, and what the objects cost in quota.
+the hub's scheduler needs: the pod's requirements of a node, and what the objects cost in quota.
 """
 
 from collections import Counter
@@ -70,6 +70,7 @@ def objects_for(content: WorkloadVersion, cluster: Cluster, isolation: Isolation
 
 
 def in_pool(pod: Document, isolation: Isolation) -> Document:
+    """A pod's spec, with the node selector and tolerations of the tenant's node pool, if any."""
     if isolation.node_pool is None:
         return pod
     labels, stated = isolation.node_pool.labels, pod.get("tolerations", [])

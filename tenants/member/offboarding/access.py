@@ -4,6 +4,8 @@ A team is a tenant's members together with the service accounts of its namespace
 RoleBindings that Tenantry wrote is not enough to shut it out, since the tenant's owners can write
 bindings of their own. In those, each of the team's subjects is suspended: it is rewritten to a user
 name that nobody has, and that records the original, so that the change can be undone.
+
+The member's worker does this when a namespace is taken from a tenant, or the tenant is deleted.
 """
 
 import asyncio
@@ -107,7 +109,7 @@ class TeamAccess:
         return await self._write(self._edits([namespace], rewrite))
 
     async def drop_rights(self, namespaces: Iterable[str]) -> bool:
-        """Remove the temporary cluster-admin bindings of a pass that was cut short."""
+        """Remove the temporary cluster-admin bindings that an interrupted reconcile left."""
         rights = self._context.rights
         unused = [binding for name in namespaces for binding in rights.unused(name)]
         return await self._steps.attempt(*map(rights.remove, unused))
@@ -129,7 +131,10 @@ class TeamAccess:
         return await self.set_own_peers(names, after)
 
     async def set_own_peers(self, names: Iterable[str], *selectors: Document) -> bool:
-        """Set how these namespaces' NetworkPolicies, which no plan renders, select their tenant."""
+        """Make these namespaces' NetworkPolicies select their own tenant by `selectors`.
+
+        The namespaces are no longer active, so the policies are patched, not rendered anew.
+        """
         informer, applier = self._context.informers[NETWORK_POLICY.kind], self._context.applier
         if not self._steps.check(informer.error):
             return False
@@ -153,7 +158,7 @@ class TeamAccess:
                     continue
                 before = subjects_of(binding)
                 if (after := [rewrite(subject, name) for subject in before]) != before:
-                    edits.setdefault(name, []).append((binding, _storable(binding, after)))
+                    edits.setdefault(name, []).append((binding, _subjects_that_fit(binding, after)))
         return edits
 
     async def _write(self, edits: Mapping[str, Edits]) -> bool:
@@ -183,8 +188,8 @@ def _is_to_a_role(binding: Document) -> bool:
     return bool(binding["roleRef"]["kind"] == ROLE.kind)
 
 
-def _storable(binding: Document, subjects: list[Document]) -> list[Document]:
-    """Suspended subjects are longer. A binding with no room for them must still stop granting."""
+def _subjects_that_fit(binding: Document, subjects: list[Document]) -> list[Document]:
+    """Drop the suspended subjects if their longer names would make the binding too big to store."""
     if len(orjson.dumps(binding | {"subjects": subjects})) <= _MAX_BINDING_BYTES:
         return subjects
     return [subject for subject in subjects if not subject["name"].startswith(SUSPENDED)]

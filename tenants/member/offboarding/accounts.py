@@ -1,9 +1,9 @@
 """Replacing a namespace's service accounts, which is the only way to void their tokens.
 
-This is done in a member when a namespace passes from one tenant to another.
+A member's worker does this when a namespace passes from one tenant to another.
 
 A token names the UID of its account, so each account is deleted and created again. Copies of all
-are first saved in an annotation of the namespace, so that a pass that is cut short loses none.
+are first saved in an annotation of the namespace, so that an interrupted reconcile loses none.
 """
 
 import orjson
@@ -72,7 +72,7 @@ async def _replace(client: Client, old_uid: str, account: Document) -> Change | 
             if live["metadata"].get("finalizers"):
                 await client.merge(path, {"metadata": {"uid": old_uid, "finalizers": None}})
             await client.delete(path, old_uid)
-        # After an earlier pass it is there, and a full quota would refuse to create it again.
+        # An earlier attempt may have made the new account, and a full quota would refuse a create.
         is_there = live is not None and not is_old
         new = await (client.merge(path, account) if is_there else _create(client, account))
     except RemoteError as error:

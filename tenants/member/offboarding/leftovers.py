@@ -1,9 +1,10 @@
 """Leftovers: the namespaces of a member that carry a tenant's label, and are not in use by it.
 
-One may have been retained when the tenant left, or be from a tenant that is deleted or unknown to
-the hub, or merely have had the label copied onto it. Those of a deleted tenant are closed: its
-access is withdrawn, and they get a label that keeps them out of every tenant's NetworkPolicy. All
-are listed in the Cluster's `status.leftBehind`, which `tenantry doctor` shows.
+One may have been retained (kept, without access) when the tenant left, or be from a tenant that is
+deleted or unknown to the hub, or merely have had the label copied onto it. The member's worker
+closes those of a deleted tenant: its access is withdrawn, and they get a label that keeps them out
+of every tenant's NetworkPolicy. All are listed in the Cluster's `status.leftBehind`, which
+`tenantry doctor` shows.
 """
 
 import heapq
@@ -67,7 +68,10 @@ async def close_leftovers(
 
 
 async def close_deleted(context: SyncContext, steps: Steps, record: DeletedTenant) -> None:
-    """For a tenant name with no plan. A namespace whose owner is not on record is left alone."""
+    """Close the namespaces of a deleted tenant whose name has no TenantPlan any more.
+
+    A namespace is left alone if it names an owner UID that `record` does not list.
+    """
     context.namespaces.require_synced()
     labelled, owners = context.namespaces.labelled(record.name), (None, *record.spec.uids)
     await close_leftovers(context, steps, [live for live in labelled if owner_uid(live) in owners])
@@ -88,7 +92,7 @@ class Leftovers:
             name, reason = name_of(live), self._reason(live)
             if reason and not (reason == "Retained" and name in in_use):
                 entry = LeftBehind(namespace=name, tenant=tenant, reason=reason)
-                granting = [] if reason == "StrayLabel" else self._granting(name)
+                granting = [] if reason == "StrayLabel" else self._bindings_still_granting(name)
                 found.append(entry.but(still_granting=granting))
         if found:
             self._by_tenant[tenant] = found
@@ -123,7 +127,7 @@ class Leftovers:
             return "TenantDeleted"
         return "Retained" if plan else "UnknownTenant"
 
-    def _granting(self, namespace: str) -> list[str]:
+    def _bindings_still_granting(self, namespace: str) -> list[str]:
         """The bindings that still let somebody in, or give the namespace's accounts rights."""
         context, found = self._context, []
         for binding in context.all_bindings.list(namespace):

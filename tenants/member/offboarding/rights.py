@@ -1,7 +1,9 @@
 """Making the hub's account in a member the admin of one namespace, for a moment.
 
-Kubernetes lets only somebody who holds a Role change a binding to it, and the account has no
-standing right to write service accounts. It may bind any ClusterRole, so it binds itself.
+The member's worker needs this to take a namespace from a tenant, when it edits the tenant's
+RoleBindings and replaces its service accounts. Kubernetes lets only somebody who holds a Role
+change a binding to it, and the hub's account has no standing right to write service accounts. It
+may bind any ClusterRole, so it binds itself.
 """
 
 import secrets
@@ -30,7 +32,10 @@ class TemporaryRights:
         self._in_use: set[str] = set()
 
     async def run_as_admin(self, namespace: str, work: Callable[[], Awaitable[object]]) -> None:
-        """If this is cut short, the binding stays, and a later pass finds it `unused`."""
+        """Run `work` as cluster-admin of the namespace.
+
+        If this is interrupted, the binding stays until a later reconcile finds it `unused`.
+        """
         name = _PREFIX + secrets.token_hex(4)
         binding = ROLE_BINDING.new(
             {"name": name, "namespace": namespace, "labels": {**MANAGED_BY, BOUNDARY: "true"}},
@@ -55,7 +60,7 @@ class TemporaryRights:
         await self._applier.delete(ROLE_BINDING, binding)
 
     async def _await_effect(self, namespace: str) -> None:
-        """The member's authorizer reads bindings from a cache."""
+        """Wait until the new binding works, since the member's authorizer reads from a cache."""
         wanted = {"verb": "bind", "group": ROLE.group, "resource": ROLE.plural}
         review = {"spec": {"resourceAttributes": wanted | {"namespace": namespace}}}
 

@@ -1,8 +1,10 @@
 """Recording a tenant as the owner of a namespace that a hub has already set up in a member.
 
-A team is a tenant's members together with the service accounts of its namespaces. If the namespace
-was another team's, that team's access ends first, and the namespace's service accounts are marked
-for replacement, so that no old token works for the new tenant's data.
+The member's worker does this while it reconciles the tenant. The owner is recorded as the tenant's
+UID, in an annotation of the namespace. A team is a tenant's members together with the service
+accounts of its namespaces. If the namespace was another team's, that team's access ends first, and
+the namespace's service accounts are marked for replacement, so that no old token works for the new
+tenant's data.
 """
 
 from federation.model.base import Document
@@ -68,7 +70,7 @@ class Transfer:
     async def _record(self, namespace: Document, *, is_new_team: bool) -> bool:
         plan, name, labels = self._plan, name_of(namespace), labels_of(namespace)
         if LEFT_BEHIND in labels and labels.get(TENANT) == plan.name:
-            # Its pods must reach each other with the label and without it.
+            # The left-behind label is about to go. Pods must reach each other before and after.
             both = tenant_selector(plan.name), left_behind_selector(plan.name, labels[LEFT_BEHIND])
             if not await self._access.set_own_peers([name], *both):
                 return False
@@ -77,7 +79,7 @@ class Transfer:
     async def _write_owner(self, namespace: Document, *, is_new_team: bool) -> Change:
         plan, name = self._plan, name_of(namespace)
         annotations = owner_annotation(plan.spec.tenant_uid, name)
-        # Copies from a handover that never ended may be all that is left of some accounts.
+        # Keep copies saved by an unfinished transfer: it may have deleted some accounts already.
         if is_new_team and not has_old_accounts(namespace):
             annotations[SAVED_ACCOUNTS] = await copy_accounts(self._context.client, name)
         metadata = {"labels": {TENANT: plan.name, LEFT_BEHIND: None}, "annotations": annotations}

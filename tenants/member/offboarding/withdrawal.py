@@ -1,8 +1,10 @@
 """Taking from a tenant, in a member, the namespaces that its plan no longer has as Active.
 
-The plan's slot for such a namespace is Retained or Deleting. Either way the tenant's access ends
-first. A retained namespace then stays, with its pods and restrictions. The other is deleted, but
-only once the hub has stored an order that names the namespace's UID.
+The member's worker does this while it reconciles the tenant. The hub's TenantPlan has an entry (a
+slot) for each namespace, and for these it says Retained or Deleting. Either way the tenant's access
+ends first. A retained namespace then stays, with its pods and restrictions. A Deleting one is
+deleted only once the hub has copied the namespace's UID into the slot, which is the order to delete
+it.
 """
 
 from collections.abc import Collection, Mapping
@@ -71,7 +73,7 @@ class Withdrawal:
         """Shut out the tenant's members and service accounts, whichever binding lets them in."""
         context, namespaces, plan = self.context, self.namespaces, self.namespaces.plan
         own = {name_of(live) for live in namespaces.labelled() if namespaces.owns(live)}
-        # Somebody else could create one of these, with the accounts that bindings still name.
+        # Somebody could recreate a missing namespace, and in it the accounts that bindings name.
         gone = {name for name in slots if context.namespaces.get(name) is None}
         if not (leaving := (own | gone).difference(active)):
             return True
