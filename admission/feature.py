@@ -1,4 +1,15 @@
-"""Registers admission policies with the hub: their kinds, controllers, rights and retention."""
+"""Registers admission policies with the hub: their kinds, controllers, rights and retention.
+
+An admin writes an AdmissionPolicy (CEL) or a Gatekeeper constraint on the hub. The hub turns it
+into a PolicyPlan, which says what each member cluster is to enforce. That cluster's worker enforces
+it, audits existing objects, and answers in a PolicyReport and in a ComplianceReport for each
+tenant.
+
+`families` are kinds that other objects define: one for each ConstraintTemplate. `comparisons` list
+what accepting a restored backup would change. `shared` says what a worker may read and report on
+the hub, `retention` lists the objects to delete, and `member_rules` are the RBAC rules that the
+worker needs in a member cluster.
+"""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -36,7 +47,7 @@ _USER_RESOURCES = (
     "policypreviews",
 )
 """The resources that users write. The hub and the clusters write the others."""
-_RECORDS = ("policyplans", "policyreports", "compliancereports")
+_GENERATED_RESOURCES = ("policyplans", "policyreports", "compliancereports")
 
 
 def _in_hub(_: Store, recorder: EventRecorder) -> HubSide:
@@ -74,7 +85,7 @@ ADMISSION = Feature(
     shared=SHARED,
     retention=(oldest(PolicyPreview, timedelta(hours=1), max_count=2000), _obsolete_reports),
     grants=(
-        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_USER_RESOURCES, *_RECORDS]),
+        Grant([HubRole.AUDITOR, HubRole.GITOPS], READ, [*_USER_RESOURCES, *_GENERATED_RESOURCES]),
         Grant([HubRole.GITOPS], WRITE, _USER_RESOURCES),
         Grant(["owner", "editor", "viewer"], READ, ["compliancereports"]),
     ),

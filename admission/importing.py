@@ -1,8 +1,9 @@
 """Turns Kyverno policies and ValidatingAdmissionPolicies into AdmissionPolicies.
 
 This is the work of `tenantry policy import`. Each Kyverno rule, and each binding of a
-ValidatingAdmissionPolicy, becomes one AdmissionPolicy. A rule that would not give the same verdicts
-afterwards is refused with the cause, and never approximated.
+ValidatingAdmissionPolicy, becomes one AdmissionPolicy. That is Tenantry's kind for a CEL policy
+that the hub enforces in many clusters. A rule that would not give the same verdicts afterwards
+raises `Unportable`. It is refused with the cause, and never approximated.
 """
 
 import re
@@ -48,7 +49,7 @@ def import_policies(
     """Import the policies among the documents. The other documents may serve as parameters."""
     found, taken = [], set[str]()
     for policy, rule, stem, translate in _candidates(documents):
-        name, source = _name(stem, taken), ImportedRule(policy, rule)
+        name, source = _unique_name(stem, taken), ImportedRule(policy, rule)
         try:
             spec = translate() | ({"wholeCluster": True} if whole_cluster else {})
             document = {
@@ -60,14 +61,14 @@ def import_policies(
             if causes := [*validated(AdmissionPolicy, document).objections(None, FixedViews())]:
                 raise Unportable(some([*map(str, causes)], 2, "; "))
         except (Unportable, Invalid, ValidationError, *_MALFORMED) as error:
-            found.append(ImportedRule(policy, rule, refusal=_refusal(error)))
+            found.append(ImportedRule(policy, rule, refusal=_refusal_message(error)))
         else:
             taken.add(name)
             found.append(ImportedRule(policy, rule, document))
     return found
 
 
-def _refusal(error: Exception) -> str:
+def _refusal_message(error: Exception) -> str:
     if isinstance(error, Unportable | Invalid):
         return str(error)
     if isinstance(error, ValidationError):
@@ -112,7 +113,7 @@ def _candidates(
             yield name, "", name, partial(refused, cause)
 
 
-def _name(stem: str, taken: set[str]) -> str:
+def _unique_name(stem: str, taken: set[str]) -> str:
     """A DNS label that is not taken yet."""
     name = re.sub("[^a-z0-9]+", "-", stem.lower()).strip("-")
     while len(name) > 63 or name in taken or not name:

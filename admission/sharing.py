@@ -1,7 +1,12 @@
 """What one cluster's worker may read of policies on the hub, and what it may report. No I/O.
 
-A PolicyPlan holds every version of a policy, and each cluster's assignment. A worker sees only its
-own assignment and that one version, without the parameters of tenants that it does not bind.
+A PolicyPlan holds every version of a policy, and each cluster's assignment: its version and its
+tenants. A worker sees only its own assignment and that one version, without the parameters of
+tenants that the policy does not apply to there.
+
+The hub applies these filters. A `Sharing` has a function that returns the visible part of an
+object, and perhaps one that says whether a pull agent may write its status. The `Audience` is the
+worker that asks.
 """
 
 from admission.kinds.findings import ComplianceReport, PolicyReport
@@ -16,6 +21,7 @@ def _filter_plan(plan: PolicyPlan | None, audience: Audience) -> PolicyPlan | No
     if plan is None or (assigned := plan.assigned_to(cluster)) is None:
         return None
     program = assigned.program
+    # `special` lists, for each entry of tenantParams, the tenants that get it on this cluster.
     overrides = zip(program.tenant_params, assigned.assignment.special, strict=True)
     own = [override if tenants else override.but(params={}) for override, tenants in overrides]
     versions = {assigned.assignment.version: program.but(tenant_params=own)}

@@ -1,6 +1,7 @@
 """Breaks long generated CEL into indented lines, so that an imported policy can be reviewed.
 
-A line is broken at its loosest top-level operator, and else inside a final macro or parentheses.
+`tenantry policy import` uses it on the CEL that it makes from Kyverno rules. A line is broken at
+its loosest top-level operator, and else inside a final macro or parentheses.
 """
 
 import re
@@ -12,6 +13,7 @@ _STEP = "  "
 
 
 def wrapped(expression: str, indent: str = "") -> str:
+    """The expression with line breaks. It is unchanged if it fits, or cannot be broken."""
     if len(indent + expression) <= _WIDTH or "\n" in expression:
         return expression
     found = top_level_operators(expression)
@@ -24,7 +26,8 @@ def wrapped(expression: str, indent: str = "") -> str:
             lines = [wrapped(parts[0], indent)]
             lines += [f"{keyword} {wrapped(more, indent)}" for keyword, more in rest]
             return f"\n{indent}".join(lines)
-    # What is left to open is a macro's body, or a pair of parentheses.
+    # No operator to break at. Indent a final macro's body, or what is in enclosing parentheses.
+    # `masked` replaces strings, and all that is in brackets, with underscores.
     last = re.search(r"(^!?|\.(all|exists))\((_+)\)$", masked(expression))
     if last is None:
         return expression

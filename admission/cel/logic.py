@@ -1,5 +1,7 @@
 """Builds CEL conditions as text, with constants folded and few parentheses.
 
+The importer of Kyverno rules uses it, and so does the code that adds match conditions to a policy.
+
 Every argument and result is CEL source. There is no syntax tree: a function finds an expression's
 top-level operators by masking its strings and brackets. That relies on one space on each side of a
 binary operator, which all generated CEL has.
@@ -24,11 +26,11 @@ def as_bool(value: object) -> str:
 
 
 def all_of(*parts: str) -> str:
-    return _joined(parts, "&&", neutral=TRUE, absorbing=FALSE)
+    return _join_terms(parts, "&&", neutral=TRUE, absorbing=FALSE)
 
 
 def any_of(*parts: str) -> str:
-    return _joined(parts, "||", neutral=FALSE, absorbing=TRUE)
+    return _join_terms(parts, "||", neutral=FALSE, absorbing=TRUE)
 
 
 def negated(condition: str) -> str:
@@ -82,7 +84,7 @@ def operand(expression: str) -> str:
     return f"({expression})" if is_compound else expression
 
 
-def _joined(parts: Iterable[str], operator: str, *, neutral: str, absorbing: str) -> str:
+def _join_terms(parts: Iterable[str], operator: str, *, neutral: str, absorbing: str) -> str:
     terms = dict.fromkeys(term for part in parts for term in _terms(part, operator))
     terms.pop(neutral, None)
     if absorbing in terms:

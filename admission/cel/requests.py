@@ -1,4 +1,9 @@
-"""CEL text that tests the request being admitted: its namespace, name, user and labels."""
+"""CEL text that tests the request being admitted: its namespace, name, user and labels.
+
+Policies are given their match conditions with these: for a Gatekeeper or Kyverno `match`, for
+exemptions, and to leave out system namespaces. Nothing is evaluated here. The parameters `subject`
+and `labels` are CEL source too.
+"""
 
 from collections.abc import Collection
 
@@ -35,6 +40,7 @@ def is_in_a_group(groups: Collection[str]) -> str:
 
 
 def has_label(labels: str, key: str, values: Collection[str]) -> str:
+    """CEL for whether the label exists and, if any `values` are given, has one of them."""
     has = f"{literal(key)} in {labels}"
     return all_of(has, is_one_of(f"{labels}[{literal(key)}]", values, "")) if values else has
 

@@ -41,7 +41,7 @@ def parameter_errors(given: Document, schema: Document, *, is_closed: bool) -> l
         Cause(format_path((*_ROOT, *error.absolute_path)), shortened(error.message, 200))
         for error in islice(Draft4Validator(_as_json_schema(schema)).iter_errors(given), 20)
     ]
-    return [*causes, *islice(_unknown(given, schema, _ROOT), 20 if is_closed else 0)]
+    return [*causes, *islice(_unknown_fields(given, schema, _ROOT), 20 if is_closed else 0)]
 
 
 def with_defaults(value: Any, schema: Any) -> Any:
@@ -58,22 +58,23 @@ def with_defaults(value: Any, schema: Any) -> Any:
     return {key: with_defaults(item, properties.get(key)) for key, item in merged.items()}
 
 
-def _unknown(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[Cause]:
+def _unknown_fields(value: Any, schema: Any, path: tuple[str | int, ...]) -> Iterator[Cause]:
     """Unknown fields. If they were dropped, a mistyped parameter could switch a rule off."""
     if not isinstance(schema, dict):
         return
     for index, item in enumerate(value) if isinstance(value, list) else ():
-        yield from _unknown(item, schema.get("items"), (*path, index))
+        yield from _unknown_fields(item, schema.get("items"), (*path, index))
     known = schema.get("properties", {})
     additional = schema.get("additionalProperties")
     is_open = schema.get("x-kubernetes-preserve-unknown-fields") or additional
     for key, item in value.items() if isinstance(value, dict) else ():
         if key not in known and known and not is_open:
             yield Cause(format_path((*path, key)), f"unknown field{suggestion(key, known)}")
-        yield from _unknown(item, known.get(key, additional), (*path, key))
+        yield from _unknown_fields(item, known.get(key, additional), (*path, key))
 
 
 def _as_json_schema(schema: Any) -> Any:
+    """The OpenAPI schema as JSON Schema: with `nullable` as a type, and no empty keywords."""
     if not isinstance(schema, dict):
         return schema
     stated = {key: value for key, value in schema.items() if value not in (None, [])}

@@ -1,6 +1,7 @@
 """Translates a Gatekeeper constraint and its template into a Program. No I/O.
 
-A Program is Tenantry's one form for a policy of any dialect: the spec of a
+The hub calls it before it hands a constraint to clusters, and the CLI for tests and previews. A
+Program is Tenantry's one form for a policy, whatever it was written as: the spec of a
 ValidatingAdmissionPolicy, with Rego beside it if need be. The template gives the rule. Its CEL is
 used if it has any, since that runs in the API server, and otherwise its Rego. The constraint gives
 the parameters, the action and the match.
@@ -30,6 +31,7 @@ from federation.model.selectors import LabelSelector
 
 _ACTIONS: dict[str, Action] = {"deny": "Deny", "warn": "Warn", "dryrun": "Audit"}
 _PROCESSES: tuple[Literal["webhook", "audit", "sync"], ...] = ("webhook", "audit", "sync")
+"""The parts of Gatekeeper from which its Config can exclude namespaces."""
 _SUBRESOURCES = (
     *(f"pods/{name}" for name in ("ephemeralcontainers", "resize", "eviction", "binding")),
     *(f"pods/{name}" for name in ("exec", "attach", "portforward")),
@@ -44,12 +46,14 @@ def program_of(
 ) -> Program:
     spec, modules = constraint.spec, template.modules
     native = None if prefer_rego and modules else template.native
-    matching = _constraints(spec.match, template.spec.targets[0].operations or ["CREATE", "UPDATE"])
+    matching = _match_constraints(
+        spec.match, template.spec.targets[0].operations or ["CREATE", "UPDATE"]
+    )
     policy = native or NativePolicy(match_constraints=matching)
     config = found.spec if (found := views.view(Config).get(*CONFIG_KEY)) else ConfigSpec()
     rego = None
     if modules and not native:
-        synced = _synced(config, template, views) if modules.uses_inventory else []
+        synced = _inventory_kinds(config, template, views) if modules.uses_inventory else []
         rego = Rego(modules=modules, parameters=spec.parameters or {}, inventory=synced)
     # Kubernetes takes has() on null to be false, but the audit's CEL engine fails on it. So absent
     # parameters become an empty map, unless the template itself tests for null.
@@ -59,7 +63,7 @@ def program_of(
     program = Program(
         policy=policy.but(
             match_constraints=matching,
-            match_conditions=[*_conditions(spec.match), *policy.match_conditions],
+            match_conditions=[*_match_conditions_for(spec.match), *policy.match_conditions],
             failure_policy=constraint.failure_policy or policy.failure_policy,
         ),
         rego=rego,
@@ -74,13 +78,15 @@ def program_of(
     return Program.model_validate(program.document())
 
 
-def _synced(config: ConfigSpec, template: ConstraintTemplate, views: Views) -> list[KindName]:
+def _inventory_kinds(
+    config: ConfigSpec, template: ConstraintTemplate, views: Views
+) -> list[KindName]:
     """The kinds that Rego is to find in data.inventory."""
     in_sets = (kind for sync_set in views.view(SyncSet).list() for kind in sync_set.spec.gvks)
     return sorted({*config.sync.sync_only, *in_sets, *template.needed_kinds()}, key=str)
 
 
-def _constraints(match: Match, operations: list[Operation]) -> MatchConstraints:
+def _match_constraints(match: Match, operations: list[Operation]) -> MatchConstraints:
     groups = sorted({group for entry in match.kinds for group in entry.api_groups or ["*"]})
     # A subresource may have a kind of another group than its object's.
     is_any = not groups or not {"*", "autoscaling", "policy"}.isdisjoint(groups)
@@ -98,7 +104,7 @@ def _constraints(match: Match, operations: list[Operation]) -> MatchConstraints:
     )
 
 
-def _conditions(match: Match) -> list[Named]:
+def _match_conditions_for(match: Match) -> list[Named]:
     kinds = (
         all_of(
             is_one_of("request.kind.group", entry.api_groups or ["*"]),

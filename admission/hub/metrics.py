@@ -1,4 +1,8 @@
-"""The hub's metric of policy violations, read from the cached reports at each scrape."""
+"""The hub's metric of policy violations, read from the cached reports at each scrape.
+
+Each member cluster audits its existing objects against each policy, and sends the counts in a
+PolicyReport. `report.plan` is the name of that policy.
+"""
 
 from collections.abc import Iterator
 
@@ -17,7 +21,7 @@ class ViolationCollector(ViewCollector):
         )
         for report in self.views.view(PolicyReport).list():
             if (audit := report.status.audit) and report.status.is_audited:
-                rest = audit.total - sum(audit.by_tenant.values())
-                for tenant, count in (audit.by_tenant | {"": rest}).items():
+                unowned = audit.total - sum(audit.by_tenant.values())
+                for tenant, count in (audit.by_tenant | {"": unowned}).items():
                     violations.add_metric([report.plan, report.cluster, tenant], count)
         yield violations

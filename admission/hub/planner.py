@@ -2,9 +2,10 @@
 
 A policy is an AdmissionPolicy or a Gatekeeper constraint. Its plan says which version each cluster
 is to enforce, and for which tenants. Each cluster answers with a PolicyReport, and those reports
-advance the rollout and make up the status.
+make up the status and advance the rollout. A rollout brings a new version to one group of clusters
+(a wave) after another, and can wait (soak) between them.
 
-A key is the name of a plan: that of the AdmissionPolicy, or `KIND.NAME` for a constraint.
+A queue key is the name of a plan: that of the AdmissionPolicy, or `KIND.NAME` for a constraint.
 """
 
 from pydantic import ValidationError
@@ -95,7 +96,7 @@ class PolicyPlanner:
     async def _update_plan(
         self, name: str, policy: Policy, desired: DesiredPolicy, old: PolicyPlan | None
     ) -> float | None:
-        """Returns the seconds until a wave of the rollout has soaked, if one is soaking."""
+        """Write the plan and the status. Returns the seconds left of a wave's soak, if any."""
         reports = self._reports(name)
         statuses = {report.cluster: report.status for report in reports}
         self._tenant_dependent.discard(name)
@@ -118,6 +119,7 @@ class PolicyPlanner:
         await self._store.delete_all(filter(None, [self._plans.get(name), *self._reports(name)]))
 
     async def _stall(self, policy: Policy, reason: str, cause: str) -> None:
+        """Mark the policy as Stalled: no new plan can be made until its inputs change."""
         message = f"{cause}; the last plan stays in force"
         finding = Finding(ENFORCED, False, reason, message, stalls=True)
         status = policy.status.with_findings([finding], policy.metadata.generation)
@@ -148,6 +150,7 @@ def _plan_of(report: PolicyReport) -> list[str]:
 
 
 def _cluster_inputs(cluster: Cluster) -> object:
+    """The parts of a Cluster on which plans and statuses depend."""
     return cluster.metadata.labels, cluster.terminating, cluster.status.conditions
 
 

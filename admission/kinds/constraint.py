@@ -1,7 +1,10 @@
 """Gatekeeper's constraints. The hub serves one kind of them for each ConstraintTemplate.
 
 Their spec is Gatekeeper's own. What only a fleet needs, such as which tenants and clusters a
-constraint binds, is given in `policy.tenantry.io/` annotations.
+constraint applies to ("binds"), is given in `policy.tenantry.io/` annotations.
+
+The hub's API calls `defaulted` and `objections` (the validation errors) before it stores a
+constraint. `views` gives them read access to the hub's other objects.
 """
 
 from collections.abc import Iterable
@@ -141,14 +144,15 @@ class Constraint(Resource):
         return self.metadata.annotations.get(_PREFIX + name)
 
     def _choice(self, noun: str) -> Document:
+        """The names and the selector that the annotations give, for "tenant" or "cluster"."""
         names, selector = self._annotation(f"{noun}s"), self._annotation(f"{noun}-selector")
         return {
-            "names": None if names is None else _names(names),
+            "names": None if names is None else _parse_names(names),
             "selector": None if selector is None else LabelSelector.parse(selector),
         }
 
 
-def _names(text: str) -> list[str]:
+def _parse_names(text: str) -> list[str]:
     return [dns_label(name.strip()) for name in text.split(",")]
 
 
@@ -156,7 +160,7 @@ def _check_annotation(name: str, text: str) -> None:
     if name not in _ANNOTATIONS:
         raise ValueError(f"is unknown{suggestion(name, _ANNOTATIONS)}")
     if name not in _ALLOWED_VALUES:
-        (LabelSelector.parse if name.endswith("-selector") else _names)(text)
+        (LabelSelector.parse if name.endswith("-selector") else _parse_names)(text)
     elif text not in _ALLOWED_VALUES[name]:
         raise ValueError(f"{quoted(text)} is not {' or '.join(_ALLOWED_VALUES[name])}")
 

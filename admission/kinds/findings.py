@@ -1,8 +1,12 @@
 """What each cluster reports about a policy, and the status that the hub makes of those reports.
 
 A cluster's worker says whether it enforces the policy, and what its audit of existing objects
-found. The platform reads that in a PolicyReport, and a tenant reads its own part in a
+found. The platform's admins read that in a PolicyReport, and a tenant reads its own part in a
 ComplianceReport.
+
+A report is named after the policy's PolicyPlan, in which the hub gives each cluster an assignment:
+the version to enforce, and for which tenants. `schema_name` is a model's name in the published
+OpenAPI schema.
 """
 
 from typing import Literal
@@ -40,6 +44,7 @@ class PolicyViolation(Model):
 
     @property
     def rank(self) -> tuple[str, ...]:
+        """The sort key that decides which violations are the first few."""
         return self.cluster, self.namespace, self.kind, self.name, self.message
 
 

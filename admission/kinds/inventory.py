@@ -1,4 +1,9 @@
-"""Gatekeeper's Config and SyncSet, which say what Rego finds in data.inventory."""
+"""Gatekeeper's Config and SyncSet, which say what Rego finds in data.inventory.
+
+The inventory is a copy of some of a member cluster's objects, which a Rego rule can look up. The
+hub serves both kinds, and they apply to every cluster. The Config can also exclude namespaces from
+admission, the audit or the inventory.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -12,6 +17,7 @@ from federation.model.base import Model, OmitEmpty
 from federation.model.resource import Kind, Resource, Views
 
 CONFIG_KEY = ("config", "gatekeeper-system")
+"""The name and namespace of the one Config, as Gatekeeper requires them."""
 
 
 class Sync(Model):

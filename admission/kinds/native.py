@@ -1,4 +1,9 @@
-"""The spec of a ValidatingAdmissionPolicy, into which a policy of any dialect is translated."""
+"""The spec of a ValidatingAdmissionPolicy, as the hub's API models and validates it.
+
+"Native" means that a member's API server can run it by itself. An AdmissionPolicy holds one, and
+Gatekeeper constraints and imported Kyverno rules are translated into one. `objections` are the
+validation errors with which the hub refuses it.
+"""
 
 import re
 from collections.abc import Callable, Iterator

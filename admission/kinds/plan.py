@@ -1,8 +1,12 @@
 """The PolicyPlan, by which the hub hands a policy to clusters, and the PolicyPreview.
 
-A Program is one version of a policy, in the same form whatever dialect it was written in. A plan
-holds the programs that are in use, which are several during a rollout, and an assignment for each
-cluster. The assignment names the cluster's version, and lists the tenants that it binds there.
+A Program is one version of a policy, in the same form whether it was written as an AdmissionPolicy
+or as a Gatekeeper constraint. A plan holds the programs that are in use, which are several during a
+rollout, and an assignment for each cluster. The assignment names the cluster's version, and lists
+the tenants that the policy applies to ("binds") there.
+
+A PolicyPreview asks one cluster which of its existing objects some policies would refuse. Its
+`orders` are those policies, by name. They are audited once, and never enforced.
 """
 
 from collections.abc import Iterable
@@ -158,7 +162,7 @@ class PolicyPreview(Resource):
 async def rego_objections(modules: Modules, field: str) -> list[Cause]:
     """What `opa check` finds wrong with these modules.
 
-    This is the only place where a kind reaches a program. The import is late, so that importing
+    No other validation of a kind runs an external program. The import is late, so that importing
     the kinds or the planning code brings in nothing that starts a process.
     """
     from admission.rego.check import check_modules

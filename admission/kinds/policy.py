@@ -1,4 +1,10 @@
-"""The AdmissionPolicy kind: a CEL policy with the tenants and clusters that it binds."""
+"""The AdmissionPolicy kind: a CEL policy with the tenants and clusters that it applies to.
+
+An admin writes it on the hub, and each selected member cluster enforces it as a
+ValidatingAdmissionPolicy. A policy "binds" the namespaces that it applies to. `rolled_out` lists
+the fields whose changes reach the clusters group by group, and which `tenantry rollout undo`
+restores.
+"""
 
 import re
 from collections.abc import Iterable
@@ -112,6 +118,7 @@ class AdmissionPolicy(Resource):
     status: PolicyStatus = Field(default_factory=PolicyStatus)
 
     def objections(self, old: Self | None, views: Views) -> Iterable[Cause]:
+        """Validation errors: invalid CEL, unused keys of tenantParams, and missing params."""
         yield from self.spec.policy.objections("spec.policy")
         given = self.spec.params
         for index, override in enumerate(self.spec.tenant_params):

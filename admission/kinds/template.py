@@ -1,4 +1,9 @@
-"""Gatekeeper's ConstraintTemplate: a rule in Rego or CEL, and the schema of its parameters."""
+"""Gatekeeper's ConstraintTemplate: a rule in Rego or CEL, and the schema of its parameters.
+
+The hub serves this kind in Gatekeeper's format, so existing templates can be applied to it. Before
+it stores one, its API calls `objections` for validation errors, and then `slow_objections` for
+those that take OPA to find.
+"""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
@@ -124,7 +129,7 @@ class ConstraintTemplate(Resource):
         except ValidationError as error:
             cause = str(as_field_error(error))
             raise FieldError("spec", "targets", 0, "code", message=cause) from None
-        self.needed_kinds()
+        self.needed_kinds()  # Raises an error if the annotation is malformed.
         return self
 
     @property
@@ -152,6 +157,7 @@ class ConstraintTemplate(Resource):
 
     @property
     def modules(self) -> Modules | None:
+        """Its Rego with the libraries, or None if it has only CEL."""
         [target] = self.spec.targets
         source = self._source("Rego") or Source(rego=target.rego, libs=target.libs)
         if not source.rego:

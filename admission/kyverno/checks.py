@@ -1,5 +1,10 @@
 """Translates the body of a Kyverno rule into CEL that is true if the request is admitted.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). Its `present`, `found` and `valid`
+are CEL for whether it is not null, no key was missing, and no function failed. `Unportable` means
+that the rule cannot be translated.
+
 A body is a `pattern`, an `anyPattern`, a `deny` with conditions, or a `foreach` that holds another
 body for each item of a list. A rule and a `foreach` can each add variables in their `context`.
 
@@ -65,6 +70,7 @@ class BodyTranslator:
         return BodyTranslator(context, self.subject, self.on_error)
 
     def admits(self, body: Document) -> str:
+        """CEL that is true if the body admits the request."""
         if "deny" in body:
             denial = translate_conditions((body["deny"] or {}).get("conditions"), self.context)
             is_admitted = assuming(denial.defined, negated(denial.holds))

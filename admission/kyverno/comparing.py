@@ -1,5 +1,9 @@
 """Translates Kyverno's comparison of a scalar with a pattern, such as `<=1Gi` or `!*:latest`.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). A `glob_free` value can never hold
+a wildcard.
+
 Kyverno does not look at a field's type. It compares two texts as durations if both are durations,
 else as quantities if both are quantities, and else as text with wildcards. The pattern is known
 now, but the field only at admission, so the CEL keeps each reading that the pattern allows:
@@ -34,6 +38,7 @@ NUMBER = r"^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 _BOUND = r"([-+]?\d+(?:\.\d+)?[A-Za-z]*)"
 RANGE = re.compile(f"{_BOUND}(!?)-{_BOUND}")
+"""Kyverno's `1-5` (within the range) and `1!-5` (outside it)."""
 _PREFIX = re.compile(r">=|<=|>|<|!")
 
 
@@ -100,13 +105,13 @@ def _satisfies_term(value: Value, pattern: str) -> str:
     if not prefix and (span := RANGE.fullmatch(pattern)):
         low, is_outside, high = span.groups()
         if is_outside:
-            return any_of(_compared(value, "<", low), _compared(value, ">", high))
-        return all_of(_compared(value, ">=", low), _compared(value, "<=", high))
+            return any_of(_comparison(value, "<", low), _comparison(value, ">", high))
+        return all_of(_comparison(value, ">=", low), _comparison(value, "<=", high))
     relation = {"!": "!="}.get(prefix[0], prefix[0]) if prefix else "=="
-    return _compared(value, relation, pattern[prefix.end() if prefix else 0 :].strip())
+    return _comparison(value, relation, pattern[prefix.end() if prefix else 0 :].strip())
 
 
-def _compared(value: Value, relation: str, bound: str) -> str:
+def _comparison(value: Value, relation: str, bound: str) -> str:
     amount, holds = quantity_in(bound), RELATIONS[relation]
     if value.is_constant and value.constant is None:  # Null counts as 0, but has no text.
         if amount:

@@ -1,5 +1,10 @@
 """Translates Kyverno's conditions, as in `preconditions` and `deny`, into CEL.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). `Value.tested` applies a test to
+it unless it is null. A `glob_free` value can never hold a wildcard. `Unportable` means that the
+rule cannot be translated.
+
 A condition is a key, an operator and a value. Either side can be a constant or come from the
 request, and what the operator does depends on the types of both. Where a type is known from the
 Kubernetes schema, only that case is written out. Otherwise the CEL tests the type at admission.
@@ -72,7 +77,7 @@ def sections(conditions: Any) -> tuple[list[Document] | None, list[Document]]:
 
 
 def translate_conditions(conditions: Any, context: Context) -> Condition:
-    """Kyverno stops at the first condition that decides, so an error in a later one is not met."""
+    """Kyverno stops at the first condition that decides, so a later one cannot cause an error."""
     any_, all_ = sections(conditions)
     first, second = Condition(TRUE if any_ is None else FALSE), Condition(TRUE)
     for test in (_condition(entry, context) for entry in any_ or ()):
@@ -92,7 +97,7 @@ def _condition(condition: Document, context: Context) -> Condition:
     elif name in ("notequal", "notequals"):
         holds = key.tested(lambda k: value.tested(lambda v: negated(_equal(k, v)), if_null=TRUE))
     elif name in _ORDERINGS:
-        holds = key.tested(lambda k: value.tested(partial(_ordered, k, _ORDERINGS[name])))
+        holds = key.tested(lambda k: value.tested(partial(_comparison, k, _ORDERINGS[name])))
     elif name in ("anyin", "allin", "anynotin", "allnotin"):
         holds = key.tested(lambda k: value.tested(partial(_membership, name, context.names, k)))
     else:
@@ -119,7 +124,7 @@ def _equal(key: Value, value: Value) -> str:
         as_texts = _equal_texts(key.but(shape=STRING), value.but(shape=STRING))
         return if_else(are_texts, as_texts, same(key, value))
     if (key.shape.type, value.shape.type) == ("int", "string"):
-        return _ordered(key, "==", value)
+        return _comparison(key, "==", value)
     return same(key, value)
 
 
@@ -149,9 +154,9 @@ def _is_quantity(text: Value) -> str:
     return f"isQuantity({as_text(text)})"
 
 
-def _ordered(key: Value, relation: str, value: Value) -> str:
+def _comparison(key: Value, relation: str, value: Value) -> str:
     if key.shape.type == "any":
-        return _by_type(key, lambda typed: _ordered(typed, relation, value))
+        return _by_type(key, lambda typed: _comparison(typed, relation, value))
     if {key.shape.type, value.shape.type} == {"int"}:
         return f"{operand(key.cel)} {relation} {operand(value.cel)}"
     if not value.is_constant:
@@ -192,22 +197,23 @@ def _membership(operator: str, names: LoopNames, key: Value, value: Value) -> st
 
     def test(item: Value) -> str:
         if value.is_constant and isinstance(value.constant, str):
-            is_listed = key.shape.type == "list"
-            return _against_text(item, value, is_negated=is_negated, is_listed=is_listed)
+            key_is_list = key.shape.type == "list"
+            return _is_in_text(item, value, is_negated=is_negated, key_is_list=key_is_list)
         found = _is_among(item, items_of(value, names, or_itself=True))
         return negated(found) if is_negated else found
 
     return for_some(keys, test) if operator.startswith("any") else for_all(keys, test)
 
 
-def _against_text(item: Value, value: Value, *, is_negated: bool, is_listed: bool) -> str:
+def _is_in_text(item: Value, value: Value, *, is_negated: bool, key_is_list: bool) -> str:
+    """A membership test whose value is one string: a range such as `1-5`, or a wildcard pattern."""
     if value.constant.lstrip().startswith("["):
         raise Unportable("a list is written as JSON in a string")
     if (span := comparing.RANGE.fullmatch(value.constant)) and not span[2]:
-        if is_negated and is_listed:
+        if is_negated and key_is_list:
             return comparing.satisfies(item, f"{span[1]}!-{span[3]}")
         found = comparing.satisfies(item, value.constant)
-    elif is_listed:
+    elif key_is_list:
         found = _is_among(item, [ItemSource((), value)])
     else:
         found = matches_glob(as_text(item), value)

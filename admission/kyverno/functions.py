@@ -1,8 +1,13 @@
 """Translates the JMESPath functions that have an exact counterpart in CEL.
 
-Each function here takes symbolic values, which hold CEL, and returns one. For example,
-`length(request.object.spec.containers)` becomes `size(object.spec.containers)`. A null argument is
-an error in JMESPath, so `call` makes the result valid only if every argument is present.
+This is part of `tenantry policy import`. Each function here takes and returns `Value`s, which hold
+the CEL that will give the data at admission. For example, `length(request.object.spec.containers)`
+becomes `size(object.spec.containers)`. A null argument is an error in JMESPath, so `call` makes the
+result valid only if no argument is null.
+
+A list that JMESPath makes by a projection has no CEL of its own: it is a `lazy_list`, kept as the
+loops that reach its items. `LoopNames` gives out the variables of those loops. A `glob_free` value
+can never hold a wildcard. `Unportable` means that the rule cannot be translated.
 """
 
 import re
@@ -30,6 +35,7 @@ from admission.kyverno.values import (
 Function = Callable[..., Value]
 
 _ALWAYS_ASCII = re.compile(r"\.labels(\.\w+|\[.*\])$|\.metadata\.(name|namespace)$")
+"""Matches CEL that reads a label, a name or a namespace."""
 
 
 def named(name: str) -> Function:
@@ -68,7 +74,7 @@ def same(one: Value, other: Value) -> str:
     return f"{operand(one.cel)} == {operand(other.cel)}"
 
 
-def _text(value: Value) -> str:
+def _string_operand(value: Value) -> str:
     if value.shape.type not in ("string", "any"):
         raise Unportable("a function for text is used on something else")
     return operand(value.cel)
@@ -83,7 +89,7 @@ def _length(names: LoopNames, value: Value) -> Value:
 
 def _contains(names: LoopNames, whole: Value, part: Value) -> Value:
     def in_text() -> str:
-        return f"{_text(whole)}.contains({_text(part)})"
+        return f"{_string_operand(whole)}.contains({_string_operand(part)})"
 
     if whole.shape.type == "string":
         return boolean(in_text())
@@ -118,8 +124,10 @@ def _to_array(names: LoopNames, value: Value) -> Value:
 
 
 def _method(name: str, result: Callable[[str], Value]) -> Function:
+    """A JMESPath function of two strings, as a call of the CEL method `name` on the first."""
+
     def binary(_: LoopNames, subject: Value, argument: Value) -> Value:
-        return result(f"{_text(subject)}.{name}({_text(argument)})")
+        return result(f"{_string_operand(subject)}.{name}({_string_operand(argument)})")
 
     return binary
 
@@ -129,7 +137,7 @@ def _case_conversion(method: str) -> Function:
         is_a_name = value.glob_free and not value.is_constant
         if not (is_a_name or _ALWAYS_ASCII.search(value.cel)):
             raise Unportable("CEL changes the case of ASCII only, and this text may be any")
-        return Value(f"{_text(value)}.{method}()", STRING, glob_free=value.glob_free)
+        return Value(f"{_string_operand(value)}.{method}()", STRING, glob_free=value.glob_free)
 
     return converted
 
@@ -140,7 +148,9 @@ _FUNCTIONS: dict[str, Function] = {
     "keys": _keys,
     "length": _length,
     "pattern_match": lambda _, pattern, value: boolean(matches_glob(as_text(value), pattern)),
-    "regex_match": lambda _, pattern, value: boolean(f"{as_text(value)}.matches({_text(pattern)})"),
+    "regex_match": lambda _, pattern, value: boolean(
+        f"{as_text(value)}.matches({_string_operand(pattern)})"
+    ),
     # Nothing that is supported can tell the order of a projection.
     "sort": lambda names, value: lazy_list(items_of(value, names)),
     "split": _method("split", lambda cel: Value(cel, shape("list[str]"))),

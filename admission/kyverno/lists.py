@@ -1,5 +1,10 @@
 """CEL over the items of a list in a Kyverno rule: some, all, and how many.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). `present` is CEL for whether it is
+not null. A value with `cases` is one of several, chosen by conditions. A guard is CEL that must
+hold for a loop or an item to count.
+
 JMESPath can project and flatten lists, but CEL in Kubernetes 1.30 cannot flatten. So such a list is
 never built. It is kept as its item sources, each of which is some nested loops and the item that
 they reach. A test is then written inside those loops. For example, `for_some` over

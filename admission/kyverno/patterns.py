@@ -1,5 +1,10 @@
 """Translates a Kyverno pattern into CEL.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). `present` is CEL for whether it is
+not null, and `found` for whether its key exists. `Unportable` means that the rule cannot be
+translated.
+
 A pattern has the shape of the object, with tests at its leaves. Matching it passes, fails, or is
 skipped, and a skipped pattern admits the request. An anchor on a key changes what the key means:
 
@@ -62,8 +67,8 @@ class PatternResult:
 
 def matched(value: Value, pattern: Any, context: Context) -> PatternResult:
     if not isinstance(pattern, dict | list):
-        return PatternResult(_scalar(value, pattern, context))
-    expected, match = ("map", _map) if isinstance(pattern, dict) else ("list", _list)
+        return PatternResult(_match_scalar(value, pattern, context))
+    expected, match = ("map", _match_map) if isinstance(pattern, dict) else ("list", _match_list)
     if value.shape.type not in ("any", expected) or value.shape.is_scalar:
         return PatternResult(FALSE)
     inner = match(value.but(present=TRUE, found=TRUE), pattern, context)
@@ -71,12 +76,13 @@ def matched(value: Value, pattern: Any, context: Context) -> PatternResult:
 
 
 def any_matched(value: Value, patterns: list[Any], context: Context) -> str:
+    """CEL for `anyPattern`: one of the patterns passes, or all are skipped."""
     outcomes = [matched(value, pattern, context) for pattern in patterns]
     all_skipped = all_of(*(outcome.skipped for outcome in outcomes))
     return any_of(*(outcome.passes for outcome in outcomes), all_skipped)
 
 
-def _parsed(key: str) -> tuple[str | None, str]:
+def _parse_key(key: str) -> tuple[str | None, str]:
     """A key's anchor and its name."""
     anchor = _ANCHOR.fullmatch(key.strip())
     if has_variables(key) or (anchor and anchor[1] == "+"):
@@ -86,17 +92,17 @@ def _parsed(key: str) -> tuple[str | None, str]:
 
 def _has_anchors(pattern: Any, *anchors: str) -> bool:
     if isinstance(pattern, dict):
-        has_own = any(_parsed(key)[0] in anchors for key in pattern)
+        has_own = any(_parse_key(key)[0] in anchors for key in pattern)
         return has_own or _has_anchors([*pattern.values()], *anchors)
     return isinstance(pattern, list) and any(_has_anchors(item, *anchors) for item in pattern)
 
 
-def _map(value: Value, pattern: Any, context: Context) -> PatternResult:
+def _match_map(value: Value, pattern: Any, context: Context) -> PatternResult:
     """In Kyverno's order: conditions, the other anchors, keys with anchors below, the rest."""
     conditions, anchors, others = [], [], list[PatternResult]()
     for key in sorted(pattern):
-        anchor, name = _parsed(key)
-        outcome = _entry(value, anchor, name, pattern[key], context)
+        anchor, name = _parse_key(key)
+        outcome = _match_entry(value, anchor, name, pattern[key], context)
         if anchor == _CONDITION:
             conditions.append(outcome)
         elif anchor in (_EQUALITY, _NEGATION, _EXISTENCE):
@@ -118,7 +124,7 @@ def _map(value: Value, pattern: Any, context: Context) -> PatternResult:
     return result
 
 
-def _entry(
+def _match_entry(
     parent: Value, anchor: str | None, name: str, pattern: Any, context: Context
 ) -> PatternResult:
     if re.search("[*?]", name) and parent.cel.endswith(("metadata.labels", "metadata.annotations")):
@@ -137,7 +143,7 @@ def _entry(
             return matched(child, pattern, context)
         present = child.found
         child = child.but(present=assuming(present, child.present), found=TRUE)
-        match = _existence if anchor == _EXISTENCE else matched
+        match = _match_existence if anchor == _EXISTENCE else matched
         inner = PatternResult(TRUE) if anchor == _NEGATION else match(child, pattern, context)
     if anchor is _PLAIN:
         return PatternResult(if_else(present, inner.ok, matched(NULL, pattern, context).ok))
@@ -149,7 +155,7 @@ def _entry(
     return PatternResult(implies(present, inner.ok), all_of(present, inner.skipped))
 
 
-def _existence(value: Value, patterns: Any, context: Context) -> PatternResult:
+def _match_existence(value: Value, patterns: Any, context: Context) -> PatternResult:
     if not isinstance(patterns, list) or not all(isinstance(pattern, dict) for pattern in patterns):
         raise Unportable("an existence anchor takes a list of maps")
     name = context.names.for_items_of(value.cel)
@@ -160,7 +166,7 @@ def _existence(value: Value, patterns: Any, context: Context) -> PatternResult:
     return PatternResult(found)
 
 
-def _list(value: Value, pattern: Any, context: Context) -> PatternResult:
+def _match_list(value: Value, pattern: Any, context: Context) -> PatternResult:
     """Kyverno matches each item against the pattern's first item, and ignores any others."""
     if not pattern or isinstance(pattern[0], list):
         raise Unportable("a pattern has an empty list, or a list of lists")
@@ -172,24 +178,24 @@ def _list(value: Value, pattern: Any, context: Context) -> PatternResult:
     return PatternResult(for_every(value.cel, name, item.ok), all_skipped)
 
 
-def _scalar(value: Value, pattern: Any, context: Context) -> str:
+def _match_scalar(value: Value, pattern: Any, context: Context) -> str:
     """Match a scalar pattern. If the value is a list, each of its items must match."""
     sources = []
     if value.present != FALSE:
         sources = items_of(value.but(present=TRUE), context.names, or_itself=True)
-    result = for_all(sources, lambda item: _leaf(item, pattern, context))
+    result = for_all(sources, lambda item: _match_leaf(item, pattern, context))
     for loop in (loop for source in sources for loop in source.loops):
         context.names.release(loop.name)
-    if_null = TRUE if pattern is None else _leaf(NULL, pattern, context)
+    if_null = TRUE if pattern is None else _match_leaf(NULL, pattern, context)
     return if_else(value.present, result, if_null)
 
 
-def _leaf(value: Value, pattern: Any, context: Context) -> str:
+def _match_leaf(value: Value, pattern: Any, context: Context) -> str:
     if isinstance(pattern, str):
         if "$(" in pattern:
             raise Unportable("a pattern refers to another with $()")
         if has_variables(pattern):
-            return _with_variables(value, pattern, context)
+            return _match_with_variables(value, pattern, context)
         return satisfies(value, pattern)
     cel, type_ = operand(value.cel), value.shape.type
     if value is NULL or type_ in ("list", "map"):
@@ -205,11 +211,11 @@ def _leaf(value: Value, pattern: Any, context: Context) -> str:
     return FALSE if type_ == "bool" else as_numbers(as_text(value), "==", pattern)
 
 
-def _with_variables(value: Value, pattern: str, context: Context) -> str:
+def _match_with_variables(value: Value, pattern: str, context: Context) -> str:
     wanted = context.resolve(pattern.removeprefix("!"))
     if wanted.is_constant:
         filled = f"!{wanted.constant}" if pattern.startswith("!") else wanted.constant
-        return _leaf(value, filled, context)
+        return _match_leaf(value, filled, context)
     around = re.sub(r"\{\{.*?\}\}", "", pattern.removeprefix("!"))
     variables = [context.resolve(text) for text in re.findall(r"\{\{.*?\}\}", pattern)]
     are_plain = all(variable.glob_free and variable.defined == TRUE for variable in variables)

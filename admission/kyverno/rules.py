@@ -1,8 +1,12 @@
 """Translates one Kyverno validate rule into the spec of an AdmissionPolicy.
 
+This is part of `tenantry policy import`. An AdmissionPolicy is Tenantry's kind for a
+ValidatingAdmissionPolicy that is enforced in many clusters.
+
 The rule's kinds and operations become resource rules. The rest of its match, its exclude and its
-preconditions become the variable `applies`. Its body becomes one validation, which also passes when
-the rule does not apply. A body that is already CEL is kept, under the same guard.
+preconditions become the variable `applies`. Its body (the content of `validate`) becomes one
+validation, which also passes when the rule does not apply. A body that is already CEL is kept,
+under the same guard.
 
 Kyverno extends a rule about Pods to the controllers that make them, which it calls autogen. Here
 the same policy also matches those controllers, and `variables.pod` is the Pod or the pod template:
@@ -73,7 +77,7 @@ _CEL_FIELDS = {"expressions", "variables", "auditAnnotations", "paramKind", "par
 
 
 def ported(policy: Document, rule: Document, others: Sequence[Document]) -> Document:
-    """`others` are the objects among which the rule's parameters are looked for."""
+    """The AdmissionPolicy's spec. The rule's parameter object is looked for among `others`."""
     settings, validate = policy["spec"], rule.get("validate")
     if not validate:
         raise Unportable("it is not a validate rule")
@@ -131,15 +135,16 @@ class _RuleTranslator:
         self._conditions = webhook.get("matchConditions") or []
 
     def native(self) -> Document:
+        """The spec of the ValidatingAdmissionPolicy."""
         namespace = lookup(self._policy, ("metadata", "namespace")) or "default"
         tests = {"kinds": self._match.kind_test()}
         if self._policy["kind"] == "Policy":
             tests["namespace"] = f"{NAMESPACE} == {literal(namespace)}"
-        chosen = all_of(
+        matches = all_of(
             self._match.test(self._resource, beyond_the_rules=True),
             negated(self._exclude.test(self._resource)),
         )
-        body = self._cel_body(chosen) if "cel" in self._validate else self._pattern_body(chosen)
+        body = self._cel_body(matches) if "cel" in self._validate else self._pattern_body(matches)
         variables = {
             "resource": "object == null ? oldObject : object",
             "pod": self._pod_of(self._resource),
@@ -166,26 +171,26 @@ class _RuleTranslator:
             template = f"request.kind.kind == 'CronJob' ? {of_a_job} : {template}"
         return f"request.kind.kind == 'Pod' ? {resource} : {template}"
 
-    def _guarded(self, chosen: str, applies: str, variables: list[Document]) -> str:
+    def _declare_applies(self, matches: str, applies: str, variables: list[Document]) -> str:
         """CEL for whether the rule applies. Unless it always does, this adds a variable for it."""
-        if (condition := all_of(chosen, applies)) == TRUE:
+        if (condition := all_of(matches, applies)) == TRUE:
             return TRUE
         variables.append({"name": "applies", "expression": wrapped(condition)})
         return "variables.applies"
 
-    def _pattern_body(self, chosen: str) -> Document:
+    def _pattern_body(self, matches: str) -> Document:
         if self._rule.get("celPreconditions"):
             raise Unportable("it has celPreconditions without cel")
         translator, variables = self._body_translator(), list[Document]()
         preconditions = translate_conditions(self._preconditions, translator.context)
         are_met = all_of(preconditions.defined, preconditions.holds)
-        applies = self._guarded(chosen, are_met, variables)
-        is_valid = any_of(translator.on_error, implies(chosen, preconditions.defined))
+        applies = self._declare_applies(matches, are_met, variables)
+        is_valid = any_of(translator.on_error, implies(matches, preconditions.defined))
         expression = all_of(is_valid, implies(applies, translator.admits(self._validate)))
         validation = {"expression": wrapped(expression)} | self._message(translator)
         return {"variables": variables, "validations": [validation]}
 
-    def _cel_body(self, chosen: str) -> Document:
+    def _cel_body(self, matches: str) -> Document:
         cel, translator = self._validate["cel"], self._body_translator()
         require_known(cel, _CEL_FIELDS, "its cel uses")
         moved = {
@@ -207,7 +212,7 @@ class _RuleTranslator:
             raise Unportable("its preconditions can give an error")
         written = self._rule.get("celPreconditions") or ()
         own = (enclosed(rewritten(entry)["expression"]) for entry in written)
-        applies = self._guarded(chosen, all_of(preconditions.holds, *own), variables)
+        applies = self._declare_applies(matches, all_of(preconditions.holds, *own), variables)
         validations = [
             self._message(translator) | rewritten(entry) for entry in cel.get("expressions") or ()
         ]

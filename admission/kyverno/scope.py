@@ -1,5 +1,9 @@
 """What Kyverno gives a rule implicitly: its variables, its pod controllers and its operations.
 
+This is part of `tenantry policy import`. A `Value` stands for data that exists only at admission:
+it holds the CEL that will give the data, and its type (`shape`). A `glob_free` value can never hold
+a wildcard. In the request, `present` and `found` are both CEL for whether a field exists.
+
 A rule about Pods also applies to Deployments, Jobs and the like, which Kyverno calls autogen. The
 operations follow from the rule's body and from its preconditions. A precondition about nothing but
 the operation is evaluated here for each operation, and so leaves no CEL behind:
@@ -28,7 +32,11 @@ _ACCOUNT_PREFIX = "system:serviceaccount:"
 
 
 def builtin_variables(new: Value, whole: Value, old: Value) -> dict[str, Value]:
-    """The variables that Kyverno gives every rule. `whole` is the object as autogen leaves it."""
+    """The variables that Kyverno gives every rule.
+
+    Under autogen, `new` and `old` have the spec and metadata of the pod template. `whole` is always
+    the request's own object.
+    """
 
     def optional(name: str, type_: Shape = STRING, **more: Any) -> Value:
         has = f"has(request.{name})"
@@ -56,7 +64,10 @@ def builtin_variables(new: Value, whole: Value, old: Value) -> dict[str, Value]:
 
 
 def autogen_controllers(policy: Document) -> list[str]:
-    """The kinds to which autogen extends the policy. One narrow rule turns it off for all rules."""
+    """The kinds to which autogen extends the policy.
+
+    There are none if any rule matches by name, selector or annotation, or on Pods with other kinds.
+    """
     filters = (
         Filters.parse(_without_roles(rule.get(field)))
         for rule in policy["spec"]["rules"]

@@ -1,8 +1,11 @@
 """Translates the `match` and `exclude` of a Kyverno rule into resource rules and CEL.
 
-Each of them is a list of filters under `any` or `all`, which are called branches here. Resource
-rules can say only which resources and operations are meant. Everything else becomes CEL, selectors
-too, since a policy's own selectors would bind every branch alike:
+This is part of `tenantry policy import`. `Unportable` means that the rule cannot be translated. A
+method that is named as a test returns CEL source.
+
+A `match` or an `exclude` is a list of filters under `any` or `all`, which are called branches here.
+Resource rules can say only which resources and operations are meant. Everything else becomes CEL,
+selectors too, since a policy's own selectors would apply to every branch alike:
 
     {resources: {kinds: [Pod], namespaces: [prod]}}
 
@@ -38,6 +41,7 @@ CONTROLLERS = (
     "ReplicationController",
     "CronJob",
 )
+"""The kinds to which Kyverno extends a rule about Pods, which it calls autogen."""
 OPERATIONS = ("CREATE", "UPDATE", "DELETE", "CONNECT")
 
 _VERSION = re.compile(r"v[0-9]+((alpha|beta)[0-9]+)?|\*")
@@ -140,6 +144,7 @@ class Branch:
         return all_of(kinds, is_one_of("request.operation", operations) if operations else TRUE)
 
     def other_tests(self, resource: str) -> str:
+        """CEL for all but the kind and the operation. `resource` is the CEL for the object."""
         stated, metadata = self.resources, f"{resource}.?metadata"
         name = f"{metadata}.?name.or({metadata}.?generateName).orValue('')"
         annotations = f"{metadata}.?annotations.orValue({{}})"
@@ -147,18 +152,20 @@ class Branch:
             is_one_of(name, stated.get("names") or ["*"], "*?"),
             glob_test(name, stated.get("name") or "*"),
             is_one_of(NAMESPACE, stated.get("namespaces") or ["*"], "*?"),
-            _selector({"matchLabels": stated.get("annotations")}, annotations),
-            _selector(stated.get("selector") or {}, f"{metadata}.?labels.orValue({{}})"),
-            any_of(*map(_subject, self.subjects)) if self.subjects else TRUE,
+            _selector_test({"matchLabels": stated.get("annotations")}, annotations),
+            _selector_test(stated.get("selector") or {}, f"{metadata}.?labels.orValue({{}})"),
+            any_of(*map(_subject_test, self.subjects)) if self.subjects else TRUE,
         ]
         if "namespaceSelector" in stated:
-            is_in_namespace = _selector(stated["namespaceSelector"], _NAMESPACE_LABELS)
+            is_in_namespace = _selector_test(stated["namespaceSelector"], _NAMESPACE_LABELS)
             tests += ["request.kind.kind != 'Namespace'", is_in_namespace]
         return all_of(*tests)
 
 
 @dataclass(frozen=True)
 class Filters:
+    """A whole `match` or `exclude`. One branch must hold or, with `needs_all`, every one."""
+
     branches: tuple[Branch, ...]
     needs_all: bool
 
@@ -167,7 +174,7 @@ class Filters:
         written = written or {}
         listed = written.get("any") or written.get("all") or [written] * bool(written)
         needs_all = not written.get("any") and len(listed) > 1
-        return cls(tuple(map(_branch, listed)), needs_all)
+        return cls(tuple(map(_parse_branch, listed)), needs_all)
 
     def with_controllers(self, controllers: Sequence[str]) -> "Filters":
         extended = (branch.with_controllers(controllers) for branch in self.branches)
@@ -205,7 +212,7 @@ class Filters:
         return (all_of if self.needs_all else any_of)(*tests)
 
 
-def _branch(written: Document) -> Branch:
+def _parse_branch(written: Document) -> Branch:
     if asked := written.keys() & {"roles", "clusterRoles"}:
         raise Unportable(f"it matches on {min(asked)}, and CEL cannot look up a user's bindings")
     stated = written.get("resources") or {}
@@ -217,7 +224,7 @@ def _branch(written: Document) -> Branch:
     return Branch(kinds, resources, written.get("subjects") or [])
 
 
-def _selector(written: Document, labels: str) -> str:
+def _selector_test(written: Document, labels: str) -> str:
     expressions = {"matchExpressions": written.get("matchExpressions") or []}
     tests = [is_selected(labels, LabelSelector.model_validate(expressions))]
     for key, value in (written.get("matchLabels") or {}).items():
@@ -229,7 +236,7 @@ def _selector(written: Document, labels: str) -> str:
     return all_of(*tests)
 
 
-def _subject(subject: Document) -> str:
+def _subject_test(subject: Document) -> str:
     name = subject["name"]
     if subject["kind"] == "Group":
         return exists(GROUPS, "it", glob_test("it", name))

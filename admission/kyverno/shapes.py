@@ -1,9 +1,9 @@
-"""The type of a field, as far as it is known while a Kyverno rule is translated.
+"""The type of a field, as far as it is known while a Kyverno rule is translated into CEL.
 
-What Kyverno does with a value depends on its type, so a known type saves a test in the CEL. The
-types come from the models of the Kubernetes Python client, in their notation. For example,
-`shape("V1PodSpec").field("containers")` is `list[V1Container]`. A custom resource has the shape
-ANY.
+This is part of `tenantry policy import`. What Kyverno does with a value depends on its type, so a
+known type saves a test in the CEL. The types come from the models of the Kubernetes Python client,
+in their notation. For example, `shape("V1PodSpec").field("containers")` is `list[V1Container]`. A
+custom resource has the shape ANY.
 """
 
 import re

@@ -1,8 +1,9 @@
 """The symbolic values on which the translation of a Kyverno rule works.
 
-A rule is translated before any object exists. So a `Value` holds no data, but the CEL that will
-give the data at admission. JMESPath yields null for an absent field where CEL fails, and Kyverno
-tells a null from a missing key and from an error. So a value also holds CEL for each of those:
+`tenantry policy import` translates a rule into CEL before any object exists. So a `Value` holds no
+data, but the CEL that will give the data at admission. JMESPath yields null for an absent field
+where CEL fails, and Kyverno tells a null from a missing key and from an error. So a value also
+holds CEL for each of those:
 
     request.object.spec.hostname, on a Pod
 
@@ -30,8 +31,9 @@ from federation.model.paths import lookup
 
 _NO_CONSTANT: Any = object()
 _HAVE_REQUIRED_FIELDS = {"V1Pod", "V1PodSpec"}
+"""In these types, `spec` or `containers` always exists, so it needs no `has()`."""
 _NAMED_BY_DNS_LABELS = {"V1Container", "V1EphemeralContainer", "V1Volume", "V1VolumeMount"}
-"""The names of these cannot hold a wildcard. The name of a Role, for example, can."""
+"""The `name` of these types cannot hold a wildcard. The name of a Role, for example, can."""
 _NULL_WHEN_EMPTY = {
     ("V1ClusterRole", "rules"),
     ("V1Role", "rules"),
@@ -39,6 +41,7 @@ _NULL_WHEN_EMPTY = {
     ("V1EndpointSlice", "ports"),
     ("V1ProjectedVolumeSource", "sources"),
 }
+"""Fields, by type, that can exist and yet be null, so that `has()` is not enough."""
 _RESERVED_NAMES = {
     "object",
     "oldObject",
@@ -54,6 +57,7 @@ _RESERVED_NAMES = {
     "string",
     "int",
 }
+"""Names that a loop variable must not take, since the CEL uses them for something else."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +162,7 @@ def boolean(cel: str, **more: Any) -> Value:
 
 
 def lazy_list(sources: list[ItemSource], **more: Any) -> Value:
+    """A list with no CEL of its own, which is kept as the loops that reach its items."""
     return Value(shape=shape("list[?]"), sources=tuple(sources), **more)
 
 

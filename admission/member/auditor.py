@@ -1,8 +1,9 @@
 """The member controller that audits a cluster's existing objects against its policies.
 
-It scans on a schedule, after a policy changes, and once for each PolicyPreview, which asks what
-some policies would refuse. The platform gets the findings in a PolicyReport for each policy. Each
-tenant gets its own findings in a ComplianceReport.
+It runs in the cluster's worker. The hub assigns it policies in PolicyPlans. It scans on a schedule,
+after a policy changes, and once for each PolicyPreview, which asks what some policies would refuse.
+The platform's admins get the findings in a PolicyReport for each policy. Each tenant gets its own
+findings in a ComplianceReport.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from sync.runtime.reporter import Reporter
 from tenants.kinds.plan import TenantPlan
 
 _SCHEDULED = "/"
-"""The key of the scheduled audit. The other keys are names of previews."""
+"""The queue key of the scheduled audit. The other keys are names of previews."""
 _DEBOUNCE = 0.5
 _SCAN_TIMEOUT = 600
 _REFRESH_INTERVAL = timedelta(minutes=10)
@@ -56,7 +57,7 @@ class Auditor(MemberController):
             await self._answer_preview(key)
             return None
         policies = self._state.assigned()
-        for name in self._state.unknown_plans():
+        for name in self._state.unknown_plans():  # They have fields from a later release.
             policies.pop(name, None)
         results = await self._scan(policies) if policies else {}
         for name, result in results.items():
@@ -69,7 +70,7 @@ class Auditor(MemberController):
     async def _answer_preview(self, name: str) -> None:
         preview = self._member.hub.view(PolicyPreview).get(name)
         if preview and not preview.status.done:
-            results = await self._scan(preview.spec.orders)
+            results = await self._scan(preview.spec.orders)  # These are the policies to try.
             audits = {policy: result.audit for policy, result in results.items()}
             status = PreviewStatus(done=True, audits=audits)
             await self._member.hub.report(PolicyPreview, name, status)

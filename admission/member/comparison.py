@@ -1,7 +1,9 @@
 """Lists the policies that would change in a member if a restore of the hub were accepted.
 
 After a restore from a backup, a cluster's worker writes nothing until an admin accepts the restore.
-Meanwhile this compares the objects that the restored plans render with those in the member.
+Meanwhile it renders the admission objects that the restored PolicyPlans (the hub's record of what
+each cluster is to enforce) call for, and compares them with those in the member. `tenantry restore
+diff` shows the result.
 """
 
 from collections import defaultdict
@@ -32,23 +34,23 @@ class PolicyComparison:
         return [
             f"the policy {name} {change}"
             for name in sorted(wanted.keys() | live.keys())
-            if (change := _change(live[name], wanted.get(name, [])))
+            if (change := _describe_change(live[name], wanted.get(name, [])))
         ]
 
 
-def _change(live: Sequence[Document], wanted: Sequence[Document]) -> str | None:
-    if _content(live) == _content(wanted):
+def _describe_change(live: Sequence[Document], wanted: Sequence[Document]) -> str | None:
+    if _comparable_content(live) == _comparable_content(wanted):
         return None
     if not wanted:
         return "would be removed, and no longer be enforced"
     if not live:
-        return f"would be enforced again ({_action(wanted)})"
-    if _action(live) != _action(wanted):
-        return f"would be put back to the backup's version ({_action(live)} to {_action(wanted)})"
+        return f"would be enforced again ({_actions(wanted)})"
+    if _actions(live) != _actions(wanted):
+        return f"would be put back to the backup's version ({_actions(live)} to {_actions(wanted)})"
     return "would be put back to the backup's rules, parameters, tenants and exemptions"
 
 
-def _content(documents: Sequence[Document]) -> dict[tuple[str, str], object]:
+def _comparable_content(documents: Sequence[Document]) -> dict[tuple[str, str], object]:
     return {
         (document["kind"], name_of(document)): (
             document.get("spec"),
@@ -59,7 +61,8 @@ def _content(documents: Sequence[Document]) -> dict[tuple[str, str], object]:
     }
 
 
-def _action(documents: Sequence[Document]) -> str:
+def _actions(documents: Sequence[Document]) -> str:
+    """What these objects do about a violation, such as Deny, or "unbound" without a binding."""
     actions: set[str] = set()
     for document in documents:
         actions.update(lookup(document, ("spec", "validationActions")) or ())

@@ -1,4 +1,8 @@
-"""Asks a member's discovery API which kinds it serves, for the audit and for Rego's inventory."""
+"""Asks a member's discovery API which kinds it serves, for the audit and for Rego's inventory.
+
+The audit lists existing objects to check them against policies. The inventory is the copy of
+objects that a Rego rule can look up, which the webhook in the member's agent keeps current.
+"""
 
 import asyncio
 from functools import partial

@@ -1,8 +1,8 @@
 """Keeps the Rego webhook's `data.inventory` current: the member's objects that rules can look up.
 
 It runs in the member's agent. Each wanted kind gets an informer, whose changes are passed to OPA.
-Discovery is repeated, since a wanted kind may be installed later. If a watch fails, the stale copy
-stays in use, and `problem` says since when.
+That copy of one kind is called a mirror. Discovery is repeated, since a wanted kind may be
+installed later. If a watch fails, the stale copy stays in use, and `problem` says since when.
 """
 
 import asyncio
@@ -42,26 +42,26 @@ class Inventory:
         self._opa = opa
         self._kinds: frozenset[KindName] = frozenset()
         self._left_out: frozenset[str] = frozenset()
-        self._listed: frozenset[KindName] = frozenset()
+        self._synced_kinds: frozenset[KindName] = frozenset()
         self._informers: dict[_MirrorKey, Informer] = {}
         self._tasks: dict[_MirrorKey, asyncio.Task[None]] = {}
         self._discovery_problem: str | None = None
         self._stale_since: datetime | None = None
         self._wanted_changed = asyncio.Event()
-        self._listed_changed = Signal()
+        self._synced_kinds_changed = Signal()
 
     def want(self, kinds: Iterable[KindName], left_out: Iterable[str]) -> None:
         """Set the kinds to copy, and the namespaces, as globs, to leave out."""
         wanted = frozenset(kinds), frozenset([HUB_NAMESPACE, *left_out])
         if wanted != (self._kinds, self._left_out):
             self._kinds, self._left_out = wanted
-            self._listed &= self._kinds
+            self._synced_kinds &= self._kinds
             self._wanted_changed.set()
 
     async def wait_for(self, kinds: Collection[KindName]) -> None:
         """Return once these kinds have been listed, even if the copy has since gone stale."""
-        while not self._listed.issuperset(kinds):
-            await self._listed_changed.wait()
+        while not self._synced_kinds.issuperset(kinds):
+            await self._synced_kinds_changed.wait()
 
     @property
     def problem(self) -> str:
@@ -75,7 +75,7 @@ class Inventory:
             while True:
                 self._wanted_changed.clear()
                 await self._update_mirrors()
-                interval = _DISCOVERY_INTERVAL if self._listed == self._kinds else 1
+                interval = _DISCOVERY_INTERVAL if self._synced_kinds == self._kinds else 1
                 with suppress(TimeoutError):
                     async with asyncio.timeout(interval):
                         await self._wanted_changed.wait()
@@ -110,8 +110,8 @@ class Inventory:
         for informer in self._informers.values():
             await informer.tried.wait()
         failing = (type_ for (type_, _), informer in self._informers.items() if informer.problem)
-        self._listed |= kinds - {type_.kind_name for type_ in failing}
-        self._listed_changed.notify()
+        self._synced_kinds |= kinds - {type_.kind_name for type_ in failing}
+        self._synced_kinds_changed.notify()
 
     async def _mirror(self, informer: Informer, left_out: Collection[str]) -> None:
         def changed(old: Document | None, new: Document | None) -> None:

@@ -1,9 +1,14 @@
 """The member controller that keeps the hub's policies in force in one cluster.
 
-It renders each policy that the hub assigns to the cluster, writes the objects, deletes those that
-are no longer wanted, and sends a PolicyReport for each policy. One pass covers all policies, so
-that one dry run can show that the API server enforces them all. If a new version of a policy cannot
-be written, the old one stays in force.
+It runs in the cluster's worker. It renders each policy that a PolicyPlan assigns to the cluster:
+CEL as a ValidatingAdmissionPolicy with a binding, and Rego as a configuration for the webhook in
+the member's agent. It writes those objects, deletes those that are no longer wanted, and sends a
+PolicyReport for each policy. One reconcile covers all policies, so that one dry run can show that
+the API server enforces them all. If a new version of a policy cannot be written, the old one stays
+in force.
+
+The sentinels are two extra policies that match only that dry run. `webhook` is the address that the
+Rego webhook announces on a Lease, or None if the member runs none.
 """
 
 from pydantic import ValidationError
@@ -71,7 +76,7 @@ class PolicyReconciler(MemberController):
         for name, policy in policies.items():
             await self._state.report(name, self._status(name, policy, webhook, failures.get(name)))
         if self._member.cluster.terminating:
-            self._member.changed.set()
+            self._member.changed.set()  # The worker checks `cleanup_complete` again.
         if failures:
             raise TenantryError("; ".join(map(str, failures.values())))
         delays = [WEBHOOK_CHECK_INTERVAL if called else _RESYNC_INTERVAL]

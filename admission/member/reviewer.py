@@ -1,11 +1,12 @@
-"""Answers the AdmissionReviews of Rego policies, with the help of OPA. It runs in the agent.
+"""Answers the AdmissionReviews of Rego policies, with the help of OPA.
 
-Each Rego policy has a webhook configuration in the member, with the Rego and its parameters in an
-annotation. The reviewer watches those configurations, and never asks the hub.
+It runs in `tenantry agent`, in or beside a member cluster. Each Rego policy has a webhook
+configuration in the member, with the Rego and its parameters in an annotation. The reviewer watches
+those configurations, and never asks the hub.
 
 A rule that reads `data.inventory` sees the objects of all tenants, and its messages may name them.
-So when such a rule objects, it is run again on an inventory of only the request's own namespace.
-The requester is shown only the messages that both runs give.
+So when such a rule finds a violation, it is run again on an inventory of only the request's own
+namespace. The requester is shown only the messages that both runs give.
 """
 
 import asyncio
@@ -61,6 +62,7 @@ class RegoReviewer:
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
+        """Run the watches during the block, which starts once each first list was attempted."""
         with self._configurations.changes.subscribed(self._configuration_changed):
             async with running(
                 configurations=self._configurations.run(),
@@ -73,14 +75,15 @@ class RegoReviewer:
                 yield
 
     async def validate(self, http_request: web.Request) -> web.Response:
+        """The handler of `/validate/{name}`. A constraint's policy is named KIND.NAME."""
         started, name = time.monotonic(), http_request.match_info["name"]
         try:
             request = orjson.loads(await http_request.read())["request"]
             response = {"uid": request["uid"], "allowed": True}
         except (ValueError, LookupError, TypeError):
             raise web.HTTPBadRequest(text="this takes an AdmissionReview") from None
-        if name == objects.WEBHOOK_PROBE:
-            return _review(response | {"warnings": [name]})
+        if name == objects.WEBHOOK_PROBE:  # A check that the API server can reach this webhook.
+            return _review_response(response | {"warnings": [name]})
         try:
             messages, verdict = await self._messages(name, request), "violation"
         except TenantryError as error:
@@ -96,7 +99,7 @@ class RegoReviewer:
             else:
                 response["warnings"] = lines[:20]
         _DURATION.labels(verdict if messages else "pass").observe(time.monotonic() - started)
-        return _review(response)
+        return _review_response(response)
 
     async def _messages(self, name: str, request: Document) -> list[str]:
         deadline = asyncio.get_running_loop().time() + _ANSWER_TIMEOUT
@@ -182,6 +185,6 @@ class RegoReviewer:
                     log.warning("cannot load Rego", error=str(error))
 
 
-def _review(response: Document) -> web.Response:
+def _review_response(response: Document) -> web.Response:
     review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
     return web.Response(body=orjson.dumps(review), content_type="application/json")

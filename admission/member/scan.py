@@ -1,8 +1,8 @@
-"""One audit of a member: it lists the existing objects, and evaluates each as if it were created.
+"""One audit of a member: it checks each existing object against the policies, as if it were new.
 
-The scan runs in a low-priority process of its own, with an OPA of its own. So it takes no time from
-syncing or from admission, and its memory is freed when it ends. The job goes to that process as
-JSON on stdin, and the results come back on stdout.
+The cluster's worker starts the scan, which runs in a low-priority process of its own, with an OPA
+of its own. So it takes no time from syncing or from admission, and its memory is freed when it
+ends. The job goes to that process as JSON on stdin, and the results come back on stdout.
 """
 
 import asyncio
@@ -45,6 +45,7 @@ _REGO_TIMEOUT = 20
 _MAX_LISTED_PER_TENANT = 5
 _NICENESS = 19
 _IN_EVERY_NAMESPACE = (("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default"))
+"""The objects that Kubernetes itself creates in each namespace."""
 
 
 class ScanResult(Model):
@@ -74,6 +75,7 @@ class _PolicyAudit:
 
     def __init__(self, policy: AssignedPolicy) -> None:
         self.program = policy.program
+        # A policy has one variant for each set of parameters that its tenants are given.
         by_params = variants(policy, "audit", now()).values()
         self.evaluators = [Evaluator(variant.policy, variant.namespaces) for variant in by_params]
         self.note = ""
@@ -87,6 +89,7 @@ class _PolicyAudit:
         self.totals[violation.tenant] += 1
         own = self.first_by_tenant.setdefault(violation.tenant, [])
         rego = self.program.rego
+        # A message that was made from data.inventory may name another tenant's objects.
         is_withheld = rego and rego.modules.uses_inventory
         redacted = violation.but(message=WITHHELD) if is_withheld else violation
         _keep_first(self.first, violation, MAX_LISTED)
@@ -194,12 +197,13 @@ class _Scan:
 
     def _violation(self, request: Request, message: str) -> PolicyViolation:
         namespace = self._namespaces.get(request.fields.get("namespace", ""))
-        # A tenant is not blamed for what the hub or Kubernetes has put into its namespace.
+        # A tenant is not blamed for what Kubernetes has put into its namespace, nor for what the
+        # hub has, which carries the BOUNDARY label.
         is_built_in = (request.type.kind, request.fields["name"]) in _IN_EVERY_NAMESPACE
-        is_tenants = not (is_built_in or BOUNDARY in labels_of(request.object or {}))
+        belongs_to_tenant = not (is_built_in or BOUNDARY in labels_of(request.object or {}))
         return PolicyViolation(
             cluster=self._cluster,
-            tenant=(tenant_of(namespace) or "") if namespace and is_tenants else "",
+            tenant=(tenant_of(namespace) or "") if namespace and belongs_to_tenant else "",
             namespace=request.fields.get("namespace", ""),
             kind=request.type.kind,
             name=request.fields["name"],

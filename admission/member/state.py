@@ -2,6 +2,9 @@
 
 The hub assigns a policy to a cluster in a PolicyPlan. The member holds it as labelled
 ValidatingAdmissionPolicies with their bindings or, for Rego, as a webhook configuration.
+
+The worker's policy controller, its auditor and its comparison after a restore each read through
+this class. The first two also send their PolicyReports with it.
 """
 
 from collections.abc import Sequence
@@ -33,7 +36,7 @@ class PolicyState:
         self._hub_users: list[str] | None = None
 
     def assigned(self) -> dict[str, AssignedPolicy]:
-        """By the name of their plan."""
+        """The policies that this cluster is to enforce, by the name of their PolicyPlan."""
         cluster, plans = self._member.cluster.name, self._plans()
         return {plan.name: policy for plan in plans if (policy := plan.assigned_to(cluster))}
 
@@ -73,9 +76,10 @@ class PolicyState:
         return [] if self._member.cluster.terminating else self._member.hub.view(PolicyPlan).list()
 
     async def _find_hub_users(self) -> list[str]:
-        """The user as whom the worker writes, unless it is an account of the hub's namespace.
+        """The user as whom the worker writes, unless it is a service account in `HUB_NAMESPACE`.
 
-        Every policy exempts those accounts, but a Cluster may have been given another token.
+        Every policy exempts those accounts. A Cluster may have been given another user's token, and
+        that user must be exempted too.
         """
         client = self._member.client
         header = dict(client.connection.headers).get("Authorization", "")

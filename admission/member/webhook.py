@@ -1,8 +1,8 @@
 """The HTTPS server of the admission webhook for Rego policies. It runs in the member's agent.
 
-The server announces its address and its CA on a Lease in the member. The policy controller reads
-that Lease, and points each Rego policy's webhook configuration here. Nothing in the webhook asks
-the hub, so it starts and answers while the hub is down.
+The server announces its address and its CA on a Lease in the member. The policy controller in the
+cluster's worker reads that Lease, and points each Rego policy's webhook configuration here. Nothing
+in the webhook asks the hub, so it starts and answers while the hub is down.
 """
 
 import asyncio
@@ -44,7 +44,11 @@ async def serve_webhook(
     other_routes: Sequence[web.RouteDef],
     on_listening: Callable[[Document], None],
 ) -> None:
-    """`on_listening` is given the `clientConfig` by which the API server reaches it."""
+    """Serve until cancelled. `member` returns the current connection to the member cluster.
+
+    `on_listening` is given the `clientConfig` by which the API server reaches this server.
+    `other_routes` are the agent's other webhooks, which share the server.
+    """
     async with refreshing_client(member) as client, Opa() as opa:
         authority = await stored_authority(client, WEBHOOK_NAME)
         certificate = ServingCertificate(authority, [str(url.host)], None)
@@ -69,7 +73,7 @@ async def serve_webhook(
 
 
 async def _announce(client: Client, address: Document, inventory: Inventory) -> None:
-    """Keep the Lease renewed, with the webhook's address and any problem of its inventory."""
+    """Renew the Lease, with the webhook's address and why Rego's data.inventory is stale, if so."""
     while True:
         announcement = Announcement(client_config=address, inventory_problem=inventory.problem)
         text = orjson.dumps(announcement.document()).decode()

@@ -1,10 +1,10 @@
 """Writes policy objects to a member, and finds out when its API server enforces them.
 
-An API server enforces a policy a moment after storing it, and does not say when. So after a change,
-a sentinel is written last: a policy that only warns about a probe, which is the dry run of a
-Namespace with a special label. Once the probe draws that warning, the earlier writes are in effect
-too. A second sentinel, a webhook configuration, shows whether the API server can call the Rego
-webhook.
+The policy controller in the cluster's worker uses it. An API server enforces a policy a moment
+after storing it, and does not say when. So after a change, a sentinel is written last: a policy
+that only warns about a probe, which is the dry run of a Namespace with a special label. Once the
+probe draws that warning, the earlier writes are in effect too. A second sentinel, a webhook
+configuration, shows whether the API server can call the Rego webhook.
 """
 
 import time
@@ -60,6 +60,7 @@ class PolicyWriter:
             self._is_confirmed = False
 
     async def prune(self, wanted: Sequence[Document], spared_plans: Collection[str]) -> None:
+        """Delete the unwanted objects, except those of the policies named in `spared_plans`."""
         kept = {(document["kind"], name_of(document)) for document in wanted}
         for kind, informer in reversed([*self._informers.items()]):
             for live in informer.list():

@@ -1,4 +1,8 @@
-"""The kinds that Kubernetes itself serves, for working on policies without a cluster."""
+"""The kinds that Kubernetes itself serves, for working on policies without a cluster.
+
+`tenantry policy import` and `tenantry policy test` have no discovery API to ask, so they look up
+the API version, plural and scope of a kind here.
+"""
 
 from admission.plan.evaluator import ServedKind
 
@@ -15,7 +19,7 @@ _NAMESPACED = {
     "rbac.authorization.k8s.io/v1": "Role RoleBinding",
     "storage.k8s.io/v1": "CSIStorageCapacity",
 }
-_GLOBAL = {
+_CLUSTER_SCOPED = {
     "v1": "Namespace Node PersistentVolume",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "apiregistration.k8s.io/v1": "APIService",
@@ -45,7 +49,7 @@ def plural_of(kind: str) -> str:
 
 BUILT_IN = {
     kind: ServedKind(api_version, kind, plural_of(kind), namespaced=table is _NAMESPACED)
-    for table in (_NAMESPACED, _GLOBAL)
+    for table in (_NAMESPACED, _CLUSTER_SCOPED)
     for api_version, kinds in table.items()
     for kind in kinds.split()
 } | {kind: ServedKind("v1", kind, "pods", True, name) for name, kind in CONNECTIONS.items()}

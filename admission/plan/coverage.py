@@ -1,8 +1,10 @@
 """Works out what a policy can check in one cluster, and says why not more. No I/O.
 
-A policy that matches nothing looks just like one that nothing violates. So the audit compares the
-policy with the kinds and namespaces that the cluster has, and the status shows the result. There is
-one evaluator for each set of parameters, and none if the policy's tenants are all elsewhere.
+A policy that matches nothing looks just like one that nothing violates. So a member's audit of its
+existing objects compares the policy with the kinds and namespaces that the cluster has, and the
+status shows the result. A `Program` is one version of the policy, and it "binds" the namespaces
+that it applies to. An `Evaluator` runs its CEL locally. There is one for each set of parameters,
+and none if the policy's tenants are all elsewhere.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -21,12 +23,14 @@ class Coverage:
     ) -> None:
         self._program = program
         self._evaluators = evaluators
-        self._served = served
+        self._served_kinds = served
         self._rules = program.policy.match_constraints.resource_rules
-        self._matched = [type_ for type_ in served if evaluators and evaluators[0].concerns(type_)]
-        self._bound = [
+        self._matched_kinds = [
+            type_ for type_ in served if evaluators and evaluators[0].concerns(type_)
+        ]
+        self._bound_kinds = [
             type_
-            for type_ in self._matched
+            for type_ in self._matched_kinds
             if not program.tenants or type_.namespaced or type_.plural == "namespaces"
         ]
 
@@ -34,9 +38,9 @@ class Coverage:
         """Why the policy can match nothing here. Empty if it can match something."""
         if not self._evaluators:
             return "none of its tenants is here"
-        if not self._matched:
+        if not self._matched_kinds:
             return "no kind that it matches is served"
-        if not self._bound:
+        if not self._bound_kinds:
             return "its kinds are in no namespace, and it binds only tenants' namespaces"
         is_bound = any(
             evaluator.reaches(namespace)
@@ -44,7 +48,7 @@ class Coverage:
             if not matches_any_glob(name_of(namespace), SYSTEM_NAMESPACES)
             for evaluator in self._evaluators
         )
-        if all(type_.namespaced for type_ in self._bound) and not is_bound:
+        if all(type_.namespaced for type_ in self._bound_kinds) and not is_bound:
             return "it matches none of the namespaces that it binds"
         return ""
 
@@ -57,14 +61,18 @@ class Coverage:
             for name in rule.resources
         ]
         unknown = {name for name, _ in named} - {
-            name for name, rule in named if any(covers(rule, type_, None) for type_ in self._served)
+            name
+            for name, rule in named
+            if any(covers(rule, type_, None) for type_ in self._served_kinds)
         }
         if unknown:
             yield f"not served here: {some(sorted(unknown))}"
         # A policy that matches most kinds uses a wildcard, and so has not named these.
-        if len(self._matched) >= len(self._served) / 2:
+        if len(self._matched_kinds) >= len(self._served_kinds) / 2:
             return
-        if unbound := {type_.plural for type_ in self._matched if type_ not in self._bound}:
+        if unbound := {
+            type_.plural for type_ in self._matched_kinds if type_ not in self._bound_kinds
+        }:
             yield f"in no namespace, and so not judged: {some(sorted(unbound))}"
 
     def why_not_audited(self) -> str:
@@ -80,7 +88,7 @@ class Coverage:
         """The kinds that the audit must list, each in its preferred version."""
         found = {
             (type_.group, type_.plural): type_
-            for type_ in reversed(self._bound)
+            for type_ in reversed(self._bound_kinds)
             if type_ in listable and self._evaluators[0].concerns(type_, "CREATE")
         }
         return [*found.values()]

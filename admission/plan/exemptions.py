@@ -1,9 +1,11 @@
 """Turns a policy's exemptions into CEL. No I/O.
 
-A cluster's worker removes an exemption when it ends, but a worker that runs in the hub stops when
-the hub is down. CEL has no clock, so the condition also compares `until` with the times that the
-API server has stamped on the object: `creationTimestamp` for a create, and `managedFields` for an
-update.
+An exemption lets some requests through a policy until a set time. A cluster's worker puts this CEL
+into a match condition of the policy.
+
+The worker removes an exemption when it ends, but a worker that runs in the hub stops when the hub
+is down. CEL has no clock, so the condition also compares `until` with the times that the API server
+has stamped on the object: `creationTimestamp` for a create, and `managedFields` for an update.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ _LATEST = datetime(9999, 1, 1, tzinfo=UTC)
 """A later time can be out of the range of a CEL timestamp."""
 _METADATA = "dyn(object).?metadata"
 # A request without an object, or one for a subresource such as an eviction, has no such time.
-_STAMPS = (
+_OBJECT_TIMESTAMPS = (
     f"(object == null ? [] : [{_METADATA}.?creationTimestamp.orValue(null)]"
     f" + {_METADATA}.?managedFields.orValue([]).map(entry, entry.?time.orValue(null)))"
 )
@@ -38,7 +40,7 @@ def is_exempt(exemptions: Sequence[Exemption]) -> str:
         for exemption in exemptions
     )
     is_before = "stamp == null || timestamp(stamp) < timestamp(until)"
-    return f"[{ends}].exists(until, until != '' && {_STAMPS}.all(stamp, {is_before}))"
+    return f"[{ends}].exists(until, until != '' && {_OBJECT_TIMESTAMPS}.all(stamp, {is_before}))"
 
 
 def _covers(exemption: Exemption) -> str:

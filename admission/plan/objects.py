@@ -1,8 +1,9 @@
 """Renders the objects by which a member enforces a policy. No I/O.
 
-A CEL policy becomes a ValidatingAdmissionPolicy and a binding, once for each set of parameters. A
-Rego policy becomes a ValidatingWebhookConfiguration that calls the webhook in the member's agent. A
-policy that is only audited needs no object.
+The cluster's worker calls this for each policy that the hub assigns to it in a PolicyPlan. A CEL
+policy becomes a ValidatingAdmissionPolicy and a binding, once for each set of parameters (a
+variant). A Rego policy becomes a ValidatingWebhookConfiguration that calls the webhook in the
+member's agent. A policy that is only audited needs no object.
 
 The sentinels are two more policies, which match only a probe: the dry run of a Namespace with a
 special label. The answer to a probe shows whether the API server enforces what has been written.
@@ -30,6 +31,7 @@ POLICY_ANNOTATION = "tenantry.io/duty"
 WEBHOOK_NAME = "tenantry-webhook"
 """The name of the webhook's Lease, and of the Secret with its CA."""
 ANNOUNCEMENT_ANNOTATION = "tenantry.io/webhook"
+"""On the webhook's Lease, this holds the `Announcement` as JSON."""
 WEBHOOK_SUFFIX = ".policy.tenantry.io"
 WEBHOOK_TIMEOUT = 5
 WEBHOOK_PROBE = "webhook-probe"
@@ -59,10 +61,11 @@ class WebhookPolicy(Model):
     rego: Rego
     denies: bool
     failure_policy: FailurePolicy
-    unsynced: list[str]
+    unsynced: list[str]  # The namespaces, as globs, that data.inventory leaves out.
 
 
 def enforcer_of(assigned: AssignedPolicy, webhook: Announcement | None) -> Enforcer:
+    """What enforces the policy: the API server itself (Native), the Rego webhook, or nothing."""
     program = assigned.program
     if program.rego:
         return "Webhook" if webhook and program.action in ("Deny", "Warn") else "AuditOnly"
@@ -76,7 +79,7 @@ def objects_for(
     now: datetime,
     hub_users: Collection[str],
 ) -> Iterator[Document]:
-    """The objects of one policy, in the order in which to write them."""
+    """The objects of one policy, in the order in which to write them. `hub_users` are exempt."""
     program = assigned.program
     if enforcer_of(assigned, webhook) == "AuditOnly":
         return

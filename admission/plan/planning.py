@@ -1,9 +1,11 @@
 """Decides which version of a policy each cluster is to enforce, and for which tenants. No I/O.
 
-A policy of any dialect is first translated into a Program, and the program's digest is its version.
-The rollout then says which clusters get the new version, wave by wave, and which keep an older one.
-Last, each cluster's assignment resolves tenant selectors into names, and the tenants of exemptions
-into namespaces, so that the cluster needs nothing else from the hub.
+The hub stores the result as a PolicyPlan, and `tenantry policy preview` computes one locally. An
+AdmissionPolicy or a Gatekeeper constraint is first translated into a Program, the form that they
+share, and the program's digest is its version. The rollout then says which clusters get the new
+version, one group (a wave) after another, and which keep an older one. Last, each cluster's
+assignment (its entry in the plan) resolves tenant selectors into names, and the tenants of
+exemptions into namespaces, so that the cluster needs nothing else from the hub.
 """
 
 from collections.abc import Mapping, Sequence
@@ -105,6 +107,7 @@ def next_plan(
         if (program := programs.get(version)) and program.clusters.matches(cluster):
             clusters[cluster.name] = _assignment(version, program, desired, cluster, views)
         elif progress.phase != "Complete":
+            # The cluster enforces nothing, but the rollout still has to track its version.
             clusters[cluster.name] = PolicyAssignment(version=version, is_void=True)
     needed = {target, progress.stable, *(assignment.version for assignment in clusters.values())}
     kept = {version: program for version, program in programs.items() if version in needed}
@@ -131,10 +134,10 @@ def _assignment(
 
     def namespaces_of(tenant: str) -> list[str]:
         assignment = plan.spec.assignment(cluster) if (plan := plans.get(tenant)) else None
-        return [*assignment.slots] if assignment else []
+        return [*assignment.slots] if assignment else []  # Its namespaces on this cluster.
 
     def chosen(choice: TenantChoice) -> set[str]:
-        """A tenant that is listed by name is bound even before it exists, so there is no gap."""
+        """The selected tenants that are here, and all named ones, even before they exist."""
         tenants = views.view(Tenant).list() if choice.selector or choice.matches_all else ()
         selected = (
             tenant.name for tenant in tenants if choice.matches(tenant.name, tenant.metadata.labels)
@@ -143,7 +146,7 @@ def _assignment(
 
     choice = program.tenants
     bound = None if choice is None or choice.matches_all else chosen(choice)
-    special: list[list[str]] = []
+    special: list[list[str]] = []  # For each entry of tenantParams, the tenants that get it.
     for override in program.tenant_params:
         names = chosen(override.tenants).difference(*special)
         special.append(sorted(names if bound is None else names & bound))

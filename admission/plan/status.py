@@ -1,7 +1,9 @@
 """Works out a policy's status from its plan and from the reports of the clusters. No I/O.
 
-The plan says which version of the policy each cluster is to enforce. A report counts only if it is
-about that very assignment.
+The hub's policy controller calls it. The PolicyPlan gives each cluster an assignment: the version
+of the policy to enforce, and for which tenants. A cluster is ready only if its report is about that
+very assignment, whose digest the report holds in `given`. A `Finding` is a condition without its
+timestamp.
 """
 
 from collections import Counter
@@ -48,7 +50,7 @@ def summarize(
     audits = [report.audit for report in reports if report.audit and report.is_audited]
     by_tenant = sum((Counter(audit.by_tenant) for audit in audits), Counter[str]())
     idle = _why_idle(reports)
-    findings = [*rollout_findings(plan.spec.rollout), _enforced(clusters, idle)]
+    findings = [*rollout_findings(plan.spec.rollout), _enforced_condition(clusters, idle)]
     alarms = [Finding(MATCHES_NOTHING, True, MATCHES_NOTHING, idle)] if idle else []
     return PolicyStatus(
         observed_generation=generation,
@@ -89,7 +91,7 @@ def _cluster_outcome(
     )
 
 
-def _enforced(clusters: list[ClusterOutcome], idle: str) -> Finding:
+def _enforced_condition(clusters: list[ClusterOutcome], idle: str) -> Finding:
     """A cluster with a problem is named before those that have only not reported yet."""
     if unready := [cluster for cluster in clusters if not cluster.ready]:
         unready.sort(key=lambda cluster: cluster.reason == PROGRESSING)

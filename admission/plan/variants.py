@@ -1,8 +1,10 @@
 """Turns a policy that is assigned to a cluster into self-contained CEL policies. No I/O.
 
-Parameters are written into the CEL as literals, so a member needs no parameter objects. Tenants can
-have parameters of their own, so there is one variant for each set of parameters. Each variant is
-bound to its tenants by the tenant label of their namespaces.
+A cluster's worker enforces and audits these. The input is a `Program` (one version of the policy)
+and the cluster's assignment (its tenants and exemptions there). Parameters are written into the CEL
+as literals, so a member needs no parameter objects. Tenants can have parameters of their own, so
+there is one variant for each set of parameters. Each variant is bound to its tenants by the tenant
+label of their namespaces.
 
 Every variant also gets match conditions that let through the system's namespaces, the hub, the
 controllers that set up and delete namespaces, the removal of finalizers, and the policy's
@@ -71,10 +73,14 @@ def variants(
     now: datetime,
     hub_users: Collection[str] = (),
 ) -> dict[int, Variant]:
-    """By the position of their tenantParams, counted from 1. The default parameters are at 0."""
+    """The policy once for each set of parameters, for admission (`webhook`) or for the audit.
+
+    A key is the position of the variant's tenantParams, counted from 1, or 0 for the default
+    parameters. `assignment.special` lists the tenants that get each entry of tenantParams.
+    """
     program, assignment = assigned.program, assigned.assignment
     exemptions = [exemption for exemption in assignment.exemptions if exemption.until > now]
-    conditions = _conditions(program, process, exemptions, hub_users)
+    conditions = _exclusion_conditions(program, process, exemptions, hub_users)
 
     def variant(params: Document, *requirements: Requirement) -> Variant:
         policy = inline_params(program, params, at_admission=process == "webhook")
@@ -87,14 +93,14 @@ def variants(
     for index, names in enumerate(assignment.special):
         if names:
             params = program.params | program.tenant_params[index].params
-            found[index + 1] = variant(params, _tenants("In", names))
+            found[index + 1] = variant(params, _tenant_requirement("In", names))
     special = sorted({name for names in assignment.special for name in names})
     if assignment.tenants is None:
         default = [Requirement(key=TENANT, operator="Exists")] if program.tenants else []
-        others = [_tenants("NotIn", special)] if special else []
+        others = [_tenant_requirement("NotIn", special)] if special else []
         found[0] = variant(program.params, *default, *others)
     elif rest := sorted({*assignment.tenants} - {*special}):
-        found[0] = variant(program.params, _tenants("In", rest))
+        found[0] = variant(program.params, _tenant_requirement("In", rest))
     return found
 
 
@@ -112,11 +118,11 @@ def matches_any_glob(name: str, globs: Collection[str]) -> bool:
     return bool(name) and any(fnmatchcase(name, glob) for glob in globs)
 
 
-def _tenants(operator: Literal["In", "NotIn"], names: list[str]) -> Requirement:
+def _tenant_requirement(operator: Literal["In", "NotIn"], names: list[str]) -> Requirement:
     return Requirement(key=TENANT, operator=operator, values=names)
 
 
-def _conditions(
+def _exclusion_conditions(
     program: Program,
     process: Literal["webhook", "audit"],
     exemptions: Sequence[Exemption],

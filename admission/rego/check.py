@@ -28,6 +28,7 @@ _CHECK_TIMEOUT = 20
 
 
 async def check_modules(modules: Modules, field: str) -> list[Cause]:
+    """The errors in a template's rule and libraries. `field` is their path in the template."""
     libraries = {f"libs[{index}]": library for index, library in enumerate(modules.libs)}
     sources = {"rego": modules.main} | libraries
     for name, text in sources.items():

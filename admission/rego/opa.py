@@ -1,9 +1,10 @@
 """Runs an OPA server as a child process, and asks it for the verdicts of Rego policies.
 
-The webhook, the audit and `tenantry policy test` each have their own. This class holds the true
-copy of the inventory, the objects that Rego finds in `data.inventory`. Before each query it starts
-OPA if need be, loads the policy's modules, and sends the inventory's unsent changes. So OPA never
-answers from partial data, and after a crash it is simply started and loaded again.
+A member's Rego webhook, its audit of existing objects and `tenantry policy test` each have their
+own. `Opa` holds the authoritative copy of the inventory, the objects that Rego finds in
+`data.inventory`. Before each query it starts OPA if need be, loads the policy's modules, and sends
+the inventory's unsent changes. So OPA never answers from partial data, and after a crash it is
+simply started and loaded again.
 """
 
 import asyncio
@@ -32,7 +33,9 @@ InventoryPath = tuple[str, ...]
 
 _START_TIMEOUT = 30
 _MAX_SINGLE_WRITES = 8
+"""If more objects of a folder have changed, the whole folder is sent in one request."""
 _SHARED_KINDS = '["IngressClass", "PriorityClass", "RuntimeClass", "StorageClass"]'
+"""Cluster-scoped kinds that belong to no tenant, so that a `confined` query may see them."""
 _VERDICTS = """
 package {key}.verdicts
 
@@ -60,6 +63,8 @@ confined := [messages |
     messages := [violation.msg | violation := found[_]]
 ]
 """
+"""Rego that wraps a policy, and gives the messages for each of a batch of reviews. `key` is the
+package under which that policy's modules are loaded."""
 
 log = structlog.get_logger()
 

@@ -1,7 +1,8 @@
 """Runs a Gatekeeper `suite.yaml`, as `gator verify` does, with no hub and no cluster.
 
-Each test names a template and a constraint. Each of its cases gives a sample object, and asserts
-how many violations it has. The constraint is translated just as the hub would translate it.
+This is part of `tenantry policy test`. Each test names a template and a constraint. Each of its
+cases gives a sample object, and asserts how many violations it has. The constraint is translated
+into a `Program` (CEL or Rego, with its match), just as the hub would translate it.
 """
 
 import re
@@ -53,7 +54,7 @@ async def run_suite(
         try:
             program = await program_in(path.parent, test, prefer_rego=prefer_rego)
             cases = cases_in(path.parent, test, program)
-            problems = [(case.name, await _problem(case, opa)) for case in cases]
+            problems = [(case.name, await _failed_assertion(case, opa)) for case in cases]
         except TenantryError as error:
             problems = [(name, str(error)) for name in names]
         for name, problem in problems:
@@ -97,7 +98,8 @@ async def messages_for(case: Case, opa: Opa) -> list[str]:
             opa.remember(document, exists=False)
 
 
-async def _problem(case: Case, opa: Opa) -> str:
+async def _failed_assertion(case: Case, opa: Opa) -> str:
+    """Why the case fails. Empty if it passes."""
     messages = await messages_for(case, opa)
     if not case.assertions:
         return "it has no assertions"
@@ -114,6 +116,7 @@ async def _problem(case: Case, opa: Opa) -> str:
 
 
 async def _load(model: type[R], path: Path, views: FixedViews) -> R:
+    """Read an object, and default and validate it as the hub would."""
     document = _single_object(path)
     if document.get("kind") != model.kind.name:
         raise TenantryError(f"{path}: is not a {model.kind.name}")

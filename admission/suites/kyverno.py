@@ -1,8 +1,9 @@
 """Runs a `kyverno-test.yaml` on the AdmissionPolicies that are imported from its policies.
 
-Each expected result names a rule and a sample resource. A case passes if the imported policy
-refuses the sample exactly when Kyverno is expected to. A rule that cannot be imported is
-unsupported.
+This is part of `tenantry policy test`, and needs no hub and no cluster. Each Kyverno rule is
+translated into an AdmissionPolicy, whose CEL is evaluated locally. Each expected result names a
+rule and a sample resource. A case passes if the imported policy refuses the sample exactly when
+Kyverno is expected to. A rule that cannot be imported is unsupported.
 """
 
 import re
@@ -21,7 +22,7 @@ from federation.model.base import Document
 from federation.model.paths import assigned, lookup
 from federation.runtime.cache import FixedViews
 
-_REFUSING = ("fail", "warn", "error")
+_REFUSING_RESULTS = ("fail", "warn", "error")
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def cases_in(directory: Path, suite: Document) -> Iterator[Case]:
         named += [ported for ported in own if rule and ported.rule.startswith(rule)]
         ported = next(iter(named), ImportedRule(policy, rule))
         for name in result.get("resources") or [result.get("resource", "")]:
-            resource = _named(resources, name, result.get("kind"))
-            given = _given(values, policy, rule, name.rpartition("/")[2])
+            resource = _find_resource(resources, name, result.get("kind"))
+            given = _variable_values(values, policy, rule, name.rpartition("/")[2])
             request = _request(resource, given, user, values) if resource else None
             obstacle = "it has policy exceptions" if suite.get("exceptions") else ""
             expected = result.get("result") or result["status"]
@@ -77,13 +78,13 @@ def _outcome(case: Case) -> tuple[Verdict, str]:
     if case.rule.document is None or case.request is None:
         return "failed", f"there is no such {'resource' if case.rule.document else 'rule'}"
     messages = evaluator_of(case.rule.document).objections(case.request)
-    if bool(messages) == (case.expected in _REFUSING):
+    if bool(messages) == (case.expected in _REFUSING_RESULTS):
         return "passed", ""
     actual = f"it is refused: {some(messages, 2, '; ')}" if messages else "it is admitted"
     return "failed", f"expected {case.expected}, but {actual}"
 
 
-def _named(resources: list[Document], name: str, kind: str | None) -> Document | None:
+def _find_resource(resources: list[Document], name: str, kind: str | None) -> Document | None:
     namespace, _, name = name.rpartition("/")
     found = [
         resource
@@ -94,7 +95,7 @@ def _named(resources: list[Document], name: str, kind: str | None) -> Document |
     return max(found, key=lambda resource: resource["kind"] == kind, default=None)
 
 
-def _given(values: Document, policy: str, rule: str, resource: str) -> Document:
+def _variable_values(values: Document, policy: str, rule: str, resource: str) -> Document:
     """The values that the suite gives to variables, for one rule and one resource."""
     given = dict(values.get("globalValues") or {})
     own = (entry for entry in values.get("policies") or () if entry["name"] == policy)

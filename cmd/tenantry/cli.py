@@ -1,4 +1,4 @@
-"""The tree of commands, and the translation of errors into one line and an exit status."""
+"""The subcommands of `tenantry`, and the translation of errors into one line and an exit status."""
 
 import os
 import sys
@@ -84,7 +84,7 @@ def run() -> None:
     except (CycloptsError, UsageError) as error:
         _fail(error, status=2)
     except BrokenPipeError:
-        os._exit(141)
+        os._exit(141)  # As if killed by SIGPIPE, and without flushing the closed pipe.
     except (TenantryError, OSError) as error:
         _fail(error, status=1)
     except KeyboardInterrupt:

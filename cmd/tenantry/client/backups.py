@@ -1,8 +1,8 @@
 """`tenantry backup`, `restore diff` and `restore accept`, through the hub's API.
 
 A hub that was restored from a backup has a Restoration object, and writes nothing to its members
-while that exists. Its workers only compare each member with the restored state. `diff` shows those
-comparisons, and `accept` deletes the Restoration, which lets the hub write again.
+while that exists. The clusters' workers only compare each member with the restored state. `diff`
+shows those comparisons, and `accept` deletes the Restoration, which lets the hub write again.
 """
 
 import sys
@@ -24,6 +24,7 @@ from tenants.kinds.plan import TenantPlan
 from workloads.kinds.workload_plan import WorkloadPlan
 
 _ROLLED_OUT = {"tenant": TenantPlan.kind, "policy": PolicyPlan.kind, "workload": WorkloadPlan.kind}
+"""The plans (the hub's per-cluster decisions) that can have a rollout, by their word in the CLI."""
 
 
 async def save_backup(client: Client, file: Path) -> None:
@@ -123,6 +124,7 @@ async def _unfinished_rollouts(client: Client) -> list[str]:
 async def _record_as_shown(
     client: Client, pending: Restoration, clusters: Sequence[Cluster]
 ) -> None:
+    """Note what `diff` has shown, so that `accept` can refuse if the differences change."""
     differences = {cluster.name: cluster.status.restore_differences for cluster in clusters}
     shown = {name: found.digest for name, found in differences.items() if found}
     try:

@@ -36,7 +36,7 @@ async def leave(client: Client, name: str, seconds: float, timeout: str, *, forc
 
 
 async def confirm_removals(client: Client, name: str) -> None:
-    """The hub holds back a change that would take many tenants off a cluster, until this is run."""
+    """Confirm a change that takes many tenants off a cluster. The hub holds it back until then."""
     path = Cluster.kind.path(name)
     if not (held := (await client.get(path))["status"].get("heldRemovals")):
         raise TenantryError(f"no removal from {name} is waiting for confirmation")
@@ -49,6 +49,7 @@ async def set_scheduling(client: Client, name: str, state: str | None) -> None:
 
 
 async def drain(client: Client, name: str, seconds: float) -> None:
+    """Have the hub move the replicas of its Workloads to other clusters, and wait for that."""
     await set_scheduling(client, name, "Draining")
     with waiting(f"Moving replicas off {name}"):
         left = await poll(partial(_workloads_on, client, name), lambda left: not left, seconds, 0.5)

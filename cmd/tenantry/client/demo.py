@@ -1,6 +1,7 @@
 """`tenantry demo`: starts a hub and three member clusters on loopback, and gives a tour of them.
 
-Every step runs a real command, and shows its real output.
+Every step runs a real command, and shows its real output. The tour applies two Tenants, and then
+shows how a tenant's budget (one quota over all its clusters) moves to where its pods are.
 """
 
 import os

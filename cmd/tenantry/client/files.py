@@ -1,4 +1,4 @@
-"""Reads the YAML or JSON files that `-f` names."""
+"""Reads the YAML or JSON files that a `tenantry` command is given, as with `-f`."""
 
 import sys
 from collections.abc import Collection, Iterable

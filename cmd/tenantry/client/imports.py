@@ -1,6 +1,7 @@
 """`tenantry import`: proposes Tenants for a cluster's namespaces, or for Capsule's Tenants.
 
-It only reads the cluster or the files. The proposals go to standard output or to a directory.
+It only reads the cluster or the files. A proposal is a Tenant manifest, with notes on what could
+not be carried over. The proposals go to standard output or to a directory.
 """
 
 import sys

@@ -1,7 +1,8 @@
 """`tenantry isolation`: releases isolated pods, and pauses or resumes all isolation.
 
 When a Violation (a reported breach of an SLO) matches a GovernancePolicy, the hub creates an
-IsolationTask, which throttles or cuts off the pod until the task is released.
+IsolationTask, which throttles or cuts off the pod until the task is released. A release undoes
+those actions, and a task is open until it has ended.
 """
 
 import sys

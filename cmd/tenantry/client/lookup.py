@@ -1,4 +1,8 @@
-"""Reading objects from the hub's API: by model, by the name that a user typed, or by polling."""
+"""Reading objects from the hub's API: by model, by the name that a user typed, or by polling.
+
+The CLI's commands share these helpers. A model is the Python class of a kind. On the hub, a
+tenant's objects are in a namespace that is named after the tenant.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar, cast

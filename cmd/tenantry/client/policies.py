@@ -1,4 +1,8 @@
-"""What `tenantry policy import` and `tenantry policy test` print. Neither needs a hub."""
+"""What `tenantry policy import` and `tenantry policy test` print. Neither needs a hub.
+
+`import` translates (ports) Kyverno policies and ValidatingAdmissionPolicies into Tenantry's
+AdmissionPolicies. `test` runs Gatekeeper's and Kyverno's test files.
+"""
 
 import sys
 from collections import Counter
@@ -35,21 +39,21 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 def print_imported(files: Sequence[Path], *, whole_cluster: bool) -> None:
-    """Print policies of other dialects as AdmissionPolicies, and name the rules that failed."""
+    """Print the files' policies as AdmissionPolicies, and name the rules that failed."""
     found = import_policies(documents_in_all(files), whole_cluster=whole_cluster)
     if not found:
         raise TenantryError("the files hold no Kyverno policy and no ValidatingAdmissionPolicy")
-    documents = [port.document for port in found if port.document]
+    documents = [item.document for item in found if item.document]
     yaml.dump_all(
         documents, sys.stdout, _Dumper, default_flow_style=None, width=100, sort_keys=False
     )
-    for port in found:
-        rules = lookup(port.document, ("spec", "policy", "matchConstraints", "resourceRules")) or ()
+    for item in found:
+        rules = lookup(item.document, ("spec", "policy", "matchConstraints", "resourceRules")) or ()
         unscoped = sorted(_CLUSTER_SCOPED & {name for rule in rules for name in rule["resources"]})
-        if port.refusal:
-            print(f"refused {port}: {port.refusal}", file=sys.stderr)
+        if item.refusal:
+            print(f"refused {item}: {item.refusal}", file=sys.stderr)
         elif unscoped and not whole_cluster:
-            print(f"note: {port} needs --whole-cluster to judge {some(unscoped)}", file=sys.stderr)
+            print(f"note: {item} needs --whole-cluster to judge {some(unscoped)}", file=sys.stderr)
     if refused := len(found) - len(documents):
         raise TenantryError(f"{refused} of {len(found)} rules were not ported")
 

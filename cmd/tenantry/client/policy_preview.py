@@ -1,8 +1,9 @@
 """`tenantry policy preview`: lists the existing objects that some policies would refuse.
 
-The policies are validated and planned here, with the hub's own code, and are never stored. Each
-selected cluster gets its compiled policies in a short-lived PolicyPreview, audits its objects
-against them, and answers in that object's status.
+The policies are validated and assigned to clusters here, with the hub's own code, and are never
+stored. Each selected cluster gets its compiled policies in a short-lived PolicyPreview, audits its
+objects against them, and answers in that object's status. The API calls those policies the
+preview's `orders`.
 """
 
 import asyncio
@@ -49,7 +50,7 @@ async def audit_fleet(hub: Client, files: Sequence[Path]) -> Audits:
         policies += [resource] if isinstance(resource, Policy) else []
     if not policies:
         raise TenantryError("the files hold no AdmissionPolicy and no constraint")
-    if not (orders := _orders_by_cluster(policies, FixedViews(known))):
+    if not (orders := _policies_by_cluster(policies, FixedViews(known))):
         raise TenantryError("the policies select no cluster")
     answers = await asyncio.gather(*(_audit_cluster(hub, name, orders[name]) for name in orders))
     return dict(zip(orders, answers, strict=True))
@@ -93,14 +94,14 @@ async def _validated(document: Document, views: Views) -> Resource:
     return resource
 
 
-def _orders_by_cluster(policies: Sequence[Policy], views: Views) -> dict[str, Document]:
+def _policies_by_cluster(policies: Sequence[Policy], views: Views) -> dict[str, Document]:
     """What each cluster would be told to run if the policies were rolled out everywhere at once."""
     orders: dict[str, Document] = {}
     for policy in policies:
-        if intent := desired_policy(policy, views):
-            program = intent.program.but(audited=True)
-            intent = replace(intent, rollout=None, paused=False, program=program)
-            spec = next_plan(intent, None, {}, views, now())
+        if desired := desired_policy(policy, views):
+            program = desired.program.but(audited=True)
+            desired = replace(desired, rollout=None, paused=False, program=program)
+            spec = next_plan(desired, None, {}, views, now())
             plan = PolicyPlan(metadata=ObjectMeta(), spec=spec)
             for cluster in spec.clusters:
                 if order := plan.assigned_to(cluster):

@@ -1,4 +1,4 @@
-"""What commands print: tables laid out as kubectl's are, JSON, YAML and progress."""
+"""What `tenantry` commands print: tables laid out as kubectl's are, JSON, YAML and progress."""
 
 import json
 import sys

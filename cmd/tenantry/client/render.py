@@ -71,6 +71,7 @@ def _differences(current: FixedViews, documents: Sequence[Document]) -> Iterator
         before = plan.spec if plan else None
         # With no rollout under way, a change goes everywhere at once: that is the end state.
         start = before.but(rollout=None) if before else None
+        # The intent is all that the plan is made from, such as the Tenant and its class.
         after = next_plan(gather_intent(tenant, proposed, before), start, clusters, {}, 0, now())
         for cluster in clusters:
             if lines := list(_cluster_difference(tenant.name, cluster, before, after)):
@@ -92,6 +93,7 @@ def _apply(
         new = admitted(target, old, proposed, views)
         check_objections(old, new, views)
         others = [other for other in views.resources if other is not old]
+        # A claim reserves a name, such as a namespace's. `claim_changes` raises on a conflict.
         claims = ((claim, other) for other in others for claim in other.claims())
         write = writes.save(old, new)
         claim_changes([write], {layout.claim_key(claim): holder_name(by) for claim, by in claims})
@@ -125,6 +127,7 @@ def _objects(tenant: str, cluster: Cluster, plan: TenantPlanSpec | None) -> dict
     if plan is None or not plan.is_active_on(cluster):
         return {}
     documents = []
+    # A boundary is one namespace, with the restrictions and the access that the hub puts in it.
     for boundary in render(tenant, plan, cluster).values():
         documents += [boundary.namespace, *boundary.restrictions, *boundary.access]
     if plan.has_quota_on(cluster.name):
@@ -135,7 +138,10 @@ def _objects(tenant: str, cluster: Cluster, plan: TenantPlanSpec | None) -> dict
 
 
 def _idle_quotas(plan: TenantPlanSpec, cluster: Cluster) -> Iterator[Document]:
-    """The ResourceQuotas as the budget is divided while nothing runs. Demand later moves them."""
+    """The ResourceQuotas while nothing runs. Demand later changes them.
+
+    Each holds one namespace's share of the budget, the tenant's one quota over all its clusters.
+    """
     clusters = filter(plan.has_quota_on, plan.clusters)
     namespaces = {name: plan.clusters[name].namespaces("Active") for name in clusters}
     slots = (slot_key(name, namespace) for name in namespaces for namespace in namespaces[name])
@@ -153,6 +159,7 @@ def _title(document: Document) -> str:
 
 
 def _lines(document: Document) -> list[str]:
+    # `unstamped` drops the digest by which a worker tells whether an object is current.
     # A round trip through JSON makes shared parts separate, so that YAML writes no anchors.
     plain = json.loads(json.dumps(unstamped(document)))
     return yaml.safe_dump(plain, sort_keys=False).splitlines()

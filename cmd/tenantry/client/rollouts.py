@@ -1,8 +1,9 @@
 """`tenantry rollout`: follows, pauses and undoes changes, through the hub's API.
 
 A change to a tenant, class, workload or policy reaches the clusters in waves, one group after
-another. The hub keeps each earlier spec as a Revision. An undo is an ordinary edit that brings
-back a Revision's rolled-out fields, and a pause is an annotation.
+another. The hub keeps each earlier spec as a Revision. An undo is an ordinary edit that brings back
+a Revision's rolled-out fields (those that its kind lists in `rolled_out`), and a pause is an
+annotation.
 """
 
 import time
@@ -29,10 +30,12 @@ _KINDS = [model.kind for feature in FEATURES for model in feature.kinds if model
 _DONE = ("Synced", "Running", "Finished", "Decided", "InForce")
 """The reasons of a Ready condition that mean that the rollout is complete."""
 _STUCK = ("RolloutFailed", "RolloutPaused", "SyncFailed", "ClassNotFound", "PlanTooLarge", "Failed")
-"""The reasons that mean that it will not go on by itself."""
+"""The reasons that mean that the rollout will not go on by itself."""
 _STUCK_GRACE_SECONDS = 2
 """A status can lag a moment behind a resume or a repair."""
 _UNDONE_PART = {"Workload": "manifests", "AdmissionPolicy": "rules", "GovernancePolicy": "rules"}
+"""What messages call the fields that an undo restores. For a Tenant or a TenantClass that is the
+"boundary": what the hub sets up in and around its namespaces."""
 _WITH_A_STATUS = (Tenant, Workload, AdmissionPolicy, GovernancePolicy)
 
 
@@ -83,7 +86,7 @@ async def undo(client: Client, subject: Subject, number: int | None) -> str:
     current, revisions = await _history(client, subject)
     what = _UNDONE_PART.get(subject.kind.name, "boundary")
     contents = {revision.spec.number: revision.spec.content for revision in revisions}
-    specs = {n: _restored(subject.kind, current["spec"], contents[n]) for n in contents}
+    specs = {n: _restored_spec(subject.kind, current["spec"], contents[n]) for n in contents}
     classes = {n: contents[n].get("class") for n in contents}
     class_ = current["spec"].get("class")
     if number is None:
@@ -110,19 +113,22 @@ async def undo(client: Client, subject: Subject, number: int | None) -> str:
     return f"{subject} has the {what} of revision {number} again{note}"
 
 
-def _restored(kind: Kind, current: Document, earlier: Document) -> Document:
+def _restored_spec(kind: Kind, current: Document, earlier: Document) -> Document:
     """The current spec, with the rolled-out fields of an earlier one."""
     rolled = kind.rolled_out or ()
     spec = {key: value for key, value in current.items() if key not in rolled}
     spec |= {key: value for key, value in earlier.items() if key in rolled}
     if "namespaces" in spec:
-        # Their labels and annotations come back. The list stays, since removing one may delete it.
-        before = {_name(entry): entry for entry in earlier["namespaces"]}
-        spec["namespaces"] = [before.get(_name(entry), entry) for entry in spec["namespaces"]]
+        # Restore each namespace's labels and annotations, but keep the current list of names:
+        # taking a namespace off that list may delete it.
+        before = {_namespace_name(entry): entry for entry in earlier["namespaces"]}
+        spec["namespaces"] = [
+            before.get(_namespace_name(entry), entry) for entry in spec["namespaces"]
+        ]
     return spec
 
 
-def _name(namespace: str | Document) -> str:
+def _namespace_name(namespace: str | Document) -> str:
     return namespace if isinstance(namespace, str) else str(namespace["name"])
 
 

@@ -1,4 +1,8 @@
-"""`tenantry testbed up`: starts member clusters, and perhaps a hub, that outlive the command."""
+"""`tenantry testbed up`: starts member clusters, and perhaps a hub, that outlive the command.
+
+A test bed is a local fleet for trying Tenantry out. Its directory holds the kubeconfigs and a
+record of the processes, by which `tenantry testbed down` stops them.
+"""
 
 import signal
 from contextlib import ExitStack

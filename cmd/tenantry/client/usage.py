@@ -2,6 +2,9 @@
 
 A tenant's budget is one quota over all its clusters, of which each namespace is granted a part.
 Resources that the budget does not limit are only metered. Each cluster reports in a UsageReport.
+
+A shortage is objects that a member has refused to a controller for lack of quota. "Observe" is the
+mode in which a tenant's limits are not imposed.
 """
 
 import re

@@ -1,7 +1,8 @@
 """`tenantry verify`: has clusters check a tenant's isolation, and prints the results.
 
-Through the hub, this creates a Verification for each cluster, which that cluster's worker answers.
-Given a member's own kubeconfig, it runs the same checks from here.
+The checks test whether a member cluster really confines the tenant. Through the hub, this creates a
+Verification for each cluster, which that cluster's worker answers. Given a member's own kubeconfig,
+it runs the same checks from here.
 """
 
 import asyncio
