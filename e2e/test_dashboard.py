@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+from contextlib import closing
+from http.client import HTTPConnection
 
 import orjson
 import psutil
@@ -225,8 +227,11 @@ def test_the_command_opens_it_signed_in_by_a_link_that_works_once(page, hub):
             origin, ticket = link.split("/dashboard/#ticket=")
             bearer = {"Authorization": f"Bearer {ticket}"}
             assert urllib3.request("POST", f"{origin}/ticket", headers=bearer).status == 401
-            for path in (Tenant.kind.path(), "/dashboard/../backup", "//backup"):
-                assert urllib3.request("GET", origin + path, headers=bearer).status in (401, 404)
+            for prefix in ("", "/", "//", "/dashboard/..", "/dashboard/%2e%2e", "/%2f"):
+                for path in (Tenant.kind.path(), "/backup"):
+                    with closing(HTTPConnection(origin.removeprefix("http://"))) as connection:
+                        connection.request("GET", prefix + path, headers=bearer)
+                        assert connection.getresponse().status == 401, prefix + path
             assert hub.api.token not in page.evaluate(
                 "JSON.stringify([localStorage, sessionStorage])"
             )

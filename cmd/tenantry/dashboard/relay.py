@@ -55,12 +55,15 @@ class Relay:
         return wire.respond(request, {"token": self._session_key})
 
     async def _proxy(self, request: web.Request) -> web.StreamResponse:
-        is_public = request.rel_url.raw_parts[1] in ("", ROOT) and ".." not in request.path
+        is_page = request.rel_url.raw_parts[1] == ROOT and ".." not in request.path
+        is_public = is_page or request.path == "/"
         if not (is_public or _has_bearer(request, self._session_key)):
             return _bad_link(request, "open the link that `tenantry dashboard` prints")
         path, headers = request.rel_url.raw_path, _pick_headers(request.headers, _REQUEST_HEADERS)
         body, response = await request.read(), web.StreamResponse()
         try:
+            # Anybody on this machine can ask for a public path, so it never gets our token.
+            headers += [("Authorization", "")] if is_public else []
             relayed = self._hub.relayed(request.method, path, request.query, body, headers)
             async with relayed as answer:
                 response.set_status(answer.status)
