@@ -19,6 +19,7 @@ import psutil
 from federation.errors import TenantryError
 from federation.model.clock import now
 from federation.model.quantity import Quantity
+from federation.runtime.waiting import wait_until
 from governance.kinds.rules import Action
 from governance.node.cgroups import Cgroup
 from governance.node.journal import Journal, PodRecord
@@ -68,7 +69,7 @@ async def self_test(root: Cgroup) -> AsyncIterator[tuple[str, str | None]]:
                 await apply_actions(action)
                 problem = None if await has_effect() else "it has no effect"
                 await apply_actions()
-                yield action.type, "it outlasts its release" if await has_effect() else problem
+                yield action.type, problem if await _ends(has_effect) else "it outlasts its release"
             except (TenantryError, OSError) as error:
                 yield action.type, str(error)
         try:
@@ -77,6 +78,15 @@ async def self_test(root: Cgroup) -> AsyncIterator[tuple[str, str | None]]:
             yield "Destroy", None if is_dead else "it has no effect"
         except TenantryError as error:
             yield "Destroy", str(error)
+
+
+async def _ends(has_effect: Callable[[], Awaitable[bool]]) -> bool:
+    """On a busy node a released process can get little CPU for a while, so check several times."""
+
+    async def has_ended() -> bool:
+        return not await has_effect()
+
+    return await wait_until(has_ended, timeout=10, interval=0.1)
 
 
 @contextmanager

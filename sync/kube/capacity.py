@@ -207,7 +207,8 @@ class NodeRoom:
             message = f"no node is large enough for a replica ({_requests_text(pod.requests)})"
             fit.refusal = Restriction("NodesTooSmall", message)
         elif selected:
-            taint = selected[0][0].taints[0]
+            taints = selected[0][0].taints
+            taint = next(taint for taint in taints if not _tolerates(pod.tolerations, [taint]))
             message = f"its nodes have a taint that is not tolerated: {taint}"
             fit.refusal = Restriction("NodeTaintNotTolerated", message, taint)
         elif self._groups:

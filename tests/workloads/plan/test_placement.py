@@ -95,6 +95,13 @@ def storing(*classes):
             "no node matches",
         ),
         ({}, {}, {}, {"node_taints": ["pool=theirs:NoSchedule"]}, "pool=theirs"),
+        (
+            {"pod": {"tolerations": [{"key": "a", "operator": "Exists"}]}},
+            {},
+            {},
+            {"node_taints": ["a:NoSchedule", "b:NoSchedule"]},
+            "not tolerated: b:NoSchedule",
+        ),
         ({"pod": {"affinity": AFFINITY}}, {}, {"node_labels": {"gpu": ""}}, {}, "no node matches"),
         (
             {"pod": {"runtimeClassName": "kata"}},
