@@ -6,7 +6,7 @@ ValidatingAdmissionPolicy that is enforced in many clusters.
 The rule's kinds and operations become resource rules. The rest of its match, its exclude and its
 preconditions become the variable `applies`. Its body (the content of `validate`) becomes one
 validation, which also passes when the rule does not apply. A body that is already CEL is kept,
-under the same guard.
+and also passes when the rule does not apply.
 
 Kyverno extends a rule about Pods to the controllers that make them, which it calls autogen. Here
 the same policy also matches those controllers, and `variables.pod` is the Pod or the pod template:
@@ -14,6 +14,10 @@ the same policy also matches those controllers, and `variables.pod` is the Pod o
     validate: {pattern: {spec: {hostPID: false}}}
 
     has(variables.pod.spec.hostPID) && !variables.pod.spec.hostPID
+
+A `Value` is a CEL expression with what is known about it, such as its type, which is its `shape`. A
+translated condition has two expressions: `holds` is its result, and `defined` is false where
+Kyverno would give an error, as for a missing field. The failure policy then decides the request.
 
 A field that the translator does not know raises `Unportable`, since it might change the verdict.
 """
@@ -120,7 +124,9 @@ class _RuleTranslator:
             if filters.kinds
         )
         self._controllers = autogen_controllers(policy) if is_about_pods and match.kinds else []
-        self._own_shape = reduce(or_, (kind.shape for kind in match.kinds)) if match.kinds else ANY
+        self._resource_shape = (
+            reduce(or_, (kind.shape for kind in match.kinds)) if match.kinds else ANY
+        )
         self._match = match.with_controllers(self._controllers)
         self._exclude = exclude.with_controllers(self._controllers)
         possible, self._preconditions = operations_of(rule)
@@ -140,6 +146,7 @@ class _RuleTranslator:
         tests = {"kinds": self._match.kind_test()}
         if self._policy["kind"] == "Policy":
             tests["namespace"] = f"{NAMESPACE} == {literal(namespace)}"
+        # `beyond_the_rules` leaves out the tests that the resource rules already ensure.
         matches = all_of(
             self._match.test(self._resource, beyond_the_rules=True),
             negated(self._exclude.test(self._resource)),
@@ -185,15 +192,16 @@ class _RuleTranslator:
         preconditions = translate_conditions(self._preconditions, translator.context)
         are_met = all_of(preconditions.defined, preconditions.holds)
         applies = self._declare_applies(matches, are_met, variables)
-        is_valid = any_of(translator.on_error, implies(matches, preconditions.defined))
-        expression = all_of(is_valid, implies(applies, translator.admits(self._validate)))
+        # `on_error` is true if the failure policy admits a request on which the rule has an error.
+        no_fatal_error = any_of(translator.on_error, implies(matches, preconditions.defined))
+        expression = all_of(no_fatal_error, implies(applies, translator.admits(self._validate)))
         validation = {"expression": wrapped(expression)} | self._message(translator)
         return {"variables": variables, "validations": [validation]}
 
     def _cel_body(self, matches: str) -> Document:
         cel, translator = self._validate["cel"], self._body_translator()
         require_known(cel, _CEL_FIELDS, "its cel uses")
-        moved = {
+        autogen_paths = {
             f"{root}.{part}": f"variables.{name}.{part}"
             for root, name in (("object", "pod"), ("oldObject", "oldPod"))
             for part in ("spec", "metadata")
@@ -202,7 +210,9 @@ class _RuleTranslator:
 
         def rewritten(entry: Document) -> Document:
             cel_fields = (key for key in entry if key.lower().endswith("expression"))
-            return entry | {key: substituted(entry[key], moved).strip() for key in cel_fields}
+            return entry | {
+                key: substituted(entry[key], autogen_paths).strip() for key in cel_fields
+            }
 
         variables = [rewritten(entry) for entry in cel.get("variables") or ()]
         if {"applies", "pod", "oldPod", "resource"} & {variable["name"] for variable in variables}:
@@ -228,15 +238,15 @@ class _RuleTranslator:
         old = self._root("oldObject", "variables.oldPod")
         if {"CREATE", "CONNECT"} & self.operations:
             old = old.but(present="oldObject != null")
-        entries = builtin_variables(new, Value(self._resource, self._own_shape), old)
-        subject = Value("variables.pod", self._own_shape) if self._controllers else new
+        entries = builtin_variables(new, Value(self._resource, self._resource_shape), old)
+        subject = Value("variables.pod", self._resource_shape) if self._controllers else new
         on_error = TRUE if self._failure_policy == "Ignore" else FALSE
         translator = BodyTranslator(Context(entries, LoopNames()), subject, on_error)
         return translator.with_entries(self._rule.get("context"))
 
     def _root(self, cel: str, pod: str) -> Value:
         """The new or the old object. Under autogen, its spec and metadata are those of the pod."""
-        own, inner = Value(cel, self._own_shape), Value(pod, self._own_shape)
+        own, inner = Value(cel, self._resource_shape), Value(pod, self._resource_shape)
         names = ("apiVersion", "kind")
         members = {name: Value(f"{cel}.{name}", STRING, glob_free=True) for name in names}
         if self._controllers:

@@ -6,7 +6,8 @@ waits until the caps on isolated pods let it begin. A `Step` is one change to a 
 
 Violations of the same target under the same policy share one task. A violation normally gets only
 one task, so that a pod which a person has released stays released. It gets another only if its
-task is marked as superseded, which happens when the policies change before the task has acted.
+task is marked as superseded. This module does that when the policies change before the task has
+acted, and `lifecycle.py` does it when a task ends because its breach is over.
 """
 
 import re

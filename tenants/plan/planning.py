@@ -54,7 +54,9 @@ def next_plan(
     if alive:
         plan, versions = _advance_rollout(alive, plan, previous, placed, clusters, reports, now)
     wanted = dict.fromkeys(versions, _active_slots(alive)) if alive else {}
-    unchanged = previous and (previous.tenant, previous.gateways) == (plan.tenant, plan.gateways)
+    same_immediate_settings = (
+        previous and previous.tenant == plan.tenant and previous.gateways == plan.gateways
+    )
 
     assignments = {}
     for cluster in clusters:
@@ -63,8 +65,8 @@ def next_plan(
         report = reports.get(cluster.name)
         slots = active | leftover_slots(intent, previous, cluster, active, report)
         version = versions.get(cluster.name) or (before.version if before else "")
-        is_same = before and (before.slots, before.version) == (slots, version)
-        if before and is_same and (unchanged or not active):
+        same_slots_and_version = before and (before.slots, before.version) == (slots, version)
+        if before and same_slots_and_version and (same_immediate_settings or not active):
             assignments[cluster.name] = before
         elif slots:
             assignments[cluster.name] = TenantAssignment(
@@ -82,6 +84,13 @@ def next_plan(
 
 
 def _plan_without_clusters(intent: Intent, clusters: Sequence[Cluster]) -> TenantPlanSpec:
+    """The part of the plan that applies at once, without the assignments or the rollout.
+
+    `requested` lists the namespaces that come from TenantNamespaces. `held_on` lists the clusters
+    that the tenant no longer selects, but stays on until an admin confirms its removal.
+    `own_choice` is a digest of the Tenant's own `clusters` and `class`. It shows later whether a
+    cluster was deselected by an edit of the Tenant, which needs no confirmation.
+    """
     metadata, quota = intent.tenant.metadata, intent.spec.quota
     # Settings that are rolled out are stored only in the versions, so no cluster gets them early.
     immediate = intent.spec.but(**dict.fromkeys(ROLLED_OUT)).but(overrides=[])

@@ -9,9 +9,11 @@ which says how far the entry is in force, and which the usage report carries bac
 quota that somebody else has edited or deleted is put back, and that is reported.
 
 The keys are namespaces. A namespace is handled only for the tenant that it records as its owner.
+Each has a `SlotProgress`, whose `client` is set only while that namespace is being reconciled.
 
 The quota webhook holds a create that does not fit while it asks the hub for a larger share. A count
-check compares a quota's `status.used` with the objects that really exist.
+check compares a quota's `status.used` with the objects that really exist. While a create is held,
+the hub sets the entry's `available` to how much more the budget could give that slot.
 """
 
 import asyncio
@@ -93,7 +95,11 @@ class QuotaEnforcer(QuotaState):
             self.controller.queue.add(namespace)
 
     def pods_changed(self, namespace: str) -> None:
-        """Queue this namespace if its pods have changed a cap on a resource outside the budget."""
+        """Queue this namespace if a change of its pods has left its quota out of date.
+
+        An extended resource, such as a GPU, that is in use but is not in the budget is capped at
+        its present use. That cap must fall when a pod ends.
+        """
         progress = self._progress.get(namespace)
         if progress and not progress.client and self.is_changing(namespace):
             self.controller.queue.add(namespace)
@@ -120,13 +126,14 @@ class QuotaEnforcer(QuotaState):
             namespace, available = namespace_of(slot), after.available if after else None
             if plan_changed and (old or self._quotas.get(RESTRICTION_NAME, namespace)):
                 self.news.notify(namespace)
-            is_asking = available is not None and not (before and before.available == available)
-            if is_asking and (progress := self._progress.get(namespace)):
+            same_available = before and before.available == available
+            is_newly_held = available is not None and not same_available
+            if is_newly_held and (progress := self._progress.get(namespace)):
                 # The webhook is holding a request, perhaps only because the count is too high.
                 progress.needs_count_check = True
                 self.controller.queue.add_after(namespace, _COUNT_CHECK_DELAY_SECONDS)
-            has_moved = plan_changed or not (before and after and before.fence == after.fence)
-            if has_moved and self._namespaces.get(namespace):
+            same_fence = before and after and before.fence == after.fence
+            if (plan_changed or not same_fence) and self._namespaces.get(namespace):
                 self.controller.queue.add(namespace, bulk=bulk)
 
     def _quota_changed(self, old: Document | None, new: Document | None) -> None:
@@ -234,10 +241,15 @@ async def _check_count(progress: SlotProgress, client: MemberQuotaClient) -> flo
 def _note_main_quota_event(
     progress: SlotProgress, old: Document | None, new: Document | None
 ) -> None:
+    """Record when the quota's limits last changed, or its use last rose. The protocol waits on it.
+
+    The main quota is the permanent one, as opposed to the interim one.
+    """
     old_spec, new_spec = (lookup(quota, ("spec", "hard")) for quota in (old, new))
     old_status, new_status = (lookup(quota, ("status", "hard")) for quota in (old, new))
     if new and old_spec == new_spec == old_status != new_status:
         # The quota controller only copies the spec to `status.hard`, so somebody else did this.
+        # It will not undo the edit by itself, so backdate the clock to skip the wait for it.
         progress.clock.spec, progress.status_was_edited = float("-inf"), True
     elif lookup(old, ("spec",)) != lookup(new, ("spec",)) or old_status != new_status:
         progress.clock.spec = time.monotonic()

@@ -9,6 +9,11 @@ Quota is tied up if it is in use or reserved, or is in a slot that cannot give i
 stuck one, whose ResourceQuota cannot be changed now. A slot whose entry is `lent` no longer counts
 against the budget. While the ledger has `awaited` slots, which have yet to report, no slot can
 grow. A cluster's `extra` is quota of its own, on top of the budget.
+
+An entry's `target` is what the slot's ResourceQuota is to say now. Its `goal` also includes what it
+will get once other slots have given that up. A dynamic budget moves to where it is needed. A static
+one is divided by the clusters' weights, so a slot never gets more than its goal. A cluster's
+`terms` are its weight, minimum (`floor`), max and extra in the Tenant's `spec.quota.clusters`.
 """
 
 from collections.abc import Mapping
@@ -56,7 +61,10 @@ def _at_least_minimums(quota: Quota, taken: Mapping[str, Amounts]) -> dict[str, 
 
 
 def _ceiling(quota: Quota, cluster: str, unspent: Amounts, own: Amounts) -> Amounts:
-    """The most that a cluster could have: its own and all that is unspent, up to its max."""
+    """The most that a cluster could have: its own and all that is unspent, up to its max.
+
+    A cluster with a weight of 0 gets nothing beyond its minimum and its extra.
+    """
     terms = quota.terms(cluster)
     ceiling = {name: own.get(name, ZERO) + max(ZERO, left) for name, left in unspent.items()}
     bounds = terms.max if quota.weight_of(cluster) else dict.fromkeys(ceiling, ZERO) | terms.floor
@@ -79,7 +87,10 @@ def with_reservations(
 
 
 def with_availability(quota: Quota, ledger: LedgerSpec, observations: Observations) -> LedgerSpec:
-    """Set `available` where the quota webhook delays requests, so it can report a shortage."""
+    """Set `available` to a slot's room while the quota webhook delays creates there, else clear it.
+
+    The webhook uses it to report a shortage. A request's `asks` are the creates that it delays.
+    """
     held = {slot: observed.requests for slot, observed in observations.items()}
     asking = {slot for slot, requests in held.items() if any(request.asks for request in requests)}
     available = rooms(quota, ledger, observations) if asking else {}
