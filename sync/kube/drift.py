@@ -48,7 +48,7 @@ class DriftCheck:
     """Whether `matches` takes so long for this object that its answer is worth remembering."""
 
 
-def stamped(wanted: Document) -> Document:
+def with_digest(wanted: Document) -> Document:
     """Annotate a wanted object with a digest of itself.
 
     The digest tells our own change from somebody else's. It also changes when we stop wanting a
@@ -57,7 +57,7 @@ def stamped(wanted: Document) -> Document:
     return assigned(wanted, _DIGEST, digest(wanted))
 
 
-def unstamped(document: Document) -> Document:
+def without_digest(document: Document) -> Document:
     document = assigned(document, _DIGEST, None)
     return assigned(document, _DIGEST[:2], lookup(document, _DIGEST[:2]) or None)
 

@@ -5,7 +5,7 @@ Each guard has one binding that denies, for the namespaces of tenants under `enf
 and one that only warns, for those under `Observe`. The number of objects does not depend on the
 number of tenants.
 
-`stamped` annotates an object with a digest of itself, by which the worker tells its own changes
+`with_digest` annotates an object with a digest of itself, by which the worker tells its own changes
 from somebody else's.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from federation.kinds.cluster import Platform
 from federation.model.base import Document, digest
-from sync.kube.drift import stamped
+from sync.kube.drift import with_digest
 from sync.kube.objects import ADMISSION_BINDING, ADMISSION_POLICY, MANAGED_BY
 from tenants.guards import changes, content
 from tenants.guards.guard import Guard, Rule
@@ -75,7 +75,7 @@ def _policy(guard: Guard) -> Document:
         "variables": [{"name": name, "expression": _one_line(cel)} for name, cel in variables],
     }
     metadata = {"name": policy_name(guard.name), "labels": MANAGED_BY}
-    return stamped(ADMISSION_POLICY.new(metadata, spec=spec))
+    return with_digest(ADMISSION_POLICY.new(metadata, spec=spec))
 
 
 def _validation(rule: Rule) -> Document:
@@ -86,7 +86,9 @@ def _validation(rule: Rule) -> Document:
 def _binding(guard: Guard, suffix: str, actions: list[str], selectors: Document) -> Document:
     name, resources = policy_name(guard.name), _MATCH_ALL | selectors
     spec = {"policyName": name, "validationActions": actions, "matchResources": resources}
-    return stamped(ADMISSION_BINDING.new({"name": name + suffix, "labels": MANAGED_BY}, spec=spec))
+    return with_digest(
+        ADMISSION_BINDING.new({"name": name + suffix, "labels": MANAGED_BY}, spec=spec)
+    )
 
 
 def _one_line(source: str) -> str:

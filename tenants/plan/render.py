@@ -5,7 +5,8 @@ RoleBindings of the tenant's members. The Namespace's annotations carry the tena
 guards, which are admission policies that all tenants share. No I/O.
 
 A `Version` is the tenant's settings as rolled out to this cluster. If it `observes` (`enforcement:
-Observe`), no restrictions are built. `stamped` annotates an object with its digest, to find drift.
+Observe`), no restrictions are built. `with_digest` annotates an object with its digest, to find
+drift.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document
-from sync.kube.drift import stamped
+from sync.kube.drift import with_digest
 from sync.kube.objects import (
     CILIUM_POLICY,
     CLUSTER_ROLE,
@@ -118,12 +119,12 @@ def render(
         metadata = {"name": name, "labels": own.labels | labels, "annotations": merged}
         shared = {"namespace": name, "labels": boundary_labels(tenant)}
         restrictions = [
-            stamped(type_.new({"name": RESTRICTION_NAME, **shared}, spec=specs[type_]))
+            with_digest(type_.new({"name": RESTRICTION_NAME, **shared}, spec=specs[type_]))
             for type_ in RESTRICTION_TYPES
             if type_ in specs and not version.observes
         ]
         access = list(_bindings(shared, grants, cluster))
-        boundaries[name] = Boundary(stamped(NAMESPACE.new(metadata)), restrictions, access)
+        boundaries[name] = Boundary(with_digest(NAMESPACE.new(metadata)), restrictions, access)
     return boundaries
 
 
@@ -137,7 +138,7 @@ def render_cilium(tenant: str, plan: TenantPlanSpec, cluster: Cluster) -> Docume
         return None
     rules = network_rules(tenant, version.on(cluster).network, cluster, plan.gateways)
     metadata = {"name": cilium_name(tenant), "labels": boundary_labels(tenant)}
-    return stamped(CILIUM_POLICY.new(metadata, spec=cilium_spec(tenant, rules)))
+    return with_digest(CILIUM_POLICY.new(metadata, spec=cilium_spec(tenant, rules)))
 
 
 def narrowed(binding: Document, live: Document | None) -> Document | None:
@@ -146,7 +147,7 @@ def narrowed(binding: Document, live: Document | None) -> Document | None:
         return None
     present = set(map(_key, live.get("subjects", ())))
     kept = [subject for subject in binding["subjects"] if _key(subject) in present]
-    return binding if kept == binding["subjects"] else stamped(binding | {"subjects": kept})
+    return binding if kept == binding["subjects"] else with_digest(binding | {"subjects": kept})
 
 
 def subject_of(member: TenantMember, cluster: Cluster) -> Document:
@@ -190,7 +191,7 @@ def _bindings(metadata: Document, grants: _Grants, cluster: Cluster) -> Iterator
         if subjects := [grant.subject for grant in applying]:
             reference = _ROLE_REFERENCE | {"name": getattr(roles, role)}
             binding = ROLE_BINDING.new({"name": name, **metadata}, roleRef=reference)
-            yield stamped(binding | {"subjects": subjects})
+            yield with_digest(binding | {"subjects": subjects})
 
 
 def _key(subject: Document) -> tuple[str, str, str]:

@@ -188,10 +188,10 @@ async def _default_deny(probe: Probe) -> None:
     spec = ours.get("spec", {})
     if spec.get("podSelector") != {} or spec.get("policyTypes") != ["Ingress", "Egress"]:
         raise CheckFailed("no policy denies both directions for every pod")
-    # The hub annotates (stamps) what it writes with a digest, which edited rules do not match.
+    # The hub annotates what it writes with a digest, which edited rules do not match.
     labels = boundary_labels(probe.tenant)
     metadata = {"name": RESTRICTION_NAME, "namespace": probe.name, "labels": labels}
-    restamped = drift.stamped(NETWORK_POLICY.new(metadata, spec=spec))
+    restamped = drift.with_digest(NETWORK_POLICY.new(metadata, spec=spec))
     if drift.digest_of(restamped) != drift.digest_of(ours):
         message = f"the rules of NetworkPolicy {RESTRICTION_NAME} are not those that the hub wrote"
         raise CheckFailed(message)

@@ -9,7 +9,7 @@ Jobs that checksum the data.
 from federation.kinds.cluster import Cluster
 from federation.model.base import Document, digest
 from federation.model.paths import assigned, lookup
-from sync.kube.drift import stamped
+from sync.kube.drift import with_digest
 from sync.kube.objects import JOB, MANAGED_BY, labels_of
 from tenants.budget.plan.defaulting import valid_under
 from tenants.kinds.isolation import Isolation
@@ -69,10 +69,10 @@ def render(plan: WorkloadPlan, cluster: Cluster, owner: TenantPlanSpec) -> list[
 
 
 def _with_our_metadata(plan: WorkloadPlan, manifest: Document) -> Document:
-    """Add the namespace, Tenantry's labels, and (`stamped`) a digest for detecting drift."""
+    """Add the namespace, Tenantry's labels, and (`with_digest`) a digest for detecting drift."""
     labels = labels_of(manifest) | MANAGED_BY | {TENANT: plan.tenant, WORKLOAD: plan.name}
     metadata = manifest["metadata"] | {"namespace": plan.spec.namespace, "labels": labels}
-    return stamped(manifest | {"metadata": metadata})
+    return with_digest(manifest | {"metadata": metadata})
 
 
 def _checksum_job(checksum: Checksum, claim: str, pod: Document, isolation: Isolation) -> Document:

@@ -22,7 +22,7 @@ from federation.runtime.cache import FixedViews
 from federation.store import layout, writes
 from federation.store.claims import claim_changes, holder_name
 from sync.kube.client import Client
-from sync.kube.drift import unstamped
+from sync.kube.drift import without_digest
 from sync.kube.objects import CILIUM_POLICY, RESOURCE_QUOTA, name_of
 from tenantry.client import printing
 from tenantry.client.files import documents_in_all
@@ -159,7 +159,7 @@ def _title(document: Document) -> str:
 
 
 def _lines(document: Document) -> list[str]:
-    # `unstamped` drops the digest by which a worker tells whether an object is current.
+    # `without_digest` drops the digest by which a worker tells whether an object is current.
     # A round trip through JSON makes shared parts separate, so that YAML writes no anchors.
-    plain = json.loads(json.dumps(unstamped(document)))
+    plain = json.loads(json.dumps(without_digest(document)))
     return yaml.safe_dump(plain, sort_keys=False).splitlines()

@@ -63,7 +63,7 @@ class QuotaEnforcer(QuotaState):
         replacements: ReplacementTracker,
     ) -> None:
         super().__init__(member, namespaces, quotas, replacements)
-        self.news: Subscribers[[str]] = Subscribers()
+        self.changes: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose usage report changes although its quota may not."""
         self._applier = applier
         self._reporter = Reporter(member.hub, UsageReport, UsageReportStatus())
@@ -125,7 +125,7 @@ class QuotaEnforcer(QuotaState):
             before, after = old_entries.get(slot), new_entries.get(slot)
             namespace, available = namespace_of(slot), after.available if after else None
             if plan_changed and (old or self._quotas.get(RESTRICTION_NAME, namespace)):
-                self.news.notify(namespace)
+                self.changes.notify(namespace)
             same_available = before and before.available == available
             is_newly_held = available is not None and not same_available
             if is_newly_held and (progress := self._progress.get(namespace)):
@@ -174,7 +174,7 @@ class QuotaEnforcer(QuotaState):
         finally:
             progress.client = None
             if (str(progress.error), progress.receipt) != before:
-                self.news.notify(namespace)
+                self.changes.notify(namespace)
         return delay
 
     async def _step(

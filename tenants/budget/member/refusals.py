@@ -48,7 +48,7 @@ _WARNINGS = WatchSpec(objects.EVENT, selectors={"fieldSelector": "type=Warning"}
 class RefusalTracker:
     def __init__(self, member: Member, quota_of: Callable[[str], tuple[Amounts, Amounts]]) -> None:
         """`quota_of` gives a namespace's limits and its use."""
-        self.news: Subscribers[[str]] = Subscribers()
+        self.changes: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose asks have changed."""
         self._client = member.client
         self._quota_of = quota_of
@@ -116,7 +116,7 @@ class RefusalTracker:
         asks = _smallest_asks(asks)
         if asks != self.asks(namespace):
             self._asks[namespace] = asks
-            self.news.notify(namespace)
+            self.changes.notify(namespace)
         await self._waker.wake_those_with_room(namespace, waiting, *self._quota_of(namespace))
         if self._refused.get(namespace):
             return _POLL_SECONDS

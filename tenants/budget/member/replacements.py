@@ -51,15 +51,15 @@ class _Desired:
 
 class ReplacementTracker:
     def __init__(self, member: Member, has_quota: Callable[[str], bool]) -> None:
-        self.news: Subscribers[[str]] = Subscribers()
+        self.changes: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose expected use has changed."""
         self.controller = member.controller("replacements", self._reconcile)
         self._client = member.client
         self._has_quota = has_quota
         self._pods = member.watch(RUNNING_PODS)
-        self._running = NamespaceTotals(self._pods, self.news.notify, _size_while_running)
+        self._running = NamespaceTotals(self._pods, self.changes.notify, _size_while_running)
         self._claims = NamespaceTotals(
-            member.watch(CLAIMS), self.news.notify, _size_unless_ephemeral
+            member.watch(CLAIMS), self.changes.notify, _size_unless_ephemeral
         )
         self._ended_totals: dict[str, Amounts] = {}
         self._ended: dict[str, dict[str, list[_EndedPod]]] = {}
@@ -146,7 +146,7 @@ class ReplacementTracker:
         remaining = self._ended.get(namespace, {}).values()
         self._ended_totals[namespace] = total(pod.size for ended in remaining for pod in ended)
         if self.expected_use(namespace) != before:
-            self.news.notify(namespace)
+            self.changes.notify(namespace)
         if not self._ended.get(namespace):
             self._ended.pop(namespace, None)
             del self._ended_totals[namespace]

@@ -19,7 +19,7 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 class VacancyDetector:
     def __init__(self, member: Member) -> None:
-        self.news: Subscribers[[str]] = Subscribers()
+        self.changes: Subscribers[[str]] = Subscribers()
         """Notified of a namespace that has been found empty."""
         self.controller = member.controller("vacancy", self._reconcile, workers=2)
         self._client = member.client
@@ -51,5 +51,5 @@ class VacancyDetector:
         self._empty_checks[namespace] += 1
         if self._empty_checks[namespace] < _EMPTY_CHECKS_NEEDED:
             return _RECHECK_EMPTY_SECONDS
-        self.news.notify(namespace)
+        self.changes.notify(namespace)
         return None

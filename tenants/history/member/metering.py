@@ -29,12 +29,12 @@ log = structlog.get_logger()
 
 class NamespaceMeter:
     def __init__(self, member: Member) -> None:
-        self.news: Subscribers[[str]] = Subscribers()
+        self.changes: Subscribers[[str]] = Subscribers()
         """Notified of a namespace whose use has changed."""
         self.price_changes: Subscribers[[]] = Subscribers()
         self._member = member
         self._always = [
-            NamespaceTotals(member.watch(watched), self.news.notify)
+            NamespaceTotals(member.watch(watched), self.changes.notify)
             for watched in (RUNNING_PODS, CLAIMS)
         ]
         self._priced: list[NamespaceTotals] = []
@@ -62,7 +62,9 @@ class NamespaceMeter:
         while True:
             types = await self._priced_types()
             informers = [Informer(self._member.client, sizes_of(type_)) for type_ in types]
-            self._priced = [NamespaceTotals(informer, self.news.notify) for informer in informers]
+            self._priced = [
+                NamespaceTotals(informer, self.changes.notify) for informer in informers
+            ]
             watches = {informer.type.path(): informer.run() for informer in informers}
             with _following(self._priced):
                 async with running(**watches):

@@ -1,10 +1,10 @@
 import pytest
 
 from federation.model.paths import assigned
-from sync.kube.drift import is_owned, must_be_replaced, satisfies, stamped
+from sync.kube.drift import is_owned, must_be_replaced, satisfies, with_digest
 from sync.kube.objects import NETWORK_POLICY, RESOURCE_QUOTA
 
-WANTED = stamped(
+WANTED = with_digest(
     NETWORK_POLICY.new(
         {"name": "p", "labels": {"ours": "1"}}, spec={"podSelector": {}, "ingress": [{"a": 1}]}
     )
@@ -28,7 +28,7 @@ def test_only_a_change_to_what_we_want_is_drift(path, value, is_drift):
 
 
 def test_a_field_that_is_no_longer_wanted_calls_for_a_write():
-    less = stamped(assigned(WANTED, ("metadata", "labels"), None))
+    less = with_digest(assigned(WANTED, ("metadata", "labels"), None))
     assert not satisfies(WANTED, less)
 
 
