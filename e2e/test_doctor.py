@@ -139,9 +139,17 @@ def test_a_spread_that_cannot_be_met_is_not_blamed_on_the_budget(fleet):
     _, problem = diagnosed(fleet.hub, "workload", web.name, "-n", tenant)
     assert (problem["link"], problem["fix"]) == (
         "object",
-        f"see `tenantry explain workload {web.name} -n {tenant}`",
+        "relax spec.placement.spread.minClusters, or add clusters to the Tenant's spec.clusters",
     )
     assert "spread.minClusters needs 2 clusters, and only 1" in problem["cause"]
+
+
+def test_a_pod_that_breaks_pod_security_gets_a_next_step(fleet):
+    web = Applied(fleet, fleet.synced(clusters=ON_EU), app(1, hostPID=True))
+    web.until_failed("PodSecurityViolation")
+    said, problem = diagnosed(fleet.hub, "workload", web.name, "-n", web.tenant)
+    assert said == "admission, eu: a pod breaks the Pod Security level baseline:latest"
+    assert "spec.isolation.podSecurity" in problem["fix"]
 
 
 @contextmanager

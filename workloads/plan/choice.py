@@ -148,7 +148,7 @@ def choose(
     }
     if lacking := snapshot.overdraft(plan, costs):
         replicas = sum(counts.values())
-        message = f"cannot place {replicas} replicas: the budget lacks {listed(lacking)}"
+        message = f"cannot place {replicas} replicas: the budget is short by {listed(lacking)}"
         raise Unplaceable(message, INSUFFICIENT_BUDGET, min(lacking))
     return counts
 

@@ -46,7 +46,8 @@ class Unplaceable(TenantryError):
 def shortfall(placement: Placement, replicas: int, offers: Sequence[Offer]) -> Unplaceable:
     """Blame the spread if more room would not help, and otherwise the limit that is in the way."""
     spread, is_duplicated = placement.spread, placement.strategy == "Duplicated"
-    goal = f"cannot place {replicas} replicas{' on each cluster' if is_duplicated else ''}"
+    goal = f"cannot place {replicas} replica{'' if replicas == 1 else 's'}"
+    goal += " on each cluster" if is_duplicated else ""
     offers = sorted(offers, key=lambda offer: (-offer.max_replicas, offer.cluster))
     eligible = [offer for offer in offers if offer.max_replicas or offer.score is not None]
     # If too few clusters have any room, those with none are to blame, and the others are not.

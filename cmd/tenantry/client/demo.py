@@ -159,6 +159,10 @@ class Tour:
         self._tenantry("usage")
         self._tenantry("usage search --from 1h --by cluster")
 
+        self._say("The team deletes its Deployments, which frees the budget for you.")
+        for cluster in ("eu-1", "us-1"):
+            self._kubectl(f"{_AS_DEVELOPER} delete deployment indexer", on=cluster)
+
     def _say(self, text: str) -> None:
         self._console.print(f"\n{text}", style="bold")
 

@@ -94,6 +94,22 @@ _IN_A_MEMBER = {
         "the namespace {subject} exists, and is not the tenant's",
         "set spec.adopt, at first with `enforcement: Observe`, or choose another name",
     ),
+    "PodSecurityViolation": (
+        Link.ADMISSION,
+        "a pod breaks the Pod Security level {subject}",
+        "change the pod as the message says, or the tenant's spec.isolation.podSecurity",
+    ),
+    "NotOwned": (
+        Link.OBJECT,
+        "{subject} exists, and belongs to somebody else",
+        "delete it in the member, or use another name",
+    ),
+    "NodesTooSmall": (
+        Link.OBJECT,
+        "no node is large enough for one replica",
+        "lower the pod's requests, or add larger nodes; `kubectl describe cluster {cluster}` "
+        "shows the node pools",
+    ),
     "RegoWebhookMissing": (
         Link.AGENT,
         "there is no webhook for Rego",
@@ -183,5 +199,10 @@ def of_a_missing_role(role: str, vitals: Vitals) -> Cause | None:
 
 
 def of_a_spent_budget(tenant: str) -> Cause:
-    fix = f"raise spec.quota.hard, or end something; `tenantry usage {tenant}` shows where it goes"
+    fix = f"raise spec.quota.hard, or ask for less; `tenantry usage {tenant}` shows what is used"
     return Cause(Link.BUDGET, f"tenant/{tenant}", "its quota is exhausted", fix)
+
+
+def of_an_unmet_spread(message: str, field: str) -> Cause:
+    fix = f"relax spec.placement.spread.{field}, or add clusters to the Tenant's spec.clusters"
+    return Cause(Link.OBJECT, "", message, fix)

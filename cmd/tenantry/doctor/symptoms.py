@@ -24,7 +24,12 @@ from tenantry.doctor.chain import FIRST_AFFECTED, Cause, Link, Symptom
 from tenants.budget.plan import status as budget_status
 from tenants.kinds.tenant import Tenant
 from tenants.kinds.tenant_namespace import TenantNamespace
-from workloads.kinds.obstacle import CLUSTER_NOT_READY, INSUFFICIENT_BUDGET, NO_ELIGIBLE_CLUSTER
+from workloads.kinds.obstacle import (
+    CLUSTER_NOT_READY,
+    INSUFFICIENT_BUDGET,
+    NO_ELIGIBLE_CLUSTER,
+    SPREAD_UNSATISFIABLE,
+)
 from workloads.kinds.workload import Workload
 
 _GRACE_PERIOD = timedelta(seconds=10)
@@ -150,6 +155,8 @@ class SymptomFinder:
                 return cause
             if cause := causes.in_a_member(ruled_out.cluster, ruled_out.reason, ruled_out.subject):
                 return cause
+        if obstacle.reason == SPREAD_UNSATISFIABLE:
+            return causes.of_an_unmet_spread(workload.status.explanation, obstacle.subject)
         return None
 
     def _on_cluster(
@@ -163,7 +170,11 @@ class SymptomFinder:
         if cause is None and reason == CLUSTER_NOT_READY:  # This user may not read Clusters.
             fix = f"ask an admin to run `tenantry doctor cluster {cluster}`"
             cause = Cause(Link.MEMBER, cluster, message, fix)
-        return Symptom(subject, f"{cluster}: {message}", cause or _of_the_object(subject, message))
+        return Symptom(
+            subject,
+            f"{cluster}: {message}",
+            cause or _of_the_object(subject, message, is_placed=True),
+        )
 
     def _why_not_ready(self, name: str) -> Cause | None:
         cluster = self.views.view(Cluster).get(name)
@@ -199,9 +210,9 @@ def _held_by_a_finalizer(resource: Resource) -> Iterator[Symptom]:
         yield Symptom(subject, f"deleted at {deleted_at:%FT%TZ}", Cause(Link.OBJECT, "", what, fix))
 
 
-def _of_the_object(subject: str, message: str) -> Cause:
+def _of_the_object(subject: str, message: str, *, is_placed: bool = False) -> Cause:
     """The fallback cause. It omits the name, so objects with the same message are grouped."""
     kind, *tenant, _ = subject.split("/")
-    verb = "tenantry explain" if kind == "workload" else "kubectl describe"
+    verb = "tenantry explain" if kind == "workload" and not is_placed else "kubectl describe"
     command = " ".join([verb, kind, FIRST_AFFECTED, *(f"-n {name}" for name in tenant)])
     return Cause(Link.OBJECT, "", message, f"see `{command}`")
