@@ -3,7 +3,10 @@
 A tenant's name does not settle that, since a name can be used again, and neither does its UID,
 since a hub that lost its store gives each Tenant a new one. So a namespace records the UID of its
 tenant, and goes to another tenant of the same name unless the recorded one is known to be deleted:
-by the label that its deletion left on the namespace, or by the hub's DeletedTenant.
+by the label that its deletion left on the namespace (`LEFT_BEHIND`), or by the hub's DeletedTenant.
+
+The label `TENANT` holds a tenant's name, but admins and other tools set it too. The label
+`BOUNDARY` marks the namespaces and other objects that Tenantry itself has set up for a tenant.
 """
 
 from collections.abc import Collection, Iterable, Mapping
@@ -34,7 +37,7 @@ def owner_annotation(tenant_uid: str, namespace: str) -> dict[str, str]:
 
 
 def owner_uid(namespace: Document) -> str | None:
-    """The UID of the tenant that the namespace records, unless it is a copy of another."""
+    """The tenant's UID from the owner annotation, unless that was copied from another namespace."""
     uid, _, name = annotations_of(namespace).get(OWNER, "").partition("/")
     return uid if name == name_of(namespace) else None
 
@@ -78,7 +81,10 @@ class Ownership:
         return labels_of(document).get(TENANT) == self.plan.name
 
     def is_offered(self, namespace: Document) -> bool:
-        """Whether an admin put just the tenant's label on it, to hand it over without `adopt`."""
+        """Whether an admin has handed the namespace over, by putting just the tenant's label on it.
+
+        The tenant may then take it without `spec.adopt`, the option to take existing namespaces.
+        """
         is_plain = BOUNDARY not in labels_of(namespace) and not was_set_up_by_a_hub(namespace)
         return is_plain and self.is_labelled(namespace)
 

@@ -5,6 +5,10 @@ which ends the tenant's access and keeps the namespace. It becomes Deleting only
 that under `deletionPolicy: Delete`. The cluster then reports the namespace's UID, and the next plan
 repeats that UID as the order to delete. So no namespace that is created later under the same name
 can be deleted by mistake. No I/O.
+
+This module also updates the DeletedTenant record, which lists the UIDs of the deleted tenants of
+one name. The plan carries a copy, by which a cluster's worker tells the namespaces that they left
+behind from those of a new tenant of the same name.
 """
 
 from collections.abc import Collection, Iterator
@@ -50,7 +54,7 @@ def leftover_slots(
 def deletions(
     intent: Intent | None, previous: TenantPlanSpec | None, known: DeletedTenantSpec | None
 ) -> DeletedTenantSpec | None:
-    """The name's DeletedTenant record, with the last plan's tenant added if that is deleted."""
+    """The stored record `known`, with the last plan's tenant added if that has been deleted."""
     alive = intent.tenant.metadata.uid if intent and not intent.tenant.terminating else None
     uids = known.uids if known else []
     if previous is None or previous.tenant_uid == alive or previous.tenant_uid in uids:

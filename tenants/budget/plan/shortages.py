@@ -60,7 +60,12 @@ class ShortageExplainer:
         return shortage
 
     def _obstacle(self, slot: SlotKey, resource: str, needed: Quantity) -> str:
-        """Why the slot cannot get so much more of a resource."""
+        """Why the slot cannot get so much more of a resource.
+
+        `terms` is the cluster's entry in `spec.quota.clusters`. Its `max` caps the cluster's part
+        of the budget, and its `extra` is quota that only this cluster has, on top of both. A
+        retained namespace is one that the tenant has left, but whose workloads still use quota.
+        """
         cluster, budget = cluster_of(slot), self.quota.hard[resource]
         terms = self.quota.terms(cluster)
         extra = terms.extra.get(resource, ZERO)

@@ -5,6 +5,9 @@ UID, in an annotation of the namespace. A team is a tenant's members together wi
 accounts of its namespaces. If the namespace was another team's, that team's access ends first, and
 the namespace's service accounts are marked for replacement, so that no old token works for the new
 tenant's data.
+
+A deleted tenant's namespaces carry the label `LEFT_BEHIND`, and their NetworkPolicies select each
+other by it. Recording a new owner removes that label.
 """
 
 from federation.model.base import Document
@@ -70,7 +73,8 @@ class Transfer:
     async def _record(self, namespace: Document, *, is_new_team: bool) -> bool:
         plan, name, labels = self._plan, name_of(namespace), labels_of(namespace)
         if LEFT_BEHIND in labels and labels.get(TENANT) == plan.name:
-            # The left-behind label is about to go. Pods must reach each other before and after.
+            # Make the NetworkPolicy select the tenant's namespaces both with and without the
+            # left-behind label, so that their pods still reach each other once it is removed.
             both = tenant_selector(plan.name), left_behind_selector(plan.name, labels[LEFT_BEHIND])
             if not await self._access.set_own_peers([name], *both):
                 return False

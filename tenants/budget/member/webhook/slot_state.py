@@ -24,7 +24,11 @@ CHARGE_SECONDS = 1.0
 
 class Answer(NamedTuple):
     result: Literal["unlimited", "fits", "moved", "short", "timeout"]
-    """The label of the webhook's metric. The request is allowed whatever this says."""
+    """The label of the webhook's metric. The request is allowed whatever this says.
+
+    `unlimited`: no quota applies, or it is a dry run. `fits`: it fitted at once. `moved`: it was
+    held, and then fitted. `short`: the budget cannot cover it. `timeout`: the webhook gave up.
+    """
     warning: str | None = None
 
 
@@ -97,7 +101,9 @@ class SlotState:
     def must_stay_idle(self, limits: SlotLimits, now: float) -> bool:
         """Whether even a request that fits must wait for a change of the quota to finish.
 
-        The worker edits an idle namespace's quota directly. Kubernetes then recounts the use, and
-        could lose the charge for a request that is admitted at that moment.
+        A namespace is idle when nothing has been admitted in it for `IDLE_SECONDS`. The controller
+        that writes the ResourceQuotas edits an idle namespace's quota in place. Kubernetes then
+        recounts the use, and could lose the charge for a request that is admitted at that moment.
+        As a margin, the webhook takes the namespace for idle after only half of that time.
         """
         return limits.is_changing and now - self.admitted_at > IDLE_SECONDS / 2
