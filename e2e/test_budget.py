@@ -130,7 +130,7 @@ def test_the_whole_budget_follows_a_deployment_and_then_another(fleet, eu, us):
         deploy(us, name, 1, cpu="2500m")
         wait_for("the shortage", lambda: shortages(fleet, name) == [("us", "Denied")])
         assert fleet.status(name)["quota"]["shortages"][0]["reason"] == "BudgetShort"
-        assert "the budget is spent" in fleet.hub.run("usage", name)
+        assert "of the budget's" in fleet.hub.run("usage", name)
 
         eu.api.merge(path, {"spec": {"replicas": 2}})
         await_pods(us, name, 1)

@@ -92,7 +92,9 @@ def test_an_exhausted_quota(fleet, eu):
     wait_for("the refusal", lambda: "Denied" in str(fleet.status(name)))
     said, problem = diagnosed(fleet.hub, "tenant", name)
     assert said == f"budget, tenant/{name}: its quota is exhausted"
-    assert "the budget is spent" in problem["symptoms"][0]["message"]
+    assert (
+        "it needs 1 of pods, and 0 of the budget's 1 is free" in problem["symptoms"][0]["message"]
+    )
 
 
 def test_a_foreign_quota_that_is_exhausted(fleet, eu):

@@ -70,10 +70,10 @@ class ShortageExplainer:
         terms = self.quota.terms(cluster)
         extra = terms.extra.get(resource, ZERO)
         if needed > budget + extra:
-            return f"it needs {needed} of {resource}, and the whole budget is {budget}"
+            return f"it needs {needed} of {resource}, and the whole budget is {budget + extra}"
         if self.unspent[resource] < needed:
             left = max(ZERO, self.unspent[resource])
-            cause = f"the budget is spent: {left} of {resource} is left, and it needs {needed}"
+            cause = f"it needs {needed} of {resource}, and {left} of the budget's {budget} is free"
             stuck = [
                 other
                 for other, entry in self.ledger.entries.items()
